@@ -11,10 +11,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote
 
 from wheelfit.catalog.load import load_catalog
-from wheelfit.events import Observer
-from wheelfit.network.settings import pip_settings
-from wheelfit.workflows.options import Options
-from wheelfit.workflows.services import services
+from wheelfit.network.pip_config import pip_settings
+from wheelfit.observer import Observer
+from wheelfit.options import Options
+from wheelfit.session.open import services
 
 PIECE = 1 << 16
 

@@ -15,12 +15,12 @@ from tests.support.native import TORCH_FUNCTION, compile_c, container, extension
 from tests.support.pe import dll
 from tests.support.wheels import make_wheel
 from tests.support.world import WHEELFIT, run
-from wheelfit.archives import open_wheel
 from wheelfit.binary.contents import Contents, of_wheel
 from wheelfit.binary.read import read_file, read_library
 from wheelfit.binary.source import Malformed
 from wheelfit.binary.torch_symbols import cuda_runtime, is_torch_symbol, string_abi
 from wheelfit.findings import WheelfitError
+from wheelfit.util.archives import open_wheel
 
 CODE = container("sm_80", "sm_90a", "sm_100f", "compute_86@7.8") + bytes(8) + container("sm_80") * 2
 DLL = dll({"c10.dll": ["?warn@c10@@YAXXZ"], "CUDART64_110.dll": ["cudaMalloc"]}, ["PyInit__C"], CODE)

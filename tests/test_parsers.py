@@ -10,13 +10,13 @@ from packaging.specifiers import SpecifierSet
 
 from tests.support.acme import INDEX_FILE
 from wheelfit.catalog.load import load_catalog
-from wheelfit.catalog.windows import read_windows
+from wheelfit.catalog.version_asserts import read_windows
 from wheelfit.findings import Cause, WheelfitError
+from wheelfit.index.files import parse_release
 from wheelfit.network.links import Link, parse_page
-from wheelfit.network.settings import PipSettings
+from wheelfit.network.pip_config import PipSettings
 from wheelfit.network.urls import Mirror
-from wheelfit.resolve.releases import parse_release
-from wheelfit.resolve.request import read_request
+from wheelfit.request.read import read_request
 from wheelfit.target.describe import markers_for
 from wheelfit.target.saved import read_targets
 from wheelfit.text import decode

@@ -15,10 +15,10 @@ import pytest
 from tests.support.acme import page
 from tests.support.native import ABSENT_FUNCTION, TAG, extension, torch_folder
 from tests.support.world import WHEELFIT, run
-from wheelfit.archives import MAX_FILES
 from wheelfit.binary.head import read_head
 from wheelfit.binary.read import read_library
 from wheelfit.binary.torch_symbols import is_torch_symbol
+from wheelfit.util.archives import MAX_FILES
 
 KILLS = int(os.environ.get("WHEELFIT_TEST_KILLS", 12))
 # The real program, which sends itself a real signal just before its Nth change to the environment's files.

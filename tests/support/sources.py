@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.acme import MODULE
 from tests.support.native import torch_folder
-from wheelfit.build.toolkit import Toolkit
+from wheelfit.build.nvcc import Toolkit
 from wheelfit.target.detect import read_torch
 
 TORCH = read_torch(torch_folder())

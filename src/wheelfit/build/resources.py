@@ -7,7 +7,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from wheelfit.build.toolkit import mismatch
+from wheelfit.build.nvcc import mismatch
 from wheelfit.findings import bad_input
 
 GB_FOR_A_JOB = 2.5

@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from wheelfit.catalog.builds import Cure
+from wheelfit.catalog.build_patches import Cure
 
 _STALE = re.compile(r".*\.(o|obj|pyd|egg-info|(cpython-[\w-]+|abi3)\.so)|_(C|ext)\.so|__pycache__|\.eggs|\.ninja_\w+")
 _LEFT_BY_A_BUILD = ("temp.*", "lib.*", "lib", "bdist.*", "CMakeCache.txt", "*.whl", "*.egg")

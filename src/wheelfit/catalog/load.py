@@ -15,18 +15,18 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from wheelfit import literals
-from wheelfit.archives import is_safe_name
-from wheelfit.catalog.builds import Cure, Edit
+from wheelfit.catalog.build_patches import Cure, Edit
 from wheelfit.catalog.indexes import DEVICE, FILE_PLACEHOLDERS, Builds, Index, placeholders
 from wheelfit.catalog.model import Catalog, Family, OpCheck, Package, Undeclared
 from wheelfit.catalog.table import Table
-from wheelfit.catalog.torches import Archs, Series, Torches
+from wheelfit.catalog.torch_builds import Archs, Series, Torches
 from wheelfit.catalog.versions import ByVersion
-from wheelfit.files import parse_user_toml, read_user_file
 from wheelfit.findings import Cause, bad_input
 from wheelfit.target.model import Target, Torch
 from wheelfit.text import did_you_mean, listed
+from wheelfit.util import literals
+from wheelfit.util.archives import is_safe_name
+from wheelfit.util.files import parse_user_toml, read_user_file
 
 T = TypeVar("T")
 FORMAT = 1

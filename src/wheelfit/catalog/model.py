@@ -11,9 +11,9 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from wheelfit.catalog.builds import Cure
+from wheelfit.catalog.build_patches import Cure
 from wheelfit.catalog.indexes import Index
-from wheelfit.catalog.torches import Torches
+from wheelfit.catalog.torch_builds import Torches
 from wheelfit.catalog.versions import ByVersion, within
 from wheelfit.findings import Cause
 from wheelfit.target.model import Torch

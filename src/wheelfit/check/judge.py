@@ -8,14 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wheelfit.catalog.model import OpCheck
-from wheelfit.catalog.needs import TORCH
+from wheelfit.catalog.requirements import TORCH
 from wheelfit.check.devices import gpu_devices, why_no_gpu
-from wheelfit.check.results import GPU_ONLY, CheckResult, Status, Verdict
 from wheelfit.check.runner import Outcome, Step, Worker, run_steps
 from wheelfit.check.subjects import Subject
-from wheelfit.findings import Cause, Finding, note, warning
+from wheelfit.check.verdict import Verdict
+from wheelfit.findings import Cause, Finding, bad_input, note, warning
 from wheelfit.fit.gpu import NEWER_DRIVER
 from wheelfit.inside.run_steps import is_close
+from wheelfit.report import GPU_ONLY, CheckResult, Status
 from wheelfit.target.model import Environment, Target
 from wheelfit.text import command, listed
 
@@ -226,3 +227,8 @@ def _fix(cause: Cause, package: str, evidence: str) -> str:
             f"Install a version of {top} that has {missing[1]}." if dot else f"Install the package that provides {top}."
         )
     return command("wheelfit", "install", package)
+
+
+def require_timeout(timeout: float) -> None:
+    if not 0 < timeout < 1e9:
+        raise bad_input(f"--check-timeout {timeout:g}: expected a positive number of seconds.")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -10,8 +10,9 @@ from wheelfit.binary.read import read_file
 from wheelfit.binary.source import Malformed
 from wheelfit.binary.torch_symbols import is_bound_to_torch, is_torch_library
 from wheelfit.catalog.model import Catalog, OpCheck, is_library
-from wheelfit.catalog.needs import TORCH
+from wheelfit.catalog.requirements import TORCH
 from wheelfit.target.installed import Distribution
+from wheelfit.target.model import Target
 
 
 @dataclass(frozen=True)
@@ -57,3 +58,10 @@ def _loads(dist: Distribution) -> Iterator[tuple[str, str]]:
                 module = name.partition(".")[0].replace("/", ".")
                 importable = f"PyInit_{module.rpartition('.')[2]}" in library.exports
                 yield name, f"__import__({module!a})" if importable else f"torch.ops.load_library({str(path)!a})"
+
+
+def subjects_among(names: Iterable[str], named: Sequence[str], target: Target, catalog: Catalog) -> list[Subject]:
+    """Those that are worth checking; extensions before the packages that build on them."""
+    dists = [target.packages[name] for name in names if name in target.packages]
+    found = [s for dist in dists if (s := subject(dist, catalog, dist.name in named))]
+    return sorted(found, key=lambda s: (s.dist.name != TORCH, not (s.ops or s.loads), s.dist.name))

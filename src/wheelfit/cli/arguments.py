@@ -8,8 +8,8 @@ from dataclasses import fields
 from typing import NoReturn
 
 from wheelfit.findings import bad_input
+from wheelfit.options import Options
 from wheelfit.text import did_you_mean
-from wheelfit.workflows.options import Options
 
 
 class Parser(argparse.ArgumentParser):

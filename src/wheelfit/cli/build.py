@@ -5,9 +5,9 @@ from __future__ import annotations
 from argparse import Namespace
 
 from wheelfit.cli import arguments, tables
-from wheelfit.cli.screen import Screen
+from wheelfit.cli.terminal import Screen
+from wheelfit.report import Report
 from wheelfit.text import command
-from wheelfit.workflows.report import Report
 
 
 def configure(parser: arguments.Parser) -> None:
@@ -24,7 +24,7 @@ def configure(parser: arguments.Parser) -> None:
 
 
 def run(given: Namespace, screen: Screen) -> Report:
-    from wheelfit.workflows.build import build_wheel
+    from wheelfit.api.build import build_wheel
 
     options = arguments.options(given)
     report = build_wheel(

@@ -5,8 +5,8 @@ from __future__ import annotations
 from argparse import Namespace
 
 from wheelfit.cli import arguments, tables
-from wheelfit.cli.screen import Screen
-from wheelfit.workflows.report import Report
+from wheelfit.cli.terminal import Screen
+from wheelfit.report import Report
 
 
 def configure(parser: arguments.Parser) -> None:
@@ -17,7 +17,7 @@ def configure(parser: arguments.Parser) -> None:
 
 
 def run(given: Namespace, screen: Screen) -> Report:
-    from wheelfit.workflows.cache import manage_cache
+    from wheelfit.api.cache import manage_cache
 
     report = manage_cache(arguments.options(given), clean=given.action == "clean", built=given.built)
     if cache := report.extra.get("cache"):

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from functools import partial
 
 from wheelfit.cli import arguments, tables
-from wheelfit.cli.screen import Screen
+from wheelfit.cli.terminal import Screen
 from wheelfit.findings import Cause, Severity, bad_input
+from wheelfit.report import Report
 from wheelfit.text import listed
-from wheelfit.workflows.report import Report
 
 _NEIGHBOURS = (Cause.PYTHON_DEPENDENCY, Cause.VERSION_WINDOW, Cause.NUMPY_ABI)
 
@@ -33,12 +33,12 @@ def configure(parser: arguments.Parser) -> None:
 
 
 def run(given: Namespace, screen: Screen) -> Report:
-    from wheelfit.workflows.check import check_packages
+    from wheelfit.api.check import check_packages
 
     mending = {key: vars(given)[key] for key in ("dry_run", "change_torch", "build", "break_system_packages")}
     job: Callable[..., Report] = check_packages
     if given.fix:
-        from wheelfit.workflows.fix import fix_packages
+        from wheelfit.api.fix import fix_packages
 
         job = partial(fix_packages, **mending)
         screen.on_plan = lambda packages: tables.changes(screen, packages) if screen.chatty else None

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from wheelfit.cli import arguments
-from wheelfit.cli.screen import Screen
+from wheelfit.cli.terminal import Screen
 from wheelfit.findings import Cause
-from wheelfit.workflows.report import Report
+from wheelfit.report import Report
 
 _TAKE_PACKAGES = ("install", "check", "find", "inspect", "lock", "build")
 

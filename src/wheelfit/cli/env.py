@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from wheelfit.cli import arguments
-from wheelfit.cli.screen import Screen
+from wheelfit.cli.terminal import Screen
+from wheelfit.report import Report
 from wheelfit.target.model import Target
 from wheelfit.text import plural
-from wheelfit.workflows.report import Report
 
 
 def configure(parser: arguments.Parser) -> None:
@@ -22,7 +22,7 @@ def configure(parser: arguments.Parser) -> None:
 
 
 def run(given: Namespace, screen: Screen) -> Report:
-    from wheelfit.workflows.env import describe_target
+    from wheelfit.api.env import describe_target
 
     report = describe_target(arguments.options(given))
     if report.target and os.environ.get("SLURM_STEP_NUM_TASKS", "1") != "1":

@@ -7,10 +7,10 @@ import sys
 from argparse import Namespace
 
 from wheelfit.cli import arguments
-from wheelfit.cli.screen import Screen
-from wheelfit.files import read_ends
+from wheelfit.cli.terminal import Screen
 from wheelfit.findings import bad_input
-from wheelfit.workflows.report import Report
+from wheelfit.report import Report
+from wheelfit.util.files import read_ends
 
 
 def configure(parser: arguments.Parser) -> None:
@@ -23,7 +23,7 @@ def configure(parser: arguments.Parser) -> None:
 
 
 def run(given: Namespace, screen: Screen) -> Report:
-    from wheelfit.workflows.explain import explain_log
+    from wheelfit.api.explain import explain_log
 
     if given.file == "-" and sys.stdin.isatty():
         screen.message(f"Paste the error, and end with Ctrl-{'Z and Enter' if os.name == 'nt' else 'D'}.")

@@ -5,8 +5,8 @@ from __future__ import annotations
 from argparse import Namespace
 
 from wheelfit.cli import arguments
-from wheelfit.cli.screen import Screen
-from wheelfit.workflows.report import Report
+from wheelfit.cli.terminal import Screen
+from wheelfit.report import Report
 
 
 def configure(parser: arguments.Parser) -> None:
@@ -20,7 +20,7 @@ def configure(parser: arguments.Parser) -> None:
 
 
 def run(given: Namespace, screen: Screen) -> Report:
-    from wheelfit.workflows.export import export_lock
+    from wheelfit.api.export import export_lock
 
     report = export_lock(given.form, given.file, arguments.options(given))
     if report.ok and not screen.as_json:

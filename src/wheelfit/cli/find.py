@@ -8,9 +8,8 @@ from dataclasses import replace
 from itertools import groupby
 
 from wheelfit.cli import arguments
-from wheelfit.cli.screen import Cell, Screen
-from wheelfit.events import PackageEntry
-from wheelfit.workflows.report import Report
+from wheelfit.cli.terminal import Cell, Screen
+from wheelfit.report import PackageEntry, Report
 
 _WIDTH = 80
 
@@ -24,7 +23,7 @@ def configure(parser: arguments.Parser) -> None:
 
 
 def run(given: Namespace, screen: Screen) -> Report:
-    from wheelfit.workflows.find import find_wheels
+    from wheelfit.api.find import find_wheels
 
     report = find_wheels(
         given.requirements,

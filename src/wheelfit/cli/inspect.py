@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from posixpath import basename
 
 from wheelfit.cli import arguments, tables
-from wheelfit.cli.screen import Cell, Screen
+from wheelfit.cli.terminal import Cell, Screen
+from wheelfit.report import Binary, Report
 from wheelfit.target.model import Target
 from wheelfit.target.nvidia import facts
 from wheelfit.text import listed, plural
-from wheelfit.workflows.report import Binary, Report
 
 _WAYS = {
     "native": ("native", "green"),
@@ -33,7 +33,7 @@ def configure(parser: arguments.Parser) -> None:
 
 
 def run(given: Namespace, screen: Screen) -> Report:
-    from wheelfit.workflows.inspect import inspect_binaries
+    from wheelfit.api.inspect import inspect_binaries
 
     report = inspect_binaries(given.subject, arguments.options(given), ignore=given.ignore, observer=screen)
     for package in report.packages:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from argparse import Namespace
 from functools import partial
 
-from wheelfit.cli import arguments, changing
-from wheelfit.cli.screen import Screen
-from wheelfit.workflows.report import Report
+from wheelfit.cli import arguments, install_common
+from wheelfit.cli.terminal import Screen
+from wheelfit.report import Report
 
 
 def configure(parser: arguments.Parser) -> None:
@@ -20,13 +20,13 @@ def configure(parser: arguments.Parser) -> None:
     add("--no-deps", action="store_true", help="install only the named packages")
     add("--build", action="store_true", help="compile an extension of which no wheel fits")
     arguments.jobs_option(parser)
-    changing.configure(parser)
+    install_common.configure(parser)
     arguments.target_options(parser, writes=True)
     arguments.source_options(parser)
 
 
 def run(given: Namespace, screen: Screen) -> Report:
-    from wheelfit.workflows.install import install_packages
+    from wheelfit.api.install import install_packages
 
     job = partial(
         install_packages,
@@ -42,4 +42,4 @@ def run(given: Namespace, screen: Screen) -> Report:
         force_reinstall=given.force_reinstall,
         no_deps=given.no_deps,
     )
-    return changing.run(given, screen, job)
+    return install_common.run(given, screen, job)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from argparse import Namespace
 
 from wheelfit.cli import arguments, tables
-from wheelfit.cli.screen import Screen
+from wheelfit.cli.terminal import Screen
+from wheelfit.report import Report
 from wheelfit.text import listed, plural
-from wheelfit.workflows.report import Report
 
 
 def configure(parser: arguments.Parser) -> None:
@@ -26,7 +26,7 @@ def configure(parser: arguments.Parser) -> None:
 
 
 def run(given: Namespace, screen: Screen) -> Report:
-    from wheelfit.workflows.lock import lock_packages
+    from wheelfit.api.lock import lock_packages
 
     report = lock_packages(
         given.requirements,

@@ -15,11 +15,11 @@ from importlib import import_module
 
 from wheelfit import __version__
 from wheelfit.cli.arguments import Parser, output_options
-from wheelfit.cli.screen import Screen
+from wheelfit.cli.terminal import Screen
 from wheelfit.findings import Cause, Finding, WheelfitError, bad_input
-from wheelfit.target.early import ask_ahead
+from wheelfit.report import Report
+from wheelfit.target.prefetch import ask_ahead
 from wheelfit.text import command, did_you_mean, listed, redact
-from wheelfit.workflows.report import Report
 
 COMMANDS = {
     "install": "install what fits this torch and GPU, and run its ops",

@@ -5,9 +5,9 @@ from __future__ import annotations
 from argparse import Namespace
 
 from wheelfit.cli import arguments, tables
-from wheelfit.cli.screen import Screen
+from wheelfit.cli.terminal import Screen
+from wheelfit.report import Report
 from wheelfit.text import plural
-from wheelfit.workflows.report import Report
 
 
 def configure(parser: arguments.Parser) -> None:
@@ -19,7 +19,7 @@ def configure(parser: arguments.Parser) -> None:
 
 
 def run(given: Namespace, screen: Screen) -> Report:
-    from wheelfit.workflows.mirror import mirror_locks
+    from wheelfit.api.mirror import mirror_locks
 
     report = mirror_locks(given.folder, given.files, arguments.options(given), observer=screen)
     if report.ok:

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from wheelfit.check.results import GPU_ONLY, CheckResult, Status
-from wheelfit.cli.screen import Cell, Screen
-from wheelfit.events import PackageEntry
+from wheelfit.cli.terminal import Cell, Screen
+from wheelfit.report import GPU_ONLY, Binary, CheckResult, PackageEntry, Status
 from wheelfit.text import listed, plural
-from wheelfit.workflows.report import Binary
 
 _SIGNS = {"install": ("+", "green"), "replace": ("~", "yellow"), "remove": ("-", "red"), "keep": ("=", "dim")}
 _STATUSES = {

@@ -5,9 +5,9 @@ from __future__ import annotations
 from argparse import Namespace
 
 from wheelfit.cli import arguments, tables
-from wheelfit.cli.screen import Screen
+from wheelfit.cli.terminal import Screen
+from wheelfit.report import Report
 from wheelfit.text import plural
-from wheelfit.workflows.report import Report
 
 
 def configure(parser: arguments.Parser) -> None:
@@ -17,7 +17,7 @@ def configure(parser: arguments.Parser) -> None:
 
 
 def run(given: Namespace, screen: Screen) -> Report:
-    from wheelfit.workflows.undo import undo_last_change
+    from wheelfit.api.undo import undo_last_change
 
     report = undo_last_change(arguments.options(given), observer=screen)
     if screen.chatty and report.ok:

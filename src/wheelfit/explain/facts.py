@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from packaging.version import Version
 
 from wheelfit.binary.model import Code
-from wheelfit.catalog.torches import Torches
+from wheelfit.catalog.torch_builds import Torches
 from wheelfit.explain.log import Log
 from wheelfit.findings import WheelfitError
 from wheelfit.fit.gpu import judge_driver, runs_on

@@ -1,1 +1,1 @@
-"""Holding binaries against a target. No input or output."""
+"""Judging binaries against a target. Only ``gather`` reads files."""

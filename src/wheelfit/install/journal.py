@@ -20,10 +20,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from wheelfit.files import write_whole
 from wheelfit.findings import Cause, failure
 from wheelfit.install.pending import NAME
 from wheelfit.install.stage import Staged, digest_of
+from wheelfit.util.files import write_whole
 
 FORMAT = 1
 _PARTIAL = ".wheelfit-part"

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from wheelfit.files import sha256_of
+from wheelfit.util.files import sha256_of
 
 if TYPE_CHECKING:
     from installer.scripts import LauncherKind

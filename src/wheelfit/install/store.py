@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from wheelfit.events import Observer
 from wheelfit.findings import Cause, Finding, WheelfitError, failure, note
 from wheelfit.install.journal import Journal
 from wheelfit.install.pending import FOLDER, NAME, PENDING
+from wheelfit.observer import Observer
 from wheelfit.target.model import Environment
 from wheelfit.text import listed
 

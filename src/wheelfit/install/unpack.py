@@ -20,10 +20,10 @@ from installer.scripts import Script
 from installer.sources import WheelFile
 from installer.utils import Scheme, construct_record_file, fix_shebang
 
-from wheelfit.archives import is_safe_name, open_wheel
 from wheelfit.findings import Cause, failure
 from wheelfit.install.pending import FOLDER
 from wheelfit.install.stage import Layout, Staged, record_digest
+from wheelfit.util.archives import is_safe_name, open_wheel
 
 if TYPE_CHECKING:
     from installer.scripts import ScriptSection

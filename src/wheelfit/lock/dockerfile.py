@@ -1,6 +1,6 @@
 """A lock as one step of a Dockerfile.
 
-The step brings its own small installer (``inside/image.py``), so the image needs no wheelfit and no second Python.
+The step brings its own installer (``inside/docker_install.py``), so the image needs no wheelfit or second Python.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from dataclasses import replace
 from typing import Any
 
 from wheelfit.catalog.model import Catalog
-from wheelfit.catalog.needs import TORCH
+from wheelfit.catalog.requirements import TORCH
 from wheelfit.findings import bad_input
 from wheelfit.lock.exports import comments
 from wheelfit.lock.model import Kind, Lock, Locked
@@ -27,7 +27,12 @@ from wheelfit.text import redact
 
 _CONTEXT = "/mnt/wheelfit"
 _PROGRAM = "/tmp/wheelfit.pyz"
-_SCRIPTS = {"__main__.py": "image", "image_check.py": "image_check", "run_steps.py": "run_steps", "driver.py": "driver"}
+_SCRIPTS = {
+    "__main__.py": "docker_install",
+    "docker_check.py": "docker_check",
+    "run_steps.py": "run_steps",
+    "driver.py": "driver",
+}
 
 
 def dockerfile(lock: Lock, catalog: Catalog, mirror: str | None, rules: list[dict[str, Any]]) -> str:

@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from wheelfit.files import sha256_of, write_whole
 from wheelfit.lock.model import Locked
 from wheelfit.network.links import parse_page
 from wheelfit.network.urls import Mirror, host
 from wheelfit.text import decode
+from wheelfit.util.files import sha256_of, write_whole
 
 _HEAD = '<!DOCTYPE html>\n<meta charset="utf-8">\n'
 

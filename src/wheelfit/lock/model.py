@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from packaging.version import Version
 
-from wheelfit.catalog.needs import TORCH
+from wheelfit.catalog.requirements import TORCH
 from wheelfit.network.links import Link
 from wheelfit.network.urls import filename
 from wheelfit.target.model import Target, Torch

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
@@ -14,15 +15,19 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
+from wheelfit.catalog.load import load_catalog
+from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.table import Table
-from wheelfit.files import parse_user_toml, read_user_file
 from wheelfit.findings import Cause, bad_input, failure
 from wheelfit.lock.model import Inputs, Kind, Lock, Locked
 from wheelfit.lock.write import FORMAT
 from wheelfit.network.urls import as_url, is_url
+from wheelfit.options import Options, PathLike
+from wheelfit.session.targets import any_target
 from wheelfit.target.model import Target
 from wheelfit.target.saved import parse_target
 from wheelfit.target.tags import ranked_tags
+from wheelfit.util.files import parse_user_toml, read_user_file
 
 _Source = (
     pylock.PackageWheel | pylock.PackageSdist | pylock.PackageArchive | pylock.PackageVcs | pylock.PackageDirectory
@@ -154,3 +159,12 @@ def _line(text: str) -> str:
 def _pin(text: str) -> tuple[str, Version]:
     requirement = Requirement(text)
     return canonicalize_name(requirement.name), Version(str(requirement.specifier).removeprefix("=="))
+
+
+def open_lock(file: PathLike, options: Options) -> tuple[Lock, Catalog]:
+    """With the index files that made it, if they are still beside it: they hold the checks."""
+    if not os.path.lexists(file):
+        raise bad_input(f"There is no {file}.", "Make one, as with: wheelfit lock mmcv")
+    lock = read_lock(Path(file), lambda: any_target(options, load_catalog(), []))
+    beside = [path for name in lock.inputs.indexes if (path := lock.path.parent / name).is_file()]
+    return lock, load_catalog([*beside, *map(Path, options.indexes)])

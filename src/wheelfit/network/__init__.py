@@ -1,1 +1,1 @@
-"""HTTP, pip's settings, mirrors, index pages and the cache."""
+"""HTTP, pip's settings, mirrors, downloads and the cache."""

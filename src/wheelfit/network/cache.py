@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from wheelfit.files import sha256_of, write_whole
-from wheelfit.network.shelf import FOLDER, Shelf
+from wheelfit.index.built import FOLDER, Shelf
+from wheelfit.util.files import sha256_of, write_whole
 
 _LAYOUT = "wheelfit-v1"  # all that `cache clean` removes, so that a wrong --cache-dir costs nothing
 

@@ -16,10 +16,10 @@ from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import unquote, urljoin, urlsplit
 
 from wheelfit import __version__
-from wheelfit.events import Observer
 from wheelfit.findings import Cause, WheelfitError, bad_input, failure
-from wheelfit.network.settings import PipSettings
+from wheelfit.network.pip_config import PipSettings
 from wheelfit.network.urls import Mirror, host
+from wheelfit.observer import Observer
 
 if TYPE_CHECKING:
     import ssl

@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from wheelfit.files import sha256_of
 from wheelfit.findings import Cause, WheelfitError, failure
-from wheelfit.network.arriving import Progress
 from wheelfit.network.cache import Cache
 from wheelfit.network.client import Absent, Client, refusal, unreachable
 from wheelfit.network.links import Link
+from wheelfit.network.streaming import Progress
 from wheelfit.network.urls import local_path
-from wheelfit.tasks import Tasks
+from wheelfit.util.files import sha256_of
+from wheelfit.util.tasks import Tasks
 
 if TYPE_CHECKING:
     import httpx

@@ -1,1 +1,1 @@
-"""From requirements to a plan, or to the reasons why there is none."""
+"""One resolution, for one torch."""

@@ -8,11 +8,21 @@ from dataclasses import dataclass, field, replace
 
 from packaging.version import Version
 
-from wheelfit.catalog.needs import TORCH, Need, extra_needs, installed_needs, installed_versions, is_met, release_needs
+from wheelfit.catalog.requirements import (
+    TORCH,
+    Need,
+    extra_needs,
+    installed_needs,
+    installed_versions,
+    is_met,
+    is_pin,
+    release_needs,
+)
+from wheelfit.catalog.versions import supports_python
 from wheelfit.findings import Cause, Finding, WheelfitError, errors, failure, warning
-from wheelfit.resolve.finder import Finder
-from wheelfit.resolve.releases import Release, is_pin, nearest_first, supports_python
-from wheelfit.resolve.wheels import Wheels
+from wheelfit.index.files import Release, nearest_first
+from wheelfit.index.finder import Finder
+from wheelfit.index.wheels import Wheels
 from wheelfit.target.installed import Distribution
 
 MAX_FAILED_BUILDS = 2

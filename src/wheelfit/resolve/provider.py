@@ -10,12 +10,11 @@ from typing import Any
 from resolvelib import AbstractProvider, BaseReporter, ResolutionImpossible, ResolutionTooDeep, Resolver
 from resolvelib.structs import RequirementInformation
 
-from wheelfit.catalog.needs import TORCH, Need
+from wheelfit.catalog.requirements import TORCH, Need, is_pin
 from wheelfit.findings import Cause, errors, failure
 from wheelfit.resolve.candidates import Candidate, Candidates
-from wheelfit.resolve.flavours import Flavours
-from wheelfit.resolve.releases import is_pin
-from wheelfit.tasks import Tasks
+from wheelfit.resolve.variants import Flavours
+from wheelfit.util.tasks import Tasks
 
 MAX_ROUNDS = 20_000
 _LOOK_AHEAD = 6

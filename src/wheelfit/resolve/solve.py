@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 
 from packaging.utils import canonicalize_name
 
-from wheelfit.catalog.needs import TORCH, Need, installed_needs, installed_versions, is_met, parse_declared
+from wheelfit.catalog.requirements import TORCH, Need, installed_needs, installed_versions, is_met, parse_declared
 from wheelfit.findings import Cause, Finding, WheelfitError, errors, warning
 from wheelfit.resolve.candidates import Candidate, Candidates
-from wheelfit.resolve.dead_ends import explain
-from wheelfit.resolve.flavours import Flavours
+from wheelfit.resolve.failures import explain
 from wheelfit.resolve.plan import Action, Plan, Step
 from wheelfit.resolve.provider import DeadEnd, Limits, Provider, Solution
+from wheelfit.resolve.variants import Flavours
 from wheelfit.target.installed import Distribution
-from wheelfit.tasks import Tasks
 from wheelfit.text import command, listed
+from wheelfit.util.tasks import Tasks
 
 _SLIDE = 12  # how many releases a new dependency may go back to spare an installed package
 _TRIAL_ROUNDS = 2000

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from wheelfit import literals
 from wheelfit.findings import bad_input
 from wheelfit.target.child import ChildError, Question
-from wheelfit.target.early import questions
 from wheelfit.target.model import Driver, Environment, Gpu, Target, Torch, numbers
+from wheelfit.target.prefetch import questions
+from wheelfit.util import literals
 
 OLDEST_PYTHON = (3, 6)
 DRIVER_TIMEOUT = 30

@@ -11,10 +11,10 @@ from typing import Any
 
 from packaging.version import Version
 
-from wheelfit.files import read_user_file
 from wheelfit.findings import bad_input
 from wheelfit.target.describe import markers_for
 from wheelfit.target.model import Driver, Gpu, Target, Torch, numbers
+from wheelfit.util.files import read_user_file
 
 FORMAT = 1
 _LABEL = re.compile(r"^ *\d+: ?", re.MULTILINE)  # srun --label

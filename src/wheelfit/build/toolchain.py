@@ -1,0 +1,131 @@
+"""Settling how to compile for a target, and refusing before any compiler has run."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from wheelfit.build import nvcc
+from wheelfit.build.environment import install_into, resolve_tools
+from wheelfit.build.nvcc import Toolkit, mismatch
+from wheelfit.catalog.requirements import TORCH, parse_declared
+from wheelfit.findings import Cause, Finding, WheelfitError, bad_input, note, warning
+from wheelfit.session.open import Services
+from wheelfit.target.model import Gpu, Target, numbers
+from wheelfit.text import listed
+
+
+@dataclass
+class Toolchain:
+    toolkit: Toolkit | None = None
+    gpus: Sequence[Gpu] = ()
+    archs: Sequence[int] = ()
+    variables: dict[str, str] = field(default_factory=dict)
+    remarks: list[Finding] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        return f"{self.toolkit}, for {' '.join(f'sm_{arch}' for arch in self.archs)}" if self.toolkit else "no CUDA"
+
+
+def toolchain_for(target: Target, cuda_sources: bool, shared: Services) -> Toolchain:
+    here, torch = target.environment, target.torch
+    assert here and torch
+    compilers, chain = nvcc.host_compilers(), Toolchain()
+    if here.include and not (here.include / "Python.h").exists():
+        fix = f"Install them, as with: apt install python{target.python_minor}-dev"
+        raise mismatch(f"{here.python} has no headers: {here.include / 'Python.h'} is missing.", fix)
+    if not (torch.cuda and cuda_sources):
+        chain.variables["FORCE_CUDA"] = "1" if torch.rocm else "0"
+        return chain
+    kit = chain.toolkit = _toolkit(target, torch.cuda, shared, chain.remarks)
+    chain.gpus = _gpus(target, kit, shared, chain.remarks)
+    chain.archs = kit.archs_for(chain.gpus)
+    compiler = kit.host_compiler(compilers, chain.archs[0])
+    # torch's headers include those of cuBLAS and cuSPARSE, which a bare nvcc lacks and torch's dependencies have.
+    headers = [
+        *kit.home.glob("targets/*/include"),
+        *(d for site in here.sys_path for d in site.glob("nvidia/*/include")),
+    ]
+    chain.variables = {
+        "CUDA_HOME": str(kit.home),
+        "FORCE_CUDA": "1",
+        "TORCH_CUDA_ARCH_LIST": ";".join("{}.{}".format(*divmod(arch, 10)) for arch in chain.archs) + "+PTX",
+        "CPATH": os.pathsep.join(filter(None, [*map(str, headers), os.environ.get("CPATH")])),
+        "PATH": os.pathsep.join([os.environ.get("PATH", os.defpath), str(kit.nvcc.parent)]),
+    }
+    if compiler and (compiler != compilers[0] or os.environ.get("CXX")):
+        chain.variables |= {"CC": compiler, "CXX": compiler}  # torch hands CC to nvcc
+    return chain
+
+
+def _toolkit(target: Target, cuda: str, shared: Services, remarks: list[Finding]) -> Toolkit:
+    """The one that the user named, or else the best here, or else one from PyPI."""
+    assert target.environment
+    on_pypi = numbers(cuda)[0] >= nvcc.FIRST_ON_PYPI and target.platform == "linux"
+    chosen = nvcc.chosen_home()
+    named = Toolkit.at(chosen[1]) if chosen else None
+    if chosen and named and not named.suits(cuda):
+        fix = f"Let wheelfit find or fetch one: unset {chosen[0]}" if on_pypi else nvcc.how_to_get(cuda)
+        raise mismatch(f"{chosen[0]} names {named}, and {target.torch} takes an nvcc {cuda}.", fix)
+    found = [named] if named else list(nvcc.installed_toolkits(target.environment))
+    if suited := sorted((kit for kit in found if kit.suits(cuda)), key=lambda kit: kit.version != cuda):
+        if suited[0].version != cuda:
+            message = f"{suited[0]} is not quite the CUDA of {target.torch}; within a major release that mostly works."
+            remarks.append(warning(Cause.TOOLCHAIN_MISMATCH, message))
+        return suited[0]
+    lack = f"{target.torch} takes an nvcc {cuda}, and " + (
+        f"there is only {listed(found, 2)}" if found else "there is none"
+    )
+    if not on_pypi:
+        raise mismatch(f"{lack}.", nvcc.how_to_get(cuda))
+    try:
+        return _from_pypi(target, cuda, shared)
+    except WheelfitError as error:
+        if error.cause.exit_code != 1:
+            raise
+        raise mismatch(f"{lack}, nor on the index: {error}", nvcc.how_to_get(cuda)) from None
+
+
+def _from_pypi(target: Target, cuda: str, shared: Services) -> Toolkit:
+    """Through the meta-package, at torch's own pin: the parts of different releases do not work together."""
+    declared = filter(None, map(parse_declared, target.packages[TORCH].requires if TORCH in target.packages else ()))
+    pin = next((str(r.specifier) for r in declared if r.name == "cuda-toolkit"), f"=={cuda}.*")
+    folder = shared.cache.workshop("toolkits") / f"{target.machine}-{pin.strip('=.*')}"
+    inner = Path("nvidia", f"cu{numbers(cuda)[0]}")
+    if not (kit := Toolkit.at(folder / inner)):
+        shared.observer.step(f"Fetching nvcc {cuda} from NVIDIA's packages")
+        with shared.cache.scratch() as scratch:
+            install_into(
+                scratch / "kit", resolve_tools([f"cuda-toolkit[nvcc,cccl]{pin}"], target, shared), target, shared
+            )
+            for runtime in sorted((scratch / "kit" / inner).glob("lib/libcudart.so.*"))[:1]:
+                with suppress(FileExistsError):
+                    runtime.with_name("libcudart.so").symlink_to(runtime.name)
+            shutil.rmtree(folder, ignore_errors=True)
+            os.rename(scratch / "kit", folder)
+    if not (kit := kit or Toolkit.at(folder / inner)):
+        raise mismatch("NVIDIA's packages gave no nvcc that runs.", None)
+    return kit
+
+
+def _gpus(target: Target, kit: Toolkit, shared: Services, remarks: list[Finding]) -> Sequence[Gpu]:
+    """Those that were named; or else those of TORCH_CUDA_ARCH_LIST; the visible ones; all that torch supports."""
+    assert target.torch
+    listing = os.environ.get("TORCH_CUDA_ARCH_LIST", "").strip()
+    if listing and not (target.driver.named and target.driver.gpus):
+        found = [re.fullmatch(r"(\d+)\.(\d)[af]?(\+PTX)?", word) for word in re.split(r"[;, ]+", listing) if word]
+        if not all(found):
+            raise bad_input(f"TORCH_CUDA_ARCH_LIST is {listing!r}: expected numbers such as 8.6;9.0, or use --gpu.")
+        return [Gpu("", (int(each[1]), int(each[2]))) for each in found if each]
+    if target.driver.gpus:
+        return target.driver.kinds
+    known = kit.known_archs()
+    archs = [arch for arch in shared.catalog.torches.cubins(target.torch, target) if arch in known] or known[-1:]
+    message = f"No GPU was named or is visible, so the build covers all of torch's: {' '.join(map(str, archs))}."
+    remarks.append(note(Cause.NO_GPU, message, fix="It is several times quicker with --gpu."))
+    return [Gpu("", divmod(arch, 10)) for arch in archs]

@@ -1,0 +1,121 @@
+"""Judging an environment, whoever installed it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from packaging.utils import canonicalize_name
+
+from wheelfit.catalog.model import Catalog
+from wheelfit.catalog.requirements import TORCH, installed_needs, installed_versions, is_met
+from wheelfit.check.devices import gpu_devices
+from wheelfit.check.subjects import Subject
+from wheelfit.check.verdict import Verdict
+from wheelfit.findings import Cause, Finding, Severity, errors, failure
+from wheelfit.fit.gather import Fitting
+from wheelfit.report import Report, Status
+from wheelfit.target.model import Driver, Target
+from wheelfit.text import command, did_you_mean, listed
+
+_LOADING = (Cause.TORCH_ABI_MISMATCH, Cause.CXX11_ABI_MISMATCH, Cause.CUDA_RUNTIME_MISMATCH, Cause.CPU_TORCH)
+
+
+def predictions(fitting: Fitting, subjects: Sequence[Subject], verdict: Verdict, report: Report) -> list[Finding]:
+    """What the binaries say, less what the ops have disproved."""
+    target = fitting.target
+    assert target.environment
+    devices = gpu_devices(target.environment, target.torch)
+
+    def passed(package: str, device: str) -> bool:
+        ran = [r.status for r in verdict.results if (r.package, r.device) == (package, device) and r.is_op]
+        return bool(ran) and set(ran) == {Status.PASSED}
+
+    def unproved(package: str) -> Driver:
+        proved = {gpu.capability for device, gpu in devices.items() if passed(package, device)}
+        rest = tuple(gpu for gpu in target.driver.gpus if gpu.capability not in proved)
+        return replace(target.driver, gpus=rest) if rest or not proved else Driver()
+
+    found = fitting.judge_torch(unproved(TORCH))
+    for dist in (s.dist for s in subjects if s.dist.name != TORCH):
+        binaries, faults = fitting.judge_installed(dist, unproved(dist.name))
+        report.binaries += binaries
+        package = fitting.catalog.package(dist.name)
+        if package.is_extension(package.known_as(dist.version)) and not package.compiled_among(dist.files):
+            faults.append(
+                Finding(Cause.OPS_MISSING, f"{dist} holds no compiled ops ({package.compiled[0]}).", dist.name)
+            )
+        if faults:
+            disproved: tuple[Cause, ...] = (*_LOADING, Cause.OPS_MISSING) if passed(dist.name, "cpu") else ()
+            if any(passed(dist.name, device) for device in devices):
+                disproved = (*_LOADING, Cause.OPS_MISSING, Cause.BUILT_WITHOUT_CUDA)
+            vendors = command("wheelfit", "install", dist.name) if fitting.catalog.package(dist.name).compiled else None
+            found += [
+                replace(fault, fix=vendors)
+                if vendors and fault.is_error and fault.cause is not Cause.DRIVER_TOO_OLD
+                else fault
+                for fault in faults
+                if not (fault.is_error and fault.cause in disproved)
+            ]
+    return found
+
+
+def installed_name(text: str, target: Target, catalog: Catalog) -> str:
+    name = canonicalize_name(text)
+    family = catalog.family(name)
+    for candidate in (name, *(family.members if family else ())):
+        if candidate in target.packages:
+            return candidate
+    hint = did_you_mean(name, list(target.packages))
+    fix = command("wheelfit", "install", name) if catalog.package(name).known and not hint else None
+    raise failure(Cause.NOT_FOUND, f"{text} is not installed.{hint}", name, fix)
+
+
+def with_needs(names: Sequence[str], target: Target, catalog: Catalog) -> list[str]:
+    """mmdet works only if its mmcv does."""
+    found = list(names)
+    for name in found:
+        for need in installed_needs(target.packages[name], catalog, target):
+            if need.name in target.packages and need.name not in found and catalog.package(need.name).known:
+                found.append(need.name)
+    return found
+
+
+def unmet_needs(
+    target: Target, catalog: Catalog, subjects: Sequence[Subject], faults: list[Finding]
+) -> Iterator[Finding]:
+    """An unmet need is an error where it explains a failure, and else a warning: people patch their packages."""
+    versions = installed_versions(target)
+    for dist in (s.dist for s in subjects):
+        for need in installed_needs(dist, catalog, target):
+            if (need.why or need.name == TORCH) and not is_met(need, versions, catalog):
+                explains = any(f.cause is need.cause and f.package in (dist.name, need.name) for f in faults)
+                others = [name for name in catalog.flavours_of(need.name) if name in versions]
+                there = f"{listed(f'{name} {versions[name]}' for name in others)} is" if others else "it is not"
+                fix = "wheelfit check --fix"
+                severity = Severity.ERROR if explains else Severity.WARNING
+                yield Finding(need.cause, f"{need.sentence()}, but {there} installed.", need.name, fix, severity)
+            lite = [
+                name
+                for name in catalog.flavours_of(need.name)
+                if name in versions and not catalog.package(name).compiled
+            ]
+            if catalog.package(need.name).compiled and need.name not in versions and lite:
+                message = f"{lite[0]} has no compiled ops, and {dist} needs those of {need.name}."
+                yield Finding(Cause.OPS_MISSING, message, need.name, "wheelfit check --fix")
+
+
+def explained(found: list[Finding], unmet: list[Finding]) -> list[Finding]:
+    """A failed op that an unmet need accounts for is advised the same fix, and numpy's is said only once."""
+    fixes = {finding.cause: finding.fix for finding in errors(unmet)}
+    kept = [f for f in found if not (f.cause is Cause.NUMPY_ABI and f.cause in fixes)]
+    return [*(replace(f, fix=fixes.get(f.cause, f.fix)) if f.is_error else f for f in kept), *unmet]
+
+
+def rival_flavours(target: Target, catalog: Catalog, subjects: Sequence[Subject]) -> Iterator[Finding]:
+    checked = {subject.dist.name for subject in subjects}
+    for family in (family for family in catalog.families if family.exclusive and checked & set(family.members)):
+        if (there := [target.packages[name] for name in family.members if name in target.packages])[1:]:
+            message = f"{listed(there)} install the same files, so what is there is a mixture of them."
+            fix = f"Keep one: {command('pip', 'uninstall', *(d.name for d in there))}, and install it again."
+            yield Finding(Cause.CONFLICT, message, there[0].name, fix).softened()

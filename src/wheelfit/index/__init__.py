@@ -1,0 +1,1 @@
+"""Finding the files that indexes offer, and reading their metadata."""

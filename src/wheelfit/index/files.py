@@ -1,0 +1,102 @@
+"""One published file, as far as its name and its link describe it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+from packaging.tags import Tag
+from packaging.utils import BuildTag, canonicalize_name, parse_wheel_filename
+from packaging.version import InvalidVersion, Version
+
+from wheelfit.network.links import Link
+from wheelfit.util.archives import LocalWheel
+
+_ARCHIVE = re.compile(r"(.+)\.(?:tar\.gz|tgz|tar\.bz2|tar\.xz|zip)")
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A folder, a git checkout or an archive that was named by its address, once it has been built."""
+
+    wheel: LocalWheel
+    source: dict[str, Any]
+    """Where its code came from, in the form of ``direct_url.json``."""
+    checkout: Path | None = None
+    """Where the code of an editable install stays."""
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        """What its install records."""
+        return {"url": self.checkout.as_uri(), "dir_info": {"editable": True}} if self.checkout else self.source
+
+
+@dataclass(frozen=True)
+class Release:
+    """One published file."""
+
+    name: str
+    version: Version
+    link: Link
+    tags: frozenset[Tag] = field(default=frozenset(), compare=False)
+    """Empty for a source archive."""
+    build: BuildTag = field(default=(), compare=False)
+    direct: bool = field(default=False, compare=False)
+    """Whether it was asked for by its address."""
+
+    tree: Tree | None = field(default=None, compare=False)
+    """Set where the link leads to source code, of which this is the wheel."""
+
+    @property
+    def is_wheel(self) -> bool:
+        return bool(self.tags)
+
+
+def is_archive(name: str) -> bool:
+    return bool(_ARCHIVE.fullmatch(name))
+
+
+def parse_release(name: str, link: Link) -> Release | None:
+    """None if the link is not a file of that package."""
+    if link.filename.endswith(".whl"):
+        head, *tag = link.filename.rsplit("-", 3)
+        try:
+            found, version, build = _head(head)
+            tags = _tags("-".join(tag))
+        except ValueError:
+            return None
+        return Release(name, version, link, tags, build) if found == name else None
+    stem = archive[1] if (archive := _ARCHIVE.fullmatch(link.filename)) else ""
+    for dash in re.finditer("-", stem):
+        if canonicalize_name(stem[: dash.start()]) == name:
+            try:
+                return Release(name, Version(stem[dash.end() :]), link)
+            except InvalidVersion:
+                return None
+    return None
+
+
+@cache
+def _head(text: str) -> tuple[str, Version, BuildTag]:
+    """The halves of a wheel's name repeat, so each is parsed once."""
+    return parse_wheel_filename(f"{text}-py3-none-any.whl")[:3]
+
+
+@cache
+def _tags(text: str) -> frozenset[Tag]:
+    return parse_wheel_filename(f"a-1-{text}")[3]
+
+
+def nearest_first(releases: list[Release], version: Version) -> list[Release]:
+    """Wheels before archives; then those that share the most leading numbers, and of those the fewest steps away."""
+    order = {each: place for place, each in enumerate(sorted({version, *(release.version for release in releases)}))}
+
+    def distance(release: Release) -> tuple[bool, int, int]:
+        shared = takewhile(lambda pair: pair[0] == pair[1], zip(release.version.release, version.release, strict=False))
+        return not release.is_wheel, -len(list(shared)), abs(order[release.version] - order[version])
+
+    return sorted(releases, key=distance)

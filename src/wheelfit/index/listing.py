@@ -1,0 +1,93 @@
+"""Listing the files that are published for one torch, or for every torch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from wheelfit.catalog.requirements import TORCH, Need, pinned_version
+from wheelfit.catalog.versions import within
+from wheelfit.findings import Cause, Finding
+from wheelfit.index.files import Release
+from wheelfit.index.finder import Finder
+from wheelfit.index.missing import nothing_published
+from wheelfit.report import PackageEntry
+from wheelfit.target.model import Torch
+from wheelfit.util.tasks import in_parallel
+
+
+def torch_to_list(finder: Finder, needs: Sequence[Need], backend: str | None) -> Torch | None:
+    """The pinned or the target's, else the newest, as the given build or else as PyPI's."""
+    table, own = finder.catalog.torches, finder.target.torch
+    pins = (pinned_version(need) for need in needs if need.name == TORCH)
+    version = next(filter(None, pins), own.release if own else None)
+    if version is None and backend is None:
+        return None
+    version = version or max(
+        v for row in table.series if backend in (*row.builds, "cpu") or row is table.series[0] for v in row.versions
+    )
+    return Torch.of(version, backend or table.pypi_device(Torch(version), finder.target))
+
+
+def for_one_torch(name: str, needs: list[Need], finder: Finder) -> tuple[list[PackageEntry], list[Finding]]:
+    torch = finder.target.torch
+    releases = _releases(name, needs, finder)
+    if name == TORCH and torch:  # the target's own first
+        releases.sort(key=lambda release: Torch(release.version).release != torch.release)
+    entries = [_entry(release) for release in releases]
+    return entries, [] if entries else nothing_published(finder.catalog.name_for(name, torch), needs, finder)
+
+
+def for_every_torch(name: str, needs: list[Need], finder: Finder) -> tuple[list[PackageEntry], list[Finding]]:
+    if not finder.catalog.indexes_for(name) and not finder.catalog.package(name).by_cuda.rows:
+        return for_one_torch(name, needs, finder)
+    series, target = finder.catalog.torches.series, finder.target
+    python = Version(target.python_minor)
+    builds = {
+        (v, device)
+        for row in series
+        if within(python, row.pythons)
+        for v in row.versions
+        for device in ("cpu", *row.builds)
+    }
+    builds |= {target.torch.build} if target.torch else set()
+    newer = [r.version for r in finder.on_pip_index(TORCH) if not finder.catalog.torches.knows(Torch(r.version))]
+    builds |= {
+        (Version(v.public), device) for v in newer if not v.is_prerelease for device in ("cpu", *series[-1].builds)
+    }
+    torches = [Torch.of(version, device) for version, device in sorted(builds, reverse=True)]
+
+    def on(torch: Torch) -> list[PackageEntry]:
+        there = finder.on(torch)
+        wanted = [*needs, Need(TORCH, SpecifierSet(f"=={torch.version}"))] if name == TORCH else needs
+        pypis = (
+            torch.device == finder.catalog.torches.pypi_device(torch, target)
+            or finder.catalog.name_for(name, torch) != name
+        )
+        found = (r for r in _releases(name, wanted, there) if r.is_wheel and (r.link.vendor or pypis))
+        return [replace(_entry(r), torch=str(torch.version), device=torch.device, cuda=torch.cuda) for r in found]
+
+    if entries := [entry for found in in_parallel(on, torches, 16) for entry in found]:
+        return entries, []
+    message = f"No torch has a wheel of {needs[0]} for {replace(target, torch=None)}."
+    return [], [Finding(Cause.NO_PREBUILT_WHEEL, message, name, "Try another Python with --python-version.")]
+
+
+def _releases(name: str, needs: list[Need], finder: Finder) -> list[Release]:
+    """Wheels, unless there are only source archives. A fork's and a vendor's pre-releases come last."""
+    fork = finder.catalog.package(name).substitute if finder.community else None
+    names = [finder.catalog.name_for(name, finder.target.torch), *filter(None, [fork])]
+    releases = [release for each in names for release in finder.matching(each, needs)]
+    early = replace(finder, settings=replace(finder.settings, pre=True))
+    releases += [r for each in names for r in early.matching(each, needs) if r.link.vendor and r not in releases]
+    return [release for release in releases if release.is_wheel] or releases
+
+
+def _entry(release: Release) -> PackageEntry:
+    link = release.link
+    return PackageEntry(
+        release.name, str(release.version), url=link.url, sha256=link.sha256, from_source=not release.is_wheel
+    )

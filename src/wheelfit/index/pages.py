@@ -1,0 +1,180 @@
+"""Fetching index pages. A page that is missing is an answer; one that cannot be read is an error."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from wheelfit.network.cache import Cache
+from wheelfit.network.client import Client, refusal, unreachable
+from wheelfit.network.links import Link, parse_page
+from wheelfit.network.urls import local_path
+from wheelfit.text import decode
+from wheelfit.util.tasks import Tasks
+
+if TYPE_CHECKING:
+    import httpx
+
+MAX_PAGE = 128 << 20
+_LONG = 1 << 15
+_MAX_AGE = 3600
+_ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1, */*;q=0.01"
+_MISSING = (403, 404, 410)  # an S3 bucket answers 403 for a key that it lacks
+
+
+@dataclass(frozen=True)
+class Page:
+    url: str
+    read: Callable[[], Sequence[Link]] = tuple
+    status: int = 200
+    digest: str | None = None
+    """Of a long page, so that what was concluded from it can be kept, and it need not be parsed again."""
+
+    @cached_property
+    def links(self) -> Sequence[Link]:
+        return self.read()
+
+    @property
+    def missing(self) -> bool:
+        return self.status in _MISSING
+
+
+class Pages:
+    def __init__(self, client: Client, cache: Cache, tasks: Tasks, refresh: bool = False) -> None:
+        """Unless ``refresh``, a page is not asked for again within the time that its server allows."""
+        self._refresh = refresh
+        self._client = client
+        self.cache = cache
+        self._tasks = tasks
+        self._allowance: Iterator[int] | None = None
+
+    def ration(self, pages: int, timeout: float) -> None:
+        """From now on, only so many more are asked of vendors; any further one counts as unreachable."""
+        self._allowance = iter(range(pages))
+        self._client.hurry(timeout)
+
+    def prefetch(self, url: str, vendor: str | None = None) -> None:
+        self._tasks.start(("page", url, vendor), lambda: self._load(url, vendor))
+
+    def get(self, url: str, vendor: str | None = None) -> Page:
+        """``vendor`` is the title of the catalog's index that the page belongs to. A vendor's file is its own page."""
+        return self._tasks.get(("page", url, vendor), lambda: self._load(url, vendor))
+
+    def _load(self, url: str, vendor: str | None) -> Page:
+        url = self._client.without_credentials(url)
+        address = self._client.address(url, vendor is not None)
+        path = local_path(address)
+        if vendor and self._allowance and next(self._allowance, None) is None:
+            raise unreachable(url, "enough pages have been asked for")
+        if vendor and url.endswith(".whl"):
+            found = path.is_file() if path else self._exists(address)
+            return Page(url, lambda: [replace(Link.to(url), vendor=vendor)]) if found else Page(url, status=404)
+        answer = self._from_disk(path, url) if path else self._from_server(address)
+        if answer["status"] in _MISSING:
+            if not path:
+                self._keep(address, answer)
+            return Page(url, status=answer["status"])
+        if "text" not in answer:
+            return Page(url, partial(self._links, url, address, vendor, answer), digest=f"{answer['digest']} {vendor}")
+        links = self._links(url, address, vendor, answer)
+        if not path:
+            self._keep(address, answer)  # only now, so that a login page is not kept
+        return Page(url, lambda: links, digest=f"{answer['digest']} {vendor}" if "digest" in answer else None)
+
+    def _keep(self, address: str, answer: dict[str, Any]) -> None:
+        """A long text lies apart. One with credentials in it is parsed each time, which is how they are learned."""
+        if len(answer["text"]) > _LONG and not re.search(r"://[^/\s\"']*@", answer["text"]):
+            answer["digest"] = hashlib.sha256(f"{address} {answer['url']} {answer['text']}".encode()).hexdigest()
+            self.cache.remember("texts", address, {"digest": answer["digest"], "text": answer["text"]})
+            answer = {key: value for key, value in answer.items() if key != "text"}
+        self.cache.remember("pages", address, answer)
+
+    def _links(self, url: str, address: str, vendor: str | None, answer: dict[str, Any]) -> list[Link]:
+        if "text" not in answer:
+            kept = self.cache.recall("texts", address)
+            answer = answer | kept if kept and kept["digest"] == answer["digest"] else self._ask(address, None)
+        mirror = self._client.mirror_for(url, vendor is not None) if address != url else None
+        base = mirror.vendor_address(answer["url"]) if mirror else answer["url"]
+        try:
+            links = parse_page(answer["text"], base, answer["json"])
+        except ValueError as error:
+            raise unreachable(address, str(error)) from None
+        if mirror or vendor or "@" in answer["text"]:
+            cleaned = ((link, self._client.without_credentials(link.url)) for link in links)
+            links = [replace(link, url=mirror.vendor_address(u) if mirror else u, vendor=vendor) for link, u in cleaned]
+        return links
+
+    def _exists(self, address: str) -> bool:
+        if self._client.offline and (known := self.cache.recall("probes", address)):
+            return bool(known["found"])
+
+        def read(response: httpx.Response) -> bool:
+            if response.status_code not in (200, 206, *_MISSING):
+                raise refusal(address, response.status_code)
+            return response.status_code not in _MISSING
+
+        found = self._client.get(address, read, lambda: {"Range": "bytes=0-0"})
+        self.cache.remember("probes", address, {"found": found})
+        return found
+
+    def _from_disk(self, path: Path, url: str) -> dict[str, Any]:
+        """A folder stands for its index.html, or else for the files in it."""
+        try:
+            if path.is_dir():
+                url = url.rstrip("/") + "/"
+                if not (path / "index.html").is_file():
+                    text = "".join(
+                        f'<a href="{quote(file.name, errors="replace")}">' for file in sorted(path.iterdir())
+                    )
+                    return {"status": 200, "url": url, "text": text, "json": False}
+                path /= "index.html"
+            if path.stat().st_size > MAX_PAGE:
+                raise unreachable(url, f"the page is larger than {MAX_PAGE >> 20} MB")
+            return {"status": 200, "url": url, "text": decode(path.read_bytes()), "json": False}
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            return {"status": 404}
+        except OSError as error:
+            raise unreachable(str(path), error.strerror or str(error), "Check the folder's permissions.") from None
+
+    def _from_server(self, address: str) -> dict[str, Any]:
+        cached = self.cache.recall("pages", address)
+        fresh = cached and not self._refresh and 0 <= time.time() - cached["at"] < cached["age"]
+        return cached if cached and (fresh or self._client.offline) else self._ask(address, cached)
+
+    def _ask(self, address: str, cached: dict[str, Any] | None) -> dict[str, Any]:
+        headers = {"Accept": _ACCEPT}
+        if cached and cached.get("etag"):
+            headers["If-None-Match"] = cached["etag"]
+
+        def read(response: httpx.Response) -> dict[str, Any]:
+            status = response.status_code
+            control = response.headers.get("Cache-Control", "")
+            age = None if re.search("no-(cache|store)", control) else re.search(r"max-age=(\d{1,9})", control)
+            timing = {"at": time.time(), "age": min(int(age[1]), _MAX_AGE) if age and status not in _MISSING else 0}
+            if status == 304 and cached:
+                self.cache.remember("pages", address, cached | timing)
+                return cached | timing
+            if status != 200 and status not in _MISSING:
+                raise refusal(address, status)
+            body = bytearray()
+            for chunk in response.iter_bytes():
+                body += chunk
+                if len(body) > MAX_PAGE:
+                    raise unreachable(address, f"the page is larger than {MAX_PAGE >> 20} MB")
+            return {
+                "status": status,
+                "url": str(response.url),
+                "text": body.decode("utf-8", "replace") if status == 200 else "",
+                "json": "json" in response.headers.get("Content-Type", ""),
+                "etag": response.headers.get("ETag"),
+                **timing,
+            }
+
+        return self._client.get(address, read, lambda: headers)

@@ -1,0 +1,98 @@
+"""The command that a lock remembers, and whether the lock is stale."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from wheelfit.catalog.model import Catalog
+from wheelfit.catalog.requirements import TORCH, Need
+from wheelfit.findings import Cause, Finding
+from wheelfit.lock.model import Inputs, Lock
+from wheelfit.lock.write import relative_path
+from wheelfit.options import Options, PathLike
+from wheelfit.request.read import Request
+from wheelfit.session.targets import any_target, with_machines
+from wheelfit.target.model import Driver, Target
+from wheelfit.text import command, listed, redact
+
+
+def options_as_before(options: Options, inputs: Inputs, indexes: Sequence[str]) -> Options:
+    return replace(
+        options,
+        extras=options.extras or inputs.extras,
+        groups=options.groups or inputs.groups,
+        indexes=options.indexes or indexes,
+        pre=options.pre or "pre" in inputs.switches,
+        community=options.community or "community" in inputs.switches,
+    )
+
+
+def target_to_lock(options: Options, old: Lock | None, catalog: Catalog, findings: list[Finding]) -> Target:
+    """A lock keeps its described target and its named GPUs, until the command names others."""
+    if old and old.described and not (options.python or options.describes or options.targets):
+        return with_machines(replace(old.target, torch=None) if old.chose_torch else old.target, None, options)
+    target = any_target(options, catalog, findings)
+    if old and old.target.driver.named and not (options.gpus or options.targets or options.driver):
+        return replace(target, driver=old.target.driver)
+    return target if target.environment or target.driver.named or options.driver else replace(target, driver=Driver())
+
+
+def inputs_of(
+    request: Request,
+    options: Options,
+    backend: str | None,
+    folder: Path,
+    files: Sequence[PathLike],
+    constraint_files: Sequence[PathLike],
+) -> Inputs:
+    def paths(names: Sequence[PathLike]) -> tuple[str, ...]:
+        return tuple(Path(os.path.relpath(name, folder)).as_posix() for name in names)
+
+    def spelled(need: Need) -> str:
+        if need.url and relative_path(need.url, folder) is not None:
+            need = replace(need, url=need.url.replace(folder.as_uri(), "{here}", 1))
+        return redact(
+            need.words()[-1] if need.name else f"{need.url}[{','.join(sorted(need.extras))}]".removesuffix("[]")
+        )
+
+    def in_full(needs: Sequence[Need]) -> tuple[str, ...]:
+        return tuple(sorted({" ".join([*need.words()[:-1], spelled(need), *sorted(need.hashes)]) for need in needs}))
+
+    named = [need for need in request.needs if not need.by]
+    switches = {"pre": options.pre, "community": options.community, f"backend={backend}": backend}
+    return Inputs(
+        requirements=tuple(sorted({spelled(need) for need in named if not need.editable})),
+        editables=tuple(sorted({spelled(need) for need in named if need.editable})),
+        files=paths(files),
+        constraint_files=paths(constraint_files),
+        extras=tuple(sorted(options.extras)),
+        groups=tuple(sorted(options.groups)),
+        indexes=paths(options.indexes),
+        switches=tuple(switch for switch, given in switches.items() if given),
+        needs=in_full(request.needs),
+        constraints=in_full(request.constraints[: request.own_constraints]),
+    )
+
+
+def staleness(lock: Lock, inputs: Inputs, request: Request, target: Target) -> Iterator[Finding]:
+    reasons = lock.differences(target)
+    if TORCH not in request.names and target.torch and (different := lock.torch_difference(target.torch)):
+        reasons.append(different)
+    named = target.driver.gpus if target.driver.named else ()
+    if lacking := [gpu for gpu in named if gpu.capability not in (g.capability for g in lock.target.driver.gpus)]:
+        reasons.append(f"it was not made for {listed(lacking)}")
+    then, now = (
+        {*i.needs, *(f"the constraint {c}" for c in i.constraints), *i.switches} for i in (lock.inputs, inputs)
+    )
+    reasons += [f"{listed(sorted(now - then))} was not asked for when it was made"] if now - then else []
+    reasons += [f"{listed(sorted(then - now))} is no longer asked for"] if then - now else []
+    versions = {**lock.requires, **{package.name: package.version for package in lock.packages}}
+    for need in [] if reasons else request.needs:
+        if (version := versions.get(need.name)) and not need.allows(version, by_release=True):
+            reasons.append(f"it holds {need.name} {version}, and {need} is asked for")
+    if reasons:
+        fix = f"Run the same command without --check, or: {command('wheelfit', 'lock', '-o', lock.path)}"
+        yield Finding(Cause.LOCK_STALE, f"{lock.path} is stale: {'; '.join(reasons)}.", fix=fix)

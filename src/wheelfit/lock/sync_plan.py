@@ -1,0 +1,200 @@
+"""Turning a lock into a plan."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.version import Version
+
+from wheelfit.catalog.requirements import TORCH, Need, release_needs
+from wheelfit.check.subjects import is_bound
+from wheelfit.findings import Cause, Finding, WheelfitError, bad_input, errors, failure, note
+from wheelfit.fit.gather import Fitting
+from wheelfit.index.files import Release, parse_release
+from wheelfit.index.wheels import Wheels
+from wheelfit.lock.model import Kind, Lock, Locked
+from wheelfit.report import Report
+from wheelfit.resolve.binary_filter import BinaryScreen
+from wheelfit.resolve.candidates import Candidate, Policy
+from wheelfit.resolve.plan import Action, Plan, Step
+from wheelfit.session.open import Services
+from wheelfit.target.detect import detect, missing_libraries
+from wheelfit.target.locate import locate, python_in
+from wheelfit.target.model import Target
+from wheelfit.text import listed
+from wheelfit.util.tasks import in_parallel
+
+
+def python_for(lock: Lock, venv: Path) -> Path | None:
+    """To make a new environment with: the lock's, if this machine has it."""
+    if python_in(venv):
+        return None
+    if lock.requires:
+        message = f"{lock.path} needs {listed(lock.prerequisites)} to be installed already, and {venv} would be empty."
+        raise failure(Cause.LOCK_MISMATCH, message, fix="Sync into an environment that has them, with --python.")
+    for name in (lock.target.python_minor, sys.executable):
+        with suppress(WheelfitError):
+            if not lock.differences(detect(python := locate(name))):
+                return python
+    return None
+
+
+def locked_file(package: Locked) -> Release:
+    if (release := parse_release(package.name, package.link)) is None:
+        raise bad_input(f"The lock gives {package.filename} for {package}, which is not a file of it.")
+    return replace(release, direct=package.kind is Kind.ARCHIVE)
+
+
+@dataclass
+class SyncPlanner:
+    lock: Lock
+    target: Target
+    shared: Services
+    wheels: Wheels
+    policy: Policy
+
+    def plan(self, change_torch: bool, report: Report) -> Plan:
+        lock, catalog, old = self.lock, self.shared.catalog, self.target.torch
+        locked_torch = lock.get(TORCH)
+        other = lock.torch_difference(old)
+        if (
+            lock.target.torch is None
+            and locked_torch
+            and old
+            and not Need.pin(TORCH, locked_torch.version or old.version).allows(old.version, True)
+        ):
+            other = f"it holds {locked_torch}, and this is {old}"
+        moves = locked_torch is not None and (old is None or (other is not None and change_torch))
+        remarks = self._refuse_misfits(None if moves else other, moves)
+        if moves:
+            self.target = replace(self.target, torch=lock.target.torch)
+        self.shared.observer.step("Fetching the locked files")
+        # A torch that stays has the NVIDIA libraries that it was built with.
+        wanted = [
+            self._flavour(p, remarks)
+            for p in lock.packages
+            if moves or not catalog.torches.is_companion(p.name) or not locked_torch
+        ]
+        steps = in_parallel(lambda package: self._step(package, moves), wanted)
+        steps += [
+            Step(Candidate(name, dist.version, installed=dist), Action.KEEP, "a prerequisite")
+            for name in lock.requires
+            if (dist := self.target.packages.get(name))
+        ]
+        screen = BinaryScreen(Fitting(self.target, catalog, self.shared.cache), self.wheels, self.shared, self.policy)
+        found = [f for step in steps if step.candidate.release for f in self._judge(step.candidate, screen)]
+        found = [f.softened() if f.cause in self.policy.ignored else f for f in found]
+        report.binaries = [binary for binaries in screen.binaries.values() for binary in binaries]
+        if faults := errors(found):
+            raise WheelfitError(
+                self._mismatch([f"{listed(dict.fromkeys(f.package for f in faults))} cannot run here"]), *faults
+            )
+        return Plan(
+            tuple(sorted(steps, key=lambda s: s.name not in self.policy.named)),
+            (*remarks, *found, *(screen.remarks or ())),
+        )
+
+    def _judge(self, candidate: Candidate, screen: BinaryScreen) -> list[Finding]:
+        assert candidate.release
+        locked = self.lock.get(candidate.name)
+        if not candidate.release.is_wheel or (self.lock.target.torch and not (locked and locked.kind is Kind.ARCHIVE)):
+            return []
+        requires = self.wheels.metadata(candidate.release).requires
+        try:
+            return screen(
+                candidate,
+                release_needs(candidate.name, candidate.version, requires, "", self.shared.catalog, self.target),
+            )
+        except WheelfitError as error:
+            if error.findings[0].package != TORCH:
+                raise
+            return list(error.findings)
+
+    def _mismatch(self, reasons: Sequence[str], hint: str = "") -> Finding:
+        message = f"{self.lock.path} does not fit this target: {'; '.join(reasons)}."
+        fix = f"Make a lock for this one with wheelfit lock -o pylock.NAME.toml{hint}."
+        return Finding(Cause.LOCK_MISMATCH, message, fix=fix)
+
+    def _refuse_misfits(self, other_torch: str | None, moves: bool) -> list[Finding]:
+        reasons = [*self.lock.differences(self.target), *filter(None, [other_torch])]
+        reasons += [] if reasons else self._lacking()
+        hint = ", or let torch move with --change-torch" if other_torch and self.lock.get(TORCH) else ""
+        found = [*([self._mismatch(reasons, hint)] if reasons else []), *self._in_the_way(moves)]
+        found = [finding.softened() if finding.cause in self.policy.ignored else finding for finding in found]
+        if errors(found):
+            raise WheelfitError(*found)
+        return found
+
+    def _lacking(self) -> Iterator[str]:
+        finder = self.shared.finder(self.target)
+        for name, version in self.lock.requires.items():
+            dist, by_release = self.target.packages.get(name), self.shared.catalog.package(name).match_release
+            if name != TORCH and not (dist and Need.pin(name, version).allows(dist.version, by_release)):
+                found = f"this is {dist}" if dist else "it is not"
+                yield f"it needs {name} {version} to be installed already, and {found}"
+        wheels = [p for p in self.lock.packages if p.is_file and p.filename.endswith(".whl")]
+        if unfit := [package.filename for package in wheels if finder.rank(locked_file(package)) is None]:
+            yield f"{listed(unfit, 3)} cannot be installed with glibc {self.target.glibc}"
+
+    def _in_the_way(self, moves: bool) -> Iterator[Finding]:
+        catalog = self.shared.catalog
+        for dist in (dist for name, dist in self.target.packages.items() if not self.lock.get(name)):
+            family = catalog.family(dist.name)
+            if family and family.exclusive and (rival := next(filter(None, map(self.lock.get, family.members)), None)):
+                message = f"The locked {rival} installs the same files as {dist}, and sync removes nothing."
+                yield Finding(Cause.CONFLICT, message, dist.name, f"Uninstall {dist.name} first.")
+            elif moves and self.target.torch and is_bound(dist, catalog):
+                message = f"{dist} is not in the lock, and would stop working with another torch."
+                yield Finding(Cause.CONFLICT, message, dist.name, "Lock it too, or go on with --ignore conflict.")
+
+    def _flavour(self, package: Locked, remarks: list[Finding]) -> Locked:
+        other, family, here = package.stand_in, self.shared.catalog.family(package.name), self.target.environment
+        if not (other and family and here) or package.name in self.target.packages:
+            return package
+        if other.name not in self.target.packages:
+            if not (missing := missing_libraries(here, family.system_libraries)):
+                return package
+            message = f"This machine has no {listed(missing)}, so the lock's {other.name} stands in for {package.name}."
+            remarks.append(note(Cause.SYSTEM_LIB, message, other.name))
+        return other
+
+    def _step(self, package: Locked, moves: bool) -> Step:
+        name, dist = package.name, self.target.packages.get(package.name)
+        is_tree = not package.is_file or (package.kind is Kind.ARCHIVE and not package.filename.endswith(".whl"))
+        if is_tree:
+            same = (
+                dist
+                and package.kind is not Kind.DIRECTORY
+                and (package.sha256 or package.commit or "?") in str(dist.origin)
+            )
+            release = None if same else self.wheels.direct(Need(name, url=package.address, editable=package.editable))
+        else:
+            release = locked_file(package)
+        if release is None or (dist and self._is_there(release, moves)):
+            assert dist
+            return Step(Candidate(name, dist.version, installed=dist), Action.KEEP, "locked")
+        if name == TORCH and not moves:  # on the import path, with no metadata
+            return Step(Candidate(name, release.version), Action.KEEP, "locked")
+        if not release.tree:
+            self.shared.downloads.get(release.link)
+        rebuilt = dist and Version(dist.version.public) == Version(release.version.public)
+        reason = "locked; another build was installed" if rebuilt else "locked"
+        return Step(Candidate.of(release), Action.REPLACE if dist else Action.INSTALL, reason, dist)
+
+    def _is_there(self, release: Release, moves: bool) -> bool:
+        dist = self.target.packages[release.name]
+        if release.name == TORCH:
+            return not moves
+        if bool(dist.checkout) != bool(release.tree and release.tree.checkout):
+            return False
+        if self.shared.catalog.package(release.name).match_release and not (moves or dist.installer == "wheelfit"):
+            return Need.pin(release.name, release.version).allows(dist.version, True)  # it came with its torch
+        if Version(dist.version.public) != Version(release.version.public):
+            return False
+        if release.direct:
+            return self.wheels.is_installed(release, dist)
+        return dist.version == release.version and (dist.installer != "wheelfit" or dist.sha256 == release.link.sha256)

@@ -1,0 +1,133 @@
+"""pip's settings, from its configuration files and ``PIP_*`` variables, in pip's order of precedence."""
+
+from __future__ import annotations
+
+import configparser
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+from wheelfit.findings import bad_input
+from wheelfit.util import literals
+from wheelfit.util.files import read_user_file
+
+_TRUE = ("1", "true", "yes", "on", "y", "t")
+_ALIASES = {"default-timeout": "timeout", "pypi-url": "index-url"}
+
+
+@dataclass(frozen=True)
+class PipSettings:
+    index_url: str | None = None
+    extra_index_urls: tuple[str, ...] = ()
+    no_index: bool = False
+    find_links: tuple[str, ...] = ()
+    constraints: tuple[str, ...] = ()
+    trusted_hosts: tuple[str, ...] = ()
+    only_binary: tuple[str, ...] = ()
+    cert: str | None = None
+    client_cert: str | None = None
+    proxy: str | None = None
+    timeout: float = 30
+    retries: int = 3
+    pre: bool = False
+    build_isolation: bool = True
+    break_system_packages: bool = False
+
+    @property
+    def index_urls(self) -> tuple[str, ...]:
+        return (
+            () if self.no_index else tuple(dict.fromkeys([self.index_url or default_index(), *self.extra_index_urls]))
+        )
+
+
+@cache
+def default_index() -> str:
+    """The address that pypi-simple knows. Its source is read, because importing it takes a third of a second."""
+    spec = find_spec("pypi_simple")
+    if spec and spec.origin and (found := literals.strings(Path(spec.origin).read_bytes()).get("PYPI_SIMPLE_ENDPOINT")):
+        return found
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
+    return PYPI_SIMPLE_ENDPOINT
+
+
+def pip_settings(prefix: Path | None) -> PipSettings:
+    """The settings that ``pip install`` would have in the environment at ``prefix``."""
+    sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
+    for file in _config_files(prefix):
+        if os.path.isfile(file) and os.access(file, os.R_OK):
+            parser = configparser.RawConfigParser()
+            try:
+                parser.read_string(read_user_file(file), str(file))
+            except configparser.Error as error:
+                raise bad_input(f"pip's configuration is not valid: {' '.join(str(error).split())}") from None
+            for name in sections.keys() & parser.sections():
+                sections[name].update((_key(key), value) for key, value in parser.items(name))
+    variables = {_key(name[4:]): value for name, value in os.environ.items() if name.startswith("PIP_")}
+    values = {key: value for layer in (*sections.values(), variables) for key, value in layer.items() if value}
+
+    def words(key: str) -> tuple[str, ...]:
+        return tuple(values.get(key, "").split())
+
+    def flag(key: str) -> bool:
+        return values.get(key, "").lower() in _TRUE
+
+    def number(key: str, default: float) -> float:
+        try:
+            if 0 <= (value := float(values.get(key, default))) < 1e6:
+                return value
+        except ValueError:
+            pass
+        raise bad_input(f"pip's setting {key} is {values[key]!r}, which is not a usable number.")
+
+    return PipSettings(
+        index_url=values.get("index-url"),
+        extra_index_urls=words("extra-index-url"),
+        no_index=flag("no-index"),
+        find_links=words("find-links"),
+        constraints=words("constraint"),
+        trusted_hosts=words("trusted-host"),
+        only_binary=tuple(values.get("only-binary", "").replace(",", " ").split()),
+        cert=values.get("cert") or os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE"),
+        client_cert=values.get("client-cert"),
+        proxy=values.get("proxy"),
+        timeout=number("timeout", PipSettings.timeout) or PipSettings.timeout,
+        retries=int(number("retries", PipSettings.retries)),
+        pre=flag("pre"),
+        break_system_packages=flag("break-system-packages"),
+    )
+
+
+def _key(name: str) -> str:
+    key = name.lower().replace("_", "-").removeprefix("--")
+    return _ALIASES.get(key, key)
+
+
+def _config_files(prefix: Path | None) -> Iterator[Path]:
+    """Weakest first: the machine's, the user's, the environment's, then PIP_CONFIG_FILE."""
+    named = os.environ.get("PIP_CONFIG_FILE")
+    if named == os.devnull:
+        return
+    home = Path(os.path.expanduser("~"))
+    if sys.platform == "win32":
+        name = "pip.ini"
+        machine = [Path(os.environ.get("PROGRAMDATA", "C:/ProgramData"), "pip")]
+        user = [home / "pip", Path(os.environ.get("APPDATA", home), "pip")]
+    elif sys.platform == "darwin":
+        name = "pip.conf"
+        machine = [Path("/Library/Application Support/pip")]
+        user = [home / ".pip", home / ".config/pip", home / "Library/Application Support/pip"]
+    else:
+        name = "pip.conf"
+        machine = [Path(d, "pip") for d in (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")]
+        machine.append(Path("/etc"))
+        user = [home / ".pip", Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config", "pip")]
+    if named and os.path.exists(named):
+        user = []
+    yield from (folder / name for folder in (*machine, *user, *([prefix] if prefix else [])))
+    if named:
+        yield Path(named)

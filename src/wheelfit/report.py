@@ -1,0 +1,175 @@
+"""What every job returns, whether it succeeded or not."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from enum import Enum
+from typing import TYPE_CHECKING, Any
+
+from wheelfit.findings import Cause, Finding, WheelfitError, errors, ranked
+from wheelfit.text import redact, without_home
+
+if TYPE_CHECKING:
+    from wheelfit.target.model import Target
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Binary:
+    """What one compiled library was built for."""
+
+    package: str
+    path: str
+    cubins: list[str]
+    ptx: list[str]
+    cuda: str | None
+    """The runtime that it links."""
+    cxx11_abi: bool | None
+    links: list[str]
+    bound_to_torch: bool
+    required: bool
+    """Whether the package is known not to work without it."""
+    generations: dict[str, str]
+    """By compute capability: ``native``, ``jit``, ``partial`` or ``missing``. Empty if it has no GPU code."""
+
+
+@dataclass(frozen=True)
+class Alternative:
+    """A request near one that failed, for which the indexes list every extension."""
+
+    kind: str
+    """What it changes: ``version``, ``torch``, ``python``, ``community`` or ``source``."""
+    summary: str
+    command: str
+    torch: str
+    cuda: str | None
+    python: str
+    packages: dict[str, str]
+    """The versions that it would bring of the extensions, and of the catalog's packages that were named."""
+
+
+@dataclass
+class Report:
+    target: Target | None = None
+    packages: list[PackageEntry] = field(default_factory=list)
+    binaries: list[Binary] = field(default_factory=list)
+    checks: list[CheckResult] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    """Most severe first."""
+    alternatives: list[Alternative] = field(default_factory=list)
+    """Least change first."""
+    changed: bool = False
+    """Whether the environment is now other than it was."""
+    extra: Mapping[str, Any] = field(default_factory=dict)
+    """Keys of one command alone."""
+    status: int | None = None
+    """The exit status, where the findings are about something other than this job."""
+    shareable: bool = False
+    """Whether its JSON hides home folders."""
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0
+
+    @property
+    def exit_code(self) -> int:
+        return self.status or next((finding.cause.exit_code for finding in errors(self.findings)), 0)
+
+    def to_json(self) -> dict[str, Any]:
+        target = self.target.to_json() if self.target else {}
+        if self.shareable and target.get("executable"):
+            target["executable"] = without_home(target["executable"])
+        return {
+            "format": FORMAT,
+            "ok": self.ok,
+            **({"target": target} if target else {}),
+            "packages": [asdict(package) for package in self.packages],
+            "binaries": [asdict(binary) for binary in self.binaries],
+            "checks": [check.to_json() for check in self.checks],
+            "findings": [finding.to_json() for finding in self.findings],
+            "alternatives": [asdict(alternative) for alternative in self.alternatives],
+            "changed": self.changed,
+            **self.extra,
+        }
+
+
+class Rehearsed(Exception):
+    """A dry run has come to where it would compile. What follows is known only from the wheel."""
+
+
+@contextmanager
+def reporting(report: Report) -> Iterator[None]:
+    """Whatever stops the job becomes findings of its report."""
+    try:
+        yield
+    except WheelfitError as error:
+        report.findings[:0] = error.findings
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        fix = "Check the free space and the permissions there."
+        report.findings.insert(0, Finding(Cause.ENVIRONMENT_UNWRITABLE, f"{where}{error.strerror or error}.", fix=fix))
+    report.findings[:] = ranked(report.findings)
+
+
+@dataclass(frozen=True)
+class PackageEntry:
+    """One package of a plan or a report."""
+
+    name: str
+    version: str
+    action: str | None = None
+    """``install``, ``replace``, ``remove`` or ``keep``; None where nothing is being changed."""
+    url: str | None = None
+    sha256: str | None = None
+    previous: str | None = None
+    """The version that is replaced."""
+    reason: str | None = None
+    from_source: bool = False
+    torch: str | None = None
+    """With ``device`` and ``cuda``, the torch that ``find --all`` found it for."""
+    device: str | None = None
+    cuda: str | None = None
+
+
+GPU_ONLY = "it runs on a GPU only, and there is none to run on"
+
+
+class Status(str, Enum):
+    PASSED = "passed"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    package: str
+    op: str
+    """An op's name, ``import MODULE`` or ``load LIBRARY``."""
+    device: str
+    """``cpu``, ``cuda:0``; or ``cuda`` where there was no GPU to run on."""
+    status: Status
+    detail: str | None = None
+    runs: int = 1
+
+    @property
+    def is_op(self) -> bool:
+        return not self.op.startswith(("import ", "load "))
+
+    def to_json(self) -> dict[str, object]:
+        return {**vars(self), "status": self.status.value}
+
+
+def shareable(report: Report) -> Report:
+    """Fit to be pasted into a bug report."""
+
+    def clean(text: str | None) -> str | None:
+        return text and without_home(redact(text))
+
+    report.findings = [replace(f, message=without_home(f.message), fix=clean(f.fix)) for f in report.findings]
+    report.checks = [replace(result, detail=clean(result.detail)) for result in report.checks]
+    report.packages = [replace(package, url=clean(package.url)) for package in report.packages]
+    report.shareable = True
+    return report

@@ -1,0 +1,1 @@
+"""Reading what the user asks for: requirements, requirements files and pyproject.toml."""

@@ -1,0 +1,264 @@
+"""What the user asks for: requirements on the command line, and in pip's requirements files."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+from wheelfit.catalog.requirements import Need, applies
+from wheelfit.findings import Cause, Finding, bad_input, warning
+from wheelfit.network.pip_config import PipSettings
+from wheelfit.network.urls import as_url, filename, is_url, local_path
+from wheelfit.request.pyproject import Sections, project_requirements
+from wheelfit.text import did_you_mean
+from wheelfit.util.files import read_user_file
+
+MAX_INCLUDE_DEPTH = 20
+_NO_SECTIONS = Sections()
+_UNNAMED = "wheelfit-unnamed"
+_SHORT = {"-r": "--requirement", "-c": "--constraint", "-i": "--index-url", "-f": "--find-links", "-e": "--editable"}
+_WITH_VALUE = (
+    *_SHORT.values(),
+    "--extra-index-url",
+    "--trusted-host",
+    "--only-binary",
+    "--no-binary",
+    "--hash",
+    "--use-feature",
+)
+_FLAGS = (
+    "--pre",
+    "--no-index",
+    "--prefer-binary",
+    "--require-hashes",
+    "--no-build-isolation",
+    "--no-cache-dir",
+    "--use-pep517",
+)
+_LEGACY_PIN = re.compile(r"([\w.-]+\s*)==\s*(?:latest\+([\w.+]+)|([\w.]+)\+([\w.]+\+[\w.+]+))\s*(;.*)?")
+_TREE = re.compile(r"[.~/]|\w:[\\/]|git\+|(https?|file):/|[^@<>=;]*([/\\]|\.(tar\.\w+|tgz|zip)(\[.*\])?$)")
+
+
+@dataclass
+class Request:
+    needs: list[Need] = field(default_factory=list)
+    constraints: list[Need] = field(default_factory=list)
+    own_constraints: int = 0
+    """How many of the constraints the user named. The rest come from pip's settings."""
+    settings: PipSettings = field(default_factory=PipSettings)
+    """pip's settings, with the options in the files applied."""
+    pips_index: str | None = None
+    """The index of pip's own settings, whatever the options say."""
+    legacy_labels: list[tuple[Need, str]] = field(default_factory=list)
+    """The labels that had to be taken off pins to make them valid, such as ``torch1.6.0+cu101``."""
+    remarks: list[Finding] = field(default_factory=list)
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(need.name for need in self.needs))
+
+
+def read_request(
+    requirements: Sequence[str],
+    files: Sequence[Path],
+    constraint_files: Sequence[Path],
+    settings: PipSettings,
+    markers: Mapping[str, str],
+    editables: Sequence[str] = (),
+    sections: Sections = _NO_SECTIONS,
+) -> Request:
+    reader = _Reader(Request(settings=settings), markers, sections)
+    files = [*(Path(text) for text in requirements if is_project_file(text)), *files]
+    if (sections.extras or sections.groups) and not any(map(is_project_file, files)):
+        raise bad_input("--extra and --group choose from a pyproject.toml, and none was named.")
+    for text in requirements:
+        if not is_project_file(text):
+            reader.add(text, "", constraint=False)
+    for text in editables:
+        reader.add(text, "", constraint=False, editable=True)
+    for file in files:
+        reader.include(file, "", constraint=False)
+    for file in constraint_files:
+        reader.include(file, "", constraint=True)
+    reader.request.own_constraints = len(reader.request.constraints)
+    for location in settings.constraints:
+        reader.include(_local(location, Path(), "pip's constraint setting"), "pip's constraint setting", True)
+    return reader.request
+
+
+def is_project_file(name: str | os.PathLike[str]) -> bool:
+    return os.fspath(name).lower().endswith(".toml") and (os.path.exists(name) or "pyproject" in os.fspath(name))
+
+
+class _Reader:
+    def __init__(self, request: Request, markers: Mapping[str, str], sections: Sections) -> None:
+        self._sections = sections
+        self.request = request
+        self._markers = markers
+        self._open: list[str] = []
+
+    def add(self, text: str, place: str, constraint: bool, hashes: Sequence[str] = (), editable: bool = False) -> None:
+        text, prefix = text.strip(), f"{place}: " if place else ""
+        if not place and re.search(r"\.(txt|in)$", text) and (os.path.isfile(text) or "requirements" in text):
+            raise bad_input(f"{text} looks like a requirements file, and those follow -r.")
+        if legacy := _LEGACY_PIN.fullmatch(text):
+            text = legacy[1] + (f"=={legacy[3]}" if legacy[3] else "") + (legacy[5] or "")
+        requirement = _requirement(text, prefix, editable)
+        if applies(requirement, self._markers):
+            need = replace(Need.of(requirement, by=place), hashes=frozenset(hashes), editable=editable)
+            need = replace(need, name="") if need.name == _UNNAMED else need
+            if editable and not re.match(r"git\+|file:", need.url or ""):
+                raise bad_input(f"{prefix}-e {text}: only a folder or a git+ address can be editable.")
+            (self.request.constraints if constraint else self.request.needs).append(need)
+            self.request.legacy_labels += [(need, legacy[2] or legacy[4])] if legacy else []
+
+    def include(self, file: Path, place: str, constraint: bool) -> None:
+        text = read_user_file(file, place)
+        if is_project_file(file):
+            for requirement, where in project_requirements(
+                text, file, self._sections, self._markers["python_full_version"]
+            ):
+                self.add(requirement, where, constraint)
+            return
+        if (real := os.path.realpath(file)) in self._open:
+            raise bad_input(f"{place}: {file} includes itself.")
+        if len(self._open) >= MAX_INCLUDE_DEPTH:
+            raise bad_input(f"{place}: files include each other more than {MAX_INCLUDE_DEPTH} deep.")
+        if not text.strip() and not place:
+            self.request.remarks.append(warning(Cause.BAD_INPUT, f"{file} is empty."))
+        self._open.append(real)
+        for number, line in _logical_lines(text):
+            self._line(line, file, f"{file}:{number}", constraint)
+        self._open.pop()
+
+    def _line(self, line: str, file: Path, place: str, constraint: bool) -> None:
+        split = re.search(r"^-|(?<=\s)--?[a-z]", line)
+        requirement, options = (line[: split.start()], line[split.start() :]) if split else (line, "")
+        hashes = []
+        for option, value in _options(options, place):
+            if option == "--hash":
+                if not re.fullmatch(r"sha256:[0-9a-fA-F]{64}|sha(384|512):\w+", value):
+                    raise bad_input(f"{place}: --hash {value}: expected sha256: and 64 hexadecimal digits.")
+                hashes.append(value.lower())
+            elif option in ("--requirement", "--constraint"):
+                self.include(_local(value, file.parent, place), place, constraint or option == "--constraint")
+            elif option == "--editable":
+                self.add(value, place, constraint, editable=True)
+            elif option == "--no-binary":
+                message = f"{place}: --no-binary was passed over: wheelfit takes a wheel wherever one fits."
+                self.request.remarks.append(warning(Cause.BAD_INPUT, message))
+            else:
+                self.request.settings = _with_option(self.request.settings, option, value, file.parent)
+        usable = [digest.removeprefix("sha256:") for digest in hashes if digest.startswith("sha256:")]
+        if hashes and not usable:
+            raise bad_input(f"{place}: only sha256 hashes can be verified.")
+        if requirement.strip():
+            self.add(requirement, place, constraint, usable)
+
+
+def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Without comments, with continued lines joined and ``${VARIABLES}`` filled in."""
+    start, joined = 1, ""
+    for number, line in enumerate([*text.split("\n"), ""], 1):
+        start = start if joined else number
+        line = re.sub(r"(^|\s)#.*", "", line.replace("\u00a0", " ")).rstrip()
+        joined += line.removesuffix("\\")
+        if not line.endswith("\\"):
+            if joined.strip():
+                yield start, re.sub(r"\$\{([A-Z0-9_]+)\}", lambda m: os.environ.get(m[1], m[0]), joined.strip())
+            joined = ""
+
+
+def _options(text: str, place: str) -> Iterator[tuple[str, str]]:
+    try:
+        words = iter(shlex.split(text.replace("\\", "\\\\") if os.name == "nt" else text))
+    except ValueError as error:
+        raise bad_input(f"{place}: {str(error).lower()}.") from None
+    for word in words:
+        name, _, value = word.partition("=") if word.startswith("--") else (word[:2], "", word[2:])
+        option = _SHORT.get(name, name)
+        if option in _WITH_VALUE:
+            if not (value := value or next(words, "")):
+                raise bad_input(f"{place}: {name} needs a value.")
+        elif option not in _FLAGS:
+            hint = did_you_mean(option, [*_WITH_VALUE, *_FLAGS])
+            raise bad_input(f"{place}: {word} is not an option that wheelfit takes in a file.{hint}")
+        yield option, value
+
+
+def _with_option(settings: PipSettings, option: str, value: str, folder: Path) -> PipSettings:
+    match option:
+        case "--index-url":
+            return replace(settings, index_url=value)
+        case "--extra-index-url":
+            return replace(settings, extra_index_urls=(*settings.extra_index_urls, value))
+        case "--find-links":
+            beside = not is_url(value) and os.path.exists(folder / value)
+            return replace(settings, find_links=(*settings.find_links, str(folder / value) if beside else value))
+        case "--trusted-host":
+            return replace(settings, trusted_hosts=(*settings.trusted_hosts, value))
+        case "--only-binary":
+            return replace(settings, only_binary=(*settings.only_binary, *value.split(",")))
+        case "--no-index":
+            return replace(settings, no_index=True)
+        case "--no-build-isolation":
+            return replace(settings, build_isolation=False)
+        case "--pre":
+            return replace(settings, pre=True)
+    return settings  # wheels are always preferred, and every hash that is given is verified
+
+
+def _local(location: str, folder: Path, place: str) -> Path:
+    if not is_url(location):
+        return folder / os.path.expanduser(location)
+    if path := local_path(as_url(location)):
+        return path
+    raise bad_input(f"{place}: {location} is not on this machine; download the file and name the copy.")
+
+
+def _requirement(text: str, prefix: str, editable: bool) -> Requirement:
+    wheel = re.fullmatch(r"([^@;]+\.whl(?:[?#]\S*)?|\w+://\S+\.whl(?:[?#]\S*)?)(\[[^\]]*\])?\s*(;.*)?", text)
+    if wheel:
+        url = as_url(wheel[1])
+        try:
+            name = parse_wheel_filename(filename(url))[0]
+        except InvalidWheelFilename as error:
+            raise bad_input(f"{prefix}{error}") from None
+        if (path := local_path(url)) and not os.path.isfile(path):
+            raise bad_input(f"{prefix}{wheel[1]}: there is no such file.")
+        text = f"{name}{wheel[2] or ''} @ {url} {wheel[3] or ''}".strip()
+    elif _TREE.match(text) or (editable and not re.match(r"[\w.-]+(\[.*\])?\s*@", text)):
+        text = _tree(text, prefix)
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement as error:
+        raise bad_input(f"{prefix}{text!r} is not a requirement: {_hint(text, error)}") from None
+    url = requirement.url or ""
+    if url and not url.startswith("git+") and not (is_url(url) and as_url(url)):
+        raise bad_input(f"{prefix}{text}: expected an http(s), file or git+ address.")
+    return requirement
+
+
+def _tree(text: str, prefix: str) -> str:
+    """A folder, an archive or a git address with no name before it, as a requirement."""
+    found = re.fullmatch(r"(.+?)(\[[\w\s,.-]*\])?\s*(;\s.*)?", text, re.DOTALL)
+    if not found or re.match(r"(hg|svn|bzr)\+", text):
+        raise bad_input(f"{prefix}{text!r}: expected a folder, an archive or a git+ address.")
+    url = found[1] if text.startswith("git+") else as_url(found[1])
+    if (path := local_path(url)) and not os.path.exists(path):
+        raise bad_input(f"{prefix}{found[1]}: there is no such folder or file.")
+    return f"{_UNNAMED}{found[2] or ''} @ {url.replace(' ', '%20')} {found[3] or ''}".strip()
+
+
+def _hint(text: str, error: InvalidRequirement) -> str:
+    if single := re.fullmatch(r"([\w.-]+)\s*[= ]\s*(\d[\w.*+]*)", text):
+        return f"did you mean {single[1]}=={single[2]}?"
+    reason = str(error).partition("\n")[0]
+    return f"{reason[:1].lower()}{reason[1:]}."

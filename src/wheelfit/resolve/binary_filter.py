@@ -1,0 +1,88 @@
+"""Letting the resolver drop a candidate whose binaries do not fit."""
+
+from __future__ import annotations
+
+import zipfile
+
+from wheelfit.binary.contents import Contents, heads_of_wheel
+from wheelfit.catalog.model import is_library
+from wheelfit.catalog.requirements import TORCH, Need
+from wheelfit.findings import Cause, Finding, WheelfitError, errors
+from wheelfit.fit.gather import Fitting
+from wheelfit.index.wheels import Wheels
+from wheelfit.report import Binary
+from wheelfit.resolve.candidates import Candidate, Policy
+from wheelfit.session.open import Services
+
+_WORTH_A_LOOK = 16 << 20
+_MOST_HEADS = 12
+_SHOWN_BY_SYMBOLS = (Cause.TORCH_ABI_MISMATCH, Cause.CXX11_ABI_MISMATCH)
+
+
+class BinaryScreen:
+    def __init__(self, fitting: Fitting, wheels: Wheels, services: Services, policy: Policy) -> None:
+        self._fitting = fitting
+        self._wheels = wheels
+        self._catalog = services.catalog
+        self._observer = services.observer
+        self._named = policy.named
+        self._ignored = policy.ignored
+        self.binaries: dict[Candidate, list[Binary]] = {}
+        self.remarks: list[Finding] | None = None
+        """About torch and the target, once an extension has made them matter."""
+
+    def require_torch_to_fit(self) -> None:
+        """No candidate can make up for a torch that lacks the GPU, so this is said once, and before any of them."""
+        if self.remarks is None:
+            found = [f.softened() if f.cause in self._ignored else f for f in self._fitting.judge_torch()]
+            if errors(found):
+                raise WheelfitError(*found)
+            self.remarks = found
+
+    def gaps(self) -> list[Finding]:
+        return [] if self.remarks is None else self._fitting.not_judged()
+
+    def __call__(self, candidate: Candidate, needs: list[Need]) -> list[Finding]:
+        name, release, dist = candidate.name, candidate.release, candidate.installed
+        package = self._catalog.package(name)
+        suspect = name in self._named or self._catalog.indexes_for(name) or any(need.name == TORCH for need in needs)
+        if name == TORCH or self._fitting.target.torch is None or not suspect:
+            return []
+        if release and not (package.compiled or release.link.vendor) and all(t.platform == "any" for t in release.tags):
+            return []
+        if release:
+            self._observer.step(f"Reading the binaries of {candidate}")
+            if faults := self._from_its_first_bytes(candidate, needs):
+                return faults
+            contents = self._fitting.of_wheel(self._wheels.local(release))
+        elif dist and (package.known or name in self._named):
+            contents = self._fitting.of_installed(dist)
+        else:
+            return []
+        if package.is_extension(candidate.version) and dist and not package.compiled_among(dist.files):
+            return [Finding(Cause.OPS_MISSING, f"The installed {candidate} holds no compiled ops.", name)]
+        if not self._fitting.is_extension(name, contents):
+            return []
+        self.require_torch_to_fit()
+        self.binaries[candidate] = self._fitting.describe(name, contents)
+        label = f"the installed {candidate}" if dist else str(candidate)
+        return self._fitting.judge(name, candidate.version, label, contents, needs, dist.code_root if dist else None)
+
+    def _from_its_first_bytes(self, candidate: Candidate, needs: list[Need]) -> list[Finding]:
+        """Symbols that torch lacks show at the start of a library, so such a wheel is never downloaded."""
+        torch = self._fitting.target.torch
+        if not (candidate.release and torch and torch.folder) or self._fitting.target.platform != "linux":
+            return []
+
+        def heads(wheel: zipfile.ZipFile) -> Contents | None:
+            paths = list(filter(is_library, wheel.namelist()))
+            return heads_of_wheel(wheel, paths) if len(paths) <= _MOST_HEADS else None
+
+        for contents in filter(None, self._wheels.from_afar(candidate.release, heads, _WORTH_A_LOOK)):
+            # Libraries of its other dependencies could define what is missing, and these are not here yet.
+            if self._catalog.package(candidate.name).compiled or all(
+                n.name in self._fitting.target.packages for n in needs
+            ):
+                found = errors(self._fitting.judge(candidate.name, candidate.version, str(candidate), contents, needs))
+                return [f for f in found if f.cause in _SHOWN_BY_SYMBOLS and f.cause not in self._ignored]
+        return []

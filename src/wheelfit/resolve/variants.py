@@ -1,0 +1,74 @@
+"""Families whose members stand in for each other, as the four builds of OpenCV do."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+
+from packaging.specifiers import SpecifierSet
+
+from wheelfit.catalog.model import Family
+from wheelfit.catalog.requirements import Need
+from wheelfit.findings import Cause, Finding, note
+from wheelfit.resolve.candidates import Candidate, Candidates
+from wheelfit.target.detect import missing_libraries
+from wheelfit.text import listed
+
+
+class Flavours:
+    def __init__(self, candidates: Candidates) -> None:
+        self._catalog = candidates.catalog
+        self._target = candidates.target
+        self._policy = candidates.policy
+        self._tasks = candidates.finder.tasks
+        for family in self._catalog.families if any(self._catalog.package(n).known for n in self._policy.named) else ():
+            if family.system_libraries and not self._present(family):  # it takes a process, so it is begun now
+                self._tasks.start(("ahead", family.name), partial(self._lacking, family))
+
+    def redirect(self, need: Need) -> list[Need]:
+        """A package's need, aimed at the flavours that the environment has or should get."""
+        family = self._catalog.family(need.name)
+        if family is None or need.url:
+            return [need]
+        if family.exclusive:
+            return [replace(need, name=self._catalog.name_for(need.name, self._target.torch))]
+        if present := self._present(family):
+            return [replace(need, name=name) for name in present]
+        if need.name in family.without_libraries and self._lacking(family):
+            return [replace(need, name=family.without_libraries[need.name])]
+        return [need]
+
+    def companions(self, candidate: Candidate) -> Iterator[Need]:
+        """They share their files, so one cannot change version without the others."""
+        family = self._catalog.family(candidate.name)
+        if family and not family.exclusive and candidate.release:
+            for name in self._present(family):
+                if name != candidate.name:
+                    same = SpecifierSet(f"=={candidate.version.public}")
+                    yield Need(name, same, by=str(candidate), why="they share their files")
+
+    def notes(self, needs: Iterable[Need], chosen: Iterable[str]) -> Iterator[Finding]:
+        """Say where a new package's need is met by another flavour, since ``pip check`` will not see that."""
+        names = {*chosen, *self._target.packages}
+        for need in needs:
+            family = self._catalog.family(need.name)
+            if family and not family.exclusive and need.name not in names:
+                used = self.redirect(need)[0].name
+                lacking = [] if self._present(family) else self._lacking(family)
+                because = f"This machine has no {listed(lacking)}, so " if lacking else ""
+                message = f"{because}{used} stands in for {need.name}; `pip check` will call that one missing."
+                yield note(Cause.SYSTEM_LIB if lacking else Cause.PYTHON_DEPENDENCY, message, used)
+
+    def _present(self, family: Family) -> list[str]:
+        there = [name for name in family.members if name in self._target.packages or name in self._policy.named]
+        pinned, near = (
+            [name for name in family.members if name in v] for v in (self._policy.pinned, self._policy.near)
+        )
+        return there or pinned or near
+
+    def _lacking(self, family: Family) -> list[str]:
+        here = self._target.environment
+        if here is None or self._target.platform != "linux":
+            return []
+        return self._tasks.get(("lacking", family.name), partial(missing_libraries, here, family.system_libraries))

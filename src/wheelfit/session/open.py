@@ -1,0 +1,95 @@
+"""The parts that a job shares between its stages: settings, network, cache and background work."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from wheelfit.catalog.model import Catalog
+from wheelfit.index.finder import Finder
+from wheelfit.index.pages import Pages
+from wheelfit.network.cache import Cache
+from wheelfit.network.client import Client
+from wheelfit.network.downloads import Downloads
+from wheelfit.network.pip_config import PipSettings, pip_settings
+from wheelfit.network.urls import host
+from wheelfit.observer import Observer
+from wheelfit.options import Options, PathLike
+from wheelfit.request.hints import Habits, without_habits
+from wheelfit.request.pyproject import Sections
+from wheelfit.request.read import Request, read_request
+from wheelfit.target.model import Target
+from wheelfit.util.tasks import Tasks
+
+
+@dataclass(frozen=True)
+class Services:
+    catalog: Catalog
+    settings: PipSettings
+    cache: Cache
+    pages: Pages
+    downloads: Downloads
+    tasks: Tasks
+    observer: Observer
+    community: bool
+    _stack: ExitStack
+
+    def finder(self, target: Target) -> Finder:
+        return Finder(target, self.catalog, self.settings, self.pages, self.tasks, self.cache.shelf, self.community)
+
+    def scratch(self) -> Path:
+        """A folder that lasts as long as the job. It is not in the cache, which may lie inside somebody's checkout."""
+        return Path(
+            self._stack.enter_context(tempfile.TemporaryDirectory(prefix="wheelfit-", ignore_cleanup_errors=True))
+        )
+
+
+def request_for(
+    target: Target,
+    options: Options,
+    catalog: Catalog,
+    requirements: Sequence[str] | str,
+    files: Sequence[PathLike] = (),
+    constraints: Sequence[PathLike] = (),
+    editables: Sequence[PathLike] = (),
+) -> tuple[Request, Habits]:
+    """pip's settings, under the options, under those in the requirements files: pip's own order."""
+    pip = pip_settings(target.environment.prefix if target.environment else None)
+    settings = replace(
+        pip,
+        index_url=options.index_url or pip.index_url,
+        extra_index_urls=(*pip.extra_index_urls, *options.extra_index_urls),
+        find_links=(*pip.find_links, *options.find_links),
+        trusted_hosts=(*pip.trusted_hosts, *options.trusted_hosts),
+        no_index=options.no_index or pip.no_index,
+        pre=options.pre or pip.pre,
+        only_binary=(*pip.only_binary, *(name for names in options.only_binary for name in names.split(","))),
+        build_isolation=not options.no_build_isolation,
+    )
+    texts = [requirements] if isinstance(requirements, str) else requirements
+    paths = [*map(Path, files)], [*map(Path, constraints)]
+    sections = Sections(options.extras, options.groups)
+    request = read_request(texts, *paths, settings, target.markers, [os.fspath(path) for path in editables], sections)
+    return without_habits(replace(request, pips_index=pip.index_url), catalog, target.torch)
+
+
+@contextmanager
+def services(options: Options, settings: PipSettings, catalog: Catalog, observer: Observer) -> Iterator[Services]:
+    mirror = os.fspath(options.mirror or os.environ.get("WHEELFIT_MIRROR", ""))
+    hosts = set(map(host, catalog.addresses))
+    bases = {host(i.template): base for i in catalog.indexes if (base := os.environ.get(i.base_variable or ""))}
+    client = Client(settings, observer, mirror, hosts, options.offline, bases)
+    with ExitStack() as stack:
+        cache, tasks = Cache.at(options.cache_dir), Tasks()
+        if options.no_cache_dir:
+            cache = Cache.at(
+                stack.enter_context(tempfile.TemporaryDirectory(prefix="wheelfit-", ignore_cleanup_errors=True))
+            )
+        stack.callback(tasks.close, wait=0.05)  # long enough for a dropped download to clear its scratch folder
+        stack.callback(client.close)
+        pages, downloads = Pages(client, cache, tasks, options.refresh), Downloads(client, cache, tasks)
+        yield Services(catalog, settings, cache, pages, downloads, tasks, observer, options.community, stack)

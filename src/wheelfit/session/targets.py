@@ -1,0 +1,97 @@
+"""From options to the target that they mean."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.version import Version
+
+from wheelfit.catalog.model import Catalog
+from wheelfit.findings import Cause, Finding, bad_input, note, warning
+from wheelfit.options import Options
+from wheelfit.target.describe import parse_build, parse_torch, with_hardware, with_interpreter
+from wheelfit.target.detect import detect
+from wheelfit.target.locate import active, locate
+from wheelfit.target.model import Driver, Environment, Target, Torch, numbers
+from wheelfit.target.saved import difference, read_targets
+
+
+def local_target(options: Options, findings: list[Finding], python: Path | None = None) -> tuple[Target, Environment]:
+    """For jobs that change or run an environment. Target files lend it their GPUs, driver and glibc."""
+    if options.describes:
+        raise bad_input(
+            "--torch, --cuda, --python-version, --platform, --glibc and --cxx11-abi describe a target that is not "
+            "here, so they go with env, find, inspect, lock, explain and install --dry-run only."
+        )
+    target = _for_user(detect(python or locate(options.python)), options)
+    assert target.environment
+    saved = read_targets([Path(file) for file in options.targets]) if options.targets else None
+    if saved and (different := difference(saved, target)):
+        findings.append(warning(Cause.CONFLICT, f"--target describes another environment: {different}."))
+    return with_machines(target, saved, options), target.environment
+
+
+def any_target(options: Options, catalog: Catalog, findings: list[Finding]) -> Target:
+    """For jobs that only look. What the options leave unsaid is taken from the target file or the environment."""
+    saved = read_targets([Path(file) for file in options.targets]) if options.targets else None
+    if options.python is not None or not (options.describes or saved):
+        target = _for_user(detect(locate(options.python)), options)
+    else:
+        target = detect(active() or Path(sys.executable))
+    if saved and difference(saved, target):
+        target = saved
+    if options.describes:
+        elsewhere = options.platform is not None and options.platform.partition("-")[0] != target.platform
+        target = with_interpreter(target, options.python_version, options.platform, options.glibc)
+        target = replace(target, driver=Driver() if elsewhere else target.driver)
+        target = replace(target, torch=_described_torch(target, options, catalog, findings))
+    return with_machines(target, saved, options)
+
+
+def backend_of(text: str | None) -> str | None:
+    """``--torch-backend`` as PyTorch spells it. ``auto`` is uv's word for what wheelfit does anyway."""
+    if text is None or text == "auto":
+        return None
+    return Torch(Version("0"), *parse_build(text, "--torch-backend")).device
+
+
+def _for_user(target: Target, options: Options) -> Target:
+    if not options.user or target.environment is None:
+        return target
+    if target.environment.user_scheme is None:
+        raise bad_input(
+            f"--user: {target.environment.python} does not look in the user's folder; leave the option out."
+        )
+    return replace(target, environment=target.environment.as_user())
+
+
+def with_machines(target: Target, saved: Target | None, options: Options) -> Target:
+    if saved is None:
+        return with_hardware(target, options.gpus, options.driver)
+    named = with_hardware(replace(target, driver=Driver()), options.gpus, options.driver).driver
+    driver = replace(named if options.driver else saved.driver, gpus=(*saved.driver.gpus, *named.gpus), named=True)
+    glibc = options.glibc or min(filter(None, (target.glibc, saved.glibc)), key=numbers, default=None)
+    return replace(target, driver=driver, glibc=glibc if target.platform == "linux" else None)
+
+
+def _described_torch(target: Target, options: Options, catalog: Catalog, findings: list[Finding]) -> Torch | None:
+    torch, build = target.torch, options.cuda
+    if options.torch is not None:
+        version, label = parse_torch(options.torch)
+        if label and build and parse_build(label) != parse_build(build):
+            raise bad_input(f"--torch {options.torch} and --cuda {build} contradict each other.")
+        torch, build = Torch(version), build or label
+        if build is None:
+            build = catalog.torches.pypi_device(torch, target)
+            message = f"--torch names no build, so PyPI's is taken: {Torch.of(version, build)}."
+            findings.append(note(Cause.NOT_CHECKED, message, "torch", "Name another with --cuda."))
+    if torch is None:
+        if build is not None or options.cxx11_abi is not None:
+            raise bad_input("--cuda and --cxx11-abi describe a torch, and there is none here: add --torch.")
+        return None
+    if build is not None:
+        cuda, rocm = parse_build(build)
+        torch = replace(torch, cuda=cuda, rocm=rocm)
+    return torch if options.cxx11_abi is None else replace(torch, cxx11_abi=options.cxx11_abi)

@@ -1,0 +1,1 @@
+"""Carrying out a plan: compile, stage, swap, check, and then keep or reverse."""

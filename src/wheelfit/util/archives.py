@@ -1,0 +1,111 @@
+"""Opening wheels and source archives that nobody has vouched for."""
+
+from __future__ import annotations
+
+import re
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from wheelfit.findings import Cause, failure
+
+MAX_FILES = 500_000
+MAX_UNPACKED = 32 << 30
+MAX_TEXT = 64 << 20
+# What zipfile raises for a damaged archive; RuntimeError covers encrypted members and unknown compression.
+ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, RuntimeError, ValueError, OverflowError)
+_UNSAFE = re.compile(r"^/|^[A-Za-z]:|\\|[\x00-\x1f]|(^|/)\.\.(/|$)")
+
+
+def is_safe_name(name: str) -> bool:
+    """Whether a member's name stays inside the folder that it is unpacked to, on every platform."""
+    return bool(name) and not _UNSAFE.search(name)
+
+
+@contextmanager
+def open_wheel(file: Path | IO[bytes], filename: str) -> Iterator[zipfile.ZipFile]:
+    """Any sign of damage inside the block becomes a ``bad-wheel`` error that names the file."""
+    try:
+        with _zip(file) as archive:
+            archive.filename = filename  # the cache names files by their hash
+            members = archive.infolist()
+            if len(members) > MAX_FILES or sum(member.file_size for member in members) > MAX_UNPACKED:
+                raise ValueError(f"it is past the limit of {MAX_FILES} files and {MAX_UNPACKED >> 30} GB unpacked")
+            for member in members:
+                if not is_safe_name(member.filename):
+                    raise ValueError(f"its member {member.filename!r} would land outside the environment")
+                if member.header_offset < 0 or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                    raise ValueError(f"its member {member.filename!r} is damaged")
+            yield archive
+    except ZIP_FAULTS as error:
+        reason = str(error).rstrip(".") or "it is cut off"
+        raise failure(Cause.BAD_WHEEL, f"{filename} is not a usable wheel: {reason}.") from None
+
+
+class _Wheel(zipfile.ZipFile):
+    """Inflates large members with ISA-L where that is installed: zlib takes over twice as long."""
+
+    def open(self, name: str | zipfile.ZipInfo, *more: Any, **named: Any) -> IO[bytes]:
+        member = name if isinstance(name, zipfile.ZipInfo) else self.getinfo(name)
+        stream = super().open(member, *more, **named)
+        if member.compress_type == zipfile.ZIP_DEFLATED and member.file_size > 1 << 20:
+            with suppress(ImportError):
+                vars(stream)["_decompressor"] = _Inflater()
+        return stream
+
+
+class _Inflater:
+    def __init__(self) -> None:
+        from isal import isal_zlib
+
+        self._inner = isal_zlib.decompressobj(-15)
+
+    def decompress(self, data: bytes, most: int) -> bytes:
+        try:
+            return bytes(self._inner.decompress(data, most))
+        except Exception as error:  # isal has an error class of its own
+            raise zlib.error(str(error)) from None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._inner, name)
+
+
+def _zip(file: Path | IO[bytes]) -> zipfile.ZipFile:
+    try:
+        return _Wheel(file)
+    except OSError as error:
+        if error.filename:
+            raise
+        raise ValueError("its directory is damaged") from None  # it sent a seek before the start
+
+
+def read_text(archive: zipfile.ZipFile, name: str) -> str:
+    try:
+        member = archive.getinfo(name)
+    except KeyError:
+        raise ValueError(f"it has no {name}") from None
+    if member.file_size > MAX_TEXT:
+        raise ValueError(f"its {name} is larger than {MAX_TEXT >> 20} MB")
+    return archive.read(member).decode("utf-8", "replace")
+
+
+def dist_info(archive: zipfile.ZipFile) -> str:
+    found = {top for name in archive.namelist() if (top := name.partition("/")[0]).endswith(".dist-info")}
+    if len(found) != 1:
+        raise ValueError(f"it has {len(found)} .dist-info folders")
+    return found.pop()
+
+
+@dataclass(frozen=True)
+class LocalWheel:
+    path: Path
+    filename: str
+    sha256: str
+    """Of the published file, which is the source archive if the wheel was built from one."""
+    tools: tuple[str, ...] = ()
+    """The requirements of its build, if it was built here."""

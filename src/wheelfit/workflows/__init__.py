@@ -1,1 +1,0 @@
-"""One module per job, joining the stages."""
