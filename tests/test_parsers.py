@@ -10,9 +10,9 @@ from packaging.specifiers import SpecifierSet
 
 from tests.support.acme import INDEX_FILE
 from wheelfit.catalog.load import load_catalog
-from wheelfit.catalog.version_asserts import read_windows
+from wheelfit.catalog.version_asserts import read_version_asserts
 from wheelfit.findings import Cause, WheelfitError
-from wheelfit.index.files import parse_release
+from wheelfit.index.files import parse_file
 from wheelfit.network.links import Link, parse_page
 from wheelfit.network.pip_config import PipSettings
 from wheelfit.network.urls import Mirror
@@ -67,7 +67,7 @@ def test_no_page_gives_a_link_off_the_web_or_a_name_with_a_path():
     page += '<a href="file:///etc/x"><a href="a%2Fb">'
     found = [link for text in (page, *mutations(page, 1, 1000)) for link in parse_page(text, BASE, False)]
     assert found and all(link.url.startswith("http") and "/" not in link.filename for link in found)
-    assert {release.name for link in found if (release := parse_release("lib", link))} == {"lib"}
+    assert {release.name for link in found if (release := parse_file("lib", link))} == {"lib"}
 
 
 @pytest.mark.parametrize(
@@ -138,7 +138,7 @@ def test_a_users_file_replaces_single_keys_and_comes_first(tmp_path):
     text = "[packages.MMCV_Full]\nneeds = []\n[indexes.ours]\npage = 'https://h/'\npackages = ['mmcv']\n"
     (tmp_path / "mine.toml").write_text(text)
     catalog = load_catalog([tmp_path / "mine.toml"])
-    assert catalog.package("mmcv-full").needs == () and catalog.package("mmcv-full").checks
+    assert catalog.package("mmcv-full").requirements == () and catalog.package("mmcv-full").checks
     assert [index.title for index in catalog.indexes_for("mmcv")][:2] == ["ours", "OpenMMLab"]
 
 
@@ -158,7 +158,7 @@ def test_a_users_file_replaces_single_keys_and_comes_first(tmp_path):
     ],
 )
 def test_windows(source, window):
-    assert read_windows(source) == ({"mmcv": SpecifierSet(window)} if window else {})
+    assert read_version_asserts(source) == ({"mmcv": SpecifierSet(window)} if window else {})
 
 
 def test_no_address_leaves_a_mirror_folder(tmp_path):

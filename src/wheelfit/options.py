@@ -52,17 +52,17 @@ class Options:
         fields = (self.torch, self.cuda, self.python_version, self.platform, self.glibc, self.cxx11_abi)
         return any(value is not None for value in fields)
 
-    def target_words(self) -> list[str]:
+    def target_argv(self) -> list[str]:
         """Those that name or describe the Python and its platform, as they are written in a command."""
         values = {"--python": self.python, "--python-version": self.python_version}
         values |= {"--platform": self.platform, "--glibc": self.glibc}
         return [word for option, value in values.items() if value for word in (option, os.fspath(value))]
 
-    def torch_words(self) -> list[str]:
+    def torch_argv(self) -> list[str]:
         values = {"--torch": self.torch, "--cuda": self.cuda}
         return [word for option, value in values.items() if value for word in (option, value)]
 
-    def words(self) -> list[str]:
+    def argv(self) -> list[str]:
         """Those that say where wheels come from and what they must run on, as they are written in a command."""
         single = {"--driver": self.driver, "--mirror": self.mirror, "--cache-dir": self.cache_dir, "-i": self.index_url}
         repeated: dict[str, Sequence[PathLike]] = {

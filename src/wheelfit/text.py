@@ -64,19 +64,19 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def command(*words: object) -> str:
+def command(*argv: object) -> str:
     """A command line that can be pasted into this machine's shell."""
     if os.name == "nt":
-        return " ".join(w if re.fullmatch(r"[\w.:\\/=+-]+", w) else f'"{w}"' for w in map(str, words))
-    return shlex.join(map(str, words))
+        return " ".join(w if re.fullmatch(r"[\w.:\\/=+-]+", w) else f'"{w}"' for w in map(str, argv))
+    return shlex.join(map(str, argv))
 
 
 def listed(items: Iterable[object], most: int = 6) -> str:
     """``a, b and c``, cut short after ``most`` items."""
-    words = [str(item) for item in items]
-    if len(words) > most:
-        words[most:] = [f"{len(words) - most} more"]
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+    argv = [str(item) for item in items]
+    if len(argv) > most:
+        argv[most:] = [f"{len(argv) - most} more"]
+    return " and ".join(filter(None, [", ".join(argv[:-1]), *argv[-1:]]))
 
 
 def plural(count: int, noun: str) -> str:

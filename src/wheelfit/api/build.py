@@ -45,16 +45,16 @@ def build_wheel(
         elif text.endswith(".git") and "git+" not in text:
             text = f"git+{text}"
         request, _ = request_for(target, options, catalog, [text])
-        if not request.needs or text.endswith(".whl"):
+        if not request.requirements or text.endswith(".whl"):
             raise bad_input(f"{text}: expected a name, a folder, a source archive or a git address, for this target.")
         if target.torch is None:
             message = f"An extension is compiled against one torch, and {environment.python} has none."
             raise failure(Cause.NOT_FOUND, message, TORCH, "wheelfit install torch")
         if output is not None:
             os.makedirs(output, exist_ok=True)  # now, and not an hour from now
-        with services(options, request.settings, catalog, observer) as shared:
-            compiler, url = Compiler(target, shared, report, ignored, jobs, dry_run), request.needs[0].url
-            tree = Sources(target, shared).fetch(url)[:2] if url else compiler.source_of(request.needs)
+        with services(options, request.settings, catalog, observer) as session:
+            compiler, url = Compiler(target, session, report, ignored, jobs, dry_run), request.requirements[0].url
+            tree = Sources(target, session).fetch(url)[:2] if url else compiler.source_of(request.requirements)
             try:
                 path = compiler.compile(*tree).path
             except Rehearsed as rehearsal:

@@ -8,7 +8,14 @@ from pathlib import Path
 from wheelfit.catalog.load import load_catalog
 from wheelfit.catalog.requirements import TORCH
 from wheelfit.check import judge
-from wheelfit.check.diagnose import explained, installed_name, predictions, rival_flavours, unmet_needs, with_needs
+from wheelfit.check.diagnose import (
+    explained,
+    installed_name,
+    predictions,
+    rival_variants,
+    unmet_requirements,
+    with_dependencies,
+)
 from wheelfit.check.judge import require_timeout
 from wheelfit.check.shadows import hidden_by_checkouts
 from wheelfit.check.subjects import subjects_among
@@ -48,7 +55,7 @@ def check_packages(
         named = [
             installed_name(name, target, catalog) for name in ([packages] if isinstance(packages, str) else packages)
         ]
-        subjects = subjects_among(with_needs(named, target, catalog) or target.packages, named, target, catalog)
+        subjects = subjects_among(with_dependencies(named, target, catalog) or target.packages, named, target, catalog)
         if not subjects:
             raise failure(Cause.NOT_FOUND, f"There is nothing to check: {environment.python} has no torch.", TORCH)
         report.packages = [
@@ -60,8 +67,8 @@ def check_packages(
         predicted = predictions(Fitting(target, catalog, Cache.at(options.cache_dir)), subjects, verdict, report)
         said = {(finding.package, finding.cause) for finding in errors(predicted)}
         found = [*predicted, *(finding for finding in verdict.findings if (finding.package, finding.cause) not in said)]
-        unmet = list(unmet_needs(target, catalog, subjects, errors(found)))
-        found = [*explained(found, unmet), *rival_flavours(target, catalog, subjects)]
+        unmet = list(unmet_requirements(target, catalog, subjects, errors(found)))
+        found = [*explained(found, unmet), *rival_variants(target, catalog, subjects)]
         found += judge.unchecked_gpus(target, environment)
         found += hidden_by_checkouts(subjects, environment)
         if repeat > 1 and not errors(found) and any(r.device.startswith("cuda:") and r.runs for r in verdict.results):

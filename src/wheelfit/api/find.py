@@ -39,24 +39,24 @@ def find_wheels(
         if not requirements and not requirement_files:
             raise bad_input("Name a package, as in: wheelfit find mmcv")
         backend = backend_of(torch_backend)
-        request, habits = request_for(target, options, catalog, requirements, requirement_files, constraint_files)
+        request, hints = request_for(target, options, catalog, requirements, requirement_files, constraint_files)
         report.findings += request.remarks
-        if direct := next((need for need in request.needs if need.url), None):
+        if direct := next((req for req in request.requirements if req.url), None):
             raise bad_input(f"find looks names up on indexes, and {direct.url} is a file already.")
-        with services(options, request.settings, catalog, observer) as shared:
-            backend = backend or habits.backend
+        with services(options, request.settings, catalog, observer) as session:
+            backend = backend or hints.backend
             # Whoever names a build means that folder of PyTorch's index, although PyPI may have the same.
             labelled = backend is not None or options.cuda is not None or "+" in (options.torch or "")
-            finder = replace(shared.finder(target), vendor_first=labelled)
-            asked = [*request.needs, *request.constraints]
+            finder = replace(session.finder(target), vendor_first=labelled)
+            asked = [*request.requirements, *request.constraints]
             if backend or (target.torch is None and TORCH in request.names):
                 finder = finder.on(torch_to_list(finder, asked, backend))
             look_up = for_every_torch if every_torch else for_one_torch
             observer.step("Reading index pages")
             for entries, findings in in_parallel(
-                lambda name: look_up(name, [need for need in asked if need.name == name], finder), request.names
+                lambda name: look_up(name, [req for req in asked if req.name == name], finder), request.names
             ):
                 report.packages += entries
                 report.findings += findings
-            report.findings += habits.remarks(target.torch, {})
+            report.findings += hints.remarks(target.torch, {})
     return report

@@ -24,7 +24,7 @@ from wheelfit.report import Rehearsed, Report, reporting, shareable
 from wheelfit.resolve.candidates import Policy
 from wheelfit.session.open import request_for, services
 from wheelfit.transaction.retry import Installation
-from wheelfit.transaction.run import Proof, open_for_writing, unless_managed
+from wheelfit.transaction.run import CheckSettings, open_for_writing, unless_managed
 
 
 def fix_packages(
@@ -65,23 +65,29 @@ def fix_packages(
             report.packages = before.packages
             report.findings += before.findings
             return shareable(report)
-        request, habits = request_for(target, options, catalog, ())
-        request = replace(request, needs=roots)
+        request, hints = request_for(target, options, catalog, ())
+        request = replace(request, requirements=roots)
         store = unless_managed(
             store, target.environment, break_system_packages or request.settings.break_system_packages
         )
-        shared = stack.enter_context(services(options, request.settings, catalog, observer))
+        session = stack.enter_context(services(options, request.settings, catalog, observer))
         policy, torch = Policy(ignored=ignored, near=installed_versions(target)), TorchPolicy(change_torch)
-        planner = Planner(target, request, habits, policy, torch, shared, wheels_for(target, shared))
-        fallback = Fallback(target, request, habits, torch, shared, report, ignored, None, dry_run) if build else None
+        planner = Planner(target, request, hints, policy, torch, session, wheels_for(target, session))
+        fallback = Fallback(target, request, hints, torch, session, report, ignored, None, dry_run) if build else None
         try:
             Installation(
-                planner, request.names, None if dry_run else store, report, Proof(True, False, timeout), True, fallback
+                planner,
+                request.names,
+                None if dry_run else store,
+                report,
+                CheckSettings(True, False, timeout),
+                True,
+                fallback,
             ).run()
         except Rehearsed as rehearsal:
             report.extra = {"would_compile": str(rehearsal)}
         except WheelfitError as error:
-            invocation = Invocation.of("install", options, (), (), options.target_words())
+            invocation = Invocation.of("install", options, (), (), options.target_argv())
             report.alternatives = alternatives(planner, error.findings, invocation)
             unmended = [replace(finding, fix=None) for finding in errors(before.findings)]
             # An index that cannot be reached is the news; otherwise, what is wrong comes before why it stays so.

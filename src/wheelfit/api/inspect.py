@@ -41,18 +41,18 @@ def inspect_binaries(
         if not is_file and is_library(text):
             raise bad_input(f"{text}: there is no such file.")
         request, _ = request_for(target, options, catalog, [] if is_file else [text])
-        with services(options, request.settings, catalog, observer) as shared:
-            fitting = Fitting(target, catalog, shared.cache)
-            if not is_file and not request.needs:
+        with services(options, request.settings, catalog, observer) as session:
+            fitting = Fitting(target, catalog, session.cache)
+            if not is_file and not request.requirements:
                 raise bad_input(f"{text}: its marker excludes this target.")
             try:
                 found = (
                     inspect_library(Path(text), fitting, report)
                     if is_file
-                    else inspect_package(request.needs[0], fitting, shared, report)
+                    else inspect_package(request.requirements[0], fitting, session, report)
                 )
             except WheelfitError as error:
-                damaged = error.cause is Cause.BAD_WHEEL and not is_file and request.needs[0].url
+                damaged = error.cause is Cause.BAD_WHEEL and not is_file and request.requirements[0].url
                 raise bad_input(str(error)) if damaged else error from None
         found += [*fitting.judge_torch(), *fitting.not_judged()] if report.binaries else []
         report.findings += [finding.softened() if finding.cause in ignored else finding for finding in found]

@@ -25,7 +25,7 @@ from wheelfit.resolve.candidates import Policy
 from wheelfit.session.open import request_for, services
 from wheelfit.session.targets import any_target, backend_of
 from wheelfit.transaction.retry import Installation
-from wheelfit.transaction.run import Proof, open_for_writing, unless_managed
+from wheelfit.transaction.run import CheckSettings, open_for_writing, unless_managed
 from wheelfit.transaction.venv import virtual_environment
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ def install_packages(
         if not (requirements or requirement_files or editables):
             raise bad_input("Name a package, as in: wheelfit install mmcv")
         options = replace(options, refresh=options.refresh or upgrade)
-        proof = Proof(check, require_gpu, timeout)
+        proof = CheckSettings(check, require_gpu, timeout)
         ignored = Cause.parse_all(ignore)
         torch = TorchPolicy(change_torch, backend_of(torch_backend))
         catalog = load_catalog([Path(file) for file in options.indexes])
@@ -82,7 +82,7 @@ def install_packages(
         else:
             target, store = open_for_writing(options, stack, report.findings, observer)
         report.target = target
-        request, habits = request_for(
+        request, hints = request_for(
             target, options, catalog, requirements, requirement_files, constraint_files, editables
         )
         report.findings += request.remarks
@@ -95,20 +95,20 @@ def install_packages(
                 raise WheelfitError(no_gpu)
             if any(catalog.package(name).known for name in request.names):
                 proof = proof.begun(target, stack)
-        shared = stack.enter_context(services(options, request.settings, catalog, observer))
-        sources = Sources(target, shared, None if dry_run else home_of_clones(target))
+        session = stack.enter_context(services(options, request.settings, catalog, observer))
+        sources = Sources(target, session, None if dry_run else home_of_clones(target))
         stack.callback(lambda: None if done else sources.discard_clones())
-        wheels = wheels_for(target, shared, sources)
+        wheels = wheels_for(target, session, sources)
         policy = Policy(upgrade=upgrade, reinstall=force_reinstall, no_deps=no_deps, ignored=ignored)
         fallback = None
         if build:
             from wheelfit.planner.builds import Fallback
 
-            fallback = Fallback(target, request, habits, torch, shared, report, ignored, jobs, dry_run)
+            fallback = Fallback(target, request, hints, torch, session, report, ignored, jobs, dry_run)
             sources.compile = fallback.tree
         try:
             request = with_names(request, wheels)
-            planner = Planner(target, request, habits, policy, torch, shared, wheels)
+            planner = Planner(target, request, hints, policy, torch, session, wheels)
             try:
                 Installation(planner, request.names, store, report, proof, keep_undo, fallback).run()
             except WheelfitError as error:

@@ -59,7 +59,7 @@ def lock_packages(
         texts = [requirements] if isinstance(requirements, str) else list(requirements)
         files: Sequence[PathLike] = [*filter(is_project_file, texts), *requirement_files]
         texts = [text for text in texts if not is_project_file(text)]
-        if not (texts or files or editables) and old and old.inputs.needs:
+        if not (texts or files or editables) and old and old.inputs.expanded:
             inputs = old.inputs
             texts, editables = (
                 [t.replace("{here}", folder.as_uri()) for t in x] for x in (inputs.requirements, inputs.editables)
@@ -76,8 +76,8 @@ def lock_packages(
             files = ["pyproject.toml"]
         catalog, backend = load_catalog([Path(file) for file in options.indexes]), backend_of(torch_backend)
         target = report.target = target_to_lock(options, old, catalog, report.findings)
-        request, habits = request_for(target, options, catalog, texts, files, constraint_files, editables)
-        inputs = inputs_of(request, options, backend or habits.backend, folder, files, constraint_files)
+        request, hints = request_for(target, options, catalog, texts, files, constraint_files, editables)
+        inputs = inputs_of(request, options, backend or hints.backend, folder, files, constraint_files)
         report.findings += request.remarks
         report.extra = {"lock": {"path": str(path), "written": False}}
         if check:
@@ -86,19 +86,19 @@ def lock_packages(
             return report
         if target.environment and (cut_off := unfinished(target.environment)):
             raise WheelfitError(*cut_off)
-        with services(options, request.settings, catalog, observer) as shared:
+        with services(options, request.settings, catalog, observer) as session:
             freed = frozenset(map(canonicalize_name, upgrade_packages))
             for name in sorted(name for name in freed if old and not old.get(name)):
                 hint = did_you_mean(name, [package.name for package in old.packages]) if old else ""
                 raise bad_input(f"--upgrade-package {name}: {path} has no such package.{hint}")
             job = Locking(
-                path, target, request, habits, backend, shared, Policy(upgrade=upgrade, ignored=ignored), old, freed
+                path, target, request, hints, backend, session, Policy(upgrade=upgrade, ignored=ignored), old, freed
             )
             try:
                 lock = replace(job.run(report), inputs=inputs)
             except WheelfitError as error:
                 if job.planner:
-                    place = [*options.target_words(), *(["-o", str(path)] if path != Path(DEFAULT_NAME) else [])]
+                    place = [*options.target_argv(), *(["-o", str(path)] if path != Path(DEFAULT_NAME) else [])]
                     invocation = Invocation.of("lock", options, files, constraint_files, place)
                     report.alternatives = alternatives(job.planner, error.findings, invocation)
                 raise
@@ -132,7 +132,7 @@ def _changes(old: Lock | None, lock: Lock) -> Iterator[PackageEntry]:
     """The actions are against the earlier lock."""
     for package in lock.packages:
         before = old.get(package.name) if old else None
-        action = "install" if not before else "keep" if before.address == package.address else "replace"
+        action = "install" if not before else "keep" if before.pip_url == package.pip_url else "replace"
         previous = str(before.version) if before and action == "replace" and before.version else None
         from_source = not package.filename.endswith(".whl")
         yield PackageEntry(

@@ -16,7 +16,7 @@ from wheelfit.network.urls import host
 from wheelfit.observer import Observer
 from wheelfit.options import Options, PathLike
 from wheelfit.report import PackageEntry, Report, reporting
-from wheelfit.session.open import Services, request_for, services
+from wheelfit.session.open import Session, request_for, services
 from wheelfit.text import listed, plural
 from wheelfit.util.tasks import in_parallel
 
@@ -43,12 +43,12 @@ def mirror_locks(
         distinct = {place: package for pairs in placed for package, place in pairs}
         with services(
             options, request_for(first.target, options, catalog, ())[0].settings, catalog, observer
-        ) as shared:
+        ) as session:
 
             def copy(place: str) -> PackageEntry | WheelfitError:
                 package = distinct[place]
                 try:
-                    new = into.store(place, package.sha256 or "", lambda: shared.downloads.get(package.link).path)
+                    new = into.store(place, package.sha256 or "", lambda: session.downloads.get(package.link).path)
                 except WheelfitError as error:  # the others are still worth having
                     return error
                 return PackageEntry(
@@ -58,7 +58,7 @@ def mirror_locks(
             observer.step(f"Mirroring {plural(len(distinct), 'file')}")
             outcomes = dict(zip(distinct, in_parallel(copy, distinct), strict=True))
             for tree in (package for lock in locks for package in lock.packages if not package.is_file):
-                _copy_tree(tree, into, shared, report)
+                _copy_tree(tree, into, session, report)
         report.packages += [outcome for outcome in outcomes.values() if isinstance(outcome, PackageEntry)]
         report.findings += [
             f for outcome in outcomes.values() if isinstance(outcome, WheelfitError) for f in outcome.findings
@@ -73,10 +73,10 @@ def mirror_locks(
     return report
 
 
-def _copy_tree(tree: Locked, into: Folder, shared: Services, report: Report) -> None:
+def _copy_tree(tree: Locked, into: Folder, session: Session, report: Report) -> None:
     if tree.kind is Kind.VCS and host(tree.url):
-        repository, client = Repository.parse(tree.url), shared.downloads.client
-        shared.observer.step(f"Cloning {tree.url}")
+        repository, client = Repository.parse(tree.url), session.downloads.client
+        session.observer.step(f"Cloning {tree.url}")
         copy_bare(repository, into.path / unquote(into.mirror.path_of(tree.url)), git_redirects(repository, client))
         report.packages.append(PackageEntry(tree.name, tree.commit or "", "install", tree.url, from_source=True))
     else:

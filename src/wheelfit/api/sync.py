@@ -22,7 +22,7 @@ from wheelfit.report import Report, reporting
 from wheelfit.resolve.candidates import Policy
 from wheelfit.session.open import request_for, services
 from wheelfit.session.targets import local_target
-from wheelfit.transaction.run import Proof, Transaction, open_for_writing, unless_managed
+from wheelfit.transaction.run import CheckSettings, Transaction, open_for_writing, unless_managed
 from wheelfit.transaction.venv import virtual_environment
 
 
@@ -44,7 +44,7 @@ def sync_lock(
     """Nothing is resolved, and nothing unlisted is removed. Unless the report is ``ok``, nothing has changed."""
     options, observer, report, done = options or Options(), observer or Observer(), Report(), False
     with reporting(report), ExitStack() as stack:
-        proof, ignored = Proof(check, require_gpu, timeout), Cause.parse_all(ignore)
+        proof, ignored = CheckSettings(check, require_gpu, timeout), Cause.parse_all(ignore)
         if venv is not None:
             base = options.python or python_for(open_lock(file, options)[0], Path(venv))
             made = virtual_environment(Path(venv), base, dry_run, lambda: done, observer)
@@ -57,17 +57,17 @@ def sync_lock(
             target, store = open_for_writing(options, stack, report.findings, observer)
         assert target.environment
         report.target, settings = target, request_for(target, options, catalog, ())[0].settings
-        shared = stack.enter_context(services(options, settings, catalog, observer))
-        tools = {url: list(map(locked_file, p.tools)) for p in lock.packages for url in (p.url, p.address)}
-        sources = Sources(target, shared, None if dry_run else home_of_clones(target), tools)
+        session = stack.enter_context(services(options, settings, catalog, observer))
+        tools = {url: list(map(locked_file, p.build_files)) for p in lock.packages for url in (p.url, p.pip_url)}
+        sources = Sources(target, session, None if dry_run else home_of_clones(target), tools)
         stack.callback(lambda: None if done else sources.discard_clones())
-        named = frozenset(r.name for r in map(parse_declared, lock.inputs.needs) if r)
-        sync = SyncPlanner(lock, target, shared, wheels_for(target, shared, sources), Policy(named, ignored=ignored))
+        named = frozenset(r.name for r in map(parse_declared, lock.inputs.expanded) if r)
+        sync = SyncPlanner(lock, target, session, wheels_for(target, session, sources), Policy(named, ignored=ignored))
         proof = proof if dry_run or not lock.target.torch else proof.begun(target, stack)
         plan = sync.plan(change_torch, report)
         if require_gpu and not dry_run and (no_gpu := why_no_gpu(target.environment, sync.target.torch, True)):
             raise WheelfitError(no_gpu)
-        job = Transaction(plan, sync.target, sync.policy, shared, sync.wheels, report)
+        job = Transaction(plan, sync.target, sync.policy, session, sync.wheels, report)
         job.announce()
         if store is not None:
             store = unless_managed(store, target.environment, break_system_packages or settings.break_system_packages)

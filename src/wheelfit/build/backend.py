@@ -26,12 +26,12 @@ WOULD_COMPILE = 86  # inside/build_wheel.py ends with it
 _LEGACY = {"requires": ["setuptools>=40.8.0", "wheel"], "build-backend": "setuptools.build_meta:__legacy__"}
 _TORCH = re.compile(r"(?i)torch\s*($|[<>=!~;\[])")
 
-InstallTools = Callable[[Sequence[str], Path], None]
+InstallRequirements = Callable[[Sequence[str], Path], None]
 """Puts the given requirements into a folder."""
 
 
 @dataclass(frozen=True)
-class Project:
+class SourceProject:
     tree: Path
     label: str
     requires: list[str]
@@ -41,7 +41,7 @@ class Project:
     """The text of its setup.py."""
 
     @classmethod
-    def at(cls, tree: Path, label: str) -> Project:
+    def at(cls, tree: Path, label: str) -> SourceProject:
         if not any((tree / name).is_file() for name in ("pyproject.toml", "setup.py")):
             raise not_built(label, "it has no pyproject.toml or setup.py")
         try:
@@ -67,7 +67,7 @@ class Project:
         return bool(re.search(r"\bfind_package\(\s*Torch\b", _text(self.tree / "CMakeLists.txt")))
 
     @property
-    def tools(self) -> list[str]:
+    def build_requires(self) -> list[str]:
         """What its build needs, but for torch, which is the target's."""
         tools = [requirement for requirement in self.requires if not _TORCH.match(requirement)]
         if self.imports_torch:  # torch.utils.cpp_extension imports pkg_resources.packaging, which 70 lacks
@@ -79,7 +79,7 @@ class Project:
 class Compilation:
     """Leave to compile a torch extension, and how to."""
 
-    tools: Sequence[str]
+    build_requires: Sequence[str]
     variables: Mapping[str, str]
     archs: Sequence[int]
     """Empty for a build with no CUDA."""
@@ -89,21 +89,21 @@ class Compilation:
 
 
 def build_project(
-    project: Project,
+    project: SourceProject,
     target: Target,
     scratch: Path,
-    install_tools: InstallTools | None,
+    install_requirements: InstallRequirements | None,
     editable: bool = False,
     compilation: Compilation | None = None,
 ) -> Path:
-    """The wheel, in ``scratch``. With no ``install_tools`` there is no isolation."""
+    """The wheel, in ``scratch``. With no ``install_requirements`` there is no isolation."""
     environment = target.environment
     assert environment
     if project.links_torch_by_cmake and not compilation:
         raise would_compile(project.label)
     has_torch = target.torch is not None and target.torch.folder is not None
     uses_torch = project.imports_torch or compilation is not None
-    sees_target = install_tools is None or (uses_torch and has_torch)
+    sees_target = install_requirements is None or (uses_torch and has_torch)
 
     def call(hook: str, tools: Path) -> Any:
         job = {
@@ -117,7 +117,7 @@ def build_project(
             "out": str(scratch / "out"),
             "answer": str(scratch / "answer.json"),
         }
-        flags = ("-s", "-S") if install_tools else ()
+        flags = ("-s", "-S") if install_requirements else ()
         _run([*script_command(environment.python, "build_wheel", *flags), json.dumps(job)], project, tools, compilation)
         try:
             return json.loads((scratch / "answer.json").read_bytes())
@@ -128,12 +128,12 @@ def build_project(
 
     kind, tools = "editable" if editable else "wheel", scratch / "tools"
     (scratch / "out").mkdir()
-    if install_tools:
-        stated = [*project.tools, *(compilation.tools if compilation else ())]
-        install_tools(stated, tools)
+    if install_requirements:
+        stated = [*project.build_requires, *(compilation.build_requires if compilation else ())]
+        install_requirements(stated, tools)
         asked = call(f"get_requires_for_build_{kind}", tools)
         if more := [tool for tool in asked if tool not in stated and not _TORCH.match(tool)]:
-            install_tools([*stated, *more], tools := scratch / "more-tools")
+            install_requirements([*stated, *more], tools := scratch / "more-tools")
     return scratch / "out" / os.path.basename(str(call(f"build_{kind}", tools)))
 
 
@@ -152,7 +152,7 @@ def not_built(label: str, reason: str) -> WheelfitError:
     return failure(Cause.BUILD_FAILED, f"{label} could not be built: {reason.rstrip('.')}.", fix=fix)
 
 
-def _run(command: list[str], project: Project, tools: Path, compilation: Compilation | None) -> None:
+def _run(command: list[str], project: SourceProject, tools: Path, compilation: Compilation | None) -> None:
     """A compilation has no time limit: some take hours."""
     variables = {**os.environ, **(compilation.variables if compilation else {})}
     path = os.pathsep.join([str(tools / "bin"), variables.get("PATH", os.defpath)])

@@ -23,12 +23,12 @@ class Repository:
     revision: str | None
 
     @classmethod
-    def parse(cls, address: str) -> Repository:
-        parts = urlsplit(address.removeprefix("git+"))
+    def parse(cls, location: str) -> Repository:
+        parts = urlsplit(location.removeprefix("git+"))
         path, at, revision = parts.path.rpartition("@") if "@" in parts.path else (parts.path, "", "")
         known = parts.scheme in ("https", "http", "ssh", "git", "file") and not parts.netloc.startswith("-")
         if not known or (at and not re.fullmatch(r"\w[^\s]*", revision)):
-            raise bad_input(f"{address}: expected git+https://HOST/PATH, with @REVISION if need be.")
+            raise bad_input(f"{location}: expected git+https://HOST/PATH, with @REVISION if need be.")
         return cls(parts._replace(path=path, fragment="").geturl(), unquote(revision) or None)
 
     @property
@@ -61,12 +61,12 @@ def commit_of(repository: Repository, folder: Path) -> str:
     return _git(repository, folder, "rev-parse", "HEAD").strip()
 
 
-def _run(folder: Path, *words: str) -> subprocess.CompletedProcess[bytes]:
+def _run(folder: Path, *argv: str) -> subprocess.CompletedProcess[bytes]:
     variables = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
     variables |= {"GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
     try:
         return subprocess.run(
-            ["git", *words], cwd=folder, env=variables, stdin=subprocess.DEVNULL, capture_output=True, timeout=TIMEOUT
+            ["git", *argv], cwd=folder, env=variables, stdin=subprocess.DEVNULL, capture_output=True, timeout=TIMEOUT
         )
     except FileNotFoundError:
         raise bad_input("A git+ address needs git, and there is none on PATH.") from None
@@ -74,8 +74,8 @@ def _run(folder: Path, *words: str) -> subprocess.CompletedProcess[bytes]:
         raise failure(Cause.INDEX_UNREACHABLE, f"git did not finish within {TIMEOUT // 60} minutes.") from None
 
 
-def _git(repository: Repository, folder: Path, *words: str) -> str:
-    done = _run(folder, *words)
+def _git(repository: Repository, folder: Path, *argv: str) -> str:
+    done = _run(folder, *argv)
     if done.returncode:
         said = decode(done.stderr)
         reason = next((line for line in said.splitlines() if line.startswith(("fatal:", "error:"))), said.strip())

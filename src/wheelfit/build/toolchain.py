@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from wheelfit.build import nvcc
-from wheelfit.build.environment import install_into, resolve_tools
+from wheelfit.build.environment import install_into, resolve_build_requirements
 from wheelfit.build.nvcc import Toolkit, mismatch
 from wheelfit.catalog.requirements import TORCH, parse_declared
 from wheelfit.findings import Cause, Finding, WheelfitError, bad_input, note, warning
-from wheelfit.session.open import Services
+from wheelfit.session.open import Session
 from wheelfit.target.model import Gpu, Target, numbers
 from wheelfit.text import listed
 
@@ -32,7 +32,7 @@ class Toolchain:
         return f"{self.toolkit}, for {' '.join(f'sm_{arch}' for arch in self.archs)}" if self.toolkit else "no CUDA"
 
 
-def toolchain_for(target: Target, cuda_sources: bool, shared: Services) -> Toolchain:
+def toolchain_for(target: Target, cuda_sources: bool, session: Session) -> Toolchain:
     here, torch = target.environment, target.torch
     assert here and torch
     compilers, chain = nvcc.host_compilers(), Toolchain()
@@ -42,8 +42,8 @@ def toolchain_for(target: Target, cuda_sources: bool, shared: Services) -> Toolc
     if not (torch.cuda and cuda_sources):
         chain.variables["FORCE_CUDA"] = "1" if torch.rocm else "0"
         return chain
-    kit = chain.toolkit = _toolkit(target, torch.cuda, shared, chain.remarks)
-    chain.gpus = _gpus(target, kit, shared, chain.remarks)
+    kit = chain.toolkit = _toolkit(target, torch.cuda, session, chain.remarks)
+    chain.gpus = _gpus(target, kit, session, chain.remarks)
     chain.archs = kit.archs_for(chain.gpus)
     compiler = kit.host_compiler(compilers, chain.archs[0])
     # torch's headers include those of cuBLAS and cuSPARSE, which a bare nvcc lacks and torch's dependencies have.
@@ -63,7 +63,7 @@ def toolchain_for(target: Target, cuda_sources: bool, shared: Services) -> Toolc
     return chain
 
 
-def _toolkit(target: Target, cuda: str, shared: Services, remarks: list[Finding]) -> Toolkit:
+def _toolkit(target: Target, cuda: str, session: Session, remarks: list[Finding]) -> Toolkit:
     """The one that the user named, or else the best here, or else one from PyPI."""
     assert target.environment
     on_pypi = numbers(cuda)[0] >= nvcc.FIRST_ON_PYPI and target.platform == "linux"
@@ -84,24 +84,27 @@ def _toolkit(target: Target, cuda: str, shared: Services, remarks: list[Finding]
     if not on_pypi:
         raise mismatch(f"{lack}.", nvcc.how_to_get(cuda))
     try:
-        return _from_pypi(target, cuda, shared)
+        return _from_pypi(target, cuda, session)
     except WheelfitError as error:
         if error.cause.exit_code != 1:
             raise
         raise mismatch(f"{lack}, nor on the index: {error}", nvcc.how_to_get(cuda)) from None
 
 
-def _from_pypi(target: Target, cuda: str, shared: Services) -> Toolkit:
+def _from_pypi(target: Target, cuda: str, session: Session) -> Toolkit:
     """Through the meta-package, at torch's own pin: the parts of different releases do not work together."""
     declared = filter(None, map(parse_declared, target.packages[TORCH].requires if TORCH in target.packages else ()))
     pin = next((str(r.specifier) for r in declared if r.name == "cuda-toolkit"), f"=={cuda}.*")
-    folder = shared.cache.workshop("toolkits") / f"{target.machine}-{pin.strip('=.*')}"
+    folder = session.cache.subfolder("toolkits") / f"{target.machine}-{pin.strip('=.*')}"
     inner = Path("nvidia", f"cu{numbers(cuda)[0]}")
     if not (kit := Toolkit.at(folder / inner)):
-        shared.observer.step(f"Fetching nvcc {cuda} from NVIDIA's packages")
-        with shared.cache.scratch() as scratch:
+        session.observer.step(f"Fetching nvcc {cuda} from NVIDIA's packages")
+        with session.cache.scratch() as scratch:
             install_into(
-                scratch / "kit", resolve_tools([f"cuda-toolkit[nvcc,cccl]{pin}"], target, shared), target, shared
+                scratch / "kit",
+                resolve_build_requirements([f"cuda-toolkit[nvcc,cccl]{pin}"], target, session),
+                target,
+                session,
             )
             for runtime in sorted((scratch / "kit" / inner).glob("lib/libcudart.so.*"))[:1]:
                 with suppress(FileExistsError):
@@ -113,7 +116,7 @@ def _from_pypi(target: Target, cuda: str, shared: Services) -> Toolkit:
     return kit
 
 
-def _gpus(target: Target, kit: Toolkit, shared: Services, remarks: list[Finding]) -> Sequence[Gpu]:
+def _gpus(target: Target, kit: Toolkit, session: Session, remarks: list[Finding]) -> Sequence[Gpu]:
     """Those that were named; or else those of TORCH_CUDA_ARCH_LIST; the visible ones; all that torch supports."""
     assert target.torch
     listing = os.environ.get("TORCH_CUDA_ARCH_LIST", "").strip()
@@ -125,7 +128,7 @@ def _gpus(target: Target, kit: Toolkit, shared: Services, remarks: list[Finding]
     if target.driver.gpus:
         return target.driver.kinds
     known = kit.known_archs()
-    archs = [arch for arch in shared.catalog.torches.cubins(target.torch, target) if arch in known] or known[-1:]
+    archs = [arch for arch in session.catalog.torches.cubins(target.torch, target) if arch in known] or known[-1:]
     message = f"No GPU was named or is visible, so the build covers all of torch's: {' '.join(map(str, archs))}."
     remarks.append(note(Cause.NO_GPU, message, fix="It is several times quicker with --gpu."))
     return [Gpu("", divmod(arch, 10)) for arch in archs]

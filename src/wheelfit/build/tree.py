@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from wheelfit.catalog.build_patches import Cure
+from wheelfit.catalog.build_patches import BuildPatch
 
 _STALE = re.compile(r".*\.(o|obj|pyd|egg-info|(cpython-[\w-]+|abi3)\.so)|_(C|ext)\.so|__pycache__|\.eggs|\.ninja_\w+")
 _LEFT_BY_A_BUILD = ("temp.*", "lib.*", "lib", "bdist.*", "CMakeCache.txt", "*.whl", "*.egg")
@@ -49,8 +49,8 @@ def _repoint(link: Path, source: Path, destination: Path) -> None:
         link.symlink_to(destination / real.relative_to(root) if real.is_relative_to(root) else real)
 
 
-def apply_edits(tree: Path, cures: Iterable[Cure]) -> None:
-    for edit in (edit for cure in cures for edit in cure.edits):
+def apply_edits(tree: Path, patches: Iterable[BuildPatch]) -> None:
+    for edit in (edit for patch in patches for edit in patch.edits):
         if (file := tree / edit.file).is_file() and edit.find.encode() in (data := file.read_bytes()):
             file.unlink()  # it may be a link to the user's own
             file.write_bytes(data.replace(edit.find.encode(), edit.replace.encode()))

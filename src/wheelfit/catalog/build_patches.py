@@ -18,12 +18,12 @@ class Edit:
 
 
 @dataclass(frozen=True)
-class Cure:
+class BuildPatch:
     """docs/building.md says what each field means."""
 
     folders: tuple[str, ...]
     torch: SpecifierSet
-    tools: tuple[str, ...]
+    build_requires: tuple[str, ...]
     variables: Mapping[str, str]
     cuda_variables: Mapping[str, str]
     edits: tuple[Edit, ...]

@@ -47,7 +47,7 @@ def placeholders(target: Target, torch: Torch, name: str) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Meant:
+class TorchHint:
     """What a pasted address or label says of the torch that it is for. None is what it leaves open."""
 
     minor: tuple[int, ...] | None = None
@@ -113,7 +113,7 @@ class Index:
         """True also for its copy on a mirror, and for its root."""
         return not self.builds and any(f"/{root.rstrip('/')}" in url for root in self.roots if "." in root)
 
-    def meant_by(self, url: str) -> Meant | None:
+    def hint_of(self, url: str) -> TorchHint | None:
         """None if the address is not one of its pages. Alias pages, which differ in the patch number, count."""
         tail = re.sub(r"/(index\.html|\{name\}/?|simple/.*)$", "", "{" + self.template.partition("{")[2])
         pattern, seen = "", set[str]()
@@ -127,4 +127,4 @@ class Index:
             return None
         parts = found.groupdict()
         minor = (int(parts["major"]), int(parts["minor"])) if "major" in parts else None
-        return Meant(minor, parts.get("device") or (f"cu{parts['cuda']}" if "cuda" in parts else None))
+        return TorchHint(minor, parts.get("device") or (f"cu{parts['cuda']}" if "cuda" in parts else None))

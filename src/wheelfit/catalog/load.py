@@ -15,11 +15,11 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from wheelfit.catalog.build_patches import Cure, Edit
+from wheelfit.catalog.build_patches import BuildPatch, Edit
 from wheelfit.catalog.indexes import DEVICE, FILE_PLACEHOLDERS, Builds, Index, placeholders
 from wheelfit.catalog.model import Catalog, Family, OpCheck, Package, Undeclared
 from wheelfit.catalog.table import Table
-from wheelfit.catalog.torch_builds import Archs, Series, Torches
+from wheelfit.catalog.torch_builds import Archs, Series, TorchBuilds
 from wheelfit.catalog.versions import ByVersion
 from wheelfit.findings import Cause, bad_input
 from wheelfit.target.model import Target, Torch
@@ -88,13 +88,13 @@ def _catalog(root: Table) -> Catalog:
         families=tuple(_family(name, table) for name, table in root.named("families")),
         asserted={module: _by_version(table, _distribution) for module, table in root.named("asserted")},
         torches=_torches(root.table("torch")),
-        cures=tuple(_cure(table) for _, table in root.named("builds")),
+        patches=tuple(_build_patch(table) for _, table in root.named("builds")),
     )
     root.finish()
     return catalog
 
 
-def _torches(table: Table) -> Torches:
+def _torches(table: Table) -> TorchBuilds:
     def series(row: Table) -> Series:
         return Series(
             versions=row.each("versions", Version),
@@ -114,7 +114,7 @@ def _torches(table: Table) -> Torches:
     if not rows or not all(row.versions for row in rows):
         raise table.error("series", "expected at least one, each with its versions.")
     ordered = tuple(sorted(rows, key=lambda row: row.versions[0]))
-    torches = Torches(ordered, table.read_rows("archs", archs), table.each("companions", str, []))
+    torches = TorchBuilds(ordered, table.read_rows("archs", archs), table.each("companions", str, []))
     table.finish()
     return torches
 
@@ -164,8 +164,8 @@ def _package(name: str, table: Table, others: dict[str, Table]) -> Package:
         by_cuda=_by_version(table.table("by-cuda"), _distribution),
         substitute=table.parsed("substitute", _distribution, None),
         repository=table.parsed("repository", _template, None),
-        windows=table.parsed("windows", str, None),
-        needs=table.read_rows("needs", _undeclared),
+        version_asserts=table.parsed("windows", str, None),
+        requirements=table.read_rows("needs", _undeclared),
         imports=table.each("imports", _module, []),
         checks=tuple(map(_check, own or (others[lender].rows("checks") if lender else ()))),
     )
@@ -198,27 +198,27 @@ def _check(table: Table) -> OpCheck:
 
 
 def _family(name: str, table: Table) -> Family:
-    stand_ins = table.table("without-libraries")
+    fallbacks = table.table("without-libraries")
     family = Family(
         name=name,
         members=table.each("members", _distribution),
         exclusive=table.parsed("rule", _one_of("one", "any")) == "one",
         system_libraries=table.each("system-libraries", str, []),
-        without_libraries={canonicalize_name(key): stand_ins.parsed(key, _distribution) for key in stand_ins.values},
+        without_libraries={canonicalize_name(key): fallbacks.parsed(key, _distribution) for key in fallbacks.values},
     )
     table.finish()
     return family
 
 
-def _cure(table: Table) -> Cure:
+def _build_patch(table: Table) -> BuildPatch:
     def variables(key: str) -> dict[str, str]:
         inner = table.table(key)
         return {inner.convert(name, _module, name): inner.get(name, str) for name in inner.values}
 
-    cure = Cure(
+    patch = BuildPatch(
         folders=table.each("folders", _inner_path, []),
         torch=table.parsed("torch", _versions, _ANY),
-        tools=table.each("tools", lambda text: str(Requirement(text)), []),
+        build_requires=table.each("tools", lambda text: str(Requirement(text)), []),
         variables=variables("variables"),
         cuda_variables=variables("cuda-variables"),
         edits=table.read_rows(
@@ -228,7 +228,7 @@ def _cure(table: Table) -> Cure:
         memory=table.get("memory", float, 0.0),
     )
     table.finish()
-    return cure
+    return patch
 
 
 def _inner_path(text: str) -> str:

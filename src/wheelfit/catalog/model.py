@@ -11,9 +11,9 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from wheelfit.catalog.build_patches import Cure
+from wheelfit.catalog.build_patches import BuildPatch
 from wheelfit.catalog.indexes import Index
-from wheelfit.catalog.torch_builds import Torches
+from wheelfit.catalog.torch_builds import TorchBuilds
 from wheelfit.catalog.versions import ByVersion, within
 from wheelfit.findings import Cause
 from wheelfit.target.model import Torch
@@ -66,8 +66,8 @@ class Package:
     substitute: str | None = None
     """A community's fork under another name."""
     repository: str | None = None
-    windows: str | None = None
-    needs: tuple[Undeclared, ...] = ()
+    version_asserts: str | None = None
+    requirements: tuple[Undeclared, ...] = ()
     imports: tuple[str, ...] = ()
     checks: tuple[OpCheck, ...] = ()
 
@@ -114,13 +114,13 @@ class Catalog:
     packages: Mapping[str, Package]
     families: tuple[Family, ...]
     asserted: Mapping[str, ByVersion[str]]
-    torches: Torches
-    cures: tuple[Cure, ...]
+    torches: TorchBuilds
+    patches: tuple[BuildPatch, ...]
 
     @property
-    def addresses(self) -> list[str]:
+    def urls(self) -> list[str]:
         """Where the vendors publish, aliases included."""
-        return [address for index in self.indexes for address in (index.template, *index.aliases)]
+        return [location for index in self.indexes for location in (index.template, *index.aliases)]
 
     def package(self, name: str) -> Package:
         return self.packages.get(name) or Package(name)
@@ -135,7 +135,7 @@ class Catalog:
     def name_for(self, name: str, torch: Torch | None) -> str:
         return (torch and torch.cuda and self.package(name).by_cuda.get(Version(torch.cuda))) or name
 
-    def flavours_of(self, name: str) -> tuple[str, ...]:
+    def variants_of(self, name: str) -> tuple[str, ...]:
         family = self.family(name)
         return family.members if family else (name,)
 
@@ -146,5 +146,7 @@ class Catalog:
         """The distribution that is meant by an assert on ``module.__version__``."""
         if module in self.asserted and (name := self.asserted[module].get(lowest)):
             return name
-        owners = (p.name for p in self.packages.values() if p.windows and p.windows.split("/")[0] == module)
+        owners = (
+            p.name for p in self.packages.values() if p.version_asserts and p.version_asserts.split("/")[0] == module
+        )
         return next(owners, module.replace("_", "-").lower())

@@ -8,13 +8,14 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import InvalidRequirement
+from packaging.requirements import Requirement as Pep508
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelfit.catalog.model import Catalog
-from wheelfit.catalog.version_asserts import lowest, read_windows
+from wheelfit.catalog.version_asserts import lowest, read_version_asserts
 from wheelfit.catalog.versions import within
 from wheelfit.findings import Cause
 from wheelfit.target.installed import Distribution
@@ -22,11 +23,11 @@ from wheelfit.target.model import Target, Torch
 from wheelfit.text import decode
 
 TORCH = "torch"
-_WINDOW_EXTRA = "mim"  # repeats the window in the metadata, less exactly than the assert
+_RANGES_EXTRA = "mim"  # repeats the window in the metadata, less exactly than the assert
 
 
 @dataclass(frozen=True)
-class Need:
+class Requirement:
     """One requirement, with its markers already judged, and who has it."""
 
     name: str
@@ -45,12 +46,12 @@ class Need:
     """What an environment suffers from when it is unmet."""
 
     @classmethod
-    def of(cls, requirement: Requirement, by: str = "") -> Need:
+    def of(cls, requirement: Pep508, by: str = "") -> Requirement:
         extras = frozenset(map(canonicalize_name, requirement.extras))
         return cls(canonicalize_name(requirement.name), requirement.specifier, extras, requirement.url, by=by)
 
     @classmethod
-    def pin(cls, name: str, version: Version) -> Need:
+    def pin(cls, name: str, version: Version) -> Requirement:
         return cls(name, SpecifierSet(f"=={version.public}"))
 
     def __str__(self) -> str:
@@ -58,7 +59,7 @@ class Need:
             return f"{self.name} @ {self.url}" if self.name else self.url
         return self.name + ",".join(sorted(map(str, self.specifier), key=lambda text: ("~=><!".index(text[0]), text)))
 
-    def words(self) -> list[str]:
+    def argv(self) -> list[str]:
         """As it is written on a command line."""
         named = self.name + (f"[{','.join(sorted(self.extras))}]" if self.extras else "")
         return [*(["-e"] if self.editable else []), named + str(self).removeprefix(self.name)]
@@ -78,70 +79,72 @@ class Need:
 
 
 @cache
-def parse_declared(text: str) -> Requirement | None:
+def parse_declared(text: str) -> Pep508 | None:
     """A Requires-Dist line, forgiving what old tools let through, such as ``>=5.1.*``. None if it is beyond that."""
     mended = re.sub(r"([<>]=?\s*[\d.]*\d)(\.\*|\+[\w.]+)", r"\1", text)
     for attempt in (text, mended, re.sub(r"(?<=\d)\s*(?=[<>!]=?\s*\d)", ",", mended)):
         try:
-            return Requirement(attempt)
+            return Pep508(attempt)
         except InvalidRequirement:
             continue
     return None
 
 
-def applies(requirement: Requirement, markers: Mapping[str, str], extra: str = "") -> bool:
+def applies(requirement: Pep508, markers: Mapping[str, str], extra: str = "") -> bool:
     try:
         return requirement.marker is None or requirement.marker.evaluate({**markers, "extra": extra})
     except (UndefinedComparison, UndefinedEnvironmentName, ValueError):
         return False
 
 
-def extra_needs(requires: Iterable[str], extra: str, target: Target, by: str) -> Iterator[Need]:
+def extra_requirements(requires: Iterable[str], extra: str, target: Target, by: str) -> Iterator[Requirement]:
     for requirement in filter(None, map(parse_declared, requires)):
         if applies(requirement, target.markers, extra) and not applies(requirement, target.markers):
-            yield Need.of(requirement, by)
+            yield Requirement.of(requirement, by)
 
 
-def release_needs(
-    name: str, version: Version, requires: Iterable[str], windows_source: str, catalog: Catalog, target: Target
-) -> list[Need]:
+def release_requirements(
+    name: str, version: Version, requires: Iterable[str], asserts_source: str, catalog: Catalog, target: Target
+) -> list[Requirement]:
     by, package, requires = f"{name} {version.public}", catalog.package(name), list(requires)
     declared = filter(None, map(parse_declared, requires))
-    needs = [Need.of(requirement, by) for requirement in declared if applies(requirement, target.markers)]
-    if package.windows:
-        windows = [
-            Need(catalog.asserted_distribution(module, lowest(window)), window, by=by)
-            for module, window in read_windows(windows_source).items()
-        ] or extra_needs(requires, _WINDOW_EXTRA, target, by)
-        needs += [replace(need, why="it asserts that at import", cause=Cause.VERSION_WINDOW) for need in windows]
+    reqs = [Requirement.of(requirement, by) for requirement in declared if applies(requirement, target.markers)]
+    if package.version_asserts:
+        ranges = [
+            Requirement(catalog.asserted_distribution(module, lowest(version_range)), version_range, by=by)
+            for module, version_range in read_version_asserts(asserts_source).items()
+        ] or extra_requirements(requires, _RANGES_EXTRA, target, by)
+        reqs += [replace(req, why="it asserts that at import", cause=Cause.VERSION_WINDOW) for req in ranges]
     elif not package.known:  # a fork or a project of that family: mim would install this extra
-        needs += extra_needs(requires, _WINDOW_EXTRA, target, by)
+        reqs += extra_requirements(requires, _RANGES_EXTRA, target, by)
     if package.is_extension(version) and name != TORCH:
-        needs.append(Need(TORCH, by=by))
+        reqs.append(Requirement(TORCH, by=by))
     release = package.known_as(version)
-    for rule in package.needs:
+    for rule in package.requirements:
         if within(release, rule.versions) and (not target.torch or within(target.torch.release, rule.torch)):
-            wanted = (Need.of(requirement, by) for requirement in rule.requires if applies(requirement, target.markers))
+            wanted = (
+                Requirement.of(requirement, by) for requirement in rule.requires if applies(requirement, target.markers)
+            )
             same = f"=={version.public}" if rule.same_version else ""
-            needs += [replace(need, specifier=need.specifier & same, why=rule.why, cause=rule.cause) for need in wanted]
-    return needs
+            reqs += [replace(req, specifier=req.specifier & same, why=rule.why, cause=rule.cause) for req in wanted]
+    return reqs
 
 
-def installed_needs(dist: Distribution, catalog: Catalog, target: Target) -> list[Need]:
-    windows = catalog.package(dist.name).windows
+def installed_requirements(dist: Distribution, catalog: Catalog, target: Target) -> list[Requirement]:
+    ranges = catalog.package(dist.name).version_asserts
     try:
-        source = decode((dist.code_root / windows).read_bytes()) if windows else ""
+        source = decode((dist.code_root / ranges).read_bytes()) if ranges else ""
     except OSError:
         source = ""
-    return release_needs(dist.name, dist.version, dist.requires, source, catalog, target)
+    return release_requirements(dist.name, dist.version, dist.requires, source, catalog, target)
 
 
-def is_met(need: Need, versions: Mapping[str, Version], catalog: Catalog) -> bool:
+def is_met(req: Requirement, versions: Mapping[str, Version], catalog: Catalog) -> bool:
     """Whether an environment that holds ``versions`` meets a need. Any flavour of OpenCV stands in for another."""
-    family = catalog.family(need.name)
-    names = family.members if family and not family.exclusive else (need.name,)
-    by_release = catalog.package(need.name).match_release
-    return any(name in versions and need.allows(versions[name], by_release) for name in names)
+    family = catalog.family(req.name)
+    names = family.members if family and not family.exclusive else (req.name,)
+    by_release = catalog.package(req.name).match_release
+    return any(name in versions and req.allows(versions[name], by_release) for name in names)
 
 
 def installed_versions(target: Target) -> dict[str, Version]:
@@ -149,15 +152,15 @@ def installed_versions(target: Target) -> dict[str, Version]:
     return {**versions, TORCH: target.torch.version} if target.torch else versions
 
 
-def is_pin(need: Need) -> bool:
-    return any(spec.operator in ("==", "===") and not spec.version.endswith("*") for spec in need.specifier)
+def is_pin(req: Requirement) -> bool:
+    return any(spec.operator in ("==", "===") and not spec.version.endswith("*") for spec in req.specifier)
 
 
-def pinned_version(need: Need) -> Version | None:
-    exact = (spec.version for spec in need.specifier if spec.operator == "==" and not spec.version.endswith("*"))
+def pinned_version(req: Requirement) -> Version | None:
+    exact = (spec.version for spec in req.specifier if spec.operator == "==" and not spec.version.endswith("*"))
     return next(map(Version, exact), None)
 
 
-def sentences(needs: Sequence[Need], first: bool = False) -> str:
-    text = "; ".join(dict.fromkeys(need.sentence() for need in needs))
+def sentences(reqs: Sequence[Requirement], first: bool = False) -> str:
+    text = "; ".join(dict.fromkeys(req.sentence() for req in reqs))
     return "Y" + text[1:] if first and text.startswith("you ") else text

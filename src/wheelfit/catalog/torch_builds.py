@@ -36,7 +36,7 @@ class Archs:
 
 
 @dataclass(frozen=True)
-class Torches:
+class TorchBuilds:
     series: tuple[Series, ...]
     """Oldest first."""
     archs: tuple[Archs, ...]

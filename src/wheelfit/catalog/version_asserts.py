@@ -15,7 +15,7 @@ _OPERATORS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "=
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 
 
-def read_windows(source: str) -> dict[str, SpecifierSet]:
+def read_version_asserts(source: str) -> dict[str, SpecifierSet]:
     """For each module whose ``__version__`` the source asserts on, the versions that pass."""
     tree = literals.parse(source)
     names = literals.assignments(tree)
@@ -24,7 +24,7 @@ def read_windows(source: str) -> dict[str, SpecifierSet]:
         isinstance(node, ast.FunctionDef) and node.name == "digit_version" and len(node.args.args) == 1
         for node in tree.body
     )
-    windows: dict[str, SpecifierSet] = {}
+    ranges: dict[str, SpecifierSet] = {}
     for comparison in (c for node in ast.walk(tree) if isinstance(node, ast.Assert) for c in _comparisons(node.test)):
         sides = [_meaning(side, names) for side in (comparison.left, *comparison.comparators)]
         for (left, right), node in zip(pairwise(sides), comparison.ops, strict=True):
@@ -34,12 +34,14 @@ def read_windows(source: str) -> dict[str, SpecifierSet]:
             if operator and isinstance(left, str) and isinstance(right, Version):
                 if operator == "<=" and unpadded and len(right.release) < 3:
                     operator = "<"
-                windows[left] = windows.get(left, SpecifierSet()) & f"{operator}{right.public}"
-    return windows
+                ranges[left] = ranges.get(left, SpecifierSet()) & f"{operator}{right.public}"
+    return ranges
 
 
-def lowest(window: SpecifierSet) -> Version:
-    return max((Version(spec.version) for spec in window if spec.operator in (">", ">=", "==")), default=Version("0"))
+def lowest(version_range: SpecifierSet) -> Version:
+    return max(
+        (Version(spec.version) for spec in version_range if spec.operator in (">", ">=", "==")), default=Version("0")
+    )
 
 
 def _comparisons(test: ast.expr) -> Iterator[ast.Compare]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from packaging.utils import canonicalize_name
 
 from wheelfit.catalog.model import Catalog
-from wheelfit.catalog.requirements import TORCH, installed_needs, installed_versions, is_met
+from wheelfit.catalog.requirements import TORCH, installed_requirements, installed_versions, is_met
 from wheelfit.check.devices import gpu_devices
 from wheelfit.check.subjects import Subject
 from wheelfit.check.verdict import Verdict
@@ -71,38 +71,38 @@ def installed_name(text: str, target: Target, catalog: Catalog) -> str:
     raise failure(Cause.NOT_FOUND, f"{text} is not installed.{hint}", name, fix)
 
 
-def with_needs(names: Sequence[str], target: Target, catalog: Catalog) -> list[str]:
+def with_dependencies(names: Sequence[str], target: Target, catalog: Catalog) -> list[str]:
     """mmdet works only if its mmcv does."""
     found = list(names)
     for name in found:
-        for need in installed_needs(target.packages[name], catalog, target):
-            if need.name in target.packages and need.name not in found and catalog.package(need.name).known:
-                found.append(need.name)
+        for req in installed_requirements(target.packages[name], catalog, target):
+            if req.name in target.packages and req.name not in found and catalog.package(req.name).known:
+                found.append(req.name)
     return found
 
 
-def unmet_needs(
+def unmet_requirements(
     target: Target, catalog: Catalog, subjects: Sequence[Subject], faults: list[Finding]
 ) -> Iterator[Finding]:
     """An unmet need is an error where it explains a failure, and else a warning: people patch their packages."""
     versions = installed_versions(target)
     for dist in (s.dist for s in subjects):
-        for need in installed_needs(dist, catalog, target):
-            if (need.why or need.name == TORCH) and not is_met(need, versions, catalog):
-                explains = any(f.cause is need.cause and f.package in (dist.name, need.name) for f in faults)
-                others = [name for name in catalog.flavours_of(need.name) if name in versions]
+        for req in installed_requirements(dist, catalog, target):
+            if (req.why or req.name == TORCH) and not is_met(req, versions, catalog):
+                explains = any(f.cause is req.cause and f.package in (dist.name, req.name) for f in faults)
+                others = [name for name in catalog.variants_of(req.name) if name in versions]
                 there = f"{listed(f'{name} {versions[name]}' for name in others)} is" if others else "it is not"
                 fix = "wheelfit check --fix"
                 severity = Severity.ERROR if explains else Severity.WARNING
-                yield Finding(need.cause, f"{need.sentence()}, but {there} installed.", need.name, fix, severity)
+                yield Finding(req.cause, f"{req.sentence()}, but {there} installed.", req.name, fix, severity)
             lite = [
                 name
-                for name in catalog.flavours_of(need.name)
+                for name in catalog.variants_of(req.name)
                 if name in versions and not catalog.package(name).compiled
             ]
-            if catalog.package(need.name).compiled and need.name not in versions and lite:
-                message = f"{lite[0]} has no compiled ops, and {dist} needs those of {need.name}."
-                yield Finding(Cause.OPS_MISSING, message, need.name, "wheelfit check --fix")
+            if catalog.package(req.name).compiled and req.name not in versions and lite:
+                message = f"{lite[0]} has no compiled ops, and {dist} needs those of {req.name}."
+                yield Finding(Cause.OPS_MISSING, message, req.name, "wheelfit check --fix")
 
 
 def explained(found: list[Finding], unmet: list[Finding]) -> list[Finding]:
@@ -112,7 +112,7 @@ def explained(found: list[Finding], unmet: list[Finding]) -> list[Finding]:
     return [*(replace(f, fix=fixes.get(f.cause, f.fix)) if f.is_error else f for f in kept), *unmet]
 
 
-def rival_flavours(target: Target, catalog: Catalog, subjects: Sequence[Subject]) -> Iterator[Finding]:
+def rival_variants(target: Target, catalog: Catalog, subjects: Sequence[Subject]) -> Iterator[Finding]:
     checked = {subject.dist.name for subject in subjects}
     for family in (family for family in catalog.families if family.exclusive and checked & set(family.members)):
         if (there := [target.packages[name] for name in family.members if name in target.packages])[1:]:

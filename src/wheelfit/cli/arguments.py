@@ -26,8 +26,8 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise bad_input(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
 
-    def parse(self, words: Sequence[str]) -> argparse.Namespace:
-        arguments, unknown = self.parse_known_intermixed_args(words)
+    def parse(self, argv: Sequence[str]) -> argparse.Namespace:
+        arguments, unknown = self.parse_known_intermixed_args(argv)
         if unknown:
             hint = did_you_mean(unknown[0].partition("=")[0], list(self._option_string_actions))
             raise bad_input(f"{self.prog} does not take {unknown[0]}.{hint or f' See {self.prog} --help.'}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 
 from wheelfit.cli import arguments, tables
-from wheelfit.cli.terminal import Screen
+from wheelfit.cli.terminal import Terminal
 from wheelfit.report import Report
 from wheelfit.text import command
 
@@ -23,7 +23,7 @@ def configure(parser: arguments.Parser) -> None:
     arguments.source_options(parser)
 
 
-def run(given: Namespace, screen: Screen) -> Report:
+def run(given: Namespace, terminal: Terminal) -> Report:
     from wheelfit.api.build import build_wheel
 
     options = arguments.options(given)
@@ -34,15 +34,15 @@ def run(given: Namespace, screen: Screen) -> Report:
         jobs=given.jobs,
         dry_run=given.dry_run,
         ignore=given.ignore,
-        observer=screen,
+        observer=terminal,
     )
     if how := report.extra.get("would_compile"):
-        screen.conclusion = (f"Would compile {how}.", "bold")
+        terminal.conclusion = (f"Would compile {how}.", "bold")
     elif report.ok:
-        if screen.chatty:
-            tables.libraries(screen, report.binaries)
-        screen.line(report.extra["wheel"])
+        if terminal.chatty:
+            tables.libraries(terminal, report.binaries)
+        terminal.line(report.extra["wheel"])
         built = report.packages[0]
-        install = command("wheelfit", "install", f"{built.name}=={built.version}", *options.target_words())
-        screen.conclusion = (f"Built and kept. To install it and run its ops: {install}", "bold green")
+        install = command("wheelfit", "install", f"{built.name}=={built.version}", *options.target_argv())
+        terminal.conclusion = (f"Built and kept. To install it and run its ops: {install}", "bold green")
     return report

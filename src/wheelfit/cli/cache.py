@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 
 from wheelfit.cli import arguments, tables
-from wheelfit.cli.terminal import Screen
+from wheelfit.cli.terminal import Terminal
 from wheelfit.report import Report
 
 
@@ -16,15 +16,15 @@ def configure(parser: arguments.Parser) -> None:
     parser.add_argument("--cache-dir", metavar="DIR", help="the download cache (or WHEELFIT_CACHE_DIR)")
 
 
-def run(given: Namespace, screen: Screen) -> Report:
+def run(given: Namespace, terminal: Terminal) -> Report:
     from wheelfit.api.cache import manage_cache
 
     report = manage_cache(arguments.options(given), clean=given.action == "clean", built=given.built)
     if cache := report.extra.get("cache"):
         if given.action == "clean":
-            screen.conclusion = f"Removed {tables.size(cache['removed'])} from {cache['dir']}."
+            terminal.conclusion = f"Removed {tables.size(cache['removed'])} from {cache['dir']}."
             if cache["built"]:
-                screen.message(f"Kept {tables.size(cache['built'])} of compiled wheels; --built removes them.")
+                terminal.message(f"Kept {tables.size(cache['built'])} of compiled wheels; --built removes them.")
         else:
-            screen.line(cache["dir"] if given.action == "dir" else tables.size(cache["size"]))
+            terminal.line(cache["dir"] if given.action == "dir" else tables.size(cache["size"]))
     return report

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 from wheelfit.cli import arguments, tables
-from wheelfit.cli.terminal import Screen
+from wheelfit.cli.terminal import Terminal
 from wheelfit.findings import Cause, Severity, bad_input
 from wheelfit.report import Report
 from wheelfit.text import listed
@@ -32,7 +32,7 @@ def configure(parser: arguments.Parser) -> None:
     arguments.source_options(parser)
 
 
-def run(given: Namespace, screen: Screen) -> Report:
+def run(given: Namespace, terminal: Terminal) -> Report:
     from wheelfit.api.check import check_packages
 
     mending = {key: vars(given)[key] for key in ("dry_run", "change_torch", "build", "break_system_packages")}
@@ -41,7 +41,7 @@ def run(given: Namespace, screen: Screen) -> Report:
         from wheelfit.api.fix import fix_packages
 
         job = partial(fix_packages, **mending)
-        screen.on_plan = lambda packages: tables.changes(screen, packages) if screen.chatty else None
+        terminal.on_plan = lambda packages: tables.changes(terminal, packages) if terminal.chatty else None
     elif any(mending.values()):
         raise bad_input("--dry-run, --change-torch, --build and --break-system-packages go with --fix.")
     options = arguments.options(given)
@@ -52,24 +52,24 @@ def run(given: Namespace, screen: Screen) -> Report:
         timeout=given.check_timeout,
         repeat=given.repeat,
         ignore=given.ignore,
-        observer=screen,
+        observer=terminal,
     )
-    if screen.chatty and report.checks and report.target:
+    if terminal.chatty and report.checks and report.target:
         driver = report.target.driver
         hardware = [*driver.kinds, *([f"driver {driver.version}"] if driver.version else [])]
-        screen.line((f"{report.target}; {listed(hardware) or 'no GPU is visible'}", "dim"))
-        tables.checks(screen, report.checks)
+        terminal.line((f"{report.target}; {listed(hardware) or 'no GPU is visible'}", "dim"))
+        tables.checks(terminal, report.checks)
     node = f"{name}: " if (name := os.environ.get("SLURMD_NODENAME")) else ""
     unmet = any(f.severity is Severity.WARNING and f.cause in _NEIGHBOURS for f in report.findings)
     if report.ok and unmet and not given.fix:
-        screen.conclusion = (f"{node}{tables.proof(report.checks)}, but a need is unmet: --fix mends that.", "bold")
+        terminal.conclusion = (f"{node}{tables.proof(report.checks)}, but a need is unmet: --fix mends that.", "bold")
     elif report.ok:
-        screen.conclusion = (
+        terminal.conclusion = (
             f"{node}{'Mended' if report.changed else 'No fault found'}; {tables.proof(report.checks)}.",
             "bold green",
         )
     elif node:
-        screen.conclusion = (f"{node}The check failed.", "bold red")
+        terminal.conclusion = (f"{node}The check failed.", "bold red")
     elif report.exit_code == 1 and report.checks and not given.fix:
-        screen.conclusion = ("To mend what an install can mend, run this again with --fix.", "bold")
+        terminal.conclusion = ("To mend what an install can mend, run this again with --fix.", "bold")
     return report

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from wheelfit.cli import arguments
-from wheelfit.cli.terminal import Screen
+from wheelfit.cli.terminal import Terminal
 from wheelfit.findings import Cause
 from wheelfit.report import Report
 
@@ -32,15 +32,15 @@ def configure(parser: arguments.Parser) -> None:
     parser.add_argument("shell", choices=["bash", "zsh", "fish"], help="the shell to print a script for")
 
 
-def run(given: Namespace, screen: Screen) -> Report:
+def run(given: Namespace, terminal: Terminal) -> Report:
     from wheelfit.target.describe import PLATFORMS
 
     values = {"--ignore": [cause.value for cause in Cause], "--platform": list(PLATFORMS), "--cxx11-abi": ["yes", "no"]}
     lines = (_fish if given.shell == "fish" else _bash)(list(_commands()), values)
     prelude = ["autoload -U +X compinit bashcompinit; (( $+functions[compdef] )) || compinit; bashcompinit"]
     text = "\n".join([*(prelude if given.shell == "zsh" else []), *lines])
-    if not screen.as_json:
-        screen.plain(text)
+    if not terminal.as_json:
+        terminal.plain(text)
     return Report(extra={"text": text + "\n"})
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from wheelfit.cli import arguments
-from wheelfit.cli.terminal import Screen
+from wheelfit.cli.terminal import Terminal
 from wheelfit.report import Report
 from wheelfit.target.model import Target
 from wheelfit.text import plural
@@ -21,20 +21,20 @@ def configure(parser: arguments.Parser) -> None:
     arguments.source_options(parser, indexes=False)
 
 
-def run(given: Namespace, screen: Screen) -> Report:
+def run(given: Namespace, terminal: Terminal) -> Report:
     from wheelfit.api.env import describe_target
 
     report = describe_target(arguments.options(given))
     if report.target and os.environ.get("SLURM_STEP_NUM_TASKS", "1") != "1":
-        screen.to_json = _in_one_piece
+        terminal.to_json = _in_one_piece
     if report.target:
         rows = list(_rows(report.target))
         if report.target.environment:
-            shown = [p for p in report.packages if screen.verbosity > 0 or p.name in report.extra["catalogued"]]
+            shown = [p for p in report.packages if terminal.verbosity > 0 or p.name in report.extra["catalogued"]]
             rest = len(report.packages) - len(shown)
             more = [f"{plural(rest, 'other') if shown else rest} (-v lists them)"] if rest else []
             rows.append(("Packages", ", ".join([*(f"{p.name} {p.version}" for p in shown), *more]) or "none"))
-        screen.table([(label, "bold"), value] for label, value in rows)
+        terminal.table([(label, "bold"), value] for label, value in rows)
     return report
 
 

@@ -7,7 +7,7 @@ import sys
 from argparse import Namespace
 
 from wheelfit.cli import arguments
-from wheelfit.cli.terminal import Screen
+from wheelfit.cli.terminal import Terminal
 from wheelfit.findings import bad_input
 from wheelfit.report import Report
 from wheelfit.util.files import read_ends
@@ -22,11 +22,11 @@ def configure(parser: arguments.Parser) -> None:
     arguments.source_options(parser, indexes=False)
 
 
-def run(given: Namespace, screen: Screen) -> Report:
+def run(given: Namespace, terminal: Terminal) -> Report:
     from wheelfit.api.explain import explain_log
 
     if given.file == "-" and sys.stdin.isatty():
-        screen.message(f"Paste the error, and end with Ctrl-{'Z and Enter' if os.name == 'nt' else 'D'}.")
+        terminal.message(f"Paste the error, and end with Ctrl-{'Z and Enter' if os.name == 'nt' else 'D'}.")
     try:
         with open(sys.stdin.fileno() if given.file == "-" else given.file, "rb", closefd=given.file != "-") as file:
             text = read_ends(file)
@@ -34,8 +34,8 @@ def run(given: Namespace, screen: Screen) -> Report:
         fix = "For text that is not in a file, paste it into: wheelfit explain -"
         raise bad_input(f"{given.file[:200]} cannot be read: {getattr(error, 'strerror', error)}.", fix) from None
     report = explain_log(text, arguments.options(given))
-    screen.findings_are_results = report.exit_code == 1
+    terminal.findings_are_results = report.exit_code == 1
     if not report.findings:
-        screen.line(("unknown", "bold"), ": nothing in this text names a cause that wheelfit knows.")
-        screen.message("Where it failed, this judges the install itself: wheelfit check")
+        terminal.line(("unknown", "bold"), ": nothing in this text names a cause that wheelfit knows.")
+        terminal.message("Where it failed, this judges the install itself: wheelfit check")
     return report

@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 
 from wheelfit.cli import arguments
-from wheelfit.cli.terminal import Screen
+from wheelfit.cli.terminal import Terminal
 from wheelfit.report import Report
 
 
@@ -19,10 +19,10 @@ def configure(parser: arguments.Parser) -> None:
     arguments.source_options(parser, indexes=False)
 
 
-def run(given: Namespace, screen: Screen) -> Report:
+def run(given: Namespace, terminal: Terminal) -> Report:
     from wheelfit.api.export import export_lock
 
     report = export_lock(given.form, given.file, arguments.options(given))
-    if report.ok and not screen.as_json:
-        screen.plain(report.extra["text"].removesuffix("\n"))
+    if report.ok and not terminal.as_json:
+        terminal.plain(report.extra["text"].removesuffix("\n"))
     return report

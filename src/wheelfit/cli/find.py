@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from wheelfit.cli import arguments
-from wheelfit.cli.terminal import Cell, Screen
+from wheelfit.cli.terminal import Cell, Terminal
 from wheelfit.report import PackageEntry, Report
 
 _WIDTH = 80
@@ -22,7 +22,7 @@ def configure(parser: arguments.Parser) -> None:
     arguments.source_options(parser)
 
 
-def run(given: Namespace, screen: Screen) -> Report:
+def run(given: Namespace, terminal: Terminal) -> Report:
     from wheelfit.api.find import find_wheels
 
     report = find_wheels(
@@ -32,20 +32,20 @@ def run(given: Namespace, screen: Screen) -> Report:
         constraint_files=given.constraint,
         torch_backend=given.torch_backend,
         every_torch=given.all,
-        observer=screen,
+        observer=terminal,
     )
     if report.target and any(package.torch for package in report.packages):
         for name in dict.fromkeys(package.name for package in report.packages):
-            screen.line((name, "bold"), f" for {replace(report.target, torch=None)}")
-            _matrix(screen, [package for package in report.packages if package.name == name])
+            terminal.line((name, "bold"), f" for {replace(report.target, torch=None)}")
+            _matrix(terminal, [package for package in report.packages if package.name == name])
         return report
-    if report.packages and screen.chatty:
-        screen.message(f"For {report.target}, best first:")
-    screen.table([(package.name, "bold"), package.version, package.url or ""] for package in report.packages)
+    if report.packages and terminal.chatty:
+        terminal.message(f"For {report.target}, best first:")
+    terminal.table([(package.name, "bold"), package.version, package.url or ""] for package in report.packages)
     return report
 
 
-def _matrix(screen: Screen, packages: Sequence[PackageEntry]) -> None:
+def _matrix(terminal: Terminal, packages: Sequence[PackageEntry]) -> None:
     """torch against CUDA, in as many tables as it takes to fit the screen. A cell has the newest version."""
     cells: dict[str, dict[str, list[str]]] = {}
     for package in packages:
@@ -69,6 +69,6 @@ def _matrix(screen: Screen, packages: Sequence[PackageEntry]) -> None:
         body: list[list[Cell]] = [
             [t, *(row.get(d, "-") for d in shown)] for t, row in rows.items() if row.keys() & set(shown)
         ]
-        screen.line("")
-        screen.table([[(title, "bold") for title in ("torch", *shown)], *body], " ")
-    screen.conclusion = ("\n+N counts the older versions; --json lists every file.", "dim")
+        terminal.line("")
+        terminal.table([[(title, "bold") for title in ("torch", *shown)], *body], " ")
+    terminal.conclusion = ("\n+N counts the older versions; --json lists every file.", "dim")

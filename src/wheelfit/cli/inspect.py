@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from posixpath import basename
 
 from wheelfit.cli import arguments, tables
-from wheelfit.cli.terminal import Cell, Screen
+from wheelfit.cli.terminal import Cell, Terminal
 from wheelfit.report import Binary, Report
 from wheelfit.target.model import Target
 from wheelfit.target.nvidia import facts
@@ -32,25 +32,27 @@ def configure(parser: arguments.Parser) -> None:
     arguments.source_options(parser)
 
 
-def run(given: Namespace, screen: Screen) -> Report:
+def run(given: Namespace, terminal: Terminal) -> Report:
     from wheelfit.api.inspect import inspect_binaries
 
-    report = inspect_binaries(given.subject, arguments.options(given), ignore=given.ignore, observer=screen)
+    report = inspect_binaries(given.subject, arguments.options(given), ignore=given.ignore, observer=terminal)
     for package in report.packages:
-        screen.line((f"{package.name} {package.version}", "bold"), (f"  {package.url or 'installed'}", "dim"))
+        terminal.line((f"{package.name} {package.version}", "bold"), (f"  {package.url or 'installed'}", "dim"))
     if report.target and report.binaries:
-        telling = [b for b in report.binaries if b.bound_to_torch or b.required or screen.verbosity > 0]
+        telling = [b for b in report.binaries if b.bound_to_torch or b.required or terminal.verbosity > 0]
         shown = telling or report.binaries
-        tables.libraries(screen, shown)
+        tables.libraries(terminal, shown)
         if rest := len(report.binaries) - len(shown):
-            screen.line((f" and {rest} more that torch has no part in (-v lists them)", "dim"))
-        _generations(screen, [binary for binary in shown if binary.generations], report.target)
+            terminal.line((f" and {rest} more that torch has no part in (-v lists them)", "dim"))
+        _generations(terminal, [binary for binary in shown if binary.generations], report.target)
     if report.ok and report.target:
-        screen.conclusion = (f"It fits {report.target}.", "bold green") if report.binaries else "No binary was judged."
+        terminal.conclusion = (
+            (f"It fits {report.target}.", "bold green") if report.binaries else "No binary was judged."
+        )
     return report
 
 
-def _generations(screen: Screen, binaries: Sequence[Binary], target: Target) -> None:
+def _generations(terminal: Terminal, binaries: Sequence[Binary], target: Target) -> None:
     """Libraries with the same code share a column."""
     columns: dict[tuple[str, ...], list[Binary]] = {}
     for binary in sorted(binaries, key=lambda binary: not binary.required):
@@ -66,7 +68,7 @@ def _generations(screen: Screen, binaries: Sequence[Binary], target: Target) -> 
         yours = [gpu.name or "yours" for gpu in target.driver.kinds if gpu.compute == compute]
         ways = [_WAYS[group[0].generations[compute]] for group in groups]
         rows.append([compute, facts()["generations"].get(compute, ""), *ways, f"<- {listed(yours)}" if yours else ""])
-    screen.line("")
-    screen.table(rows, " ")
+    terminal.line("")
+    terminal.table(rows, " ")
     if hidden := len(columns) - len(groups):
-        screen.line((f" and {plural(hidden, 'more column')} (--json has all)", "dim"))
+        terminal.line((f" and {plural(hidden, 'more column')} (--json has all)", "dim"))

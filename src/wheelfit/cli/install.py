@@ -6,7 +6,7 @@ from argparse import Namespace
 from functools import partial
 
 from wheelfit.cli import arguments, install_common
-from wheelfit.cli.terminal import Screen
+from wheelfit.cli.terminal import Terminal
 from wheelfit.report import Report
 
 
@@ -25,7 +25,7 @@ def configure(parser: arguments.Parser) -> None:
     arguments.source_options(parser)
 
 
-def run(given: Namespace, screen: Screen) -> Report:
+def run(given: Namespace, terminal: Terminal) -> Report:
     from wheelfit.api.install import install_packages
 
     job = partial(
@@ -42,4 +42,4 @@ def run(given: Namespace, screen: Screen) -> Report:
         force_reinstall=given.force_reinstall,
         no_deps=given.no_deps,
     )
-    return install_common.run(given, screen, job)
+    return install_common.run(given, terminal, job)

@@ -7,7 +7,7 @@ from argparse import Namespace
 from collections.abc import Callable, Sequence
 
 from wheelfit.cli import arguments, tables
-from wheelfit.cli.terminal import Screen
+from wheelfit.cli.terminal import Terminal
 from wheelfit.report import PackageEntry, Report
 from wheelfit.text import plural
 
@@ -24,12 +24,12 @@ def configure(parser: arguments.Parser) -> None:
     add("--break-system-packages", action="store_true", help="install into a Python that the system manages")
 
 
-def run(given: Namespace, screen: Screen, job: Callable[..., Report]) -> Report:
+def run(given: Namespace, terminal: Terminal, job: Callable[..., Report]) -> Report:
     def show_plan(packages: Sequence[PackageEntry]) -> None:
-        if screen.chatty or given.dry_run:
-            tables.changes(screen, packages)
+        if terminal.chatty or given.dry_run:
+            tables.changes(terminal, packages)
 
-    screen.on_plan, started = show_plan, time.monotonic()
+    terminal.on_plan, started = show_plan, time.monotonic()
     report = job(
         change_torch=given.change_torch,
         dry_run=given.dry_run,
@@ -40,19 +40,19 @@ def run(given: Namespace, screen: Screen, job: Callable[..., Report]) -> Report:
         ignore=given.ignore,
         keep_undo=not given.no_undo,
         break_system_packages=given.break_system_packages,
-        observer=screen,
+        observer=terminal,
     )
-    if screen.chatty and report.checks:
-        screen.line("")
-        tables.checks(screen, report.checks)
+    if terminal.chatty and report.checks:
+        terminal.line("")
+        tables.checks(terminal, report.checks)
     changes = plural(sum(package.action != "keep" for package in report.packages), "package")
     if not report.ok:
-        screen.conclusion = ("Nothing was changed.", "bold") if report.packages and not given.dry_run else None
+        terminal.conclusion = ("Nothing was changed.", "bold") if report.packages and not given.dry_run else None
     elif how := report.extra.get("would_compile"):
-        screen.conclusion = (f"Would compile {how}. The rest of the plan is known once that is done.", "bold")
+        terminal.conclusion = (f"Would compile {how}. The rest of the plan is known once that is done.", "bold")
     elif given.dry_run:
-        screen.conclusion = (f"Would change {changes} for {report.target}.", "bold")
+        terminal.conclusion = (f"Would change {changes} for {report.target}.", "bold")
     else:
         done = f"Changed {changes} in {time.monotonic() - started:.1f} s" if report.changed else "Nothing to change"
-        screen.conclusion = (f"{done}; {tables.proof(report.checks)}.", "bold green")
+        terminal.conclusion = (f"{done}; {tables.proof(report.checks)}.", "bold green")
     return report

@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 
 from wheelfit.cli import arguments, tables
-from wheelfit.cli.terminal import Screen
+from wheelfit.cli.terminal import Terminal
 from wheelfit.report import Report
 from wheelfit.text import listed, plural
 
@@ -25,7 +25,7 @@ def configure(parser: arguments.Parser) -> None:
     arguments.source_options(parser)
 
 
-def run(given: Namespace, screen: Screen) -> Report:
+def run(given: Namespace, terminal: Terminal) -> Report:
     from wheelfit.api.lock import lock_packages
 
     report = lock_packages(
@@ -40,13 +40,13 @@ def run(given: Namespace, screen: Screen) -> Report:
         upgrade_packages=given.upgrade_package,
         check=given.check,
         ignore=given.ignore,
-        observer=screen,
+        observer=terminal,
     )
-    if report.ok and screen.chatty:
-        tables.changes(screen, report.packages)
+    if report.ok and terminal.chatty:
+        tables.changes(terminal, report.packages)
         lock, count = report.extra["lock"], sum(package.action != "remove" for package in report.packages)
         if lock.get("requires"):
-            screen.line((f"To be installed already, as no index has it: {listed(lock['requires'])}.", "dim"))
+            terminal.line((f"To be installed already, as no index has it: {listed(lock['requires'])}.", "dim"))
         done = f"Locked {plural(count, 'package')} in {given.output} for {report.target}."
-        screen.conclusion = (done if lock["written"] else f"{given.output} is up to date.", "bold green")
+        terminal.conclusion = (done if lock["written"] else f"{given.output} is up to date.", "bold green")
     return report

@@ -15,7 +15,7 @@ from importlib import import_module
 
 from wheelfit import __version__
 from wheelfit.cli.arguments import Parser, output_options
-from wheelfit.cli.terminal import Screen
+from wheelfit.cli.terminal import Terminal
 from wheelfit.findings import Cause, Finding, WheelfitError, bad_input
 from wheelfit.report import Report
 from wheelfit.target.prefetch import ask_ahead
@@ -59,21 +59,21 @@ def run() -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
+    argv = list(sys.argv[1:] if argv is None else argv)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's or Docker's stop is a Ctrl-C
-    screen = Screen(as_json="--json" in words)
+    terminal = Terminal(as_json="--json" in argv)
     try:
-        report = _run(words, screen)
+        report = _run(argv, terminal)
         if report is None:
             return 0
-        if screen.as_json:
-            screen.plain(json.dumps(screen.to_json(report), indent=2 if sys.stdout.isatty() else None))
-        screen.findings(report.findings)
-        screen.alternatives(report.alternatives)
-        screen.close()
+        if terminal.as_json:
+            terminal.plain(json.dumps(terminal.to_json(report), indent=2 if sys.stdout.isatty() else None))
+        terminal.findings(report.findings)
+        terminal.alternatives(report.alternatives)
+        terminal.close()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it ends
         return 3
@@ -87,26 +87,26 @@ def parser_for(name: str) -> Parser:
     return parser
 
 
-def _run(words: list[str], screen: Screen) -> Report | None:
+def _run(argv: list[str], terminal: Terminal) -> Report | None:
     """None where there is only help to give."""
     try:
-        if words[:1] == ["help"]:
-            words = [*words[1:2], "--help"]
-        if words[:1] in (["-V"], ["--version"]):
-            screen.plain(f"wheelfit {__version__}")
+        if argv[:1] == ["help"]:
+            argv = [*argv[1:2], "--help"]
+        if argv[:1] in (["-V"], ["--version"]):
+            terminal.plain(f"wheelfit {__version__}")
             return None
-        if words[:1] in ([], ["-h"], ["--help"]):
-            screen.plain(_OVERVIEW.format(commands="\n".join(f"  {n:11} {does}" for n, does in COMMANDS.items())))
+        if argv[:1] in ([], ["-h"], ["--help"]):
+            terminal.plain(_OVERVIEW.format(commands="\n".join(f"  {n:11} {does}" for n, does in COMMANDS.items())))
             return None
-        name = _command(words)
-        arguments = parser_for(name).parse(words[1:])
+        name = _command(argv)
+        arguments = parser_for(name).parse(argv[1:])
         if name in _LOOK_FIRST and not vars(arguments).get("venv"):
             ask_ahead(arguments.python)
-        screen.verbosity = arguments.verbose - arguments.quiet
+        terminal.verbosity = arguments.verbose - arguments.quiet
         try:
-            report: Report = import_module(f"wheelfit.cli.{name}").run(arguments, screen)
+            report: Report = import_module(f"wheelfit.cli.{name}").run(arguments, terminal)
         finally:
-            screen.stop_progress()
+            terminal.stop_progress()
     except WheelfitError as error:
         return Report(findings=list(error.findings))
     except BrokenPipeError:
@@ -116,7 +116,7 @@ def _run(words: list[str], screen: Screen) -> Report | None:
     except Exception as error:
         import traceback
 
-        screen.detail(redact(traceback.format_exc()))
+        terminal.detail(redact(traceback.format_exc()))
         message = f"wheelfit has a bug: {type(error).__name__}: {error}"
         return Report(
             findings=[Finding(Cause.INTERNAL_ERROR, message, fix="Run again with -v, and report the output.")]
@@ -135,10 +135,10 @@ def _aimed_at(python: str, fix: str) -> str:
     return f"{fix} --python {'~/' if python.startswith(home) else ''}{command(python.removeprefix(home))}"
 
 
-def _command(words: list[str]) -> str:
-    if words[0] in COMMANDS:
-        return words[0]
-    if words[0].startswith("-"):
-        raise bad_input(f"Options follow the command, as in: wheelfit install mmcv {words[0]}")
-    hint = did_you_mean(words[0], list(COMMANDS)) or f" There are {listed(COMMANDS, len(COMMANDS))}."
-    raise bad_input(f"{words[0]} is not a command.{hint}")
+def _command(argv: list[str]) -> str:
+    if argv[0] in COMMANDS:
+        return argv[0]
+    if argv[0].startswith("-"):
+        raise bad_input(f"Options follow the command, as in: wheelfit install mmcv {argv[0]}")
+    hint = did_you_mean(argv[0], list(COMMANDS)) or f" There are {listed(COMMANDS, len(COMMANDS))}."
+    raise bad_input(f"{argv[0]} is not a command.{hint}")

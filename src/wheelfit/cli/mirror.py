@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 
 from wheelfit.cli import arguments, tables
-from wheelfit.cli.terminal import Screen
+from wheelfit.cli.terminal import Terminal
 from wheelfit.report import Report
 from wheelfit.text import plural
 
@@ -18,12 +18,12 @@ def configure(parser: arguments.Parser) -> None:
     arguments.source_options(parser, indexes=False, downloads=True)
 
 
-def run(given: Namespace, screen: Screen) -> Report:
+def run(given: Namespace, terminal: Terminal) -> Report:
     from wheelfit.api.mirror import mirror_locks
 
-    report = mirror_locks(given.folder, given.files, arguments.options(given), observer=screen)
+    report = mirror_locks(given.folder, given.files, arguments.options(given), observer=terminal)
     if report.ok:
         held = f"{plural(len(report.packages), 'file')} ({tables.size(report.extra['mirror']['size'])})"
         new = sum(package.action != "keep" for package in report.packages)
-        screen.conclusion = (f"{given.folder} holds {held}, {new} of them new.", "bold green")
+        terminal.conclusion = (f"{given.folder} holds {held}, {new} of them new.", "bold green")
     return report

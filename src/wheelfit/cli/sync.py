@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 
 from wheelfit.cli import arguments, install_common
-from wheelfit.cli.terminal import Screen
+from wheelfit.cli.terminal import Terminal
 from wheelfit.report import Report
 
 
@@ -17,7 +17,9 @@ def configure(parser: arguments.Parser) -> None:
     arguments.source_options(parser, indexes=False, downloads=True)
 
 
-def run(given: Namespace, screen: Screen) -> Report:
+def run(given: Namespace, terminal: Terminal) -> Report:
     from wheelfit.api.sync import sync_lock
 
-    return install_common.run(given, screen, lambda **shared: sync_lock(given.file, arguments.options(given), **shared))
+    return install_common.run(
+        given, terminal, lambda **session: sync_lock(given.file, arguments.options(given), **session)
+    )

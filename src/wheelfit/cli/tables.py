@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from wheelfit.cli.terminal import Cell, Screen
+from wheelfit.cli.terminal import Cell, Terminal
 from wheelfit.report import GPU_ONLY, Binary, CheckResult, PackageEntry, Status
 from wheelfit.text import listed, plural
 
@@ -16,18 +16,18 @@ _STATUSES = {
 }
 
 
-def changes(screen: Screen, packages: Sequence[PackageEntry]) -> None:
+def changes(terminal: Terminal, packages: Sequence[PackageEntry]) -> None:
     rows: list[list[Cell]] = []
     for package in packages:
-        if package.action != "keep" or screen.verbosity > 0:
+        if package.action != "keep" or terminal.verbosity > 0:
             sign, style = _SIGNS[package.action or "keep"]
             version = f"{package.previous} -> {package.version}" if package.previous else package.version
             reason = "; ".join(filter(None, [package.reason, "built from source" if package.from_source else ""]))
             rows.append([(f"{sign} {package.name}", style), version, (reason, "dim")])
-    screen.table(rows, " ")
+    terminal.table(rows, " ")
 
 
-def checks(screen: Screen, results: Sequence[CheckResult]) -> None:
+def checks(terminal: Terminal, results: Sequence[CheckResult]) -> None:
     groups: dict[tuple[str, str, Status], list[str]] = {}
     for result in results:
         groups.setdefault((result.package, result.device, result.status), []).append(
@@ -35,10 +35,12 @@ def checks(screen: Screen, results: Sequence[CheckResult]) -> None:
         )
     order = list(dict.fromkeys(result.package for result in results))
     rows = sorted(groups.items(), key=lambda row: order.index(row[0][0]))
-    screen.table(([package, device, _STATUSES[status], listed(ops, 8)] for (package, device, status), ops in rows), " ")
+    terminal.table(
+        ([package, device, _STATUSES[status], listed(ops, 8)] for (package, device, status), ops in rows), " "
+    )
 
 
-def libraries(screen: Screen, binaries: Sequence[Binary]) -> None:
+def libraries(terminal: Terminal, binaries: Sequence[Binary]) -> None:
     rows: list[list[Cell]] = []
     for binary in binaries:
         abi = {True: "C++11 ABI", False: "pre-C++11 ABI", None: ""}[binary.cxx11_abi]
@@ -47,7 +49,7 @@ def libraries(screen: Screen, binaries: Sequence[Binary]) -> None:
         ]
         words = [binary.cuda and f"CUDA {binary.cuda}", abi, *(code or ["no GPU code"])]
         rows.append([binary.path, "; ".join(filter(None, words))])
-    screen.table(rows, " ")
+    terminal.table(rows, " ")
 
 
 def proof(results: Sequence[CheckResult]) -> str:

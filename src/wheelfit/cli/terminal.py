@@ -29,7 +29,7 @@ Cell = str | tuple[str, str]
 _STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "bold yellow", Severity.NOTE: "cyan"}
 
 
-class Screen(Observer):
+class Terminal(Observer):
     def __init__(self, as_json: bool) -> None:
         self.as_json = as_json
         self.verbosity = 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 
 from wheelfit.cli import arguments, tables
-from wheelfit.cli.terminal import Screen
+from wheelfit.cli.terminal import Terminal
 from wheelfit.report import Report
 from wheelfit.text import plural
 
@@ -16,11 +16,11 @@ def configure(parser: arguments.Parser) -> None:
     arguments.source_options(parser, indexes=False)
 
 
-def run(given: Namespace, screen: Screen) -> Report:
+def run(given: Namespace, terminal: Terminal) -> Report:
     from wheelfit.api.undo import undo_last_change
 
-    report = undo_last_change(arguments.options(given), observer=screen)
-    if screen.chatty and report.ok:
-        tables.changes(screen, report.packages)
-        screen.conclusion = (f"Undid the change to {plural(len(report.packages), 'package')}.", "bold green")
+    report = undo_last_change(arguments.options(given), observer=terminal)
+    if terminal.chatty and report.ok:
+        tables.changes(terminal, report.packages)
+        terminal.conclusion = (f"Undid the change to {plural(len(report.packages), 'package')}.", "bold green")
     return report

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from packaging.version import Version
 
 from wheelfit.binary.model import Code
-from wheelfit.catalog.torch_builds import Torches
+from wheelfit.catalog.torch_builds import TorchBuilds
 from wheelfit.explain.log import Log
 from wheelfit.findings import WheelfitError
 from wheelfit.fit.gpu import judge_driver, runs_on
@@ -58,7 +58,7 @@ class Facts:
         abi = self.cxx11_abi if torch.cxx11_abi is None else torch.cxx11_abi
         return replace(facts, torch=torch.version, cuda=torch.cuda or (None if torch.rocm else ""), cxx11_abi=abi)
 
-    def conclusions(self, table: Torches | None) -> dict[str, str]:
+    def conclusions(self, table: TorchBuilds | None) -> dict[str, str]:
         """Each name that holds, with the sentence that says why."""
         return dict([*self._of_versions(), *self._of_gpus(table), *self._of_symbols()])
 
@@ -79,7 +79,7 @@ class Facts:
         if self.raised_in == "torch":
             yield "in-torch", ""
 
-    def _of_gpus(self, table: Torches | None) -> Iterator[tuple[str, str]]:
+    def _of_gpus(self, table: TorchBuilds | None) -> Iterator[tuple[str, str]]:
         torch = Torch(self.torch or Version("0"), self.cuda or None)
         target = Target("3", "linux", "x86_64", {}, torch=torch, driver=Driver(self.driver))
         if self.cuda and (too_old := next(judge_driver(self.cuda, f"CUDA {self.cuda}", "torch", target), None)):

@@ -37,12 +37,14 @@ def needed_paths(contents: Contents, package: Package) -> list[str]:
         found = [path for path in found if path.count("/") <= shallowest]
     names = by_file_name(contents.libraries)
     for path in found:
-        needs = (
+        linked = (
             [names[name] for name in contents.libraries[path].needed if name in names]
             if path in contents.libraries
             else []
         )
-        found += [p for p, library in contents.libraries.items() if p not in found and any(library is n for n in needs)]
+        found += [
+            p for p, library in contents.libraries.items() if p not in found and any(library is n for n in linked)
+        ]
     return found
 
 

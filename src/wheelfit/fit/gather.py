@@ -19,7 +19,7 @@ from wheelfit.binary.read import read_file
 from wheelfit.binary.source import Malformed
 from wheelfit.binary.torch_symbols import cuda_runtime, cxx11_abi, is_bound_to_torch
 from wheelfit.catalog.model import Catalog, is_library
-from wheelfit.catalog.requirements import TORCH, Need, installed_needs
+from wheelfit.catalog.requirements import TORCH, Requirement, installed_requirements
 from wheelfit.findings import Finding
 from wheelfit.fit.extension import by_file_name, judge_extension, needed_paths
 from wheelfit.fit.gpu import generations
@@ -43,11 +43,11 @@ class Fitting:
 
     def of_wheel(self, wheel: LocalWheel) -> Contents:
         key = f"{wheel.sha256} {wheel.filename}"  # an archive gives one wheel for each Python
-        if known := self._cache.recall("libraries", key):
+        if known := self._cache.get("libraries", key):
             return Contents.from_json(known)
         with open_wheel(wheel.path, wheel.filename) as archive, self._cache.scratch() as scratch:
             found = contents.of_wheel(archive, filter(is_library, archive.namelist()), scratch)
-        self._cache.remember("libraries", key, found.to_json())
+        self._cache.put("libraries", key, found.to_json())
         return found
 
     def of_installed(self, dist: Distribution) -> Contents:
@@ -62,7 +62,7 @@ class Fitting:
         version: Version | None,
         label: str,
         found: Contents,
-        needs: Sequence[Need],
+        reqs: Sequence[Requirement],
         root: Path | None = None,
         driver: Driver | None = None,
     ) -> list[Finding]:
@@ -71,8 +71,8 @@ class Fitting:
         if self._loader and target.environment:
             siblings, base = by_file_name(found.libraries), root or target.environment.scheme["platlib"]
             for path, library in found.libraries.items():
-                linkings[path] = self._link(self._loader, library, base / path, siblings, needs)
-        coming = any(n.name not in (*target.packages, *_BRINGS_NO_LIBRARY) for n in needs) and root is None
+                linkings[path] = self._link(self._loader, library, base / path, siblings, reqs)
+        coming = any(n.name not in (*target.packages, *_BRINGS_NO_LIBRARY) for n in reqs) and root is None
         more_to_come = coming and not self.catalog.package(name).compiled
         package = self.catalog.package(name)
         return judge_extension(
@@ -111,8 +111,8 @@ class Fitting:
         contents = self.of_installed(dist)
         if not self.is_extension(dist.name, contents):
             return [], []
-        needs = installed_needs(dist, self.catalog, self.target)
-        faults = self.judge(dist.name, dist.version, str(dist), contents, needs, dist.code_root, driver)
+        reqs = installed_requirements(dist, self.catalog, self.target)
+        faults = self.judge(dist.name, dist.version, str(dist), contents, reqs, dist.code_root, driver)
         return self.describe(dist.name, contents), faults
 
     def not_judged(self) -> list[Finding]:
@@ -128,10 +128,10 @@ class Fitting:
         return max(found, key=lambda library: sum(library.containers.values()), default=None)
 
     def _link(
-        self, loader: Loader, library: Library, at: Path, siblings: dict[str, Library], needs: Sequence[Need]
+        self, loader: Loader, library: Library, at: Path, siblings: dict[str, Library], reqs: Sequence[Requirement]
     ) -> Linking:
         linking = loader.link(library, at, siblings)
         # A package loads its dependencies' libraries by importing them first.
-        dists = [self.target.packages[n.name] for n in needs if n.name in self.target.packages and n.name != TORCH]
+        dists = [self.target.packages[n.name] for n in reqs if n.name in self.target.packages and n.name != TORCH]
         brought = {os.path.basename(path) for dist in dists for path in dist.files} if linking.libraries else set()
         return replace(linking, libraries=tuple(name for name in linking.libraries if name not in brought))

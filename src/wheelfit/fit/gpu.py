@@ -63,14 +63,14 @@ def coverage(containers: Mapping[Container, int], gpu: Gpu, cuda: str | None, dr
     ways, too_new = Counter[Way](), []
     for container, count in containers.items():
         usable = [code for code in container if runs_on(code, gpu, cuda)]
-        needs = [cuda_for_ptx(code.ptx) for code in usable if code.ptx]
-        if len(needs) < len(usable):
+        required = [cuda_for_ptx(code.ptx) for code in usable if code.ptx]
+        if len(required) < len(usable):
             ways[Way.NATIVE] += count
-        elif any(driver_cuda is None or numbers(needed) <= numbers(driver_cuda) for needed in needs):
+        elif any(driver_cuda is None or numbers(needed) <= numbers(driver_cuda) for needed in required):
             ways[Way.JIT] += count
         else:
             ways[Way.MISSING] += count
-            too_new += needs
+            too_new += required
     return Coverage(ways, min(too_new, key=numbers, default=None))
 
 
@@ -119,9 +119,11 @@ def judge_driver(cuda: str, subject: str, package: str, target: Target) -> Itera
         needed = numbers(cuda)[:1] if numbers(cuda) >= (11,) else numbers(cuda)
         too_old = driver.cuda is not None and numbers(driver.cuda) < needed
     if too_old:
-        needs = f"driver {floor} or later" if floor else f"a driver for CUDA {cuda}"
+        required = f"driver {floor} or later" if floor else f"a driver for CUDA {cuda}"
         this = driver.version or f"for CUDA {driver.cuda}"
-        yield Finding(Cause.DRIVER_TOO_OLD, f"{subject} needs {needs}, and this one is {this}.", package, NEWER_DRIVER)
+        yield Finding(
+            Cause.DRIVER_TOO_OLD, f"{subject} needs {required}, and this one is {this}.", package, NEWER_DRIVER
+        )
 
 
 def _archs(kind: str, archs: list[str]) -> str:

@@ -15,7 +15,7 @@ FOLDER = "wheelfit-built-v1"
 
 
 @dataclass(frozen=True)
-class Shelf:
+class BuiltWheels:
     folder: Path
 
     def keep(self, wheel: Path, name: str, sha256: str, torch: Torch) -> Path:

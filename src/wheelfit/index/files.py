@@ -16,7 +16,7 @@ from packaging.version import InvalidVersion, Version
 from wheelfit.network.links import Link
 from wheelfit.util.archives import LocalWheel
 
-_ARCHIVE = re.compile(r"(.+)\.(?:tar\.gz|tgz|tar\.bz2|tar\.xz|zip)")
+_SDIST = re.compile(r"(.+)\.(?:tar\.gz|tgz|tar\.bz2|tar\.xz|zip)")
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Tree:
 
 
 @dataclass(frozen=True)
-class Release:
+class DistFile:
     """One published file."""
 
     name: str
@@ -56,11 +56,11 @@ class Release:
         return bool(self.tags)
 
 
-def is_archive(name: str) -> bool:
-    return bool(_ARCHIVE.fullmatch(name))
+def is_sdist(name: str) -> bool:
+    return bool(_SDIST.fullmatch(name))
 
 
-def parse_release(name: str, link: Link) -> Release | None:
+def parse_file(name: str, link: Link) -> DistFile | None:
     """None if the link is not a file of that package."""
     if link.filename.endswith(".whl"):
         head, *tag = link.filename.rsplit("-", 3)
@@ -69,12 +69,12 @@ def parse_release(name: str, link: Link) -> Release | None:
             tags = _tags("-".join(tag))
         except ValueError:
             return None
-        return Release(name, version, link, tags, build) if found == name else None
-    stem = archive[1] if (archive := _ARCHIVE.fullmatch(link.filename)) else ""
+        return DistFile(name, version, link, tags, build) if found == name else None
+    stem = archive[1] if (archive := _SDIST.fullmatch(link.filename)) else ""
     for dash in re.finditer("-", stem):
         if canonicalize_name(stem[: dash.start()]) == name:
             try:
-                return Release(name, Version(stem[dash.end() :]), link)
+                return DistFile(name, Version(stem[dash.end() :]), link)
             except InvalidVersion:
                 return None
     return None
@@ -91,12 +91,12 @@ def _tags(text: str) -> frozenset[Tag]:
     return parse_wheel_filename(f"a-1-{text}")[3]
 
 
-def nearest_first(releases: list[Release], version: Version) -> list[Release]:
+def nearest_first(files: list[DistFile], version: Version) -> list[DistFile]:
     """Wheels before archives; then those that share the most leading numbers, and of those the fewest steps away."""
-    order = {each: place for place, each in enumerate(sorted({version, *(release.version for release in releases)}))}
+    order = {each: place for place, each in enumerate(sorted({version, *(file.version for file in files)}))}
 
-    def distance(release: Release) -> tuple[bool, int, int]:
-        shared = takewhile(lambda pair: pair[0] == pair[1], zip(release.version.release, version.release, strict=False))
-        return not release.is_wheel, -len(list(shared)), abs(order[release.version] - order[version])
+    def distance(file: DistFile) -> tuple[bool, int, int]:
+        session = takewhile(lambda pair: pair[0] == pair[1], zip(file.version.release, version.release, strict=False))
+        return not file.is_wheel, -len(list(session)), abs(order[file.version] - order[version])
 
-    return sorted(releases, key=distance)
+    return sorted(files, key=distance)

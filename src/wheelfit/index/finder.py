@@ -15,10 +15,10 @@ from packaging.version import Version
 
 from wheelfit.catalog.indexes import Index, placeholders
 from wheelfit.catalog.model import Catalog, Package
-from wheelfit.catalog.requirements import Need, is_pin, pinned_version
+from wheelfit.catalog.requirements import Requirement, is_pin, pinned_version
 from wheelfit.catalog.versions import supports_python, within
-from wheelfit.index.built import Shelf
-from wheelfit.index.files import Release, is_archive, parse_release
+from wheelfit.index.built import BuiltWheels
+from wheelfit.index.files import DistFile, is_sdist, parse_file
 from wheelfit.index.pages import Page, Pages
 from wheelfit.network.client import refusal
 from wheelfit.network.links import Link
@@ -36,14 +36,14 @@ class Offer:
     """What the indexes hold of one package."""
 
     pages: tuple[Page, ...]
-    listed: Callable[[], Sequence[Release]]
+    listed: Callable[[], Sequence[DistFile]]
     compiled: bool
     """Whether any of its wheels is for one platform."""
-    usable: tuple[Release, ...]
+    usable: tuple[DistFile, ...]
     """For the target, best first: wheels from newest to oldest, then source archives."""
 
     @cached_property
-    def published(self) -> Sequence[Release]:
+    def published(self) -> Sequence[DistFile]:
         """For any Python and platform. They can be thousands, and are wanted only to explain a failure."""
         return self.listed()
 
@@ -74,7 +74,7 @@ class Finder:
     settings: PipSettings
     pages: Pages
     tasks: Tasks
-    shelf: Shelf
+    built_wheels: BuiltWheels
     community: bool = False
     vendor_first: bool = False
     """Whether a vendor's index is asked although pip's has the same build."""
@@ -82,9 +82,9 @@ class Finder:
     def on(self, torch: Torch | None) -> Finder:
         return replace(self, target=replace(self.target, torch=torch))
 
-    def rank(self, release: Release) -> int | None:
+    def rank(self, file: DistFile) -> int | None:
         """How specific the wheel's best tag is, 0 being most; None if the target cannot take it."""
-        return min((self._ranks[tag] for tag in release.tags if tag in self._ranks), default=None)
+        return min((self._ranks[tag] for tag in file.tags if tag in self._ranks), default=None)
 
     def indexes(self, name: str) -> list[Index]:
         """Those that may serve the package for the target's torch."""
@@ -92,61 +92,61 @@ class Finder:
         allowed = (index for index in self.catalog.indexes_for(name) if self.community or not index.community)
         return [index for index in allowed if torch and index.serves(torch)]
 
-    def pages_for(self, name: str, needs: Sequence[Need], vendor: str | None = None) -> list[str]:
-        return [source.url for source in self._vendor_sources(name, needs) if vendor in (None, source.title)]
+    def pages_for(self, name: str, reqs: Sequence[Requirement], vendor: str | None = None) -> list[str]:
+        return [source.url for source in self._vendor_sources(name, reqs) if vendor in (None, source.title)]
 
-    def prefetch(self, name: str, needs: Sequence[Need]) -> None:
-        for source in self._vendor_sources(name, needs):
+    def prefetch(self, name: str, reqs: Sequence[Requirement]) -> None:
+        for source in self._vendor_sources(name, reqs):
             self.pages.prefetch(source.url, source.title)
 
-    def offer(self, name: str, needs: Sequence[Need], where: Where = Where.ANYWHERE) -> Offer:
+    def offer(self, name: str, reqs: Sequence[Requirement], where: Where = Where.ANYWHERE) -> Offer:
         """The places are asked in turn, until one has a release that meets the needs."""
         package = self.catalog.package(name)
-        plain = _wants_plain_release(package, needs)
+        plain = _wants_plain_release(package, reqs)
         torch = self.target.torch and package.torch_for.rows and self.target.torch.release
         offer = Offer((), tuple, False, ())
-        for sources in filter(None, self._places(name, needs, Where.PIP if plain else where)):
+        for sources in filter(None, self._places(name, reqs, Where.PIP if plain else where)):
             key = "offer", tags_key(self.target), self.target.python, torch, name, plain, tuple(sources)
             more = self.tasks.get(key, partial(self._offer, name, plain, sources))
             offer += more
-            if any(_meets(release, needs) for release in more.usable):
+            if any(_meets(file, reqs) for file in more.usable):
                 break
         return self._with_own_builds(name, offer) if where is Where.ANYWHERE and not plain else offer
 
     def _with_own_builds(self, name: str, offer: Offer) -> Offer:
         """Each comes after the published wheels of its version."""
-        links = self.shelf.links(name, self.target.torch) if self.target.torch else ()
+        links = self.built_wheels.links(name, self.target.torch) if self.target.torch else ()
         usable = list(offer.usable)
-        for own in filter(None, (parse_release(name, link) for link in links)):
+        for own in filter(None, (parse_file(name, link) for link in links)):
             if self.rank(own) is not None:
                 later = (n for n, other in enumerate(usable) if not other.is_wheel or other.version < own.version)
                 usable.insert(next(later, len(usable)), own)
         return replace(offer, usable=tuple(usable))
 
-    def matching(self, name: str, needs: Sequence[Need], where: Where = Where.ANYWHERE) -> list[Release]:
+    def matching(self, name: str, reqs: Sequence[Requirement], where: Where = Where.ANYWHERE) -> list[DistFile]:
         """The releases that meet every need, best first, one file for each version and vendor."""
-        offer, pinned = self.offer(name, needs, where), any(map(is_pin, needs))
+        offer, pinned = self.offer(name, reqs, where), any(map(is_pin, reqs))
         # A project that ships compiled wheels is not compiled here merely because this Python has none.
-        archives = pinned or not (offer.compiled or self.catalog.package(name).windows)
+        archives = pinned or not (offer.compiled or self.catalog.package(name).version_asserts)
         if {":all:", name} & set(map(canonicalize_name, self.settings.only_binary)):
             archives = False
-        best: dict[tuple[Version, str | None], Release] = {}
-        for release in offer.usable:
-            link = release.link
-            if (release.is_wheel or archives) and (link.yanked is None or pinned) and _meets(release, needs):
-                held = best.setdefault((release.version, link.vendor), release)
+        best: dict[tuple[Version, str | None], DistFile] = {}
+        for file in offer.usable:
+            link = file.link
+            if (file.is_wheel or archives) and (link.yanked is None or pinned) and _meets(file, reqs):
+                held = best.setdefault((file.version, link.vendor), file)
                 if held.link.yanked is not None and link.yanked is None:
-                    best[release.version, link.vendor] = release
+                    best[file.version, link.vendor] = file
         found = list(best.values())
-        if self.settings.pre or any(need.specifier.prereleases for need in needs):
+        if self.settings.pre or any(req.specifier.prereleases for req in reqs):
             return found
-        return [release for release in found if not release.version.is_prerelease] or found
+        return [file for file in found if not file.version.is_prerelease] or found
 
-    def on_pip_index(self, name: str) -> list[Release]:
+    def on_pip_index(self, name: str) -> list[DistFile]:
         """All that pip's index lists, source archives of extensions included, newest first."""
         links = (link for page in self._read(self._pip_sources(name)) for link in page.links if link.yanked is None)
-        found = filter(None, (parse_release(name, link) for link in links))
-        return sorted(found, key=lambda release: release.version, reverse=True)
+        found = filter(None, (parse_file(name, link) for link in links))
+        return sorted(found, key=lambda file: file.version, reverse=True)
 
     @cached_property
     def _ranks(self) -> dict[Tag, int]:
@@ -160,52 +160,52 @@ class Finder:
         usual = self.catalog.torches.cxx11_abi(torch, self.target)
         return replace(torch, cxx11_abi=usual) if torch.cxx11_abi is None else torch
 
-    def _places(self, name: str, needs: Sequence[Need], where: Where) -> Iterator[list[_Source]]:
+    def _places(self, name: str, reqs: Sequence[Requirement], where: Where) -> Iterator[list[_Source]]:
         indexes, links = self.indexes(name), [_Source(as_url(location)) for location in self.settings.find_links]
         if where is Where.VENDORS:
-            yield self._vendor_sources(name, needs)
+            yield self._vendor_sources(name, reqs)
         elif where is Where.PIP or not (indexes or self.catalog.is_vendors_only(name)):
             yield self._pip_sources(name)
         elif any(index.unless_pypi for index in indexes):
             same = self._torch.device == self.catalog.torches.pypi_device(self._torch, self.target)
-            places = [self._pip_sources(name), self._vendor_sources(name, needs)]
+            places = [self._pip_sources(name), self._vendor_sources(name, reqs)]
             yield from places if (same and not self.vendor_first) or self.settings.no_index else reversed(places)
         elif self.settings.no_index:
             yield links
-            yield self._vendor_sources(name, needs)
+            yield self._vendor_sources(name, reqs)
         else:
             others = self._pip_sources(name) if self.catalog.package(name).pypi else links
-            yield [*others, *self._vendor_sources(name, needs)]
+            yield [*others, *self._vendor_sources(name, reqs)]
 
     def _pip_sources(self, name: str) -> list[_Source]:
         pages = (f"{as_url(index).rstrip('/')}/{name}/" for index in self.settings.index_urls)
         return [_Source(url) for url in (*pages, *map(as_url, self.settings.find_links))]
 
-    def _vendor_sources(self, name: str, needs: Sequence[Need]) -> list[_Source]:
+    def _vendor_sources(self, name: str, reqs: Sequence[Requirement]) -> list[_Source]:
         sources = []
         for index in self.indexes(name):
             values = placeholders(self.target, self._torch, name)
-            urls = self._files(index, name, needs, values) if index.builds else [index.template.format_map(values)]
+            urls = self._files(index, name, reqs, values) if index.builds else [index.template.format_map(values)]
             sources += [
                 _Source(url, index, index.title, index.label and index.label.format_map(values)) for url in urls
             ]
         return sources
 
-    def _files(self, index: Index, name: str, needs: Sequence[Need], values: dict[str, str]) -> list[str]:
+    def _files(self, index: Index, name: str, reqs: Sequence[Requirement], values: dict[str, str]) -> list[str]:
         """A vendor with no pages: the addresses that its newest releases would have. PyPI knows the later releases."""
         if self.target.platform != "linux" and "linux" in index.template.rpartition("-")[2]:
             return []
-        if not (versions := [version for need in needs if (version := pinned_version(need))]):
+        if not (versions := [version for req in reqs if (version := pinned_version(req))]):
             newest = max(index.known, default=Version("0"))
             later = {r.version for r in self.on_pip_index(name) if r.version > newest and not r.version.is_prerelease}
             versions = sorted({*index.known, *later}, reverse=True)
-        allowed = (version for version in versions if all(need.allows(version) for need in needs))
+        allowed = (version for version in versions if all(req.allows(version) for req in reqs))
         return list(filter(None, (index.file_for(version, self._torch, values) for version in allowed)))[:MAX_PROBES]
 
     def _read(self, sources: Sequence[_Source]) -> list[Page]:
         def is_named_file(source: _Source) -> bool:
             """find-links may name a single file in place of a page."""
-            return not source.index and (source.url.endswith(".whl") or is_archive(source.url))
+            return not source.index and (source.url.endswith(".whl") or is_sdist(source.url))
 
         for source in sources[1:]:
             if not is_named_file(source):
@@ -218,45 +218,39 @@ class Finder:
     def _offer(self, name: str, plain: bool, sources: Sequence[_Source]) -> Offer:
         package, pages = self.catalog.package(name), self._read(sources)
 
-        def meant(source: _Source, links: Sequence[Link]) -> Iterator[Release]:
+        def meant(source: _Source, links: Sequence[Link]) -> Iterator[DistFile]:
             values = placeholders(self.target, self._torch, name) if source.index else {}
-            for release in filter(None, (parse_release(name, link) for link in links)):
-                taken = source.index is None or source.index.takes(release.version, values)
-                if taken and package.is_early(release.version) == plain:
-                    yield release
+            for file in filter(None, (parse_file(name, link) for link in links)):
+                taken = source.index is None or source.index.takes(file.version, values)
+                if taken and package.is_early(file.version) == plain:
+                    yield file
 
-        def listed() -> list[Release]:
-            return [
-                release for source, page in zip(sources, pages, strict=True) for release in meant(source, page.links)
-            ]
+        def listed() -> list[DistFile]:
+            return [file for source, page in zip(sources, pages, strict=True) for file in meant(source, page.links)]
 
-        sifted = [self._sifted(name, page) for page in pages]
+        compatible = [self._compatible_links(name, page) for page in pages]
         published = [
-            release for source, (links, _) in zip(sources, sifted, strict=True) for release in meant(source, links)
+            file for source, (links, _) in zip(sources, compatible, strict=True) for file in meant(source, links)
         ]
         for source, page in zip(sources, pages, strict=True):
             if page.status == 403 and not source.index and not listed():
                 raise refusal(page.url, page.status)
         outsiders = {source.title for source in sources if source.index and source.index.community}
 
-        def merit(r: Release) -> tuple[object, ...]:
+        def merit(r: DistFile) -> tuple[object, ...]:
             """Sorting is stable, so among equals the earlier index wins; a file on this machine beats a download."""
             return r.is_wheel, r.link.vendor not in outsiders, r.version, -(self.rank(r) or 0), r.build, _is_local(r)
 
-        usable = sorted(
-            (release for release in published if self._is_usable(release, package)), key=merit, reverse=True
-        )
-        compiled = any(compiled for _, compiled in sifted)
+        usable = sorted((file for file in published if self._is_usable(file, package)), key=merit, reverse=True)
+        compiled = any(compiled for _, compiled in compatible)
         if compiled and package.compiled_since:
-            compiled = any(
-                tag.platform != "any" for release in (listed() if plain else published) for tag in release.tags
-            )
+            compiled = any(tag.platform != "any" for file in (listed() if plain else published) for tag in file.tags)
         return Offer(tuple(pages), listed, compiled, tuple(usable))
 
-    def _sifted(self, name: str, page: Page) -> tuple[list[Link], bool]:
+    def _compatible_links(self, name: str, page: Page) -> tuple[list[Link], bool]:
         """Without the wheels for other Pythons and platforms, which are most; and whether it lists compiled ones."""
         key = f"{page.digest} {page.url} {name} {tags_key(self.target)}"
-        if page.digest and (kept := self.pages.cache.recall("sifted", key)):
+        if page.digest and (kept := self.pages.cache.get("sifted", key)):
             return [Link(*row) for row in kept["links"]], kept["compiled"]
         links, compiled, fits = [], False, dict[str, bool]()
         for link in page.links:
@@ -266,46 +260,44 @@ class Finder:
                     fits[tag] = False
                     with suppress(ValueError):
                         fits[tag] = any(each in self._ranks for each in parse_tag(tag))
-                compiled = compiled or (not tag.endswith("-any") and parse_release(name, link) is not None)
+                compiled = compiled or (not tag.endswith("-any") and parse_file(name, link) is not None)
                 if not fits[tag]:
                     continue
             links.append(link)
         if page.digest:
-            self.pages.cache.remember(
-                "sifted", key, {"links": [[*vars(x).values()] for x in links], "compiled": compiled}
-            )
+            self.pages.cache.put("sifted", key, {"links": [[*vars(x).values()] for x in links], "compiled": compiled})
         return links, compiled
 
-    def _is_usable(self, release: Release, package: Package) -> bool:
-        if self.rank(release) is None and (release.is_wheel or package.is_extension(release.version)):
+    def _is_usable(self, file: DistFile, package: Package) -> bool:
+        if self.rank(file) is None and (file.is_wheel or package.is_extension(file.version)):
             return False
         torch, built_for = (
             self.target.torch,
-            package.torch_for.get(Version(release.version.base_version)) if package.torch_for.rows else None,
+            package.torch_for.get(Version(file.version.base_version)) if package.torch_for.rows else None,
         )
         if torch and built_for is not None and not within(torch.release, built_for):
             return False
-        return supports_python(release.link.requires_python, self.target.markers["python_full_version"])
+        return supports_python(file.link.requires_python, self.target.markers["python_full_version"])
 
 
-def _meets(release: Release, needs: Sequence[Need]) -> bool:
-    sha256 = release.link.sha256
-    for need in needs:  # a loop, because this runs for thousands of files
-        if (need.hashes and sha256 and sha256 not in need.hashes) or not need.allows(release.version):
+def _meets(file: DistFile, reqs: Sequence[Requirement]) -> bool:
+    sha256 = file.link.sha256
+    for req in reqs:  # a loop, because this runs for thousands of files
+        if (req.hashes and sha256 and sha256 not in req.hashes) or not req.allows(file.version):
             return False
     return True
 
 
-def _is_local(release: Release) -> bool:
-    return release.link.url.startswith("file:") and os.path.exists(local_path(release.link.url) or "")
+def _is_local(file: DistFile) -> bool:
+    return file.link.url.startswith("file:") and os.path.exists(local_path(file.link.url) or "")
 
 
-def _wants_plain_release(package: Package, needs: Sequence[Need]) -> bool:
+def _wants_plain_release(package: Package, reqs: Sequence[Requirement]) -> bool:
     """Whether the needs ask for one of the package's early releases without ops, as ``mmcv==1.7.1`` does."""
     if package.compiled_since is None:
         return False
     first = Version(package.compiled_since.base_version)
-    for spec in (spec for need in needs for spec in need.specifier if spec.operator in ("==", "~=", "<=", "<")):
+    for spec in (spec for req in reqs for spec in req.specifier if spec.operator in ("==", "~=", "<=", "<")):
         bound = Version(spec.version.removesuffix(".*"))
         if spec.operator == "<" and bound == first:
             return True

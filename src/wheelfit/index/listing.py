@@ -8,10 +8,10 @@ from dataclasses import replace
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from wheelfit.catalog.requirements import TORCH, Need, pinned_version
+from wheelfit.catalog.requirements import TORCH, Requirement, pinned_version
 from wheelfit.catalog.versions import within
 from wheelfit.findings import Cause, Finding
-from wheelfit.index.files import Release
+from wheelfit.index.files import DistFile
 from wheelfit.index.finder import Finder
 from wheelfit.index.missing import nothing_published
 from wheelfit.report import PackageEntry
@@ -19,10 +19,10 @@ from wheelfit.target.model import Torch
 from wheelfit.util.tasks import in_parallel
 
 
-def torch_to_list(finder: Finder, needs: Sequence[Need], backend: str | None) -> Torch | None:
+def torch_to_list(finder: Finder, reqs: Sequence[Requirement], backend: str | None) -> Torch | None:
     """The pinned or the target's, else the newest, as the given build or else as PyPI's."""
     table, own = finder.catalog.torches, finder.target.torch
-    pins = (pinned_version(need) for need in needs if need.name == TORCH)
+    pins = (pinned_version(req) for req in reqs if req.name == TORCH)
     version = next(filter(None, pins), own.release if own else None)
     if version is None and backend is None:
         return None
@@ -32,18 +32,18 @@ def torch_to_list(finder: Finder, needs: Sequence[Need], backend: str | None) ->
     return Torch.of(version, backend or table.pypi_device(Torch(version), finder.target))
 
 
-def for_one_torch(name: str, needs: list[Need], finder: Finder) -> tuple[list[PackageEntry], list[Finding]]:
+def for_one_torch(name: str, reqs: list[Requirement], finder: Finder) -> tuple[list[PackageEntry], list[Finding]]:
     torch = finder.target.torch
-    releases = _releases(name, needs, finder)
+    files = _files(name, reqs, finder)
     if name == TORCH and torch:  # the target's own first
-        releases.sort(key=lambda release: Torch(release.version).release != torch.release)
-    entries = [_entry(release) for release in releases]
-    return entries, [] if entries else nothing_published(finder.catalog.name_for(name, torch), needs, finder)
+        files.sort(key=lambda file: Torch(file.version).release != torch.release)
+    entries = [_entry(file) for file in files]
+    return entries, [] if entries else nothing_published(finder.catalog.name_for(name, torch), reqs, finder)
 
 
-def for_every_torch(name: str, needs: list[Need], finder: Finder) -> tuple[list[PackageEntry], list[Finding]]:
+def for_every_torch(name: str, reqs: list[Requirement], finder: Finder) -> tuple[list[PackageEntry], list[Finding]]:
     if not finder.catalog.indexes_for(name) and not finder.catalog.package(name).by_cuda.rows:
-        return for_one_torch(name, needs, finder)
+        return for_one_torch(name, reqs, finder)
     series, target = finder.catalog.torches.series, finder.target
     python = Version(target.python_minor)
     builds = {
@@ -62,32 +62,30 @@ def for_every_torch(name: str, needs: list[Need], finder: Finder) -> tuple[list[
 
     def on(torch: Torch) -> list[PackageEntry]:
         there = finder.on(torch)
-        wanted = [*needs, Need(TORCH, SpecifierSet(f"=={torch.version}"))] if name == TORCH else needs
+        wanted = [*reqs, Requirement(TORCH, SpecifierSet(f"=={torch.version}"))] if name == TORCH else reqs
         pypis = (
             torch.device == finder.catalog.torches.pypi_device(torch, target)
             or finder.catalog.name_for(name, torch) != name
         )
-        found = (r for r in _releases(name, wanted, there) if r.is_wheel and (r.link.vendor or pypis))
+        found = (r for r in _files(name, wanted, there) if r.is_wheel and (r.link.vendor or pypis))
         return [replace(_entry(r), torch=str(torch.version), device=torch.device, cuda=torch.cuda) for r in found]
 
     if entries := [entry for found in in_parallel(on, torches, 16) for entry in found]:
         return entries, []
-    message = f"No torch has a wheel of {needs[0]} for {replace(target, torch=None)}."
+    message = f"No torch has a wheel of {reqs[0]} for {replace(target, torch=None)}."
     return [], [Finding(Cause.NO_PREBUILT_WHEEL, message, name, "Try another Python with --python-version.")]
 
 
-def _releases(name: str, needs: list[Need], finder: Finder) -> list[Release]:
+def _files(name: str, reqs: list[Requirement], finder: Finder) -> list[DistFile]:
     """Wheels, unless there are only source archives. A fork's and a vendor's pre-releases come last."""
     fork = finder.catalog.package(name).substitute if finder.community else None
     names = [finder.catalog.name_for(name, finder.target.torch), *filter(None, [fork])]
-    releases = [release for each in names for release in finder.matching(each, needs)]
+    files = [file for each in names for file in finder.matching(each, reqs)]
     early = replace(finder, settings=replace(finder.settings, pre=True))
-    releases += [r for each in names for r in early.matching(each, needs) if r.link.vendor and r not in releases]
-    return [release for release in releases if release.is_wheel] or releases
+    files += [r for each in names for r in early.matching(each, reqs) if r.link.vendor and r not in files]
+    return [file for file in files if file.is_wheel] or files
 
 
-def _entry(release: Release) -> PackageEntry:
-    link = release.link
-    return PackageEntry(
-        release.name, str(release.version), url=link.url, sha256=link.sha256, from_source=not release.is_wheel
-    )
+def _entry(file: DistFile) -> PackageEntry:
+    link = file.link
+    return PackageEntry(file.name, str(file.version), url=link.url, sha256=link.sha256, from_source=not file.is_wheel)

@@ -69,59 +69,59 @@ class Pages:
 
     def _load(self, url: str, vendor: str | None) -> Page:
         url = self._client.without_credentials(url)
-        address = self._client.address(url, vendor is not None)
-        path = local_path(address)
+        real_url = self._client.real_url(url, vendor is not None)
+        path = local_path(real_url)
         if vendor and self._allowance and next(self._allowance, None) is None:
             raise unreachable(url, "enough pages have been asked for")
         if vendor and url.endswith(".whl"):
-            found = path.is_file() if path else self._exists(address)
+            found = path.is_file() if path else self._exists(real_url)
             return Page(url, lambda: [replace(Link.to(url), vendor=vendor)]) if found else Page(url, status=404)
-        answer = self._from_disk(path, url) if path else self._from_server(address)
+        answer = self._from_disk(path, url) if path else self._from_server(real_url)
         if answer["status"] in _MISSING:
             if not path:
-                self._keep(address, answer)
+                self._keep(real_url, answer)
             return Page(url, status=answer["status"])
         if "text" not in answer:
-            return Page(url, partial(self._links, url, address, vendor, answer), digest=f"{answer['digest']} {vendor}")
-        links = self._links(url, address, vendor, answer)
+            return Page(url, partial(self._links, url, real_url, vendor, answer), digest=f"{answer['digest']} {vendor}")
+        links = self._links(url, real_url, vendor, answer)
         if not path:
-            self._keep(address, answer)  # only now, so that a login page is not kept
+            self._keep(real_url, answer)  # only now, so that a login page is not kept
         return Page(url, lambda: links, digest=f"{answer['digest']} {vendor}" if "digest" in answer else None)
 
-    def _keep(self, address: str, answer: dict[str, Any]) -> None:
+    def _keep(self, real_url: str, answer: dict[str, Any]) -> None:
         """A long text lies apart. One with credentials in it is parsed each time, which is how they are learned."""
         if len(answer["text"]) > _LONG and not re.search(r"://[^/\s\"']*@", answer["text"]):
-            answer["digest"] = hashlib.sha256(f"{address} {answer['url']} {answer['text']}".encode()).hexdigest()
-            self.cache.remember("texts", address, {"digest": answer["digest"], "text": answer["text"]})
+            answer["digest"] = hashlib.sha256(f"{real_url} {answer['url']} {answer['text']}".encode()).hexdigest()
+            self.cache.put("texts", real_url, {"digest": answer["digest"], "text": answer["text"]})
             answer = {key: value for key, value in answer.items() if key != "text"}
-        self.cache.remember("pages", address, answer)
+        self.cache.put("pages", real_url, answer)
 
-    def _links(self, url: str, address: str, vendor: str | None, answer: dict[str, Any]) -> list[Link]:
+    def _links(self, url: str, real_url: str, vendor: str | None, answer: dict[str, Any]) -> list[Link]:
         if "text" not in answer:
-            kept = self.cache.recall("texts", address)
-            answer = answer | kept if kept and kept["digest"] == answer["digest"] else self._ask(address, None)
-        mirror = self._client.mirror_for(url, vendor is not None) if address != url else None
-        base = mirror.vendor_address(answer["url"]) if mirror else answer["url"]
+            kept = self.cache.get("texts", real_url)
+            answer = answer | kept if kept and kept["digest"] == answer["digest"] else self._ask(real_url, None)
+        mirror = self._client.mirror_for(url, vendor is not None) if real_url != url else None
+        base = mirror.vendor_url(answer["url"]) if mirror else answer["url"]
         try:
             links = parse_page(answer["text"], base, answer["json"])
         except ValueError as error:
-            raise unreachable(address, str(error)) from None
+            raise unreachable(real_url, str(error)) from None
         if mirror or vendor or "@" in answer["text"]:
             cleaned = ((link, self._client.without_credentials(link.url)) for link in links)
-            links = [replace(link, url=mirror.vendor_address(u) if mirror else u, vendor=vendor) for link, u in cleaned]
+            links = [replace(link, url=mirror.vendor_url(u) if mirror else u, vendor=vendor) for link, u in cleaned]
         return links
 
-    def _exists(self, address: str) -> bool:
-        if self._client.offline and (known := self.cache.recall("probes", address)):
+    def _exists(self, real_url: str) -> bool:
+        if self._client.offline and (known := self.cache.get("probes", real_url)):
             return bool(known["found"])
 
         def read(response: httpx.Response) -> bool:
             if response.status_code not in (200, 206, *_MISSING):
-                raise refusal(address, response.status_code)
+                raise refusal(real_url, response.status_code)
             return response.status_code not in _MISSING
 
-        found = self._client.get(address, read, lambda: {"Range": "bytes=0-0"})
-        self.cache.remember("probes", address, {"found": found})
+        found = self._client.get(real_url, read, lambda: {"Range": "bytes=0-0"})
+        self.cache.put("probes", real_url, {"found": found})
         return found
 
     def _from_disk(self, path: Path, url: str) -> dict[str, Any]:
@@ -143,12 +143,12 @@ class Pages:
         except OSError as error:
             raise unreachable(str(path), error.strerror or str(error), "Check the folder's permissions.") from None
 
-    def _from_server(self, address: str) -> dict[str, Any]:
-        cached = self.cache.recall("pages", address)
+    def _from_server(self, real_url: str) -> dict[str, Any]:
+        cached = self.cache.get("pages", real_url)
         fresh = cached and not self._refresh and 0 <= time.time() - cached["at"] < cached["age"]
-        return cached if cached and (fresh or self._client.offline) else self._ask(address, cached)
+        return cached if cached and (fresh or self._client.offline) else self._ask(real_url, cached)
 
-    def _ask(self, address: str, cached: dict[str, Any] | None) -> dict[str, Any]:
+    def _ask(self, real_url: str, cached: dict[str, Any] | None) -> dict[str, Any]:
         headers = {"Accept": _ACCEPT}
         if cached and cached.get("etag"):
             headers["If-None-Match"] = cached["etag"]
@@ -159,15 +159,15 @@ class Pages:
             age = None if re.search("no-(cache|store)", control) else re.search(r"max-age=(\d{1,9})", control)
             timing = {"at": time.time(), "age": min(int(age[1]), _MAX_AGE) if age and status not in _MISSING else 0}
             if status == 304 and cached:
-                self.cache.remember("pages", address, cached | timing)
+                self.cache.put("pages", real_url, cached | timing)
                 return cached | timing
             if status != 200 and status not in _MISSING:
-                raise refusal(address, status)
+                raise refusal(real_url, status)
             body = bytearray()
             for chunk in response.iter_bytes():
                 body += chunk
                 if len(body) > MAX_PAGE:
-                    raise unreachable(address, f"the page is larger than {MAX_PAGE >> 20} MB")
+                    raise unreachable(real_url, f"the page is larger than {MAX_PAGE >> 20} MB")
             return {
                 "status": status,
                 "url": str(response.url),
@@ -177,4 +177,4 @@ class Pages:
                 **timing,
             }
 
-        return self._client.get(address, read, lambda: headers)
+        return self._client.get(real_url, read, lambda: headers)

@@ -13,13 +13,13 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelfit.catalog.model import Catalog, is_library
-from wheelfit.catalog.requirements import Need
+from wheelfit.catalog.requirements import Requirement
 from wheelfit.findings import Cause, WheelfitError, bad_input, failure
-from wheelfit.index.files import Release, Tree, parse_release
+from wheelfit.index.files import DistFile, Tree, parse_file
 from wheelfit.network.downloads import Downloads, File
 from wheelfit.network.links import Link
 from wheelfit.network.ranges import NoRanges, RemoteFile
-from wheelfit.network.streaming import Arriving, Overtaken
+from wheelfit.network.streaming import StaleRead, StreamingReader
 from wheelfit.target.installed import Distribution, headers, record_hashes
 from wheelfit.text import decode
 from wheelfit.util.archives import LocalWheel, dist_info, open_wheel, read_text
@@ -34,7 +34,7 @@ _WORTH_OVERLAPPING = 8 << 20
 
 
 class Builder(Protocol):
-    def archive(self, release: Release, file: File) -> LocalWheel: ...
+    def archive(self, file: DistFile, download: File) -> LocalWheel: ...
 
     def tree(self, url: str, editable: bool) -> Tree: ...
 
@@ -48,7 +48,7 @@ class Metadata:
     extras: list[str]
     libraries: list[str]
     """Paths of its compiled files. Filled for the catalog's extensions."""
-    windows_source: str
+    asserts_source: str
 
 
 class Wheels:
@@ -59,141 +59,139 @@ class Wheels:
         self._build = build
         self._ends: dict[str, list[tuple[int, bytes]]] = {}
 
-    def link(self, need: Need) -> Link:
-        return Link.to(self.downloads.client.without_credentials(need.url or ""))
+    def link(self, req: Requirement) -> Link:
+        return Link.to(self.downloads.client.without_credentials(req.url or ""))
 
-    def direct(self, need: Need) -> Release:
+    def direct(self, req: Requirement) -> DistFile:
         """What a need's address leads to. Anything but a wheel is built to find out."""
-        link, url, tree = self.link(need), need.url or "", None
+        link, url, tree = self.link(req), req.url or "", None
         if not link.filename.endswith(".whl"):
-            tree = self._tasks.get((self, "tree", url, need.editable), lambda: self._build.tree(url, need.editable))
+            tree = self._tasks.get((self, "tree", url, req.editable), lambda: self._build.tree(url, req.editable))
             link = replace(link, filename=tree.wheel.filename)
         found = canonicalize_name(link.filename.partition("-")[0])
-        if (release := parse_release(need.name or found, link)) is None:
-            raise bad_input(f"{need.sentence()}, but that is {link.filename}.")
-        return replace(release, direct=True, tree=tree)
+        if (file := parse_file(req.name or found, link)) is None:
+            raise bad_input(f"{req.sentence()}, but that is {link.filename}.")
+        return replace(file, direct=True, tree=tree)
 
-    def local(self, release: Release) -> LocalWheel:
+    def local(self, file: DistFile) -> LocalWheel:
         """The release as a wheel on this machine: downloaded, and built if it is a source archive."""
-        if release.tree:
-            return release.tree.wheel
-        file = self.downloads.get(release.link)
-        if release.is_wheel:
-            return LocalWheel(file.path, release.link.filename, file.sha256)
-        return self._tasks.get((self, "built", file.sha256), lambda: self._build.archive(release, file))
+        if file.tree:
+            return file.tree.wheel
+        download = self.downloads.get(file.link)
+        if file.is_wheel:
+            return LocalWheel(download.path, file.link.filename, download.sha256)
+        return self._tasks.get((self, "built", download.sha256), lambda: self._build.archive(file, download))
 
-    def prefetch(self, release: Release) -> None:
-        if release.is_wheel:  # an archive's metadata costs a build
-            self._tasks.start((self, "ahead", release.link.url), lambda: self.metadata(release))
+    def prefetch(self, file: DistFile) -> None:
+        if file.is_wheel:  # an archive's metadata costs a build
+            self._tasks.start((self, "ahead", file.link.url), lambda: self.metadata(file))
 
-    def metadata(self, release: Release) -> Metadata:
-        metadata = self._tasks.get((self, "metadata", release.link.url), lambda: self._metadata(release))
+    def metadata(self, file: DistFile) -> Metadata:
+        metadata = self._tasks.get((self, "metadata", file.link.url), lambda: self._metadata(file))
         try:
-            same_version = Version(metadata.version.partition("+")[0]) == Version(release.version.public)
+            same_version = Version(metadata.version.partition("+")[0]) == Version(file.version.public)
         except ValueError:
             same_version = False
-        if canonicalize_name(metadata.name) != release.name or not same_version:
+        if canonicalize_name(metadata.name) != file.name or not same_version:
             held = f"{metadata.name} {metadata.version}"
-            raise failure(
-                Cause.BAD_WHEEL, f"{release.link.filename} holds {held}, not what its name says.", release.name
-            )
+            raise failure(Cause.BAD_WHEEL, f"{file.link.filename} holds {held}, not what its name says.", file.name)
         return metadata
 
-    def is_installed(self, release: Release, dist: Distribution) -> bool:
+    def is_installed(self, file: DistFile, dist: Distribution) -> bool:
         """Whether ``dist`` is this very build. Name and version cannot tell: vendors reuse them."""
-        if (
-            dist.sha256
-            and not release.tree
-            and (release.link.sha256 or dist.url == release.link.url or not release.is_wheel)
-        ):
-            return dist.sha256 == (release.link.sha256 or self.downloads.get(release.link).sha256)
-        record = record_hashes(self.peek(release, lambda wheel: read_text(wheel, f"{dist_info(wheel)}/RECORD")))
+        if dist.sha256 and not file.tree and (file.link.sha256 or dist.url == file.link.url or not file.is_wheel):
+            return dist.sha256 == (file.link.sha256 or self.downloads.get(file.link).sha256)
+        record = record_hashes(self.peek(file, lambda wheel: read_text(wheel, f"{dist_info(wheel)}/RECORD")))
         code = {path: digest for path, digest in record.items() if ".dist-info/" not in path and ".data/" not in path}
         return bool(code) and all(digest and dist.record.get(path) == digest for path, digest in code.items())
 
-    def from_afar(self, release: Release, read: Callable[[zipfile.ZipFile], T], least: int = 0) -> list[T]:
+    def read_by_range(self, file: DistFile, read: Callable[[zipfile.ZipFile], T], least: int = 0) -> list[T]:
         """What ``read`` finds by Range; or nothing if the wheel is near or small, or the server will not."""
         with suppress(NoRanges):
-            if remote := self._remote(release, least):
-                with open_wheel(cast(IO[bytes], remote), release.link.filename) as wheel:
+            if remote := self._remote(file, least):
+                with open_wheel(cast(IO[bytes], remote), file.link.filename) as wheel:
                     return [read(wheel)]
         return []
 
-    def as_it_arrives(self, release: Release, read: Callable[[IO[bytes]], T]) -> list[T]:
+    def read_while_downloading(self, file: DistFile, read: Callable[[IO[bytes]], T]) -> list[T]:
         """What ``read`` makes of a large wheel during its download; or nothing, and it must be read once it is here."""
-        with suppress(NoRanges, Overtaken, WheelfitError, OSError):  # a real fault shows again in that second reading
-            if sys.platform != "win32" and (remote := self._remote(release, _WORTH_OVERLAPPING)):
-                with Arriving(remote, self.downloads.watch(release.link)) as arriving:
-                    found = read(cast(IO[bytes], arriving))
-                    arriving.confirm(self.downloads.get(release.link).path)
+        with suppress(NoRanges, StaleRead, WheelfitError, OSError):  # a real fault shows again in that second reading
+            if sys.platform != "win32" and (remote := self._remote(file, _WORTH_OVERLAPPING)):
+                with StreamingReader(remote, self.downloads.watch(file.link)) as reader:
+                    found = read(cast(IO[bytes], reader))
+                    reader.confirm(self.downloads.get(file.link).path)
                     return [found]
         return []
 
-    def _remote(self, release: Release, least: int) -> RemoteFile | None:
-        link, client = release.link, self.downloads.client
+    def _remote(self, file: DistFile, least: int) -> RemoteFile | None:
+        link, client = file.link, self.downloads.client
         large = link.size is None or link.size > max(least, _WORTH_RANGES)
         if (
-            not (release.is_wheel and large)
-            or release.tree
+            not (file.is_wheel and large)
+            or file.tree
             or link.locked
             or client.offline
-            or self.downloads.is_near(link)
+            or self.downloads.is_cached(link)
         ):
             return None
-        remote = RemoteFile(client, self.downloads.address(link), self._ends.setdefault(link.url, []))
+        remote = RemoteFile(client, self.downloads.real_url(link), self._ends.setdefault(link.url, []))
         return remote if remote.size > least else None
 
-    def peek(self, release: Release, read: Callable[[zipfile.ZipFile], T]) -> T:
+    def peek(self, file: DistFile, read: Callable[[zipfile.ZipFile], T]) -> T:
         """Read a little from the wheel, without downloading it if that can be."""
-        for found in self.from_afar(release, read):
+        for found in self.read_by_range(file, read):
             return found
-        local = self.local(release)
+        local = self.local(file)
         with open_wheel(local.path, local.filename) as wheel:
             return read(wheel)
 
-    def _metadata(self, release: Release) -> Metadata:
-        link, package, cache = release.link, self._catalog.package(release.name), self.downloads.cache
+    def _metadata(self, file: DistFile) -> Metadata:
+        link, package, cache = file.link, self._catalog.package(file.name), self.downloads.cache
         key = (
-            f"{link.sha256} {package.windows} {bool(package.compiled)}"
-            if link.sha256 and release.is_wheel and not release.tree
+            f"{link.sha256} {package.version_asserts} {bool(package.compiled)}"
+            if link.sha256 and file.is_wheel and not file.tree
             else None
         )
-        if key and (known := cache.recall("metadata", key)):
+        if key and (known := cache.get("metadata", key)):
             return Metadata(**known)
 
         def from_wheel(wheel: zipfile.ZipFile) -> Metadata:
             names = wheel.namelist()
-            source = read_text(wheel, package.windows) if package.windows in names and package.windows else ""
-            if release.tree and (checkout := release.tree.checkout):  # an editable wheel only points there
+            source = (
+                read_text(wheel, package.version_asserts)
+                if package.version_asserts in names and package.version_asserts
+                else ""
+            )
+            if file.tree and (checkout := file.tree.checkout):  # an editable wheel only points there
                 top = checkout / "src" if (checkout / "src").is_dir() else checkout
                 found = (path for pattern in package.compiled for path in top.glob(pattern))
                 names += [path.relative_to(top).as_posix() for path in found]
-                if package.windows and (top / package.windows).is_file():
-                    source = decode((top / package.windows).read_bytes())
+                if package.version_asserts and (top / package.version_asserts).is_file():
+                    source = decode((top / package.version_asserts).read_bytes())
             libraries = [name for name in names if package.compiled and is_library(name)]
             return _parse(read_text(wheel, f"{dist_info(wheel)}/METADATA"), libraries, source)
 
-        text = None if package.compiled or package.windows else self._published_metadata(release)
-        metadata = _parse(text, [], "") if text else self.peek(release, from_wheel)
+        text = None if package.compiled or package.version_asserts else self._published_metadata(file)
+        metadata = _parse(text, [], "") if text else self.peek(file, from_wheel)
         if key:
-            cache.remember("metadata", key, asdict(metadata))
+            cache.put("metadata", key, asdict(metadata))
         return metadata
 
-    def _published_metadata(self, release: Release) -> str | None:
+    def _published_metadata(self, file: DistFile) -> str | None:
         """The ``.metadata`` file beside a wheel, where the index offers one."""
-        link, client = release.link, self.downloads.client
-        if not (link.has_metadata and release.is_wheel) or client.offline or self.downloads.is_near(link):
+        link, client = file.link, self.downloads.client
+        if not (link.has_metadata and file.is_wheel) or client.offline or self.downloads.is_cached(link):
             return None
 
         def read(response: httpx.Response) -> str | None:
             text = response.read().decode("utf-8", "replace")
             return text if response.status_code == 200 and "name" in headers(text) else None
 
-        path, mark, query = self.downloads.address(link).partition("?")
+        path, mark, query = self.downloads.real_url(link).partition("?")
         return client.get(f"{path}.metadata{mark}{query}", read)
 
 
-def _parse(text: str, libraries: list[str], windows_source: str) -> Metadata:
+def _parse(text: str, libraries: list[str], asserts_source: str) -> Metadata:
     fields = headers(text)
     return Metadata(
         name=fields.get("name", [""])[0],
@@ -202,5 +200,5 @@ def _parse(text: str, libraries: list[str], windows_source: str) -> Metadata:
         requires=fields.get("requires-dist", []),
         extras=[canonicalize_name(extra) for extra in fields.get("provides-extra", [])],
         libraries=libraries,
-        windows_source=windows_source,
+        asserts_source=asserts_source,
     )

@@ -9,22 +9,22 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from wheelfit.build.environment import resolve_tools
+from wheelfit.build.environment import resolve_build_requirements
 from wheelfit.build.sources import wheels_for, with_names
-from wheelfit.catalog.requirements import TORCH, Need
+from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.check.subjects import is_bound
 from wheelfit.findings import Cause, Finding, failure, note, warning
-from wheelfit.index.files import Release
+from wheelfit.index.files import DistFile
 from wheelfit.install.owners import is_condas
 from wheelfit.lock.model import Kind, Lock, Locked
 from wheelfit.planner.planner import Planned, Planner, TorchPolicy
 from wheelfit.planner.torch_options import TorchOptions
 from wheelfit.report import Report
-from wheelfit.request.hints import Habits
+from wheelfit.request.hints import BuildHints
 from wheelfit.request.read import Request
 from wheelfit.resolve.candidates import Policy
 from wheelfit.resolve.plan import Action
-from wheelfit.session.open import Services
+from wheelfit.session.open import Session
 from wheelfit.target.installed import Distribution
 from wheelfit.target.model import Driver, Target
 from wheelfit.text import listed, redact
@@ -39,9 +39,9 @@ class Locking:
     path: Path
     target: Target
     request: Request
-    habits: Habits
+    hints: BuildHints
     backend: str | None
-    shared: Services
+    session: Session
     policy: Policy
     old: Lock | None
     freed: frozenset[str]
@@ -50,23 +50,23 @@ class Locking:
     _remarks: list[Finding] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._wheels = wheels_for(self.target, self.shared)
+        self._wheels = wheels_for(self.target, self.session)
         self._kept = {p.name: p for p in (self.old.packages if self.old else ()) if not self._is_freed(p.name)}
 
     def run(self, report: Report) -> Lock:
-        self.shared.observer.step(f"Resolving {listed(filter(None, self.request.names), 4)}")
+        self.session.observer.step(f"Resolving {listed(filter(None, self.request.names), 4)}")
         planned = self._plan(with_names(self._at_locked_commits(), self._wheels))
         steps = [step for step in planned.plan.steps if step.action is not Action.REMOVE]
-        releases = [step.candidate.release for step in steps if step.candidate.release]
-        self.shared.observer.step("Recording sizes and hashes")
-        packages = in_parallel(lambda release: self._entry(release, planned), releases)
-        kept, catalog = [step.candidate for step in steps if not step.candidate.release], self.shared.catalog
+        files = [step.candidate.file for step in steps if step.candidate.file]
+        self.session.observer.step("Recording sizes and hashes")
+        packages = in_parallel(lambda file: self._entry(file, planned), files)
+        kept, catalog = [step.candidate for step in steps if not step.candidate.file], self.session.catalog
         target, driver = planned.target, planned.target.driver
         torch = target.torch if any(step.name == TORCH for step in steps) else None
         if torch and torch.cxx11_abi is None and not any(candidate.name == TORCH for candidate in kept):
             torch = replace(torch, cxx11_abi=catalog.torches.cxx11_abi(torch, target))
-        report.binaries = [b for step in steps for b in planned.screen.binaries.get(step.candidate, ())]
-        report.findings += [*planned.screen.gaps(), *planned.plan.findings, *self._remarks]
+        report.binaries = [b for step in steps for b in planned.binary_filter.binaries.get(step.candidate, ())]
+        report.findings += [*planned.binary_filter.gaps(), *planned.plan.findings, *self._remarks]
         described = self.target.environment is None
         return Lock(
             self.path,
@@ -83,18 +83,18 @@ class Locking:
     def _at_locked_commits(self) -> Request:
         """A branch stays at its locked commit for as long as it is asked for in the same words."""
 
-        def held(need: Need) -> Need:
-            asked = self.old and any(redact(need.url or "") in text for text in self.old.inputs.needs)
-            for package in self._kept.values() if need.url and asked else ():
-                if package.kind is Kind.VCS and f"{need.url}@".replace("#", "@").startswith(f"git+{package.url}@"):
-                    return replace(need, url=package.address)
-            return need
+        def held(req: Requirement) -> Requirement:
+            asked = self.old and any(redact(req.url or "") in text for text in self.old.inputs.expanded)
+            for package in self._kept.values() if req.url and asked else ():
+                if package.kind is Kind.VCS and f"{req.url}@".replace("#", "@").startswith(f"git+{package.url}@"):
+                    return replace(req, url=package.pip_url)
+            return req
 
-        return replace(self.request, needs=[held(need) for need in self.request.needs])
+        return replace(self.request, requirements=[held(req) for req in self.request.requirements])
 
     def _plan(self, request: Request) -> Planned:
-        target, catalog, torch = self.target, self.shared.catalog, self.target.torch
-        asked, backend = [need for need in request.needs if need.name == TORCH], self.backend or self.habits.backend
+        target, catalog, torch = self.target, self.session.catalog, self.target.torch
+        asked, backend = [req for req in request.requirements if req.name == TORCH], self.backend or self.hints.backend
         met = (
             torch
             and all(not n.url and n.allows(torch.version, True) for n in asked)
@@ -120,52 +120,52 @@ class Locking:
         looked_up: set[str] = set()
         while True:
             counted = replace(target, counted=frozenset(own))
-            self.planner = Planner(counted, request, self.habits, policy, choice, self.shared, self._wheels)
+            self.planner = Planner(counted, request, self.hints, policy, choice, self.session, self._wheels)
             planned = self.planner.plan()
             kept = [s for s in planned.plan.steps if s.action is Action.KEEP and s.name not in looked_up]
             looked_up.update(step.name for step in kept)
-            found = {s.name: release for s in kept if (release := self._published(s.name, s.candidate.installed))}
+            found = {s.name: file for s in kept if (file := self._published(s.name, s.candidate.installed))}
             if not found:
                 return planned
             own -= found.keys()
             choice = replace(choice, published=found.get(TORCH, choice.published))
 
-    def _published(self, name: str, dist: Distribution | None) -> Release | None:
+    def _published(self, name: str, dist: Distribution | None) -> DistFile | None:
         """The file of this very build, if an index has it."""
-        here, torch, finder = self.target.environment, self.target.torch, self.shared.finder(self.target)
+        here, torch, finder = self.target.environment, self.target.torch, self.session.finder(self.target)
         assert torch
         if dist is None:
-            options = TorchOptions(finder, self._wheels, [Need.pin(TORCH, torch.version)])
+            options = TorchOptions(finder, self._wheels, [Requirement.pin(TORCH, torch.version)])
             same = (option for option in options.all if option.torch.build == torch.build)
             option = next((o for o in same if torch.cxx11_abi in (None, o.torch.cxx11_abi)), None)
-            return options.release(option) if option else None
+            return options.file(option) if option else None
         if dist.checkout or not dist.record or (here and is_condas(dist, here)):
             return None
-        wheels = (r for r in finder.matching(name, [Need.pin(name, dist.version)]) if r.is_wheel)
-        return next((release for release in wheels if self._wheels.is_installed(release, dist)), None)
+        wheels = (r for r in finder.matching(name, [Requirement.pin(name, dist.version)]) if r.is_wheel)
+        return next((file for file in wheels if self._wheels.is_installed(file, dist)), None)
 
-    def _entry(self, release: Release, planned: Planned) -> Locked:
-        name, target, catalog = release.name, planned.target, self.shared.catalog
-        binaries = next((found for c, found in planned.screen.binaries.items() if c.release == release), [])
-        exact = release.direct or release.link.vendor or binaries or name == TORCH
-        entry = self._tree(release) if release.tree else self._file(release, Kind.ARCHIVE if exact else None)
+    def _entry(self, file: DistFile, planned: Planned) -> Locked:
+        name, target, catalog = file.name, planned.target, self.session.catalog
+        binaries = next((found for c, found in planned.binary_filter.binaries.items() if c.file == file), [])
+        exact = file.direct or file.link.vendor or binaries or name == TORCH
+        entry = self._tree(file) if file.tree else self._file(file, Kind.ARCHIVE if exact else None)
         before = self._kept.get(name)
-        if before and before.url == entry.url and entry.sha256 != before.sha256 and not release.direct:
+        if before and before.url == entry.url and entry.sha256 != before.sha256 and not file.direct:
             message = f"The publisher has replaced {entry.url}: its sha256 is now {entry.sha256}, not {before.sha256}."
             raise failure(Cause.HASH_MISMATCH, message, name, f"To take the new file, add --upgrade-package {name}.")
-        if before and before.address == entry.address:
-            entry = replace(entry, tools=before.tools, stand_in=before.stand_in)
+        if before and before.pip_url == entry.pip_url:
+            entry = replace(entry, build_files=before.build_files, fallback=before.fallback)
         else:
-            tools = () if release.is_wheel and not release.tree else self._wheels.local(release).tools
-            wheels = resolve_tools(tools, target, self.shared) if tools else ()
+            tools = () if file.is_wheel and not file.tree else self._wheels.local(file).build_requires
+            wheels = resolve_build_requirements(tools, target, self.session) if tools else ()
             entry = replace(
-                entry, tools=tuple(map(self._file, wheels)), stand_in=next(self._stand_in(release, target), None)
+                entry, build_files=tuple(map(self._file, wheels)), fallback=next(self._fallback(file, target), None)
             )
-        pages = self.shared.finder(target).pages_for(name, [Need.pin(name, release.version)], release.link.vendor)
+        pages = self.session.finder(target).pages_for(name, [Requirement.pin(name, file.version)], file.link.vendor)
         return replace(
             entry,
-            vendor=release.link.vendor,
-            page=self._public(pages[0]) if release.link.vendor and pages and not pages[0].endswith(".whl") else None,
+            vendor=file.link.vendor,
+            page=self._public(pages[0]) if file.link.vendor and pages and not pages[0].endswith(".whl") else None,
             binaries=tuple(
                 {key: getattr(b, key) for key in _OF_A_BINARY}
                 for b in binaries
@@ -173,58 +173,56 @@ class Locking:
             ),
         )
 
-    def _stand_in(self, release: Release, target: Target) -> Iterator[Locked]:
+    def _fallback(self, file: DistFile, target: Target) -> Iterator[Locked]:
         """The machine that syncs may lack libGL, although this one has it."""
-        family = self.shared.catalog.family(release.name)
-        other = family.without_libraries.get(release.name) if family and target.platform == "linux" else None
-        if other and release.name not in self.request.names:
-            found = self.shared.finder(target).matching(other, [Need.pin(other, release.version)])
+        family = self.session.catalog.family(file.name)
+        other = family.without_libraries.get(file.name) if family and target.platform == "linux" else None
+        if other and file.name not in self.request.names:
+            found = self.session.finder(target).matching(other, [Requirement.pin(other, file.version)])
             yield from (self._file(each) for each in found if each.is_wheel)
 
-    def _file(self, release: Release, kind: Kind | None = None) -> Locked:
-        link, downloads = release.link, self.shared.downloads
-        if self.shared.cache.shelf.holds(link.url):  # the lock must outlive the cache
-            file = downloads.get(link)
-            copy = self.path.absolute().parent / "wheels" / file.sha256[:12] / link.filename
-            if not copy.is_file() or sha256_of(copy) != file.sha256:
+    def _file(self, file: DistFile, kind: Kind | None = None) -> Locked:
+        link, downloads = file.link, self.session.downloads
+        if self.session.cache.built_wheels.holds(link.url):  # the lock must outlive the cache
+            download = downloads.get(link)
+            copy = self.path.absolute().parent / "wheels" / download.sha256[:12] / link.filename
+            if not copy.is_file() or sha256_of(copy) != download.sha256:
                 copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(file.path, copy)
+                shutil.copyfile(download.path, copy)
             link = replace(link, url=copy.as_uri())
-            self._remarks.append(
-                note(Cause.NOT_CHECKED, f"{release.name} was compiled here. Keep {copy} with the lock.")
-            )
+            self._remarks.append(note(Cause.NOT_CHECKED, f"{file.name} was compiled here. Keep {copy} with the lock."))
         return Locked(
-            release.name,
-            release.version,
-            kind or (Kind.WHEEL if release.is_wheel else Kind.SDIST),
+            file.name,
+            file.version,
+            kind or (Kind.WHEEL if file.is_wheel else Kind.SDIST),
             self._public(link.url),
             link.sha256 or downloads.get(link).sha256,
             downloads.size(link),
         )
 
-    def _tree(self, release: Release) -> Locked:
-        assert release.tree
-        origin = release.tree.source
+    def _tree(self, file: DistFile) -> Locked:
+        assert file.tree
+        origin = file.tree.source
         entry = Locked(
-            release.name,
-            release.version,
+            file.name,
+            file.version,
             Kind.DIRECTORY,
             self._public(origin["url"]),
             subdirectory=origin.get("subdirectory"),
-            editable=release.tree.checkout is not None,
+            editable=file.tree.checkout is not None,
         )
         if "vcs_info" in origin:
             return replace(entry, kind=Kind.VCS, commit=origin["vcs_info"]["commit_id"])
         if "archive_info" in origin:
             sha256 = origin["archive_info"]["hashes"]["sha256"]
-            return replace(entry, kind=Kind.ARCHIVE, sha256=sha256, size=self.shared.downloads.size(release.link))
+            return replace(entry, kind=Kind.ARCHIVE, sha256=sha256, size=self.session.downloads.size(file.link))
         return entry
 
     def _public(self, url: str) -> str:
         """The publisher's address, with no credentials."""
-        client = self.shared.downloads.client
+        client = self.session.downloads.client
         url = client.without_credentials(url) if url.startswith("http") else url
         if "?" in url and redact(url) != url:
             url = url.partition("?")[0]
             self._remarks.append(warning(Cause.BAD_INPUT, f"{url} was locked without the credentials in its query."))
-        return client.mirror.vendor_address(url) if client.mirror else url
+        return client.mirror.vendor_url(url) if client.mirror else url

@@ -54,7 +54,7 @@ def dockerfile(lock: Lock, catalog: Catalog, mirror: str | None, rules: list[dic
         return replace(package, url=f"file://{_CONTEXT}/{near[package.url]}") if package.url in near else package
 
     default = "" if not mirror else "=" + _plain(as_url(mirror) if is_url(mirror) else f"{_CONTEXT}/{mirror}")
-    files = [f"{package.name}@{in_image(package).address}" for package in lock.packages]
+    files = [f"{package.name}@{in_image(package).pip_url}" for package in lock.packages]
     command = [
         "RUN --mount=type=cache,target=/var/cache/wheelfit,mode=0777",
         *(
@@ -99,7 +99,7 @@ def _gpu_code(lock: Lock) -> Iterator[str]:
 def _job(
     lock: Lock, catalog: Catalog, in_image: Callable[[Locked], Locked], rules: list[dict[str, Any]]
 ) -> dict[str, Any]:
-    torch, vendors = lock.target.torch, set(map(host, catalog.addresses))
+    torch, vendors = lock.target.torch, set(map(host, catalog.urls))
 
     def entry(package: Locked) -> dict[str, Any]:
         family = catalog.family(package.name)
@@ -109,8 +109,8 @@ def _job(
             "vendor": bool(package.vendor) or host(package.url) in vendors,
             "with_torch": package.name == TORCH or catalog.torches.is_companion(package.name),
             "rivals": [name for name in family.members if name != package.name] if family and family.exclusive else [],
-            "tools": [in_image(tool).address for tool in package.tools],
-            "stand_in": package.stand_in and [package.stand_in.name, in_image(package.stand_in).address],
+            "tools": [in_image(tool).pip_url for tool in package.build_files],
+            "stand_in": package.fallback and [package.fallback.name, in_image(package.fallback).pip_url],
             "libraries": list(family.system_libraries) if family else [],
         }
 

@@ -17,8 +17,8 @@ from wheelfit.text import listed, printable
 
 def comments(lock: Lock, *more: str) -> Iterator[str]:
     """Each stays one line, whatever the lock or its name holds."""
-    needs = [f"Prerequisites, which no index has: {listed(lock.prerequisites, 99)}."] if lock.requires else []
-    for line in (f"Exported by wheelfit from {lock.path.name}, for {lock.target}.", *needs, *more):
+    reqs = [f"Prerequisites, which no index has: {listed(lock.prerequisites, 99)}."] if lock.requires else []
+    for line in (f"Exported by wheelfit from {lock.path.name}, for {lock.target}.", *reqs, *more):
         yield "# " + " ".join(printable(line).split()).rstrip("\\")
 
 
@@ -34,25 +34,25 @@ def requirements(lock: Lock) -> str:
     )
     for package in lock.packages:
         if package.editable:
-            lines.append(f"-e {package.address}{'&' if '#' in package.address else '#'}egg={package.name}")
+            lines.append(f"-e {package.pip_url}{'&' if '#' in package.pip_url else '#'}egg={package.name}")
         else:
-            lines.append(f"{package.name} @ {package.address}" + (f" --hash=sha256:{package.sha256}" if hashed else ""))
+            lines.append(f"{package.name} @ {package.pip_url}" + (f" --hash=sha256:{package.sha256}" if hashed else ""))
     return "\n".join(lines) + "\n"
 
 
 def uv_lines(lock: Lock, catalog: Catalog) -> str:
     """Every package is pinned, because uv cannot see the needs that metadata omits."""
-    by_address = [package for package in lock.packages if package.kind not in (Kind.WHEEL, Kind.SDIST)]
-    flavours = {name for package in lock.packages for name in catalog.flavours_of(package.name)}
-    left_out = sorted({*lock.requires, *(name for name in flavours if not lock.get(name))})
+    by_url = [package for package in lock.packages if package.kind not in (Kind.WHEEL, Kind.SDIST)]
+    variants = {name for package in lock.packages for name in catalog.variants_of(package.name)}
+    left_out = sorted({*lock.requires, *(name for name in variants if not lock.get(name))})
     settings = {
         "environments": [platform_marker(lock.target)],
         "override-dependencies": [f"{name}; sys_platform == 'never'" for name in left_out],
-        "sources": {package.name: _uv_source(package, lock) for package in by_address},
+        "sources": {package.name: _uv_source(package, lock) for package in by_url},
     }
     project = {
         "requires-python": f"=={lock.target.python_minor}.*",
-        "dependencies": [p.name if p in by_address else f"{p.name}=={p.version}" for p in lock.packages],
+        "dependencies": [p.name if p in by_url else f"{p.name}=={p.version}" for p in lock.packages],
     }
     tables = {"project": project, "tool": {"uv": {key: value for key, value in settings.items() if value}}}
     keep = ["Keep them with: uv sync --inexact"] if lock.requires else []
@@ -66,4 +66,4 @@ def _uv_source(package: Locked, lock: Lock) -> dict[str, Any]:
     if path := local_path(package.url):
         place = relative_path(package.url, lock.path.absolute().parent) or path.as_posix()
         return {"path": place, **({"editable": True} if package.editable else {})}
-    return {"url": replace(package, subdirectory=None, sha256=None).address, **inner}
+    return {"url": replace(package, subdirectory=None, sha256=None).pip_url, **inner}

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from wheelfit.catalog.model import Catalog
-from wheelfit.catalog.requirements import TORCH, Need
+from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.findings import Cause, Finding
 from wheelfit.lock.model import Inputs, Lock
 from wheelfit.lock.write import relative_path
@@ -51,28 +51,26 @@ def inputs_of(
     def paths(names: Sequence[PathLike]) -> tuple[str, ...]:
         return tuple(Path(os.path.relpath(name, folder)).as_posix() for name in names)
 
-    def spelled(need: Need) -> str:
-        if need.url and relative_path(need.url, folder) is not None:
-            need = replace(need, url=need.url.replace(folder.as_uri(), "{here}", 1))
-        return redact(
-            need.words()[-1] if need.name else f"{need.url}[{','.join(sorted(need.extras))}]".removesuffix("[]")
-        )
+    def spelled(req: Requirement) -> str:
+        if req.url and relative_path(req.url, folder) is not None:
+            req = replace(req, url=req.url.replace(folder.as_uri(), "{here}", 1))
+        return redact(req.argv()[-1] if req.name else f"{req.url}[{','.join(sorted(req.extras))}]".removesuffix("[]"))
 
-    def in_full(needs: Sequence[Need]) -> tuple[str, ...]:
-        return tuple(sorted({" ".join([*need.words()[:-1], spelled(need), *sorted(need.hashes)]) for need in needs}))
+    def in_full(reqs: Sequence[Requirement]) -> tuple[str, ...]:
+        return tuple(sorted({" ".join([*req.argv()[:-1], spelled(req), *sorted(req.hashes)]) for req in reqs}))
 
-    named = [need for need in request.needs if not need.by]
+    named = [req for req in request.requirements if not req.by]
     switches = {"pre": options.pre, "community": options.community, f"backend={backend}": backend}
     return Inputs(
-        requirements=tuple(sorted({spelled(need) for need in named if not need.editable})),
-        editables=tuple(sorted({spelled(need) for need in named if need.editable})),
+        requirements=tuple(sorted({spelled(req) for req in named if not req.editable})),
+        editables=tuple(sorted({spelled(req) for req in named if req.editable})),
         files=paths(files),
         constraint_files=paths(constraint_files),
         extras=tuple(sorted(options.extras)),
         groups=tuple(sorted(options.groups)),
         indexes=paths(options.indexes),
         switches=tuple(switch for switch, given in switches.items() if given),
-        needs=in_full(request.needs),
+        expanded=in_full(request.requirements),
         constraints=in_full(request.constraints[: request.own_constraints]),
     )
 
@@ -85,14 +83,14 @@ def staleness(lock: Lock, inputs: Inputs, request: Request, target: Target) -> I
     if lacking := [gpu for gpu in named if gpu.capability not in (g.capability for g in lock.target.driver.gpus)]:
         reasons.append(f"it was not made for {listed(lacking)}")
     then, now = (
-        {*i.needs, *(f"the constraint {c}" for c in i.constraints), *i.switches} for i in (lock.inputs, inputs)
+        {*i.expanded, *(f"the constraint {c}" for c in i.constraints), *i.switches} for i in (lock.inputs, inputs)
     )
     reasons += [f"{listed(sorted(now - then))} was not asked for when it was made"] if now - then else []
     reasons += [f"{listed(sorted(then - now))} is no longer asked for"] if then - now else []
     versions = {**lock.requires, **{package.name: package.version for package in lock.packages}}
-    for need in [] if reasons else request.needs:
-        if (version := versions.get(need.name)) and not need.allows(version, by_release=True):
-            reasons.append(f"it holds {need.name} {version}, and {need} is asked for")
+    for req in [] if reasons else request.requirements:
+        if (version := versions.get(req.name)) and not req.allows(version, by_release=True):
+            reasons.append(f"it holds {req.name} {version}, and {req} is asked for")
     if reasons:
         fix = f"Run the same command without --check, or: {command('wheelfit', 'lock', '-o', lock.path)}"
         yield Finding(Cause.LOCK_STALE, f"{lock.path} is stale: {'; '.join(reasons)}.", fix=fix)

@@ -19,6 +19,11 @@ from wheelfit.target.model import Target, Torch
 DEFAULT_NAME = "pylock.toml"
 
 
+def input_key(field: str) -> str:
+    """Give the key under which the file holds a field of ``Inputs``."""
+    return "needs" if field == "expanded" else field.replace("_", "-")
+
+
 class Kind(str, Enum):
     """The values are the keys of PEP 751."""
 
@@ -45,9 +50,9 @@ class Locked:
     page: str | None = None
     """The vendor's page that lists it."""
     binaries: tuple[Mapping[str, Any], ...] = ()
-    tools: tuple[Locked, ...] = ()
+    build_files: tuple[Locked, ...] = ()
     """For source code, the wheels that build it."""
-    stand_in: Locked | None = None
+    fallback: Locked | None = None
     """The flavour to take on a machine that lacks the system libraries of this one."""
 
     @property
@@ -63,7 +68,7 @@ class Locked:
         return Link(self.url, self.filename, self.sha256, self.size, vendor=self.vendor, locked=True)
 
     @property
-    def address(self) -> str:
+    def pip_url(self) -> str:
         """As pip takes it, in one word."""
         url = f"git+{self.url}@{self.commit}" if self.kind is Kind.VCS else self.url
         parts = {"sha256": self.sha256, "subdirectory": self.subdirectory}
@@ -72,7 +77,7 @@ class Locked:
 
     def with_its_own(self) -> Iterator[Locked]:
         """Itself, and all that it may take to install it."""
-        yield from (self, *self.tools, *filter(None, [self.stand_in]))
+        yield from (self, *self.build_files, *filter(None, [self.fallback]))
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}" if self.version else self.name
@@ -91,7 +96,7 @@ class Inputs:
     indexes: tuple[str, ...] = ()
     switches: tuple[str, ...] = ()
     """``pre``, ``community``, and ``backend=`` with a build of torch."""
-    needs: tuple[str, ...] = ()
+    expanded: tuple[str, ...] = ()
     """What all of that came to. If it comes to anything else, the lock is stale."""
     constraints: tuple[str, ...] = ()
 

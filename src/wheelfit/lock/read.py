@@ -19,7 +19,7 @@ from wheelfit.catalog.load import load_catalog
 from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.table import Table
 from wheelfit.findings import Cause, bad_input, failure
-from wheelfit.lock.model import Inputs, Kind, Lock, Locked
+from wheelfit.lock.model import Inputs, Kind, Lock, Locked, input_key
 from wheelfit.lock.write import FORMAT
 from wheelfit.network.urls import as_url, is_url
 from wheelfit.options import Options, PathLike
@@ -63,7 +63,7 @@ def read_lock(path: Path, local: Callable[[], Target]) -> Lock:
         target,
         _select(document, target, path),
         requires=dict(own.each("requires", _pin, [])),
-        inputs=Inputs(*(inputs.each(field.name.replace("_", "-"), _line, []) for field in fields(Inputs))),
+        inputs=Inputs(*(inputs.each(input_key(field.name), _line, []) for field in fields(Inputs))),
         described=stated.get("described") is True,
         chose_torch=stated.get("chose_torch") is True,
     )
@@ -103,7 +103,7 @@ def _locked(package: pylock.Package, source: _Source, target: Target, path: Path
         raise bad_input(f"{place}: only a commit of a git repository can be installed.")
     if source.path:
         url = as_url(f"./{source.path}" if is_url(source.path) else source.path, path.parent)
-    stand_in = own.get("stand-in", dict, {})
+    fallback = own.get("stand-in", dict, {})
     locked = Locked(
         name=package.name,
         version=package.version,
@@ -117,8 +117,8 @@ def _locked(package: pylock.Package, source: _Source, target: Target, path: Path
         vendor=own.parsed("vendor", _line, None),
         page=own.parsed("page", lambda text: as_url(_line(text)), None),
         binaries=tuple(map(_binary, own.rows("binaries"))),
-        tools=nested(own.get("build-tools", list, [])),
-        stand_in=next(iter(nested([stand_in] if stand_in else [])), None),
+        build_files=nested(own.get("build-tools", list, [])),
+        fallback=next(iter(nested([fallback] if fallback else [])), None),
     )
     return _with_sound_file(locked, place) if locked.is_file else locked
 

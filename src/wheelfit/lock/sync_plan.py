@@ -10,18 +10,18 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from wheelfit.catalog.requirements import TORCH, Need, release_needs
+from wheelfit.catalog.requirements import TORCH, Requirement, release_requirements
 from wheelfit.check.subjects import is_bound
 from wheelfit.findings import Cause, Finding, WheelfitError, bad_input, errors, failure, note
 from wheelfit.fit.gather import Fitting
-from wheelfit.index.files import Release, parse_release
+from wheelfit.index.files import DistFile, parse_file
 from wheelfit.index.wheels import Wheels
 from wheelfit.lock.model import Kind, Lock, Locked
 from wheelfit.report import Report
-from wheelfit.resolve.binary_filter import BinaryScreen
+from wheelfit.resolve.binary_filter import BinaryFilter
 from wheelfit.resolve.candidates import Candidate, Policy
 from wheelfit.resolve.plan import Action, Plan, Step
-from wheelfit.session.open import Services
+from wheelfit.session.open import Session
 from wheelfit.target.detect import detect, missing_libraries
 from wheelfit.target.locate import locate, python_in
 from wheelfit.target.model import Target
@@ -43,39 +43,39 @@ def python_for(lock: Lock, venv: Path) -> Path | None:
     return None
 
 
-def locked_file(package: Locked) -> Release:
-    if (release := parse_release(package.name, package.link)) is None:
+def locked_file(package: Locked) -> DistFile:
+    if (file := parse_file(package.name, package.link)) is None:
         raise bad_input(f"The lock gives {package.filename} for {package}, which is not a file of it.")
-    return replace(release, direct=package.kind is Kind.ARCHIVE)
+    return replace(file, direct=package.kind is Kind.ARCHIVE)
 
 
 @dataclass
 class SyncPlanner:
     lock: Lock
     target: Target
-    shared: Services
+    session: Session
     wheels: Wheels
     policy: Policy
 
     def plan(self, change_torch: bool, report: Report) -> Plan:
-        lock, catalog, old = self.lock, self.shared.catalog, self.target.torch
+        lock, catalog, old = self.lock, self.session.catalog, self.target.torch
         locked_torch = lock.get(TORCH)
         other = lock.torch_difference(old)
         if (
             lock.target.torch is None
             and locked_torch
             and old
-            and not Need.pin(TORCH, locked_torch.version or old.version).allows(old.version, True)
+            and not Requirement.pin(TORCH, locked_torch.version or old.version).allows(old.version, True)
         ):
             other = f"it holds {locked_torch}, and this is {old}"
         moves = locked_torch is not None and (old is None or (other is not None and change_torch))
         remarks = self._refuse_misfits(None if moves else other, moves)
         if moves:
             self.target = replace(self.target, torch=lock.target.torch)
-        self.shared.observer.step("Fetching the locked files")
+        self.session.observer.step("Fetching the locked files")
         # A torch that stays has the NVIDIA libraries that it was built with.
         wanted = [
-            self._flavour(p, remarks)
+            self._variant(p, remarks)
             for p in lock.packages
             if moves or not catalog.torches.is_companion(p.name) or not locked_torch
         ]
@@ -85,29 +85,33 @@ class SyncPlanner:
             for name in lock.requires
             if (dist := self.target.packages.get(name))
         ]
-        screen = BinaryScreen(Fitting(self.target, catalog, self.shared.cache), self.wheels, self.shared, self.policy)
-        found = [f for step in steps if step.candidate.release for f in self._judge(step.candidate, screen)]
+        binary_filter = BinaryFilter(
+            Fitting(self.target, catalog, self.session.cache), self.wheels, self.session, self.policy
+        )
+        found = [f for step in steps if step.candidate.file for f in self._judge(step.candidate, binary_filter)]
         found = [f.softened() if f.cause in self.policy.ignored else f for f in found]
-        report.binaries = [binary for binaries in screen.binaries.values() for binary in binaries]
+        report.binaries = [binary for binaries in binary_filter.binaries.values() for binary in binaries]
         if faults := errors(found):
             raise WheelfitError(
                 self._mismatch([f"{listed(dict.fromkeys(f.package for f in faults))} cannot run here"]), *faults
             )
         return Plan(
             tuple(sorted(steps, key=lambda s: s.name not in self.policy.named)),
-            (*remarks, *found, *(screen.remarks or ())),
+            (*remarks, *found, *(binary_filter.remarks or ())),
         )
 
-    def _judge(self, candidate: Candidate, screen: BinaryScreen) -> list[Finding]:
-        assert candidate.release
+    def _judge(self, candidate: Candidate, binary_filter: BinaryFilter) -> list[Finding]:
+        assert candidate.file
         locked = self.lock.get(candidate.name)
-        if not candidate.release.is_wheel or (self.lock.target.torch and not (locked and locked.kind is Kind.ARCHIVE)):
+        if not candidate.file.is_wheel or (self.lock.target.torch and not (locked and locked.kind is Kind.ARCHIVE)):
             return []
-        requires = self.wheels.metadata(candidate.release).requires
+        requires = self.wheels.metadata(candidate.file).requires
         try:
-            return screen(
+            return binary_filter(
                 candidate,
-                release_needs(candidate.name, candidate.version, requires, "", self.shared.catalog, self.target),
+                release_requirements(
+                    candidate.name, candidate.version, requires, "", self.session.catalog, self.target
+                ),
             )
         except WheelfitError as error:
             if error.findings[0].package != TORCH:
@@ -130,10 +134,10 @@ class SyncPlanner:
         return found
 
     def _lacking(self) -> Iterator[str]:
-        finder = self.shared.finder(self.target)
+        finder = self.session.finder(self.target)
         for name, version in self.lock.requires.items():
-            dist, by_release = self.target.packages.get(name), self.shared.catalog.package(name).match_release
-            if name != TORCH and not (dist and Need.pin(name, version).allows(dist.version, by_release)):
+            dist, by_release = self.target.packages.get(name), self.session.catalog.package(name).match_release
+            if name != TORCH and not (dist and Requirement.pin(name, version).allows(dist.version, by_release)):
                 found = f"this is {dist}" if dist else "it is not"
                 yield f"it needs {name} {version} to be installed already, and {found}"
         wheels = [p for p in self.lock.packages if p.is_file and p.filename.endswith(".whl")]
@@ -141,7 +145,7 @@ class SyncPlanner:
             yield f"{listed(unfit, 3)} cannot be installed with glibc {self.target.glibc}"
 
     def _in_the_way(self, moves: bool) -> Iterator[Finding]:
-        catalog = self.shared.catalog
+        catalog = self.session.catalog
         for dist in (dist for name, dist in self.target.packages.items() if not self.lock.get(name)):
             family = catalog.family(dist.name)
             if family and family.exclusive and (rival := next(filter(None, map(self.lock.get, family.members)), None)):
@@ -151,8 +155,8 @@ class SyncPlanner:
                 message = f"{dist} is not in the lock, and would stop working with another torch."
                 yield Finding(Cause.CONFLICT, message, dist.name, "Lock it too, or go on with --ignore conflict.")
 
-    def _flavour(self, package: Locked, remarks: list[Finding]) -> Locked:
-        other, family, here = package.stand_in, self.shared.catalog.family(package.name), self.target.environment
+    def _variant(self, package: Locked, remarks: list[Finding]) -> Locked:
+        other, family, here = package.fallback, self.session.catalog.family(package.name), self.target.environment
         if not (other and family and here) or package.name in self.target.packages:
             return package
         if other.name not in self.target.packages:
@@ -171,30 +175,32 @@ class SyncPlanner:
                 and package.kind is not Kind.DIRECTORY
                 and (package.sha256 or package.commit or "?") in str(dist.origin)
             )
-            release = None if same else self.wheels.direct(Need(name, url=package.address, editable=package.editable))
+            file = (
+                None if same else self.wheels.direct(Requirement(name, url=package.pip_url, editable=package.editable))
+            )
         else:
-            release = locked_file(package)
-        if release is None or (dist and self._is_there(release, moves)):
+            file = locked_file(package)
+        if file is None or (dist and self._is_there(file, moves)):
             assert dist
             return Step(Candidate(name, dist.version, installed=dist), Action.KEEP, "locked")
         if name == TORCH and not moves:  # on the import path, with no metadata
-            return Step(Candidate(name, release.version), Action.KEEP, "locked")
-        if not release.tree:
-            self.shared.downloads.get(release.link)
-        rebuilt = dist and Version(dist.version.public) == Version(release.version.public)
+            return Step(Candidate(name, file.version), Action.KEEP, "locked")
+        if not file.tree:
+            self.session.downloads.get(file.link)
+        rebuilt = dist and Version(dist.version.public) == Version(file.version.public)
         reason = "locked; another build was installed" if rebuilt else "locked"
-        return Step(Candidate.of(release), Action.REPLACE if dist else Action.INSTALL, reason, dist)
+        return Step(Candidate.of(file), Action.REPLACE if dist else Action.INSTALL, reason, dist)
 
-    def _is_there(self, release: Release, moves: bool) -> bool:
-        dist = self.target.packages[release.name]
-        if release.name == TORCH:
+    def _is_there(self, file: DistFile, moves: bool) -> bool:
+        dist = self.target.packages[file.name]
+        if file.name == TORCH:
             return not moves
-        if bool(dist.checkout) != bool(release.tree and release.tree.checkout):
+        if bool(dist.checkout) != bool(file.tree and file.tree.checkout):
             return False
-        if self.shared.catalog.package(release.name).match_release and not (moves or dist.installer == "wheelfit"):
-            return Need.pin(release.name, release.version).allows(dist.version, True)  # it came with its torch
-        if Version(dist.version.public) != Version(release.version.public):
+        if self.session.catalog.package(file.name).match_release and not (moves or dist.installer == "wheelfit"):
+            return Requirement.pin(file.name, file.version).allows(dist.version, True)  # it came with its torch
+        if Version(dist.version.public) != Version(file.version.public):
             return False
-        if release.direct:
-            return self.wheels.is_installed(release, dist)
-        return dist.version == release.version and (dist.installer != "wheelfit" or dist.sha256 == release.link.sha256)
+        if file.direct:
+            return self.wheels.is_installed(file, dist)
+        return dist.version == file.version and (dist.installer != "wheelfit" or dist.sha256 == file.link.sha256)

@@ -8,7 +8,7 @@ from typing import Any
 
 import tomli_w
 
-from wheelfit.lock.model import Kind, Lock, Locked
+from wheelfit.lock.model import Kind, Lock, Locked, input_key
 from wheelfit.network.urls import local_path
 from wheelfit.target.model import Target
 
@@ -18,7 +18,7 @@ _OF_ONE_MACHINE = ("markers", "executable", "kind")
 
 def dumps(lock: Lock) -> str:
     target, folder = lock.target, lock.path.absolute().parent
-    inputs = {key.replace("_", "-"): list(values) for key, values in asdict(lock.inputs).items()}
+    inputs = {input_key(key): list(values) for key, values in asdict(lock.inputs).items()}
     own = {
         "format": FORMAT,
         "requires": [f"{name}=={version}" for name, version in sorted(lock.requires.items())],
@@ -61,8 +61,8 @@ def _package(package: Locked, folder: Path) -> dict[str, Any]:
         "page": package.page,
         "editable": (package.kind is Kind.VCS and package.editable) or None,
         "binaries": [_filled(dict(binary)) for binary in package.binaries],
-        "build-tools": [_package(tool, folder) for tool in package.tools],
-        "stand-in": package.stand_in and _package(package.stand_in, folder),
+        "build-tools": [_package(tool, folder) for tool in package.build_files],
+        "stand-in": package.fallback and _package(package.fallback, folder),
     }
     return _filled(
         {

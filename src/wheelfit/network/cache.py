@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from wheelfit.index.built import FOLDER, Shelf
+from wheelfit.index.built import FOLDER, BuiltWheels
 from wheelfit.util.files import sha256_of, write_whole
 
 _LAYOUT = "wheelfit-v1"  # all that `cache clean` removes, so that a wrong --cache-dir costs nothing
@@ -34,21 +34,21 @@ class Cache:
             chosen = platformdirs.user_cache_dir("wheelfit", appauthor=False)
         return cls(Path(os.path.abspath(os.path.expanduser(chosen))))
 
-    def recall(self, kind: str, key: str) -> dict[str, Any] | None:
+    def get(self, kind: str, key: str) -> dict[str, Any] | None:
         with suppress(OSError, ValueError):
             checksum, _, data = self._note(kind, key).read_bytes().partition(b"\n")
             if checksum == hashlib.sha256(data).hexdigest().encode():
                 return dict(json.loads(data))
         return None
 
-    def remember(self, kind: str, key: str, value: dict[str, Any]) -> None:
+    def put(self, kind: str, key: str, value: dict[str, Any]) -> None:
         data = json.dumps(value).encode()
         with suppress(OSError):  # only speed is lost
             write_whole(self._note(kind, key), hashlib.sha256(data).hexdigest().encode() + b"\n" + data)
 
     def memo(self, key: str, work: Callable[[], str]) -> str:
-        if (kept := self.recall("memos", key)) is None:
-            self.remember("memos", key, kept := {"text": work()})
+        if (kept := self.get("memos", key)) is None:
+            self.put("memos", key, kept := {"text": work()})
         return str(kept["text"])
 
     def file(self, sha256: str) -> Path | None:
@@ -80,10 +80,10 @@ class Cache:
             yield Path(folder)
 
     @property
-    def shelf(self) -> Shelf:
-        return Shelf(self.folder / FOLDER)
+    def built_wheels(self) -> BuiltWheels:
+        return BuiltWheels(self.folder / FOLDER)
 
-    def workshop(self, kind: str) -> Path:
+    def subfolder(self, kind: str) -> Path:
         """A lasting folder for logs, toolkits or bytecode."""
         (folder := self.folder / _LAYOUT / kind).mkdir(parents=True, exist_ok=True)
         return folder

@@ -102,10 +102,10 @@ class Client:
         """``vendor`` says that a vendor's page gave the address, whatever its host."""
         return self._bases.get(host(url)) or (self.mirror if vendor or host(url) in self._vendor_hosts else None)
 
-    def address(self, url: str, vendor: bool = False) -> str:
+    def real_url(self, url: str, vendor: bool = False) -> str:
         """Where ``url`` is really read from."""
         mirror = self.mirror_for(url, vendor)
-        return mirror.address_of(url) if mirror else url
+        return mirror.url_of(url) if mirror else url
 
     def get(self, url: str, read: Callable[[httpx.Response], T], headers: Callable[[], Mapping[str, str]] = dict) -> T:
         """Give the response to ``read``; after a passing fault, even midway through the body, ask again."""
@@ -152,7 +152,7 @@ class Client:
             if not response.has_redirect_location:
                 return response
             response.close()
-            url = self.address(self.without_credentials(urljoin(url, response.headers["Location"])))
+            url = self.real_url(self.without_credentials(urljoin(url, response.headers["Location"])))
         raise unreachable(first, "it redirects in a circle")
 
     @cached_property

@@ -37,16 +37,16 @@ class Downloads:
         self._done: dict[str, File] = {}
         self._watched: dict[str, Progress] = {}
 
-    def address(self, link: Link) -> str:
-        address = self.client.address(link.url, link.vendor is not None)
-        path, mark, query = address.partition("?")
+    def real_url(self, link: Link) -> str:
+        real_url = self.client.real_url(link.url, link.vendor is not None)
+        path, mark, query = real_url.partition("?")
         return path.replace("+", "%2B") + mark + query  # S3 reads a bare + as a space
 
-    def is_near(self, link: Link) -> bool:
+    def is_cached(self, link: Link) -> bool:
         """Whether the file can be had without downloading it."""
-        seen = {} if link.sha256 else self.cache.recall("addresses", self.address(link)) or {}
+        seen = {} if link.sha256 else self.cache.get("addresses", self.real_url(link)) or {}
         cached = (sha256 := link.sha256 or seen.get("sha256")) and self.cache.has(sha256)  # if it has not changed
-        return bool(cached or link.url in self._done or local_path(self.address(link)))
+        return bool(cached or link.url in self._done or local_path(self.real_url(link)))
 
     def known_hash(self, link: Link) -> str | None:
         return self._done[link.url].sha256 if link.url in self._done else link.sha256
@@ -92,9 +92,9 @@ class Downloads:
 
         if link.sha256 and link.size:
             return link.size
-        if link.sha256 and not self.is_near(link):
+        if link.sha256 and not self.is_cached(link):
             told = self.client.get(
-                self.address(link), read, lambda: {"Range": "bytes=0-0", "Accept-Encoding": "identity"}
+                self.real_url(link), read, lambda: {"Range": "bytes=0-0", "Accept-Encoding": "identity"}
             )
             if told.isdecimal():
                 return int(told)
@@ -102,26 +102,26 @@ class Downloads:
 
     def _fetch_locked(self, link: Link) -> File:
         """From the mirror first, whatever its host; and then from its own address, unless that is a vendor's."""
-        mirror, own, name = self.client.mirror, self.address(link), link.filename
+        mirror, own, name = self.client.mirror, self.real_url(link), link.filename
         assert link.sha256
         copies = [f"{mirror.base}/{path}" for path in mirror.paths_of_locked(link.url, link.sha256)] if mirror else []
         wrong = None
-        for address in dict.fromkeys([*copies, own]):
-            if wrong and address not in copies:
+        for real_url in dict.fromkeys([*copies, own]):
+            if wrong and real_url not in copies:
                 break
             try:
-                file = self._fetch(link, address)
+                file = self._fetch(link, real_url)
             except WheelfitError as error:
                 if isinstance(error, Absent) or "HTTP 403" in str(error):  # how S3 says the same
-                    if address == own and not (isinstance(error, Absent) or link.vendor):
+                    if real_url == own and not (isinstance(error, Absent) or link.vendor):
                         raise
                     continue
-                if self.client.offline and address != own:
+                if self.client.offline and real_url != own:
                     continue
                 raise
             if file.sha256 == link.sha256:
                 return file
-            wrong = wrong or (address, file.sha256)
+            wrong = wrong or (real_url, file.sha256)
         again = "Lock again with -U, or take the file from a mirror that has it."
         if wrong:
             copied = wrong[0] in copies
@@ -135,9 +135,9 @@ class Downloads:
             raise failure(Cause.NOT_FOUND, message, fix=f"Run wheelfit mirror with this lock. {again}")
         raise failure(Cause.NOT_FOUND, f"The locked {name} has been removed from {link.url}.", fix=again)
 
-    def _fetch(self, link: Link, address: str | None = None) -> File:
-        address = address or self.address(link)
-        if path := local_path(address):
+    def _fetch(self, link: Link, real_url: str | None = None) -> File:
+        real_url = real_url or self.real_url(link)
+        if path := local_path(real_url):
             try:
                 return File(path, sha256_of(path))
             except OSError as error:
@@ -146,20 +146,20 @@ class Downloads:
                 raise Absent(*problem.findings) if absent else problem from None
         if link.sha256 and (path := self.cache.file(link.sha256)):
             return File(path, link.sha256)
-        seen = None if link.sha256 else self.cache.recall("addresses", address)
+        seen = None if link.sha256 else self.cache.get("addresses", real_url)
         earlier = seen and (path := self.cache.file(seen["sha256"])) and File(path, seen["sha256"])
         if earlier and self.client.offline:
             return earlier
         try:
             with self.cache.scratch() as scratch:
                 with (scratch / "part").open("wb") as part:
-                    transfer = _Transfer(self.client, link, address, part, seen if earlier else None)
+                    transfer = _Transfer(self.client, link, real_url, part, seen if earlier else None)
                     transfer.progress = self._watched.get(link.url)
-                    unchanged = self.client.get(address, transfer.read, transfer.headers)
+                    unchanged = self.client.get(real_url, transfer.read, transfer.headers)
                 if unchanged and earlier:
                     return earlier
                 sha256 = transfer.digest.hexdigest()
-                self.cache.remember("addresses", address, {"sha256": sha256, "validator": transfer.validator})
+                self.cache.put("addresses", real_url, {"sha256": sha256, "validator": transfer.validator})
                 return File(self.cache.keep(scratch / "part", sha256), sha256)
         except OSError as error:
             raise cache_error(self.cache, error) from None
@@ -175,10 +175,10 @@ def cache_error(cache: Cache, error: OSError) -> WheelfitError:
 class _Transfer:
     """One download, which goes on from where it was cut off if the server can prove that the file is the same."""
 
-    def __init__(self, client: Client, link: Link, address: str, part: BinaryIO, seen: dict[str, Any] | None) -> None:
+    def __init__(self, client: Client, link: Link, real_url: str, part: BinaryIO, seen: dict[str, Any] | None) -> None:
         self._client = client
         self._link = link
-        self._address = address
+        self._real_url = real_url
         self._part = part
         self._cached = seen["validator"] if seen else None
         self.progress: Progress | None = None
@@ -207,7 +207,7 @@ class _Transfer:
             self.digest = hashlib.sha256()
             self.validator = _validator(response.headers)
         elif status != 206 or not response.headers.get("Content-Range", "").startswith(f"bytes {done}-"):
-            raise refusal(self._address, status)
+            raise refusal(self._real_url, status)
         length = response.headers.get("Content-Length", "")
         total = done + int(length) if length.isdecimal() else self._link.size
         for chunk in response.iter_raw():

@@ -37,8 +37,8 @@ class Link:
 
     @classmethod
     def to(cls, url: str) -> Link:
-        address, _, fragment = url.partition("#")
-        return cls(address, filename(address), _fragment_hash(fragment))
+        real_url, _, fragment = url.partition("#")
+        return cls(real_url, filename(real_url), _fragment_hash(fragment))
 
 
 def parse_page(text: str, base: str, is_json: bool) -> list[Link]:

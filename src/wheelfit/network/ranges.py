@@ -21,10 +21,10 @@ class NoRanges(Exception):
 class RemoteFile(io.RawIOBase):
     """A seekable file for ``zipfile``. It starts by fetching the end, where a zip keeps its directory."""
 
-    def __init__(self, client: Client, address: str, end: list[tuple[int, bytes]]) -> None:
+    def __init__(self, client: Client, real_url: str, end: list[tuple[int, bytes]]) -> None:
         """``end`` keeps that part for the next reader of the same file."""
         self._client = client
-        self._address = address
+        self._real_url = real_url
         self._position = 0
         self._parts = list(end)
         self.size = end[0][0] + len(end[0][1]) if end else self._fetch(f"-{_BLOCK}")
@@ -67,4 +67,4 @@ class RemoteFile(io.RawIOBase):
             self._parts = [*self._parts[-3:], (int(sent[1]), response.read())]
             return int(sent[2])
 
-        return self._client.get(self._address, read, lambda: {"Range": f"bytes={span}", "Accept-Encoding": "identity"})
+        return self._client.get(self._real_url, read, lambda: {"Range": f"bytes={span}", "Accept-Encoding": "identity"})

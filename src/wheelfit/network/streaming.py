@@ -14,7 +14,7 @@ _FAR = 2 << 20
 _MOST_AHEAD = 8 << 20
 
 
-class Overtaken(Exception):
+class StaleRead(Exception):
     """What was read early cannot be trusted: the download failed, began anew, or has other bytes."""
 
 
@@ -40,7 +40,7 @@ class Progress:
             self.changed.notify_all()
 
 
-class Arriving(io.RawIOBase):
+class StreamingReader(io.RawIOBase):
     """A zip's directory and metadata lie far ahead, and are fetched by Range. The rest is waited for."""
 
     def __init__(self, remote: RemoteFile, progress: Progress) -> None:
@@ -69,7 +69,7 @@ class Arriving(io.RawIOBase):
         with progress.changed:
             progress.changed.wait_for(lambda: progress.done >= end or progress.ended)
         if progress.done < end or progress.part is None:
-            raise Overtaken
+            raise StaleRead
         if self._descriptor is None:
             self._descriptor = os.open(progress.part, os.O_RDONLY)
         self.seek(end)
@@ -80,7 +80,7 @@ class Arriving(io.RawIOBase):
         with file.open("rb") as finished:
             same = all(os.pread(finished.fileno(), len(data), start) == data for start, data in self._ahead)
         if self._progress.restarted or not same or file.stat().st_size != self._remote.size:
-            raise Overtaken
+            raise StaleRead
 
     def close(self) -> None:
         if self._descriptor is not None:

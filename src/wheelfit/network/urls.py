@@ -65,7 +65,7 @@ class Mirror:
             raise bad_input(f"The mirror {location} is neither a folder nor an http(s) address.")
         return cls(url.rstrip("/"), only_host)
 
-    def address_of(self, url: str) -> str:
+    def url_of(self, url: str) -> str:
         """Where the mirror keeps a vendor's file. What is on this machine already stays where it is."""
         parts = urlsplit(url)
         if parts.scheme == "file" or _LOOPBACK.fullmatch(host(url)) or url.startswith(self.base + "/"):
@@ -85,7 +85,7 @@ class Mirror:
         by_hash = f"files/{sha256}/{quote(filename(url))}"
         return [self.path_of(url), by_hash] if host(url).strip(".") else [by_hash]
 
-    def vendor_address(self, url: str) -> str:
+    def vendor_url(self, url: str) -> str:
         """The reverse, for a mirrored page whose links were rewritten to point at the mirror."""
         rest = url.removeprefix(self.base + "/")
         if self.only_host and rest != url:

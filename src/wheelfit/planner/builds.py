@@ -9,15 +9,15 @@ from pathlib import Path
 from wheelfit.build.environment import install_into
 from wheelfit.build.extension import Compiler
 from wheelfit.build.sources import wheels_for
-from wheelfit.catalog.requirements import TORCH, Need
+from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.findings import Cause, WheelfitError, bad_input, errors
-from wheelfit.index.files import Release
+from wheelfit.index.files import DistFile
 from wheelfit.planner.planner import Planned, Planner, TorchPolicy
 from wheelfit.report import Report
-from wheelfit.request.hints import Habits
+from wheelfit.request.hints import BuildHints
 from wheelfit.request.read import Request
 from wheelfit.resolve.candidates import Policy
-from wheelfit.session.open import Services
+from wheelfit.session.open import Session
 from wheelfit.target.detect import read_torch
 from wheelfit.target.model import Target
 from wheelfit.util.archives import LocalWheel
@@ -34,9 +34,9 @@ class Fallback:
 
     target: Target
     request: Request
-    habits: Habits
+    hints: BuildHints
     torch: TorchPolicy
-    shared: Services
+    session: Session
     report: Report
     ignored: frozenset[Cause]
     jobs: int | None
@@ -53,28 +53,28 @@ class Fallback:
         if error.cause.exit_code != 1:
             return False
         new = self._new_torch
-        release = next(s.candidate.release for s in new.plan.steps if s.name == TORCH) if new else None
-        needs, findings = planner.unmet_on((new or self).target.torch, release)
+        file = next(s.candidate.file for s in new.plan.steps if s.name == TORCH) if new else None
+        reqs, findings = planner.unmet_on((new or self).target.torch, file)
         curable = any(f.cause in _A_BUILD_CURES and f.package != TORCH for f in errors(findings))
-        if not (needs and curable) or needs[0].name in (*self._built, TORCH) or any(need.url for need in needs):
+        if not (reqs and curable) or reqs[0].name in (*self._built, TORCH) or any(req.url for req in reqs):
             return False
-        self._built.add(needs[0].name)
-        self._compiler.compile(*self._compiler.source_of(needs))
+        self._built.add(reqs[0].name)
+        self._compiler.compile(*self._compiler.source_of(reqs))
         return True
 
     @cached_property
     def _new_torch(self) -> Planned | None:
         """The plan for torch alone, if the installed one will not stay."""
-        old, asked = self.target.torch, [need for need in self.request.needs if need.name == TORCH]
-        backend = self.torch.backend or self.habits.backend
-        if old and all(need.allows(old.version, True) for need in asked) and backend in (None, old.device):
+        old, asked = self.target.torch, [req for req in self.request.requirements if req.name == TORCH]
+        backend = self.torch.backend or self.hints.backend
+        if old and all(req.allows(old.version, True) for req in asked) and backend in (None, old.device):
             return None
         empty, alone = (
             replace(self.target, torch=None, counted=frozenset()),
-            replace(self.request, needs=asked or [Need(TORCH)]),
+            replace(self.request, requirements=asked or [Requirement(TORCH)]),
         )
-        wheels = wheels_for(empty, self.shared)
-        return Planner(empty, alone, self.habits, Policy(ignored=self.ignored), self.torch, self.shared, wheels).plan()
+        wheels = wheels_for(empty, self.session)
+        return Planner(empty, alone, self.hints, Policy(ignored=self.ignored), self.torch, self.session, wheels).plan()
 
     @cached_property
     def _compiler(self) -> Compiler:
@@ -85,10 +85,10 @@ class Fallback:
         if self._new_torch and self.dry_run:
             target = self._new_torch.target
         elif self._new_torch:
-            folder = self.shared.scratch()
-            releases: list[Release] = [s.candidate.release for s in self._new_torch.plan.steps if s.candidate.release]
-            self.shared.observer.step(f"Unpacking {self._new_torch.target.torch} to compile against")
-            install_into(folder, releases, target, self.shared)
+            folder = self.session.scratch()
+            files: list[DistFile] = [s.candidate.file for s in self._new_torch.plan.steps if s.candidate.file]
+            self.session.observer.step(f"Unpacking {self._new_torch.target.torch} to compile against")
+            install_into(folder, files, target, self.session)
             aside = replace(here, sys_path=(folder, *here.sys_path))
             target = replace(target, torch=read_torch(folder / TORCH), environment=aside)
-        return Compiler(target, self.shared, self.report, self.ignored, self.jobs, self.dry_run)
+        return Compiler(target, self.session, self.report, self.ignored, self.jobs, self.dry_run)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-from wheelfit.catalog.requirements import TORCH, Need, pinned_version
+from wheelfit.catalog.requirements import TORCH, Requirement, pinned_version
 from wheelfit.catalog.versions import within
 from wheelfit.findings import Cause, Finding, WheelfitError
 from wheelfit.index.finder import Finder
@@ -14,7 +14,7 @@ from wheelfit.index.wheels import Wheels
 from wheelfit.resolve.candidates import Candidate, Candidates, Policy
 from wheelfit.resolve.failures import explain
 from wheelfit.resolve.provider import DeadEnd, Limits, Provider
-from wheelfit.resolve.variants import Flavours
+from wheelfit.resolve.variants import Variants
 from wheelfit.target.model import Torch
 
 T = TypeVar("T")
@@ -22,11 +22,11 @@ _WAVE = 12
 
 
 @dataclass(frozen=True)
-class Wish:
+class OpenRequest:
     """A request, before it is known which torch it is for."""
 
-    needs: tuple[Need, ...]
-    constraints: tuple[Need, ...]
+    requirements: tuple[Requirement, ...]
+    constraints: tuple[Requirement, ...]
     policy: Policy
     old_torch: Torch | None
     bound: tuple[str, ...] = ()
@@ -43,26 +43,26 @@ class Wish:
         other_abi = None not in (old.cxx11_abi, torch.cxx11_abi) and old.cxx11_abi != torch.cxx11_abi
         return (old.minor, old.device) != (torch.minor, torch.device) or other_abi
 
-    def on(self, finder: Finder) -> tuple[list[Need], Policy]:
+    def on(self, finder: Finder) -> tuple[list[Requirement], Policy]:
         """The roots and the policy for the finder's torch."""
         torch, catalog = finder.target.torch, finder.catalog
         roots = [
-            replace(need, name=need.name if need.url else catalog.name_for(need.name, torch)) for need in self.needs
+            replace(req, name=req.name if req.url else catalog.name_for(req.name, torch)) for req in self.requirements
         ]
-        named = frozenset(need.name for need in roots if not need.why)
+        named = frozenset(req.name for req in roots if not req.why)
         bound = self.bound if self.moves(torch) else ()
-        taken = {flavour for need in roots for flavour in catalog.flavours_of(need.name)}
+        taken = {variant for req in roots for variant in catalog.variants_of(req.name)}
         for name in bound:
             if name not in taken:
-                general = catalog.flavours_of(name)[0]
+                general = catalog.variants_of(name)[0]
                 twin = catalog.name_for(general, torch) if catalog.package(general).by_cuda.rows else name
-                roots.append(Need(twin, by="the environment", why="it moves with torch"))
+                roots.append(Requirement(twin, by="the environment", why="it moves with torch"))
         return roots, replace(self.policy, named=named, rebuilt=frozenset(bound if self.outdates(torch) else ()))
 
 
 @dataclass
-class Sketcher:
-    wish: Wish
+class Preflight:
+    request: OpenRequest
     wheels: Wheels
     wanted: set[str] = field(default_factory=set)
     """Vendors' packages that the request was found to lead to."""
@@ -79,15 +79,15 @@ class Sketcher:
         for number, item in enumerate(items):
             end = number + _WAVE if number and self._looked_for(finder_of(item)) else 0
             for coming in map(finder_of, items[max(ahead, number) : end]):
-                for names, needs in self._looked_for(coming):
-                    coming.prefetch(names[0], needs)
+                for names, reqs in self._looked_for(coming):
+                    coming.prefetch(names[0], reqs)
             ahead = max(ahead, end)
             yield item
 
     def pins_allow(self, finder: Finder) -> bool:
         """Whether each pinned release was built for the finder's torch, as far as the catalog says."""
-        for need in self.wish.needs:
-            built_for = (version := pinned_version(need)) and finder.catalog.package(need.name).torch_for.get(version)
+        for req in self.request.requirements:
+            built_for = (version := pinned_version(req)) and finder.catalog.package(req.name).torch_for.get(version)
             if built_for and finder.target.torch and not within(finder.target.torch.release, built_for):
                 return False
         return True
@@ -95,31 +95,33 @@ class Sketcher:
     def may_work(self, finder: Finder) -> bool:
         """Much quicker than ``sketch``: whether each vendor has anything at all for the finder's target."""
         wanted = self._looked_for(finder)
-        return self.pins_allow(finder) and all(any(finder.matching(n, needs) for n in names) for names, needs in wanted)
+        return self.pins_allow(finder) and all(any(finder.matching(n, reqs) for n in names) for names, reqs in wanted)
 
-    def sketch(self, finder: Finder) -> dict[str, Candidate]:
+    def resolve(self, finder: Finder) -> dict[str, Candidate]:
         """Raises the reason if there is no way."""
-        roots, policy = self.wish.on(finder)
+        roots, policy = self.request.on(finder)
         torch = finder.target.torch
-        new = Candidate(TORCH, torch.version) if torch and self.wish.moves(torch) else None
-        candidates = Candidates(finder, self.wheels, replace(policy, sketch=True), torch=new, banned=self.rejected)
-        provider = Provider(candidates, Flavours(candidates), finder.tasks, Limits(self.wish.constraints))
+        new = Candidate(TORCH, torch.version) if torch and self.request.moves(torch) else None
+        candidates = Candidates(
+            finder, self.wheels, replace(policy, metadata_only=True), torch=new, banned=self.rejected
+        )
+        provider = Provider(candidates, Variants(candidates), finder.tasks, Limits(self.request.constraints))
         try:
-            return provider.solve([need for need in roots if not (need.name == TORCH and need.url)]).chosen
+            return provider.solve([req for req in roots if not (req.name == TORCH and req.url)]).chosen
         except DeadEnd as dead_end:
             findings = explain(dead_end, candidates)
         self.learn(findings, finder)
         raise WheelfitError(*findings)
 
-    def _looked_for(self, finder: Finder) -> list[tuple[tuple[str, ...], list[Need]]]:
+    def _looked_for(self, finder: Finder) -> list[tuple[tuple[str, ...], list[Requirement]]]:
         """For each extension: the names that would do, and the needs on it."""
-        catalog, (roots, policy) = finder.catalog, self.wish.on(finder)
-        found: list[tuple[tuple[str, ...], list[Need]]] = [
-            ((need.name,), [need]) for need in roots if catalog.is_vendors_only(need.name) and not need.url
+        catalog, (roots, policy) = finder.catalog, self.request.on(finder)
+        found: list[tuple[tuple[str, ...], list[Requirement]]] = [
+            ((req.name,), [req]) for req in roots if catalog.is_vendors_only(req.name) and not req.url
         ]
-        named = {flavour for need in roots for flavour in catalog.flavours_of(need.name)}
+        named = {variant for req in roots for variant in catalog.variants_of(req.name)}
         for name in sorted(self.wanted - named):
-            flavours = filter(catalog.is_vendors_only, catalog.flavours_of(name))
-            found.append((tuple(dict.fromkeys([name, *flavours])), []))
+            variants = filter(catalog.is_vendors_only, catalog.variants_of(name))
+            found.append((tuple(dict.fromkeys([name, *variants])), []))
         kept = finder.target.packages.keys() - policy.rebuilt
-        return [(names, needs) for names, needs in found if kept.isdisjoint(names)]
+        return [(names, reqs) for names, reqs in found if kept.isdisjoint(names)]

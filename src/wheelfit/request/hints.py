@@ -9,27 +9,27 @@ from dataclasses import dataclass, replace
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from wheelfit.catalog.indexes import DEVICE, Meant
+from wheelfit.catalog.indexes import DEVICE, TorchHint
 from wheelfit.catalog.model import Catalog
-from wheelfit.catalog.requirements import TORCH, Need
+from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.findings import Cause, Finding, bad_input, note, warning
 from wheelfit.request.read import Request
 from wheelfit.target.model import Torch, numbers
 
 
 @dataclass(frozen=True)
-class Habits:
+class BuildHints:
     """What was taken out of a request."""
 
-    pages: tuple[tuple[str, Meant | None], ...] = ()
-    labels: tuple[tuple[Need, str], ...] = ()
+    pages: tuple[tuple[str, TorchHint | None], ...] = ()
+    labels: tuple[tuple[Requirement, str], ...] = ()
     backend: str | None = None
     """The label of a pin on torch itself, which is an order and no hint."""
 
     @property
-    def hints(self) -> list[Meant]:
-        found = [*(meant for _, meant in self.pages), *(_meant_by(label) for _, label in self.labels)]
-        return [meant for meant in found if meant and meant != Meant()]
+    def hints(self) -> list[TorchHint]:
+        found = [*(meant for _, meant in self.pages), *(_hint_of(label) for _, label in self.labels)]
+        return [meant for meant in found if meant and meant != TorchHint()]
 
     def remarks(self, torch: Torch | None, chosen: Mapping[str, Version]) -> Iterator[Finding]:
         for url, meant in self.pages:
@@ -37,28 +37,28 @@ class Habits:
                 yield note(Cause.NOT_CHECKED, f"{url} was not read: wheelfit finds that vendor's page for this torch.")
             elif torch and not meant.agrees_with(torch):
                 yield warning(_cause(meant, torch), f"{url} is for {meant}, and this is {torch}, so it was not used.")
-        for need, label in self.labels:
-            pin, meant = f"{need}{'' if need.specifier else '==latest'}+{label}", _meant_by(label)
-            said = f"{need.by}: {pin}" if need.by else pin
-            if need.name in chosen and chosen[need.name].local == label.lower():
+        for req, label in self.labels:
+            pin, meant = f"{req}{'' if req.specifier else '==latest'}+{label}", _hint_of(label)
+            said = f"{req.by}: {pin}" if req.by else pin
+            if req.name in chosen and chosen[req.name].local == label.lower():
                 continue
             if torch and not meant.agrees_with(torch):
-                message = f"{said} names a build for {meant}, and this is {torch}. It was read as {need}."
-                yield warning(_cause(meant, torch), message, need.name, f"Write {need}.")
-            elif "+" in label or not need.specifier:
-                message = f"{said} is a spelling that the vendor has given up. It was read as {need}."
-                yield warning(Cause.BAD_INPUT, message, need.name, f"Write {need}.")
-            elif need.name in chosen and chosen[need.name].local:
-                yield note(Cause.NOT_CHECKED, f"{said}: the build for this torch is {chosen[need.name]}.", need.name)
+                message = f"{said} names a build for {meant}, and this is {torch}. It was read as {req}."
+                yield warning(_cause(meant, torch), message, req.name, f"Write {req}.")
+            elif "+" in label or not req.specifier:
+                message = f"{said} is a spelling that the vendor has given up. It was read as {req}."
+                yield warning(Cause.BAD_INPUT, message, req.name, f"Write {req}.")
+            elif req.name in chosen and chosen[req.name].local:
+                yield note(Cause.NOT_CHECKED, f"{said}: the build for this torch is {chosen[req.name]}.", req.name)
 
 
-def without_habits(request: Request, catalog: Catalog, torch: Torch | None) -> tuple[Request, Habits]:
-    pages: list[tuple[str, Meant | None]] = []
+def extract_hints(request: Request, catalog: Catalog, torch: Torch | None) -> tuple[Request, BuildHints]:
+    pages: list[tuple[str, TorchHint | None]] = []
     labels = list(request.legacy_labels)
 
     def keeps(url: str, is_index: bool) -> bool:
         owners = [index for index in catalog.indexes if index.owns(url)]
-        meant = next(filter(None, (index.meant_by(url) for index in owners)), None)
+        meant = next(filter(None, (index.hint_of(url) for index in owners)), None)
         if not owners or (meant is None and (is_index or url.endswith(".whl"))):  # such as PyTorch's nightly index
             return True
         if meant and torch and not is_index and _is_near(meant, torch):
@@ -66,11 +66,11 @@ def without_habits(request: Request, catalog: Catalog, torch: Torch | None) -> t
         pages.append((url, meant))
         return False
 
-    def unlabelled(need: Need) -> Need:
-        pins = [s.version.partition("+") for s in need.specifier if s.operator in ("==", "===") and "+" in s.version]
-        if not pins or not catalog.indexes_for(need.name) or not re.search(r"cpu|cu\d|rocm|pt\d", pins[0][2]):
-            return need
-        labels.append((plain := replace(need, specifier=SpecifierSet(f"=={pins[0][0]}")), pins[0][2]))
+    def unlabelled(req: Requirement) -> Requirement:
+        pins = [s.version.partition("+") for s in req.specifier if s.operator in ("==", "===") and "+" in s.version]
+        if not pins or not catalog.indexes_for(req.name) or not re.search(r"cpu|cu\d|rocm|pt\d", pins[0][2]):
+            return req
+        labels.append((plain := replace(req, specifier=SpecifierSet(f"=={pins[0][0]}")), pins[0][2]))
         return plain
 
     old = request.settings
@@ -80,16 +80,16 @@ def without_habits(request: Request, catalog: Catalog, torch: Torch | None) -> t
         extra_index_urls=tuple(url for url in old.extra_index_urls if keeps(url, True)),
         index_url=old.index_url if old.index_url is None or keeps(old.index_url, True) else request.pips_index,
     )
-    needs, constraints = [*map(unlabelled, request.needs)], [*map(unlabelled, request.constraints)]
-    backends = sorted({device for need, label in labels if need.name == TORCH and (device := _meant_by(label).device)})
+    reqs, constraints = [*map(unlabelled, request.requirements)], [*map(unlabelled, request.constraints)]
+    backends = sorted({device for req, label in labels if req.name == TORCH and (device := _hint_of(label).device)})
     if backends[1:]:
         raise bad_input(f"torch is asked for both as +{backends[0]} and as +{backends[1]}.")
-    others = tuple((need, label) for need, label in labels if need.name != TORCH)
-    habits = Habits(tuple(pages), others, backends[0] if backends else None)
-    return replace(request, needs=needs, constraints=constraints, settings=settings), habits
+    others = tuple((req, label) for req, label in labels if req.name != TORCH)
+    hints = BuildHints(tuple(pages), others, backends[0] if backends else None)
+    return replace(request, requirements=reqs, constraints=constraints, settings=settings), hints
 
 
-def _is_near(meant: Meant, torch: Torch) -> bool:
+def _is_near(meant: TorchHint, torch: Torch) -> bool:
     """The page for another CUDA of the same major release. People use it where theirs has none, and it often works."""
     if meant.minor != torch.minor or meant.device in (None, torch.device):
         return False
@@ -97,11 +97,11 @@ def _is_near(meant: Meant, torch: Torch) -> bool:
     return bool(theirs and torch.cuda) and numbers(theirs or "")[0] == numbers(torch.cuda or "")[0] >= 11
 
 
-def _meant_by(label: str) -> Meant:
+def _hint_of(label: str) -> TorchHint:
     """Only what every vendor spells alike. flash-attn's cu122 is not the CUDA of a torch."""
     device, torch = re.search(rf"({DEVICE})$", label), re.search(r"(?:torch|pt)(\d+)\.(\d+)", label)
-    return Meant((int(torch[1]), int(torch[2])) if torch else None, device[1] if device else None)
+    return TorchHint((int(torch[1]), int(torch[2])) if torch else None, device[1] if device else None)
 
 
-def _cause(meant: Meant, torch: Torch) -> Cause:
+def _cause(meant: TorchHint, torch: Torch) -> Cause:
     return Cause.CUDA_RUNTIME_MISMATCH if meant.minor in (None, torch.minor) else Cause.TORCH_ABI_MISMATCH

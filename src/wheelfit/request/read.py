@@ -9,10 +9,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import InvalidRequirement
+from packaging.requirements import Requirement as Pep508
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
-from wheelfit.catalog.requirements import Need, applies
+from wheelfit.catalog.requirements import Requirement, applies
 from wheelfit.findings import Cause, Finding, bad_input, warning
 from wheelfit.network.pip_config import PipSettings
 from wheelfit.network.urls import as_url, filename, is_url, local_path
@@ -48,21 +49,21 @@ _TREE = re.compile(r"[.~/]|\w:[\\/]|git\+|(https?|file):/|[^@<>=;]*([/\\]|\.(tar
 
 @dataclass
 class Request:
-    needs: list[Need] = field(default_factory=list)
-    constraints: list[Need] = field(default_factory=list)
+    requirements: list[Requirement] = field(default_factory=list)
+    constraints: list[Requirement] = field(default_factory=list)
     own_constraints: int = 0
     """How many of the constraints the user named. The rest come from pip's settings."""
     settings: PipSettings = field(default_factory=PipSettings)
     """pip's settings, with the options in the files applied."""
     pips_index: str | None = None
     """The index of pip's own settings, whatever the options say."""
-    legacy_labels: list[tuple[Need, str]] = field(default_factory=list)
+    legacy_labels: list[tuple[Requirement, str]] = field(default_factory=list)
     """The labels that had to be taken off pins to make them valid, such as ``torch1.6.0+cu101``."""
     remarks: list[Finding] = field(default_factory=list)
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys(need.name for need in self.needs))
+        return list(dict.fromkeys(req.name for req in self.requirements))
 
 
 def read_request(
@@ -112,12 +113,12 @@ class _Reader:
             text = legacy[1] + (f"=={legacy[3]}" if legacy[3] else "") + (legacy[5] or "")
         requirement = _requirement(text, prefix, editable)
         if applies(requirement, self._markers):
-            need = replace(Need.of(requirement, by=place), hashes=frozenset(hashes), editable=editable)
-            need = replace(need, name="") if need.name == _UNNAMED else need
-            if editable and not re.match(r"git\+|file:", need.url or ""):
+            req = replace(Requirement.of(requirement, by=place), hashes=frozenset(hashes), editable=editable)
+            req = replace(req, name="") if req.name == _UNNAMED else req
+            if editable and not re.match(r"git\+|file:", req.url or ""):
                 raise bad_input(f"{prefix}-e {text}: only a folder or a git+ address can be editable.")
-            (self.request.constraints if constraint else self.request.needs).append(need)
-            self.request.legacy_labels += [(need, legacy[2] or legacy[4])] if legacy else []
+            (self.request.constraints if constraint else self.request.requirements).append(req)
+            self.request.legacy_labels += [(req, legacy[2] or legacy[4])] if legacy else []
 
     def include(self, file: Path, place: str, constraint: bool) -> None:
         text = read_user_file(file, place)
@@ -223,7 +224,7 @@ def _local(location: str, folder: Path, place: str) -> Path:
     raise bad_input(f"{place}: {location} is not on this machine; download the file and name the copy.")
 
 
-def _requirement(text: str, prefix: str, editable: bool) -> Requirement:
+def _requirement(text: str, prefix: str, editable: bool) -> Pep508:
     wheel = re.fullmatch(r"([^@;]+\.whl(?:[?#]\S*)?|\w+://\S+\.whl(?:[?#]\S*)?)(\[[^\]]*\])?\s*(;.*)?", text)
     if wheel:
         url = as_url(wheel[1])
@@ -237,7 +238,7 @@ def _requirement(text: str, prefix: str, editable: bool) -> Requirement:
     elif _TREE.match(text) or (editable and not re.match(r"[\w.-]+(\[.*\])?\s*@", text)):
         text = _tree(text, prefix)
     try:
-        requirement = Requirement(text)
+        requirement = Pep508(text)
     except InvalidRequirement as error:
         raise bad_input(f"{prefix}{text!r} is not a requirement: {_hint(text, error)}") from None
     url = requirement.url or ""

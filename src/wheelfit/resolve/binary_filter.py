@@ -6,25 +6,25 @@ import zipfile
 
 from wheelfit.binary.contents import Contents, heads_of_wheel
 from wheelfit.catalog.model import is_library
-from wheelfit.catalog.requirements import TORCH, Need
+from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.findings import Cause, Finding, WheelfitError, errors
 from wheelfit.fit.gather import Fitting
 from wheelfit.index.wheels import Wheels
 from wheelfit.report import Binary
 from wheelfit.resolve.candidates import Candidate, Policy
-from wheelfit.session.open import Services
+from wheelfit.session.open import Session
 
 _WORTH_A_LOOK = 16 << 20
 _MOST_HEADS = 12
 _SHOWN_BY_SYMBOLS = (Cause.TORCH_ABI_MISMATCH, Cause.CXX11_ABI_MISMATCH)
 
 
-class BinaryScreen:
-    def __init__(self, fitting: Fitting, wheels: Wheels, services: Services, policy: Policy) -> None:
+class BinaryFilter:
+    def __init__(self, fitting: Fitting, wheels: Wheels, session: Session, policy: Policy) -> None:
         self._fitting = fitting
         self._wheels = wheels
-        self._catalog = services.catalog
-        self._observer = services.observer
+        self._catalog = session.catalog
+        self._observer = session.observer
         self._named = policy.named
         self._ignored = policy.ignored
         self.binaries: dict[Candidate, list[Binary]] = {}
@@ -42,19 +42,19 @@ class BinaryScreen:
     def gaps(self) -> list[Finding]:
         return [] if self.remarks is None else self._fitting.not_judged()
 
-    def __call__(self, candidate: Candidate, needs: list[Need]) -> list[Finding]:
-        name, release, dist = candidate.name, candidate.release, candidate.installed
+    def __call__(self, candidate: Candidate, reqs: list[Requirement]) -> list[Finding]:
+        name, file, dist = candidate.name, candidate.file, candidate.installed
         package = self._catalog.package(name)
-        suspect = name in self._named or self._catalog.indexes_for(name) or any(need.name == TORCH for need in needs)
+        suspect = name in self._named or self._catalog.indexes_for(name) or any(req.name == TORCH for req in reqs)
         if name == TORCH or self._fitting.target.torch is None or not suspect:
             return []
-        if release and not (package.compiled or release.link.vendor) and all(t.platform == "any" for t in release.tags):
+        if file and not (package.compiled or file.link.vendor) and all(t.platform == "any" for t in file.tags):
             return []
-        if release:
+        if file:
             self._observer.step(f"Reading the binaries of {candidate}")
-            if faults := self._from_its_first_bytes(candidate, needs):
+            if faults := self._from_its_first_bytes(candidate, reqs):
                 return faults
-            contents = self._fitting.of_wheel(self._wheels.local(release))
+            contents = self._fitting.of_wheel(self._wheels.local(file))
         elif dist and (package.known or name in self._named):
             contents = self._fitting.of_installed(dist)
         else:
@@ -66,23 +66,23 @@ class BinaryScreen:
         self.require_torch_to_fit()
         self.binaries[candidate] = self._fitting.describe(name, contents)
         label = f"the installed {candidate}" if dist else str(candidate)
-        return self._fitting.judge(name, candidate.version, label, contents, needs, dist.code_root if dist else None)
+        return self._fitting.judge(name, candidate.version, label, contents, reqs, dist.code_root if dist else None)
 
-    def _from_its_first_bytes(self, candidate: Candidate, needs: list[Need]) -> list[Finding]:
+    def _from_its_first_bytes(self, candidate: Candidate, reqs: list[Requirement]) -> list[Finding]:
         """Symbols that torch lacks show at the start of a library, so such a wheel is never downloaded."""
         torch = self._fitting.target.torch
-        if not (candidate.release and torch and torch.folder) or self._fitting.target.platform != "linux":
+        if not (candidate.file and torch and torch.folder) or self._fitting.target.platform != "linux":
             return []
 
         def heads(wheel: zipfile.ZipFile) -> Contents | None:
             paths = list(filter(is_library, wheel.namelist()))
             return heads_of_wheel(wheel, paths) if len(paths) <= _MOST_HEADS else None
 
-        for contents in filter(None, self._wheels.from_afar(candidate.release, heads, _WORTH_A_LOOK)):
+        for contents in filter(None, self._wheels.read_by_range(candidate.file, heads, _WORTH_A_LOOK)):
             # Libraries of its other dependencies could define what is missing, and these are not here yet.
             if self._catalog.package(candidate.name).compiled or all(
-                n.name in self._fitting.target.packages for n in needs
+                n.name in self._fitting.target.packages for n in reqs
             ):
-                found = errors(self._fitting.judge(candidate.name, candidate.version, str(candidate), contents, needs))
+                found = errors(self._fitting.judge(candidate.name, candidate.version, str(candidate), contents, reqs))
                 return [f for f in found if f.cause in _SHOWN_BY_SYMBOLS and f.cause not in self._ignored]
         return []

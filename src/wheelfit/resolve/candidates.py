@@ -10,17 +10,17 @@ from packaging.version import Version
 
 from wheelfit.catalog.requirements import (
     TORCH,
-    Need,
-    extra_needs,
-    installed_needs,
+    Requirement,
+    extra_requirements,
+    installed_requirements,
     installed_versions,
     is_met,
     is_pin,
-    release_needs,
+    release_requirements,
 )
 from wheelfit.catalog.versions import supports_python
 from wheelfit.findings import Cause, Finding, WheelfitError, errors, failure, warning
-from wheelfit.index.files import Release, nearest_first
+from wheelfit.index.files import DistFile, nearest_first
 from wheelfit.index.finder import Finder
 from wheelfit.index.wheels import Wheels
 from wheelfit.target.installed import Distribution
@@ -35,19 +35,19 @@ class Candidate:
 
     name: str
     version: Version
-    release: Release | None = None
+    file: DistFile | None = None
     installed: Distribution | None = field(default=None, compare=False)
     """With neither this nor a release, it is a torch that is only described."""
 
     @classmethod
-    def of(cls, release: Release) -> Candidate:
-        return cls(release.name, release.version, release)
+    def of(cls, file: DistFile) -> Candidate:
+        return cls(file.name, file.version, file)
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}"
 
 
-Screen = Callable[[Candidate, list[Need]], Sequence[Finding]]
+Filter = Callable[[Candidate, list[Requirement]], Sequence[Finding]]
 """Judges the binaries of a candidate that has the given needs."""
 
 
@@ -62,7 +62,7 @@ class Policy:
     rebuilt: frozenset[str] = frozenset()
     """Installed extensions that were compiled for the torch that is being replaced."""
     chooses_torch: bool = False
-    sketch: bool = False
+    metadata_only: bool = False
     """Whether to follow only the catalog's packages, and to open no extension."""
     pinned: Mapping[str, Version] = field(default_factory=dict)
     """The versions of an earlier lock, which are kept where they still do."""
@@ -86,7 +86,7 @@ class Candidates:
         finder: Finder,
         wheels: Wheels,
         policy: Policy,
-        screen: Screen = lambda *_: (),
+        binary_filter: Filter = lambda *_: (),
         torch: Candidate | None = None,
         banned: Collection[str] = (),
     ) -> None:
@@ -100,10 +100,10 @@ class Candidates:
         self.catalog = finder.catalog
         self.verdicts: dict[Candidate, list[Finding]] = {}
         self.remarks: list[Finding] = []
-        self.unmet: list[Need] = []
+        self.unmet: list[Requirement] = []
         """The needs on the package at which the last resolution failed."""
-        self._screen = screen
-        self._screened: set[Candidate] = set()
+        self._filter = binary_filter
+        self._filtered: set[Candidate] = set()
         self._failed_builds: Counter[str] = Counter()
 
     def present(self, name: str) -> Candidate | None:
@@ -119,62 +119,62 @@ class Candidates:
         editable = dist is not None and dist.checkout is not None and name not in self.policy.named
         return editable or (name == TORCH and self.target.torch is not None)
 
-    def meets(self, candidate: Candidate, need: Need) -> bool:
-        release = candidate.release
-        if need.url and release and release.link.url != self.wheels.link(need).url:
+    def meets(self, candidate: Candidate, req: Requirement) -> bool:
+        file = candidate.file
+        if req.url and file and file.link.url != self.wheels.link(req).url:
             return False
-        return need.allows(candidate.version, self.catalog.package(candidate.name).match_release)
+        return req.allows(candidate.version, self.catalog.package(candidate.name).match_release)
 
     def reject(self, candidate: Candidate, findings: Sequence[Finding]) -> None:
         self.verdicts[candidate] = list(findings)
 
     def is_rejected(self, candidate: Candidate) -> bool:
-        banned = candidate.release is not None and candidate.release.link.url in self._banned
+        banned = candidate.file is not None and candidate.file.link.url in self._banned
         return banned or bool(errors(self.verdicts.get(candidate, ())))
 
-    def ordered(self, name: str, needs: Sequence[Need]) -> Iterator[Candidate]:
+    def ordered(self, name: str, reqs: Sequence[Requirement]) -> Iterator[Candidate]:
         """Best first, rejected ones included. No index is asked while the installed one will do."""
         depends_on_torch = self.catalog.indexes_for(name) or self.catalog.package(name).compiled
         if self.policy.chooses_torch and self.target.torch is None and (name == TORCH or depends_on_torch):
             raise TorchWanted(name)
         present = self.present(name)
-        if present and not all(self.meets(present, need) for need in needs):
+        if present and not all(self.meets(present, req) for req in reqs):
             present = None
         if self.is_fixed(name):
             yield from filter(None, [present])
-        elif direct := next((need for need in needs if need.url), None):
-            yield from self._direct(direct, needs, present)
+        elif direct := next((req for req in reqs if req.url), None):
+            yield from self._direct(direct, reqs, present)
         elif present and name in self.policy.rebuilt:
             same = Version(present.version.public) if not self.policy.upgrade else None
-            releases = self.finder.matching(name, needs)
-            yield from map(Candidate.of, sorted(releases, key=lambda release: Version(release.version.public) != same))
+            files = self.finder.matching(name, reqs)
+            yield from map(Candidate.of, sorted(files, key=lambda file: Version(file.version.public) != same))
         elif present and name in self.policy.named:
-            yield from self._named(present, needs)
+            yield from self._named(present, reqs)
         else:
             yield from filter(None, [present])
-            yield from map(Candidate.of, self._preferred_first(name, needs))
+            yield from map(Candidate.of, self._preferred_first(name, reqs))
 
-    def _preferred_first(self, name: str, needs: Sequence[Need]) -> list[Release]:
-        releases, near = self.finder.matching(name, needs), self.policy.near.get(name)
+    def _preferred_first(self, name: str, reqs: Sequence[Requirement]) -> list[DistFile]:
+        files, near = self.finder.matching(name, reqs), self.policy.near.get(name)
         exact = [
-            release
+            file
             for version in filter(None, [self.policy.pinned.get(name), near])
-            if all(need.allows(version) for need in needs)
-            for release in self.finder.matching(name, [*needs, Need.pin(name, version)])
+            if all(req.allows(version) for req in reqs)
+            for file in self.finder.matching(name, [*reqs, Requirement.pin(name, version)])
         ]
-        return list(dict.fromkeys([*exact, *(nearest_first(releases, near) if near else releases)]))
+        return list(dict.fromkeys([*exact, *(nearest_first(files, near) if near else files)]))
 
-    def _named(self, present: Candidate, needs: Sequence[Need]) -> Iterator[Candidate]:
+    def _named(self, present: Candidate, reqs: Sequence[Requirement]) -> Iterator[Candidate]:
         """An installed package that the user named gives way to the vendor's own build of that version."""
         name, policy = present.name, self.policy
         by_release = self.catalog.package(name).match_release
-        vended = self.finder.indexes(name) and not by_release and not policy.sketch
+        vended = self.finder.indexes(name) and not by_release and not policy.metadata_only
         if not (policy.upgrade or policy.reinstall or vended):
             yield present
-            yield from map(Candidate.of, self._preferred_first(name, needs))
+            yield from map(Candidate.of, self._preferred_first(name, reqs))
             return
         try:
-            releases = self.finder.matching(name, needs) if policy.upgrade else self._preferred_first(name, needs)
+            files = self.finder.matching(name, reqs) if policy.upgrade else self._preferred_first(name, reqs)
         except WheelfitError as error:
             if error.cause is not Cause.INDEX_UNREACHABLE or policy.upgrade or policy.reinstall:
                 raise
@@ -182,51 +182,53 @@ class Candidates:
             yield present
             raise
         version = Version(self.catalog.package(name).known_as(present.version).public)
-        same = [release for release in releases if Version(release.version.public) == version]
-        newer = [r for r in releases if policy.upgrade and r.is_wheel and Version(r.version.public) > version]
+        same = [file for file in files if Version(file.version.public) == version]
+        newer = [r for r in files if policy.upgrade and r.is_wheel and Version(r.version.public) > version]
         yield from map(Candidate.of, newer)
-        builds = [release for release in same if release.link.vendor and vended]
-        foreign = builds and not any(self._is_installed(release, present) for release in builds)
+        builds = [file for file in same if file.link.vendor and vended]
+        foreign = builds and not any(self._is_installed(file, present) for file in builds)
         first = same if policy.reinstall or foreign else []
         yield from map(Candidate.of, first)
         if not policy.reinstall:
             yield present
-        yield from (Candidate.of(release) for release in releases if release not in (*newer, *first))
+        yield from (Candidate.of(file) for file in files if file not in (*newer, *first))
 
-    def _is_installed(self, release: Release, present: Candidate) -> bool:
+    def _is_installed(self, file: DistFile, present: Candidate) -> bool:
         try:
-            return present.installed is not None and self.wheels.is_installed(release, present.installed)
+            return present.installed is not None and self.wheels.is_installed(file, present.installed)
         except WheelfitError as error:
             if error.cause not in _CANDIDATES_FAULT:
                 raise
             return False
 
-    def _direct(self, direct: Need, needs: Sequence[Need], present: Candidate | None) -> Iterator[Candidate]:
+    def _direct(
+        self, direct: Requirement, reqs: Sequence[Requirement], present: Candidate | None
+    ) -> Iterator[Candidate]:
         if present and direct.name not in self.policy.named:
             yield present
-        release = self.wheels.direct(direct)
-        if all(self.meets(Candidate.of(release), need) for need in needs):
-            if present and not self.policy.reinstall and self._is_installed(release, present):
+        file = self.wheels.direct(direct)
+        if all(self.meets(Candidate.of(file), req) for req in reqs):
+            if present and not self.policy.reinstall and self._is_installed(file, present):
                 yield present
-            yield Candidate.of(release)
+            yield Candidate.of(file)
 
-    def is_opaque(self, release: Release) -> bool:
+    def is_opaque(self, file: DistFile) -> bool:
         """A sketch knows an extension, or a source archive, from its link and the catalog alone."""
-        extension = release.link.vendor or self.catalog.package(release.name).compiled
-        return self.policy.sketch and bool(extension or not release.is_wheel)
+        extension = file.link.vendor or self.catalog.package(file.name).compiled
+        return self.policy.metadata_only and bool(extension or not file.is_wheel)
 
-    def first_look(self, candidate: Candidate, needs: Sequence[Need]) -> list[Finding]:
+    def first_look(self, candidate: Candidate, reqs: Sequence[Requirement]) -> list[Finding]:
         """What the metadata holds against a candidate. For a source archive, finding out takes a build."""
         if candidate not in self.verdicts:
-            self.verdicts[candidate] = self._guarded(candidate, lambda: self._faults(candidate, needs))
+            self.verdicts[candidate] = self._guarded(candidate, lambda: self._faults(candidate, reqs))
         return self.verdicts[candidate]
 
-    def verdict(self, candidate: Candidate, needs: Sequence[Need]) -> list[Finding]:
+    def verdict(self, candidate: Candidate, reqs: Sequence[Requirement]) -> list[Finding]:
         """All that is wrong with a candidate. The screen may have to download it."""
-        if not errors(self.first_look(candidate, needs)) and candidate not in self._screened:
-            self._screened.add(candidate)
+        if not errors(self.first_look(candidate, reqs)) and candidate not in self._filtered:
+            self._filtered.add(candidate)
             self.verdicts[candidate] += self._guarded(
-                candidate, lambda: self._screen(candidate, self.needs_of(candidate))
+                candidate, lambda: self._filter(candidate, self.requirements_of(candidate))
             )
         return self.verdicts[candidate]
 
@@ -239,55 +241,57 @@ class Candidates:
             self._failed_builds[candidate.name] += error.cause is not Cause.BAD_WHEEL
             return [replace(finding, package=candidate.name) for finding in error.findings]
 
-    def _faults(self, candidate: Candidate, needs: Sequence[Need]) -> Iterator[Finding]:
-        name, release, package = candidate.name, candidate.release, self.catalog.package(candidate.name)
-        if release is None:
+    def _faults(self, candidate: Candidate, reqs: Sequence[Requirement]) -> Iterator[Finding]:
+        name, file, package = candidate.name, candidate.file, self.catalog.package(candidate.name)
+        if file is None:
             return
-        filename = release.link.filename
-        if release.is_wheel and self.finder.rank(release) is None:
+        filename = file.link.filename
+        if file.is_wheel and self.finder.rank(file) is None:
             raise failure(Cause.NO_PREBUILT_WHEEL, f"{filename} is not for {self.target}.")
-        if self.is_opaque(release):
+        if self.is_opaque(file):
             return
-        if not release.is_wheel and self._failed_builds[name] >= MAX_FAILED_BUILDS:
+        if not file.is_wheel and self._failed_builds[name] >= MAX_FAILED_BUILDS:
             raise failure(Cause.BUILD_FAILED, f"{candidate} was not tried, as newer archives had failed.")
-        for need in needs:
+        for req in reqs:
             if (
-                need.hashes
-                and not self.policy.sketch
-                and (sha256 := self.wheels.local(release).sha256) not in need.hashes
+                req.hashes
+                and not self.policy.metadata_only
+                and (sha256 := self.wheels.local(file).sha256) not in req.hashes
             ):
-                message = f"{release.link.url} has sha256 {sha256}, which {need.by} does not list."
+                message = f"{file.link.url} has sha256 {sha256}, which {req.by} does not list."
                 yield Finding(Cause.HASH_MISMATCH, message, name)
                 return
-        metadata = self.wheels.metadata(release)
+        metadata = self.wheels.metadata(file)
         if not supports_python(metadata.requires_python, self.target.markers["python_full_version"]):
             message = f"{candidate} needs Python {metadata.requires_python}, and this is {self.target.python}."
             yield Finding(Cause.NO_PREBUILT_WHEEL, message, name)
-        if package.is_extension(release.version) and not package.compiled_among(metadata.libraries):
+        if package.is_extension(file.version) and not package.compiled_among(metadata.libraries):
             yield Finding(Cause.OPS_MISSING, f"{filename} holds no compiled ops ({package.compiled[0]}).", name)
-        states_window = any(need.cause is Cause.VERSION_WINDOW for need in self.needs_of(candidate))
-        if package.windows and not states_window and not any(is_pin(need) or need.url for need in needs):
+        states_range = any(req.cause is Cause.VERSION_WINDOW for req in self.requirements_of(candidate))
+        if package.version_asserts and not states_range and not any(is_pin(req) or req.url for req in reqs):
             message = f"{candidate} does not say which versions it works with, so it is taken only when pinned."
             yield Finding(Cause.VERSION_WINDOW, message, name)
 
-    def needs_of(self, candidate: Candidate) -> list[Need]:
-        if candidate.release and not self.is_opaque(candidate.release):
-            metadata = self.wheels.metadata(candidate.release)
-            requires, source = metadata.requires, metadata.windows_source
-            return release_needs(candidate.name, candidate.version, requires, source, self.catalog, self.target)
+    def requirements_of(self, candidate: Candidate) -> list[Requirement]:
+        if candidate.file and not self.is_opaque(candidate.file):
+            metadata = self.wheels.metadata(candidate.file)
+            requires, source = metadata.requires, metadata.asserts_source
+            return release_requirements(candidate.name, candidate.version, requires, source, self.catalog, self.target)
         if candidate.installed is None:
-            return release_needs(candidate.name, candidate.version, (), "", self.catalog, self.target)
-        needs = installed_needs(candidate.installed, self.catalog, self.target)
+            return release_requirements(candidate.name, candidate.version, (), "", self.catalog, self.target)
+        reqs = installed_requirements(candidate.installed, self.catalog, self.target)
         if candidate.name == TORCH:  # people swap or drop its NVIDIA libraries on purpose
             versions = installed_versions(self.target)
-            return [need for need in needs if need.why or is_met(need, versions, self.catalog)]
-        return needs
+            return [req for req in reqs if req.why or is_met(req, versions, self.catalog)]
+        return reqs
 
-    def needs_of_extra(self, candidate: Candidate, extra: str) -> list[Need]:
+    def requirements_of_extra(self, candidate: Candidate, extra: str) -> list[Requirement]:
         requires: Sequence[str] = candidate.installed.requires if candidate.installed else ()
-        if candidate.release and not self.is_opaque(candidate.release):
-            metadata = self.wheels.metadata(candidate.release)
+        if candidate.file and not self.is_opaque(candidate.file):
+            metadata = self.wheels.metadata(candidate.file)
             requires = metadata.requires
             if extra not in metadata.extras and candidate.name in self.policy.named:
                 self.remarks.append(warning(Cause.NOT_FOUND, f"{candidate} has no extra {extra}.", candidate.name))
-        return list(extra_needs(requires, extra, self.target, f"{candidate.name}[{extra}] {candidate.version.public}"))
+        return list(
+            extra_requirements(requires, extra, self.target, f"{candidate.name}[{extra}] {candidate.version.public}")
+        )

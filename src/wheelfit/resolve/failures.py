@@ -25,17 +25,17 @@ def explain(dead_end: DeadEnd, candidates: Candidates) -> list[Finding]:
 
 
 def _explain(dead_end: DeadEnd, candidates: Candidates) -> list[Finding]:
-    needs, name = dead_end.needs, dead_end.needs[0].name
+    reqs, name = dead_end.requirements, dead_end.requirements[0].name
     if dead_end.family:
-        names = listed(dict.fromkeys(need.name for need in needs))
-        message = f"{names} install the same files, so only one can be there: {sentences(needs)}."
+        names = listed(dict.fromkeys(req.name for req in reqs))
+        message = f"{names} install the same files, so only one can be there: {sentences(reqs)}."
         return [Finding(Cause.CONFLICT, message, name, "Ask for one of them.")]
-    rejected = [c for c in candidates.ordered(name, needs) if candidates.is_rejected(c) and c in candidates.verdicts]
+    rejected = [c for c in candidates.ordered(name, reqs) if candidates.is_rejected(c) and c in candidates.verdicts]
     if rejected:
         return _every_reason(rejected, candidates)
-    narrowing = [need for need in needs if need.specifier or need.url] or needs
+    narrowing = [req for req in reqs if req.specifier or req.url] or reqs
     if candidates.is_fixed(name) and (present := candidates.present(name)):
-        unmet = [need for need in narrowing if not candidates.meets(present, need)] or narrowing
+        unmet = [req for req in narrowing if not candidates.meets(present, req)] or narrowing
         if name == TORCH:
             message = f"{sentences(unmet, first=True)}, but this is {candidates.target.torch}."
             fix = (
@@ -46,11 +46,11 @@ def _explain(dead_end: DeadEnd, candidates: Candidates) -> list[Finding]:
             return [Finding(Cause.CONFLICT, message, name, fix)]
         message = f"{sentences(unmet, first=True)}, but {present} is an editable install."
         return [Finding(Cause.CONFLICT, message, name, f"To have it replaced, add {name} to the command.")]
-    if not any(need.url for need in needs):
-        for need in narrowing:
+    if not any(req.url for req in reqs):
+        for req in narrowing:
             present = candidates.present(name)
-            if not candidates.finder.matching(name, [need]) and not (present and candidates.meets(present, need)):
-                return nothing_published(name, [need], candidates.finder)
+            if not candidates.finder.matching(name, [req]) and not (present and candidates.meets(present, req)):
+                return nothing_published(name, [req], candidates.finder)
     message = f"No {name} meets all of these: {sentences(narrowing)}."
     return [Finding(Cause.CONFLICT, message, name, "Loosen or drop one of these requirements.")]
 

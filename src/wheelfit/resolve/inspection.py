@@ -7,16 +7,16 @@ from pathlib import Path
 
 from wheelfit.binary import contents
 from wheelfit.build.sources import wheels_for
-from wheelfit.catalog.requirements import TORCH, Need, installed_needs, release_needs
+from wheelfit.catalog.requirements import TORCH, Requirement, installed_requirements, release_requirements
 from wheelfit.findings import Cause, Finding, WheelfitError, bad_input, failure
 from wheelfit.fit.extension import needed_paths
 from wheelfit.fit.gather import Fitting
-from wheelfit.index.files import Release, parse_release
+from wheelfit.index.files import DistFile, parse_file
 from wheelfit.index.finder import Finder
 from wheelfit.index.missing import nothing_published
 from wheelfit.network.links import Link
 from wheelfit.report import PackageEntry, Report
-from wheelfit.session.open import Services
+from wheelfit.session.open import Session
 
 
 def inspect_library(path: Path, fitting: Fitting, report: Report) -> list[Finding]:
@@ -29,23 +29,23 @@ def inspect_library(path: Path, fitting: Fitting, report: Report) -> list[Findin
     return fitting.judge(path.name.partition(".")[0], None, "the library", found, (), path.parent.absolute())
 
 
-def inspect_package(need: Need, fitting: Fitting, shared: Services, report: Report) -> list[Finding]:
-    target, catalog, name = fitting.target, shared.catalog, need.name
-    name = name if need.url else catalog.name_for(name, target.torch)
+def inspect_package(req: Requirement, fitting: Fitting, session: Session, report: Report) -> list[Finding]:
+    target, catalog, name = fitting.target, session.catalog, req.name
+    name = name if req.url else catalog.name_for(name, target.torch)
     package, dist, findings = catalog.package(name), target.packages.get(name), []
-    if dist and not need.url and need.allows(dist.version, package.match_release):
+    if dist and not req.url and req.allows(dist.version, package.match_release):
         version, root, found = dist.version, dist.code_root, fitting.of_installed(dist)
-        needs = installed_needs(dist, catalog, target)
+        reqs = installed_requirements(dist, catalog, target)
         report.packages.append(PackageEntry(name, str(version), url=dist.url, sha256=dist.sha256))
     else:
-        finder, wheels = shared.finder(target), wheels_for(target, shared)
-        release = _release(replace(need, name=name), finder, shared)
-        shared.observer.step(f"Reading {release.link.filename}")
-        wheel = wheels.local(release)
-        version, root, found = release.version, None, fitting.of_wheel(wheel)
-        needs = release_needs(name, version, wheels.metadata(release).requires, "", catalog, target)
-        report.packages.append(PackageEntry(name, str(version), url=release.link.url, sha256=wheel.sha256))
-        if finder.rank(release) is None:
+        finder, wheels = session.finder(target), wheels_for(target, session)
+        file = _file(replace(req, name=name), finder, session)
+        session.observer.step(f"Reading {file.link.filename}")
+        wheel = wheels.local(file)
+        version, root, found = file.version, None, fitting.of_wheel(wheel)
+        reqs = release_requirements(name, version, wheels.metadata(file).requires, "", catalog, target)
+        report.packages.append(PackageEntry(name, str(version), url=file.link.url, sha256=wheel.sha256))
+        if finder.rank(file) is None:
             findings.append(Finding(Cause.NO_PREBUILT_WHEEL, f"{wheel.filename} is not for {target}.", name))
     paths = [*found.libraries, *found.malformed, *found.unread]
     for path in needed_paths(found, package) or ([] if found.libraries else paths):
@@ -54,23 +54,21 @@ def inspect_package(need: Need, fitting: Fitting, shared: Services, report: Repo
     report.binaries += fitting.describe(name, found)
     if package.is_extension(version) and not package.compiled_among(paths):
         findings.append(Finding(Cause.OPS_MISSING, f"{name} {version} holds no compiled ops.", name))
-    for pin in (n for n in needs if n.name == TORCH and target.torch and not n.allows(target.torch.version, True)):
+    for pin in (n for n in reqs if n.name == TORCH and target.torch and not n.allows(target.torch.version, True)):
         findings.append(Finding(Cause.TORCH_ABI_MISMATCH, f"{pin.sentence()}, and this is {target.torch}.", name))
     if name == TORCH and root:
         return findings
-    judged = fitting.judge(name, version, f"{name} {version}", found, needs, root)
+    judged = fitting.judge(name, version, f"{name} {version}", found, reqs, root)
     return [*findings, *(finding for finding in judged if not findings or finding.cause is not findings[0].cause)]
 
 
-def _release(need: Need, finder: Finder, shared: Services) -> Release:
-    if need.url:
-        link = Link.to(shared.downloads.client.without_credentials(need.url))
-        release = parse_release(need.name, link)
-        if release is None or not release.is_wheel:
-            raise bad_input(
-                f"{link.url} is not a wheel of {need.name}." if need.name else f"{link.url} is not a wheel."
-            )
-        return release
-    if wheels := [release for release in finder.matching(need.name, [need]) if release.is_wheel]:
+def _file(req: Requirement, finder: Finder, session: Session) -> DistFile:
+    if req.url:
+        link = Link.to(session.downloads.client.without_credentials(req.url))
+        file = parse_file(req.name, link)
+        if file is None or not file.is_wheel:
+            raise bad_input(f"{link.url} is not a wheel of {req.name}." if req.name else f"{link.url} is not a wheel.")
+        return file
+    if wheels := [file for file in finder.matching(req.name, [req]) if file.is_wheel]:
         return wheels[0]
-    raise WheelfitError(*nothing_published(need.name, [need], finder))
+    raise WheelfitError(*nothing_published(req.name, [req], finder))

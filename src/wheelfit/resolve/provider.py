@@ -10,10 +10,10 @@ from typing import Any
 from resolvelib import AbstractProvider, BaseReporter, ResolutionImpossible, ResolutionTooDeep, Resolver
 from resolvelib.structs import RequirementInformation
 
-from wheelfit.catalog.requirements import TORCH, Need, is_pin
+from wheelfit.catalog.requirements import TORCH, Requirement, is_pin
 from wheelfit.findings import Cause, errors, failure
 from wheelfit.resolve.candidates import Candidate, Candidates
-from wheelfit.resolve.variants import Flavours
+from wheelfit.resolve.variants import Variants
 from wheelfit.util.tasks import Tasks
 
 MAX_ROUNDS = 20_000
@@ -26,7 +26,7 @@ class Edge:
     """A requirement on a package, on one extra of it, or on the single seat of its family."""
 
     key: str
-    need: Need
+    req: Requirement
     exactly: Candidate | None = None
     impossible: bool = False
 
@@ -41,7 +41,7 @@ class Node:
 class Limits:
     """What narrows one resolution."""
 
-    constraints: tuple[Need, ...] = ()
+    constraints: tuple[Requirement, ...] = ()
     held: Mapping[str, Candidate] = field(default_factory=dict)
     """Packages that may be nothing else, if they are needed at all."""
     depth: int | None = None
@@ -53,74 +53,74 @@ class Limits:
 @dataclass(frozen=True)
 class Solution:
     chosen: dict[str, Candidate]
-    needs: dict[str, list[Need]]
+    requirements: dict[str, list[Requirement]]
     """For each chosen package, who needs it."""
 
 
 class DeadEnd(Exception):
     """No candidate meets all of these needs."""
 
-    def __init__(self, needs: Sequence[Need], family: bool) -> None:
+    def __init__(self, reqs: Sequence[Requirement], family: bool) -> None:
         super().__init__()
-        self.needs = needs
+        self.requirements = reqs
         self.family = family
 
 
 class Provider(AbstractProvider[Edge, Node, str]):
-    def __init__(self, candidates: Candidates, flavours: Flavours, tasks: Tasks, limits: Limits) -> None:
+    def __init__(self, candidates: Candidates, variants: Variants, tasks: Tasks, limits: Limits) -> None:
         self._candidates = candidates
-        self._flavours = flavours
+        self._variants = variants
         self._tasks = tasks
         self._limits = limits
-        self._needs: dict[str, list[Need]] = {}  # the latest that each package was looked up with
+        self._requirements: dict[str, list[Requirement]] = {}  # the latest that each package was looked up with
         self._edges: dict[Node, list[Edge]] = {}
         self._tried: set[str] = set()
         self._troubled: set[str] = set()
         self._order: dict[str, int] = {}
 
-    def solve(self, roots: Sequence[Need]) -> Solution:
+    def solve(self, roots: Sequence[Requirement]) -> Solution:
         self.look_ahead(roots)
         reporter = _Reporter()
         try:
             result = Resolver(self, reporter).resolve(
-                [e for need in roots for e in _edges(need)], self._limits.rounds or MAX_ROUNDS
+                [e for req in roots for e in _edges(req)], self._limits.rounds or MAX_ROUNDS
             )
         except ResolutionImpossible as error:
             edges = reporter.best_explanation(list(error.causes))
-            needs = [edge.need for edge in edges if not edge.impossible]
+            reqs = [edge.req for edge in edges if not edge.impossible]
             family = edges[0].key.startswith(_FAMILY)
-            raise DeadEnd(needs if family else self._constrained(edges[0].need.name, needs), family) from None
+            raise DeadEnd(reqs if family else self._constrained(edges[0].req.name, reqs), family) from None
         except ResolutionTooDeep:
             if self._limits.rounds:
                 raise DeadEnd(roots, family=False) from None
             message = f"No set of versions was found in {MAX_ROUNDS} steps."
             raise failure(Cause.CONFLICT, message, fix="Pin the packages that matter most.") from None
         chosen = {key: node.candidate for key, node in result.mapping.items() if key == node.candidate.name}
-        needs_of = {
+        requirements_of = {
             name: [
-                edge.need
+                edge.req
                 for edge, parent in result.criteria[name].information
                 if not edge.exactly and (parent is None or result.mapping.get(parent.key) == parent)
             ]
             for name in chosen
         }
-        return Solution(chosen, needs_of)
+        return Solution(chosen, requirements_of)
 
-    def look_ahead(self, needs: Iterable[Need]) -> None:
+    def look_ahead(self, reqs: Iterable[Requirement]) -> None:
         """Fetch in the background what the resolver will most likely ask for next."""
-        for need in needs:
-            self._tasks.start((self._candidates, need.name, str(need.specifier)), self._warming(need))
+        for req in reqs:
+            self._tasks.start((self._candidates, req.name, str(req.specifier)), self._warming(req))
 
-    def _warming(self, need: Need) -> Callable[[], None]:
+    def _warming(self, req: Requirement) -> Callable[[], None]:
         def warm() -> None:
-            best = next(self._candidates.ordered(need.name, self._constrained(need.name, [need])), None)
-            if best and best.release and not self._candidates.is_opaque(best.release):
-                self._candidates.wheels.prefetch(best.release)
+            best = next(self._candidates.ordered(req.name, self._constrained(req.name, [req])), None)
+            if best and best.file and not self._candidates.is_opaque(best.file):
+                self._candidates.wheels.prefetch(best.file)
 
         return warm
 
-    def _constrained(self, name: str, needs: Iterable[Need]) -> list[Need]:
-        return list(dict.fromkeys([*needs, *(need for need in self._limits.constraints if need.name == name)]))
+    def _constrained(self, name: str, reqs: Iterable[Requirement]) -> list[Requirement]:
+        return list(dict.fromkeys([*reqs, *(req for req in self._limits.constraints if req.name == name)]))
 
     def identify(self, requirement_or_candidate: Edge | Node) -> str:
         return requirement_or_candidate.key
@@ -139,8 +139,8 @@ class Provider(AbstractProvider[Edge, Node, str]):
         package = self._candidates.catalog.package(identifier)
         return (
             identifier != TORCH and not identifier.startswith(_FAMILY),
-            not any(edge.exactly or edge.need.url or is_pin(edge.need) for edge in edges),
-            not package.windows,
+            not any(edge.exactly or edge.req.url or is_pin(edge.req) for edge in edges),
+            not package.version_asserts,
             identifier not in self._troubled,
             not package.known,
             identifier not in self._candidates.policy.named,
@@ -156,16 +156,16 @@ class Provider(AbstractProvider[Edge, Node, str]):
         edges, banned = list(requirements[identifier]), set(incompatibilities[identifier])
         if not edges:
             return lambda: iter(())
-        name = edges[0].need.name
-        needs = self._constrained(name, (edge.need for edge in edges))
+        name = edges[0].req.name
+        reqs = self._constrained(name, (edge.req for edge in edges))
         if identifier == name and not any(edge.impossible for edge in edges):
-            self._needs[name] = needs
+            self._requirements[name] = reqs
 
         def matches() -> Iterator[Node]:
             if any(edge.impossible for edge in edges):
                 return
             exact = next((edge.exactly for edge in edges if edge.exactly), None) or self._limits.held.get(name)
-            found = [exact] if exact else islice(self._candidates.ordered(name, needs), self._limits.depth)
+            found = [exact] if exact else islice(self._candidates.ordered(name, reqs), self._limits.depth)
             for candidate in found:
                 node = Node(identifier, candidate)
                 usable = node not in banned and not self._candidates.is_rejected(candidate)
@@ -176,17 +176,17 @@ class Provider(AbstractProvider[Edge, Node, str]):
 
     def _is_within_limits(self, node: Node) -> bool:
         candidate, limits = node.candidate, self._limits
-        unbuilt = candidate.release and not candidate.release.is_wheel and candidate not in self._candidates.verdicts
+        unbuilt = candidate.file and not candidate.file.is_wheel and candidate not in self._candidates.verdicts
         return not (limits.depth and unbuilt) and all(
-            self._candidates.meets(candidate, need) for need in self._constrained(candidate.name, ())
+            self._candidates.meets(candidate, req) for req in self._constrained(candidate.name, ())
         )
 
     def is_satisfied_by(self, requirement: Edge, candidate: Node) -> bool:
         if requirement.key.startswith(_FAMILY):
-            return requirement.need.name == candidate.candidate.name
+            return requirement.req.name == candidate.candidate.name
         if requirement.exactly:
             return requirement.exactly == candidate.candidate
-        return not requirement.impossible and self._candidates.meets(candidate.candidate, requirement.need)
+        return not requirement.impossible and self._candidates.meets(candidate.candidate, requirement.req)
 
     def get_dependencies(self, candidate: Node) -> list[Edge]:
         if candidate not in self._edges:
@@ -195,45 +195,45 @@ class Provider(AbstractProvider[Edge, Node, str]):
 
     def _dependencies(self, node: Node) -> list[Edge]:
         candidates, candidate = self._candidates, node.candidate
-        name, asked = candidate.name, self._needs.get(candidate.name, [])
+        name, asked = candidate.name, self._requirements.get(candidate.name, [])
         if node.key in self._tried:
             self._fetch_older(candidate, asked)
         self._tried.add(node.key)
-        refused = [Edge(node.key, Need(name), impossible=True)]
+        refused = [Edge(node.key, Requirement(name), impossible=True)]
         if errors(candidates.first_look(candidate, asked)):
             return refused
         if node.key == name:
-            needs = [*candidates.needs_of(candidate), *self._flavours.companions(candidate)]
+            reqs = [*candidates.requirements_of(candidate), *self._variants.companions(candidate)]
             edges = []
             if (family := candidates.catalog.family(name)) and family.exclusive:
-                edges.append(Edge(_FAMILY + family.name, next(iter(asked), Need(name)), exactly=candidate))
+                edges.append(Edge(_FAMILY + family.name, next(iter(asked), Requirement(name)), exactly=candidate))
         else:
-            needs = candidates.needs_of_extra(candidate, node.key[len(name) + 1 : -1])
-            edges = [Edge(name, Need(name), exactly=candidate)]
+            reqs = candidates.requirements_of_extra(candidate, node.key[len(name) + 1 : -1])
+            edges = [Edge(name, Requirement(name), exactly=candidate)]
         if candidates.policy.no_deps:
-            needs = [need for need in needs if need.name == TORCH and candidates.is_fixed(TORCH)]
-        if candidates.policy.sketch:
-            needs = [need for need in needs if candidates.catalog.package(need.name).known]
-        needs = [aimed for need in needs for aimed in self._flavours.redirect(need)]
+            reqs = [req for req in reqs if req.name == TORCH and candidates.is_fixed(TORCH)]
+        if candidates.policy.metadata_only:
+            reqs = [req for req in reqs if candidates.catalog.package(req.name).known]
+        reqs = [aimed for req in reqs for aimed in self._variants.redirect(req)]
         # torch first: a release for another torch is dropped before any page of its other needs is read.
-        needs.sort(key=lambda need: (need.name != TORCH, need.cause is not Cause.VERSION_WINDOW))
+        reqs.sort(key=lambda req: (req.name != TORCH, req.cause is not Cause.VERSION_WINDOW))
         torch = candidates.present(TORCH) if candidates.is_fixed(TORCH) else None
-        if not torch or all(candidates.meets(torch, need) for need in needs if need.name == TORCH):
-            self.look_ahead(needs)
+        if not torch or all(candidates.meets(torch, req) for req in reqs if req.name == TORCH):
+            self.look_ahead(reqs)
             if errors(candidates.verdict(candidate, asked)):
                 return refused
-        return [*edges, *(edge for need in needs for edge in _edges(need))]
+        return [*edges, *(edge for req in reqs for edge in _edges(req))]
 
-    def _fetch_older(self, candidate: Candidate, needs: Sequence[Need]) -> None:
+    def _fetch_older(self, candidate: Candidate, reqs: Sequence[Requirement]) -> None:
         """A package that has had one candidate dropped tends to drop several."""
-        if candidate.release and not any(n.url for n in needs) and not self._candidates.is_opaque(candidate.release):
-            releases = self._candidates.finder.matching(candidate.name, needs)
-            for release in islice((r for r in releases if r.version < candidate.version), _LOOK_AHEAD):
-                self._candidates.wheels.prefetch(release)
+        if candidate.file and not any(n.url for n in reqs) and not self._candidates.is_opaque(candidate.file):
+            files = self._candidates.finder.matching(candidate.name, reqs)
+            for file in islice((r for r in files if r.version < candidate.version), _LOOK_AHEAD):
+                self._candidates.wheels.prefetch(file)
 
 
-def _edges(need: Need) -> list[Edge]:
-    return [Edge(need.name, need), *(Edge(f"{need.name}[{extra}]", need) for extra in sorted(need.extras))]
+def _edges(req: Requirement) -> list[Edge]:
+    return [Edge(req.name, req), *(Edge(f"{req.name}[{extra}]", req) for extra in sorted(req.extras))]
 
 
 class _Reporter(BaseReporter[Edge, Node, str]):

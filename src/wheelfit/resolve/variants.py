@@ -9,14 +9,14 @@ from functools import partial
 from packaging.specifiers import SpecifierSet
 
 from wheelfit.catalog.model import Family
-from wheelfit.catalog.requirements import Need
+from wheelfit.catalog.requirements import Requirement
 from wheelfit.findings import Cause, Finding, note
 from wheelfit.resolve.candidates import Candidate, Candidates
 from wheelfit.target.detect import missing_libraries
 from wheelfit.text import listed
 
 
-class Flavours:
+class Variants:
     def __init__(self, candidates: Candidates) -> None:
         self._catalog = candidates.catalog
         self._target = candidates.target
@@ -26,38 +26,38 @@ class Flavours:
             if family.system_libraries and not self._present(family):  # it takes a process, so it is begun now
                 self._tasks.start(("ahead", family.name), partial(self._lacking, family))
 
-    def redirect(self, need: Need) -> list[Need]:
+    def redirect(self, req: Requirement) -> list[Requirement]:
         """A package's need, aimed at the flavours that the environment has or should get."""
-        family = self._catalog.family(need.name)
-        if family is None or need.url:
-            return [need]
+        family = self._catalog.family(req.name)
+        if family is None or req.url:
+            return [req]
         if family.exclusive:
-            return [replace(need, name=self._catalog.name_for(need.name, self._target.torch))]
+            return [replace(req, name=self._catalog.name_for(req.name, self._target.torch))]
         if present := self._present(family):
-            return [replace(need, name=name) for name in present]
-        if need.name in family.without_libraries and self._lacking(family):
-            return [replace(need, name=family.without_libraries[need.name])]
-        return [need]
+            return [replace(req, name=name) for name in present]
+        if req.name in family.without_libraries and self._lacking(family):
+            return [replace(req, name=family.without_libraries[req.name])]
+        return [req]
 
-    def companions(self, candidate: Candidate) -> Iterator[Need]:
+    def companions(self, candidate: Candidate) -> Iterator[Requirement]:
         """They share their files, so one cannot change version without the others."""
         family = self._catalog.family(candidate.name)
-        if family and not family.exclusive and candidate.release:
+        if family and not family.exclusive and candidate.file:
             for name in self._present(family):
                 if name != candidate.name:
                     same = SpecifierSet(f"=={candidate.version.public}")
-                    yield Need(name, same, by=str(candidate), why="they share their files")
+                    yield Requirement(name, same, by=str(candidate), why="they share their files")
 
-    def notes(self, needs: Iterable[Need], chosen: Iterable[str]) -> Iterator[Finding]:
+    def notes(self, reqs: Iterable[Requirement], chosen: Iterable[str]) -> Iterator[Finding]:
         """Say where a new package's need is met by another flavour, since ``pip check`` will not see that."""
         names = {*chosen, *self._target.packages}
-        for need in needs:
-            family = self._catalog.family(need.name)
-            if family and not family.exclusive and need.name not in names:
-                used = self.redirect(need)[0].name
+        for req in reqs:
+            family = self._catalog.family(req.name)
+            if family and not family.exclusive and req.name not in names:
+                used = self.redirect(req)[0].name
                 lacking = [] if self._present(family) else self._lacking(family)
                 because = f"This machine has no {listed(lacking)}, so " if lacking else ""
-                message = f"{because}{used} stands in for {need.name}; `pip check` will call that one missing."
+                message = f"{because}{used} stands in for {req.name}; `pip check` will call that one missing."
                 yield note(Cause.SYSTEM_LIB if lacking else Cause.PYTHON_DEPENDENCY, message, used)
 
     def _present(self, family: Family) -> list[str]:

@@ -19,7 +19,7 @@ from wheelfit.network.pip_config import PipSettings, pip_settings
 from wheelfit.network.urls import host
 from wheelfit.observer import Observer
 from wheelfit.options import Options, PathLike
-from wheelfit.request.hints import Habits, without_habits
+from wheelfit.request.hints import BuildHints, extract_hints
 from wheelfit.request.pyproject import Sections
 from wheelfit.request.read import Request, read_request
 from wheelfit.target.model import Target
@@ -27,7 +27,7 @@ from wheelfit.util.tasks import Tasks
 
 
 @dataclass(frozen=True)
-class Services:
+class Session:
     catalog: Catalog
     settings: PipSettings
     cache: Cache
@@ -39,7 +39,9 @@ class Services:
     _stack: ExitStack
 
     def finder(self, target: Target) -> Finder:
-        return Finder(target, self.catalog, self.settings, self.pages, self.tasks, self.cache.shelf, self.community)
+        return Finder(
+            target, self.catalog, self.settings, self.pages, self.tasks, self.cache.built_wheels, self.community
+        )
 
     def scratch(self) -> Path:
         """A folder that lasts as long as the job. It is not in the cache, which may lie inside somebody's checkout."""
@@ -56,7 +58,7 @@ def request_for(
     files: Sequence[PathLike] = (),
     constraints: Sequence[PathLike] = (),
     editables: Sequence[PathLike] = (),
-) -> tuple[Request, Habits]:
+) -> tuple[Request, BuildHints]:
     """pip's settings, under the options, under those in the requirements files: pip's own order."""
     pip = pip_settings(target.environment.prefix if target.environment else None)
     settings = replace(
@@ -74,13 +76,13 @@ def request_for(
     paths = [*map(Path, files)], [*map(Path, constraints)]
     sections = Sections(options.extras, options.groups)
     request = read_request(texts, *paths, settings, target.markers, [os.fspath(path) for path in editables], sections)
-    return without_habits(replace(request, pips_index=pip.index_url), catalog, target.torch)
+    return extract_hints(replace(request, pips_index=pip.index_url), catalog, target.torch)
 
 
 @contextmanager
-def services(options: Options, settings: PipSettings, catalog: Catalog, observer: Observer) -> Iterator[Services]:
+def services(options: Options, settings: PipSettings, catalog: Catalog, observer: Observer) -> Iterator[Session]:
     mirror = os.fspath(options.mirror or os.environ.get("WHEELFIT_MIRROR", ""))
-    hosts = set(map(host, catalog.addresses))
+    hosts = set(map(host, catalog.urls))
     bases = {host(i.template): base for i in catalog.indexes if (base := os.environ.get(i.base_variable or ""))}
     client = Client(settings, observer, mirror, hosts, options.offline, bases)
     with ExitStack() as stack:
@@ -92,4 +94,4 @@ def services(options: Options, settings: PipSettings, catalog: Catalog, observer
         stack.callback(tasks.close, wait=0.05)  # long enough for a dropped download to clear its scratch folder
         stack.callback(client.close)
         pages, downloads = Pages(client, cache, tasks, options.refresh), Downloads(client, cache, tasks)
-        yield Services(catalog, settings, cache, pages, downloads, tasks, observer, options.community, stack)
+        yield Session(catalog, settings, cache, pages, downloads, tasks, observer, options.community, stack)

@@ -146,7 +146,7 @@ class Target:
 
     python: str
     platform: str
-    """``linux``, ``windows`` or ``macos``."""
+    """``linux``, ``ranges`` or ``macos``."""
     machine: str
     markers: Mapping[str, str]
     glibc: str | None = None

@@ -25,17 +25,17 @@ from wheelfit.util.tasks import in_parallel
 def entries(plan: Plan, wheels: Wheels) -> list[PackageEntry]:
     found = []
     for step in plan.steps:
-        release, dist = step.candidate.release, step.candidate.installed
+        file, dist = step.candidate.file, step.candidate.installed
         found.append(
             PackageEntry(
                 name=step.name,
                 version=str(step.candidate.version),
                 action=step.action.value,
-                url=release.link.url if release else dist.url if dist else None,
-                sha256=wheels.downloads.known_hash(release.link) if release else dist.sha256 if dist else None,
+                url=file.link.url if file else dist.url if dist else None,
+                sha256=wheels.downloads.known_hash(file.link) if file else dist.sha256 if dist else None,
                 previous=str(step.old.version) if step.old and step.action is Action.REPLACE else None,
                 reason=step.reason,
-                from_source=bool(release and (release.tree or not release.is_wheel)),
+                from_source=bool(file and (file.tree or not file.is_wheel)),
             )
         )
     return found
@@ -51,26 +51,28 @@ def applied(
     layout = Layout.of(environment.scheme, environment.python, target.platform, target.machine)
 
     def stage(step: Step) -> list[Staged]:
-        release = step.candidate.release
-        assert release
-        link, folder = release.link, store.pending / "new" / step.name
+        file = step.candidate.file
+        assert file
+        link, folder = file.link, store.pending / "new" / step.name
 
-        def unpack(file: Path | IO[bytes], filename: str, sha256: str | None) -> list[Staged]:
+        def unpack(download: Path | IO[bytes], filename: str, sha256: str | None) -> list[Staged]:
             origin = {"url": link.url, "archive_info": {"hashes": {"sha256": sha256}}}
-            direct = link.vendor is not None or release.direct
-            extra = provenance(release.tree.origin if release.tree else origin, direct, step.name in named)
+            direct = link.vendor is not None or file.direct
+            extra = provenance(file.tree.origin if file.tree else origin, direct, step.name in named)
             with writing[step]:
-                return stage_wheel(file, filename, layout, folder, extra, stopped.is_set)
+                return stage_wheel(download, filename, layout, folder, extra, stopped.is_set)
 
         for files in (
-            wheels.as_it_arrives(release, lambda file: unpack(file, link.filename, link.sha256)) if link.sha256 else ()
+            wheels.read_while_downloading(file, lambda download: unpack(download, link.filename, link.sha256))
+            if link.sha256
+            else ()
         ):
             return files
-        wheel = wheels.local(release)
+        wheel = wheels.local(file)
         return unpack(wheel.path, wheel.filename, wheel.sha256)
 
     # Flavours of OpenCV share files. Writing them in their old order leaves the same one on top.
-    incoming = sorted((step for step in plan.changes if step.candidate.release), key=_installed_at)
+    incoming = sorted((step for step in plan.changes if step.candidate.file), key=_installed_at)
     writing, stopped = {step: threading.Lock() for step in incoming}, threading.Event()
     try:
         largest_first = sorted(incoming, key=_size, reverse=True)
@@ -95,5 +97,5 @@ def _installed_at(step: Step) -> float:
 
 
 def _size(step: Step) -> float:
-    release = step.candidate.release
-    return (release and release.link.size) or float("inf")
+    file = step.candidate.file
+    return (file and file.link.size) or float("inf")

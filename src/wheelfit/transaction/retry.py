@@ -11,7 +11,7 @@ from wheelfit.planner.builds import Fallback
 from wheelfit.planner.planner import Planned, Planner
 from wheelfit.report import Report
 from wheelfit.text import listed
-from wheelfit.transaction.run import Proof, Transaction
+from wheelfit.transaction.run import CheckSettings, Transaction
 
 MAX_ATTEMPTS = 3
 
@@ -23,15 +23,15 @@ class Installation:
     store: Store | WheelfitError | None
     """None for a dry run; an error where the environment may not be changed."""
     report: Report
-    proof: Proof
+    proof: CheckSettings
     keep_undo: bool
     fallback: Fallback | None = None
 
     def run(self) -> None:
         failures: list[Finding] = []
-        shared = self.planner.shared
+        session = self.planner.session
         for attempt in range(1, MAX_ATTEMPTS + 1):
-            shared.observer.step(f"Resolving {listed(self.names, 4)}")
+            session.observer.step(f"Resolving {listed(self.names, 4)}")
             try:
                 planned = self._plan()
             except WheelfitError as error:
@@ -39,17 +39,19 @@ class Installation:
                 unreachable = [f for f in error.findings if f.cause.exit_code != 1]
                 raise WheelfitError(*(failures + unreachable if failures else error.findings)) from None
             plan, policy = planned.plan, planned.candidates.policy
-            self.report.binaries = [b for step in plan.steps for b in planned.screen.binaries.get(step.candidate, ())]
-            job = Transaction(plan, planned.target, policy, shared, self.planner.wheels, self.report)
+            self.report.binaries = [
+                b for step in plan.steps for b in planned.binary_filter.binaries.get(step.candidate, ())
+            ]
+            job = Transaction(plan, planned.target, policy, session, self.planner.wheels, self.report)
             job.announce()
             if self.store is None:
                 self.report.target = planned.target
-                self.report.findings += [*planned.screen.gaps(), *job.findings]
+                self.report.findings += [*planned.binary_filter.gaps(), *job.findings]
                 return
             verdict = job.carry_out(self.store, self.proof, self.keep_undo)
             if not (faults := errors(verdict.findings)):
                 self.report.findings += [
-                    *([] if planned.candidates.new_torch else planned.screen.gaps()),
+                    *([] if planned.candidates.new_torch else planned.binary_filter.gaps()),
                     *job.findings,
                     *verdict.findings,
                 ]
@@ -60,7 +62,7 @@ class Installation:
                 raise WheelfitError(*failures)
             for candidate in blamed:
                 planned.candidates.reject(candidate, [f for f in faults if f.package == candidate.name] or faults)
-            shared.observer.message(f"{listed(blamed)} failed the check; looking for another build")
+            session.observer.message(f"{listed(blamed)} failed the check; looking for another build")
 
     def _plan(self) -> Planned:
         while True:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 
-from wheelfit.catalog.requirements import TORCH, installed_needs
+from wheelfit.catalog.requirements import TORCH, installed_requirements
 from wheelfit.check import judge
 from wheelfit.check.judge import require_timeout
 from wheelfit.check.runner import Worker
@@ -22,7 +22,7 @@ from wheelfit.options import Options
 from wheelfit.report import Report
 from wheelfit.resolve.candidates import Policy
 from wheelfit.resolve.plan import Plan
-from wheelfit.session.open import Services
+from wheelfit.session.open import Session
 from wheelfit.session.targets import local_target
 from wheelfit.target.detect import detect
 from wheelfit.target.model import Environment, Target
@@ -55,13 +55,13 @@ def unless_managed(store: Store | WheelfitError, environment: Environment, regar
 
 
 @dataclass(frozen=True)
-class Proof:
+class CheckSettings:
     wanted: bool
     require_gpu: bool
     timeout: float
     early: Worker | None = None
 
-    def begun(self, target: Target, stack: ExitStack) -> Proof:
+    def begun(self, target: Target, stack: ExitStack) -> CheckSettings:
         """With torch's import under way. Windows would lock the libraries that an install must replace."""
         if not (self.wanted and target.torch and target.environment) or target.platform == "windows":
             return self
@@ -81,7 +81,7 @@ class Transaction:
     target: Target
     """With the torch that the plan is for."""
     policy: Policy
-    services: Services
+    session: Session
     wheels: Wheels
     report: Report
     findings: list[Finding] = field(default_factory=list)
@@ -94,9 +94,9 @@ class Transaction:
         if errors(owners):
             raise WheelfitError(*errors(owners))
         self.findings = [*self.plan.findings, *owners]
-        self.services.observer.planned(self.report.packages)
+        self.session.observer.planned(self.report.packages)
 
-    def carry_out(self, store: Store | WheelfitError, proof: Proof, keep_undo: bool) -> Verdict:
+    def carry_out(self, store: Store | WheelfitError, proof: CheckSettings, keep_undo: bool) -> Verdict:
         """The change stays only if the verdict has no error."""
         plan, environment = self.plan, self.target.environment
         assert environment
@@ -106,7 +106,7 @@ class Transaction:
             raise store
         if proof.early:
             self._preload(proof.early)
-        self.services.observer.step(f"Installing {plural(len(plan.changes), 'package')}")
+        self.session.observer.step(f"Installing {plural(len(plan.changes), 'package')}")
         with applied(plan, self.target, environment, store, self.wheels, self.policy.named) as (journal, findings):
             if proof.early:
                 proof.early.note_change(journal.site, [file[0] for file in journal.added], journal.removed)
@@ -121,13 +121,13 @@ class Transaction:
 
     def _preload(self, worker: Worker) -> None:
         """The extensions that stay, such as torchvision, if all that they need stays too."""
-        catalog, changing = self.services.catalog, {step.name for step in self.plan.changes}
+        catalog, changing = self.session.catalog, {step.name for step in self.plan.changes}
         with suppress(OSError):
-            worker.keep_compiled_in(self.services.cache.workshop("compiled"))
+            worker.keep_compiled_in(self.session.cache.subfolder("compiled"))
         if TORCH in changing:
             worker.close()
         for dist in (step.candidate.installed for step in self.plan.steps if step.name not in changing):
-            if dist and changing.isdisjoint(need.name for need in installed_needs(dist, catalog, self.target)):
+            if dist and changing.isdisjoint(req.name for req in installed_requirements(dist, catalog, self.target)):
                 for module in catalog.package(dist.name).imports[:1]:
                     worker.preload(module)
 
@@ -135,28 +135,28 @@ class Transaction:
         """A new torch was chosen from tables. Now that its libraries are here, they have the last word."""
         if not any(step.name == TORCH for step in self.plan.changes):
             return None
-        fitting = Fitting(after, self.services.catalog, self.services.cache)
+        fitting = Fitting(after, self.session.catalog, self.session.cache)
         found = fitting.judge_torch()
         dists = [after.packages[step.name] for step in self.plan.steps if step.name in after.packages]
         for dist in [] if errors(found) else dists:
-            if is_bound(dist, self.services.catalog):
+            if is_bound(dist, self.session.catalog):
                 found += fitting.judge_installed(dist)[1]
         faults = [finding for finding in errors(found) if finding.cause not in self.policy.ignored]
         return Verdict((), tuple(faults), tuple(f.package for f in faults if f.package)) if faults else None
 
-    def _check(self, target: Target, proof: Proof) -> Verdict:
+    def _check(self, target: Target, proof: CheckSettings) -> Verdict:
         assert target.environment
         if not proof.wanted:
             skipped = note(Cause.NOT_CHECKED, "No op was run, as --no-check asked.", fix="wheelfit check")
             return Verdict(findings=(skipped,))
-        catalog, steps = self.services.catalog, self.plan.steps
+        catalog, steps = self.session.catalog, self.plan.steps
         names = [
-            s.name for s in steps if s.candidate.release or s.name in self.policy.named or catalog.package(s.name).known
+            s.name for s in steps if s.candidate.file or s.name in self.policy.named or catalog.package(s.name).known
         ]
         names += [TORCH] if proof.require_gpu and TORCH not in names else []
         if not (subjects := subjects_among(names, (), target, catalog)):
             return Verdict()
-        self.services.observer.step(f"Checking {listed(s.dist.name for s in subjects)}")
+        self.session.observer.step(f"Checking {listed(s.dist.name for s in subjects)}")
         verdict = judge.check(target, target.environment, subjects, proof.require_gpu, proof.timeout, early=proof.early)
         self.report.checks[:] = verdict.results
         # A numpy that was wrong before, and that this install has no say in, is no reason to reverse it.

@@ -107,5 +107,5 @@ class LocalWheel:
     filename: str
     sha256: str
     """Of the published file, which is the source archive if the wheel was built from one."""
-    tools: tuple[str, ...] = ()
+    build_requires: tuple[str, ...] = ()
     """The requirements of its build, if it was built here."""
