@@ -14,7 +14,7 @@ from wheelfit.catalog.load import load_catalog
 from wheelfit.network.pip_config import pip_settings
 from wheelfit.observer import Observer
 from wheelfit.options import Options
-from wheelfit.session.open import services
+from wheelfit.session.open import open_session
 
 PIECE = 1 << 16
 
@@ -92,7 +92,7 @@ class Network(ThreadingHTTPServer):
         self.root, self.url = root, f"http://127.0.0.1:{self.server_port}"
         self.rate, self.latency, self.sent = None, 0, 0
         self._free_at, self._lock, self._links = 0, threading.Lock(), {}
-        self._open = services(Options(cache_dir=store), pip_settings(None), load_catalog(), Observer())
+        self._open = open_session(Options(cache_dir=store), pip_settings(None), load_catalog(), Observer())
         self._upstream = self._open.__enter__()
         self.page, self.file, self.metadata = cache(self._page), cache(self._file), cache(self._metadata)
         threading.Thread(target=self.serve_forever, daemon=True).start()

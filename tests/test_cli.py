@@ -57,7 +57,7 @@ def test_the_plan_says_what_changes_and_why(world):
     result = world.plainly("install", "app")
     assert result.out.splitlines()[:3] == [
         " + app  1.0         requested",
-        " ~ lib  1.0 -> 2.0  app 1.0 needs lib>=2",
+        " ~ lib  1.0 -> 2.0  app 1.0 requires lib>=2",
         " + new  1.0         for app",
     ]
     assert result.err == "" and world.plainly("undo", "-q").out == ""
@@ -120,7 +120,11 @@ def test_a_reader_that_stops_early_gets_no_traceback(world):
 def test_the_docs_name_every_option_and_cause():
     text = "".join(page.read_text() for page in DOCS)
     options = {action.option_strings[-1] for c in COMMANDS for action in parser_for(c).actions if action.option_strings}
-    assert {word for word in (*options, *(cause.value for cause in wheelfit.Cause)) if f"{word}" not in text} == set()
+    assert {
+        word
+        for word in (*options, *(cause.value for cause in wheelfit.Cause))
+        if not re.search(rf"(?<![\w-]){word}(?![\w-])", text)
+    } == set()
 
 
 def test_the_docs_commands_parse():

@@ -16,6 +16,7 @@ from tests.support import market
 from tests.support.acme import page
 from tests.support.native import ABSENT_FUNCTION, container
 from tests.support.server import serving
+from tests.support.sources import needs_cuda_torch
 from tests.support.wheels import make_buildable, make_wheel
 from tests.support.world import ROOT, run
 from wheelfit.findings import WheelfitError
@@ -104,7 +105,7 @@ def test_from_a_pyproject(world):
         ("lock requirements.txt", 2, "follow -r"),
         ("lock --check pylock.x.toml", 2, "follows -o"),
         ("lock -P libb", 2, "Did you mean lib?"),
-        ("lock pyproject.toml", 1, "needs Python >=4"),
+        ("lock pyproject.toml", 1, "requires Python >=4"),
         ("sync pylock.x.toml", 2, "wheelfit lock"),
     ],
 )
@@ -299,7 +300,8 @@ def run_step(world, *export, code=0, **variables):
     return run(["sh", "-c", script], settings, code, cwd=world.folder)
 
 
-def test_the_dockerfile_step_leaves_a_check_that_wants_a_gpu(acme, stand_in_driver):
+@needs_cuda_torch
+def test_the_dockerfile_step_leaves_a_check_that_wants_a_gpu(acme):
     world = acme.world
     acme.publish("1.0")
     acme.offer_torchs_needs()
@@ -307,9 +309,8 @@ def test_the_dockerfile_step_leaves_a_check_that_wants_a_gpu(acme, stand_in_driv
     assert "2 ops passed on the CPU; no GPU was checked" in run_step(world).err
     check = [world.prefix / "bin/wheelfit-check"]
     assert run([*check, "--allow-no-gpu", "--", "echo", "started"], world.variables, 0).out == "started\n"
-    if world.wheelfit("env").json["target"]["cuda"]:
-        refused = run([*check, "--", "echo", "started"], world.variables, 3)
-        assert "error[no-gpu]" in refused.err and "--gpus all" in refused.err and refused.out == ""
+    refused = run([*check, "--", "echo", "started"], world.variables, 3)
+    assert "error[no-gpu]" in refused.err and "--gpus all" in refused.err and refused.out == ""
 
 
 @pytest.mark.parametrize(

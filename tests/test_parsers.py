@@ -19,7 +19,7 @@ from wheelfit.network.urls import Mirror
 from wheelfit.request.read import read_request
 from wheelfit.target.describe import markers_for
 from wheelfit.target.saved import read_targets
-from wheelfit.text import decode
+from wheelfit.util.files import decode
 
 BASE = "https://index.example/simple/lib/"
 REQUIREMENTS = "a[x]>=1,<2 ; os_name == 'posix'  # why\n-f ./wheels\nb==1 \\\n --hash=sha256:" + "0" * 64 + "\n--pre\n"
@@ -94,7 +94,7 @@ def test_a_damaged_file_is_read_or_refused_by_name(tmp_path, text, reader):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_text_as_people_save_it(encoding, ending):
-    assert decode(f"# é{ending}mmcv{ending}".encode(encoding)) == "# é\nmmcv\n"
+    assert decode(f"# é{ending}mmcv{ending}".encode(encoding), "file") == "# é\nmmcv\n"
 
 
 @pytest.mark.parametrize(
@@ -163,4 +163,4 @@ def test_windows(source, window):
 
 def test_no_address_leaves_a_mirror_folder(tmp_path):
     mirror = Mirror.at(str(tmp_path))
-    assert mirror.address_of("https://h.example/a/%2e%2e/../../x.whl") == f"{tmp_path.as_uri()}/h.example/x.whl"
+    assert mirror.url_of("https://h.example/a/%2e%2e/../../x.whl") == f"{tmp_path.as_uri()}/h.example/x.whl"

@@ -72,14 +72,14 @@ def test_a_conflict_names_both_sides(world):
     world.publish("shared", "2")
     result = world.wheelfit("install", "a", "b", code=1)
     assert result.causes() == ["conflict"]
-    assert "a 1.0 needs shared>=2" in result.said and "b 1.0 needs shared<2" in result.said
+    assert "a 1.0 requires shared>=2" in result.said and "b 1.0 requires shared<2" in result.said
 
 
 def test_the_newest_candidates_reason_is_given(world):
     world.publish("app", "2.0", ["new-need"])
     world.publish("app", "1.0", ["old-need"])
     result = world.wheelfit("install", "app", code=1)
-    assert result.causes() == ["not-found"] and "app 2.0 needs new-need" in result.said
+    assert result.causes() == ["not-found"] and "app 2.0 requires new-need" in result.said
 
 
 def test_installed_versions_stay_and_no_index_is_asked(world):
@@ -123,7 +123,7 @@ def test_a_bystander_is_not_broken(world):
     world.publish("bystander", "2.0", ["lib"])
     assert plan(world, "app") == {"app": "1.5", "lib": "1.5"}
     refused = world.wheelfit("install", "app==2.0", code=1)
-    assert refused.causes() == ["conflict"] and "bystander 1.0 needs lib<2" in refused.said
+    assert refused.causes() == ["conflict"] and "bystander 1.0 (installed) requires lib<2" in refused.said
     assert plan(world, "app==2.0", "bystander") == {"app": "2.0", "lib": "2.0", "bystander": "2.0"}
     forced = world.wheelfit("install", "app==2.0", "--ignore", "conflict")
     assert forced.plan == {"app": "2.0", "lib": "2.0"} and forced.causes("warning") == ["conflict"]
@@ -134,7 +134,7 @@ def test_torch_never_moves(world):
     world.publish("torch", "1.0.0")
     world.publish("app", "2.0", ["torch==1.0.0"])
     refused = world.wheelfit("install", "app", "--dry-run", code=1)
-    assert refused.causes() == ["conflict"] and "app 2.0 needs torch==1.0.0" in refused.said
+    assert refused.causes() == ["conflict"] and "app 2.0 requires torch==1.0.0" in refused.said
     world.publish("app", "1.0", ["torch"])
     assert plan(world, "app") == {"app": "1.0"}
     assert world.server.asked_for("/files/torch-") == []

@@ -196,7 +196,7 @@ def test_a_page_is_kept_for_as_long_as_its_server_allows(world):
         return world.wheelfit("find", "lib", *more).json["packages"][0]["version"]
 
     assert [newest(), newest(), newest("--refresh"), newest()] == ["999", "999", "1000", "1000"]
-    for kind in ("sifted", "texts"):
+    for kind in ("links", "texts"):
         for file in world.folder.glob(f"cache/*/{kind}/*"):
             file.write_text("damaged")
     assert newest() == "1001"
@@ -206,6 +206,7 @@ def test_the_early_check_never_runs_on_code_that_the_install_has_replaced(acme):
     """torch imports tqdm if it can, and the check's process has imported torch before the swap."""
     world = acme.world
     world.have("tqdm", "1.0", files={"tqdm/__init__.py": "tqdm, version = None, 1"})
+    assert world.evaluate("import sys, torch; print('tqdm' in sys.modules)") == "True"
     world.publish("tqdm", "2.0", files={"tqdm/__init__.py": "tqdm, version = None, 2"})
     acme.publish("1.0", ["tqdm>=2"], prelude="import tqdm; assert tqdm.version == 2\n")
     world.server.delay = 0.5

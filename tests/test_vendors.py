@@ -153,7 +153,7 @@ def test_mmdet_brings_the_mmcv_of_its_window(openmmlab):
 def test_mmdet_does_not_slide_to_a_release_with_no_window(openmmlab):
     result = for_torch(openmmlab, "2.4.0", "mmdet", code=1)
     assert result.causes() == ["no-prebuilt-wheel", "version-window"]
-    assert "mmdet 3.3.0 needs mmcv>=2.0.0rc4,<2.2.0" in result.said and "only 2.2.0" in result.said
+    assert "mmdet 3.3.0 requires mmcv>=2.0.0rc4,<2.2.0" in result.said and "only 2.2.0" in result.said
 
 
 def test_an_installed_mmdet_has_a_say(openmmlab):
@@ -176,7 +176,7 @@ def test_a_flavour_that_is_in_use_is_not_removed(openmmlab):
     openmmlab.have("mmcv-full", "1.7.1", files=OPS)
     openmmlab.have("app", "1.0", ["mmcv-full"])
     result = openmmlab.wheelfit("install", "mmcv", code=1)
-    assert result.causes() == ["conflict"] and "app 1.0 needs mmcv-full" in result.said
+    assert result.causes() == ["conflict"] and "app 1.0 (installed) requires mmcv-full" in result.said
 
 
 def test_mmcv_without_ops_needs_a_pin(openmmlab):

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, field, replace
 from enum import Enum
 
-from wheelfit.text import did_you_mean, redact
+from wheelfit.text import command, did_you_mean, redact
 
 
 class Cause(str, Enum):
@@ -59,12 +59,17 @@ class Cause(str, Enum):
         return frozenset(map(cls, names))
 
     @property
+    def is_environmental(self) -> bool:
+        """Whether the input, the machine or the network is at fault, so that no other candidate can do better."""
+        return self in _ENVIRONMENTAL
+
+    @property
     def exit_code(self) -> int:
         """The status of a command whose first error has this cause."""
-        return _EXIT_CODES.get(self, 1)
+        return _ENVIRONMENTAL.get(self, 1)
 
 
-_EXIT_CODES = {
+_ENVIRONMENTAL = {  # each with its exit status
     Cause.BAD_INPUT: 2,
     Cause.INDEX_UNREACHABLE: 3,
     Cause.ENVIRONMENT_UNWRITABLE: 3,
@@ -84,6 +89,22 @@ class Severity(str, Enum):
 
 
 @dataclass(frozen=True)
+class Fix:
+    """What to do about a finding: a sentence, a wheelfit command, or words that lead up to such a command."""
+
+    text: str = ""
+    command: tuple[str, ...] = ()
+    """The arguments that follow ``wheelfit``."""
+
+    @classmethod
+    def run(cls, *argv: object, text: str = "") -> Fix:
+        return cls(text, tuple(map(str, argv)))
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, [self.text, command("wheelfit", *self.command) if self.command else ""]))
+
+
+@dataclass(frozen=True)
 class Finding:
     """One thing that is wrong or worth knowing, and what to do about it."""
 
@@ -92,6 +113,13 @@ class Finding:
     package: str | None = None
     fix: str | None = None
     severity: Severity = Severity.ERROR
+    advice: Fix | None = field(default=None, compare=False)
+    """``fix`` as data, where ``with_fix`` made it."""
+    subject: str | None = field(default=None, compare=False)
+    problem: str | None = field(default=None, compare=False)
+    """With ``subject``, the two parts of the message. Findings with one problem are repeats of each other."""
+    blames_build: bool = field(default=False, compare=False)
+    """Set where another build would cure it, although the cause mostly lies elsewhere."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "message", redact(self.message))
@@ -102,21 +130,19 @@ class Finding:
         return self.severity is Severity.ERROR
 
     def softened(self) -> Finding:
-        """The same finding, no longer a reason to fail."""
+        """Give the same finding, but no longer as a reason to fail."""
         return replace(self, severity=Severity.WARNING) if self.is_error else self
 
+    def with_fix(self, fix: Fix | str | None) -> Finding:
+        return replace(self, fix=str(fix) if fix else None, advice=Fix(fix) if isinstance(fix, str) else fix)
+
     def to_json(self) -> dict[str, str | None]:
-        return {
-            "cause": self.cause.value,
-            "severity": self.severity.value,
-            "package": self.package,
-            "message": self.message,
-            "fix": self.fix,
-        }
+        fields = {"package": self.package, "message": self.message, "fix": self.fix}
+        return {"cause": self.cause.value, "severity": self.severity.value, **fields}
 
 
 class WheelfitError(Exception):
-    """Stops a job. The workflow turns the findings that it carries into a report."""
+    """Stops a job. The API turns the findings that it carries into a report."""
 
     def __init__(self, *findings: Finding) -> None:
         super().__init__(findings[0].message)
@@ -127,20 +153,34 @@ class WheelfitError(Exception):
         return self.findings[0].cause
 
 
-def failure(cause: Cause, message: str, package: str | None = None, fix: str | None = None) -> WheelfitError:
-    return WheelfitError(Finding(cause, message, package, fix))
+def error_finding(cause: Cause, message: str, package: str | None = None, fix: Fix | str | None = None) -> Finding:
+    return Finding(cause, message, package).with_fix(fix)
 
 
-def bad_input(message: str, fix: str | None = None) -> WheelfitError:
+def about(subject: str, problem: str, cause: Cause, package: str, fix: Fix | str | None = None) -> Finding:
+    """Make an error that reads ``SUBJECT PROBLEM.``, and that keeps the two apart."""
+    return replace(error_finding(cause, f"{subject} {problem}.", package, fix), subject=subject, problem=problem)
+
+
+def warning(cause: Cause, message: str, package: str | None = None, fix: Fix | str | None = None) -> Finding:
+    return error_finding(cause, message, package, fix).softened()
+
+
+def note(cause: Cause, message: str, package: str | None = None, fix: Fix | str | None = None) -> Finding:
+    return replace(error_finding(cause, message, package, fix), severity=Severity.NOTE)
+
+
+def failure(cause: Cause, message: str, package: str | None = None, fix: Fix | str | None = None) -> WheelfitError:
+    return WheelfitError(error_finding(cause, message, package, fix))
+
+
+def bad_input(message: str, fix: Fix | str | None = None) -> WheelfitError:
     return failure(Cause.BAD_INPUT, message, fix=fix)
 
 
-def warning(cause: Cause, message: str, package: str | None = None, fix: str | None = None) -> Finding:
-    return Finding(cause, message, package, fix, Severity.WARNING)
-
-
-def note(cause: Cause, message: str, package: str | None = None, fix: str | None = None) -> Finding:
-    return Finding(cause, message, package, fix, Severity.NOTE)
+def downgraded(findings: Iterable[Finding], ignored: Container[Cause]) -> list[Finding]:
+    """Turn the errors whose cause is ``ignored`` into warnings."""
+    return [finding.softened() if finding.cause in ignored else finding for finding in findings]
 
 
 def errors(findings: Iterable[Finding]) -> list[Finding]:

@@ -13,6 +13,10 @@ class Observer:
     def step(self, doing: str) -> None:
         """The job began something that takes time."""
 
+    def long_step(self, doing: str) -> None:
+        """The job began a step that can take minutes, which a log should show too."""
+        self.step(doing)
+
     def message(self, text: str) -> None:
         """Something happened that the user should see now."""
 

@@ -58,6 +58,11 @@ class Options:
         values |= {"--platform": self.platform, "--glibc": self.glibc}
         return [word for option, value in values.items() if value for word in (option, os.fspath(value))]
 
+    def place_argv(self, venv: PathLike | None = None) -> list[str]:
+        """List the options that name the environment to install into."""
+        python = ["--python", os.fspath(self.python)] if self.python else []
+        return [*python, *(["--user"] if self.user else []), *(["--venv", os.fspath(venv)] if venv else [])]
+
     def torch_argv(self) -> list[str]:
         values = {"--torch": self.torch, "--cuda": self.cuda}
         return [word for option, value in values.items() if value for word in (option, value)]
@@ -84,3 +89,5 @@ class Options:
         }
         pairs = (word for option, values in repeated.items() for value in values for word in (option, os.fspath(value)))
         return [*pairs, *(flag for flag, given in flags.items() if given)]
+
+    words, target_words, torch_words = argv, target_argv, torch_argv  # their names in 0.1.0

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from enum import Enum
 from typing import TYPE_CHECKING, Any
 
 from wheelfit.findings import Cause, Finding, WheelfitError, errors, ranked
+from wheelfit.options import Options, PathLike
 from wheelfit.text import redact, without_home
 
 if TYPE_CHECKING:
-    from wheelfit.target.model import Target
+    from wheelfit.target.model import AnyTarget, Target
 
 FORMAT = 1
 
@@ -78,6 +80,22 @@ class Report:
     def exit_code(self) -> int:
         return self.status or next((finding.cause.exit_code for finding in errors(self.findings)), 0)
 
+    def about(self, target: AnyTarget, findings: Iterable[Finding]) -> AnyTarget:
+        """Record the target, with what was noticed about it, and give it back."""
+        self.target = target
+        self.findings += findings
+        return target
+
+    def include(self, part: Report) -> None:
+        """Add what one stage has returned."""
+        self.target, self.changed = part.target or self.target, self.changed or part.changed
+        self.packages += part.packages
+        self.binaries += part.binaries
+        self.checks += part.checks
+        self.findings += part.findings
+        self.alternatives += part.alternatives
+        self.extra = {**self.extra, **part.extra}
+
     def to_json(self) -> dict[str, Any]:
         target = self.target.to_json() if self.target else {}
         if self.shareable and target.get("executable"):
@@ -96,22 +114,29 @@ class Report:
         }
 
 
-class Rehearsed(Exception):
-    """A dry run has come to where it would compile. What follows is known only from the wheel."""
-
-
 @contextmanager
-def reporting(report: Report) -> Iterator[None]:
-    """Whatever stops the job becomes findings of its report."""
+def reporting(report: Report, options: Options | None = None, venv: PathLike | None = None) -> Iterator[None]:
+    """Turn what stops a command into findings of its report, and aim the advised commands at the same environment."""
     try:
         yield
     except WheelfitError as error:
-        report.findings[:0] = error.findings
+        report.findings[:] = [
+            *error.findings,
+            *(f for f in report.findings if f not in map(Finding.softened, error.findings)),
+        ]
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         fix = "Check the free space and the permissions there."
         report.findings.insert(0, Finding(Cause.ENVIRONMENT_UNWRITABLE, f"{where}{error.strerror or error}.", fix=fix))
-    report.findings[:] = ranked(report.findings)
+    python = venv if venv and os.path.exists(venv) else options.python if options else None
+    report.findings[:] = ranked(_aimed(finding, python) for finding in report.findings)
+
+
+def _aimed(finding: Finding, python: PathLike | None) -> Finding:
+    advice = finding.advice
+    if not (python and advice and advice.command):
+        return finding
+    return finding.with_fix(replace(advice, command=(*advice.command, "--python", os.fspath(python))))
 
 
 @dataclass(frozen=True)
@@ -134,7 +159,12 @@ class PackageEntry:
     cuda: str | None = None
 
 
-GPU_ONLY = "it runs on a GPU only, and there is none to run on"
+class StepKind(str, Enum):
+    """What one step of a check does."""
+
+    OP = "op"
+    IMPORT = "import"
+    LOAD = "load"
 
 
 class Status(str, Enum):
@@ -153,13 +183,16 @@ class CheckResult:
     status: Status
     detail: str | None = None
     runs: int = 1
+    kind: StepKind = StepKind.OP
+    gpu_only: bool = False
+    """Whether it was skipped because the op has no CPU kernel."""
 
     @property
     def is_op(self) -> bool:
-        return not self.op.startswith(("import ", "load "))
+        return self.kind is StepKind.OP
 
     def to_json(self) -> dict[str, object]:
-        return {**vars(self), "status": self.status.value}
+        return {**vars(self), "status": self.status.value, "kind": self.kind.value}
 
 
 def shareable(report: Report) -> Report:
@@ -168,7 +201,9 @@ def shareable(report: Report) -> Report:
     def clean(text: str | None) -> str | None:
         return text and without_home(redact(text))
 
-    report.findings = [replace(f, message=without_home(f.message), fix=clean(f.fix)) for f in report.findings]
+    report.findings = [
+        replace(f, message=without_home(f.message), fix=clean(f.fix), advice=None) for f in report.findings
+    ]
     report.checks = [replace(result, detail=clean(result.detail)) for result in report.checks]
     report.packages = [replace(package, url=clean(package.url)) for package in report.packages]
     report.shareable = True

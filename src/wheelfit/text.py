@@ -1,40 +1,19 @@
-"""Text as people save it, and text made safe to show."""
+"""Making text safe and short enough to show."""
 
 from __future__ import annotations
 
-import codecs
 import difflib
 import os
 import re
 import shlex
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote
 
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _USERINFO = re.compile(r"(?<=://)[^/\s]+@")
 _SECRET_QUERY = re.compile(r"(?i)([?&][\w-]*(?:token|key|secret|signature|sig|password|credential)=)[^&#\s]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def decode(data: bytes) -> str:
-    """Decode a user's file: UTF-8, UTF-16 or UTF-32, else Windows' code page; with any line ending."""
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
-    if encoding is None and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        text = data.decode(encoding or "utf-8")
-    except UnicodeDecodeError:
-        text = data.decode(encoding or "cp1252", "replace")
-    # Marks also turn up in the middle, where saved files were joined.
-    return re.sub(r"\r+\n|\r", "\n", text.replace("\ufeff", ""))
 
 
 def parse_toml(text: str) -> dict[str, Any]:
@@ -65,28 +44,36 @@ def printable(text: str) -> str:
 
 
 def command(*argv: object) -> str:
-    """A command line that can be pasted into this machine's shell."""
+    """Join arguments into a line for this machine's shell. The home folder is written as ``~``."""
     if os.name == "nt":
         return " ".join(w if re.fullmatch(r"[\w.:\\/=+-]+", w) else f'"{w}"' for w in map(str, argv))
-    return shlex.join(map(str, argv))
+    home = os.path.join(os.path.expanduser("~"), "")
+    return " ".join(
+        f"~/{shlex.quote(w.removeprefix(home))}" if home != "/" and w.startswith(home) else shlex.quote(w)
+        for w in map(str, argv)
+    )
 
 
 def listed(items: Iterable[object], most: int = 6) -> str:
     """``a, b and c``, cut short after ``most`` items."""
-    argv = [str(item) for item in items]
-    if len(argv) > most:
-        argv[most:] = [f"{len(argv) - most} more"]
-    return " and ".join(filter(None, [", ".join(argv[:-1]), *argv[-1:]]))
+    words = [str(item) for item in items]
+    if len(words) > most:
+        words[most:] = [f"{len(words) - most} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
-def did_you_mean(word: str, known: Sequence[str]) -> str:
-    """A sentence to append to a message, or nothing if no known word is close."""
-    close = difflib.get_close_matches(word, known, n=1, cutoff=0.75)
-    return f" Did you mean {close[0]}?" if close and close[0] != word else ""
+def closest(word: str, known: Iterable[str]) -> str | None:
+    """Find the known word of which ``word`` may be a misspelling."""
+    return next((w for w in difflib.get_close_matches(word, list(known), n=1, cutoff=0.75) if w != word), None)
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """Give a sentence to append to a message, or nothing if no known word is close."""
+    return f" Did you mean {close}?" if (close := closest(word, known)) else ""
 
 
 def last_line(output: str) -> str:

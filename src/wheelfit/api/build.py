@@ -1,23 +1,21 @@
-"""``wheelfit build``, and the part of ``install --build`` that decides what to compile."""
+"""``wheelfit build``."""
 
 from __future__ import annotations
 
 import os
 import shutil
 from collections.abc import Sequence
-from pathlib import Path
 
 from wheelfit.build.extension import Compiler
-from wheelfit.build.sources import Sources
+from wheelfit.build.fetch import fetch, source_url
 from wheelfit.catalog.load import load_catalog
-from wheelfit.catalog.requirements import TORCH
-from wheelfit.findings import Cause, WheelfitError, bad_input, failure
-from wheelfit.install.pending import unfinished
+from wheelfit.findings import Cause, bad_input
 from wheelfit.observer import Observer
 from wheelfit.options import Options, PathLike
-from wheelfit.report import Rehearsed, Report, reporting
-from wheelfit.session.open import request_for, services
-from wheelfit.session.targets import local_target
+from wheelfit.report import Report, reporting
+from wheelfit.session.open import open_session, request_for
+from wheelfit.session.targets import local_target, require_finished
+from wheelfit.target.model import BuildHost
 
 
 def build_wheel(
@@ -30,14 +28,14 @@ def build_wheel(
     ignore: Sequence[Cause | str] = (),
     observer: Observer | None = None,
 ) -> Report:
-    """Compile a name, folder, archive or git address for the target. The wheel's path is in ``extra["wheel"]``."""
+    """Compile ``source``, which is a name, a folder, an sdist or a git URL. The wheel's path is in ``extra["wheel"]``.
+
+    The wheel is also copied into the folder ``output``. The other parameters are those of ``install_packages``.
+    """
     options, observer, report, text = options or Options(), observer or Observer(), Report(), os.fspath(source)
-    with reporting(report):
-        ignored, catalog = Cause.parse_all(ignore), load_catalog([Path(file) for file in options.indexes])
-        target, environment = local_target(options, report.findings)
-        report.target = target
-        if cut_off := unfinished(environment):
-            raise WheelfitError(*cut_off)
+    with reporting(report, options):
+        ignored, catalog = Cause.parse_all(ignore), load_catalog(options.indexes)
+        require_finished(target := report.about(*local_target(options)))
         if options.no_cache_dir and output is None:
             raise bad_input("With --no-cache-dir the wheel would be lost: name a folder for it with -o.")
         if os.path.isfile(os.path.join(text, "setup.py")) or os.path.isfile(os.path.join(text, "pyproject.toml")):
@@ -46,19 +44,15 @@ def build_wheel(
             text = f"git+{text}"
         request, _ = request_for(target, options, catalog, [text])
         if not request.requirements or text.endswith(".whl"):
-            raise bad_input(f"{text}: expected a name, a folder, a source archive or a git address, for this target.")
-        if target.torch is None:
-            message = f"An extension is compiled against one torch, and {environment.python} has none."
-            raise failure(Cause.NOT_FOUND, message, TORCH, "wheelfit install torch")
+            raise bad_input(f"{text}: expected a name, a folder, an sdist or a git URL, for this target.")
+        host = BuildHost.of(target, target.torch)
         if output is not None:
             os.makedirs(output, exist_ok=True)  # now, and not an hour from now
-        with services(options, request.settings, catalog, observer) as session:
-            compiler, url = Compiler(target, session, report, ignored, jobs, dry_run), request.requirements[0].url
-            tree = Sources(target, session).fetch(url)[:2] if url else compiler.source_of(request.requirements)
-            try:
-                path = compiler.compile(*tree).path
-            except Rehearsed as rehearsal:
-                report.extra = {"would_compile": str(rehearsal)}
-                return report
-            report.extra = {**report.extra, "wheel": str(path if output is None else shutil.copy(path, output))}
+        with open_session(options, request.settings, catalog, observer) as session:
+            url = request.requirements[0].url or source_url(request.requirements, session.finder(target))
+            compiler, trees = Compiler(host, session, ignored, jobs), [fetch(url, session)]
+            result, wheels = (compiler.rehearse(trees), {}) if dry_run else compiler.compile(trees)
+            report.include(result)
+            if wheel := wheels.get(url):
+                report.extra = {**report.extra, "wheel": str(shutil.copy(wheel.path, output) if output else wheel.path)}
     return report

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from wheelfit.catalog.load import load_catalog
 from wheelfit.findings import Cause, warning
-from wheelfit.install.pending import unfinished
 from wheelfit.options import Options
 from wheelfit.report import PackageEntry, Report, reporting
 from wheelfit.session.targets import any_target
@@ -15,15 +12,13 @@ from wheelfit.session.targets import any_target
 def describe_target(options: Options | None = None) -> Report:
     """Describe the target. The report's JSON is a target file."""
     options, report = options or Options(), Report()
-    with reporting(report):
-        catalog = load_catalog([Path(file) for file in options.indexes])
-        target = report.target = any_target(options, catalog, report.findings)
+    with reporting(report, options):
+        catalog = load_catalog(options.indexes)
+        target = report.about(*any_target(options, catalog))
         for name, dist in sorted(target.packages.items()):
             report.packages.append(PackageEntry(name, str(dist.version), url=dist.url, sha256=dist.sha256))
         report.extra = {"catalogued": sorted(name for name in target.packages if catalog.package(name).known)}
         if target.driver.error:
             message = f"NVIDIA's driver would not start: {target.driver.error}."
             report.findings.append(warning(Cause.GPU_UNUSABLE, message, fix="See whether nvidia-smi works."))
-        if target.environment:
-            report.findings += [finding.softened() for finding in unfinished(target.environment)]
     return report

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from wheelfit.catalog.load import load_catalog
 from wheelfit.explain.causes import findings_of
 from wheelfit.explain.facts import read_facts
@@ -14,7 +12,7 @@ from wheelfit.options import Options
 from wheelfit.report import Report, reporting
 from wheelfit.session.targets import any_target
 from wheelfit.target.model import Driver
-from wheelfit.text import decode
+from wheelfit.util.files import decode
 
 
 def explain_log(text: str | bytes, options: Options | None = None) -> Report:
@@ -23,17 +21,15 @@ def explain_log(text: str | bytes, options: Options | None = None) -> Report:
     The log may be anybody's, so nothing is taken from this machine unless the options name it.
     """
     options, report = options or Options(), Report()
-    with reporting(report):
-        catalog, log = (
-            load_catalog([Path(file) for file in options.indexes]),
-            Log(decode(text) if isinstance(text, bytes) else text),
-        )
+    with reporting(report, options):
+        catalog = load_catalog(options.indexes)
+        log = Log(decode(text, "The log") if isinstance(text, bytes) else text)
         if not log.lines:
             raise bad_input("There is nothing to explain: the text is empty.")
         facts = read_facts(log)
         whole = options.python or options.targets
         if whole or options.describes or options.gpus or options.driver:
-            target = any_target(options, catalog, [])
+            target = any_target(options, catalog)[0]
             torch = target.torch if whole or options.torch or options.cuda else None
             driver = target.driver if whole or options.gpus or options.driver else Driver()
             facts = facts.knowing(torch, driver)

@@ -19,7 +19,7 @@ from wheelfit.text import listed
 def export_lock(form: str, file: PathLike = DEFAULT_NAME, options: Options | None = None) -> Report:
     """The lock as ``requirements``, a ``dockerfile`` step or lines for ``uv``, in ``extra["text"]``."""
     options, report = options or Options(), Report()
-    with reporting(report):
+    with reporting(report, options):
         lock, catalog = open_lock(file, options)
         report.target = lock.target
         if form == "requirements":

@@ -1,30 +1,30 @@
-"""``wheelfit check --fix``: the smallest install that mends what a check has found."""
+"""``wheelfit check --fix``."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
-from functools import partial
-from pathlib import Path
 
-from wheelfit.api.check import check_packages
-from wheelfit.build.sources import wheels_for
+from wheelfit.build.sources import Sources
 from wheelfit.catalog.load import load_catalog
 from wheelfit.catalog.requirements import installed_versions
-from wheelfit.check import judge
-from wheelfit.findings import Cause, WheelfitError, errors, note
+from wheelfit.check.diagnose import diagnose
+from wheelfit.check.settings import DEFAULT_TIMEOUT, CheckSettings
+from wheelfit.findings import Cause
+from wheelfit.fit.gather import Fitting
 from wheelfit.observer import Observer
 from wheelfit.options import Options
-from wheelfit.planner.alternatives import Invocation, alternatives
-from wheelfit.planner.builds import Fallback
-from wheelfit.planner.planner import Planner, TorchPolicy
-from wheelfit.planner.repair import repair_requirements
-from wheelfit.report import Rehearsed, Report, reporting, shareable
+from wheelfit.planner.invocation import Invocation
+from wheelfit.planner.planner import Planner
+from wheelfit.planner.problem import Problem
+from wheelfit.planner.repair import repair_report, repair_requirements
+from wheelfit.report import Report, reporting, shareable
 from wheelfit.resolve.candidates import Policy
-from wheelfit.session.open import request_for, services
-from wheelfit.transaction.retry import Installation
-from wheelfit.transaction.run import CheckSettings, open_for_writing, unless_managed
+from wheelfit.session.open import open_session, request_for
+from wheelfit.session.targets import local_target, require_finished
+from wheelfit.transaction.access import open_for_writing
+from wheelfit.transaction.retry import install, rehearse
+from wheelfit.transaction.run import Transaction
 
 
 def fix_packages(
@@ -35,71 +35,43 @@ def fix_packages(
     build: bool = False,
     dry_run: bool = False,
     require_gpu: bool = False,
-    timeout: float = judge.DEFAULT_TIMEOUT,
+    timeout: float = DEFAULT_TIMEOUT,
     repeat: int = 1,
     ignore: Sequence[Cause | str] = (),
     break_system_packages: bool = False,
     observer: Observer | None = None,
 ) -> Report:
-    """Check; mend in one transaction what an install can mend; and report what is left. ``undo`` reverses it."""
+    """Check, fix in one transaction what an install can fix, and report what is left. ``undo`` reverses it.
+
+    The parameters are those of ``check_packages`` and ``install_packages``.
+    """
     options, observer, report = options or Options(), observer or Observer(), Report()
-    check = partial(
-        check_packages,
-        packages,
-        options,
-        require_gpu=require_gpu,
-        timeout=timeout,
-        repeat=repeat,
-        ignore=ignore,
-        observer=observer,
-    )
-    before = Report()
-    with reporting(report), ExitStack() as stack:
-        catalog, ignored = load_catalog([Path(file) for file in options.indexes]), Cause.parse_all(ignore)
-        target, store = open_for_writing(options, stack, report.findings, observer)
-        assert target.environment
-        before = check()
-        report.target, report.checks, report.binaries = target, list(before.checks), before.binaries
-        roots = list(dict.fromkeys(repair_requirements(before, target, catalog, change_torch)))
-        if not roots:
-            report.packages = before.packages
-            report.findings += before.findings
-            return shareable(report)
+    with reporting(report, options), ExitStack() as stack:
+        settings = CheckSettings(require_gpu=require_gpu, timeout=timeout, repeat=repeat)
+        ignored, catalog = Cause.parse_all(ignore), load_catalog(options.indexes)
+        names = [packages] if isinstance(packages, str) else packages
+        access = None if dry_run else stack.enter_context(open_for_writing(options, observer, break_system_packages))
+        target = report.about(access.target, access.findings) if access else report.about(*local_target(options))
+        require_finished(target)
         request, hints = request_for(target, options, catalog, ())
-        request = replace(request, requirements=roots)
-        store = unless_managed(
-            store, target.environment, break_system_packages or request.settings.break_system_packages
-        )
-        session = stack.enter_context(services(options, request.settings, catalog, observer))
-        policy, torch = Policy(ignored=ignored, near=installed_versions(target)), TorchPolicy(change_torch)
-        planner = Planner(target, request, hints, policy, torch, session, wheels_for(target, session))
-        fallback = Fallback(target, request, hints, torch, session, report, ignored, None, dry_run) if build else None
-        try:
-            Installation(
-                planner,
-                request.names,
-                None if dry_run else store,
-                report,
-                CheckSettings(True, False, timeout),
-                True,
-                fallback,
-            ).run()
-        except Rehearsed as rehearsal:
-            report.extra = {"would_compile": str(rehearsal)}
-        except WheelfitError as error:
-            invocation = Invocation.of("install", options, (), (), options.target_argv())
-            report.alternatives = alternatives(planner, error.findings, invocation)
-            unmended = [replace(finding, fix=None) for finding in errors(before.findings)]
-            # An index that cannot be reached is the news; otherwise, what is wrong comes before why it stays so.
-            raise WheelfitError(
-                *([*error.findings, *unmended] if error.cause.exit_code != 1 else [*unmended, *error.findings])
-            ) from None
-        after = check() if report.changed else before
-        left = {(finding.cause, finding.package) for finding in errors(after.findings)}
-        mended = [f for f in errors(before.findings) if (f.cause, f.package) not in left]
-        report.checks, report.binaries = after.checks, after.binaries
-        gone = {(finding.cause, finding.package) for finding in mended}
-        report.findings = [f for f in report.findings if (f.cause, f.package) not in gone]
-        report.findings += after.findings
-        report.findings += [note(f.cause, f"Mended in {f.package or 'the environment'}.", f.package) for f in mended]
+        session = stack.enter_context(open_session(options, request.settings, catalog, observer))
+        before = diagnose(target, names, Fitting(target, catalog, session.cache), settings, ignored, observer)
+        if not (roots := tuple(dict.fromkeys(repair_requirements(before, target, catalog, change_torch)))):
+            report.include(before)
+        else:
+            policy = Policy(ignored=ignored, near=installed_versions(target))
+            sources = Sources(target, session, may_compile=build)
+            problem = Problem(target, catalog, roots, tuple(request.constraints), policy, hints, change_torch)
+            planner = Planner(problem, sources, Invocation.of("install", options, (), (), options.place_argv()))
+            if access:
+                change = install(
+                    planner, sources, Transaction(access, session, sources.wheels, CheckSettings(timeout=timeout))
+                )
+            else:
+                change = rehearse(planner, sources)
+            after = before
+            if change.changed:
+                target = local_target(options)[0]
+                after = diagnose(target, names, Fitting(target, catalog, session.cache), settings, ignored, observer)
+            report.include(repair_report(before, change, after))
     return shareable(report)

@@ -14,8 +14,8 @@ from wheelfit.session.targets import local_target
 def undo_last_change(options: Options | None = None, *, observer: Observer | None = None) -> Report:
     """Reverse the last change to the environment; if one was cut off, that is the last."""
     report = Report()
-    with reporting(report):
-        _, environment = local_target(options or Options(), report.findings)
+    with reporting(report, options):
+        environment = local_target(options or Options())[0].environment
         with locked(environment, observer or Observer()) as store:
             if recovered := store.recover():
                 report.findings.append(recovered[1])

@@ -18,7 +18,8 @@ from wheelfit.binary.torch_symbols import is_torch_symbol
 
 _IN_MEMORY = 16 << 20
 _MOST_OF_A_HEAD = 4 << 20
-_MACH_O = (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
+MACH_O = "Mach-O"
+_MACH_O_MAGIC = (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 
 
 @dataclass
@@ -28,7 +29,7 @@ class Contents:
     libraries: dict[str, Library] = field(default_factory=dict)
     malformed: dict[str, str] = field(default_factory=dict)
     unread: dict[str, str] = field(default_factory=dict)
-    """Files that are named like libraries, and why they were not read as such."""
+    """Files that are named like libraries but are not ELF or PE, each with its format: ``MACH_O`` or another."""
 
     def add(self, path: str, file: IO[bytes]) -> None:
         try:
@@ -38,7 +39,7 @@ class Contents:
             return
         if library is None:
             file.seek(0)
-            self.unread[path] = "Mach-O" if file.read(4) in _MACH_O else "neither ELF nor PE"
+            self.unread[path] = MACH_O if file.read(4) in _MACH_O_MAGIC else "neither ELF nor PE"
         else:
             undefined, exports = (frozenset(filter(is_torch_symbol, s)) for s in (library.undefined, library.exports))
             self.libraries[path] = replace(library, undefined=undefined, exports=exports)

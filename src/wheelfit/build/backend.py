@@ -12,20 +12,21 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from wheelfit.findings import Cause, Finding, WheelfitError, failure
+from wheelfit.findings import Cause, Finding, WheelfitError
 from wheelfit.target.child import ending, script_command
-from wheelfit.target.model import Target
-from wheelfit.text import decode, parse_toml
+from wheelfit.target.model import LiveTarget
+from wheelfit.text import parse_toml
 
 BUILD_TIMEOUT = 1800
-WOULD_COMPILE = 86  # inside/build_wheel.py ends with it
 _LEGACY = {"requires": ["setuptools>=40.8.0", "wheel"], "build-backend": "setuptools.build_meta:__legacy__"}
+_HOOKS = {"wheel": "build_wheel", "editable": "build_editable", "metadata": "prepare_metadata_for_build_wheel"}
 _TORCH = re.compile(r"(?i)torch\s*($|[<>=!~;\[])")
 
+BuildKind = Literal["wheel", "editable", "metadata"]
 InstallRequirements = Callable[[Sequence[str], Path], None]
 """Puts the given requirements into a folder."""
 
@@ -39,6 +40,7 @@ class SourceProject:
     backend_path: list[str]
     setup: str
     """The text of its setup.py."""
+    variables: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def at(cls, tree: Path, label: str) -> SourceProject:
@@ -69,10 +71,10 @@ class SourceProject:
     @property
     def build_requires(self) -> list[str]:
         """What its build needs, but for torch, which is the target's."""
-        tools = [requirement for requirement in self.requires if not _TORCH.match(requirement)]
+        plain = [requirement for requirement in self.requires if not _TORCH.match(requirement)]
         if self.imports_torch:  # torch.utils.cpp_extension imports pkg_resources.packaging, which 70 lacks
-            return [*tools, "setuptools<82,!=70.*"]
-        return [*tools, "setuptools<82"] if "pkg_resources" in self.setup else tools
+            return [*plain, "setuptools<82,!=70.*"]
+        return [*plain, "setuptools<82"] if "pkg_resources" in self.setup else plain
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,6 @@ class Compilation:
     """Leave to compile a torch extension, and how to."""
 
     build_requires: Sequence[str]
-    variables: Mapping[str, str]
     archs: Sequence[int]
     """Empty for a build with no CUDA."""
     drop_flags: Sequence[str]
@@ -90,51 +91,54 @@ class Compilation:
 
 def build_project(
     project: SourceProject,
-    target: Target,
+    target: LiveTarget,
     scratch: Path,
     install_requirements: InstallRequirements | None,
-    editable: bool = False,
+    kind: BuildKind = "wheel",
     compilation: Compilation | None = None,
 ) -> Path:
-    """The wheel, in ``scratch``. With no ``install_requirements`` there is no isolation."""
-    environment = target.environment
-    assert environment
-    if project.links_torch_by_cmake and not compilation:
+    """Build a wheel, or its ``.dist-info`` folder, in ``scratch``. Without ``install_requirements``, do not isolate.
+
+    Raises ``WouldCompile`` for a torch extension, unless ``compilation`` is given or only metadata is asked for.
+    """
+    if project.links_torch_by_cmake and not compilation and kind != "metadata":
         raise would_compile(project.label)
     has_torch = target.torch is not None and target.torch.folder is not None
     uses_torch = project.imports_torch or compilation is not None
     sees_target = install_requirements is None or (uses_torch and has_torch)
 
-    def call(hook: str, tools: Path) -> Any:
+    def call(hook: str, site: Path) -> Any:
+        reply = scratch / f"{hook}.json"
         job = {
             "hook": hook,
             "backend": project.backend,
             "backend_path": project.backend_path,
-            "tools": [str(tools)],
-            "beside": [str(folder) for folder in environment.sys_path] if sees_target else [],
+            "site": str(site),
+            "beside": [str(folder) for folder in target.environment.sys_path] if sees_target else [],
             "torch": uses_torch and ("real" if has_torch else "stand-in"),
             "compile": compilation and {"archs": compilation.archs, "drop_flags": compilation.drop_flags},
             "out": str(scratch / "out"),
-            "answer": str(scratch / "answer.json"),
+            "answer": str(reply),
         }
         flags = ("-s", "-S") if install_requirements else ()
-        _run([*script_command(environment.python, "build_wheel", *flags), json.dumps(job)], project, tools, compilation)
-        try:
-            return json.loads((scratch / "answer.json").read_bytes())
-        except FileNotFoundError:
-            raise not_built(project.label, "its build ended without a result") from None
-        finally:
-            (scratch / "answer.json").unlink(missing_ok=True)
+        argv = [*script_command(target.environment.python, "build_wheel", *flags), json.dumps(job)]
+        reason = _run(argv, project, site, compilation) or "its build ended without a result"
+        answer = json.loads(reply.read_bytes()) if reply.exists() else {}
+        if "extension" in answer:
+            raise would_compile(project.label)
+        if "result" not in answer:
+            raise not_built(project.label, reason, answer.get("missing"))
+        return answer["result"]
 
-    kind, tools = "editable" if editable else "wheel", scratch / "tools"
+    site = scratch / "site"
     (scratch / "out").mkdir()
     if install_requirements:
         stated = [*project.build_requires, *(compilation.build_requires if compilation else ())]
-        install_requirements(stated, tools)
-        asked = call(f"get_requires_for_build_{kind}", tools)
-        if more := [tool for tool in asked if tool not in stated and not _TORCH.match(tool)]:
-            install_requirements([*stated, *more], tools := scratch / "more-tools")
-    return scratch / "out" / os.path.basename(str(call(f"build_{kind}", tools)))
+        install_requirements(stated, site)
+        asked = [] if kind == "metadata" else call(f"get_requires_for_build_{kind}", site)
+        if more := [text for text in asked if text not in stated and not _TORCH.match(text)]:
+            install_requirements([*stated, *more], site := scratch / "larger-site")
+    return scratch / "out" / os.path.basename(str(call(_HOOKS[kind], site)))
 
 
 class WouldCompile(WheelfitError):
@@ -142,23 +146,30 @@ class WouldCompile(WheelfitError):
 
 
 def would_compile(label: str) -> WouldCompile:
-    message = f"{label} is the source of a torch extension, and wheelfit does not compile one unasked."
+    message = f"{label} is the source of a torch extension, which wheelfit compiles only if you ask."
     fix = "Install it with --build, or name its vendor's wheels in a file for --indexes."
     return WouldCompile(Finding(Cause.NO_PREBUILT_WHEEL, message, fix=fix))
 
 
-def not_built(label: str, reason: str) -> WheelfitError:
+class BuildError(WheelfitError):
+    missing: str | None = None
+    """The module that the build could not import."""
+
+
+def not_built(label: str, reason: str, missing: str | None = None) -> BuildError:
     fix = "Install that package with pip, which shows the whole log; then run this again."
-    return failure(Cause.BUILD_FAILED, f"{label} could not be built: {reason.rstrip('.')}.", fix=fix)
+    error = BuildError(Finding(Cause.BUILD_FAILED, f"{label} could not be built: {reason.rstrip('.')}.", fix=fix))
+    error.missing = missing
+    return error
 
 
-def _run(command: list[str], project: SourceProject, tools: Path, compilation: Compilation | None) -> None:
-    """A compilation has no time limit: some take hours."""
-    variables = {**os.environ, **(compilation.variables if compilation else {})}
-    path = os.pathsep.join([str(tools / "bin"), variables.get("PATH", os.defpath)])
-    variables |= {"PYTHONPATH": str(tools), "PATH": path, "PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
+def _run(command: list[str], project: SourceProject, site: Path, compilation: Compilation | None) -> str | None:
+    """Run one hook, and return why it failed, if it did. A compilation has no time limit: some take hours."""
+    variables = {**os.environ, **project.variables}
+    path = os.pathsep.join([str(site / "bin"), variables.get("PATH", os.defpath)])
+    variables |= {"PYTHONPATH": str(site), "PATH": path, "PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
     deadline = math.inf if compilation else time.monotonic() + BUILD_TIMEOUT
-    log = compilation.log if compilation else tools.with_name("log")
+    log = compilation.log if compilation else site.with_name("log")
     with log.open("ab") as output, log.open("rb") as written:
         written.seek(0, os.SEEK_END)
         streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
@@ -168,19 +179,18 @@ def _run(command: list[str], project: SourceProject, tools: Path, compilation: C
                 with suppress(subprocess.TimeoutExpired):
                     child.wait(0.5)
                 while compilation and (line := written.readline()):
-                    compilation.on_line(decode(line))
+                    compilation.on_line(line.decode(errors="replace"))
                 if time.monotonic() > deadline:
-                    raise not_built(project.label, f"it did not finish within {BUILD_TIMEOUT // 60} minutes")
+                    return f"it did not finish within {BUILD_TIMEOUT // 60} minutes"
         finally:
             _stop(child)
-    if child.returncode == WOULD_COMPILE:
-        raise would_compile(project.label)
-    if child.returncode:
-        lines = [line for line in decode(log.read_bytes()).splitlines() if line.strip() and not line.startswith(" ")]
-        compilers = [
-            line for line in lines if re.search(r"\b(error|fatal)\b.*:|Killed|\bld: (?!warn)", line) and compilation
-        ]
-        raise not_built(project.label, next(iter([*compilers, *lines[-1:]]), ending(child.returncode))[:400])
+    if not child.returncode:
+        return None
+    lines = [line for line in log.read_text("utf-8", "replace").splitlines() if line[:1].strip()]
+    of_compilers = [
+        line for line in lines if compilation and re.search(r"\b(error|fatal)\b.*:|Killed|\bld: (?!warn)", line)
+    ]
+    return [*of_compilers, *lines[-1:], ending(child.returncode)][0][:400]
 
 
 def _stop(child: subprocess.Popen[bytes]) -> None:
@@ -194,4 +204,4 @@ def _stop(child: subprocess.Popen[bytes]) -> None:
 
 
 def _text(path: Path) -> str:
-    return decode(path.read_bytes()) if path.is_file() else ""
+    return path.read_text("utf-8-sig", "replace") if path.is_file() else ""

@@ -4,41 +4,39 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
-from wheelfit.build.sources import wheels_for
-from wheelfit.catalog.requirements import Requirement, applies, parse_declared
+from wheelfit.catalog.requirements import Origin, Requirement, applies, parse_declared
+from wheelfit.findings import WheelfitError
 from wheelfit.index.files import DistFile
+from wheelfit.index.finder import Finder
+from wheelfit.index.wheels import Wheels
 from wheelfit.install.stage import Layout
 from wheelfit.resolve.candidates import Candidates, Policy
+from wheelfit.resolve.plan import Failure
 from wheelfit.resolve.solve import resolve
-from wheelfit.session.open import Session
-from wheelfit.target.model import Target
+from wheelfit.target.model import LiveTarget
 from wheelfit.util.tasks import in_parallel
 
 
-def resolve_build_requirements(requirements: Sequence[str], target: Target, session: Session) -> list[DistFile]:
-    """For the target's Python, whatever it has installed."""
-    empty = replace(target, counted=frozenset(), torch=None)
-    session = replace(session, settings=replace(session.settings, pre=False))
-    wheels_only = replace(session, settings=replace(session.settings, only_binary=(":all:",)))  # the tools of a tool
-    reqs = [
-        Requirement.of(r, "the build") for r in map(parse_declared, requirements) if r and applies(r, empty.markers)
-    ]
-    plan = resolve(reqs, (), Candidates(session.finder(empty), wheels_for(empty, wheels_only), Policy()), session.tasks)
-    return [step.candidate.file for step in plan.steps if step.candidate.file]
+def resolve_build_requirements(requirements: Sequence[str], finder: Finder, wheels: Wheels) -> list[DistFile]:
+    """Choose the files for the finder's Python. Nothing may count as installed there."""
+    declared = (r for r in map(parse_declared, requirements) if r and applies(r, finder.target.markers))
+    result = resolve(
+        [Requirement.of(r, Origin.METADATA, "the build") for r in declared], (), Candidates(finder, wheels, Policy())
+    )
+    if isinstance(result, Failure):
+        raise WheelfitError(*result.findings)
+    return result.files
 
 
-def install_into(folder: Path, files: Sequence[DistFile], builder: Target, session: Session) -> None:
-    """Into a plain folder, for a build's import path."""
+def install_into(folder: Path, files: Sequence[DistFile], target: LiveTarget, wheels: Wheels) -> None:
+    """Unpack files into a plain folder, for a build's import path."""
     from wheelfit.install.unpack import stage_wheel
 
-    assert builder.environment
     scheme = {"purelib": folder, "platlib": folder, "data": folder, "scripts": folder / "bin", "headers": folder / "h"}
-    layout = Layout.of(scheme, builder.environment.python, builder.platform, builder.machine)
-    wheels = in_parallel(wheels_for(builder, session).local, files)
-    for file, wheel in zip(files, wheels, strict=True):
-        for download in stage_wheel(wheel.path, wheel.filename, layout, folder / ".stage" / file.name, {}):
-            os.makedirs(os.path.dirname(download.destination), exist_ok=True)
-            os.replace(download.source, download.destination)
+    layout = Layout.of(scheme, target.environment.python, target.platform, target.machine)
+    for file, wheel in zip(files, in_parallel(wheels.local, files), strict=True):
+        for staged in stage_wheel(wheel.path, wheel.filename, layout, folder / ".stage" / file.name, {}):
+            os.makedirs(os.path.dirname(staged.destination), exist_ok=True)
+            os.replace(staged.source, staged.destination)

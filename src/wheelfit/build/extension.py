@@ -1,4 +1,4 @@
-"""Compiling a torch extension against the target's torch, and keeping the wheel only if it fits."""
+"""Compiling torch extensions against the target's torch, and keeping a wheel only if it fits."""
 
 from __future__ import annotations
 
@@ -11,146 +11,129 @@ from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
 
-from wheelfit.build.backend import Compilation, SourceProject, build_project
-from wheelfit.build.environment import install_into, resolve_build_requirements
+from wheelfit.build.backend import BuildError, Compilation, SourceProject, build_project
 from wheelfit.build.resources import GB_FOR_A_JOB, job_count
-from wheelfit.build.sdist import unpack
 from wheelfit.build.sources import Sources
 from wheelfit.build.toolchain import Toolchain, toolchain_for
-from wheelfit.build.tree import apply_edits, copy_tree, has_cuda_sources
-from wheelfit.catalog.requirements import Requirement, pinned_version
-from wheelfit.catalog.versions import supports_python, within
-from wheelfit.findings import Cause, Finding, Severity, WheelfitError, errors, failure, warning
+from wheelfit.build.tree import has_cuda_sources, patched_copy, patches_for
+from wheelfit.catalog.build_patches import BuildPatch
+from wheelfit.catalog.requirements import Requirement
+from wheelfit.findings import Cause, Finding, Fix, Severity, WheelfitError, downgraded, error_finding, errors, warning
 from wheelfit.fit.gather import Fitting
+from wheelfit.index.built import BuiltWheels
+from wheelfit.index.files import Tree
 from wheelfit.observer import Observer
-from wheelfit.report import PackageEntry, Rehearsed, Report
+from wheelfit.report import Binary, PackageEntry, Report
 from wheelfit.session.open import Session
-from wheelfit.target.model import Target
-from wheelfit.text import command, listed, plural
+from wheelfit.target.model import BuildHost
+from wheelfit.text import plural
 from wheelfit.util.archives import LocalWheel
 from wheelfit.util.files import sha256_of
 
 
-@dataclass
+@dataclass(frozen=True)
+class _Recipe:
+    """How one tree will be compiled."""
+
+    tree: Tree
+    patches: list[BuildPatch]
+    chain: Toolchain
+    jobs: int
+    summary: str
+
+
+@dataclass(frozen=True)
 class Compiler:
-    target: Target
-    """With a torch that is on this machine."""
+    target: BuildHost
     session: Session
-    report: Report
     ignored: frozenset[Cause]
     jobs: int | None = None
-    dry_run: bool = False
 
-    def source_of(self, reqs: Sequence[Requirement]) -> tuple[Path, str]:
-        """The newest source archive that meets the needs, or else the package's repository; and its label."""
-        name, python = reqs[0].name, self.target.markers["python_full_version"]
-        package, pinned = self.session.catalog.package(name), next(filter(None, map(pinned_version, reqs)), None)
-        archives = [
-            r
-            for r in self.session.finder(self.target).on_pip_index(name)
-            if not r.is_wheel and all(req.allows(r.version) for req in reqs)
-            if not package.is_early(r.version) and supports_python(r.link.requires_python, python)
-        ]
-        if package.repository:  # what has its name on PyPI is not the vendor's
-            location = f"git+{package.repository}" + (f"@v{pinned.public}" if pinned else "")
-            return Sources(self.target, self.session).fetch(location)[:2]
-        if not archives:
-            wanted = listed(dict.fromkeys(str(req) for req in reqs))
-            fix = f"Name its repository: {command('wheelfit', 'build', 'git+https://HOST/PATH')}"
-            raise failure(Cause.NOT_FOUND, f"The index has no source archive of {wanted}.", name, fix)
-        link = min(archives, key=lambda file: file.version.is_prerelease).link
-        return unpack(self.session.downloads.get(link).path, link.filename, self.session.scratch()), link.filename
+    def rehearse(self, trees: Sequence[Tree]) -> Report:
+        """Check the compilers, and say what would be compiled."""
+        recipes = [self._prepare(tree) for tree in trees]
+        remarks = [finding for recipe in recipes for finding in recipe.chain.remarks]
+        return Report(findings=remarks, extra={"would_compile": "; and ".join(recipe.summary for recipe in recipes)})
 
-    def compile(self, source: Path, label: str) -> LocalWheel:
-        target, session, torch = self.target, self.session, self.target.torch
-        assert torch and target.environment
-        SourceProject.at(source, label)  # for its clear errors
-        patches = [
-            patch
-            for patch in session.catalog.patches
-            if within(torch.release, patch.torch)
-            and (not patch.folders or any((source / f).is_dir() for f in patch.folders))
-        ]
+    def compile(self, trees: Sequence[Tree]) -> tuple[Report, dict[str, LocalWheel]]:
+        """Compile trees, once the compilers have been checked for all. Return the kept wheels by their trees' URLs."""
+        report, wheels = Report(), {}
+        for recipe in [self._prepare(tree) for tree in trees]:
+            stem = re.sub(r"[^\w.-]", "", recipe.tree.folder.name)[:60]
+            log = self.session.cache.subfolder("logs") / f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}.log"
+            report.include(Report(findings=recipe.chain.remarks, extra={"log": str(log)}))
+            try:
+                wheel = self._run(recipe, log)
+            except WheelfitError as error:
+                report.findings += error.findings
+                break
+            report.include(self._judge(wheel, recipe.chain, log))
+            if not report.ok:
+                break
+            name, version, *_ = parse_wheel_filename(wheel.filename)
+            path = BuiltWheels(self.session.cache.built_folder).keep(wheel.path, name, wheel.sha256, self.target.torch)
+            report.packages.append(
+                PackageEntry(name, str(version), None, path.as_uri(), wheel.sha256, from_source=True)
+            )
+            wheels[recipe.tree.url] = replace(wheel, path=path)
+        return report, wheels
+
+    def _prepare(self, tree: Tree) -> _Recipe:
+        target, session = self.target, self.session
+        SourceProject.at(tree.folder, tree.label)  # for its clear errors
         session.observer.step("Checking the compilers")
-        if faults := errors(
-            f for f in Fitting(target, session.catalog, session.cache).judge_torch() if f.cause not in self.ignored
-        ):
+        if faults := errors(downgraded(Fitting(target, session.catalog, session.cache).judge_torch(), self.ignored)):
             raise WheelfitError(*faults)
+        patches = patches_for(tree.folder, target.torch, session.catalog)
         memory = max([patch.memory for patch in patches if patch.memory], default=GB_FOR_A_JOB)
         jobs = job_count(self.jobs, memory, Cause.TOOLCHAIN_MISMATCH in self.ignored)
-        chain = toolchain_for(target, has_cuda_sources(source), session)
-        self.report.findings += chain.remarks
-        how = f"{label} for {torch}, with {chain}, {plural(jobs, 'file')} at a time"
-        if self.dry_run:
-            raise Rehearsed(how)
-        tree = copy_tree(source, session.scratch() / (source.name or "tree"))
-        apply_edits(tree, patches)
-        stem = re.sub(r"[^\w.-]", "", source.name)[:60]
-        log = session.cache.subfolder("logs") / f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}.log"
-        variables = chain.variables | {"MAX_JOBS": str(jobs)}
-        for patch in patches:
-            variables |= {**patch.variables, **(patch.cuda_variables if chain.archs else {})}
-        tools = [
-            *(tool for patch in patches for tool in patch.build_requires),
-            *([] if shutil.which("ninja") else ["ninja"]),
-        ]
-        dropped = [pattern for patch in patches for pattern in patch.drop_flags]
-        compilation = Compilation(tools, variables, chain.archs, dropped, log, _Progress(label, session.observer).see)
-        session.observer.message(f"Compiling {how}. The log: {log}")
-        self.report.extra = {**self.report.extra, "log": str(log)}
-        path = self._run(SourceProject.at(tree, label), compilation)
-        return self._keep(LocalWheel(path, path.name, sha256_of(path)), chain, log)
+        chain = toolchain_for(target, has_cuda_sources(tree.folder), session)
+        summary = f"{tree.label} for {target.torch}, with {chain}, {plural(jobs, 'file')} at a time"
+        return _Recipe(tree, patches, chain, jobs, summary)
 
-    def _run(self, project: SourceProject, compilation: Compilation) -> Path:
-        session = self.session
-
-        def install_requirements(requirements: Sequence[str], folder: Path) -> None:
-            install_into(folder, resolve_build_requirements(requirements, self.target, session), self.target, session)
-
+    def _run(self, recipe: _Recipe, log: Path) -> LocalWheel:
+        session, chain = self.session, recipe.chain
+        project = patched_copy(recipe.tree, recipe.patches, session.scratch())
+        variables = {**chain.variables, "MAX_JOBS": str(recipe.jobs), **project.variables}
+        for patch in recipe.patches:
+            variables |= patch.cuda_variables if chain.archs else {}
+        dropped = [pattern for patch in recipe.patches for pattern in patch.drop_flags]
+        progress = _Progress(project.label, session.observer)
+        compilation = Compilation([] if shutil.which("ninja") else ["ninja"], chain.archs, dropped, log, progress.see)
+        provide = Sources(self.target, session).provide if session.settings.build_isolation else None
+        session.observer.message(f"Compiling {recipe.summary}. The log: {log}")
         try:
-            isolated = install_requirements if session.settings.build_isolation else None
-            return build_project(project, self.target, session.scratch(), isolated, compilation=compilation)
-        except WheelfitError as error:
-            if error.cause is not Cause.BUILD_FAILED:
-                raise
-            fix = f"Read the log, or try: {command('wheelfit', 'explain', compilation.log)}"
-            raise WheelfitError(replace(error.findings[0], fix=fix)) from None
+            path = build_project(
+                replace(project, variables=variables), self.target, session.scratch(), provide, "wheel", compilation
+            )
+        except BuildError as error:
+            raise WheelfitError(
+                error.findings[0].with_fix(Fix.run("explain", log, text="Read the log, or try"))
+            ) from None
+        return LocalWheel(path, path.name, sha256_of(path))
 
-    def _keep(self, wheel: LocalWheel, chain: Toolchain, log: Path) -> LocalWheel:
-        assert self.target.torch
+    def _judge(self, wheel: LocalWheel, chain: Toolchain, log: Path) -> Report:
         name, version, *_ = parse_wheel_filename(wheel.filename)
         target = replace(self.target, driver=replace(self.target.driver, gpus=tuple(chain.gpus)))
         fitting = Fitting(target, self.session.catalog, self.session.cache)
         contents, label = fitting.of_wheel(wheel), f"The built {name} {version}"
         binaries = fitting.describe(name, contents)
-        found = list(
-            self._omissions(name, label, [b.path for b in binaries], any(b.cubins or b.ptx for b in binaries), chain)
-        )
+        found = list(self._omissions(name, label, binaries, chain))
         if not errors(found):
             found += fitting.judge(name, version, label, contents, [Requirement("its dependencies")])
-        self.report.binaries += binaries
-        found = [f.softened() if f.cause in self.ignored else f for f in found]
-        if faults := errors(found):
-            raise WheelfitError(*(replace(fault, fix=f"It was not kept. The log is {log}") for fault in faults))
-        self.report.findings += [finding for finding in found if finding.severity is Severity.WARNING]
-        path = self.session.cache.built_wheels.keep(wheel.path, name, wheel.sha256, self.target.torch)
-        self.report.packages.append(
-            PackageEntry(name, str(version), None, path.as_uri(), wheel.sha256, from_source=True)
-        )
-        return replace(wheel, path=path)
+        found = downgraded(found, self.ignored)
+        faults = [fault.with_fix(f"It was not kept. The log is {log}") for fault in errors(found)]
+        return Report(binaries=binaries, findings=faults or [f for f in found if f.severity is Severity.WARNING])
 
-    def _omissions(
-        self, name: str, label: str, paths: list[str], gpu_code: bool, chain: Toolchain
-    ) -> Iterator[Finding]:
-        """A setup.py that misses something tends to leave it out and succeed."""
-        package, readable = self.session.catalog.package(name), self.target.platform != "macos"
-        if readable and not (package.compiled_among(paths) if package.compiled else paths):
-            expected = Finding if package.compiled or chain.archs else warning
+    def _omissions(self, name: str, label: str, binaries: Sequence[Binary], chain: Toolchain) -> Iterator[Finding]:
+        """Report missing ops or GPU code. A setup.py that cannot find something tends to leave it out and succeed."""
+        package, paths = self.session.catalog.package(name), [binary.path for binary in binaries]
+        if self.target.platform != "macos" and not (package.compiled_among(paths) if package.compiled else paths):
+            expected = error_finding if package.compiled or chain.archs else warning
             yield expected(Cause.OPS_MISSING, f"{label} holds no compiled ops.", name)
-        elif chain.archs and not gpu_code:
-            yield Finding(
-                Cause.BUILT_WITHOUT_CUDA, f"{label} holds no GPU code, although its source has CUDA files.", name
-            )
+        elif chain.archs and not any(binary.cubins or binary.ptx for binary in binaries):
+            message = f"{label} holds no GPU code, although its source has CUDA files."
+            yield Finding(Cause.BUILT_WITHOUT_CUDA, message, name)
 
 
 @dataclass
@@ -168,4 +151,4 @@ class _Progress:
             self.done = min(self.total, self.done + 1)
         else:
             return
-        self.observer.step(f"Building {self.label}: {self.done} of {self.total} files")
+        self.observer.long_step(f"Building {self.label}: {self.done} of {self.total} files")

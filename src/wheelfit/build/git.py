@@ -11,7 +11,6 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from wheelfit.findings import Cause, bad_input, failure
-from wheelfit.text import decode
 
 TIMEOUT = 1800
 _NO_SUCH = re.compile(r"not found|does not (exist|appear to be)|couldn't find remote ref|not our ref", re.IGNORECASE)
@@ -77,13 +76,13 @@ def _run(folder: Path, *argv: str) -> subprocess.CompletedProcess[bytes]:
 def _git(repository: Repository, folder: Path, *argv: str) -> str:
     done = _run(folder, *argv)
     if done.returncode:
-        said = decode(done.stderr)
+        said = done.stderr.decode(errors="replace")
         reason = next((line for line in said.splitlines() if line.startswith(("fatal:", "error:"))), said.strip())
         cause = Cause.NOT_FOUND if _NO_SUCH.search(reason) else Cause.INDEX_UNREACHABLE
         raise failure(
             cause, f"{repository.url} could not be checked out: {reason.removeprefix('fatal: ').rstrip('.')}."
         )
-    return decode(done.stdout)
+    return done.stdout.decode(errors="replace")
 
 
 def copy_bare(repository: Repository, folder: Path, redirects: Mapping[str, str]) -> None:

@@ -15,7 +15,7 @@ from wheelfit.binary.model import Code
 from wheelfit.findings import Cause, WheelfitError, failure
 from wheelfit.fit.gpu import runs_on
 from wheelfit.target.model import Environment, Gpu, numbers
-from wheelfit.text import decode, last_line, listed
+from wheelfit.text import last_line, listed
 
 FIRST_ON_PYPI = 13  # before it, NVIDIA's nvcc package holds no nvcc
 _NVCC = "nvcc.exe" if os.name == "nt" else "nvcc"
@@ -130,4 +130,4 @@ def _output(*command: object) -> tuple[bool, str]:
         done = subprocess.run(list(map(str, command)), stdin=subprocess.DEVNULL, capture_output=True, timeout=120)
     except (OSError, subprocess.TimeoutExpired) as error:
         return False, str(error)
-    return done.returncode == 0, decode(done.stdout + done.stderr)
+    return done.returncode == 0, (done.stdout + done.stderr).decode(errors="replace")

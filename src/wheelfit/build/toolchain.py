@@ -11,12 +11,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from wheelfit.build import nvcc
-from wheelfit.build.environment import install_into, resolve_build_requirements
 from wheelfit.build.nvcc import Toolkit, mismatch
+from wheelfit.build.sources import Sources
 from wheelfit.catalog.requirements import TORCH, parse_declared
 from wheelfit.findings import Cause, Finding, WheelfitError, bad_input, note, warning
 from wheelfit.session.open import Session
-from wheelfit.target.model import Gpu, Target, numbers
+from wheelfit.target.model import BuildHost, Gpu, Target, numbers
 from wheelfit.text import listed
 
 
@@ -32,9 +32,9 @@ class Toolchain:
         return f"{self.toolkit}, for {' '.join(f'sm_{arch}' for arch in self.archs)}" if self.toolkit else "no CUDA"
 
 
-def toolchain_for(target: Target, cuda_sources: bool, session: Session) -> Toolchain:
+def toolchain_for(target: BuildHost, cuda_sources: bool, session: Session) -> Toolchain:
+    """Choose the compilers, archs and variables of a build, or raise why none can work."""
     here, torch = target.environment, target.torch
-    assert here and torch
     compilers, chain = nvcc.host_compilers(), Toolchain()
     if here.include and not (here.include / "Python.h").exists():
         fix = f"Install them, as with: apt install python{target.python_minor}-dev"
@@ -63,22 +63,21 @@ def toolchain_for(target: Target, cuda_sources: bool, session: Session) -> Toolc
     return chain
 
 
-def _toolkit(target: Target, cuda: str, session: Session, remarks: list[Finding]) -> Toolkit:
+def _toolkit(target: BuildHost, cuda: str, session: Session, remarks: list[Finding]) -> Toolkit:
     """The one that the user named, or else the best here, or else one from PyPI."""
-    assert target.environment
     on_pypi = numbers(cuda)[0] >= nvcc.FIRST_ON_PYPI and target.platform == "linux"
     chosen = nvcc.chosen_home()
     named = Toolkit.at(chosen[1]) if chosen else None
     if chosen and named and not named.suits(cuda):
         fix = f"Let wheelfit find or fetch one: unset {chosen[0]}" if on_pypi else nvcc.how_to_get(cuda)
-        raise mismatch(f"{chosen[0]} names {named}, and {target.torch} takes an nvcc {cuda}.", fix)
+        raise mismatch(f"{chosen[0]} names {named}, and {target.torch} requires nvcc {cuda}.", fix)
     found = [named] if named else list(nvcc.installed_toolkits(target.environment))
     if suited := sorted((kit for kit in found if kit.suits(cuda)), key=lambda kit: kit.version != cuda):
         if suited[0].version != cuda:
             message = f"{suited[0]} is not quite the CUDA of {target.torch}; within a major release that mostly works."
             remarks.append(warning(Cause.TOOLCHAIN_MISMATCH, message))
         return suited[0]
-    lack = f"{target.torch} takes an nvcc {cuda}, and " + (
+    lack = f"{target.torch} requires nvcc {cuda}, and " + (
         f"there is only {listed(found, 2)}" if found else "there is none"
     )
     if not on_pypi:
@@ -86,7 +85,7 @@ def _toolkit(target: Target, cuda: str, session: Session, remarks: list[Finding]
     try:
         return _from_pypi(target, cuda, session)
     except WheelfitError as error:
-        if error.cause.exit_code != 1:
+        if error.cause.is_environmental:
             raise
         raise mismatch(f"{lack}, nor on the index: {error}", nvcc.how_to_get(cuda)) from None
 
@@ -100,12 +99,7 @@ def _from_pypi(target: Target, cuda: str, session: Session) -> Toolkit:
     if not (kit := Toolkit.at(folder / inner)):
         session.observer.step(f"Fetching nvcc {cuda} from NVIDIA's packages")
         with session.cache.scratch() as scratch:
-            install_into(
-                scratch / "kit",
-                resolve_build_requirements([f"cuda-toolkit[nvcc,cccl]{pin}"], target, session),
-                target,
-                session,
-            )
+            Sources(target, session).provide([f"cuda-toolkit[nvcc,cccl]{pin}"], scratch / "kit")
             for runtime in sorted((scratch / "kit" / inner).glob("lib/libcudart.so.*"))[:1]:
                 with suppress(FileExistsError):
                     runtime.with_name("libcudart.so").symlink_to(runtime.name)
@@ -116,9 +110,8 @@ def _from_pypi(target: Target, cuda: str, session: Session) -> Toolkit:
     return kit
 
 
-def _gpus(target: Target, kit: Toolkit, session: Session, remarks: list[Finding]) -> Sequence[Gpu]:
+def _gpus(target: BuildHost, kit: Toolkit, session: Session, remarks: list[Finding]) -> Sequence[Gpu]:
     """Those that were named; or else those of TORCH_CUDA_ARCH_LIST; the visible ones; all that torch supports."""
-    assert target.torch
     listing = os.environ.get("TORCH_CUDA_ARCH_LIST", "").strip()
     if listing and not (target.driver.named and target.driver.gpus):
         found = [re.fullmatch(r"(\d+)\.(\d)[af]?(\+PTX)?", word) for word in re.split(r"[;, ]+", listing) if word]

@@ -5,10 +5,16 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from wheelfit.build.backend import SourceProject
 from wheelfit.catalog.build_patches import BuildPatch
+from wheelfit.catalog.model import Catalog
+from wheelfit.catalog.versions import within
+from wheelfit.index.files import Tree
+from wheelfit.target.model import Torch
 
 _STALE = re.compile(r".*\.(o|obj|pyd|egg-info|(cpython-[\w-]+|abi3)\.so)|_(C|ext)\.so|__pycache__|\.eggs|\.ninja_\w+")
 _LEFT_BY_A_BUILD = ("temp.*", "lib.*", "lib", "bdist.*", "CMakeCache.txt", "*.whl", "*.egg")
@@ -49,11 +55,25 @@ def _repoint(link: Path, source: Path, destination: Path) -> None:
         link.symlink_to(destination / real.relative_to(root) if real.is_relative_to(root) else real)
 
 
-def apply_edits(tree: Path, patches: Iterable[BuildPatch]) -> None:
+def patches_for(source: Path, torch: Torch | None, catalog: Catalog) -> list[BuildPatch]:
+    """List the catalog's build patches that apply to a tree and a torch."""
+    for_torch = (patch for patch in catalog.patches if torch is None or within(torch.release, patch.torch))
+    return [patch for patch in for_torch if not patch.folders or any((source / f).is_dir() for f in patch.folders)]
+
+
+def patched_copy(tree: Tree, patches: Sequence[BuildPatch], scratch: Path) -> SourceProject:
+    """Copy a tree into ``scratch``, and apply the patches' edits, variables and build requirements."""
+    SourceProject.at(tree.folder, tree.label)  # for its clear errors
+    copy = copy_tree(tree.folder, scratch / (tree.folder.name or "tree"))
     for edit in (edit for patch in patches for edit in patch.edits):
-        if (file := tree / edit.file).is_file() and edit.find.encode() in (data := file.read_bytes()):
+        if (file := copy / edit.file).is_file() and edit.find.encode() in (data := file.read_bytes()):
             file.unlink()  # it may be a link to the user's own
             file.write_bytes(data.replace(edit.find.encode(), edit.replace.encode()))
+    project = SourceProject.at(copy, tree.label)
+    requires = [*project.requires, *(text for patch in patches for text in patch.build_requires)]
+    return replace(
+        project, requires=requires, variables={k: v for patch in patches for k, v in patch.variables.items()}
+    )
 
 
 def has_cuda_sources(tree: Path) -> bool:

@@ -22,8 +22,9 @@ from wheelfit.catalog.table import Table
 from wheelfit.catalog.torch_builds import Archs, Series, TorchBuilds
 from wheelfit.catalog.versions import ByVersion
 from wheelfit.findings import Cause, bad_input
+from wheelfit.options import PathLike
 from wheelfit.target.model import Target, Torch
-from wheelfit.text import did_you_mean, listed
+from wheelfit.text import did_you_mean, listed, parse_toml
 from wheelfit.util import literals
 from wheelfit.util.archives import is_safe_name
 from wheelfit.util.files import parse_user_toml, read_user_file
@@ -41,12 +42,12 @@ def shipped_file() -> Path:
     return packaged if packaged.exists() else Path(__file__).parents[3] / "indexes.toml"
 
 
-def load_catalog(user_files: Sequence[Path] = ()) -> Catalog:
+def load_catalog(user_files: Sequence[PathLike] = ()) -> Catalog:
     """Each file is laid over the ones before it: a new entry is added, and a key of an old one is replaced."""
     shipped = shipped_file()
-    merged = _read(shipped)
+    merged = parse_toml(shipped.read_text("utf-8"))
     catalog = None
-    for file in user_files:
+    for file in map(Path, user_files):
         for section, entries in _read(file).items():
             if not isinstance(entries, dict) or not isinstance(old := merged.get(section, {}), dict):
                 merged[section] = entries

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from functools import cache
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
@@ -20,10 +21,21 @@ from wheelfit.catalog.versions import within
 from wheelfit.findings import Cause
 from wheelfit.target.installed import Distribution
 from wheelfit.target.model import Target, Torch
-from wheelfit.text import decode
 
 TORCH = "torch"
 _RANGES_EXTRA = "mim"  # repeats the window in the metadata, less exactly than the assert
+
+
+class Origin(Enum):
+    """Where a requirement comes from."""
+
+    COMMAND_LINE = auto()
+    FILE = auto()
+    METADATA = auto()
+    ENVIRONMENT = auto()
+    """It is installed, or the plan cannot do without it."""
+    UNDECLARED = auto()
+    """The catalog, an assert or the environment calls for it, and no metadata says so."""
 
 
 @dataclass(frozen=True)
@@ -38,21 +50,39 @@ class Requirement:
     """A wheel, a source archive, a folder or a ``git+`` address."""
     editable: bool = False
     hashes: frozenset[str] = frozenset()
+    origin: Origin = Origin.COMMAND_LINE
+    parent: str | None = None
+    """The name of the package that has it."""
     by: str = ""
-    """The release or the file that has it; empty for the command line."""
     why: str = ""
-    """Set where the metadata does not declare it."""
+    """With ``by``, for messages only: the release or the file that has it, and the reason for an undeclared one."""
     cause: Cause = Cause.PYTHON_DEPENDENCY
     """What an environment suffers from when it is unmet."""
 
     @classmethod
-    def of(cls, requirement: Pep508, by: str = "") -> Requirement:
-        extras = frozenset(map(canonicalize_name, requirement.extras))
-        return cls(canonicalize_name(requirement.name), requirement.specifier, extras, requirement.url, by=by)
+    def of(cls, declared: Pep508, origin: Origin, by: str = "", parent: str | None = None) -> Requirement:
+        name, extras = canonicalize_name(declared.name), frozenset(map(canonicalize_name, declared.extras))
+        return cls(name, declared.specifier, extras, declared.url, origin=origin, parent=parent, by=by)
 
     @classmethod
     def pin(cls, name: str, version: Version) -> Requirement:
         return cls(name, SpecifierSet(f"=={version.public}"))
+
+    def undeclared(self, why: str, by: str | None = None) -> Requirement:
+        return replace(self, origin=Origin.UNDECLARED, why=why, by=by or self.by)
+
+    @property
+    def is_undeclared(self) -> bool:
+        return self.origin is Origin.UNDECLARED
+
+    @property
+    def is_pin(self) -> bool:
+        return any(spec.operator in ("==", "===") and not spec.version.endswith("*") for spec in self.specifier)
+
+    @property
+    def pinned_version(self) -> Version | None:
+        exact = (spec.version for spec in self.specifier if spec.operator == "==" and not spec.version.endswith("*"))
+        return next(map(Version, exact), None)
 
     def __str__(self) -> str:
         if self.url:
@@ -74,8 +104,13 @@ class Requirement:
         return within(Torch(version).release, public)
 
     def sentence(self) -> str:
-        said = f"{self.by} needs {self}" if self.by else f"you asked for {self}"
-        return f"{said} ({self.why})" if self.why else said
+        """Say who requires what, in words that can begin a sentence or stand inside one."""
+        said = f"{'the command' if self.origin is Origin.COMMAND_LINE else self.by} requires {self}"
+        return f"{said} ({self.why})" if self.is_undeclared else said
+
+
+def sentences(reqs: Iterable[Requirement]) -> str:
+    return "; ".join(dict.fromkeys(req.sentence() for req in reqs))
 
 
 @cache
@@ -97,45 +132,47 @@ def applies(requirement: Pep508, markers: Mapping[str, str], extra: str = "") ->
         return False
 
 
-def extra_requirements(requires: Iterable[str], extra: str, target: Target, by: str) -> Iterator[Requirement]:
-    for requirement in filter(None, map(parse_declared, requires)):
-        if applies(requirement, target.markers, extra) and not applies(requirement, target.markers):
-            yield Requirement.of(requirement, by)
+def extra_requirements(requires: Iterable[str], extra: str, target: Target, by: str, name: str) -> list[Requirement]:
+    """List the requirements that ``extra`` adds to the package ``name``, which messages call ``by``."""
+    declared = (r for r in map(parse_declared, requires) if r and applies(r, target.markers, extra))
+    return [Requirement.of(r, Origin.METADATA, by, name) for r in declared if not applies(r, target.markers)]
 
 
 def release_requirements(
-    name: str, version: Version, requires: Iterable[str], asserts_source: str, catalog: Catalog, target: Target
+    name: str, version: Version, requires: Sequence[str], asserts_source: str | bytes, catalog: Catalog, target: Target
 ) -> list[Requirement]:
-    by, package, requires = f"{name} {version.public}", catalog.package(name), list(requires)
-    declared = filter(None, map(parse_declared, requires))
-    reqs = [Requirement.of(requirement, by) for requirement in declared if applies(requirement, target.markers)]
+    """List what a release requires: its ``requires`` lines, its version asserts, and what the catalog adds."""
+    by, package = f"{name} {version.public}", catalog.package(name)
+
+    def applying(declared: Iterable[Pep508 | None]) -> list[Requirement]:
+        return [Requirement.of(r, Origin.METADATA, by, name) for r in declared if r and applies(r, target.markers)]
+
+    reqs, bare = applying(map(parse_declared, requires)), Requirement(TORCH, origin=Origin.METADATA, parent=name, by=by)
     if package.version_asserts:
-        ranges = [
-            Requirement(catalog.asserted_distribution(module, lowest(version_range)), version_range, by=by)
-            for module, version_range in read_version_asserts(asserts_source).items()
-        ] or extra_requirements(requires, _RANGES_EXTRA, target, by)
-        reqs += [replace(req, why="it asserts that at import", cause=Cause.VERSION_WINDOW) for req in ranges]
+        asserted = [
+            replace(bare, name=catalog.asserted_distribution(module, lowest(versions)), specifier=versions)
+            for module, versions in read_version_asserts(asserts_source).items()
+        ] or extra_requirements(requires, _RANGES_EXTRA, target, by, name)
+        reqs += [replace(req.undeclared("it asserts that at import"), cause=Cause.VERSION_WINDOW) for req in asserted]
     elif not package.known:  # a fork or a project of that family: mim would install this extra
-        reqs += extra_requirements(requires, _RANGES_EXTRA, target, by)
+        reqs += extra_requirements(requires, _RANGES_EXTRA, target, by, name)
     if package.is_extension(version) and name != TORCH:
-        reqs.append(Requirement(TORCH, by=by))
-    release = package.known_as(version)
+        reqs.append(bare)
     for rule in package.requirements:
-        if within(release, rule.versions) and (not target.torch or within(target.torch.release, rule.torch)):
-            wanted = (
-                Requirement.of(requirement, by) for requirement in rule.requires if applies(requirement, target.markers)
-            )
+        for_this_torch = not target.torch or within(target.torch.release, rule.torch)
+        if for_this_torch and within(package.known_as(version), rule.versions):
             same = f"=={version.public}" if rule.same_version else ""
-            reqs += [replace(req, specifier=req.specifier & same, why=rule.why, cause=rule.cause) for req in wanted]
+            wanted = (req.undeclared(rule.why) for req in applying(rule.requires))
+            reqs += [replace(req, specifier=req.specifier & same, cause=rule.cause) for req in wanted]
     return reqs
 
 
 def installed_requirements(dist: Distribution, catalog: Catalog, target: Target) -> list[Requirement]:
-    ranges = catalog.package(dist.name).version_asserts
+    path = catalog.package(dist.name).version_asserts
     try:
-        source = decode((dist.code_root / ranges).read_bytes()) if ranges else ""
+        source = (dist.code_root / path).read_bytes() if path else b""
     except OSError:
-        source = ""
+        source = b""
     return release_requirements(dist.name, dist.version, dist.requires, source, catalog, target)
 
 
@@ -150,17 +187,3 @@ def is_met(req: Requirement, versions: Mapping[str, Version], catalog: Catalog) 
 def installed_versions(target: Target) -> dict[str, Version]:
     versions = {name: dist.version for name, dist in target.packages.items()}
     return {**versions, TORCH: target.torch.version} if target.torch else versions
-
-
-def is_pin(req: Requirement) -> bool:
-    return any(spec.operator in ("==", "===") and not spec.version.endswith("*") for spec in req.specifier)
-
-
-def pinned_version(req: Requirement) -> Version | None:
-    exact = (spec.version for spec in req.specifier if spec.operator == "==" and not spec.version.endswith("*"))
-    return next(map(Version, exact), None)
-
-
-def sentences(reqs: Sequence[Requirement], first: bool = False) -> str:
-    text = "; ".join(dict.fromkeys(req.sentence() for req in reqs))
-    return "Y" + text[1:] if first and text.startswith("you ") else text

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from wheelfit.findings import WheelfitError, bad_input
-from wheelfit.text import did_you_mean
+from wheelfit.text import closest, did_you_mean
 
 T = TypeVar("T")
 _REQUIRED: Any = object()
@@ -34,7 +34,7 @@ class Table:
         self._asked.append(key)
         if key not in self.values:
             if default is _REQUIRED:
-                close = did_you_mean(key, list(self.values)).removeprefix(" Did you mean ").rstrip("?")
+                close = closest(key, self.values)
                 raise self.error(key, f"missing; is {close} a misspelling of it?" if close else "missing.")
             return default
         value = self.values[key]

@@ -15,7 +15,7 @@ _OPERATORS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "=
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 
 
-def read_version_asserts(source: str) -> dict[str, SpecifierSet]:
+def read_version_asserts(source: str | bytes) -> dict[str, SpecifierSet]:
     """For each module whose ``__version__`` the source asserts on, the versions that pass."""
     tree = literals.parse(source)
     names = literals.assignments(tree)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from wheelfit.findings import Cause, Finding, Severity
-from wheelfit.target.model import Environment, Gpu, Torch
+from wheelfit.findings import Cause, Finding, Fix, Severity, WheelfitError, warning
+from wheelfit.target.model import Environment, Gpu, LiveTarget, Torch
 from wheelfit.text import listed
 
 
@@ -33,5 +33,23 @@ def why_no_gpu(environment: Environment, torch: Torch | None, required: bool) ->
         return Finding(Cause.CPU_TORCH, message, "torch", "Install a CUDA build of torch.", severity)
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES")
     because = f" (CUDA_VISIBLE_DEVICES is {hidden!r})" if hidden is not None and driver.cuda else ""
-    fix = "Where a GPU is visible, run: wheelfit check --require-gpu" if expected else None
-    return Finding(Cause.NO_GPU, f"No GPU is visible{because}, {outcome}.", None, fix, severity)
+    fix = Fix.run("check", "--require-gpu", text="Where a GPU is visible, run") if expected else None
+    return Finding(Cause.NO_GPU, f"No GPU is visible{because}, {outcome}.", severity=severity).with_fix(fix)
+
+
+def unchecked_gpus(target: LiveTarget) -> list[Finding]:
+    """Warn of the GPUs that the user named but that are not here."""
+    here = {gpu.capability for gpu in target.environment.driver.gpus}
+    absent = [gpu for gpu in target.driver.kinds if gpu.capability not in here]
+    message = f"No op ran on {listed(absent)}, which this machine does not have."
+    return (
+        [warning(Cause.NOT_CHECKED, message, fix=Fix.run("check", "--require-gpu", text="There, run"))]
+        if absent
+        else []
+    )
+
+
+def require_a_gpu(target: LiveTarget, torch: Torch | None) -> None:
+    """Refuse before anything is downloaded, if ``torch``, or one that is still to come, will have no GPU to run on."""
+    if finding := why_no_gpu(target.environment, torch, required=True):
+        raise WheelfitError(finding)

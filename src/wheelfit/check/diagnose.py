@@ -10,21 +10,63 @@ from packaging.utils import canonicalize_name
 from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.requirements import TORCH, installed_requirements, installed_versions, is_met
 from wheelfit.check.devices import gpu_devices
-from wheelfit.check.subjects import Subject
+from wheelfit.check.judge import check
+from wheelfit.check.settings import CheckSettings
+from wheelfit.check.shadows import hidden_by_checkouts
+from wheelfit.check.subjects import Subject, subjects_among
 from wheelfit.check.verdict import Verdict
-from wheelfit.findings import Cause, Finding, Severity, errors, failure
+from wheelfit.findings import Cause, Finding, Fix, Severity, downgraded, error_finding, errors, failure, note, ranked
 from wheelfit.fit.gather import Fitting
-from wheelfit.report import Report, Status
-from wheelfit.target.model import Driver, Target
+from wheelfit.observer import Observer
+from wheelfit.report import Binary, PackageEntry, Report, Status
+from wheelfit.target.model import Driver, LiveTarget, Target
 from wheelfit.text import command, did_you_mean, listed
 
+_FIX = Fix.run("check", "--fix")
 _LOADING = (Cause.TORCH_ABI_MISMATCH, Cause.CXX11_ABI_MISMATCH, Cause.CUDA_RUNTIME_MISMATCH, Cause.CPU_TORCH)
 
 
-def predictions(fitting: Fitting, subjects: Sequence[Subject], verdict: Verdict, report: Report) -> list[Finding]:
+def diagnose(
+    target: LiveTarget,
+    names: Sequence[str],
+    fitting: Fitting,
+    settings: CheckSettings,
+    ignored: frozenset[Cause],
+    observer: Observer,
+) -> Report:
+    """Judge packages by their binaries, requirements and ops: the named ones, or else all that are bound to torch."""
+    catalog = fitting.catalog
+    named = [_installed_name(name, target, catalog) for name in names]
+    subjects = subjects_among(_with_dependencies(named, target, catalog) or target.packages, named, target, catalog)
+    if not subjects:
+        raise failure(Cause.NOT_FOUND, f"There is nothing to check: {target.environment.python} has no torch.", TORCH)
+    observer.step(f"Checking {listed(s.dist.name for s in subjects)}")
+    verdict = check(target, subjects, settings)
+    binaries, predicted = _predictions(target, fitting, subjects, verdict)
+    said = {(finding.package, finding.cause) for finding in errors(predicted)}
+    found = [*predicted, *(finding for finding in verdict.findings if (finding.package, finding.cause) not in said)]
+    found = _explained(found, list(_unmet_requirements(target, catalog, subjects, errors(found))))
+    found += [*_rival_variants(target, catalog, subjects), *hidden_by_checkouts(subjects, target.environment)]
+    if settings.repeat > 1 and not errors(found) and any(r.device != "cpu" and r.runs for r in verdict.results):
+        message = (
+            f"No op failed in {settings.repeat} runs, so a crash in your program most likely comes from its inputs."
+        )
+        found.append(
+            note(Cause.NOT_AN_INSTALL_FAULT, message, fix="Run it with CUDA_LAUNCH_BLOCKING=1 to find the call.")
+        )
+    packages = [PackageEntry(s.dist.name, str(s.dist.version), None, s.dist.url, s.dist.sha256) for s in subjects]
+    return Report(
+        packages=packages,
+        binaries=binaries,
+        checks=list(verdict.results),
+        findings=list(ranked(downgraded(found, ignored))),
+    )
+
+
+def _predictions(
+    target: LiveTarget, fitting: Fitting, subjects: Sequence[Subject], verdict: Verdict
+) -> tuple[list[Binary], list[Finding]]:
     """What the binaries say, less what the ops have disproved."""
-    target = fitting.target
-    assert target.environment
     devices = gpu_devices(target.environment, target.torch)
 
     def passed(package: str, device: str) -> bool:
@@ -36,10 +78,10 @@ def predictions(fitting: Fitting, subjects: Sequence[Subject], verdict: Verdict,
         rest = tuple(gpu for gpu in target.driver.gpus if gpu.capability not in proved)
         return replace(target.driver, gpus=rest) if rest or not proved else Driver()
 
-    found = fitting.judge_torch(unproved(TORCH))
+    found, described = fitting.judge_torch(unproved(TORCH)), list[Binary]()
     for dist in (s.dist for s in subjects if s.dist.name != TORCH):
         binaries, faults = fitting.judge_installed(dist, unproved(dist.name))
-        report.binaries += binaries
+        described += binaries
         package = fitting.catalog.package(dist.name)
         if package.is_extension(package.known_as(dist.version)) and not package.compiled_among(dist.files):
             faults.append(
@@ -49,29 +91,29 @@ def predictions(fitting: Fitting, subjects: Sequence[Subject], verdict: Verdict,
             disproved: tuple[Cause, ...] = (*_LOADING, Cause.OPS_MISSING) if passed(dist.name, "cpu") else ()
             if any(passed(dist.name, device) for device in devices):
                 disproved = (*_LOADING, Cause.OPS_MISSING, Cause.BUILT_WITHOUT_CUDA)
-            vendors = command("wheelfit", "install", dist.name) if fitting.catalog.package(dist.name).compiled else None
+            vendors = Fix.run("install", dist.name) if fitting.catalog.package(dist.name).compiled else None
             found += [
-                replace(fault, fix=vendors)
+                fault.with_fix(vendors)
                 if vendors and fault.is_error and fault.cause is not Cause.DRIVER_TOO_OLD
                 else fault
                 for fault in faults
                 if not (fault.is_error and fault.cause in disproved)
             ]
-    return found
+    return described, found
 
 
-def installed_name(text: str, target: Target, catalog: Catalog) -> str:
+def _installed_name(text: str, target: Target, catalog: Catalog) -> str:
     name = canonicalize_name(text)
     family = catalog.family(name)
     for candidate in (name, *(family.members if family else ())):
         if candidate in target.packages:
             return candidate
     hint = did_you_mean(name, list(target.packages))
-    fix = command("wheelfit", "install", name) if catalog.package(name).known and not hint else None
+    fix = Fix.run("install", name) if catalog.package(name).known and not hint else None
     raise failure(Cause.NOT_FOUND, f"{text} is not installed.{hint}", name, fix)
 
 
-def with_dependencies(names: Sequence[str], target: Target, catalog: Catalog) -> list[str]:
+def _with_dependencies(names: Sequence[str], target: Target, catalog: Catalog) -> list[str]:
     """mmdet works only if its mmcv does."""
     found = list(names)
     for name in found:
@@ -81,41 +123,42 @@ def with_dependencies(names: Sequence[str], target: Target, catalog: Catalog) ->
     return found
 
 
-def unmet_requirements(
+def _unmet_requirements(
     target: Target, catalog: Catalog, subjects: Sequence[Subject], faults: list[Finding]
 ) -> Iterator[Finding]:
     """An unmet need is an error where it explains a failure, and else a warning: people patch their packages."""
     versions = installed_versions(target)
     for dist in (s.dist for s in subjects):
         for req in installed_requirements(dist, catalog, target):
-            if (req.why or req.name == TORCH) and not is_met(req, versions, catalog):
+            if (req.is_undeclared or req.name == TORCH) and not is_met(req, versions, catalog):
                 explains = any(f.cause is req.cause and f.package in (dist.name, req.name) for f in faults)
                 others = [name for name in catalog.variants_of(req.name) if name in versions]
                 there = f"{listed(f'{name} {versions[name]}' for name in others)} is" if others else "it is not"
-                fix = "wheelfit check --fix"
                 severity = Severity.ERROR if explains else Severity.WARNING
-                yield Finding(req.cause, f"{req.sentence()}, but {there} installed.", req.name, fix, severity)
+                yield Finding(
+                    req.cause, f"{req.sentence()}, but {there} installed.", req.name, None, severity
+                ).with_fix(_FIX)
             lite = [
                 name
                 for name in catalog.variants_of(req.name)
                 if name in versions and not catalog.package(name).compiled
             ]
             if catalog.package(req.name).compiled and req.name not in versions and lite:
-                message = f"{lite[0]} has no compiled ops, and {dist} needs those of {req.name}."
-                yield Finding(Cause.OPS_MISSING, message, req.name, "wheelfit check --fix")
+                message = f"{lite[0]} has no compiled ops, and {dist} requires those of {req.name}."
+                yield error_finding(Cause.OPS_MISSING, message, req.name, _FIX)
 
 
-def explained(found: list[Finding], unmet: list[Finding]) -> list[Finding]:
+def _explained(found: list[Finding], unmet: list[Finding]) -> list[Finding]:
     """A failed op that an unmet need accounts for is advised the same fix, and numpy's is said only once."""
-    fixes = {finding.cause: finding.fix for finding in errors(unmet)}
-    kept = [f for f in found if not (f.cause is Cause.NUMPY_ABI and f.cause in fixes)]
-    return [*(replace(f, fix=fixes.get(f.cause, f.fix)) if f.is_error else f for f in kept), *unmet]
+    causes = {finding.cause for finding in errors(unmet)}
+    kept = [f for f in found if not (f.cause is Cause.NUMPY_ABI and f.cause in causes)]
+    return [*(f.with_fix(_FIX) if f.is_error and f.cause in causes else f for f in kept), *unmet]
 
 
-def rival_variants(target: Target, catalog: Catalog, subjects: Sequence[Subject]) -> Iterator[Finding]:
+def _rival_variants(target: Target, catalog: Catalog, subjects: Sequence[Subject]) -> Iterator[Finding]:
     checked = {subject.dist.name for subject in subjects}
     for family in (family for family in catalog.families if family.exclusive and checked & set(family.members)):
-        if (there := [target.packages[name] for name in family.members if name in target.packages])[1:]:
+        if len(there := [target.packages[name] for name in family.members if name in target.packages]) > 1:
             message = f"{listed(there)} install the same files, so what is there is a mixture of them."
             fix = f"Keep one: {command('pip', 'uninstall', *(d.name for d in there))}, and install it again."
             yield Finding(Cause.CONFLICT, message, there[0].name, fix).softened()

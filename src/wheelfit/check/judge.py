@@ -9,18 +9,17 @@ from pathlib import Path
 
 from wheelfit.catalog.model import OpCheck
 from wheelfit.catalog.requirements import TORCH
-from wheelfit.check.devices import gpu_devices, why_no_gpu
-from wheelfit.check.runner import Outcome, Step, Worker, run_steps
+from wheelfit.check.devices import gpu_devices, unchecked_gpus, why_no_gpu
+from wheelfit.check.runner import Outcome, Step, run_steps
+from wheelfit.check.settings import CheckSettings
 from wheelfit.check.subjects import Subject
 from wheelfit.check.verdict import Verdict
-from wheelfit.findings import Cause, Finding, bad_input, note, warning
+from wheelfit.findings import Cause, Finding, Fix, error_finding, note
 from wheelfit.fit.gpu import NEWER_DRIVER
 from wheelfit.inside.run_steps import is_close
-from wheelfit.report import GPU_ONLY, CheckResult, Status
-from wheelfit.target.model import Environment, Target
-from wheelfit.text import command, listed
+from wheelfit.report import CheckResult, Status, StepKind
+from wheelfit.target.model import LiveTarget
 
-DEFAULT_TIMEOUT = 300.0  # a step; compiling PTX on first use can take minutes
 _PLAIN_OP = "result = (tensor([1, 2, 3]) * 2).sum()\nassert result.item() == 12, 'wrong sum: %r' % result"
 _TO_NUMPY = "result = tensor([1, 2]).numpy()"
 _A_NEIGHBOURS_FAULT = (Cause.NUMPY_ABI, Cause.PYTHON_DEPENDENCY, Cause.VERSION_WINDOW, Cause.GPU_UNUSABLE)
@@ -32,44 +31,38 @@ class _Trial:
     package: str
     label: str
     op: OpCheck | None = None
+    kind: StepKind = StepKind.OP
 
 
-def check(
-    target: Target,
-    environment: Environment,
-    subjects: Sequence[Subject],
-    require_gpu: bool,
-    timeout: float,
-    repeat: int = 1,
-    early: Worker | None = None,
-) -> Verdict:
-    """``subjects`` come with each after those that it needs."""
-    return _Check(target, environment, subjects, require_gpu, repeat).run(timeout, early) if subjects else Verdict()
+def check(target: LiveTarget, subjects: Sequence[Subject], settings: CheckSettings) -> Verdict:
+    """Run the steps of ``subjects``, which come with each after those that it requires, and judge the outcomes."""
+    return _Check(target, subjects, settings).run()
 
 
 class _Check:
-    def __init__(
-        self, target: Target, environment: Environment, subjects: Sequence[Subject], require_gpu: bool, repeat: int
-    ) -> None:
-        self._repeat = repeat
+    def __init__(self, target: LiveTarget, subjects: Sequence[Subject], settings: CheckSettings) -> None:
+        environment, self._target, self._settings = target.environment, target, settings
+        self._repeat = settings.repeat
         self._torch = target.torch
         self._environment = environment
         self._subjects = {subject.dist.name: subject for subject in subjects}
-        self._require_gpu = require_gpu
+        self._require_gpu = settings.require_gpu
         self._gpus = gpu_devices(environment, target.torch)
         self._results: list[CheckResult] = []
         self._findings: dict[tuple[str | None, Cause, str], Finding] = {}
         self._blamed: list[str] = []
         self._loaded: set[str] = set()
 
-    def run(self, timeout: float, early: Worker | None) -> Verdict:
+    def run(self) -> Verdict:
         trials = [*self._torch_trials(), *(trial for s in self._subjects.values() for trial in self._trials(s))]
-        outcomes = run_steps(self._environment.python, [trial.step for trial in trials], timeout, early)
-        loads = [trial for trial in trials if trial.label.startswith("load ")]
+        outcomes = run_steps(
+            self._environment.python, [trial.step for trial in trials], self._settings.timeout, self._settings.early
+        )
+        loads = [trial for trial in trials if trial.kind is StepKind.LOAD]
         self._loaded = {t.package for t in loads if not (outcomes[t.step.id].error or outcomes[t.step.id].skipped)}
         for trial in trials:
             self._judge(trial, outcomes[trial.step.id])
-        findings = [*self._findings.values(), *self._account_for_what_did_not_run()]
+        findings = [*self._findings.values(), *self._account_for_what_did_not_run(), *unchecked_gpus(self._target)]
         return Verdict(tuple(self._results), tuple(findings), tuple(dict.fromkeys(self._blamed)))
 
     def _torch_trials(self) -> list[_Trial]:
@@ -85,10 +78,12 @@ class _Check:
         name, trials, after = subject.dist.name, [], ["cpu"]
         for module in subject.imports:
             step = Step(f"{name} import {module}", f"__import__({module!a})", "cpu", tuple(after), bool(self._torch))
-            trials.append(_Trial(step, name, f"import {module}"))
+            trials.append(_Trial(step, name, f"import {module}", kind=StepKind.IMPORT))
             after = ["cpu", trials[0].step.id]  # the ops need only the first
         for path, code in subject.loads:
-            trials.append(_Trial(Step(f"{name} load {path}", code, "cpu", tuple(after)), name, f"load {path}"))
+            trials.append(
+                _Trial(Step(f"{name} load {path}", code, "cpu", tuple(after)), name, f"load {path}", kind=StepKind.LOAD)
+            )
         for device in ("cpu", *self._gpus):
             for number, op in enumerate(subject.ops):
                 if device.partition(":")[0] in op.devices:
@@ -115,7 +110,13 @@ class _Check:
             status = Status.SKIPPED
         self._results.append(
             CheckResult(
-                trial.package, trial.label, trial.step.device, status, detail, 0 if outcome.skipped else outcome.run
+                trial.package,
+                trial.label,
+                trial.step.device,
+                status,
+                detail,
+                0 if outcome.skipped else outcome.run,
+                trial.kind,
             )
         )
         if fault:
@@ -133,7 +134,7 @@ class _Check:
                 return Cause.NUMPY_ABI, first
             known = recognise("\n".join([outcome.error, *outcome.causes]), self._torch)
             known = known or recognise(outcome.output, self._torch, printed_only=not outcome.crashed)
-            imports = trial.op is None or first.startswith("ModuleNotFoundError")
+            imports = trial.op is None or outcome.missing is not None
             return known or (Cause.PYTHON_DEPENDENCY if imports and not outcome.crashed else Cause.OP_CRASHED, first)
         if trial.op is None:
             return None
@@ -152,14 +153,16 @@ class _Check:
             evidence = evidence.replace(f"{folder}/", "")
         if cause is Cause.GPU_UNUSABLE:
             message = f"Plain torch cannot use {self._gpus.get(device, device)}, so it was not checked: {evidence}"
-            finding = Finding(cause, message, None, "When it is free and working, run: wheelfit check --require-gpu")
+            finding = error_finding(
+                cause, message, None, Fix.run("check", "--require-gpu", text="When it is free and working, run")
+            )
             self._findings.setdefault((None, cause, device), finding if self._require_gpu else finding.softened())
             return
         dist = self._environment.packages.get(trial.package)
         package = "numpy" if cause is Cause.NUMPY_ABI else culprit
         message = f"{dist or trial.package}: {trial.label} failed{where}: {evidence}"
-        finding = Finding(cause, message, package, _fix(cause, culprit, evidence))
-        if trial.label.startswith("load ") and trial.package in self._loaded:
+        finding = error_finding(cause, message, package, _fix(cause, culprit, evidence, outcome.missing))
+        if trial.kind is StepKind.LOAD and trial.package in self._loaded:
             finding = finding.softened()  # wheels hold optional libraries too
         elif cause not in _A_NEIGHBOURS_FAULT and inside and culprit != TORCH:
             self._blamed.append(culprit)
@@ -183,36 +186,21 @@ class _Check:
             if name in self._loaded:
                 message = f"{subject.dist} was only loaded: no op check is known for it."
                 findings.append(note(Cause.NOT_CHECKED, message, name, "Declare one in a file for --indexes."))
-            for op in () if self._gpus else subject.ops:
-                if "cuda" in op.devices and (has_cuda or "cpu" not in op.devices):
-                    self._results.append(
-                        CheckResult(
-                            name,
-                            op.op,
-                            "cuda",
-                            Status.SKIPPED,
-                            "no GPU to run on" if "cpu" in op.devices else GPU_ONLY,
-                            0,
-                        )
-                    )
+            for op in subject.ops:
+                gpu_only = "cpu" not in op.devices
+                if "cuda" in op.devices and (has_cuda or gpu_only) and not self._gpus:
+                    detail = "it has no CPU kernel, and there is no GPU" if gpu_only else "no GPU to run on"
+                    self._results.append(CheckResult(name, op.op, "cuda", Status.SKIPPED, detail, 0, gpu_only=gpu_only))
         if self._torch or self._require_gpu:
             findings += filter(None, [why_no_gpu(self._environment, self._torch, self._require_gpu)])
         return findings
 
 
-def unchecked_gpus(target: Target, environment: Environment) -> list[Finding]:
-    """Those that the user named but that are not here."""
-    here = {gpu.capability for gpu in environment.driver.gpus}
-    absent = [gpu for gpu in target.driver.kinds if gpu.capability not in here]
-    message = f"No op ran on {listed(absent)}, which this machine does not have."
-    return [warning(Cause.NOT_CHECKED, message, fix="There, run: wheelfit check --require-gpu")] if absent else []
-
-
 def _numbers(values: Sequence[float]) -> str:
-    return f"[{', '.join(f'{value:.6g}' for value in values[:8])}{', …' if values[8:] else ''}]"
+    return f"[{', '.join(f'{value:.6g}' for value in values[:8])}{', …' if len(values) > 8 else ''}]"
 
 
-def _fix(cause: Cause, package: str, evidence: str) -> str:
+def _fix(cause: Cause, package: str, evidence: str, missing: str | None) -> Fix | str:
     if cause is Cause.SYSTEM_LIB and re.search(r"libGL|libglib|libgthread|libxcb", evidence):
         return "Install the system's libgl1 and libglib2.0-0, or swap OpenCV for opencv-python-headless."
     if cause is Cause.SYSTEM_LIB:
@@ -221,14 +209,7 @@ def _fix(cause: Cause, package: str, evidence: str) -> str:
         return NEWER_DRIVER
     if cause is Cause.CPU_TORCH or (package == TORCH and cause not in (Cause.NUMPY_ABI, Cause.PYTHON_DEPENDENCY)):
         return "Install a working build of torch."
-    if missing := re.search(r"No module named '([\w.]+)", evidence if cause is Cause.PYTHON_DEPENDENCY else ""):
-        top, dot, _ = missing[1].partition(".")
-        return (
-            f"Install a version of {top} that has {missing[1]}." if dot else f"Install the package that provides {top}."
-        )
-    return command("wheelfit", "install", package)
-
-
-def require_timeout(timeout: float) -> None:
-    if not 0 < timeout < 1e9:
-        raise bad_input(f"--check-timeout {timeout:g}: expected a positive number of seconds.")
+    if missing and cause is Cause.PYTHON_DEPENDENCY:
+        top, dot, _ = missing.partition(".")
+        return f"Install a version of {top} that has {missing}." if dot else f"Install the package that provides {top}."
+    return Fix.run("install", package)

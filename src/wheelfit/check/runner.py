@@ -50,6 +50,8 @@ class Outcome:
     skipped: bool = False
     run: int = 1
     """The number of its last run."""
+    missing: str | None = None
+    """The module that was not found, if that was the error."""
 
 
 class Worker:
@@ -157,4 +159,6 @@ def _outcome(event: dict[str, Any], log: Path, end: str) -> Outcome:
             error=f"{end} after printing: {said}" if said else end, output=output, crashed=True, run=event.get("run", 1)
         )
     values, causes, files = (tuple(event.get(key, ())) for key in ("values", "causes", "files"))
-    return Outcome(values, event.get("error"), causes, files, output, run=event.get("run", 1))
+    return Outcome(
+        values, event.get("error"), causes, files, output, run=event.get("run", 1), missing=event.get("missing")
+    )

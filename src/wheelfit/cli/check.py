@@ -70,6 +70,6 @@ def run(given: Namespace, terminal: Terminal) -> Report:
         )
     elif node:
         terminal.conclusion = (f"{node}The check failed.", "bold red")
-    elif report.exit_code == 1 and report.checks and not given.fix:
+    elif report.checks and not given.fix and not report.findings[0].cause.is_environmental:
         terminal.conclusion = ("To mend what an install can mend, run this again with --fix.", "bold")
     return report

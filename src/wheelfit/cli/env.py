@@ -51,7 +51,7 @@ def _rows(target: Target) -> Iterator[tuple[str, str]]:
     yield "Python", f"{target.python} ({here.kind}) {here.python}" if here else f"{target.python} (described)"
     yield "Platform", f"{target.platform} {target.machine}" + (f", glibc {target.glibc}" if target.glibc else "")
     abi = {True: ", C++11 ABI", False: ", pre-C++11 ABI", None: ""}[torch.cxx11_abi if torch else None]
-    yield "torch", str(torch).removeprefix("torch ") + abi if torch else "not installed"
+    yield "torch", f"{torch.version.public} ({torch.backend}){abi}" if torch else "not installed"
     reach = f" (up to CUDA {driver.cuda})" if driver.cuda else ""
     yield "Driver", (driver.version or ("unknown" if driver.cuda or driver.gpus or driver.error else "none")) + reach
     counted = [f"{count} x {gpu}" if count > 1 else str(gpu) for gpu, count in Counter(driver.gpus).items()]

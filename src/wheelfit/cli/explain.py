@@ -8,7 +8,7 @@ from argparse import Namespace
 
 from wheelfit.cli import arguments
 from wheelfit.cli.terminal import Terminal
-from wheelfit.findings import bad_input
+from wheelfit.findings import Cause, bad_input
 from wheelfit.report import Report
 from wheelfit.util.files import read_ends
 
@@ -34,7 +34,7 @@ def run(given: Namespace, terminal: Terminal) -> Report:
         fix = "For text that is not in a file, paste it into: wheelfit explain -"
         raise bad_input(f"{given.file[:200]} cannot be read: {getattr(error, 'strerror', error)}.", fix) from None
     report = explain_log(text, arguments.options(given))
-    terminal.findings_are_results = report.exit_code == 1
+    terminal.findings_are_results = all(finding.cause is not Cause.BAD_INPUT for finding in report.findings)
     if not report.findings:
         terminal.line(("unknown", "bold"), ": nothing in this text names a cause that wheelfit knows.")
         terminal.message("Where it failed, this judges the install itself: wheelfit check")

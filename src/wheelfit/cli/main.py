@@ -6,11 +6,9 @@ import gc
 import io
 import json
 import os
-import re
 import signal
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
 from importlib import import_module
 
 from wheelfit import __version__
@@ -19,7 +17,7 @@ from wheelfit.cli.terminal import Terminal
 from wheelfit.findings import Cause, Finding, WheelfitError, bad_input
 from wheelfit.report import Report
 from wheelfit.target.prefetch import ask_ahead
-from wheelfit.text import command, did_you_mean, listed, redact
+from wheelfit.text import did_you_mean, listed, redact
 
 COMMANDS = {
     "install": "install what fits this torch and GPU, and run its ops",
@@ -121,18 +119,7 @@ def _run(argv: list[str], terminal: Terminal) -> Report | None:
         return Report(
             findings=[Finding(Cause.INTERNAL_ERROR, message, fix="Run again with -v, and report the output.")]
         )
-    venv = vars(arguments).get("venv")
-    if python := (os.path.exists(venv) and venv) if venv else vars(arguments).get("python"):
-        report.findings = [replace(f, fix=_aimed_at(python, f.fix)) if f.fix else f for f in report.findings]
     return report
-
-
-def _aimed_at(python: str, fix: str) -> str:
-    """A command that ends a fix must act on the same environment."""
-    if not re.search(r"(^|: )wheelfit (install|check|undo|find|lock)\b[^.]*(\.\w[^.]*)*$", fix) or "--python" in fix:
-        return fix
-    home = os.path.join(os.path.expanduser("~"), "")
-    return f"{fix} --python {'~/' if python.startswith(home) else ''}{command(python.removeprefix(home))}"
 
 
 def _command(argv: list[str]) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from functools import partial
 
 from wheelfit.cli import arguments, install_common
 from wheelfit.cli.terminal import Terminal
@@ -20,6 +21,4 @@ def configure(parser: arguments.Parser) -> None:
 def run(given: Namespace, terminal: Terminal) -> Report:
     from wheelfit.api.sync import sync_lock
 
-    return install_common.run(
-        given, terminal, lambda **session: sync_lock(given.file, arguments.options(given), **session)
-    )
+    return install_common.run(given, terminal, partial(sync_lock, given.file, arguments.options(given)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from wheelfit.cli.terminal import Cell, Terminal
-from wheelfit.report import GPU_ONLY, Binary, CheckResult, PackageEntry, Status
+from wheelfit.report import Binary, CheckResult, PackageEntry, Status
 from wheelfit.text import listed, plural
 
 _SIGNS = {"install": ("+", "green"), "replace": ("~", "yellow"), "remove": ("-", "red"), "keep": ("=", "dim")}
@@ -31,7 +31,7 @@ def checks(terminal: Terminal, results: Sequence[CheckResult]) -> None:
     groups: dict[tuple[str, str, Status], list[str]] = {}
     for result in results:
         groups.setdefault((result.package, result.device, result.status), []).append(
-            result.op + (" (GPU only)" if result.detail == GPU_ONLY else "")
+            result.op + (" (GPU only)" if result.gpu_only else "")
         )
     order = list(dict.fromkeys(result.package for result in results))
     rows = sorted(groups.items(), key=lambda row: order.index(row[0][0]))

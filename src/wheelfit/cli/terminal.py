@@ -100,8 +100,11 @@ class Terminal(Observer):
     def step(self, doing: str) -> None:
         if bars := self._progress():
             bars.step(_safe(doing)[0])
-        elif doing.startswith(("Waiting", "Building")) or self.verbosity > 0:
-            self.message(doing)
+        else:
+            self.detail(doing)
+
+    def long_step(self, doing: str) -> None:
+        (self.step if self._progress() else self.message)(doing)
 
     def message(self, text: str) -> None:
         if self.verbosity >= 0:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from packaging.version import Version
 
 from wheelfit.binary.model import Code
+from wheelfit.binary.torch_symbols import string_abi
 from wheelfit.catalog.torch_builds import TorchBuilds
 from wheelfit.explain.log import Log
 from wheelfit.findings import WheelfitError
@@ -102,13 +103,7 @@ class Facts:
 
     def _of_symbols(self) -> Iterator[tuple[str, str]]:
         for symbol in self.symbols[-1:]:
-            new = (
-                True
-                if "cxx11" in symbol
-                else False
-                if re.search(r"RKSs|[a-zE_]Ss(?:[A-Za-z]{0,3}$|[EIRSN])", symbol)
-                else None
-            )
+            new = string_abi(symbol)
             if new is not None and new != self.cxx11_abi:
                 abi = "C++11" if new else "pre-C++11"
                 yield "string-symbol", f"The missing symbol takes a std::string of the {abi} ABI."

@@ -9,7 +9,7 @@ from wheelfit.binary.contents import Contents
 from wheelfit.binary.model import Library, Linking
 from wheelfit.binary.torch_symbols import cuda_runtime, is_bound_to_torch
 from wheelfit.catalog.model import Package
-from wheelfit.findings import Cause, Finding, errors, note, warning
+from wheelfit.findings import Cause, Finding, about, errors, note, warning
 from wheelfit.fit.gpu import judge_archs, judge_driver
 from wheelfit.fit.linking import judge_linking
 from wheelfit.target.model import Target, numbers
@@ -67,15 +67,15 @@ def judge_extension(
         for path in judged
     }
     for path, reason in contents.malformed.items():
-        faults[path] = [Finding(Cause.BAD_WHEEL, f"{label} ({path}) is damaged: {reason}.", package.name)]
+        faults[path] = [about(f"{label} ({path})", f"is damaged: {reason}", Cause.BAD_WHEEL, package.name)]
     if not needed:
         # Any one might be optional, but not all. A library with no GPU code says nothing about archs.
         with_code = [path for path in judged if contents.libraries[path].containers]
         needed = [p for group in (list(faults), with_code) if all(errors(faults[p]) for p in group) for p in group]
-    found: dict[tuple[Cause, bool, str], Finding] = {}
+    found: dict[tuple[Cause, bool, str | None], Finding] = {}
     for path in sorted(faults, key=lambda path: path not in needed):
         for finding in faults[path]:
-            kind = finding.message.partition(f"({path})")[2] if finding.cause is Cause.ARCH_NOT_BUILT else ""
+            kind = finding.problem if finding.cause is Cause.ARCH_NOT_BUILT else ""
             if path in needed:
                 found.setdefault((finding.cause, finding.is_error, kind), finding)
             elif finding.is_error and not any(cause is finding.cause and error for cause, error, _ in found):
@@ -109,11 +109,9 @@ def _without_cuda(label: str, package: Package, contents: Contents, bound: bool,
     wants_gpu = torch.cuda if torch else target.driver.named
     if not wants_gpu or contents.malformed or any(library.containers for library in contents.libraries.values()):
         return
-    message = (
-        f"{label} holds no GPU code, so its ops run on the CPU only{f', although this is {torch}' if torch else ''}."
-    )
+    problem = f"holds no GPU code, so its ops run on the CPU only{f', although this is {torch}' if torch else ''}"
     if package.expects_gpu_code and contents.libraries:
         fix = "Take another version, or compile it with wheelfit install --build."
-        yield Finding(Cause.BUILT_WITHOUT_CUDA, message, package.name, fix)
+        yield about(label, problem, Cause.BUILT_WITHOUT_CUDA, package.name, fix)
     elif bound:
-        yield note(Cause.BUILT_WITHOUT_CUDA, message, package.name)
+        yield note(Cause.BUILT_WITHOUT_CUDA, f"{label} {problem}.", package.name)

@@ -20,7 +20,7 @@ from wheelfit.binary.source import Malformed
 from wheelfit.binary.torch_symbols import cuda_runtime, cxx11_abi, is_bound_to_torch
 from wheelfit.catalog.model import Catalog, is_library
 from wheelfit.catalog.requirements import TORCH, Requirement, installed_requirements
-from wheelfit.findings import Finding
+from wheelfit.findings import Finding, warning
 from wheelfit.fit.extension import by_file_name, judge_extension, needed_paths
 from wheelfit.fit.gpu import generations
 from wheelfit.fit.torch import judge_published, judge_torch, not_judged
@@ -103,7 +103,9 @@ class Fitting:
         if target.torch and target.torch.folder is None:  # conda's or NGC's build may have more
             published = judge_published(target, table.cubins(target.torch, target), table.knows(target.torch))
             found += [
-                replace(f.softened(), message=f"PyTorch's build of {f.message}") for f in published if f not in found
+                warning(f.cause, f"PyTorch's build of {f.subject} {f.problem}.", TORCH, f.advice)
+                for f in published
+                if f not in found
             ]
         return found
 

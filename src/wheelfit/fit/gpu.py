@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from wheelfit.binary.model import Code, Container, Library
-from wheelfit.findings import Cause, Finding, warning
+from wheelfit.findings import Cause, Finding, about
 from wheelfit.target.model import Gpu, Target, numbers
 from wheelfit.target.nvidia import at_least, cuda_for_ptx, cuda_of_driver, driver_for, facts
 from wheelfit.text import listed
@@ -93,19 +93,18 @@ def judge_archs(library: Library, subject: str, package: str, cause: Cause, targ
     if absent := [gpu for gpu in missing if not found[gpu].cuda_for_jit]:
         build = "Take another version, or compile it for these GPUs with wheelfit install --build."
         fix = "Install a torch that was built for it." if cause is Cause.TORCH_ARCH_NOT_BUILT else build
-        yield Finding(cause, f"{subject} has no code for {listed(absent)}; it has {has}.", package, fix)
+        yield about(subject, f"has no code for {listed(absent)}; it has {has}", cause, package, fix)
     for gpu, covered in found.items():
         if gpu in missing and covered.cuda_for_jit:
-            message = f"{subject} has only PTX for {gpu}, and compiling that takes a driver for CUDA"
-            yield Finding(
-                Cause.DRIVER_TOO_OLD, f"{message} {covered.cuda_for_jit}, not {driver.cuda}.", package, NEWER_DRIVER
-            )
+            problem = f"has only PTX for {gpu}, which needs a driver for CUDA {covered.cuda_for_jit}, not {driver.cuda}"
+            yield about(subject, problem, Cause.DRIVER_TOO_OLD, package, NEWER_DRIVER)
         elif covered.is_partial:
-            share = f"{covered.ways[Way.MISSING]} of its {covered.ways.total()} parts"
-            yield warning(cause, f"{subject} has no code for {gpu} in {share}, so many ops will fail there.", package)
+            share = f"{covered.ways[Way.MISSING]} of its {covered.ways.total()} CUDA source files"
+            problem = f"has no code for {gpu} from {share}, so many ops will fail there"
+            yield about(subject, problem, cause, package).softened()
     if compiled := [gpu for gpu, covered in found.items() if covered.way is Way.JIT]:
-        message = f"{subject} has only PTX for {listed(compiled)}: the driver compiles it at first use, which is slow."
-        yield warning(cause, message, package)
+        problem = f"has only PTX for {listed(compiled)}: the driver compiles it at first use, which is slow"
+        yield about(subject, problem, cause, package).softened()
 
 
 def judge_driver(cuda: str, subject: str, package: str, target: Target) -> Iterator[Finding]:
@@ -121,9 +120,7 @@ def judge_driver(cuda: str, subject: str, package: str, target: Target) -> Itera
     if too_old:
         required = f"driver {floor} or later" if floor else f"a driver for CUDA {cuda}"
         this = driver.version or f"for CUDA {driver.cuda}"
-        yield Finding(
-            Cause.DRIVER_TOO_OLD, f"{subject} needs {required}, and this one is {this}.", package, NEWER_DRIVER
-        )
+        yield about(subject, f"needs {required}, and this one is {this}", Cause.DRIVER_TOO_OLD, package, NEWER_DRIVER)
 
 
 def _archs(kind: str, archs: list[str]) -> str:

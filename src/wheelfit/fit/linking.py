@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from wheelfit.binary.model import Library, Linking
 from wheelfit.binary.torch_symbols import cuda_runtime, cxx11_abi, is_cuda_library, is_torch_library, string_abi
-from wheelfit.findings import Cause, Finding, warning
+from wheelfit.findings import Cause, Finding, about, warning
 from wheelfit.target.model import Target, Torch, numbers
 from wheelfit.text import listed, plural
 
@@ -24,8 +25,12 @@ def judge_linking(
 ) -> Iterator[Finding]:
     """``linking`` is None for a described target. ``more_to_come``: its dependencies may bring what is absent."""
     for cause, problem, fix, certain in _faults(library, linking, target, more_to_come):
-        finding = Finding(cause, f"{subject} {problem}.", package, fix)
+        finding = about(subject, problem, cause, package, fix)
         yield finding if certain else finding.softened()
+    if too_new := _versions_too_new(library, linking, target):
+        problem = f"needs {listed(too_new)}, which is newer than what is there"
+        fix = "Use a newer system or container image, or take an older version."
+        yield replace(about(subject, problem, Cause.SYSTEM_LIB, package, fix), blames_build=True)
     runtime, torch = cuda_runtime(library), target.torch
     if linking and torch and _other_runtime(runtime, torch) and not any(map(is_cuda_library, linking.libraries)):
         message = f"{subject} was built for CUDA {runtime} and torch for {torch.cuda}; both runtimes would be loaded."
@@ -44,26 +49,15 @@ def _faults(
             problem = f"needs {listed(cuda)}, which is not here; torch has CUDA {torch.cuda}"
             yield Cause.CUDA_RUNTIME_MISMATCH, problem, _OTHER_BUILD, not more_to_come or _other_runtime(runtime, torch)
         elif linking is None and _other_runtime(runtime, torch):
-            yield (
-                Cause.CUDA_RUNTIME_MISMATCH,
-                f"was built for CUDA {runtime}, and torch for {torch.cuda}",
-                _OTHER_BUILD,
-                True,
-            )
+            problem = f"was built for CUDA {runtime}, and torch for {torch.cuda}"
+            yield Cause.CUDA_RUNTIME_MISMATCH, problem, _OTHER_BUILD, True
     elif torch and not _needs_gpu_torch(library) and (cuda := list(filter(is_cuda_library, absent))):
-        yield (
-            Cause.CUDA_RUNTIME_MISMATCH,
-            f"needs {listed(cuda)}, which {torch} does not bring",
-            _OTHER_BUILD,
-            not more_to_come,
-        )
+        problem = f"needs {listed(cuda)}, which {torch} does not bring"
+        yield Cause.CUDA_RUNTIME_MISMATCH, problem, _OTHER_BUILD, not more_to_come
     if others := [name for name in absent if not is_cuda_library(name) and not _ELSEWHERE.match(name)]:
         certain = not more_to_come or any(map(_ALWAYS_THE_SYSTEMS.match, others))
         fix = "Install it with the system's package manager or with conda."
         yield Cause.SYSTEM_LIB, f"needs {listed(others)}, which is not on this machine", fix, certain
-    if too_new := _versions_too_new(library, linking, target):
-        fix = "Use a newer system or container image, or take an older version."
-        yield Cause.SYSTEM_LIB, f"needs {listed(too_new)}, which is newer than what is there", fix, True
 
 
 def _against_torch(library: Library, linking: Linking | None, torch: Torch) -> Iterator[tuple[Cause, str, str]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from wheelfit.binary.model import Code, Library
-from wheelfit.findings import Cause, Finding, note
+from wheelfit.findings import Cause, Finding, about, note
 from wheelfit.fit.gpu import judge_archs, judge_driver
 from wheelfit.target.model import Target
 from wheelfit.text import listed
@@ -21,22 +21,16 @@ def judge_torch(target: Target, kernels: Library | None) -> Iterator[Finding]:
             yield from judge_archs(kernels, str(torch), "torch", Cause.TORCH_ARCH_NOT_BUILT, target)
         yield from judge_driver(torch.cuda, str(torch), "torch", target)
     elif driver.named and driver.gpus:
-        yield Finding(
-            Cause.CPU_TORCH, f"{torch} cannot use {listed(driver.kinds)}.", "torch", "Install a CUDA build of torch."
+        yield about(
+            str(torch), f"cannot use {listed(driver.kinds)}", Cause.CPU_TORCH, "torch", "Install a CUDA build of torch."
         )
 
 
 def judge_published(target: Target, cubins: Sequence[int], known: bool) -> Iterator[Finding]:
     """PyTorch's own build, by the catalog's tables. A torch newer than those may know newer GPUs than they do."""
     if not known and cubins:
-        cubins = [
-            *cubins,
-            *(
-                gpu.capability[0] * 10 + gpu.capability[1]
-                for gpu in target.driver.gpus
-                if gpu.capability[0] > max(cubins) // 10
-            ),
-        ]
+        capabilities = [gpu.capability for gpu in target.driver.gpus]
+        cubins = [*cubins, *(major * 10 + minor for major, minor in capabilities if major > max(cubins) // 10)]
     containers = {frozenset(Code(arch, "") for arch in cubins): 1} if cubins else {}
     yield from judge_torch(target, Library("elf", target.machine, containers=containers))
 

@@ -8,10 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from wheelfit.network.links import Link
+from wheelfit.network.links import Link, Source, SourceKind
 from wheelfit.target.model import Torch
-
-FOLDER = "wheelfit-built-v1"
 
 
 @dataclass(frozen=True)
@@ -25,12 +23,14 @@ class BuiltWheels:
         return place
 
     def links(self, name: str, torch: Torch) -> Iterator[Link]:
-        """Newest first. Each is its own vendor, so that builds of one version for other GPUs are all tried."""
+        """Yield the builds of a package for a torch, newest first. Several of one version may be for other GPUs."""
         for path in sorted(self._row(name, torch).glob("*/*.whl"), key=os.path.getmtime, reverse=True):
-            yield Link(path.as_uri(), path.name, path.parent.name, vendor=f"your build {path.parent.name[:8]}")
-
-    def holds(self, url: str) -> bool:
-        return url.startswith(f"{self.folder.as_uri()}/")
+            yield Link(
+                path.as_uri(),
+                path.name,
+                path.parent.name,
+                source=Source("your build", SourceKind.BUILT_HERE, path.parent.name),
+            )
 
     def _row(self, name: str, torch: Torch) -> Path:
         return self.folder / f"torch{torch.release}-{torch.device}" / name

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
 
+from packaging.direct_url import DirectUrl, DirInfo
 from packaging.tags import Tag
 from packaging.utils import BuildTag, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
@@ -21,18 +21,23 @@ _SDIST = re.compile(r"(.+)\.(?:tar\.gz|tgz|tar\.bz2|tar\.xz|zip)")
 
 @dataclass(frozen=True)
 class Tree:
-    """A folder, a git checkout or an archive that was named by its address, once it has been built."""
+    """Source code that was named by its URL: a folder, a git checkout or an sdist."""
 
-    wheel: LocalWheel
-    source: dict[str, Any]
-    """Where its code came from, in the form of ``direct_url.json``."""
-    checkout: Path | None = None
-    """Where the code of an editable install stays."""
+    url: str
+    folder: Path
+    label: str
+    """What messages call it."""
+    source: DirectUrl
+    wheel: LocalWheel | None = None
+    """If ``to_compile``, this holds only the metadata, and is None where that takes the compiler too."""
+    to_compile: bool = False
+    """Whether it is a torch extension that has not been compiled yet."""
+    editable: bool = False
 
     @property
-    def origin(self) -> dict[str, Any]:
-        """What its install records."""
-        return {"url": self.checkout.as_uri(), "dir_info": {"editable": True}} if self.checkout else self.source
+    def origin(self) -> DirectUrl:
+        """What its install records in ``direct_url.json``."""
+        return DirectUrl(url=self.folder.as_uri(), dir_info=DirInfo(editable=True)) if self.editable else self.source
 
 
 @dataclass(frozen=True)
@@ -55,9 +60,17 @@ class DistFile:
     def is_wheel(self) -> bool:
         return bool(self.tags)
 
+    @property
+    def to_compile(self) -> bool:
+        return self.tree is not None and self.tree.to_compile
+
 
 def is_sdist(name: str) -> bool:
     return bool(_SDIST.fullmatch(name))
+
+
+def is_wheel_url(url: str) -> bool:
+    return Link.to(url).filename.endswith(".whl")
 
 
 def parse_file(name: str, link: Link) -> DistFile | None:
@@ -96,7 +109,7 @@ def nearest_first(files: list[DistFile], version: Version) -> list[DistFile]:
     order = {each: place for place, each in enumerate(sorted({version, *(file.version for file in files)}))}
 
     def distance(file: DistFile) -> tuple[bool, int, int]:
-        session = takewhile(lambda pair: pair[0] == pair[1], zip(file.version.release, version.release, strict=False))
-        return not file.is_wheel, -len(list(session)), abs(order[file.version] - order[version])
+        shared = takewhile(lambda pair: pair[0] == pair[1], zip(file.version.release, version.release, strict=False))
+        return not file.is_wheel, -len(list(shared)), abs(order[file.version] - order[version])
 
     return sorted(files, key=distance)

@@ -15,13 +15,13 @@ from packaging.version import Version
 
 from wheelfit.catalog.indexes import Index, placeholders
 from wheelfit.catalog.model import Catalog, Package
-from wheelfit.catalog.requirements import Requirement, is_pin, pinned_version
+from wheelfit.catalog.requirements import Requirement
 from wheelfit.catalog.versions import supports_python, within
 from wheelfit.index.built import BuiltWheels
 from wheelfit.index.files import DistFile, is_sdist, parse_file
 from wheelfit.index.pages import Page, Pages
-from wheelfit.network.client import refusal
-from wheelfit.network.links import Link
+from wheelfit.network.client import HttpError
+from wheelfit.network.links import Link, Source, SourceKind
 from wheelfit.network.pip_config import PipSettings
 from wheelfit.network.urls import as_url, local_path
 from wheelfit.target.model import Target, Torch
@@ -53,10 +53,12 @@ class Offer:
 
 
 @dataclass(frozen=True)
-class _Source:
+class _Location:
+    """A page to read."""
+
     url: str
     index: Index | None = field(default=None, compare=False)
-    title: str | None = None
+    source: Source | None = None
     label: str | None = None
     """Of a page that mixes builds, the part that is this target's."""
 
@@ -92,12 +94,12 @@ class Finder:
         allowed = (index for index in self.catalog.indexes_for(name) if self.community or not index.community)
         return [index for index in allowed if torch and index.serves(torch)]
 
-    def pages_for(self, name: str, reqs: Sequence[Requirement], vendor: str | None = None) -> list[str]:
-        return [source.url for source in self._vendor_sources(name, reqs) if vendor in (None, source.title)]
+    def pages_for(self, name: str, reqs: Sequence[Requirement], source: Source | None = None) -> list[str]:
+        return [place.url for place in self._vendor_locations(name, reqs) if source in (None, place.source)]
 
     def prefetch(self, name: str, reqs: Sequence[Requirement]) -> None:
-        for source in self._vendor_sources(name, reqs):
-            self.pages.prefetch(source.url, source.title)
+        for place in self._vendor_locations(name, reqs):
+            self.pages.prefetch(place.url, place.source)
 
     def offer(self, name: str, reqs: Sequence[Requirement], where: Where = Where.ANYWHERE) -> Offer:
         """The places are asked in turn, until one has a release that meets the needs."""
@@ -105,9 +107,9 @@ class Finder:
         plain = _wants_plain_release(package, reqs)
         torch = self.target.torch and package.torch_for.rows and self.target.torch.release
         offer = Offer((), tuple, False, ())
-        for sources in filter(None, self._places(name, reqs, Where.PIP if plain else where)):
-            key = "offer", tags_key(self.target), self.target.python, torch, name, plain, tuple(sources)
-            more = self.tasks.get(key, partial(self._offer, name, plain, sources))
+        for locations in filter(None, self._places(name, reqs, Where.PIP if plain else where)):
+            key = "offer", tags_key(self.target), self.target.python, torch, name, plain, tuple(locations)
+            more = self.tasks.get(key, partial(self._offer, name, plain, locations))
             offer += more
             if any(_meets(file, reqs) for file in more.usable):
                 break
@@ -125,18 +127,18 @@ class Finder:
 
     def matching(self, name: str, reqs: Sequence[Requirement], where: Where = Where.ANYWHERE) -> list[DistFile]:
         """The releases that meet every need, best first, one file for each version and vendor."""
-        offer, pinned = self.offer(name, reqs, where), any(map(is_pin, reqs))
+        offer, pinned = self.offer(name, reqs, where), any(req.is_pin for req in reqs)
         # A project that ships compiled wheels is not compiled here merely because this Python has none.
         archives = pinned or not (offer.compiled or self.catalog.package(name).version_asserts)
         if {":all:", name} & set(map(canonicalize_name, self.settings.only_binary)):
             archives = False
-        best: dict[tuple[Version, str | None], DistFile] = {}
+        best: dict[tuple[Version, Source | None], DistFile] = {}
         for file in offer.usable:
             link = file.link
             if (file.is_wheel or archives) and (link.yanked is None or pinned) and _meets(file, reqs):
-                held = best.setdefault((file.version, link.vendor), file)
+                held = best.setdefault((file.version, link.source), file)
                 if held.link.yanked is not None and link.yanked is None:
-                    best[file.version, link.vendor] = file
+                    best[file.version, link.source] = file
         found = list(best.values())
         if self.settings.pre or any(req.specifier.prereleases for req in reqs):
             return found
@@ -144,7 +146,7 @@ class Finder:
 
     def on_pip_index(self, name: str) -> list[DistFile]:
         """All that pip's index lists, source archives of extensions included, newest first."""
-        links = (link for page in self._read(self._pip_sources(name)) for link in page.links if link.yanked is None)
+        links = (link for page in self._read(self._pip_locations(name)) for link in page.links if link.yanked is None)
         found = filter(None, (parse_file(name, link) for link in links))
         return sorted(found, key=lambda file: file.version, reverse=True)
 
@@ -160,86 +162,86 @@ class Finder:
         usual = self.catalog.torches.cxx11_abi(torch, self.target)
         return replace(torch, cxx11_abi=usual) if torch.cxx11_abi is None else torch
 
-    def _places(self, name: str, reqs: Sequence[Requirement], where: Where) -> Iterator[list[_Source]]:
-        indexes, links = self.indexes(name), [_Source(as_url(location)) for location in self.settings.find_links]
+    def _places(self, name: str, reqs: Sequence[Requirement], where: Where) -> Iterator[list[_Location]]:
+        indexes, links = self.indexes(name), [_Location(as_url(location)) for location in self.settings.find_links]
         if where is Where.VENDORS:
-            yield self._vendor_sources(name, reqs)
+            yield self._vendor_locations(name, reqs)
         elif where is Where.PIP or not (indexes or self.catalog.is_vendors_only(name)):
-            yield self._pip_sources(name)
+            yield self._pip_locations(name)
         elif any(index.unless_pypi for index in indexes):
             same = self._torch.device == self.catalog.torches.pypi_device(self._torch, self.target)
-            places = [self._pip_sources(name), self._vendor_sources(name, reqs)]
+            places = [self._pip_locations(name), self._vendor_locations(name, reqs)]
             yield from places if (same and not self.vendor_first) or self.settings.no_index else reversed(places)
         elif self.settings.no_index:
             yield links
-            yield self._vendor_sources(name, reqs)
+            yield self._vendor_locations(name, reqs)
         else:
-            others = self._pip_sources(name) if self.catalog.package(name).pypi else links
-            yield [*others, *self._vendor_sources(name, reqs)]
+            others = self._pip_locations(name) if self.catalog.package(name).pypi else links
+            yield [*others, *self._vendor_locations(name, reqs)]
 
-    def _pip_sources(self, name: str) -> list[_Source]:
+    def _pip_locations(self, name: str) -> list[_Location]:
         pages = (f"{as_url(index).rstrip('/')}/{name}/" for index in self.settings.index_urls)
-        return [_Source(url) for url in (*pages, *map(as_url, self.settings.find_links))]
+        return [_Location(url) for url in (*pages, *map(as_url, self.settings.find_links))]
 
-    def _vendor_sources(self, name: str, reqs: Sequence[Requirement]) -> list[_Source]:
-        sources = []
+    def _vendor_locations(self, name: str, reqs: Sequence[Requirement]) -> list[_Location]:
+        locations = []
         for index in self.indexes(name):
+            source = Source(index.title, SourceKind.COMMUNITY if index.community else SourceKind.VENDOR)
             values = placeholders(self.target, self._torch, name)
             urls = self._files(index, name, reqs, values) if index.builds else [index.template.format_map(values)]
-            sources += [
-                _Source(url, index, index.title, index.label and index.label.format_map(values)) for url in urls
-            ]
-        return sources
+            locations += [_Location(url, index, source, index.label and index.label.format_map(values)) for url in urls]
+        return locations
 
     def _files(self, index: Index, name: str, reqs: Sequence[Requirement], values: dict[str, str]) -> list[str]:
         """A vendor with no pages: the addresses that its newest releases would have. PyPI knows the later releases."""
         if self.target.platform != "linux" and "linux" in index.template.rpartition("-")[2]:
             return []
-        if not (versions := [version for req in reqs if (version := pinned_version(req))]):
+        if not (versions := [version for req in reqs if (version := req.pinned_version)]):
             newest = max(index.known, default=Version("0"))
             later = {r.version for r in self.on_pip_index(name) if r.version > newest and not r.version.is_prerelease}
             versions = sorted({*index.known, *later}, reverse=True)
         allowed = (version for version in versions if all(req.allows(version) for req in reqs))
         return list(filter(None, (index.file_for(version, self._torch, values) for version in allowed)))[:MAX_PROBES]
 
-    def _read(self, sources: Sequence[_Source]) -> list[Page]:
-        def is_named_file(source: _Source) -> bool:
+    def _read(self, locations: Sequence[_Location]) -> list[Page]:
+        def is_named_file(place: _Location) -> bool:
             """find-links may name a single file in place of a page."""
-            return not source.index and (source.url.endswith(".whl") or is_sdist(source.url))
+            return not place.index and (place.url.endswith(".whl") or is_sdist(place.url))
 
-        for source in sources[1:]:
-            if not is_named_file(source):
-                self.pages.prefetch(source.url, source.title)
+        for place in locations[1:]:
+            if not is_named_file(place):
+                self.pages.prefetch(place.url, place.source)
         return [
-            Page(s.url, partial(list, [Link.to(s.url)])) if is_named_file(s) else self.pages.get(s.url, s.title)
-            for s in sources
+            Page(s.url, partial(list, [Link.to(s.url)])) if is_named_file(s) else self.pages.get(s.url, s.source)
+            for s in locations
         ]
 
-    def _offer(self, name: str, plain: bool, sources: Sequence[_Source]) -> Offer:
-        package, pages = self.catalog.package(name), self._read(sources)
+    def _offer(self, name: str, plain: bool, locations: Sequence[_Location]) -> Offer:
+        package, pages = self.catalog.package(name), self._read(locations)
 
-        def meant(source: _Source, links: Sequence[Link]) -> Iterator[DistFile]:
-            values = placeholders(self.target, self._torch, name) if source.index else {}
+        def meant(place: _Location, links: Sequence[Link]) -> Iterator[DistFile]:
+            values = placeholders(self.target, self._torch, name) if place.index else {}
             for file in filter(None, (parse_file(name, link) for link in links)):
-                taken = source.index is None or source.index.takes(file.version, values)
+                taken = place.index is None or place.index.takes(file.version, values)
                 if taken and package.is_early(file.version) == plain:
                     yield file
 
         def listed() -> list[DistFile]:
-            return [file for source, page in zip(sources, pages, strict=True) for file in meant(source, page.links)]
+            return [file for place, page in zip(locations, pages, strict=True) for file in meant(place, page.links)]
 
-        compatible = [self._compatible_links(name, page) for page in pages]
-        published = [
-            file for source, (links, _) in zip(sources, compatible, strict=True) for file in meant(source, links)
+        compatible = [
+            self._compatible_links(name, page, place.source) for place, page in zip(locations, pages, strict=True)
         ]
-        for source, page in zip(sources, pages, strict=True):
-            if page.status == 403 and not source.index and not listed():
-                raise refusal(page.url, page.status)
-        outsiders = {source.title for source in sources if source.index and source.index.community}
+        published = [
+            file for place, (links, _) in zip(locations, compatible, strict=True) for file in meant(place, links)
+        ]
+        for place, page in zip(locations, pages, strict=True):
+            if page.status == 403 and not place.index and not listed():
+                raise HttpError(page.url, page.status)
 
         def merit(r: DistFile) -> tuple[object, ...]:
             """Sorting is stable, so among equals the earlier index wins; a file on this machine beats a download."""
-            return r.is_wheel, r.link.vendor not in outsiders, r.version, -(self.rank(r) or 0), r.build, _is_local(r)
+            return r.is_wheel, not r.link.is_community, r.version, -(self.rank(r) or 0), r.build, _is_local(r)
 
         usable = sorted((file for file in published if self._is_usable(file, package)), key=merit, reverse=True)
         compiled = any(compiled for _, compiled in compatible)
@@ -247,11 +249,11 @@ class Finder:
             compiled = any(tag.platform != "any" for file in (listed() if plain else published) for tag in file.tags)
         return Offer(tuple(pages), listed, compiled, tuple(usable))
 
-    def _compatible_links(self, name: str, page: Page) -> tuple[list[Link], bool]:
+    def _compatible_links(self, name: str, page: Page, source: Source | None) -> tuple[list[Link], bool]:
         """Without the wheels for other Pythons and platforms, which are most; and whether it lists compiled ones."""
         key = f"{page.digest} {page.url} {name} {tags_key(self.target)}"
-        if page.digest and (kept := self.pages.cache.get("sifted", key)):
-            return [Link(*row) for row in kept["links"]], kept["compiled"]
+        if page.digest and (kept := self.pages.cache.get("links", key)):
+            return [Link(**row, source=source) for row in kept["links"]], kept["compiled"]
         links, compiled, fits = [], False, dict[str, bool]()
         for link in page.links:
             if link.filename.endswith(".whl"):
@@ -265,7 +267,8 @@ class Finder:
                     continue
             links.append(link)
         if page.digest:
-            self.pages.cache.put("sifted", key, {"links": [[*vars(x).values()] for x in links], "compiled": compiled})
+            rows = [{field: value for field, value in vars(link).items() if field != "source"} for link in links]
+            self.pages.cache.put("links", key, {"links": rows, "compiled": compiled})
         return links, compiled
 
     def _is_usable(self, file: DistFile, package: Package) -> bool:
@@ -282,7 +285,7 @@ class Finder:
 
 def _meets(file: DistFile, reqs: Sequence[Requirement]) -> bool:
     sha256 = file.link.sha256
-    for req in reqs:  # a loop, because this runs for thousands of files
+    for req in reqs:  # noqa: SIM110 (all() is slower, and this runs for thousands of files)
         if (req.hashes and sha256 and sha256 not in req.hashes) or not req.allows(file.version):
             return False
     return True

@@ -8,7 +8,7 @@ from dataclasses import replace
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from wheelfit.catalog.requirements import TORCH, Requirement, pinned_version
+from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.catalog.versions import within
 from wheelfit.findings import Cause, Finding
 from wheelfit.index.files import DistFile
@@ -22,7 +22,7 @@ from wheelfit.util.tasks import in_parallel
 def torch_to_list(finder: Finder, reqs: Sequence[Requirement], backend: str | None) -> Torch | None:
     """The pinned or the target's, else the newest, as the given build or else as PyPI's."""
     table, own = finder.catalog.torches, finder.target.torch
-    pins = (pinned_version(req) for req in reqs if req.name == TORCH)
+    pins = (req.pinned_version for req in reqs if req.name == TORCH)
     version = next(filter(None, pins), own.release if own else None)
     if version is None and backend is None:
         return None
@@ -67,7 +67,7 @@ def for_every_torch(name: str, reqs: list[Requirement], finder: Finder) -> tuple
             torch.device == finder.catalog.torches.pypi_device(torch, target)
             or finder.catalog.name_for(name, torch) != name
         )
-        found = (r for r in _files(name, wanted, there) if r.is_wheel and (r.link.vendor or pypis))
+        found = (r for r in _files(name, wanted, there) if r.is_wheel and (r.link.source or pypis))
         return [replace(_entry(r), torch=str(torch.version), device=torch.device, cuda=torch.cuda) for r in found]
 
     if entries := [entry for found in in_parallel(on, torches, 16) for entry in found]:
@@ -82,7 +82,7 @@ def _files(name: str, reqs: list[Requirement], finder: Finder) -> list[DistFile]
     names = [finder.catalog.name_for(name, finder.target.torch), *filter(None, [fork])]
     files = [file for each in names for file in finder.matching(each, reqs)]
     early = replace(finder, settings=replace(finder.settings, pre=True))
-    files += [r for each in names for r in early.matching(each, reqs) if r.link.vendor and r not in files]
+    files += [r for each in names for r in early.matching(each, reqs) if r.link.source and r not in files]
     return [file for file in files if file.is_wheel] or files
 
 

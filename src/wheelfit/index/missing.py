@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from wheelfit.catalog.requirements import Requirement, sentences
-from wheelfit.findings import Cause, Finding
+from wheelfit.catalog.requirements import Origin, Requirement, sentences
+from wheelfit.findings import Cause, Finding, Fix, error_finding
 from wheelfit.index.finder import Finder, Offer
-from wheelfit.text import command, did_you_mean, listed
+from wheelfit.text import did_you_mean, listed
 
 
 def nothing_published(name: str, reqs: Sequence[Requirement], finder: Finder) -> list[Finding]:
@@ -22,16 +22,16 @@ def nothing_published(name: str, reqs: Sequence[Requirement], finder: Finder) ->
             )
         ]
     req = next((req for req in reqs if req.specifier), reqs[0])
-    wanted = f" {sentences([req], first=True)}." if req.by else ""
+    wanted = f" {sentences([req])}." if req.origin is not Origin.COMMAND_LINE else ""
     listed_by = finder.catalog.indexes_for(name) if finder.catalog.is_vendors_only(name) else []
     vendors = [index for index in listed_by if finder.community or not index.community]
     if listed_by and not vendors:
-        message = f"{name} is a community's build, and wheelfit does not trust one unasked.{wanted}"
+        message = f"{name} is a community's build, which wheelfit takes only if you ask.{wanted}"
         return [Finding(Cause.NO_PREBUILT_WHEEL, message, name, "Add --community.")]
     if vendors and target.torch is None:
         message = f"{name} is built for one torch at a time, and no torch is installed.{wanted}"
-        fix = f"Describe one with --torch, or list them all: {command('wheelfit', 'find', name, '--all')}"
-        return [Finding(Cause.NO_PREBUILT_WHEEL, message, name, fix)]
+        fix = Fix.run("find", name, "--all", text="Describe one with --torch, or list them all")
+        return [error_finding(Cause.NO_PREBUILT_WHEEL, message, name, fix)]
     if not offer.published and not vendors:
         known = [*finder.catalog.packages, *target.packages]
         where = listed(page.url.removesuffix(f"{name}/") for page in offer.pages[:1]) or "any index"
@@ -39,7 +39,7 @@ def nothing_published(name: str, reqs: Sequence[Requirement], finder: Finder) ->
     extension = bool(vendors or finder.catalog.package(name).compiled)
     owner = f"{vendors[0].title} has" if vendors else "There is"
     found = [
-        Finding(
+        error_finding(
             Cause.NO_PREBUILT_WHEEL if extension or _has_version(offer, req) else Cause.NOT_FOUND,
             f"{owner} no wheel of {req} for {target}: {_what_there_is(offer, req, finder)}.{wanted}",
             name,
@@ -70,7 +70,7 @@ def _what_there_is(offer: Offer, req: Requirement, finder: Finder) -> str:
     if here and not any(file.is_wheel for file in here):
         return "there is only source code to compile"
     if versions := sorted({r.version for r in offer.usable if r.is_wheel and r not in allowed}, reverse=True):
-        return f"there {'are' if versions[1:] else 'is'} only {listed(versions, 5)}"
+        return f"there {'are' if len(versions) > 1 else 'is'} only {listed(versions, 5)}"
     if any(finder.rank(file) is not None for file in allowed) and finder.catalog.package(req.name).torch_for.rows:
         return "those for this Python were built for other torches"
     pythons = {(t.interpreter[2:3], t.interpreter[3:]) for r in allowed for t in r.tags if t.interpreter[:3] == "cp3"}
@@ -80,12 +80,12 @@ def _what_there_is(offer: Offer, req: Requirement, finder: Finder) -> str:
     if platforms := sorted({tag.platform for file in allowed for tag in file.tags} - {"any"}):
         return f"its wheels are for {listed(platforms, 4)}"
     pythons_needed = [file.link.requires_python for file in allowed if file.link.requires_python]
-    return f"it needs Python {pythons_needed[-1]}" if pythons_needed else "no release matches"
+    return f"it requires Python {pythons_needed[-1]}" if pythons_needed else "no release matches"
 
 
-def _way_out(name: str, req: Requirement, finder: Finder, extension: bool) -> str | None:
-    if req.specifier and not req.by and finder.matching(name, [Requirement(name)]):
-        return f"Take a version that exists: {command('wheelfit', 'install', name)}"
+def _way_out(name: str, req: Requirement, finder: Finder, extension: bool) -> Fix | None:
+    if req.specifier and req.origin is Origin.COMMAND_LINE and finder.matching(name, [Requirement(name)]):
+        return Fix.run("install", name, text="Take a version that exists")
     if extension:
-        return f"See which torches have one: {command('wheelfit', 'find', name, '--all')}"
+        return Fix.run("find", name, "--all", text="See which torches have one")
     return None

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import re
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -13,10 +15,10 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from wheelfit.network.cache import Cache
-from wheelfit.network.client import Client, refusal, unreachable
-from wheelfit.network.links import Link, parse_page
+from wheelfit.network.client import Client, HttpError, unreachable
+from wheelfit.network.links import Link, Source, parse_page
 from wheelfit.network.urls import local_path
-from wheelfit.text import decode
+from wheelfit.util.files import decode
 from wheelfit.util.tasks import Tasks
 
 if TYPE_CHECKING:
@@ -53,40 +55,45 @@ class Pages:
         self._client = client
         self.cache = cache
         self._tasks = tasks
-        self._allowance: Iterator[int] | None = None
+        self._budget: threading.Semaphore | None = None
 
-    def ration(self, pages: int, timeout: float) -> None:
-        """From now on, only so many more are asked of vendors; any further one counts as unreachable."""
-        self._allowance = iter(range(pages))
-        self._client.hurry(timeout)
+    @contextmanager
+    def budget(self, pages: int, timeout: float) -> Iterator[None]:
+        """Inside the block, ask vendors for so many ``pages`` only. Any further one counts as unreachable."""
+        self._budget = threading.Semaphore(pages)
+        try:
+            with self._client.short_timeout(timeout):
+                yield
+        finally:
+            self._budget = None
 
-    def prefetch(self, url: str, vendor: str | None = None) -> None:
-        self._tasks.start(("page", url, vendor), lambda: self._load(url, vendor))
+    def prefetch(self, url: str, source: Source | None = None) -> None:
+        self._tasks.start(("page", url, source), lambda: self._load(url, source))
 
-    def get(self, url: str, vendor: str | None = None) -> Page:
-        """``vendor`` is the title of the catalog's index that the page belongs to. A vendor's file is its own page."""
-        return self._tasks.get(("page", url, vendor), lambda: self._load(url, vendor))
+    def get(self, url: str, source: Source | None = None) -> Page:
+        """Fetch a page, once. ``source`` is the vendor that it belongs to. A vendor's file is its own page."""
+        return self._tasks.get(("page", url, source), lambda: self._load(url, source))
 
-    def _load(self, url: str, vendor: str | None) -> Page:
+    def _load(self, url: str, source: Source | None) -> Page:
         url = self._client.without_credentials(url)
-        real_url = self._client.real_url(url, vendor is not None)
+        real_url = self._client.real_url(url, source is not None)
         path = local_path(real_url)
-        if vendor and self._allowance and next(self._allowance, None) is None:
+        if source and self._budget and not self._budget.acquire(blocking=False):
             raise unreachable(url, "enough pages have been asked for")
-        if vendor and url.endswith(".whl"):
+        if source and url.endswith(".whl"):
             found = path.is_file() if path else self._exists(real_url)
-            return Page(url, lambda: [replace(Link.to(url), vendor=vendor)]) if found else Page(url, status=404)
+            return Page(url, lambda: [replace(Link.to(url), source=source)]) if found else Page(url, status=404)
         answer = self._from_disk(path, url) if path else self._from_server(real_url)
         if answer["status"] in _MISSING:
             if not path:
                 self._keep(real_url, answer)
             return Page(url, status=answer["status"])
         if "text" not in answer:
-            return Page(url, partial(self._links, url, real_url, vendor, answer), digest=f"{answer['digest']} {vendor}")
-        links = self._links(url, real_url, vendor, answer)
+            return Page(url, partial(self._links, url, real_url, source, answer), digest=f"{answer['digest']} {source}")
+        links = self._links(url, real_url, source, answer)
         if not path:
             self._keep(real_url, answer)  # only now, so that a login page is not kept
-        return Page(url, lambda: links, digest=f"{answer['digest']} {vendor}" if "digest" in answer else None)
+        return Page(url, lambda: links, digest=f"{answer['digest']} {source}" if "digest" in answer else None)
 
     def _keep(self, real_url: str, answer: dict[str, Any]) -> None:
         """A long text lies apart. One with credentials in it is parsed each time, which is how they are learned."""
@@ -96,19 +103,19 @@ class Pages:
             answer = {key: value for key, value in answer.items() if key != "text"}
         self.cache.put("pages", real_url, answer)
 
-    def _links(self, url: str, real_url: str, vendor: str | None, answer: dict[str, Any]) -> list[Link]:
+    def _links(self, url: str, real_url: str, source: Source | None, answer: dict[str, Any]) -> list[Link]:
         if "text" not in answer:
             kept = self.cache.get("texts", real_url)
             answer = answer | kept if kept and kept["digest"] == answer["digest"] else self._ask(real_url, None)
-        mirror = self._client.mirror_for(url, vendor is not None) if real_url != url else None
+        mirror = self._client.mirror_for(url, source is not None) if real_url != url else None
         base = mirror.vendor_url(answer["url"]) if mirror else answer["url"]
         try:
             links = parse_page(answer["text"], base, answer["json"])
         except ValueError as error:
             raise unreachable(real_url, str(error)) from None
-        if mirror or vendor or "@" in answer["text"]:
+        if mirror or source or "@" in answer["text"]:
             cleaned = ((link, self._client.without_credentials(link.url)) for link in links)
-            links = [replace(link, url=mirror.vendor_url(u) if mirror else u, vendor=vendor) for link, u in cleaned]
+            links = [replace(link, url=mirror.vendor_url(u) if mirror else u, source=source) for link, u in cleaned]
         return links
 
     def _exists(self, real_url: str) -> bool:
@@ -117,7 +124,7 @@ class Pages:
 
         def read(response: httpx.Response) -> bool:
             if response.status_code not in (200, 206, *_MISSING):
-                raise refusal(real_url, response.status_code)
+                raise HttpError(real_url, response.status_code)
             return response.status_code not in _MISSING
 
         found = self._client.get(real_url, read, lambda: {"Range": "bytes=0-0"})
@@ -137,7 +144,7 @@ class Pages:
                 path /= "index.html"
             if path.stat().st_size > MAX_PAGE:
                 raise unreachable(url, f"the page is larger than {MAX_PAGE >> 20} MB")
-            return {"status": 200, "url": url, "text": decode(path.read_bytes()), "json": False}
+            return {"status": 200, "url": url, "text": decode(path.read_bytes(), path), "json": False}
         except (FileNotFoundError, NotADirectoryError, ValueError):
             return {"status": 404}
         except OSError as error:
@@ -162,7 +169,7 @@ class Pages:
                 self.cache.put("pages", real_url, cached | timing)
                 return cached | timing
             if status != 200 and status not in _MISSING:
-                raise refusal(real_url, status)
+                raise HttpError(real_url, status)
             body = bytearray()
             for chunk in response.iter_bytes():
                 body += chunk

@@ -14,14 +14,13 @@ from packaging.version import Version
 
 from wheelfit.catalog.model import Catalog, is_library
 from wheelfit.catalog.requirements import Requirement
-from wheelfit.findings import Cause, WheelfitError, bad_input, failure
+from wheelfit.findings import Cause, Fix, WheelfitError, bad_input, failure
 from wheelfit.index.files import DistFile, Tree, parse_file
 from wheelfit.network.downloads import Downloads, File
 from wheelfit.network.links import Link
 from wheelfit.network.ranges import NoRanges, RemoteFile
 from wheelfit.network.streaming import StaleRead, StreamingReader
-from wheelfit.target.installed import Distribution, headers, record_hashes
-from wheelfit.text import decode
+from wheelfit.target.installed import Distribution, record_hashes
 from wheelfit.util.archives import LocalWheel, dist_info, open_wheel, read_text
 from wheelfit.util.tasks import Tasks
 
@@ -34,7 +33,9 @@ _WORTH_OVERLAPPING = 8 << 20
 
 
 class Builder(Protocol):
-    def archive(self, file: DistFile, download: File) -> LocalWheel: ...
+    """Makes wheels from source code. ``build.sources`` does that, and has to resolve for it."""
+
+    def sdist(self, file: DistFile, download: File) -> LocalWheel: ...
 
     def tree(self, url: str, editable: bool) -> Tree: ...
 
@@ -66,7 +67,10 @@ class Wheels:
         """What a need's address leads to. Anything but a wheel is built to find out."""
         link, url, tree = self.link(req), req.url or "", None
         if not link.filename.endswith(".whl"):
-            tree = self._tasks.get((self, "tree", url, req.editable), lambda: self._build.tree(url, req.editable))
+            tree = self._build.tree(url, req.editable)
+            if tree.wheel is None:
+                message = f"{tree.label} does not say what it holds until it is compiled."
+                raise failure(Cause.BUILD_FAILED, message, req.name, Fix.run("install", url, "--build"))
             link = replace(link, filename=tree.wheel.filename)
         found = canonicalize_name(link.filename.partition("-")[0])
         if (file := parse_file(req.name or found, link)) is None:
@@ -75,19 +79,19 @@ class Wheels:
 
     def local(self, file: DistFile) -> LocalWheel:
         """The release as a wheel on this machine: downloaded, and built if it is a source archive."""
-        if file.tree:
+        if file.tree and file.tree.wheel:
             return file.tree.wheel
         download = self.downloads.get(file.link)
         if file.is_wheel:
             return LocalWheel(download.path, file.link.filename, download.sha256)
-        return self._tasks.get((self, "built", download.sha256), lambda: self._build.archive(file, download))
+        return self._tasks.get((self, "built", download.sha256), lambda: self._build.sdist(file, download))
 
     def prefetch(self, file: DistFile) -> None:
         if file.is_wheel:  # an archive's metadata costs a build
             self._tasks.start((self, "ahead", file.link.url), lambda: self.metadata(file))
 
     def metadata(self, file: DistFile) -> Metadata:
-        metadata = self._tasks.get((self, "metadata", file.link.url), lambda: self._metadata(file))
+        metadata = self._tasks.get((self, "metadata", file.link.url, file.to_compile), lambda: self._metadata(file))
         try:
             same_version = Version(metadata.version.partition("+")[0]) == Version(file.version.public)
         except ValueError:
@@ -105,23 +109,23 @@ class Wheels:
         code = {path: digest for path, digest in record.items() if ".dist-info/" not in path and ".data/" not in path}
         return bool(code) and all(digest and dist.record.get(path) == digest for path, digest in code.items())
 
-    def read_by_range(self, file: DistFile, read: Callable[[zipfile.ZipFile], T], least: int = 0) -> list[T]:
+    def read_by_range(self, file: DistFile, read: Callable[[zipfile.ZipFile], T], least: int = 0) -> T | None:
         """What ``read`` finds by Range; or nothing if the wheel is near or small, or the server will not."""
         with suppress(NoRanges):
             if remote := self._remote(file, least):
                 with open_wheel(cast(IO[bytes], remote), file.link.filename) as wheel:
-                    return [read(wheel)]
-        return []
+                    return read(wheel)
+        return None
 
-    def read_while_downloading(self, file: DistFile, read: Callable[[IO[bytes]], T]) -> list[T]:
+    def read_while_downloading(self, file: DistFile, read: Callable[[IO[bytes]], T]) -> T | None:
         """What ``read`` makes of a large wheel during its download; or nothing, and it must be read once it is here."""
         with suppress(NoRanges, StaleRead, WheelfitError, OSError):  # a real fault shows again in that second reading
             if sys.platform != "win32" and (remote := self._remote(file, _WORTH_OVERLAPPING)):
                 with StreamingReader(remote, self.downloads.watch(file.link)) as reader:
                     found = read(cast(IO[bytes], reader))
                     reader.confirm(self.downloads.get(file.link).path)
-                    return [found]
-        return []
+                    return found
+        return None
 
     def _remote(self, file: DistFile, least: int) -> RemoteFile | None:
         link, client = file.link, self.downloads.client
@@ -139,7 +143,7 @@ class Wheels:
 
     def peek(self, file: DistFile, read: Callable[[zipfile.ZipFile], T]) -> T:
         """Read a little from the wheel, without downloading it if that can be."""
-        for found in self.read_by_range(file, read):
+        if (found := self.read_by_range(file, read)) is not None:
             return found
         local = self.local(file)
         with open_wheel(local.path, local.filename) as wheel:
@@ -152,7 +156,7 @@ class Wheels:
             if link.sha256 and file.is_wheel and not file.tree
             else None
         )
-        if key and (known := cache.get("metadata", key)):
+        if key and (known := cache.get("metadata-2", key)):
             return Metadata(**known)
 
         def from_wheel(wheel: zipfile.ZipFile) -> Metadata:
@@ -162,19 +166,20 @@ class Wheels:
                 if package.version_asserts in names and package.version_asserts
                 else ""
             )
-            if file.tree and (checkout := file.tree.checkout):  # an editable wheel only points there
+            if file.tree and file.tree.editable:  # an editable wheel only points there
+                checkout = file.tree.folder
                 top = checkout / "src" if (checkout / "src").is_dir() else checkout
                 found = (path for pattern in package.compiled for path in top.glob(pattern))
                 names += [path.relative_to(top).as_posix() for path in found]
                 if package.version_asserts and (top / package.version_asserts).is_file():
-                    source = decode((top / package.version_asserts).read_bytes())
+                    source = (top / package.version_asserts).read_text("utf-8-sig", "replace")
             libraries = [name for name in names if package.compiled and is_library(name)]
             return _parse(read_text(wheel, f"{dist_info(wheel)}/METADATA"), libraries, source)
 
         text = None if package.compiled or package.version_asserts else self._published_metadata(file)
         metadata = _parse(text, [], "") if text else self.peek(file, from_wheel)
         if key:
-            cache.put("metadata", key, asdict(metadata))
+            cache.put("metadata-2", key, asdict(metadata))
         return metadata
 
     def _published_metadata(self, file: DistFile) -> str | None:
@@ -185,20 +190,22 @@ class Wheels:
 
         def read(response: httpx.Response) -> str | None:
             text = response.read().decode("utf-8", "replace")
-            return text if response.status_code == 200 and "name" in headers(text) else None
+            return text if response.status_code == 200 and _parse(text, [], "").name else None
 
         path, mark, query = self.downloads.real_url(link).partition("?")
         return client.get(f"{path}.metadata{mark}{query}", read)
 
 
 def _parse(text: str, libraries: list[str], asserts_source: str) -> Metadata:
-    fields = headers(text)
+    from packaging.metadata import parse_email  # slow to load, and not needed while the cache answers
+
+    fields = parse_email(text)[0]
     return Metadata(
-        name=fields.get("name", [""])[0],
-        version=fields.get("version", [""])[0],
-        requires_python=fields.get("requires-python", [""])[0] or None,
-        requires=fields.get("requires-dist", []),
-        extras=[canonicalize_name(extra) for extra in fields.get("provides-extra", [])],
+        name=fields.get("name", "").strip(),
+        version=fields.get("version", "").strip(),
+        requires_python=fields.get("requires_python") or None,
+        requires=[" ".join(line.split()) for line in fields.get("requires_dist", [])],
+        extras=[canonicalize_name(extra) for extra in fields.get("provides_extra", [])],
         libraries=libraries,
         asserts_source=asserts_source,
     )

@@ -12,11 +12,22 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, List
 
-WOULD_COMPILE = 86
+
+def reply(job: "Any", **answer: "Any") -> None:
+    with open(job["answer"], "w") as file:
+        json.dump(answer, file)
 
 
-def refuse(*_: "Any", **__: "Any") -> None:
-    os._exit(WOULD_COMPILE)  # no `except` in a setup.py can catch this
+def disarm(extension: "Any", job: "Any") -> None:
+    """Keep a setup.py from compiling against torch: stop it there, or let it go on if only metadata is wanted."""
+
+    def declare(name: str, *_: "Any", **__: "Any") -> "Any":
+        if job["hook"] != "prepare_metadata_for_build_wheel":
+            reply(job, extension=name)
+            os._exit(0)  # no `except` in a setup.py can catch this
+        return importlib.import_module("setuptools").Extension(name, [])
+
+    vars(extension).update(CppExtension=declare, CUDAExtension=declare)
 
 
 def stand_in_torch() -> None:
@@ -73,11 +84,9 @@ def steer(extension: "Any", archs: "List[int]", drop_flags: "List[str]") -> None
     extension.BuildExtension.build_extensions = build_extensions
 
 
-def main() -> None:
-    job = json.loads(sys.argv[1])
+def call_hook(job: "Any") -> "Any":
     sys.path[:1] = [os.path.abspath(path) for path in job["backend_path"]]
-    for folder in job["tools"]:
-        site.addsitedir(folder)
+    site.addsitedir(job["site"])
     sys.path += [folder for folder in job["beside"] if folder not in sys.path]
     module, _, attributes = job["backend"].partition(":")
     backend = importlib.import_module(module)
@@ -92,15 +101,21 @@ def main() -> None:
             for arch in job["compile"]["archs"][-1:]:
                 pretend_a_gpu(sys.modules["torch"], arch)
         else:
-            vars(extension).update(CppExtension=refuse, CUDAExtension=refuse)
+            disarm(extension, job)
     if job["hook"].startswith("get_"):
-        answer = getattr(backend, job["hook"])() if hasattr(backend, job["hook"]) else []
-    elif hasattr(backend, job["hook"]):
-        answer = getattr(backend, job["hook"])(job["out"])
-    else:
+        return getattr(backend, job["hook"])() if hasattr(backend, job["hook"]) else []
+    if not hasattr(backend, job["hook"]):
         sys.exit("its build backend has no " + job["hook"])
-    with open(job["answer"], "w") as file:
-        json.dump(answer, file)
+    return getattr(backend, job["hook"])(job["out"])
+
+
+def main() -> None:
+    job = json.loads(sys.argv[1])
+    try:
+        reply(job, result=call_hook(job))
+    except ModuleNotFoundError as error:
+        reply(job, missing=error.name)
+        raise
 
 
 if __name__ == "__main__":

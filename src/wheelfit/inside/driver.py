@@ -4,10 +4,13 @@ The library is the one that torch would load: it applies CUDA_VISIBLE_DEVICES, a
 where a container brings that. No context is made, so no GPU memory is taken.
 """
 
-import ctypes
 import json
 import os
 import re
+from contextlib import suppress
+
+with suppress(ImportError):  # a Python built without ctypes cannot ask, which says nothing against the driver
+    import ctypes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,7 +43,7 @@ def release() -> "Optional[str]":
     return found.group(1) if found else None
 
 
-def ask(cuda: ctypes.CDLL, found: "Dict[str, Any]") -> None:
+def ask(cuda: "ctypes.CDLL", found: "Dict[str, Any]") -> None:
     def require(code: int, function: str) -> None:
         if code:
             name = ctypes.c_char_p()
@@ -75,7 +78,7 @@ def main() -> None:
     found = {"version": None, "cuda": None, "gpus": [], "error": None}  # type: Dict[str, Any]
     try:
         ask(ctypes.CDLL("nvcuda.dll" if WINDOWS else "libcuda.so.1"), found)
-    except OSError:
+    except (OSError, NameError):
         pass
     except (DriverError, AttributeError) as error:
         found["error"] = str(error)

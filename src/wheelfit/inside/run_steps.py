@@ -71,7 +71,8 @@ def describe(error: BaseException) -> "Dict[str, Any]":
         lines.append("{}: {}".format(type(cause).__name__, cause))
         cause = cause.__cause__ or cause.__context__
     files = [frame[0] for frame in traceback.extract_tb(error.__traceback__)]
-    return {"error": lines[0], "causes": lines[1:], "files": files}
+    missing = error.name if isinstance(error, ModuleNotFoundError) else None
+    return {"error": lines[0], "causes": lines[1:], "files": files, "missing": missing}
 
 
 def keep_compiled(folder: str) -> None:

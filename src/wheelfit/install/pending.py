@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 
-from wheelfit.findings import Cause, Finding
+from wheelfit.findings import Cause, Finding, Fix, error_finding
 from wheelfit.target.model import Environment
 
 FOLDER = ".wheelfit"
@@ -13,12 +14,13 @@ NAME = "journal.json"
 
 
 def unfinished(environment: Environment) -> list[Finding]:
-    sites = {environment.site: ""} | (
-        {environment.user_scheme["purelib"]: " --user"} if environment.user_scheme else {}
-    )
+    """Report an install that has begun and not ended."""
+    sites: dict[Path, list[str]] = {environment.site: []}
+    if environment.user_scheme:
+        sites[environment.user_scheme["purelib"]] = ["--user"]
     message = "An install into this environment was cut off, or is still running, so it may be half changed."
     return [
-        Finding(Cause.INTERRUPTED_INSTALL, message, fix=f"Put it back as it was: wheelfit undo{option}")
+        error_finding(Cause.INTERRUPTED_INSTALL, message, fix=Fix.run("undo", *option, text="Put it back as it was"))
         for site, option in sites.items()
         if os.path.exists(site / FOLDER / PENDING / NAME)
     ]

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from packaging.direct_url import DirectUrl
+
 from wheelfit.util.files import sha256_of
 
 if TYPE_CHECKING:
@@ -56,10 +58,10 @@ def digest_of(path: str) -> str | None:
     return record_digest(bytes.fromhex(sha256_of(Path(path)))) if os.path.isfile(path) else None
 
 
-def provenance(origin: Mapping[str, object], direct: bool, requested: bool) -> dict[str, bytes]:
+def provenance(origin: DirectUrl, direct: bool, requested: bool) -> dict[str, bytes]:
     """The extra files of a ``.dist-info``. ``pip freeze`` prints a ``direct`` address, which pins the very build."""
     files = {
         "INSTALLER": b"wheelfit\n",
-        "direct_url.json" if direct else "provenance_url.json": json.dumps(origin).encode(),
+        "direct_url.json" if direct else "provenance_url.json": json.dumps(origin.to_dict()).encode(),
     }
     return {**files, "REQUESTED": b""} if requested else files

@@ -113,7 +113,7 @@ def locked(environment: Environment, observer: Observer) -> Iterator[Store]:
                 try:
                     lock.acquire(timeout=0)
                 except Timeout:
-                    observer.step("Waiting for another wheelfit that is changing this environment")
+                    observer.long_step("Waiting for another wheelfit that is changing this environment")
                     waited = True
                     lock.acquire()
     except OSError as error:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from wheelfit.findings import Cause, Finding, failure, note, warning
+from wheelfit.findings import Cause, Finding, Fix, failure, note, warning
 from wheelfit.install.journal import Journal
 from wheelfit.install.owners import EASY_INSTALL, files_of, is_condas, owners_of, without_path_entries
 from wheelfit.install.stage import Staged, digest_of, record_digest
@@ -71,4 +71,6 @@ def _clashes(incoming: Mapping[str, Sequence[Staged]], others: Mapping[str, Dist
             what = f"{plural(len(paths), 'file')} of {owner}, such as {paths[0]}"
             if owner == "torch":
                 raise failure(Cause.CONFLICT, f"{name} would overwrite {what}.", name)
-            yield warning(Cause.OTHER_OWNER, f"{name} overwrote {what}.", name, "To get them back: wheelfit undo")
+            yield warning(
+                Cause.OTHER_OWNER, f"{name} overwrote {what}.", name, Fix.run("undo", text="To get them back")
+            )

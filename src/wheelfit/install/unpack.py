@@ -38,7 +38,7 @@ def stage_wheel(
     layout: Layout,
     folder: Path,
     extra: dict[str, bytes],
-    stopped: Callable[[], bool] = bool,
+    stopped: Callable[[], bool] = lambda: False,
 ) -> list[Staged]:
     """The files land in ``folder`` under numbers, so nothing in the wheel decides where they are written."""
     _stop_if(stopped)

@@ -6,18 +6,75 @@ import html
 import os
 import posixpath
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from wheelfit.lock.model import Locked
+from wheelfit.build.fetch import git_redirects
+from wheelfit.build.git import Repository, copy_bare
+from wheelfit.findings import Cause, WheelfitError, note, warning
+from wheelfit.lock.model import Kind, Lock, Locked
 from wheelfit.network.links import parse_page
 from wheelfit.network.urls import Mirror, host
-from wheelfit.text import decode
-from wheelfit.util.files import sha256_of, write_whole
+from wheelfit.report import PackageEntry, Report
+from wheelfit.session.open import Session
+from wheelfit.text import listed, plural
+from wheelfit.util.files import decode, sha256_of, write_whole
+from wheelfit.util.tasks import in_parallel
 
 _HEAD = '<!DOCTYPE html>\n<meta charset="utf-8">\n'
+
+
+def copy_locks(locks: Sequence[Lock], folder: Path, session: Session) -> Report:
+    """Copy the locks' files and repositories into ``folder``, and write its pages. One failure stops no other file."""
+    into, taken = Folder(folder), dict[str, str]()
+    placed = [
+        [(p, into.place_for(p, taken)) for each in lock.packages for p in each.with_its_own() if p.is_file]
+        for lock in locks
+    ]
+    distinct = {place: package for pairs in placed for package, place in pairs}
+
+    def copy(place: str) -> Report:
+        package = distinct[place]
+        try:
+            new = into.store(place, package.sha256 or "", lambda: session.downloads.get(package.link).path)
+        except WheelfitError as error:
+            return Report(findings=list(error.findings))
+        return Report(
+            packages=[
+                PackageEntry(
+                    package.name, str(package.version), "install" if new else "keep", package.url, package.sha256
+                )
+            ]
+        )
+
+    session.observer.step(f"Mirroring {plural(len(distinct), 'file')}")
+    copied = dict(zip(distinct, in_parallel(copy, distinct), strict=True))
+    report = Report(extra={"mirror": {"dir": str(folder), "size": sum(p.size or 0 for p in distinct.values())}})
+    for part in (
+        *(_copy_tree(p, into, session) for lock in locks for p in lock.packages if not p.is_file),
+        *copied.values(),
+    ):
+        report.include(part)
+    for lock, pairs in zip(locks, placed, strict=True):
+        into.list_files(lock.path.stem, ((package, place) for package, place in pairs if copied[place].ok))
+        if lock.requires:
+            report.findings.append(
+                note(Cause.NOT_CHECKED, f"{lock.path} also requires {listed(lock.prerequisites)}, which no index has.")
+            )
+    into.write_pages()
+    return report
+
+
+def _copy_tree(tree: Locked, into: Folder, session: Session) -> Report:
+    if tree.kind is not Kind.VCS or not host(tree.url):
+        message = f"{tree.name} is a folder on this machine ({tree.url}), and was not mirrored."
+        return Report(findings=[warning(Cause.NOT_FOUND, message, tree.name, "Copy it along with the lock.")])
+    repository, client = Repository.parse(tree.url), session.downloads.client
+    session.observer.step(f"Cloning {tree.url}")
+    copy_bare(repository, into.path / unquote(into.mirror.path_of(tree.url)), git_redirects(repository, client))
+    return Report(packages=[PackageEntry(tree.name, tree.commit or "", "install", tree.url, from_source=True)])
 
 
 @dataclass
@@ -36,8 +93,8 @@ class Folder:
         assert package.sha256
         *own, by_hash = self.mirror.paths_of_locked(package.url, package.sha256)
         for place in own:
-            listed = self._page(f"simple/{package.name}/index.html").get(place, package.sha256)
-            if taken.setdefault(place, listed) == package.sha256:
+            listed_hash = self._page(f"simple/{package.name}/index.html").get(place, package.sha256)
+            if taken.setdefault(place, listed_hash) == package.sha256:
                 return place
         return by_hash
 
@@ -85,7 +142,7 @@ class Folder:
     def _page(self, page: str) -> dict[str, str]:
         if page not in self._pages:
             file, root = self.path / unquote(page), "http://mirror/"
-            links = parse_page(decode(file.read_bytes()), root + page, False) if file.is_file() else []
+            links = parse_page(decode(file.read_bytes(), file), root + page, False) if file.is_file() else []
             self._pages[page] = {
                 link.url.removeprefix(root): link.sha256 or "" for link in links if link.url.startswith(root)
             }

@@ -11,9 +11,10 @@ from urllib.parse import quote
 
 from packaging.version import Version
 
-from wheelfit.catalog.requirements import TORCH
-from wheelfit.network.links import Link
+from wheelfit.catalog.requirements import TORCH, Requirement
+from wheelfit.network.links import Link, Source
 from wheelfit.network.urls import filename
+from wheelfit.planner.problem import keeps_torch
 from wheelfit.target.model import Target, Torch
 
 DEFAULT_NAME = "pylock.toml"
@@ -65,7 +66,8 @@ class Locked:
 
     @property
     def link(self) -> Link:
-        return Link(self.url, self.filename, self.sha256, self.size, vendor=self.vendor, locked=True)
+        source = Source(self.vendor) if self.vendor else None
+        return Link(self.url, self.filename, self.sha256, self.size, source=source, locked=True)
 
     @property
     def pip_url(self) -> str:
@@ -100,6 +102,10 @@ class Inputs:
     """What all of that came to. If it comes to anything else, the lock is stale."""
     constraints: tuple[str, ...] = ()
 
+    def setting(self, name: str) -> str | None:
+        """Give the value of the switch ``NAME=VALUE``."""
+        return next((value for key, _, value in (s.partition("=") for s in self.switches) if key == name), None)
+
 
 @dataclass(frozen=True)
 class Lock:
@@ -132,10 +138,14 @@ class Lock:
         return [f"it is for {ours}, and this is {theirs}" for ours, theirs in pairs if ours != theirs]
 
     def torch_difference(self, torch: Torch | None) -> str | None:
-        ours = self.target.torch
-        if ours is None or torch is None:
+        """Say why an installed torch is not the one that the lock is for."""
+        ours, held = self.target.torch, self.get(TORCH)
+        if torch is None:
             return f"it is for {ours}, and there is no torch here" if ours and TORCH in self.requires else None
-        if ours.build != torch.build:
+        if ours is None:  # another tool's lock names only a version
+            fits = not (held and held.version) or keeps_torch(torch, [Requirement.pin(TORCH, held.version)])
+            return None if fits else f"it holds {held}, and this is {torch}"
+        if not keeps_torch(torch, [Requirement.pin(TORCH, ours.release)], ours.device):
             return f"it is for {ours}, and this is {torch}"
         if None not in (ours.cxx11_abi, torch.cxx11_abi) and ours.cxx11_abi != torch.cxx11_abi:
             abis = ["C++11" if each.cxx11_abi else "pre-C++11" for each in (ours, torch)]

@@ -18,7 +18,7 @@ from packaging.version import Version
 from wheelfit.catalog.load import load_catalog
 from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.table import Table
-from wheelfit.findings import Cause, bad_input, failure
+from wheelfit.findings import Cause, WheelfitError, bad_input, failure
 from wheelfit.lock.model import Inputs, Kind, Lock, Locked, input_key
 from wheelfit.lock.write import FORMAT
 from wheelfit.network.urls import as_url, is_url
@@ -53,7 +53,7 @@ def read_lock(path: Path, local: Callable[[], Target]) -> Lock:
         raise bad_input(f"{path} is in format {found}, and this wheelfit reads format {FORMAT}: upgrade wheelfit.")
     document = _validated(values, path)
     if not own.values:
-        target = replace(local(), torch=None, environment=None)
+        target = replace(local().described(), torch=None)
         return Lock(path, target, _select(document, target, path))
     stated, inputs = own.get("target", dict), own.table("inputs")
     target = parse_target(stated, f"{path}: tool.wheelfit")
@@ -164,7 +164,19 @@ def _pin(text: str) -> tuple[str, Version]:
 def open_lock(file: PathLike, options: Options) -> tuple[Lock, Catalog]:
     """With the index files that made it, if they are still beside it: they hold the checks."""
     if not os.path.lexists(file):
-        raise bad_input(f"There is no {file}.", "Make one, as with: wheelfit lock mmcv")
-    lock = read_lock(Path(file), lambda: any_target(options, load_catalog(), []))
+        raise bad_input(f"There is no {file}.", "Make one with wheelfit lock.")
+    lock = read_lock(Path(file), lambda: any_target(options, load_catalog())[0])
     beside = [path for name in lock.inputs.indexes if (path := lock.path.parent / name).is_file()]
     return lock, load_catalog([*beside, *map(Path, options.indexes)])
+
+
+def earlier_lock(path: Path, options: Options, check: bool) -> Lock | None:
+    """Read the lock that is about to be replaced. Any other file is refused, so that it is not overwritten."""
+    if not os.path.exists(path) or (os.path.isfile(path) and not os.path.getsize(path)):
+        if check:
+            raise failure(Cause.LOCK_STALE, f"There is no {path}.", fix="Run this without --check.")
+        return None
+    try:
+        return read_lock(path, lambda: any_target(options, load_catalog())[0])
+    except WheelfitError as error:
+        raise WheelfitError(error.findings[0].with_fix("Fix or delete it, or name another file with -o.")) from None

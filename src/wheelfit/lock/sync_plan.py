@@ -12,19 +12,17 @@ from packaging.version import Version
 
 from wheelfit.catalog.requirements import TORCH, Requirement, release_requirements
 from wheelfit.check.subjects import is_bound
-from wheelfit.findings import Cause, Finding, WheelfitError, bad_input, errors, failure, note
-from wheelfit.fit.gather import Fitting
+from wheelfit.findings import Cause, Finding, WheelfitError, bad_input, downgraded, errors, failure, note
 from wheelfit.index.files import DistFile, parse_file
 from wheelfit.index.wheels import Wheels
 from wheelfit.lock.model import Kind, Lock, Locked
-from wheelfit.report import Report
 from wheelfit.resolve.binary_filter import BinaryFilter
 from wheelfit.resolve.candidates import Candidate, Policy
 from wheelfit.resolve.plan import Action, Plan, Step
 from wheelfit.session.open import Session
 from wheelfit.target.detect import detect, missing_libraries
 from wheelfit.target.locate import locate, python_in
-from wheelfit.target.model import Target
+from wheelfit.target.model import LiveTarget, Target
 from wheelfit.text import listed
 from wheelfit.util.tasks import in_parallel
 
@@ -34,7 +32,9 @@ def python_for(lock: Lock, venv: Path) -> Path | None:
     if python_in(venv):
         return None
     if lock.requires:
-        message = f"{lock.path} needs {listed(lock.prerequisites)} to be installed already, and {venv} would be empty."
+        message = (
+            f"{lock.path} requires {listed(lock.prerequisites)} to be installed already, and {venv} would be empty."
+        )
         raise failure(Cause.LOCK_MISMATCH, message, fix="Sync into an environment that has them, with --python.")
     for name in (lock.target.python_minor, sys.executable):
         with suppress(WheelfitError):
@@ -49,69 +49,51 @@ def locked_file(package: Locked) -> DistFile:
     return replace(file, direct=package.kind is Kind.ARCHIVE)
 
 
-@dataclass
+@dataclass(frozen=True)
 class SyncPlanner:
     lock: Lock
-    target: Target
+    target: LiveTarget
     session: Session
     wheels: Wheels
     policy: Policy
 
-    def plan(self, change_torch: bool, report: Report) -> Plan:
+    def plan(self, change_torch: bool) -> Plan:
+        """Plan the locked files, or raise why they do not fit."""
         lock, catalog, old = self.lock, self.session.catalog, self.target.torch
-        locked_torch = lock.get(TORCH)
         other = lock.torch_difference(old)
-        if (
-            lock.target.torch is None
-            and locked_torch
-            and old
-            and not Requirement.pin(TORCH, locked_torch.version or old.version).allows(old.version, True)
-        ):
-            other = f"it holds {locked_torch}, and this is {old}"
-        moves = locked_torch is not None and (old is None or (other is not None and change_torch))
+        moves = lock.get(TORCH) is not None and (old is None or (other is not None and change_torch))
         remarks = self._refuse_misfits(None if moves else other, moves)
-        if moves:
-            self.target = replace(self.target, torch=lock.target.torch)
         self.session.observer.step("Fetching the locked files")
-        # A torch that stays has the NVIDIA libraries that it was built with.
+        keeps_libraries = lock.get(TORCH) and not moves  # a torch that stays has those that it was built with
         wanted = [
             self._variant(p, remarks)
             for p in lock.packages
-            if moves or not catalog.torches.is_companion(p.name) or not locked_torch
+            if not (keeps_libraries and catalog.torches.is_companion(p.name))
         ]
         steps = in_parallel(lambda package: self._step(package, moves), wanted)
-        steps += [
-            Step(Candidate(name, dist.version, installed=dist), Action.KEEP, "a prerequisite")
-            for name in lock.requires
-            if (dist := self.target.packages.get(name))
-        ]
-        binary_filter = BinaryFilter(
-            Fitting(self.target, catalog, self.session.cache), self.wheels, self.session, self.policy
+        for dist in filter(None, map(self.target.packages.get, lock.requires)):
+            steps.append(Step(Candidate(dist.name, dist.version, installed=dist), Action.KEEP, "a prerequisite"))
+        target = replace(self.target, torch=lock.target.torch) if moves else self.target
+        plan = Plan(target, self.policy, tuple(sorted(steps, key=lambda step: step.name not in self.policy.named)))
+        binary_filter = BinaryFilter(target, self.wheels, self.session, self.policy)
+        found = downgraded(
+            (f for file in plan.files for f in self._judge(file, target, binary_filter)), self.policy.ignored
         )
-        found = [f for step in steps if step.candidate.file for f in self._judge(step.candidate, binary_filter)]
-        found = [f.softened() if f.cause in self.policy.ignored else f for f in found]
-        report.binaries = [binary for binaries in binary_filter.binaries.values() for binary in binaries]
         if faults := errors(found):
             raise WheelfitError(
                 self._mismatch([f"{listed(dict.fromkeys(f.package for f in faults))} cannot run here"]), *faults
             )
-        return Plan(
-            tuple(sorted(steps, key=lambda s: s.name not in self.policy.named)),
-            (*remarks, *found, *(binary_filter.remarks or ())),
-        )
+        return replace(binary_filter.with_results(replace(plan, findings=(*remarks, *found))), not_judged=())
 
-    def _judge(self, candidate: Candidate, binary_filter: BinaryFilter) -> list[Finding]:
-        assert candidate.file
-        locked = self.lock.get(candidate.name)
-        if not candidate.file.is_wheel or (self.lock.target.torch and not (locked and locked.kind is Kind.ARCHIVE)):
+    def _judge(self, file: DistFile, target: Target, binary_filter: BinaryFilter) -> list[Finding]:
+        locked = self.lock.get(file.name)
+        if not file.is_wheel or (self.lock.target.torch and not (locked and locked.kind is Kind.ARCHIVE)):
             return []
-        requires = self.wheels.metadata(candidate.file).requires
+        requires = self.wheels.metadata(file).requires
         try:
             return binary_filter(
-                candidate,
-                release_requirements(
-                    candidate.name, candidate.version, requires, "", self.session.catalog, self.target
-                ),
+                Candidate.of(file),
+                release_requirements(file.name, file.version, requires, "", self.session.catalog, target),
             )
         except WheelfitError as error:
             if error.findings[0].package != TORCH:
@@ -128,7 +110,7 @@ class SyncPlanner:
         reasons += [] if reasons else self._lacking()
         hint = ", or let torch move with --change-torch" if other_torch and self.lock.get(TORCH) else ""
         found = [*([self._mismatch(reasons, hint)] if reasons else []), *self._in_the_way(moves)]
-        found = [finding.softened() if finding.cause in self.policy.ignored else finding for finding in found]
+        found = downgraded(found, self.policy.ignored)
         if errors(found):
             raise WheelfitError(*found)
         return found
@@ -139,7 +121,7 @@ class SyncPlanner:
             dist, by_release = self.target.packages.get(name), self.session.catalog.package(name).match_release
             if name != TORCH and not (dist and Requirement.pin(name, version).allows(dist.version, by_release)):
                 found = f"this is {dist}" if dist else "it is not"
-                yield f"it needs {name} {version} to be installed already, and {found}"
+                yield f"it requires {name} {version} to be installed already, and {found}"
         wheels = [p for p in self.lock.packages if p.is_file and p.filename.endswith(".whl")]
         if unfit := [package.filename for package in wheels if finder.rank(locked_file(package)) is None]:
             yield f"{listed(unfit, 3)} cannot be installed with glibc {self.target.glibc}"
@@ -157,7 +139,7 @@ class SyncPlanner:
 
     def _variant(self, package: Locked, remarks: list[Finding]) -> Locked:
         other, family, here = package.fallback, self.session.catalog.family(package.name), self.target.environment
-        if not (other and family and here) or package.name in self.target.packages:
+        if not (other and family) or package.name in self.target.packages:
             return package
         if other.name not in self.target.packages:
             if not (missing := missing_libraries(here, family.system_libraries)):
@@ -170,18 +152,17 @@ class SyncPlanner:
         name, dist = package.name, self.target.packages.get(package.name)
         is_tree = not package.is_file or (package.kind is Kind.ARCHIVE and not package.filename.endswith(".whl"))
         if is_tree:
-            same = (
+            commit = dist.origin.vcs_info.commit_id if dist and dist.origin and dist.origin.vcs_info else None
+            if (
                 dist
                 and package.kind is not Kind.DIRECTORY
-                and (package.sha256 or package.commit or "?") in str(dist.origin)
-            )
-            file = (
-                None if same else self.wheels.direct(Requirement(name, url=package.pip_url, editable=package.editable))
-            )
+                and (dist.sha256, commit) == (package.sha256, package.commit)
+            ):
+                return Step(Candidate(name, dist.version, installed=dist), Action.KEEP, "locked")
+            file = self.wheels.direct(Requirement(name, url=package.pip_url, editable=package.editable))
         else:
             file = locked_file(package)
-        if file is None or (dist and self._is_there(file, moves)):
-            assert dist
+        if dist and self._is_there(file, moves):
             return Step(Candidate(name, dist.version, installed=dist), Action.KEEP, "locked")
         if name == TORCH and not moves:  # on the import path, with no metadata
             return Step(Candidate(name, file.version), Action.KEEP, "locked")
@@ -195,7 +176,7 @@ class SyncPlanner:
         dist = self.target.packages[file.name]
         if file.name == TORCH:
             return not moves
-        if bool(dist.checkout) != bool(file.tree and file.tree.checkout):
+        if bool(dist.checkout) != bool(file.tree and file.tree.editable):
             return False
         if self.session.catalog.package(file.name).match_release and not (moves or dist.installer == "wheelfit"):
             return Requirement.pin(file.name, file.version).allows(dist.version, True)  # it came with its torch

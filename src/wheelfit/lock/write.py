@@ -7,13 +7,29 @@ from pathlib import Path
 from typing import Any
 
 import tomli_w
+from packaging.pylock import is_valid_pylock_path
 
+from wheelfit.findings import Cause, warning
 from wheelfit.lock.model import Kind, Lock, Locked, input_key
 from wheelfit.network.urls import local_path
+from wheelfit.report import Report
 from wheelfit.target.model import Target
+from wheelfit.util.files import write_whole
 
 FORMAT = 1
 _OF_ONE_MACHINE = ("markers", "executable", "kind")
+
+
+def save(lock: Lock) -> Report:
+    """Write the lock's file, unless it holds these bytes already."""
+    path, data = lock.path, dumps(lock).encode()
+    if written := not path.exists() or path.read_bytes() != data:
+        write_whole(path.resolve(), data, durable=True)
+    report = Report(extra={"lock": {"path": str(path), "written": written, "requires": lock.prerequisites}})
+    if not is_valid_pylock_path(path):
+        message = f"pip and uv take only pylock.toml or pylock.NAME.toml, not {path.name}."
+        report.findings.append(warning(Cause.BAD_INPUT, message))
+    return report
 
 
 def dumps(lock: Lock) -> str:

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from wheelfit.index.built import FOLDER, BuiltWheels
 from wheelfit.util.files import sha256_of, write_whole
 
+_BUILT = "wheelfit-built-v1"
 _LAYOUT = "wheelfit-v1"  # all that `cache clean` removes, so that a wrong --cache-dir costs nothing
 
 
@@ -80,8 +80,8 @@ class Cache:
             yield Path(folder)
 
     @property
-    def built_wheels(self) -> BuiltWheels:
-        return BuiltWheels(self.folder / FOLDER)
+    def built_folder(self) -> Path:
+        return self.folder / _BUILT
 
     def subfolder(self, kind: str) -> Path:
         """A lasting folder for logs, toolkits or bytecode."""
@@ -90,14 +90,14 @@ class Cache:
 
     def size(self, built: bool = False) -> int:
         total = 0
-        for folder, _, names in os.walk(self.folder / (FOLDER if built else _LAYOUT)):
+        for folder, _, names in os.walk(self.folder / (_BUILT if built else _LAYOUT)):
             for name in names:
                 with suppress(OSError):
                     total += os.lstat(os.path.join(folder, name)).st_size
         return total
 
     def clean(self, built: bool = False) -> None:
-        for name in (_LAYOUT, FOLDER) if built else (_LAYOUT,):
+        for name in (_LAYOUT, _BUILT) if built else (_LAYOUT,):
             with suppress(FileNotFoundError):
                 shutil.rmtree(self.folder / name)
 

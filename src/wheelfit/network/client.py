@@ -7,8 +7,8 @@ import netrc
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from types import MappingProxyType
@@ -36,17 +36,18 @@ def unreachable(url: str, reason: str, fix: str = _OTHER_WAY) -> WheelfitError:
     return failure(Cause.INDEX_UNREACHABLE, f"{url} could not be read: {reason}.", fix=fix)
 
 
-class Absent(WheelfitError):
-    """The place answered, and has no such file."""
+class HttpError(WheelfitError):
+    """The server answered, but not with the file. A local file that is absent counts as status 404."""
 
-
-def refusal(url: str, status: int) -> WheelfitError:
-    if status in (404, 410):
-        return Absent(*unreachable(url, f"the server answered HTTP {status}").findings)
-    if status in (401, 403):
-        fix = "If it needs a password, put the credentials in its address or in ~/.netrc."
-        return unreachable(url, f"the server refused access (HTTP {status})", fix)
-    return unreachable(url, f"the server answered HTTP {status}")
+    def __init__(self, url: str, status: int) -> None:
+        reason, fix = f"the server answered HTTP {status}", _OTHER_WAY
+        if status in (401, 403):
+            reason = f"the server refused access (HTTP {status})"
+            fix = "If it needs a password, put the credentials in its URL or in ~/.netrc."
+        elif url.startswith("file:"):
+            reason, fix = "there is no such file", "Put the file there."
+        super().__init__(*unreachable(url, reason, fix).findings)
+        self.status = status
 
 
 class Client:
@@ -73,9 +74,15 @@ class Client:
         self.mirror = Mirror.at(self.without_credentials(mirror)) if mirror else None
         self._bases = {name: Mirror.at(self.without_credentials(base), name) for name, base in bases.items()}
 
-    def hurry(self, timeout: float) -> None:
-        """From now on, a request is not worth waiting for or repeating."""
-        self._settings = replace(self._settings, timeout=min(timeout, self._settings.timeout), retries=0)
+    @contextmanager
+    def short_timeout(self, timeout: float) -> Iterator[None]:
+        """Inside the block, wait ``timeout`` seconds at most for an answer, and ask only once."""
+        usual = self._settings
+        self._settings = replace(usual, timeout=min(timeout, usual.timeout), retries=0)
+        try:
+            yield
+        finally:
+            self._settings = usual
 
     def close(self) -> None:
         self._closed.set()
@@ -129,8 +136,7 @@ class Client:
                 reason = f"no answer within {self._settings.timeout:g} s"
             except httpx.RequestError as error:
                 reason = str(error).rstrip(".") or type(error).__name__
-                if "CERTIFICATE_VERIFY_FAILED" in reason or "certificate" in reason.lower():
-                    why = reason.rpartition("verify failed: ")[2].partition(" (_ssl")[0]
+                if why := _certificate_fault(error):
                     fix = f"Name your CA bundle in PIP_CERT, or accept the risk with --trusted-host {host(url)}."
                     raise unreachable(url, f"its certificate is not valid ({why})", fix) from None
             if attempt < self._settings.retries:
@@ -214,6 +220,14 @@ class Client:
             files = " or ".join(filter(None, (cert, client_cert)))
             raise bad_input(f"The certificate file {files} cannot be used: {error.strerror or error}.") from None
         return context
+
+
+def _certificate_fault(error: BaseException | None) -> str | None:
+    import ssl
+
+    while error and not isinstance(error, ssl.SSLCertVerificationError):
+        error = error.__cause__ or error.__context__
+    return getattr(error, "verify_message", str(error)) if error else None
 
 
 def _system_trust() -> ssl.SSLContext:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from wheelfit.findings import Cause, WheelfitError, failure
 from wheelfit.network.cache import Cache
-from wheelfit.network.client import Absent, Client, refusal, unreachable
+from wheelfit.network.client import Client, HttpError, unreachable
 from wheelfit.network.links import Link
 from wheelfit.network.streaming import Progress
 from wheelfit.network.urls import local_path
@@ -38,7 +38,7 @@ class Downloads:
         self._watched: dict[str, Progress] = {}
 
     def real_url(self, link: Link) -> str:
-        real_url = self.client.real_url(link.url, link.vendor is not None)
+        real_url = self.client.real_url(link.url, link.source is not None)
         path, mark, query = real_url.partition("?")
         return path.replace("+", "%2B") + mark + query  # S3 reads a bare + as a space
 
@@ -112,11 +112,9 @@ class Downloads:
             try:
                 file = self._fetch(link, real_url)
             except WheelfitError as error:
-                if isinstance(error, Absent) or "HTTP 403" in str(error):  # how S3 says the same
-                    if real_url == own and not (isinstance(error, Absent) or link.vendor):
-                        raise
-                    continue
-                if self.client.offline and real_url != own:
+                status = error.status if isinstance(error, HttpError) else None
+                is_absent = status in (404, 410) or (status == 403 and (real_url != own or link.source))  # S3 says 403
+                if is_absent or (self.client.offline and real_url != own):
                     continue
                 raise
             if file.sha256 == link.sha256:
@@ -140,10 +138,10 @@ class Downloads:
         if path := local_path(real_url):
             try:
                 return File(path, sha256_of(path))
+            except (FileNotFoundError, NotADirectoryError):
+                raise HttpError(real_url, 404) from None
             except OSError as error:
-                problem = unreachable(str(path), error.strerror or str(error), "Put the file there.")
-                absent = isinstance(error, FileNotFoundError | NotADirectoryError)
-                raise Absent(*problem.findings) if absent else problem from None
+                raise unreachable(str(path), error.strerror or str(error), "Check its permissions.") from None
         if link.sha256 and (path := self.cache.file(link.sha256)):
             return File(path, link.sha256)
         seen = None if link.sha256 else self.cache.get("addresses", real_url)
@@ -207,7 +205,7 @@ class _Transfer:
             self.digest = hashlib.sha256()
             self.validator = _validator(response.headers)
         elif status != 206 or not response.headers.get("Content-Range", "").startswith(f"bytes {done}-"):
-            raise refusal(self._real_url, status)
+            raise HttpError(self._real_url, status)
         length = response.headers.get("Content-Length", "")
         total = done + int(length) if length.isdecimal() else self._link.size
         for chunk in response.iter_raw():

@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import lru_cache
 from html.parser import HTMLParser
 from typing import Any
@@ -17,6 +18,22 @@ from wheelfit.network.urls import filename
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 _NO_NAME = re.compile(r"[/\\\x00-\x1f]")
 _ABSOLUTE = re.compile(r"https?://[\w.-]+(:\d{1,4})?/")
+
+
+class SourceKind(Enum):
+    VENDOR = auto()
+    COMMUNITY = auto()
+    BUILT_HERE = auto()
+
+
+@dataclass(frozen=True)
+class Source:
+    """Who made the files that were built for one torch."""
+
+    title: str
+    kind: SourceKind = SourceKind.VENDOR
+    build: str = ""
+    """Tells apart the builds of one version that were compiled here."""
 
 
 @dataclass(frozen=True)
@@ -30,8 +47,8 @@ class Link:
     yanked: str | None = None
     """The reason, which may be empty; None if the file is not yanked."""
     has_metadata: bool = False
-    vendor: str | None = None
-    """The title of the catalog's index that listed it."""
+    source: Source | None = None
+    """None for a file from pip's indexes, or one that was named by its URL."""
     locked: bool = False
     """Whether a lock gave it, and its hash."""
 
@@ -39,6 +56,10 @@ class Link:
     def to(cls, url: str) -> Link:
         real_url, _, fragment = url.partition("#")
         return cls(real_url, filename(real_url), _fragment_hash(fragment))
+
+    @property
+    def is_community(self) -> bool:
+        return self.source is not None and self.source.kind is SourceKind.COMMUNITY
 
 
 def parse_page(text: str, base: str, is_json: bool) -> list[Link]:

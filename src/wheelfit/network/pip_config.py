@@ -7,12 +7,10 @@ import os
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
+from urllib.parse import urljoin
 
 from wheelfit.findings import bad_input
-from wheelfit.util import literals
 from wheelfit.util.files import read_user_file
 
 _TRUE = ("1", "true", "yes", "on", "y", "t")
@@ -22,6 +20,8 @@ _ALIASES = {"default-timeout": "timeout", "pypi-url": "index-url"}
 @dataclass(frozen=True)
 class PipSettings:
     index_url: str | None = None
+    configured_index: str | None = None
+    """The index of pip's own configuration, whatever the options say."""
     extra_index_urls: tuple[str, ...] = ()
     no_index: bool = False
     find_links: tuple[str, ...] = ()
@@ -44,15 +44,11 @@ class PipSettings:
         )
 
 
-@cache
 def default_index() -> str:
-    """The address that pypi-simple knows. Its source is read, because importing it takes a third of a second."""
-    spec = find_spec("pypi_simple")
-    if spec and spec.origin and (found := literals.strings(Path(spec.origin).read_bytes()).get("PYPI_SIMPLE_ENDPOINT")):
-        return found
-    from pypi_simple import PYPI_SIMPLE_ENDPOINT
+    """Give the URL of the index that pip uses when none is configured."""
+    from distlib.index import DEFAULT_INDEX
 
-    return PYPI_SIMPLE_ENDPOINT
+    return urljoin(str(DEFAULT_INDEX), "/simple/")
 
 
 def pip_settings(prefix: Path | None) -> PipSettings:

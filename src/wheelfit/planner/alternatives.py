@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from wheelfit.catalog.requirements import TORCH, Requirement
+from wheelfit.build.sources import Sources
+from wheelfit.catalog.requirements import TORCH, Origin, Requirement
 from wheelfit.catalog.versions import supports_python, within
-from wheelfit.findings import Cause, Finding, WheelfitError, errors
+from wheelfit.findings import Cause, WheelfitError, errors
 from wheelfit.index.finder import Finder
-from wheelfit.options import Options, PathLike
-from wheelfit.planner.planner import Planner, substituted
+from wheelfit.planner.invocation import Invocation
 from wheelfit.planner.preflight import Preflight
+from wheelfit.planner.problem import Problem
 from wheelfit.planner.torch_options import TorchOption, TorchOptions
 from wheelfit.report import Alternative
 from wheelfit.resolve.candidates import Candidate
+from wheelfit.resolve.plan import Failure
 from wheelfit.target.describe import markers_for
 from wheelfit.target.model import Torch
 from wheelfit.text import command, listed, redact
@@ -37,64 +39,34 @@ _WRONG_BUILD = (
 )
 
 
-@dataclass(frozen=True)
-class Invocation:
-    """The command that failed, in the parts that an alternative keeps."""
-
-    verb: str
-    files: Sequence[str]
-    options: Sequence[str]
-    place: Sequence[str]
-    """The options that name the environment."""
-    torch: Sequence[str]
-    """Those that describe its torch."""
-
-    @classmethod
-    def of(
-        cls,
-        verb: str,
-        options: Options,
-        files: Sequence[PathLike],
-        constraints: Sequence[PathLike],
-        place: Sequence[str],
-    ) -> Invocation:
-        named = [("-r", file) for file in files] + [("-c", file) for file in constraints]
-        return cls(
-            verb,
-            [os.fspath(word) for pair in named for word in pair],
-            options.argv(),
-            place,
-            options.torch_argv() if verb == "lock" else (),
-        )
-
-
-def alternatives(planner: Planner, findings: Sequence[Finding], invocation: Invocation) -> list[Alternative]:
-    """Least change first. An index that does not answer at once only means that there are fewer."""
-    catalog, faults = planner.session.catalog, errors(findings)
-    relevant = (*_WRONG_TORCH, *_WRONG_BUILD, Cause.CONFLICT)
-    if not any(f.cause in relevant and f.package and catalog.package(f.package).known for f in faults[:1]):
+def alternatives(problem: Problem, failure: Failure, sources: Sources, invocation: Invocation) -> list[Alternative]:
+    """List them, least change first. An index that does not answer at once only means that there are fewer."""
+    first = errors(failure.findings)[0]
+    if (
+        first.cause not in (*_WRONG_TORCH, *_WRONG_BUILD, Cause.CONFLICT)
+        or not problem.catalog.package(first.package or "").known
+    ):
         return []
-    planner.session.observer.step("Looking for the nearest that fits")
-    planner.session.pages.ration(MAX_PAGES, TIMEOUT)
-    return list(islice(_Search(planner, faults, invocation).run(), MOST))
+    sources.session.observer.step("Looking for the nearest that fits")
+    with sources.session.pages.budget(MAX_PAGES, TIMEOUT):
+        return list(islice(_Search(problem, failure, sources, invocation).run(), MOST))
 
 
 class _Search:
-    def __init__(self, planner: Planner, faults: Sequence[Finding], invocation: Invocation) -> None:
-        self._planner = planner
-        self._finder = planner.finder
-        self._catalog = planner.session.catalog
-        self._target = planner.target
-        self._old = planner.target.torch
-        self._faults = faults
-        self._invocation = invocation
-        self._request = planner.request
-        self._preflight = Preflight(self._request, planner.wheels, rejected=planner.rejected)
-        self._preflight.learn(faults, self._finder)
-        self._budget = iter(range(MAX_PREFLIGHTS))
-        wrong = any(f.cause in _WRONG_TORCH and f.package == TORCH for f in faults)
+    def __init__(self, problem: Problem, failure: Failure, sources: Sources, invocation: Invocation) -> None:
+        self._problem, self._invocation = problem, invocation
+        self._wheels, self._observer = sources.wheels, sources.session.observer
+        self._finder = replace(sources.session.finder(problem.target), vendor_first=problem.backend is not None)
+        self._catalog, self._target, self._old = problem.catalog, problem.target, problem.target.torch
+        self._faults = errors(failure.findings)
+        self._request = problem.open_request()
+        failed = {candidate.file.link.url for _, candidate, _ in problem.rejected if candidate.file}
+        self._preflight = Preflight(self._request, self._wheels, rejected=failed | failure.rejected)
+        self._preflight.learn(self._faults, self._finder)
+        self._preflights_left = MAX_PREFLIGHTS
+        wrong = any(f.cause in _WRONG_TORCH and f.package == TORCH for f in self._faults)
         if self._old and self._old.folder is None:
-            wrong |= bool(TorchOptions(self._finder, planner.wheels, ()).faults(TorchOption(self._old)))
+            wrong |= bool(TorchOptions(self._finder, self._wheels, ()).faults(TorchOption(self._old)))
         self._keeps = self._old if not wrong else None
         """The torch that an alternative may leave in place."""
         self._moved = False
@@ -106,7 +78,7 @@ class _Search:
                 if found := kind():
                     yield found
             except WheelfitError as error:
-                self._planner.session.observer.detail(str(error))
+                self._observer.detail(str(error))
 
     def _other_version(self) -> Alternative | None:
         at_fault = {fault.package for fault in self._faults}
@@ -118,7 +90,7 @@ class _Search:
         return None
 
     def _other_torch(self) -> Alternative | None:
-        if self._planner.not_rebuildable and self._old:
+        if self._problem.not_rebuildable and self._old:
             return None
         for reqs in dict.fromkeys([self._unpinned(lambda name: name == TORCH), self._without_torch_pins()]):
             if found := self._elsewhere(self._finder, reqs, _PAGES_FOR_TORCHES):
@@ -140,19 +112,18 @@ class _Search:
                     found := self._elsewhere(finder, self._request.requirements, 1, same)
                 ):
                     return self._offer("python", *found)
-        for finder in [] if self._moved else [f for f in finders if f.target.python_release[1] < own][:4]:
+        if self._moved:
+            return None
+        for finder in [f for f in finders if f.target.python_release[1] < own][:4]:
             if found := self._elsewhere(finder, self._without_torch_pins(), _PAGES_FOR_TORCHES):
                 return self._offer("python", *found)
         return None
 
     def _community(self) -> Alternative | None:
         finder = replace(self._finder, community=True)
-        for reqs in dict.fromkeys(
-            [self._request.requirements, substituted(self._request.requirements, self._planner.session)]
-        ):
+        for reqs in dict.fromkeys([self._request.requirements, self._problem.with_forks()]):
             found = self._in_place(finder, reqs) if self._keeps else self._elsewhere(finder, reqs, 6)
-            outsiders = {index.title for index in self._catalog.indexes if index.community}
-            if found and any(c.file and c.file.link.vendor in outsiders for c in found[2].values()):
+            if found and any(c.file and c.file.link.is_community for c in found[2].values()):
                 return self._offer("community", *found)
         return None
 
@@ -166,9 +137,9 @@ class _Search:
         if not self._keeps:
             options = TorchOptions(
                 self._finder,
-                self._planner.wheels,
+                self._wheels,
                 self._torch_requirements(self._request.requirements),
-                self._planner.backend,
+                self._problem.backend,
             )
             running = (o for o in options.all if o.file and options.is_default(o) and not options.faults(o))
             if (option := next(running, None)) is None:
@@ -196,10 +167,10 @@ class _Search:
         self, finder: Finder, reqs: tuple[Requirement, ...], most: int, only: Sequence[Requirement] = ()
     ) -> _Found | None:
         """With the nearest torch that has the extensions. ``most`` limits the minor releases and builds tried."""
-        options = TorchOptions(finder, self._planner.wheels, [*only, *self._torch_requirements(reqs)])
+        options = TorchOptions(finder, self._wheels, [*only, *self._torch_requirements(reqs)])
         old, here = self._old, finder.target.python == self._target.python
-        own = {old.device if old else None, self._planner.backend}
-        on_cpu = [] if self._target.driver.gpus or self._planner.backend else ["cpu"]
+        own = {old.device if old else None, self._problem.backend}
+        on_cpu = [] if self._target.driver.gpus or self._problem.backend else ["cpu"]
 
         def is_offered(option: TorchOption) -> bool:
             torch = option.torch
@@ -219,7 +190,7 @@ class _Search:
                     self._moved |= here
                     return moved, reqs, chosen, option
             except WheelfitError as error:
-                self._planner.session.observer.detail(str(error))
+                self._observer.detail(str(error))
         return None
 
     def _distance(self, option: TorchOption) -> tuple[object, ...]:
@@ -232,7 +203,7 @@ class _Search:
         def place(torch: Torch) -> int:
             return sum(row.versions[0] <= torch.release for row in series)
 
-        wanted = self._planner.backend or (old.device if old else None)
+        wanted = self._problem.backend or (old.device if old else None)
         other_kind = (torch.device == "cpu") != (wanted == "cpu")
         apart = abs(place(torch) - place(old)) if old else 0
         same = old is not None and torch.release == old.release
@@ -246,14 +217,13 @@ class _Search:
 
     def _try(self, finder: Finder, reqs: tuple[Requirement, ...]) -> dict[str, Candidate] | None:
         preflight = self._preflight_for(finder, reqs)
-        if not preflight.may_work(finder) or next(self._budget, None) is None:
+        if not (self._preflights_left and preflight.may_work(finder)):
             return None
-        try:
-            return preflight.resolve(finder)
-        except WheelfitError as error:
-            if error.cause.exit_code != 1:
-                raise
-            return None
+        self._preflights_left -= 1
+        result = preflight.resolve(finder)
+        if isinstance(result, Failure) and result.cause.is_environmental:
+            raise WheelfitError(*result.findings)
+        return None if isinstance(result, Failure) else result
 
     def _torch_requirements(self, reqs: Iterable[Requirement]) -> list[Requirement]:
         return [req for req in (*reqs, *self._request.constraints) if req.name == TORCH]
@@ -286,18 +256,18 @@ class _Search:
                 new = replace(new, specifier=SpecifierSet(f"=={torch.version.public}"))
             elif picked and new.specifier != old.specifier:
                 new = replace(new, specifier=SpecifierSet(f"=={Version(picked.version.public)}"))
-            if not old.by:
+            if old.origin is not Origin.FILE:
                 argv += new.argv()
             elif new != old:
                 edits.append(f"{old.by} to {new}")
         argv += invocation.files
         if option:
             argv += [] if any(req.name == TORCH for req in reqs) else [f"torch=={torch.version.public}"]
-            from_pip = option.file is not None and not option.file.link.vendor
+            from_pip = option.file is not None and not option.file.link.source
             argv += [] if from_pip else ["--torch-backend", torch.device]
             argv += ["--change-torch"] if self._old and kind != "python" and invocation.verb == "install" else []
         else:
-            argv += [*invocation.torch, *(["--torch-backend", self._planner.backend] if self._planner.backend else [])]
+            argv += [*invocation.torch, *(["--torch-backend", self._problem.backend] if self._problem.backend else [])]
         argv += {"community": ["--community"], "source": ["--build"]}.get(kind, [])
         python, place = finder.target.python_minor, invocation.place
         if kind == "python":
@@ -307,7 +277,7 @@ class _Search:
         summary = listed(f"{'' if c.file else 'the installed '}{c.name} {c.version.public}" for c in shown)
         if option:
             summary = f"{torch} with {summary}" if summary else str(torch)
-        vendors = dict.fromkeys(c.file.link.vendor for c in shown if c.file and c.file.link.vendor)
+        vendors = dict.fromkeys(c.file.link.source.title for c in shown if c.file and c.file.link.source)
         summary += {"python": f", on Python {python}", "community": f", from the community ({listed(vendors)})"}.get(
             kind, ""
         )

@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 
 from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.requirements import TORCH, Requirement, installed_requirements, installed_versions, is_met
-from wheelfit.findings import Cause, Finding, errors
+from wheelfit.findings import Cause, errors, note
 from wheelfit.report import Report
 from wheelfit.target.model import Target
 
@@ -26,23 +26,33 @@ def repair_requirements(found: Report, target: Target, catalog: Catalog, change_
         if fault.package == TORCH:
             own = installed_requirements(target.packages[TORCH], catalog, target) if TORCH in target.packages else []
             lacking = [
-                replace(req, why=req.why or "it does not work") for req in own if not is_met(req, versions, catalog)
+                req.undeclared(req.why or "it does not work") for req in own if not is_met(req, versions, catalog)
             ]
             yield from lacking or ([Requirement(TORCH)] if change_torch else [])
-        elif fault.package and fault.package in target.packages and _is_its_own(fault):
+        elif (
+            fault.package and fault.package in target.packages and (fault.cause in _ITS_OWN_BUILD or fault.blames_build)
+        ):
             yield Requirement(fault.package)
         elif fault.cause is Cause.NUMPY_ABI and "numpy" in versions and versions["numpy"].major >= 2:
-            yield Requirement("numpy", SpecifierSet("<2"), by="a compiled module", why="it was built for numpy 1")
-    # Needs that no op exposed are mended too, such as the yapf that breaks Config.pretty_text.
+            yield Requirement("numpy", SpecifierSet("<2")).undeclared("it was built for numpy 1", "a compiled module")
+    # Unmet requirements that no op exposed are fixed too, such as the yapf that breaks Config.pretty_text.
     for dist in (target.packages[p.name] for p in found.packages if p.name != TORCH):
         unmet = [req for req in installed_requirements(dist, catalog, target) if not is_met(req, versions, catalog)]
-        if any(req.why or req.name == TORCH or any(f.package == dist.name for f in faults) for req in unmet):
+        if any(req.is_undeclared or req.name == TORCH or any(f.package == dist.name for f in faults) for req in unmet):
             # Code for mmdet 3 does not run on mmdet 2.
             series = f"=={dist.version.major}.*" if catalog.package(dist.name).version_asserts else ""
-            yield Requirement(dist.name, SpecifierSet(series), by="the environment", why="its needs are not met")
+            yield Requirement(dist.name, SpecifierSet(series)).undeclared("its own are not met", "the environment")
 
 
-def _is_its_own(fault: Finding) -> bool:
-    return fault.cause in _ITS_OWN_BUILD or (
-        fault.cause is Cause.SYSTEM_LIB and "newer than what is there" in fault.message
-    )
+def repair_report(before: Report, change: Report, after: Report) -> Report:
+    """Combine the checks before and after a repair with the report of its install."""
+    if not change.ok:
+        # An index that cannot be reached is the news; otherwise, what is wrong comes before why it stays so.
+        faults, is_news = [f.with_fix(None) for f in errors(before.findings)], change.findings[0].cause.is_environmental
+        findings = [*change.findings, *faults] if is_news else [*faults, *change.findings]
+    else:
+        left = {(finding.cause, finding.package) for finding in errors(after.findings)}
+        fixed = dict.fromkeys(key for f in errors(before.findings) if (key := (f.cause, f.package)) not in left)
+        findings = [*(f for f in change.findings if (f.cause, f.package) not in fixed), *after.findings]
+        findings += [note(cause, f"Fixed in {package or 'the environment'}.", package) for cause, package in fixed]
+    return replace(change, checks=after.checks, binaries=after.binaries, findings=findings)

@@ -11,9 +11,10 @@ from packaging.version import Version
 
 from wheelfit.catalog.indexes import DEVICE, TorchHint
 from wheelfit.catalog.model import Catalog
-from wheelfit.catalog.requirements import TORCH, Requirement
+from wheelfit.catalog.requirements import TORCH, Origin, Requirement
 from wheelfit.findings import Cause, Finding, bad_input, note, warning
 from wheelfit.request.read import Request
+from wheelfit.target.describe import parse_build
 from wheelfit.target.model import Torch, numbers
 
 
@@ -39,7 +40,7 @@ class BuildHints:
                 yield warning(_cause(meant, torch), f"{url} is for {meant}, and this is {torch}, so it was not used.")
         for req, label in self.labels:
             pin, meant = f"{req}{'' if req.specifier else '==latest'}+{label}", _hint_of(label)
-            said = f"{req.by}: {pin}" if req.by else pin
+            said = f"{req.by}: {pin}" if req.origin is Origin.FILE else pin
             if req.name in chosen and chosen[req.name].local == label.lower():
                 continue
             if torch and not meant.agrees_with(torch):
@@ -78,11 +79,11 @@ def extract_hints(request: Request, catalog: Catalog, torch: Torch | None) -> tu
         old,
         find_links=tuple(url for url in old.find_links if keeps(url, False)),
         extra_index_urls=tuple(url for url in old.extra_index_urls if keeps(url, True)),
-        index_url=old.index_url if old.index_url is None or keeps(old.index_url, True) else request.pips_index,
+        index_url=old.index_url if old.index_url is None or keeps(old.index_url, True) else old.configured_index,
     )
     reqs, constraints = [*map(unlabelled, request.requirements)], [*map(unlabelled, request.constraints)]
     backends = sorted({device for req, label in labels if req.name == TORCH and (device := _hint_of(label).device)})
-    if backends[1:]:
+    if len(backends) > 1:
         raise bad_input(f"torch is asked for both as +{backends[0]} and as +{backends[1]}.")
     others = tuple((req, label) for req, label in labels if req.name != TORCH)
     hints = BuildHints(tuple(pages), others, backends[0] if backends else None)
@@ -105,3 +106,13 @@ def _hint_of(label: str) -> TorchHint:
 
 def _cause(meant: TorchHint, torch: Torch) -> Cause:
     return Cause.CUDA_RUNTIME_MISMATCH if meant.minor in (None, torch.minor) else Cause.TORCH_ABI_MISMATCH
+
+
+def backend_for(option: str | None, hints: BuildHints) -> str | None:
+    """Give the build of torch that ``--torch-backend`` or a label asks for. ``auto`` is uv's word for the default."""
+    backend = (
+        None if option in (None, "auto") else Torch(Version("0"), *parse_build(option or "", "--torch-backend")).device
+    )
+    if backend and hints.backend and backend != hints.backend:
+        raise bad_input(f"--torch-backend {backend} and the label +{hints.backend} on torch contradict each other.")
+    return backend or hints.backend

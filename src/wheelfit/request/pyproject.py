@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from packaging.dependency_groups import resolve_dependency_groups
+from packaging.errors import ExceptionGroup
 from packaging.utils import canonicalize_name
 
 from wheelfit.catalog.requirements import parse_declared
 from wheelfit.catalog.versions import supports_python
-from wheelfit.findings import Cause, bad_input, failure
-from wheelfit.text import command, did_you_mean
+from wheelfit.findings import Cause, Fix, bad_input, failure
+from wheelfit.text import did_you_mean
 from wheelfit.util.files import parse_user_toml
 
 
@@ -25,45 +27,53 @@ class Sections:
 
 
 def project_requirements(text: str, file: Path, sections: Sections, python: str) -> Iterator[tuple[str, str]]:
-    """Each requirement, and its place."""
+    """Yield each requirement in ``text``, with its place in ``file``. ``python`` is the target's version."""
     values = parse_user_toml(text, file)
     if "lock-version" in values:
-        raise bad_input(f"{file} is a lock file.", f"Install it with: {command('wheelfit', 'sync', file)}")
+        raise bad_input(f"{file} is a lock file.", Fix.run("sync", file, text="Install it with"))
     project = values.get("project", {} if sections.groups else None)
     if not isinstance(project, dict) or "dependencies" in _list(project.get("dynamic", []), f"{file}: project.dynamic"):
-        raise bad_input(
-            f"{file} does not list its dependencies under [project].", "Name its requirements file with -r."
-        )
+        message = f"{file} does not list its dependencies under [project]."
+        raise bad_input(message, "Name its requirements file with -r.")
     if not supports_python(wanted := str(project.get("requires-python", "")), python):
-        message = f"{file} needs Python {wanted}, and the target has {python.removesuffix('.99')}."
+        message = f"{file} requires Python {wanted}, and the target has {python.removesuffix('.99')}."
         raise failure(Cause.CONFLICT, message, fix="Name another with --python or --python-version.")
-    own, seen = canonicalize_name(str(project.get("name", ""))), set[tuple[str, str]]()
-    tables = {"extra": project.get("optional-dependencies", {}), "group": values.get("dependency-groups", {})}
+    own, seen = canonicalize_name(str(project.get("name", ""))), set[str]()
+    extras, groups = _table(project.get("optional-dependencies")), _table(values.get("dependency-groups"))
 
-    def section(kind: str, name: str) -> Iterator[tuple[str, str]]:
-        table = {canonicalize_name(k): v for k, v in tables[kind].items()} if isinstance(tables[kind], dict) else {}
+    def require(kind: str, name: str, table: dict[str, Any]) -> str:
         if (name := canonicalize_name(name)) not in table:
-            raise bad_input(f"{file} has no {kind} {name}.{did_you_mean(name, list(table))}")
-        if (kind, name) not in seen:
-            seen.add((kind, name))
-            yield from entries(table[name], f"{file} ({kind} {name})")
+            raise bad_input(f"{file} has no {kind} {name}.{did_you_mean(name, table)}")
+        return name
+
+    def of_extras(names: Iterable[str]) -> Iterator[tuple[str, str]]:
+        for name in (require("extra", name, extras) for name in names):
+            if name not in seen:
+                seen.add(name)
+                yield from entries(extras[name], f"{file} (extra {name})")
 
     def entries(items: object, place: str) -> Iterator[tuple[str, str]]:
         for item in _list(items, place):
-            if isinstance(item, dict) and "include-group" in item:
-                yield from section("group", str(item["include-group"]))
-            elif not isinstance(item, str):
+            if not isinstance(item, str):
                 raise bad_input(f"{place}: {item!r} is not a requirement.")
-            elif (requirement := parse_declared(item)) and canonicalize_name(requirement.name) == own:
-                for extra in sorted(requirement.extras):
-                    yield from section("extra", extra)
+            if (requirement := parse_declared(item)) and canonicalize_name(requirement.name) == own:
+                yield from of_extras(sorted(requirement.extras))
             else:
                 yield item, place
 
     yield from entries(project.get("dependencies", []), str(file))
-    for kind, names in ("extra", sections.extras), ("group", sections.groups):
-        for name in names:
-            yield from section(kind, name)
+    yield from of_extras(sections.extras)
+    for name in (require("group", name, groups) for name in sections.groups):
+        place = f"{file} (group {name})"
+        try:
+            items = resolve_dependency_groups(groups, name)
+        except ExceptionGroup as error:
+            raise bad_input(f"{place}: {str(error.exceptions[0]).splitlines()[0].rstrip('.')}.") from None
+        yield from entries(list(items), place)
+
+
+def _table(value: object) -> dict[str, Any]:
+    return {canonicalize_name(key): items for key, items in value.items()} if isinstance(value, dict) else {}
 
 
 def _list(value: object, place: str) -> list[Any]:

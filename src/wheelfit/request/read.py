@@ -13,7 +13,7 @@ from packaging.requirements import InvalidRequirement
 from packaging.requirements import Requirement as Pep508
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
-from wheelfit.catalog.requirements import Requirement, applies
+from wheelfit.catalog.requirements import Origin, Requirement, applies
 from wheelfit.findings import Cause, Finding, bad_input, warning
 from wheelfit.network.pip_config import PipSettings
 from wheelfit.network.urls import as_url, filename, is_url, local_path
@@ -55,8 +55,6 @@ class Request:
     """How many of the constraints the user named. The rest come from pip's settings."""
     settings: PipSettings = field(default_factory=PipSettings)
     """pip's settings, with the options in the files applied."""
-    pips_index: str | None = None
-    """The index of pip's own settings, whatever the options say."""
     legacy_labels: list[tuple[Requirement, str]] = field(default_factory=list)
     """The labels that had to be taken off pins to make them valid, such as ``torch1.6.0+cu101``."""
     remarks: list[Finding] = field(default_factory=list)
@@ -113,7 +111,11 @@ class _Reader:
             text = legacy[1] + (f"=={legacy[3]}" if legacy[3] else "") + (legacy[5] or "")
         requirement = _requirement(text, prefix, editable)
         if applies(requirement, self._markers):
-            req = replace(Requirement.of(requirement, by=place), hashes=frozenset(hashes), editable=editable)
+            req = replace(
+                Requirement.of(requirement, Origin.FILE if place else Origin.COMMAND_LINE, place),
+                hashes=frozenset(hashes),
+                editable=editable,
+            )
             req = replace(req, name="") if req.name == _UNNAMED else req
             if editable and not re.match(r"git\+|file:", req.url or ""):
                 raise bad_input(f"{prefix}-e {text}: only a folder or a git+ address can be editable.")

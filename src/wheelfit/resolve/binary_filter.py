@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import zipfile
+from dataclasses import replace
 
 from wheelfit.binary.contents import Contents, heads_of_wheel
 from wheelfit.catalog.model import is_library
 from wheelfit.catalog.requirements import TORCH, Requirement
-from wheelfit.findings import Cause, Finding, WheelfitError, errors
+from wheelfit.findings import Cause, Finding, WheelfitError, downgraded, errors
 from wheelfit.fit.gather import Fitting
 from wheelfit.index.wheels import Wheels
 from wheelfit.report import Binary
 from wheelfit.resolve.candidates import Candidate, Policy
+from wheelfit.resolve.plan import Plan
 from wheelfit.session.open import Session
+from wheelfit.target.model import Target
 
 _WORTH_A_LOOK = 16 << 20
 _MOST_HEADS = 12
@@ -20,8 +23,8 @@ _SHOWN_BY_SYMBOLS = (Cause.TORCH_ABI_MISMATCH, Cause.CXX11_ABI_MISMATCH)
 
 
 class BinaryFilter:
-    def __init__(self, fitting: Fitting, wheels: Wheels, session: Session, policy: Policy) -> None:
-        self._fitting = fitting
+    def __init__(self, target: Target, wheels: Wheels, session: Session, policy: Policy) -> None:
+        self._fitting = Fitting(target, session.catalog, session.cache)
         self._wheels = wheels
         self._catalog = session.catalog
         self._observer = session.observer
@@ -34,21 +37,26 @@ class BinaryFilter:
     def require_torch_to_fit(self) -> None:
         """No candidate can make up for a torch that lacks the GPU, so this is said once, and before any of them."""
         if self.remarks is None:
-            found = [f.softened() if f.cause in self._ignored else f for f in self._fitting.judge_torch()]
+            found = downgraded(self._fitting.judge_torch(), self._ignored)
             if errors(found):
                 raise WheelfitError(*found)
             self.remarks = found
 
-    def gaps(self) -> list[Finding]:
-        return [] if self.remarks is None else self._fitting.not_judged()
+    def with_results(self, plan: Plan) -> Plan:
+        """Add to a plan what was learned of its binaries and of the target."""
+        binaries = tuple(binary for step in plan.steps for binary in self.binaries.get(step.candidate, ()))
+        if self.remarks is None:
+            return replace(plan, binaries=binaries)
+        findings, gaps = (*self.remarks, *plan.findings), tuple(self._fitting.not_judged())
+        return replace(plan, binaries=binaries, findings=findings, not_judged=gaps)
 
     def __call__(self, candidate: Candidate, reqs: list[Requirement]) -> list[Finding]:
         name, file, dist = candidate.name, candidate.file, candidate.installed
         package = self._catalog.package(name)
         suspect = name in self._named or self._catalog.indexes_for(name) or any(req.name == TORCH for req in reqs)
-        if name == TORCH or self._fitting.target.torch is None or not suspect:
+        if name == TORCH or self._fitting.target.torch is None or not suspect or (file and file.to_compile):
             return []
-        if file and not (package.compiled or file.link.vendor) and all(t.platform == "any" for t in file.tags):
+        if file and not (package.compiled or file.link.source) and all(t.platform == "any" for t in file.tags):
             return []
         if file:
             self._observer.step(f"Reading the binaries of {candidate}")
@@ -78,11 +86,11 @@ class BinaryFilter:
             paths = list(filter(is_library, wheel.namelist()))
             return heads_of_wheel(wheel, paths) if len(paths) <= _MOST_HEADS else None
 
-        for contents in filter(None, self._wheels.read_by_range(candidate.file, heads, _WORTH_A_LOOK)):
-            # Libraries of its other dependencies could define what is missing, and these are not here yet.
-            if self._catalog.package(candidate.name).compiled or all(
-                n.name in self._fitting.target.packages for n in reqs
-            ):
-                found = errors(self._fitting.judge(candidate.name, candidate.version, str(candidate), contents, reqs))
-                return [f for f in found if f.cause in _SHOWN_BY_SYMBOLS and f.cause not in self._ignored]
-        return []
+        # Libraries of its other dependencies could define what is missing, and these are not here yet.
+        telling = self._catalog.package(candidate.name).compiled or all(
+            r.name in self._fitting.target.packages for r in reqs
+        )
+        if not (telling and (contents := self._wheels.read_by_range(candidate.file, heads, _WORTH_A_LOOK))):
+            return []
+        found = errors(self._fitting.judge(candidate.name, candidate.version, str(candidate), contents, reqs))
+        return [f for f in found if f.cause in _SHOWN_BY_SYMBOLS and f.cause not in self._ignored]

@@ -15,11 +15,10 @@ from wheelfit.catalog.requirements import (
     installed_requirements,
     installed_versions,
     is_met,
-    is_pin,
     release_requirements,
 )
 from wheelfit.catalog.versions import supports_python
-from wheelfit.findings import Cause, Finding, WheelfitError, errors, failure, warning
+from wheelfit.findings import Cause, Finding, WheelfitError, about, downgraded, errors, failure, warning
 from wheelfit.index.files import DistFile, nearest_first
 from wheelfit.index.finder import Finder
 from wheelfit.index.wheels import Wheels
@@ -100,8 +99,6 @@ class Candidates:
         self.catalog = finder.catalog
         self.verdicts: dict[Candidate, list[Finding]] = {}
         self.remarks: list[Finding] = []
-        self.unmet: list[Requirement] = []
-        """The needs on the package at which the last resolution failed."""
         self._filter = binary_filter
         self._filtered: set[Candidate] = set()
         self._failed_builds: Counter[str] = Counter()
@@ -185,7 +182,7 @@ class Candidates:
         same = [file for file in files if Version(file.version.public) == version]
         newer = [r for r in files if policy.upgrade and r.is_wheel and Version(r.version.public) > version]
         yield from map(Candidate.of, newer)
-        builds = [file for file in same if file.link.vendor and vended]
+        builds = [file for file in same if file.link.source and vended]
         foreign = builds and not any(self._is_installed(file, present) for file in builds)
         first = same if policy.reinstall or foreign else []
         yield from map(Candidate.of, first)
@@ -208,13 +205,13 @@ class Candidates:
             yield present
         file = self.wheels.direct(direct)
         if all(self.meets(Candidate.of(file), req) for req in reqs):
-            if present and not self.policy.reinstall and self._is_installed(file, present):
+            if present and not (self.policy.reinstall or file.to_compile) and self._is_installed(file, present):
                 yield present
             yield Candidate.of(file)
 
     def is_opaque(self, file: DistFile) -> bool:
         """A sketch knows an extension, or a source archive, from its link and the catalog alone."""
-        extension = file.link.vendor or self.catalog.package(file.name).compiled
+        extension = file.link.source or self.catalog.package(file.name).compiled
         return self.policy.metadata_only and bool(extension or not file.is_wheel)
 
     def first_look(self, candidate: Candidate, reqs: Sequence[Requirement]) -> list[Finding]:
@@ -234,7 +231,7 @@ class Candidates:
 
     def _guarded(self, candidate: Candidate, judge: Callable[[], Iterable[Finding]]) -> list[Finding]:
         try:
-            return [f.softened() if f.cause in self.policy.ignored else f for f in judge()]
+            return downgraded(judge(), self.policy.ignored)
         except WheelfitError as error:
             if error.cause not in _CANDIDATES_FAULT:
                 raise
@@ -251,7 +248,9 @@ class Candidates:
         if self.is_opaque(file):
             return
         if not file.is_wheel and self._failed_builds[name] >= MAX_FAILED_BUILDS:
-            raise failure(Cause.BUILD_FAILED, f"{candidate} was not tried, as newer archives had failed.")
+            raise WheelfitError(
+                about(str(candidate), "was not tried, as newer sdists had failed", Cause.BUILD_FAILED, name)
+            )
         for req in reqs:
             if (
                 req.hashes
@@ -263,26 +262,33 @@ class Candidates:
                 return
         metadata = self.wheels.metadata(file)
         if not supports_python(metadata.requires_python, self.target.markers["python_full_version"]):
-            message = f"{candidate} needs Python {metadata.requires_python}, and this is {self.target.python}."
-            yield Finding(Cause.NO_PREBUILT_WHEEL, message, name)
-        if package.is_extension(file.version) and not package.compiled_among(metadata.libraries):
-            yield Finding(Cause.OPS_MISSING, f"{filename} holds no compiled ops ({package.compiled[0]}).", name)
+            problem = f"requires Python {metadata.requires_python}, and this is {self.target.python}"
+            yield about(str(candidate), problem, Cause.NO_PREBUILT_WHEEL, name)
+        if (
+            package.is_extension(file.version)
+            and not file.to_compile
+            and not package.compiled_among(metadata.libraries)
+        ):
+            yield about(filename, f"holds no compiled ops ({package.compiled[0]})", Cause.OPS_MISSING, name)
         states_range = any(req.cause is Cause.VERSION_WINDOW for req in self.requirements_of(candidate))
-        if package.version_asserts and not states_range and not any(is_pin(req) or req.url for req in reqs):
-            message = f"{candidate} does not say which versions it works with, so it is taken only when pinned."
-            yield Finding(Cause.VERSION_WINDOW, message, name)
+        if package.version_asserts and not states_range and not any(req.is_pin or req.url for req in reqs):
+            problem = "does not say which versions it works with, so it is taken only when pinned"
+            yield about(str(candidate), problem, Cause.VERSION_WINDOW, name)
 
     def requirements_of(self, candidate: Candidate) -> list[Requirement]:
         if candidate.file and not self.is_opaque(candidate.file):
             metadata = self.wheels.metadata(candidate.file)
-            requires, source = metadata.requires, metadata.asserts_source
+            requires, source = (
+                [*metadata.requires, *([TORCH] if candidate.file.to_compile else [])],
+                metadata.asserts_source,
+            )
             return release_requirements(candidate.name, candidate.version, requires, source, self.catalog, self.target)
         if candidate.installed is None:
             return release_requirements(candidate.name, candidate.version, (), "", self.catalog, self.target)
         reqs = installed_requirements(candidate.installed, self.catalog, self.target)
         if candidate.name == TORCH:  # people swap or drop its NVIDIA libraries on purpose
             versions = installed_versions(self.target)
-            return [req for req in reqs if req.why or is_met(req, versions, self.catalog)]
+            return [req for req in reqs if req.is_undeclared or is_met(req, versions, self.catalog)]
         return reqs
 
     def requirements_of_extra(self, candidate: Candidate, extra: str) -> list[Requirement]:
@@ -292,6 +298,5 @@ class Candidates:
             requires = metadata.requires
             if extra not in metadata.extras and candidate.name in self.policy.named:
                 self.remarks.append(warning(Cause.NOT_FOUND, f"{candidate} has no extra {extra}.", candidate.name))
-        return list(
-            extra_requirements(requires, extra, self.target, f"{candidate.name}[{extra}] {candidate.version.public}")
-        )
+        by = f"{candidate.name}[{extra}] {candidate.version.public}"
+        return extra_requirements(requires, extra, self.target, by, candidate.name)

@@ -13,7 +13,7 @@ from wheelfit.resolve.provider import DeadEnd
 from wheelfit.text import listed
 
 
-def explain(dead_end: DeadEnd, candidates: Candidates) -> list[Finding]:
+def explain_dead_end(dead_end: DeadEnd, candidates: Candidates) -> list[Finding]:
     """Errors, the best candidate's first. A package that would not build is what sent the resolver back."""
     sound = {candidate.name for candidate in candidates.verdicts if not candidates.is_rejected(candidate)}
     unbuilt = {
@@ -37,14 +37,14 @@ def _explain(dead_end: DeadEnd, candidates: Candidates) -> list[Finding]:
     if candidates.is_fixed(name) and (present := candidates.present(name)):
         unmet = [req for req in narrowing if not candidates.meets(present, req)] or narrowing
         if name == TORCH:
-            message = f"{sentences(unmet, first=True)}, but this is {candidates.target.torch}."
+            message = f"{sentences(unmet)}, but this is {candidates.target.torch}."
             fix = (
                 None
                 if candidates.policy.chooses_torch
                 else "Let torch move with --change-torch, or ask for another version."
             )
             return [Finding(Cause.CONFLICT, message, name, fix)]
-        message = f"{sentences(unmet, first=True)}, but {present} is an editable install."
+        message = f"{sentences(unmet)}, but {present} is an editable install."
         return [Finding(Cause.CONFLICT, message, name, f"To have it replaced, add {name} to the command.")]
     if not any(req.url for req in reqs):
         for req in narrowing:
@@ -60,7 +60,7 @@ def _every_reason(rejected: Sequence[Candidate], candidates: Candidates) -> list
     alike: dict[tuple[Cause, str], tuple[Finding, list[Candidate]]] = {}
     for candidate in rejected:
         for finding in errors(candidates.verdicts[candidate]):
-            key = finding.cause, finding.message.replace(str(candidate), "")
+            key = finding.cause, finding.problem or finding.message
             alike.setdefault(key, (finding, []))[1].append(candidate)
     return [
         replace(finding, message=f"{finding.message} The same holds for {listed((c.version for c in more), 99)}.")

@@ -5,9 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum
 
-from wheelfit.findings import Finding
-from wheelfit.resolve.candidates import Candidate
+from wheelfit.catalog.requirements import TORCH, Requirement
+from wheelfit.findings import Cause, Finding
+from wheelfit.index.files import DistFile, Tree
+from wheelfit.report import Binary
+from wheelfit.resolve.candidates import Candidate, Policy
 from wheelfit.target.installed import Distribution
+from wheelfit.target.model import Target
 
 
 class Action(str, Enum):
@@ -32,10 +36,45 @@ class Step:
 
 @dataclass(frozen=True)
 class Plan:
+    target: Target
+    """With the torch that the plan is for."""
+    policy: Policy
     steps: tuple[Step, ...]
-    """One for every package that the request needs or displaces; those that were named come first."""
+    """One for every package that the request requires or displaces; those that were named come first."""
     findings: tuple[Finding, ...] = ()
+    binaries: tuple[Binary, ...] = ()
+    not_judged: tuple[Finding, ...] = ()
+    """What the binaries could not be held against."""
+    builds: tuple[Tree, ...] = ()
+    """The extensions to compile first. Their wheels are judged like any other, so the plan is then made again."""
+    torch_files: tuple[DistFile, ...] = ()
+    """The torch to compile against and its dependencies, if that is not the installed one."""
 
     @property
     def changes(self) -> list[Step]:
         return [step for step in self.steps if step.action is not Action.KEEP]
+
+    @property
+    def files(self) -> list[DistFile]:
+        return [step.candidate.file for step in self.steps if step.candidate.file]
+
+    @property
+    def new_torch(self) -> DistFile | None:
+        return next((file for file in self.files if file.name == TORCH), None)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why there is no plan."""
+
+    findings: tuple[Finding, ...]
+    unmet: tuple[Requirement, ...] = ()
+    """The requirements on the package that no candidate met."""
+    rejected: frozenset[str] = frozenset()
+    """The URLs of the files that were tried and did not fit."""
+    wants_torch: bool = False
+    """Whether it stopped, with no torch, at a package that cannot be chosen without one."""
+
+    @property
+    def cause(self) -> Cause:
+        return self.findings[0].cause

@@ -10,11 +10,10 @@ from typing import Any
 from resolvelib import AbstractProvider, BaseReporter, ResolutionImpossible, ResolutionTooDeep, Resolver
 from resolvelib.structs import RequirementInformation
 
-from wheelfit.catalog.requirements import TORCH, Requirement, is_pin
+from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.findings import Cause, errors, failure
 from wheelfit.resolve.candidates import Candidate, Candidates
 from wheelfit.resolve.variants import Variants
-from wheelfit.util.tasks import Tasks
 
 MAX_ROUNDS = 20_000
 _LOOK_AHEAD = 6
@@ -67,10 +66,10 @@ class DeadEnd(Exception):
 
 
 class Provider(AbstractProvider[Edge, Node, str]):
-    def __init__(self, candidates: Candidates, variants: Variants, tasks: Tasks, limits: Limits) -> None:
+    def __init__(self, candidates: Candidates, variants: Variants, limits: Limits) -> None:
         self._candidates = candidates
         self._variants = variants
-        self._tasks = tasks
+        self._tasks = candidates.finder.tasks
         self._limits = limits
         self._requirements: dict[str, list[Requirement]] = {}  # the latest that each package was looked up with
         self._edges: dict[Node, list[Edge]] = {}
@@ -139,7 +138,7 @@ class Provider(AbstractProvider[Edge, Node, str]):
         package = self._candidates.catalog.package(identifier)
         return (
             identifier != TORCH and not identifier.startswith(_FAMILY),
-            not any(edge.exactly or edge.req.url or is_pin(edge.req) for edge in edges),
+            not any(edge.exactly or edge.req.url or edge.req.is_pin for edge in edges),
             not package.version_asserts,
             identifier not in self._troubled,
             not package.known,

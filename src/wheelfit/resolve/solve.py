@@ -9,21 +9,21 @@ from packaging.utils import canonicalize_name
 
 from wheelfit.catalog.requirements import (
     TORCH,
+    Origin,
     Requirement,
     installed_requirements,
     installed_versions,
     is_met,
     parse_declared,
 )
-from wheelfit.findings import Cause, Finding, WheelfitError, errors, warning
-from wheelfit.resolve.candidates import Candidate, Candidates
-from wheelfit.resolve.failures import explain
-from wheelfit.resolve.plan import Action, Plan, Step
+from wheelfit.findings import Cause, Finding, Fix, WheelfitError, error_finding, errors, warning
+from wheelfit.resolve.candidates import Candidate, Candidates, TorchWanted
+from wheelfit.resolve.failures import explain_dead_end
+from wheelfit.resolve.plan import Action, Failure, Plan, Step
 from wheelfit.resolve.provider import DeadEnd, Limits, Provider, Solution
 from wheelfit.resolve.variants import Variants
 from wheelfit.target.installed import Distribution
-from wheelfit.text import command, listed
-from wheelfit.util.tasks import Tasks
+from wheelfit.text import listed
 
 _SLIDE = 12  # how many releases a new dependency may go back to spare an installed package
 _TRIAL_ROUNDS = 2000
@@ -39,15 +39,20 @@ class _Breakage:
     """False if it was unmet before, too."""
 
 
-def resolve(
-    reqs: Sequence[Requirement], constraints: Sequence[Requirement], candidates: Candidates, tasks: Tasks
-) -> Plan:
-    return _Resolution(reqs, constraints, candidates, tasks).plan()
+def resolve(reqs: Sequence[Requirement], constraints: Sequence[Requirement], candidates: Candidates) -> Plan | Failure:
+    """Resolve requirements for the torch of ``candidates``."""
+    try:
+        return _Resolution(reqs, constraints, candidates).plan()
+    except DeadEnd as dead_end:
+        return Failure(tuple(explain_dead_end(dead_end, candidates)), tuple(dead_end.requirements))
+    except TorchWanted as wanted:
+        finding = Finding(Cause.NO_PREBUILT_WHEEL, f"{wanted.name} cannot be chosen without a torch.", wanted.name)
+        return Failure((finding,), wants_torch=True)
 
 
 class _Resolution:
     def __init__(
-        self, roots: Sequence[Requirement], constraints: Sequence[Requirement], candidates: Candidates, tasks: Tasks
+        self, roots: Sequence[Requirement], constraints: Sequence[Requirement], candidates: Candidates
     ) -> None:
         self._roots = list(roots)
         self._constraints = list(constraints)
@@ -56,14 +61,9 @@ class _Resolution:
         self._target = candidates.target
         self._policy = candidates.policy
         self._variants = Variants(candidates)
-        self._tasks = tasks
 
-    def plan(self) -> Plan:
-        try:
-            solution = self._least_change([])
-        except DeadEnd as dead_end:
-            self._candidates.unmet = list(dead_end.requirements)
-            raise WheelfitError(*explain(dead_end, self._candidates)) from None
+    def plan(self) -> Plan | Failure:
+        solution = self._least_change([])
         # Packages outside the resolution are not moved. Where it would break them, their needs join it.
         guards: list[Requirement] = []
         while broken := [b for b in self._breakages(solution) if b.req not in guards]:
@@ -75,9 +75,9 @@ class _Resolution:
             else:
                 break
         findings = [self._breakage_finding(breakage, solution) for breakage in self._breakages(solution)]
-        if refusals := [finding for finding in findings if finding.is_error]:
-            raise WheelfitError(*refusals)
-        return Plan(tuple(self._steps(solution)), (*findings, *self._remarks(solution)))
+        if errors(findings):
+            return Failure(tuple(errors(findings)))
+        return Plan(self._target, self._policy, tuple(self._steps(solution)), (*findings, *self._remarks(solution)))
 
     def _try(self, guards: list[Requirement]) -> Solution | None:
         try:
@@ -86,7 +86,7 @@ class _Resolution:
             return None
 
     def _solve(self, limits: Limits, kept: Sequence[Requirement] = ()) -> Solution:
-        return Provider(self._candidates, self._variants, self._tasks, limits).solve([*self._roots, *kept])
+        return Provider(self._candidates, self._variants, limits).solve([*self._roots, *kept])
 
     def _least_change(self, guards: list[Requirement]) -> Solution:
         """The resolver lets the newest dependency push an installed package aside. Look for one that need not."""
@@ -95,13 +95,13 @@ class _Resolution:
         kept = [req for req in aimed if self._rivals(req.name) and req.name in self._target.packages]
         solution = self._solve(limits, kept)
         staying = {name: c for name, c in solution.chosen.items() if not c.file and self._is_settled(name)}
-        for dist in [] if self._policy.upgrade else self._displaced(solution):
-            if not self._catalog.package(dist.name).is_extension(dist.version):
+        for dist in self._displaced(solution):
+            if self._policy.upgrade or not self._catalog.package(dist.name).is_extension(dist.version):
                 continue
             try:  # a flavour with ops is worth an older release of what is new: mmdet 2 beside mmcv-full
-                trial_limits = replace(limits, held=staying, rounds=_TRIAL_ROUNDS)
-                solution = self._solve(trial_limits, [*kept, Requirement(dist.name, by="the environment")])
-                kept.append(Requirement(dist.name, by="the environment"))
+                variant = Requirement(dist.name, origin=Origin.ENVIRONMENT, by="the environment")
+                solution = self._solve(replace(limits, held=staying, rounds=_TRIAL_ROUNDS), [*kept, variant])
+                kept.append(variant)
             except DeadEnd:
                 continue
         held = {name: chosen for name, chosen in solution.chosen.items() if self._is_settled(name)}
@@ -163,7 +163,9 @@ class _Resolution:
         after = {name: version for name, version in {**before, **moved}.items() if name not in gone}
         touched = {*moved, *gone}
         touched |= {member for name in touched if (f := self._catalog.family(name)) for member in f.members}
-        for dist in self._target.packages.values() if touched else ():
+        if not touched:
+            return
+        for dist in self._target.packages.values():
             resolved = dist.name in solution.chosen and not self._policy.no_deps
             if resolved or dist.name in gone or dist.name in moved:
                 continue
@@ -171,27 +173,24 @@ class _Resolution:
                 if req.name in touched and not is_met(req, after, self._catalog):
                     new = is_met(req, before, self._catalog)
                     # An installed mmdet is waiting for the mmcv of its window. Other broken packages are left be.
-                    if new or req.why:
-                        yield _Breakage(dist.name, replace(req, by=f"the installed {req.by}"), new)
+                    if new or req.is_undeclared:
+                        yield _Breakage(dist.name, replace(req, by=f"{req.by} (installed)"), new)
 
     def _breakage_finding(self, breakage: _Breakage, solution: Solution) -> Finding:
         req = breakage.req
         chosen = solution.chosen.get(req.name)
-        outcome = f"brings {chosen}" if chosen else "removes it" if breakage.new else "brings another flavour"
+        outcome = f"brings {chosen}" if chosen else "removes it" if breakage.new else "brings another variant"
         wanted = listed(other.sentence() for other in solution.requirements.get(req.name, ()) if other.specifier)
-        message = f"T{req.sentence()[1:]}, but this install {outcome}{f', because {wanted}' if wanted else ''}."
+        message = f"{req.sentence()}, but this install {outcome}{f', because {wanted}' if wanted else ''}."
         if not breakage.new:
             return warning(req.cause, message, breakage.owner)
         if Cause.CONFLICT in self._policy.ignored:
             return warning(Cause.CONFLICT, message, breakage.owner)
-        together = command(
-            "wheelfit",
-            "install",
-            *(word for root in self._roots if root.name in self._policy.named for word in root.argv()),
-            breakage.owner,
+        named = [word for root in self._roots if root.name in self._policy.named for word in root.argv()]
+        fix = Fix.run(
+            "install", *named, breakage.owner, text=f"Add --ignore conflict, or let {breakage.owner} move too"
         )
-        fix = f"Let {breakage.owner} move too ({together}), or go on regardless with --ignore conflict."
-        return Finding(Cause.CONFLICT, message, breakage.owner, fix)
+        return error_finding(Cause.CONFLICT, message, breakage.owner, fix)
 
     def _steps(self, solution: Solution) -> Iterator[Step]:
         order = [root.name for root in self._roots]
@@ -214,9 +213,9 @@ class _Resolution:
             )
 
     def _reason(self, chosen: Candidate, reqs: list[Requirement]) -> str:
-        if chosen == self._candidates.new_torch:
-            build = str(self._target.torch).rpartition(" (")[2].rstrip(")")
-            return f"{build}; {'requested' if TORCH in self._policy.named else 'the newest that suits the rest'}"
+        if chosen == self._candidates.new_torch and self._target.torch:
+            why = "requested" if TORCH in self._policy.named else "the newest that suits the rest"
+            return f"{self._target.torch.backend}; {why}"
         if chosen.name in self._policy.rebuilt and chosen.file:
             return "for the new torch"
         present = self._candidates.present(chosen.name) if chosen.file else None
@@ -226,19 +225,19 @@ class _Resolution:
         if chosen.name in self._policy.named and not unmet:
             rebuilt = present and present.version.public == chosen.version.public and not self._policy.reinstall
             return "requested; another build was installed" if rebuilt else "requested"
-        telling = unmet or [req for req in reqs if req.why and (req.specifier or len(reqs) == 1)]
+        telling = unmet or [req for req in reqs if req.is_undeclared and (req.specifier or len(reqs) == 1)]
         if telling:
-            return telling[0].sentence() if telling[0].by else "requested"
-        return f"for {listed(dict.fromkeys(req.by.split()[0] for req in reqs if req.by), 3)}"
+            return "requested" if telling[0].origin is Origin.COMMAND_LINE else telling[0].sentence()
+        return f"for {listed(dict.fromkeys(filter(None, (req.parent or req.by for req in reqs))), 3)}"
 
     def _remarks(self, solution: Solution) -> Iterator[Finding]:
         yield from self._candidates.remarks
         for candidate, findings in self._candidates.verdicts.items():
-            for fault in errors(findings)[:1] if candidate.name in solution.chosen else ():
+            if candidate.name in solution.chosen and (fault := next(iter(errors(findings)), None)):
                 newer = not candidate.file or candidate.version >= solution.chosen[candidate.name].version
                 # An index with no Requires-Python on its pages makes this routine.
                 if newer and (fault.cause is not Cause.NO_PREBUILT_WHEEL or self._is_settled(candidate.name)):
-                    yield warning(fault.cause, f"Passed over: {fault.message}", fault.package)
+                    yield warning(fault.cause, f"Not taken: {fault.message}", fault.package)
         for chosen in solution.chosen.values():
             yield from self._candidates.verdicts.get(chosen, ())
             if chosen.file and not self._policy.no_deps:

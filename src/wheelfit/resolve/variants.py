@@ -46,7 +46,9 @@ class Variants:
             for name in self._present(family):
                 if name != candidate.name:
                     same = SpecifierSet(f"=={candidate.version.public}")
-                    yield Requirement(name, same, by=str(candidate), why="they share their files")
+                    yield Requirement(name, same, parent=candidate.name).undeclared(
+                        "they share their files", str(candidate)
+                    )
 
     def notes(self, reqs: Iterable[Requirement], chosen: Iterable[str]) -> Iterator[Finding]:
         """Say where a new package's need is met by another flavour, since ``pip check`` will not see that."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wheelfit.catalog.model import Catalog
+from wheelfit.index.built import BuiltWheels
 from wheelfit.index.finder import Finder
 from wheelfit.index.pages import Pages
 from wheelfit.network.cache import Cache
@@ -39,15 +40,31 @@ class Session:
     _stack: ExitStack
 
     def finder(self, target: Target) -> Finder:
-        return Finder(
-            target, self.catalog, self.settings, self.pages, self.tasks, self.cache.built_wheels, self.community
-        )
+        built = BuiltWheels(self.cache.built_folder)
+        return Finder(target, self.catalog, self.settings, self.pages, self.tasks, built, self.community)
 
     def scratch(self) -> Path:
         """A folder that lasts as long as the job. It is not in the cache, which may lie inside somebody's checkout."""
         return Path(
             self._stack.enter_context(tempfile.TemporaryDirectory(prefix="wheelfit-", ignore_cleanup_errors=True))
         )
+
+
+def settings_for(target: Target, options: Options) -> PipSettings:
+    """Lay the options over pip's settings for the target's environment."""
+    pip = pip_settings(target.environment.prefix if target.environment else None)
+    return replace(
+        pip,
+        index_url=options.index_url or pip.index_url,
+        configured_index=pip.index_url,
+        extra_index_urls=(*pip.extra_index_urls, *options.extra_index_urls),
+        find_links=(*pip.find_links, *options.find_links),
+        trusted_hosts=(*pip.trusted_hosts, *options.trusted_hosts),
+        no_index=options.no_index or pip.no_index,
+        pre=options.pre or pip.pre,
+        only_binary=(*pip.only_binary, *(name for names in options.only_binary for name in names.split(","))),
+        build_isolation=not options.no_build_isolation,
+    )
 
 
 def request_for(
@@ -59,28 +76,22 @@ def request_for(
     constraints: Sequence[PathLike] = (),
     editables: Sequence[PathLike] = (),
 ) -> tuple[Request, BuildHints]:
-    """pip's settings, under the options, under those in the requirements files: pip's own order."""
-    pip = pip_settings(target.environment.prefix if target.environment else None)
-    settings = replace(
-        pip,
-        index_url=options.index_url or pip.index_url,
-        extra_index_urls=(*pip.extra_index_urls, *options.extra_index_urls),
-        find_links=(*pip.find_links, *options.find_links),
-        trusted_hosts=(*pip.trusted_hosts, *options.trusted_hosts),
-        no_index=options.no_index or pip.no_index,
-        pre=options.pre or pip.pre,
-        only_binary=(*pip.only_binary, *(name for names in options.only_binary for name in names.split(","))),
-        build_isolation=not options.no_build_isolation,
+    """Read what the user asks for. Options in requirements files override the command's, as in pip."""
+    request = read_request(
+        [requirements] if isinstance(requirements, str) else requirements,
+        [*map(Path, files)],
+        [*map(Path, constraints)],
+        settings_for(target, options),
+        target.markers,
+        [os.fspath(path) for path in editables],
+        Sections(options.extras, options.groups),
     )
-    texts = [requirements] if isinstance(requirements, str) else requirements
-    paths = [*map(Path, files)], [*map(Path, constraints)]
-    sections = Sections(options.extras, options.groups)
-    request = read_request(texts, *paths, settings, target.markers, [os.fspath(path) for path in editables], sections)
-    return extract_hints(replace(request, pips_index=pip.index_url), catalog, target.torch)
+    return extract_hints(request, catalog, target.torch)
 
 
 @contextmanager
-def services(options: Options, settings: PipSettings, catalog: Catalog, observer: Observer) -> Iterator[Session]:
+def open_session(options: Options, settings: PipSettings, catalog: Catalog, observer: Observer) -> Iterator[Session]:
+    """Set up the network, the cache and the background tasks of one command."""
     mirror = os.fspath(options.mirror or os.environ.get("WHEELFIT_MIRROR", ""))
     hosts = set(map(host, catalog.urls))
     bases = {host(i.template): base for i in catalog.indexes if (base := os.environ.get(i.base_variable or ""))}

@@ -6,40 +6,36 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from packaging.version import Version
-
 from wheelfit.catalog.model import Catalog
-from wheelfit.findings import Cause, Finding, bad_input, note, warning
+from wheelfit.findings import Cause, Finding, WheelfitError, bad_input, note, warning
+from wheelfit.install.pending import unfinished
 from wheelfit.options import Options
 from wheelfit.target.describe import parse_build, parse_torch, with_hardware, with_interpreter
 from wheelfit.target.detect import detect
 from wheelfit.target.locate import active, locate
-from wheelfit.target.model import Driver, Environment, Target, Torch, numbers
+from wheelfit.target.model import AnyTarget, Driver, LiveTarget, Target, Torch, numbers
 from wheelfit.target.saved import difference, read_targets
 
 
-def local_target(options: Options, findings: list[Finding], python: Path | None = None) -> tuple[Target, Environment]:
-    """For jobs that change or run an environment. Target files lend it their GPUs, driver and glibc."""
+def local_target(options: Options) -> tuple[LiveTarget, list[Finding]]:
+    """Detect the environment that a command changes or runs. Target files lend it their GPUs, driver and glibc."""
     if options.describes:
         raise bad_input(
             "--torch, --cuda, --python-version, --platform, --glibc and --cxx11-abi describe a target that is not "
             "here, so they go with env, find, inspect, lock, explain and install --dry-run only."
         )
-    target = _for_user(detect(python or locate(options.python)), options)
-    assert target.environment
-    saved = read_targets([Path(file) for file in options.targets]) if options.targets else None
+    target, saved = _detect(options), _saved(options)
+    findings = _unfinished(target)
     if saved and (different := difference(saved, target)):
         findings.append(warning(Cause.CONFLICT, f"--target describes another environment: {different}."))
-    return with_machines(target, saved, options), target.environment
+    return with_machines(target, saved, options), findings
 
 
-def any_target(options: Options, catalog: Catalog, findings: list[Finding]) -> Target:
-    """For jobs that only look. What the options leave unsaid is taken from the target file or the environment."""
-    saved = read_targets([Path(file) for file in options.targets]) if options.targets else None
-    if options.python is not None or not (options.describes or saved):
-        target = _for_user(detect(locate(options.python)), options)
-    else:
-        target = detect(active() or Path(sys.executable))
+def any_target(options: Options, catalog: Catalog) -> tuple[Target, list[Finding]]:
+    """Find the target of a command that only looks: from the options, then target files, then the environment."""
+    saved, findings = _saved(options), list[Finding]()
+    is_here = options.python is not None or not (options.describes or saved)
+    target: Target = _detect(options) if is_here else detect(active() or Path(sys.executable))
     if saved and difference(saved, target):
         target = saved
     if options.describes:
@@ -47,27 +43,37 @@ def any_target(options: Options, catalog: Catalog, findings: list[Finding]) -> T
         target = with_interpreter(target, options.python_version, options.platform, options.glibc)
         target = replace(target, driver=Driver() if elsewhere else target.driver)
         target = replace(target, torch=_described_torch(target, options, catalog, findings))
-    return with_machines(target, saved, options)
+    return with_machines(target, saved, options), [*findings, *_unfinished(target)]
 
 
-def backend_of(text: str | None) -> str | None:
-    """``--torch-backend`` as PyTorch spells it. ``auto`` is uv's word for what wheelfit does anyway."""
-    if text is None or text == "auto":
-        return None
-    return Torch(Version("0"), *parse_build(text, "--torch-backend")).device
+def require_finished(target: Target) -> None:
+    """Refuse an environment that an interrupted install has left half changed."""
+    if target.environment and (findings := unfinished(target.environment)):
+        raise WheelfitError(*findings)
 
 
-def _for_user(target: Target, options: Options) -> Target:
-    if not options.user or target.environment is None:
-        return target
-    if target.environment.user_scheme is None:
-        raise bad_input(
-            f"--user: {target.environment.python} does not look in the user's folder; leave the option out."
-        )
-    return replace(target, environment=target.environment.as_user())
+def _detect(options: Options) -> LiveTarget:
+    target = detect(locate(options.python))
+    here = target.environment
+    if options.user and here.user_scheme is None:
+        raise bad_input(f"--user: {here.python} does not look in the user's folder; leave the option out.")
+    return (
+        replace(target, environment=here.installing_to(here.user_scheme))
+        if options.user and here.user_scheme
+        else target
+    )
 
 
-def with_machines(target: Target, saved: Target | None, options: Options) -> Target:
+def _saved(options: Options) -> Target | None:
+    return read_targets([Path(file) for file in options.targets]) if options.targets else None
+
+
+def _unfinished(target: Target) -> list[Finding]:
+    return [finding.softened() for finding in unfinished(target.environment)] if target.environment else []
+
+
+def with_machines(target: AnyTarget, saved: Target | None, options: Options) -> AnyTarget:
+    """Give the target the GPUs, driver and glibc that the options and the target files name."""
     if saved is None:
         return with_hardware(target, options.gpus, options.driver)
     named = with_hardware(replace(target, driver=Driver()), options.gpus, options.driver).driver

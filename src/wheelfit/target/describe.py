@@ -10,7 +10,7 @@ from packaging.version import InvalidVersion, Version
 
 from wheelfit.findings import bad_input
 from wheelfit.target.detect import OLDEST_PYTHON
-from wheelfit.target.model import Driver, Target, Torch, numbers
+from wheelfit.target.model import AnyTarget, Driver, Target, Torch, numbers
 from wheelfit.target.nvidia import cuda_of_driver, parse_gpu
 from wheelfit.text import did_you_mean, listed
 
@@ -50,7 +50,7 @@ def markers_for(python: str, platform: str, machine: str) -> dict[str, str]:
 
 def with_interpreter(base: Target, python_version: str | None, platform: str | None, glibc: str | None) -> Target:
     """``base`` on another Python or platform. The result is not here, so nothing is installed in it."""
-    target = replace(base, environment=None, torch=base.torch and replace(base.torch, folder=None))
+    target = replace(base.described(), torch=base.torch and replace(base.torch, folder=None))
     if python_version is not None:
         found = re.fullmatch(r"(3\.\d{1,2})(\.\d{1,3})?(t?)", python_version.strip())
         if not found or numbers(found[1]) < OLDEST_PYTHON:
@@ -97,7 +97,7 @@ def parse_build(text: str, option: str = "--cuda") -> tuple[str | None, str | No
     raise bad_input(f"{option} {text}: expected a form such as 11.8, cu118, rocm6.2 or cpu.")
 
 
-def with_hardware(target: Target, gpus: Sequence[str], driver: str | None) -> Target:
+def with_hardware(target: AnyTarget, gpus: Sequence[str], driver: str | None) -> AnyTarget:
     """Named GPUs are somewhere else, so this machine's driver says nothing about them."""
     found = Driver(gpus=tuple(map(parse_gpu, gpus)), named=True) if gpus else target.driver
     if driver is not None:

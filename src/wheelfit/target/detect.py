@@ -11,7 +11,7 @@ from packaging.version import InvalidVersion, Version
 
 from wheelfit.findings import bad_input
 from wheelfit.target.child import ChildError, Question
-from wheelfit.target.model import Driver, Environment, Gpu, Target, Torch, numbers
+from wheelfit.target.model import Driver, Environment, Gpu, LiveTarget, Torch, numbers
 from wheelfit.target.prefetch import questions
 from wheelfit.util import literals
 
@@ -21,7 +21,7 @@ _PLATFORMS = {"linux": "linux", "win32": "windows", "darwin": "macos"}
 _WINDOWS_MACHINES = {"win-amd64": "x86_64", "win-arm64": "arm64", "win32": "x86"}
 
 
-def detect(python: Path) -> Target:
+def detect(python: Path) -> LiveTarget:
     probe, of_driver = questions(python)
     driver = _driver(of_driver)
     try:
@@ -45,7 +45,7 @@ def detect(python: Path) -> Target:
         include=Path(found["include"]),
         user_scheme=found["user_scheme"] and {k: Path(path).resolve() for k, path in found["user_scheme"].items()},
     )
-    return Target(
+    return LiveTarget(
         python=version,
         platform=_PLATFORMS.get(markers["sys_platform"], markers["sys_platform"]),
         machine="i686" if machine == "x86_64" and found["bits"] == 32 else machine,
@@ -63,8 +63,7 @@ def _driver(question: Question) -> Driver:
     try:
         found = question.answer(DRIVER_TIMEOUT)
     except ChildError as error:
-        # A Python built without ctypes cannot ask, which says nothing against the driver.
-        return Driver() if "_ctypes" in str(error) else Driver(error=str(error))
+        return Driver(error=str(error))
     gpus = tuple(Gpu(gpu["name"], (gpu["capability"][0], gpu["capability"][1])) for gpu in found["gpus"])
     return Driver(found["version"], found["cuda"], gpus, found["error"])
 

@@ -11,13 +11,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from urllib.parse import urlsplit
 
+from packaging.direct_url import ArchiveInfo, DirectUrl, DirectUrlValidationError
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 
-def headers(metadata: str) -> dict[str, list[str]]:
+def _headers(metadata: str) -> dict[str, list[str]]:
     """The fields of a METADATA or PKG-INFO file, by lower-case name."""
     found: dict[str, list[str]] = {}
     head = metadata.replace("\r\n", "\n").partition("\n\n")[0]
@@ -32,6 +33,15 @@ def record_hashes(record: str) -> dict[str, str]:
         return {row[0]: "".join(row[1:2]) for row in csv.reader(record.splitlines()) if row and row[0]}
     except csv.Error:
         return {}
+
+
+def archive_hash(origin: DirectUrl) -> str | None:
+    """Give the sha256 of the file that ``origin`` names, if it names one."""
+    return (origin.archive_info.hashes or {}).get("sha256") if origin.archive_info else None
+
+
+def archive_origin(url: str, sha256: str | None) -> DirectUrl:
+    return DirectUrl(url=url, archive_info=ArchiveInfo(hashes={"sha256": sha256} if sha256 else None))
 
 
 @dataclass(frozen=True)
@@ -80,35 +90,29 @@ class Distribution:
         return record_hashes(self.read("RECORD"))
 
     @cached_property
-    def origin(self) -> dict[str, Any]:
-        """Where it came from, in the form of ``direct_url.json``; empty if that was not recorded."""
-        with suppress(ValueError):
-            found = json.loads(self.read("direct_url.json") or self.read("provenance_url.json"))
-            if isinstance(found, dict):
-                return found
-        return {}
+    def origin(self) -> DirectUrl | None:
+        """Where it was installed from, if that was recorded."""
+        with suppress(ValueError, AttributeError, DirectUrlValidationError):
+            return DirectUrl.from_dict(json.loads(self.read("direct_url.json") or self.read("provenance_url.json")))
+        return None
 
     @property
     def url(self) -> str | None:
-        return str(self.origin["url"]) if "url" in self.origin and "archive_info" in self.origin else None
+        return self.origin.url if self.origin and self.origin.archive_info else None
 
     @property
     def sha256(self) -> str | None:
-        with suppress(KeyError, TypeError):
-            return str(self.origin["archive_info"]["hashes"]["sha256"])
-        return None
+        return archive_hash(self.origin) if self.origin else None
 
     @cached_property
     def checkout(self) -> Path | None:
         """The source folder of an editable install."""
         if self.link:
             return self.root
-        with suppress(KeyError, TypeError):
-            if self.origin["dir_info"]["editable"]:
-                from urllib.parse import urlsplit
-                from urllib.request import url2pathname
+        if self.origin and self.origin.dir_info and self.origin.dir_info.editable:
+            from urllib.request import url2pathname  # slow to load
 
-                return Path(url2pathname(urlsplit(self.origin["url"]).path))
+            return Path(url2pathname(urlsplit(self.origin.url).path))
         return None
 
     @property
@@ -155,7 +159,7 @@ def scan(sys_path: Iterable[Path]) -> Iterator[Distribution]:
 
 
 def _distribution(info: Path, site: Path, link: Path | None) -> Distribution | None:
-    fields = headers(_read(info / "METADATA") or _read(info / "PKG-INFO") or _read(info))
+    fields = _headers(_read(info / "METADATA") or _read(info / "PKG-INFO") or _read(info))
     if "name" not in fields or "version" not in fields:
         return None
     try:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from packaging.version import Version
 
+from wheelfit.findings import Cause, Fix, failure
 from wheelfit.target.installed import Distribution, scan
+
+AnyTarget = TypeVar("AnyTarget", bound="Target")
 
 
 def numbers(version: str) -> tuple[int, ...]:
@@ -86,9 +89,13 @@ class Torch:
             return "cu" + self.cuda.replace(".", "")
         return f"rocm{self.rocm}" if self.rocm else "cpu"
 
+    @property
+    def backend(self) -> str:
+        """The build's name for people: ``CUDA 11.8``, ``ROCm 6.2`` or ``CPU``."""
+        return f"CUDA {self.cuda}" if self.cuda else f"ROCm {self.rocm}" if self.rocm else "CPU"
+
     def __str__(self) -> str:
-        build = f"CUDA {self.cuda}" if self.cuda else f"ROCm {self.rocm}" if self.rocm else "CPU"
-        return f"torch {self.version.public} ({build})"
+        return f"torch {self.version.public} ({self.backend})"
 
 
 @dataclass(frozen=True)
@@ -127,13 +134,11 @@ class Environment:
         """For each name, the distribution that an import would find."""
         return {dist.name: dist for dist in reversed(self.distributions)}
 
-    def as_user(self) -> Environment:
-        """The same Python, installing into the user's own folder, which comes before every other site-packages."""
-        assert self.user_scheme
-        site = self.user_scheme["purelib"]
+    def installing_to(self, scheme: Mapping[str, Path]) -> Environment:
+        """Give the same Python with the user's ``scheme``, which comes before every other site-packages."""
         at = next((n for n, path in enumerate(self.sys_path) if path.name.endswith("-packages")), len(self.sys_path))
-        order = tuple(dict.fromkeys([*self.sys_path[:at], site, *self.sys_path[at:]]))
-        return replace(self, scheme=self.user_scheme, sys_path=order)
+        order = tuple(dict.fromkeys([*self.sys_path[:at], scheme["purelib"], *self.sys_path[at:]]))
+        return replace(self, scheme=scheme, sys_path=order)
 
     def owns(self, dist: Distribution) -> bool:
         """False for a package of a parent environment, the user's site or PYTHONPATH."""
@@ -142,11 +147,11 @@ class Environment:
 
 @dataclass(frozen=True)
 class Target:
-    """What a wheel has to fit: an environment that is here, or one that is only described."""
+    """What a wheel has to fit. With no ``environment`` it is only described: by options, a target file or a lock."""
 
     python: str
     platform: str
-    """``linux``, ``ranges`` or ``macos``."""
+    """``linux``, ``windows`` or ``macos``."""
     machine: str
     markers: Mapping[str, str]
     glibc: str | None = None
@@ -176,6 +181,15 @@ class Target:
         found = self.environment.packages if self.environment else {}
         return found if self.counted is None else {name: found[name] for name in self.counted if name in found}
 
+    def described(self) -> Target:
+        """Give the same Python, platform, torch and GPUs, as a target that is not on this machine."""
+        return Target(**{f.name: getattr(self, f.name) for f in fields(self) if f.name != "environment"})
+
+    def counting(self: AnyTarget, names: Iterable[str] = ()) -> AnyTarget:
+        """Give the same target as if only ``names`` were installed."""
+        counted = frozenset(names)
+        return replace(self, counted=counted, torch=self.torch if "torch" in counted else None)
+
     def __str__(self) -> str:
         python = f"Python {self.python_minor}, {self.platform} {self.machine}"
         return f"{self.torch}, {python}" if self.torch else python
@@ -200,3 +214,24 @@ class Target:
             "executable": here and str(here.python),
             "kind": here.kind if here else "described",
         }
+
+
+@dataclass(frozen=True, kw_only=True)
+class LiveTarget(Target):
+    """A target on this machine, which can be changed and checked. In a plan, its torch may be one still to come."""
+
+    environment: Environment = field(repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildHost(LiveTarget):
+    """A live target with a torch to compile against."""
+
+    torch: Torch = field()
+
+    @classmethod
+    def of(cls, target: LiveTarget, torch: Torch | None) -> BuildHost:
+        if torch is None:
+            message = f"An extension is compiled against one torch, and {target.environment.python} has none."
+            raise failure(Cause.NOT_FOUND, message, "torch", Fix.run("install", "torch"))
+        return cls(**{f.name: getattr(target, f.name) for f in fields(target) if f.name != "torch"}, torch=torch)

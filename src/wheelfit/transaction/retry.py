@@ -1,80 +1,95 @@
-"""Carrying out plans until one passes its check."""
+"""Compiling and carrying out plans until one passes its check."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import TYPE_CHECKING, Protocol
 
-from wheelfit.findings import Finding, WheelfitError, errors
-from wheelfit.install.store import Store
-from wheelfit.planner.builds import Fallback
-from wheelfit.planner.planner import Planned, Planner
-from wheelfit.report import Report
-from wheelfit.text import listed
-from wheelfit.transaction.run import CheckSettings, Transaction
+from wheelfit.build.environment import install_into
+from wheelfit.build.sources import Sources
+from wheelfit.catalog.requirements import TORCH
+from wheelfit.check.verdict import Verdict
+from wheelfit.findings import Finding, bad_input
+from wheelfit.index.files import DistFile
+from wheelfit.report import Alternative, Report
+from wheelfit.resolve.plan import Failure, Plan
+from wheelfit.target.detect import read_torch
+from wheelfit.target.model import BuildHost, LiveTarget
+from wheelfit.transaction.run import Transaction, preview
 
-MAX_ATTEMPTS = 3
+if TYPE_CHECKING:
+    from wheelfit.build.extension import Compiler
 
 
-@dataclass
-class Installation:
-    planner: Planner
-    names: Sequence[str]
-    store: Store | WheelfitError | None
-    """None for a dry run; an error where the environment may not be changed."""
-    report: Report
-    proof: CheckSettings
-    keep_undo: bool
-    fallback: Fallback | None = None
+class Planning(Protocol):
+    """What is used here of ``planner.Planner``."""
 
-    def run(self) -> None:
-        failures: list[Finding] = []
-        session = self.planner.session
-        for attempt in range(1, MAX_ATTEMPTS + 1):
-            session.observer.step(f"Resolving {listed(self.names, 4)}")
-            try:
-                planned = self._plan()
-            except WheelfitError as error:
-                # With the candidates used up, why they failed is the answer.
-                unreachable = [f for f in error.findings if f.cause.exit_code != 1]
-                raise WheelfitError(*(failures + unreachable if failures else error.findings)) from None
-            plan, policy = planned.plan, planned.candidates.policy
-            self.report.binaries = [
-                b for step in plan.steps for b in planned.binary_filter.binaries.get(step.candidate, ())
-            ]
-            job = Transaction(plan, planned.target, policy, session, self.planner.wheels, self.report)
-            job.announce()
-            if self.store is None:
-                self.report.target = planned.target
-                self.report.findings += [*planned.binary_filter.gaps(), *job.findings]
-                return
-            verdict = job.carry_out(self.store, self.proof, self.keep_undo)
-            if not (faults := errors(verdict.findings)):
-                self.report.findings += [
-                    *([] if planned.candidates.new_torch else planned.binary_filter.gaps()),
-                    *job.findings,
-                    *verdict.findings,
-                ]
-                return
-            failures += [replace(f, fix=self._way_out(f)) for f in faults]
-            blamed = [step.candidate for step in plan.steps if step.name in verdict.blamed]
-            if not blamed or attempt == MAX_ATTEMPTS:
-                raise WheelfitError(*failures)
-            for candidate in blamed:
-                planned.candidates.reject(candidate, [f for f in faults if f.package == candidate.name] or faults)
-            session.observer.message(f"{listed(blamed)} failed the check; looking for another build")
+    def plan(self) -> Plan | Failure: ...
 
-    def _plan(self) -> Planned:
-        while True:
-            try:
-                return self.planner.plan()
-            except WheelfitError as error:
-                if not (self.fallback and self.fallback.mend(self.planner, error)):
-                    raise
+    def after(self, plan: Plan, verdict: Verdict) -> Planning | None: ...
 
-    @staticmethod
-    def _way_out(finding: Finding) -> str | None:
-        """A check advises an install, and that is what just failed."""
-        if finding.fix and finding.fix.startswith("wheelfit install"):
-            return f"Ask for another version, or keep this one regardless with --ignore {finding.cause.value}."
-        return finding.fix
+    def alternatives(self, failure: Failure) -> list[Alternative]: ...
+
+
+def rehearse(planner: Planning, sources: Sources, jobs: int | None = None) -> Report:
+    """Plan, and check the compilers if the plan has builds."""
+    plan = planner.plan()
+    if isinstance(plan, Failure):
+        return Report(findings=list(plan.findings), alternatives=planner.alternatives(plan))
+    report = preview(plan, sources.wheels, sources.session.observer)
+    if plan.builds:
+        report.include(_compiler(plan, (), sources, jobs).rehearse(plan.builds))
+    return report
+
+
+def install(planner: Planning, sources: Sources, transaction: Transaction, jobs: int | None = None) -> Report:
+    """Plan, compile and install. If the check fails, go on with the planner's next idea."""
+    report, faults, builds = Report(), list[Finding](), Report()
+    while isinstance(plan := planner.plan(), Plan):
+        if plan.builds:
+            transaction.access.required()  # now, and not an hour from now
+            compiled, wheels = _compiler(plan, plan.torch_files, sources, jobs).compile(plan.builds)
+            if not compiled.ok:
+                return compiled
+            builds.include(Report(findings=compiled.findings, extra=compiled.extra))
+            sources.compiled |= wheels
+            continue
+        report, verdict = transaction.carry_out(plan)
+        if report.ok:
+            report.include(builds)
+            return report
+        faults += map(_without_circular_advice, report.findings)
+        if (another := planner.after(plan, verdict)) is None:
+            plan = Failure(())
+            break
+        planner = another
+    # With the candidates used up, why they failed is the answer.
+    failure = replace(plan, findings=(*faults, *(f for f in plan.findings if not faults or f.cause.is_environmental)))
+    return replace(
+        report, findings=list(failure.findings), alternatives=planner.alternatives(failure), extra=builds.extra
+    )
+
+
+def _compiler(plan: Plan, torch_files: Sequence[DistFile], sources: Sources, jobs: int | None) -> Compiler:
+    """Set up the compiler. A torch that is still to come is unpacked aside, so that the environment changes once."""
+    from wheelfit.build.extension import Compiler
+
+    target, torch, session = plan.target, plan.target.torch, sources.session
+    if not isinstance(target, LiveTarget):
+        raise bad_input("--build compiles against an environment that is here, not one that is described.")
+    if torch_files:
+        session.observer.step(f"Unpacking {torch} to compile against")
+        install_into(folder := session.scratch(), torch_files, target, sources.wheels)
+        aside = replace(target.environment, sys_path=(folder, *target.environment.sys_path))
+        target, torch = replace(target, environment=aside), read_torch(folder / TORCH)
+    return Compiler(BuildHost.of(target, torch), session, plan.policy.ignored, jobs)
+
+
+def _without_circular_advice(finding: Finding) -> Finding:
+    """Replace a check's advice to install, as that is what has just failed."""
+    if finding.advice and finding.advice.command[:1] == ("install",):
+        return finding.with_fix(
+            f"Ask for another version, or keep this one regardless with --ignore {finding.cause.value}."
+        )
+    return finding

@@ -1,165 +1,114 @@
-"""One plan from its announcement to its end: put in place, proved, and then kept or reversed."""
+"""One plan from its announcement to its end: put in place, checked, and then kept or reversed."""
 
 from __future__ import annotations
 
-from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from wheelfit.catalog.requirements import TORCH, installed_requirements
 from wheelfit.check import judge
-from wheelfit.check.judge import require_timeout
 from wheelfit.check.runner import Worker
+from wheelfit.check.settings import CheckSettings
 from wheelfit.check.subjects import is_bound, subjects_among
 from wheelfit.check.verdict import Verdict
-from wheelfit.findings import Cause, Finding, WheelfitError, bad_input, errors, failure, note
+from wheelfit.findings import Cause, Fix, WheelfitError, downgraded, errors, note
 from wheelfit.fit.gather import Fitting
 from wheelfit.index.wheels import Wheels
-from wheelfit.install.pending import unfinished
-from wheelfit.install.store import Store, locked
 from wheelfit.install.swap import foreign_owners
 from wheelfit.observer import Observer
-from wheelfit.options import Options
 from wheelfit.report import Report
-from wheelfit.resolve.candidates import Policy
 from wheelfit.resolve.plan import Plan
 from wheelfit.session.open import Session
-from wheelfit.session.targets import local_target
 from wheelfit.target.detect import detect
-from wheelfit.target.model import Environment, Target
+from wheelfit.target.model import LiveTarget
 from wheelfit.text import listed, plural
+from wheelfit.transaction.access import Access
 from wheelfit.transaction.apply import applied, entries
 
 
-def open_for_writing(
-    options: Options, stack: ExitStack, findings: list[Finding], observer: Observer
-) -> tuple[Target, Store | WheelfitError]:
-    """The target as it is under the lock. If there can be no lock, that matters only once something must change."""
-    target, environment = local_target(options, findings)
-    try:
-        store = stack.enter_context(locked(environment, observer))
-    except WheelfitError as error:
-        if unfinished(environment):
-            raise
-        return target, error
-    if recovered := store.recover():
-        findings.append(recovered[1])
-    return local_target(options, [])[0] if recovered or store.waited else target, store
-
-
-def unless_managed(store: Store | WheelfitError, environment: Environment, regardless: bool) -> Store | WheelfitError:
-    if regardless or not environment.externally_managed:
-        return store
-    message = f"{environment.python} is managed by the system's package manager (EXTERNALLY-MANAGED)."
-    fix = "Install into a new environment with --venv DIR, or go on regardless with --break-system-packages."
-    return failure(Cause.ENVIRONMENT_UNWRITABLE, message, fix=fix)
+def preview(plan: Plan, wheels: Wheels, observer: Observer) -> Report:
+    """Announce a plan, and report it as a dry run does."""
+    here, packages = plan.target.environment, entries(plan.steps, wheels)
+    owners = list(foreign_owners(here, [step.old for step in plan.changes if step.old])) if here else []
+    if not errors(owners):
+        observer.planned(packages)
+    findings = errors(owners) or [*plan.not_judged, *plan.findings, *owners]
+    return Report(plan.target, packages, list(plan.binaries), findings=findings)
 
 
 @dataclass(frozen=True)
-class CheckSettings:
-    wanted: bool
-    require_gpu: bool
-    timeout: float
-    early: Worker | None = None
-
-    def begun(self, target: Target, stack: ExitStack) -> CheckSettings:
-        """With torch's import under way. Windows would lock the libraries that an install must replace."""
-        if not (self.wanted and target.torch and target.environment) or target.platform == "windows":
-            return self
-        worker = stack.enter_context(closing(Worker(target.environment.python)))
-        worker.preload(TORCH)
-        return replace(self, early=worker)
-
-    def __post_init__(self) -> None:
-        if self.require_gpu and not self.wanted:
-            raise bad_input("--require-gpu asks for a check, and --no-check for none.")
-        require_timeout(self.timeout)
-
-
-@dataclass
 class Transaction:
-    plan: Plan
-    target: Target
-    """With the torch that the plan is for."""
-    policy: Policy
+    access: Access
     session: Session
     wheels: Wheels
-    report: Report
-    findings: list[Finding] = field(default_factory=list)
-    """What is worth saying if the plan is kept."""
+    settings: CheckSettings
+    keep_undo: bool = True
 
-    def announce(self) -> None:
-        self.report.packages = entries(self.plan, self.wheels)
-        environment = self.target.environment
-        owners = list(foreign_owners(environment, [s.old for s in self.plan.changes if s.old])) if environment else []
-        if errors(owners):
-            raise WheelfitError(*errors(owners))
-        self.findings = [*self.plan.findings, *owners]
-        self.session.observer.planned(self.report.packages)
+    def carry_out(self, plan: Plan) -> tuple[Report, Verdict]:
+        """Apply a plan and check it. The change stays only if the verdict has no error."""
+        target, report = self.access.target, preview(plan, self.wheels, self.session.observer)
+        try:
+            if not report.ok:
+                raise WheelfitError(*report.findings)
+            after, verdict = self._change(plan) if plan.changes else (target, self._check(plan, target))
+        except WheelfitError as error:
+            return replace(report, target=target, findings=list(error.findings)), Verdict()
+        report.packages, report.checks = entries(plan.steps, self.wheels), list(verdict.results)
+        if faults := errors(verdict.findings):
+            return replace(report, target=target, findings=faults), verdict
+        judged = plan.not_judged if plan.new_torch else ()  # its libraries are here now
+        findings = [*(finding for finding in report.findings if finding not in judged), *verdict.findings]
+        return replace(report, target=after, findings=findings, changed=bool(plan.changes)), verdict
 
-    def carry_out(self, store: Store | WheelfitError, proof: CheckSettings, keep_undo: bool) -> Verdict:
-        """The change stays only if the verdict has no error."""
-        plan, environment = self.plan, self.target.environment
-        assert environment
-        if not plan.changes:
-            return self._check(self.target, proof)
-        if isinstance(store, WheelfitError):
-            raise store
-        if proof.early:
-            self._preload(proof.early)
+    def _change(self, plan: Plan) -> tuple[LiveTarget, Verdict]:
+        target, store, early = self.access.target, self.access.required(), self.settings.early
+        if early:
+            self._preload(plan, early)
         self.session.observer.step(f"Installing {plural(len(plan.changes), 'package')}")
-        with applied(plan, self.target, environment, store, self.wheels, self.policy.named) as (journal, findings):
-            if proof.early:
-                proof.early.note_change(journal.site, [file[0] for file in journal.added], journal.removed)
-            self.findings += findings
-            self.report.packages = entries(plan, self.wheels)
-            after = replace(detect(environment.python), driver=self.target.driver, glibc=self.target.glibc)
-            verdict = self._misfits(after) or self._check(after, proof)
+        with applied(plan, target, store, self.wheels) as (journal, findings):
+            if early:
+                early.note_change(journal.site, [file[0] for file in journal.added], journal.removed)
+            after = replace(detect(target.environment.python), driver=target.driver, glibc=target.glibc)
+            verdict = self._misfits(plan, after) or self._check(plan, after)
             if not errors(verdict.findings):
-                store.commit(keep_undo)
-                self.report.changed, self.report.target = True, after
-        return verdict
+                store.commit(self.keep_undo)
+        return after, replace(verdict, findings=(*findings, *verdict.findings))
 
-    def _preload(self, worker: Worker) -> None:
-        """The extensions that stay, such as torchvision, if all that they need stays too."""
-        catalog, changing = self.session.catalog, {step.name for step in self.plan.changes}
+    def _preload(self, plan: Plan, worker: Worker) -> None:
+        """Have the worker import the extensions that stay, such as torchvision, if all that they require stays too."""
+        catalog, changing = self.session.catalog, {step.name for step in plan.changes}
         with suppress(OSError):
             worker.keep_compiled_in(self.session.cache.subfolder("compiled"))
         if TORCH in changing:
             worker.close()
-        for dist in (step.candidate.installed for step in self.plan.steps if step.name not in changing):
-            if dist and changing.isdisjoint(req.name for req in installed_requirements(dist, catalog, self.target)):
+        for dist in (step.candidate.installed for step in plan.steps if step.name not in changing):
+            if dist and changing.isdisjoint(req.name for req in installed_requirements(dist, catalog, plan.target)):
                 for module in catalog.package(dist.name).imports[:1]:
                     worker.preload(module)
 
-    def _misfits(self, after: Target) -> Verdict | None:
-        """A new torch was chosen from tables. Now that its libraries are here, they have the last word."""
-        if not any(step.name == TORCH for step in self.plan.changes):
+    def _misfits(self, plan: Plan, after: LiveTarget) -> Verdict | None:
+        """Judge a new torch and its extensions by their real libraries, as it was chosen from tables."""
+        if not plan.new_torch:
             return None
         fitting = Fitting(after, self.session.catalog, self.session.cache)
-        found = fitting.judge_torch()
-        dists = [after.packages[step.name] for step in self.plan.steps if step.name in after.packages]
-        for dist in [] if errors(found) else dists:
-            if is_bound(dist, self.session.catalog):
-                found += fitting.judge_installed(dist)[1]
-        faults = [finding for finding in errors(found) if finding.cause not in self.policy.ignored]
+        if not errors(found := fitting.judge_torch()):
+            for dist in filter(None, (after.packages.get(step.name) for step in plan.steps)):
+                found += fitting.judge_installed(dist)[1] if is_bound(dist, self.session.catalog) else []
+        faults = errors(downgraded(found, plan.policy.ignored))
         return Verdict((), tuple(faults), tuple(f.package for f in faults if f.package)) if faults else None
 
-    def _check(self, target: Target, proof: CheckSettings) -> Verdict:
-        assert target.environment
-        if not proof.wanted:
-            skipped = note(Cause.NOT_CHECKED, "No op was run, as --no-check asked.", fix="wheelfit check")
-            return Verdict(findings=(skipped,))
-        catalog, steps = self.session.catalog, self.plan.steps
-        names = [
-            s.name for s in steps if s.candidate.file or s.name in self.policy.named or catalog.package(s.name).known
-        ]
-        names += [TORCH] if proof.require_gpu and TORCH not in names else []
+    def _check(self, plan: Plan, target: LiveTarget) -> Verdict:
+        if not self.settings.wanted:
+            return Verdict(
+                findings=(note(Cause.NOT_CHECKED, "No op was run, as --no-check asked.", fix=Fix.run("check")),)
+            )
+        catalog, named = self.session.catalog, plan.policy.named
+        names = [s.name for s in plan.steps if s.candidate.file or s.name in named or catalog.package(s.name).known]
+        names += [TORCH] if self.settings.require_gpu and TORCH not in names else []
         if not (subjects := subjects_among(names, (), target, catalog)):
             return Verdict()
         self.session.observer.step(f"Checking {listed(s.dist.name for s in subjects)}")
-        verdict = judge.check(target, target.environment, subjects, proof.require_gpu, proof.timeout, early=proof.early)
-        self.report.checks[:] = verdict.results
+        verdict = judge.check(target, subjects, self.settings)
         # A numpy that was wrong before, and that this install has no say in, is no reason to reverse it.
-        excused = self.policy.ignored | (set() if any(s.name == "numpy" for s in steps) else {Cause.NUMPY_ABI})
-        findings = [f.softened() if f.cause in excused else f for f in verdict.findings]
-        return replace(verdict, findings=(*findings, *judge.unchecked_gpus(target, target.environment)))
+        excused = plan.policy.ignored | (set() if any(s.name == "numpy" for s in plan.steps) else {Cause.NUMPY_ABI})
+        return replace(verdict, findings=tuple(downgraded(verdict.findings, excused)))

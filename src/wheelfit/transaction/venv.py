@@ -16,7 +16,7 @@ from wheelfit.observer import Observer
 from wheelfit.options import PathLike
 from wheelfit.target.detect import detect
 from wheelfit.target.locate import active, locate, python_in
-from wheelfit.text import decode, last_line
+from wheelfit.text import last_line
 
 
 @contextmanager
@@ -49,8 +49,8 @@ def virtual_environment(
 def _create(python: Path, folder: Path, with_pip: bool) -> Path:
     """Debian leaves pip's installer out of its Python, and wheelfit does not need it."""
     for flags in ([], ["--without-pip"]) if with_pip else (["--without-pip"],):
-        done = subprocess.run([python, "-B", "-I", "-m", "venv", *flags, folder], capture_output=True)
+        done = subprocess.run([python, "-B", "-I", "-m", "venv", *flags, folder], capture_output=True, errors="replace")
         if done.returncode == 0 and (made := python_in(folder)):
             return made
-    reason = last_line(decode(done.stderr or done.stdout))
+    reason = last_line(done.stderr or done.stdout)
     raise failure(Cause.ENVIRONMENT_UNWRITABLE, f"{python} could not create {folder}: {reason}")

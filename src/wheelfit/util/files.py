@@ -4,15 +4,28 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 import secrets
 from collections import deque
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from wheelfit.findings import bad_input
-from wheelfit.text import decode, parse_toml
+from wheelfit.text import parse_toml
 
 MAX_USER_FILE = 64 << 20
+
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
+
+
+def decode(data: bytes, name: object) -> str:
+    """Turn the bytes of the user's file ``name`` into text with plain line endings."""
+    from charset_normalizer import from_bytes
+
+    if (text := from_bytes(data, cp_isolation=_ENCODINGS, threshold=100).best()) is None:
+        raise bad_input(f"{name} is not text.", "Save it as UTF-8.")
+    # Files that were joined hold byte order marks in the middle, and the NULs of parts in UTF-16.
+    return re.sub(r"\r+\n|\r", "\n", re.sub("[\ufeff\0]", "", str(text)))
 
 
 def read_user_file(path: Path, named_at: str = "") -> str:
@@ -25,7 +38,7 @@ def read_user_file(path: Path, named_at: str = "") -> str:
         raise bad_input(f"{prefix}{path} cannot be read: {getattr(error, 'strerror', error)}.") from None
     if len(data) > MAX_USER_FILE:
         raise bad_input(f"{prefix}{path} is larger than {MAX_USER_FILE >> 20} MB, the limit for a text file.")
-    return decode(data)
+    return decode(data, f"{prefix}{path}")
 
 
 def parse_user_toml(text: str, path: Path) -> dict[str, Any]:

@@ -1,0 +1,38 @@
+"""How a check is run."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+
+from wheelfit.catalog.requirements import TORCH
+from wheelfit.check.runner import Worker
+from wheelfit.findings import bad_input
+from wheelfit.target.model import LiveTarget
+
+DEFAULT_TIMEOUT = 300.0  # a step; compiling PTX on first use can take minutes
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckSettings:
+    wanted: bool = True
+    require_gpu: bool = False
+    timeout: float = DEFAULT_TIMEOUT
+    repeat: int = 1
+    early: Worker | None = None
+
+    def __post_init__(self) -> None:
+        if self.require_gpu and not self.wanted:
+            raise bad_input("--require-gpu asks for a check, and --no-check for none.")
+        if not 0 < self.timeout < 1e9:
+            raise bad_input(f"--check-timeout {self.timeout:g}: expected a positive number of seconds.")
+        if self.repeat < 1:
+            raise bad_input(f"--repeat {self.repeat}: expected a number from 1.")
+
+    def begun(self, target: LiveTarget, stack: ExitStack) -> CheckSettings:
+        """Start importing torch in a worker. Not on Windows, which would lock the libraries that are to be replaced."""
+        if not (self.wanted and target.torch) or target.platform == "windows":
+            return self
+        worker = stack.enter_context(closing(Worker(target.environment.python)))
+        worker.preload(TORCH)
+        return replace(self, early=worker)

@@ -1,0 +1,55 @@
+"""Getting the right to change an environment."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+
+from wheelfit.findings import Cause, Finding, WheelfitError
+from wheelfit.install.pending import unfinished
+from wheelfit.install.store import Store, locked
+from wheelfit.network.pip_config import pip_settings
+from wheelfit.observer import Observer
+from wheelfit.options import Options
+from wheelfit.session.targets import local_target
+from wheelfit.target.model import LiveTarget
+
+
+@dataclass(frozen=True)
+class Access:
+    """The locked store; or why there is none, which matters only once something must change."""
+
+    target: LiveTarget
+    findings: Sequence[Finding]
+    """What was noticed about the target."""
+    store: Store | None
+    refusal: Sequence[Finding] = ()
+
+    def required(self) -> Store:
+        if self.store is None:
+            raise WheelfitError(*self.refusal)
+        return self.store
+
+
+@contextmanager
+def open_for_writing(options: Options, observer: Observer, break_system_packages: bool) -> Iterator[Access]:
+    """Lock the environment, and reverse any install that was cut off. The target is as it is after that."""
+    target, findings = local_target(options)
+    here = target.environment
+    with ExitStack() as stack:
+        try:
+            store = stack.enter_context(locked(here, observer))
+        except WheelfitError as error:
+            if unfinished(here):
+                raise
+            access = Access(target, findings, None, error.findings)
+        else:
+            if (recovered := store.recover()) or store.waited:
+                target, findings = local_target(options)
+            access = Access(target, [*findings, *([recovered[1]] if recovered else [])], store)
+        if here.externally_managed and not (break_system_packages or pip_settings(here.prefix).break_system_packages):
+            message = f"{here.python} is managed by the system's package manager (EXTERNALLY-MANAGED)."
+            fix = "Install into a new environment with --venv DIR, or go on regardless with --break-system-packages."
+            access = replace(access, store=None, refusal=[Finding(Cause.ENVIRONMENT_UNWRITABLE, message, fix=fix)])
+        yield access
