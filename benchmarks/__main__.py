@@ -12,14 +12,16 @@ import sys
 import tempfile
 import time
 import zipfile
+from functools import partial
 from pathlib import Path
 
 from packaging.version import Version
 
+import wheelfit
 from benchmarks.network import Network
 from tests.lab import lab
 from tests.support.wheels import make_wheel, write_wheel
-from wheelfit.catalog.load import load_catalog
+from wheelfit.catalog.load import load_catalog, shipped_file
 
 BIN = Path(sys.executable).parent
 PAGE = f"{lab.MM}/cpu/torch1.13.0"
@@ -189,8 +191,42 @@ def scaling(bench):
         say(f"{10 * count} {kind}", times[10 * count], f"{count} {kind}", times[count], 12)
 
 
+# Code that relies on another library's private parts: its file, the text that switches it on, and what replaces that.
+TRICKS = {
+    "ISA-L": ("util/archives.py", "member.file_size > 1 << 20", "False"),
+    "httpcore's read size": ("network/client.py", "READ_NUM_BYTES = 1 << 20", "READ_NUM_BYTES = 1 << 16"),
+    "no httpx._main": ("cli/main.py", 'sys.modules["httpx._main"] = None', "pass"),
+    "the bytecode cache": ("inside/run_steps.py", "len(data) < 2000", "True"),
+    "the early worker": ("check/settings.py", "self.wanted and target.torch", "False"),
+}
+
+
+def tricks(bench):
+    """Each against a copy of the source without it, in the job that it is for."""
+    source = Path(wheelfit.__file__).parent
+
+    def timed(name, words, cold, env="torch1.13-cpu"):
+        python = bench.fresh(cold, env)
+        return bench.run(
+            sys.executable, "-m", "wheelfit", *words, "--python", python, PYTHONPATH=str(bench.folder / name)
+        )
+
+    large = ["install", "torch==1.13.1", "--no-deps", "--no-check"], True, None
+    warm, dry = (["install", "mmcv-full"], False), (["install", "mmcv-full", "--dry-run"], False)
+    for number, (name, job) in enumerate(zip(TRICKS, (large, large, dry, warm, warm), strict=True)):
+        for copy in ("with", f"without{number}"):
+            shutil.copytree(source, bench.folder / copy / "wheelfit", dirs_exist_ok=True)
+            shutil.copy(shipped_file(), bench.folder / copy / "wheelfit/catalog")
+        file, on, off = TRICKS[name]
+        text = (source / file).read_text()
+        assert on in text, name
+        (bench.folder / copy / "wheelfit" / file).write_text(text.replace(on, off))
+        times = bench.medians({each: partial(timed, each, *job) for each in ("with", copy)})
+        say(name, times["with"], "without it", times[copy], 0.95)
+
+
 def main():
-    jobs = {job.__name__: job for job in (looking, install, rejecting, large, scaling)}
+    jobs = {job.__name__: job for job in (looking, install, rejecting, large, scaling, tricks)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"of {', '.join(jobs)} (default: all)")
     parser.add_argument("--runs", type=int, default=3)

@@ -1,9 +1,13 @@
 """build and install --build, with the real torch and real compilers."""
 
+import json
+
 import pytest
 
+from tests.support.market import have_torch, library, torch_files
+from tests.support.native import ABSENT_FUNCTION
 from tests.support.sources import TORCH, needs_cuda_torch, needs_nvcc, tree, write_tree
-from tests.support.wheels import make_archive
+from tests.support.wheels import make_archive, make_wheel
 from wheelfit.build.resources import free_memory
 from wheelfit.build.tree import copy_tree
 
@@ -96,3 +100,101 @@ def test_a_jobs_memory_limit_counts(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert free_memory(tmp_path) == 8
+
+
+def cpu_tree(name="acme-ops", requires=()):
+    module, files = name.replace("-", "_"), tree("False", cuda=False)
+    files["setup.py"] = files["setup.py"].replace("packages=", f"install_requires={list(requires)}, packages=")
+    return {
+        path.replace("acme_ops", module): text.replace("acme_ops", module).replace("acme-ops", name)
+        for path, text in files.items()
+    }
+
+
+def test_builds_are_steps_of_the_plan(acme):
+    world = acme.world
+    world.publish("lib", "1.0")
+    for name, requires in ("one", ["lib"]), ("two", []):
+        for path, text in cpu_tree(name, requires).items():
+            world.write(f"{name}/{path}", text)
+    words = "install", "./one", "./two", "--build", OWN_TOOLS
+    planned = world.wheelfit(*words, "--dry-run")
+    assert planned.plan == {"one": "1.0", "two": "1.0", "lib": "1.0"}
+    assert all(str(world.folder / name) in planned.json["would_compile"] for name in ("one", "two"))
+    assert world.wheelfit(*words, "lib>1", code=1).causes() == ["not-found"]
+    assert not list(world.folder.glob("cache/*/logs/*"))  # nothing has been compiled so far
+    assert world.wheelfit(*words).plan == planned.plan
+    assert (
+        json.loads((world.site / "one-1.0.dist-info/direct_url.json").read_text())["url"]
+        == (world.folder / "one").as_uri()
+    )
+
+
+def test_a_setup_py_that_tells_nothing_without_a_compiler_is_compiled_first(acme):
+    files = cpu_tree()
+    files["setup.py"] = files["setup.py"].replace(
+        "setup(\n", "CppExtension('x', []), __import__('os').environ['MAX_JOBS']\nsetup(\n"
+    )
+    words = "install", write_tree(acme.world, files), "--build", OWN_TOOLS, "--no-check"
+    planned = acme.world.wheelfit(*words, "--dry-run")
+    assert planned.plan == {} and planned.json["would_compile"]
+    assert acme.world.wheelfit(*words).plan == {"acme-ops": "1.0"}
+
+
+BACKEND = """
+import os, shutil
+import torch
+from torch.utils import cpp_extension
+
+def build_wheel(out):
+    cpp_extension.CppExtension("ext", [])
+    return os.path.basename(shutil.copy(f"for-{torch.__version__}/ext-1.0-py3-none-any.whl", out))
+"""
+CPP_EXTENSION = "class BuildExtension:\n    build_extensions = None\ndef CppExtension(*_): pass\n"
+
+
+def test_a_torch_that_is_still_to_come_is_compiled_against_and_the_environment_changes_once(world):
+    world.publish("ninja", "1.0")
+    world.publish("setuptools", "1.0")
+    more = {
+        "torch/__init__.py": "from .version import *; from .version import __version__",
+        "torch/utils/__init__.py": "",
+        "torch/utils/cpp_extension.py": CPP_EXTENSION,
+    }
+    for version in ("2.4.0", "2.7.1"):
+        world.vend(
+            "download.pytorch.org/whl/cpu/torch", "torch", f"{version}+cpu", files=torch_files(version, "cpu") | more
+        )
+        make_wheel(
+            world.folder / f"source/for-{version}+cpu",
+            "ext",
+            "1.0",
+            files={"ext/__init__.py": f"torch = {version!r}", "ext/_C.so": library()},
+        )
+    project = '[build-system]\nrequires = ["torch"]\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    write_tree(world, {"pyproject.toml": project, "backend.py": BACKEND})
+    have_torch(world, "2.7.1", "cpu")
+    for path, text in more.items():
+        world.write(world.site / path, text)
+    before = world.snapshot()
+    result = world.wheelfit("install", "torch==2.4.0+cpu", "./source", "--build", "--no-check")
+    assert (
+        result.plan == {"torch": "2.4.0+cpu", "ext": "1.0"}
+        and world.evaluate("import ext; print(ext.torch)") == "2.4.0"
+    )
+    world.wheelfit("undo")
+    assert world.snapshot() == before
+
+
+def test_fix_compiles_only_with_build_and_not_in_a_dry_run(acme):
+    world = acme.world
+    acme.index_file.write_text(
+        acme.index_file.read_text()
+        .replace("expect = [", 'devices = ["cpu"]\nexpect = [', 2)
+        .partition('[[packages.acme-ops.checks]]\nop = "gpu_only"')[0]
+    )
+    world.list_file("acme-ops", make_archive(world.served / "files", "acme_ops", "1.0", cpu_tree()))
+    acme.have("1.0", symbols=(ABSENT_FUNCTION,))
+    before, words = world.snapshot(), ("check", "acme-ops", "--fix", OWN_TOOLS)
+    assert acme.wheelfit(*words, "--build", "--dry-run", code=1).json["would_compile"] and world.snapshot() == before
+    assert acme.wheelfit(*words, "--build").statuses("acme-ops")["twice", "cpu"] == "passed"

@@ -4,12 +4,13 @@ import os
 import pty
 import re
 import shlex
+import shutil
 import subprocess
 
 import pytest
 
 import wheelfit
-from tests.support.world import ROOT, WHEELFIT
+from tests.support.world import ROOT, WHEELFIT, run
 from wheelfit.cli.main import COMMANDS, parser_for
 
 DOCS = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -109,6 +110,21 @@ def test_completion(world, line, offered):
         f'{script}\nCOMP_WORDS=(wheelfit {line}) COMP_CWORD={len(line.split())}; _wheelfit; echo "${{COMPREPLY[@]}}"'
     )
     assert subprocess.check_output(["bash", "-c", trial], text=True).strip() == offered
+
+
+@pytest.mark.parametrize(
+    ("shell", "trial"),
+    [
+        ("zsh", "complete -p wheelfit; (( $+functions[_wheelfit] )) && echo --dry-run"),
+        ("fish", "complete -C 'wheelfit install --dry'"),
+    ],
+)
+def test_other_shells_take_their_script(world, shell, trial):
+    if not shutil.which(shell):
+        pytest.skip(f"there is no {shell}")
+    script = world.write("script", f"{world.plainly('completion', shell).out}\n{trial}\n")
+    done = run([shell, script], world.variables, 0)
+    assert "--dry-run" in done.out and done.err == ""
 
 
 def test_a_reader_that_stops_early_gets_no_traceback(world):

@@ -6,7 +6,10 @@ import random
 import shutil
 import subprocess
 import sys
+import tarfile
 import venv
+from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 import tomli_w
@@ -350,3 +353,28 @@ def test_a_damaged_lock_gets_an_error_or_is_read(tmp_path):
             refused += 1
             assert str(path) in str(error)
     assert refused > 200
+
+
+def test_a_dry_run_of_sync_changes_nothing_and_reports_an_interrupted_install(world):
+    world.publish("lib", "1.0")
+    world.wheelfit("lock", "lib")
+    assert world.wheelfit("sync", "--dry-run").plan == {"lib": "1.0"}
+    world.write(world.site / ".wheelfit/pending/journal.json", "{}")
+    before = world.snapshot()
+    assert world.wheelfit("sync", "--dry-run").causes("warning") == ["interrupted-install"]
+    assert world.wheelfit("check", "--fix", "--dry-run", code=1).causes() == ["interrupted-install"]
+    assert world.snapshot() == before
+
+
+def test_a_repository_is_cloned_over_ssh(world):
+    source = world.folder / "repository"
+    with tarfile.open(make_buildable(world.folder, "lib", "1.0")) as sdist:
+        for member in sdist:
+            world.write(source / Path(member.name).name, sdist.extractfile(member).read())
+    for words in ("init -q", "add .", "-c user.name=a -c user.email=a@b.example commit -qm first"):
+        subprocess.run(["git", *words.split()], cwd=source, check=True)
+    ssh = world.write("ssh", '#!/bin/sh\nfor last; do :; done\nexec sh -c "$last"\n')
+    ssh.chmod(0o755)
+    url = f"git+ssh://git@host.example{quote(str(source))}"
+    assert world.wheelfit("install", url, GIT_SSH=ssh, GIT_SSH_VARIANT="simple").plan == {"lib": "1.0"}
+    assert json.loads((world.site / "lib-1.0.dist-info/direct_url.json").read_text())["url"] == url[4:]

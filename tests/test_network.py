@@ -160,3 +160,15 @@ def test_cache_commands_touch_only_what_is_wheelfits(world):
     assert world.wheelfit("cache", "size").json["cache"]["size"] > wheel.stat().st_size
     world.plainly("cache", "clean")
     assert world.wheelfit("cache", "size").json["cache"]["size"] == 0 and precious.exists()
+
+
+def test_requests_go_through_the_proxy_that_a_variable_names(world):
+    def forward(handler):
+        handler.path = handler.path.removeprefix("http://index.example")
+
+    world.publish("lib", "1.0")
+    world.server.intercept = forward
+    result = world.wheelfit("install", "lib", PIP_INDEX_URL="http://index.example/simple", http_proxy=world.server.url)
+    assert result.plan == {"lib": "1.0"} and all(
+        seen.path.startswith("http://index.example") for seen in world.server.seen
+    )

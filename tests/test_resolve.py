@@ -1,4 +1,4 @@
-"""Scenarios for plain packages: an index, an environment and a request, against the plan."""
+"""Plain packages, where it takes a server, a file or a build. The other cases are in ``quick/scenarios``."""
 
 import hashlib
 import os
@@ -36,117 +36,6 @@ def test_requires_python_that_only_the_wheel_states(world):
     assert plan(world, "lib") == {"lib": "1.0"}
 
 
-def test_markers_and_extras_are_the_targets(world):
-    requires = ["win; sys_platform == 'win32'", "old; python_version < '3.8'", "more[deep]>=1; extra == 'all-of-it'"]
-    world.publish("app", "1.0", requires, extras=["all-of-it"])
-    world.publish("more", "1.0", ["deep; extra == 'deep'"], extras=["deep"])
-    for name in ("win", "old", "deep"):
-        world.publish(name, "1.0")
-    assert set(plan(world, "app")) == {"app"}
-    assert set(plan(world, "App[All_Of_It]")) == {"app", "more", "deep"}
-    assert set(plan(world, "app", "--platform", "windows", "--python-version", "3.7")) == {"app", "win", "old"}
-    assert "no extra nope" in world.wheelfit("install", "--dry-run", "app[nope]").said
-
-
-def test_an_extra_follows_its_package_back(world):
-    for version in ("1.0", "2.0"):
-        world.publish("lib", version, [f"part=={version}; extra == 'x'"], extras=["x"])
-        world.publish("part", version)
-    world.publish("app", "1.0", ["lib<2"])
-    assert plan(world, "lib[x]", "app") == {"app": "1.0", "lib": "1.0", "part": "1.0"}
-
-
-def test_backtracking(world):
-    world.publish("a", "2.0", ["shared==2"])
-    world.publish("a", "1.0", ["shared==1"])
-    world.publish("b", "1.0", ["shared<2"])
-    world.publish("shared", "1")
-    world.publish("shared", "2")
-    assert plan(world, "a", "b") == {"a": "1.0", "b": "1.0", "shared": "1"}
-
-
-def test_a_conflict_names_both_sides(world):
-    world.publish("a", "1.0", ["shared>=2"])
-    world.publish("b", "1.0", ["shared<2"])
-    world.publish("shared", "1")
-    world.publish("shared", "2")
-    result = world.wheelfit("install", "a", "b", code=1)
-    assert result.causes() == ["conflict"]
-    assert "a 1.0 requires shared>=2" in result.said and "b 1.0 requires shared<2" in result.said
-
-
-def test_the_newest_candidates_reason_is_given(world):
-    world.publish("app", "2.0", ["new-need"])
-    world.publish("app", "1.0", ["old-need"])
-    result = world.wheelfit("install", "app", code=1)
-    assert result.causes() == ["not-found"] and "app 2.0 requires new-need" in result.said
-
-
-def test_installed_versions_stay_and_no_index_is_asked(world):
-    world.have("lib", "1.0")
-    world.publish("lib", "2.0")
-    assert plan(world, "lib") == {}
-    assert world.server.seen == []
-
-
-def test_upgrade_moves_only_what_is_named(world):
-    for name, requires in (("app", ["lib"]), ("lib", [])):
-        world.have(name, "1.0", requires)
-        world.publish(name, "2.0", requires)
-    assert plan(world, "-U", "app") == {"app": "2.0"}
-
-
-def test_upgrade_never_goes_down(world):
-    world.have("lib", "3.0")
-    world.publish("lib", "2.0")
-    assert plan(world, "-U", "lib") == {}
-
-
-def test_a_new_dependency_goes_back_to_spare_an_installed_package(world):
-    world.have("base", "1.0")
-    world.publish("base", "2.0")
-    world.publish("app", "1.0", ["helper", "base"])
-    world.publish("helper", "2.0", ["base>=2"])
-    world.publish("helper", "1.0", ["base"])
-    assert plan(world, "app") == {"app": "1.0", "helper": "1.0"}
-    world.publish("app", "2.0", ["base>=2"])
-    assert plan(world, "app") == {"app": "2.0", "base": "2.0"}
-
-
-def test_a_bystander_is_not_broken(world):
-    world.have("bystander", "1.0", ["lib<2"])
-    world.have("lib", "1.0")
-    world.have("broken", "1.0", ["absent", "lib>=9"])
-    for version in ("1.5", "2.0"):
-        world.publish("lib", version)
-        world.publish("app", version, [f"lib>={version}"])
-    world.publish("bystander", "2.0", ["lib"])
-    assert plan(world, "app") == {"app": "1.5", "lib": "1.5"}
-    refused = world.wheelfit("install", "app==2.0", code=1)
-    assert refused.causes() == ["conflict"] and "bystander 1.0 (installed) requires lib<2" in refused.said
-    assert plan(world, "app==2.0", "bystander") == {"app": "2.0", "lib": "2.0", "bystander": "2.0"}
-    forced = world.wheelfit("install", "app==2.0", "--ignore", "conflict")
-    assert forced.plan == {"app": "2.0", "lib": "2.0"} and forced.causes("warning") == ["conflict"]
-
-
-def test_torch_never_moves(world):
-    world.share_torch()
-    world.publish("torch", "1.0.0")
-    world.publish("app", "2.0", ["torch==1.0.0"])
-    refused = world.wheelfit("install", "app", "--dry-run", code=1)
-    assert refused.causes() == ["conflict"] and "app 2.0 requires torch==1.0.0" in refused.said
-    world.publish("app", "1.0", ["torch"])
-    assert plan(world, "app") == {"app": "1.0"}
-    assert world.server.asked_for("/files/torch-") == []
-
-
-@pytest.mark.parametrize("installed", ["2.1.2.post104", "2.1.2a0+32f93b1", "2.1.2+cu118"])
-def test_torch_is_matched_by_its_release_numbers(world, installed):
-    world.publish("numpy", "1.26")
-    world.publish("app", "1.0", ["torch==2.1.2+cu121", "torch>=2.1.2"])
-    assert "app" in plan(world, "app", "--torch", installed)
-
-
 def test_requirements_and_constraints_files(world):
     for name in ("a", "b", "c", "unasked"):
         world.publish(name, "1.0")
@@ -175,17 +64,6 @@ def test_a_wheel_by_path_or_address(world):
     assert world.wheelfit("install", wheel).plan == {}
     foreign = make_wheel(world.folder, "app", "2.0", tag="cp27-cp27m-win32")
     assert world.wheelfit("install", foreign, code=1).causes() == ["no-prebuilt-wheel"]
-
-
-def test_no_deps(world):
-    world.publish("app", "1.0", ["absent"])
-    assert plan(world, "app", "--no-deps") == {"app": "1.0"}
-
-
-def test_old_metadata_is_forgiven(world):
-    world.publish("app", "1.0", ["lib (>=1.1.*)"])
-    world.publish("lib", "1.2")
-    assert plan(world, "app") == {"app": "1.0", "lib": "1.2"}
 
 
 def test_a_wheel_is_preferred_to_a_newer_archive(world):

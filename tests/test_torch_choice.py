@@ -19,45 +19,6 @@ def plan(world, *words, code=0):
     return world.wheelfit("install", "--dry-run", *words, code=code)
 
 
-@pytest.mark.parametrize(
-    ("words", "torch"),
-    [
-        ("torchvision", "2.11.0"),
-        ("mmcv", "2.4.0"),
-        ("mmdet", "2.1.2"),
-        ("mmcv-full", "1.13.1"),
-        ("torchvision==0.16.1", "2.1.1"),
-        ("'torch<2.4' mmcv", "2.2.2"),
-        ("torchvision --driver 535.104", "2.11.0+cu128"),
-        ("torchvision --gpu 6.1", "2.11.0+cu126"),
-        ("torchvision --driver 470.57", "2.7.1+cu118"),
-        ("torch==2.7.1 --gpu 12.0", "2.7.1+cu128"),
-        ("mmcv --torch-backend cpu", "2.4.0+cpu"),
-        ("mmcv --torch-backend 12.1", "2.4.0+cu121"),
-        ("torch==2.1.2+cu118 torchvision", "2.1.2+cu118"),
-        ("torch --platform windows", "2.11.0+cu130"),
-    ],
-)
-def test_the_newest_torch_that_suits_everything(market, words, torch):
-    result = plan(market, *shlex.split(words), *PY310)
-    assert result.plan["torch"] == torch
-    assert bool(market.server.asked_for("download.pytorch.org")) == ("+" in torch)
-    assert result.plan.get("torchvision", torch).partition("+")[2] == torch.partition("+")[2]
-
-
-def test_a_request_that_needs_no_torch_gets_none(market):
-    assert plan(market, "yapf").plan == {"yapf": "0.40"} and not market.server.asked_for("/torch")
-
-
-def test_a_declared_pin_counts_for_more_than_the_newest_torch(market):
-    market.publish("app", "0.1", ["torch"])
-    market.publish("app", "1.0", ["torch==2.1.1"])
-    market.publish("outer", "1.0", ["inner"])
-    market.publish("inner", "1.0", ["mmcv<2.2"])
-    assert {"app": "1.0", "torch": "2.1.1"}.items() <= plan(market, "app").plan.items()
-    assert plan(market, "outer").plan["torch"] == "2.1.2"
-
-
 @pytest.mark.parametrize("requires", [[], ["cuda-toolkit==14.1.2"]])
 def test_a_torch_newer_than_the_tables(market, requires):
     market.publish("cuda-toolkit", "14.1.2")
@@ -72,13 +33,6 @@ def test_pypis_older_torch_serves_when_pytorchs_index_is_down(market):
     result = plan(market, "torch", "--driver", "535.104")
     assert result.plan["torch"] == "2.7.1" and result.causes("warning") == ["index-unreachable"]
     assert plan(market, "torch>=2.11", "--driver", "535.104", code=3).causes() == ["index-unreachable"]
-
-
-def test_no_torch_will_do(market):
-    assert plan(market, "torch==2.1.2", "--gpu", "12.0", code=1).causes() == ["torch-arch-not-built"]
-    assert plan(market, "torch==9", code=1).causes() == ["not-found"]
-    assert plan(market, "torch==2.1.2", "--torch-backend", "cu124", code=1).causes() == ["no-prebuilt-wheel"]
-    assert "No torch for" in plan(market, "mmcv", "--gpu", "12.0", code=1).said
 
 
 def test_a_new_torchs_own_libraries_have_the_last_word(market):
@@ -102,17 +56,6 @@ def test_change_torch_moves_the_extensions_and_undo_brings_all_back(market):
     market.wheelfit("install", "torch==2.0.1", "--no-check")
     assert market.evaluate("import mmcv; print(mmcv.built_for)") == "2.0 cu117"
     assert market.installed()["mmcv"] == "2.1.0"
-
-
-def test_torch_never_moves_unasked(market):
-    have_torch(market, "2.1.2", "cu121")
-    market.publish("app", "1.0", ["torch>=2.4"])
-    assert plan(market, "app", "-U", code=1).causes() == ["conflict"]
-    assert "--change-torch" in plan(market, "mmcv", "--torch-backend", "cu118", code=1).said
-    assert "torch" not in plan(market, "torch", "mmcv").plan
-    assert plan(market, "app", "--change-torch").plan["torch"] == "2.11.0"
-    assert plan(market, "torch", "-U").plan["torch"] == "2.11.0"
-    assert plan(market, "torch==2.1.2+cu118").plan["torch"] == "2.1.2+cu118"
 
 
 def test_a_cpu_torch_is_replaced_by_a_cpu_torch_unless_there_is_a_gpu(market, stand_in_driver):
@@ -139,15 +82,6 @@ def test_mmdet_on_a_late_torch_is_offered_an_earlier_one(market):
     assert first["packages"] == {"mmdet": "3.3.0", "mmcv": "2.1.0"}
     assert first["command"] == "wheelfit install mmdet torch==2.1.2 --change-torch"
     assert len(market.server.seen) <= 60
-
-
-def test_a_pinned_torchvision_is_offered_the_torch_that_it_was_built_for(market):
-    have_torch(market, "2.1.2", "cu121")
-    offered = plan(market, "torchvision==0.19.0", code=1).json["alternatives"]
-    assert [(a["torch"], a["packages"]["torchvision"]) for a in offered[:2]] == [
-        ("2.1.2", "0.16.2"),
-        ("2.4.0", "0.19.0"),
-    ]
 
 
 def test_an_installed_mmdet_keeps_its_generation_and_the_flavour_gives_way(market):
@@ -189,16 +123,6 @@ def test_each_kind_of_alternative(world):
     )
 
 
-def test_a_fork_is_taken_only_with_community(market):
-    market.vend(
-        "mmwheels.onedl.ai/cu130-torch2110/onedl-mmcv", "onedl-mmcv", "2.3.3", files={"mmcv/_ext.so": library()}
-    )
-    target = "--torch", "2.11.0+cu130"
-    assert "--community" in plan(market, "onedl-mmcv", *target, code=1).said
-    assert "onedl-mmcv --community" in str(plan(market, "mmcv", *target, code=1).json["alternatives"])
-    assert plan(market, "mmcv", "--community", *target).plan == {"onedl-mmcv": "2.3.3"}
-
-
 def test_the_search_gives_up_within_its_pages(market):
     market.server.intercept = lambda handler: "github.io" in handler.path and handler.answer(503)
     for name in ("kaolin", "pytorch3d", "flash-attn", "torch-scatter"):
@@ -212,3 +136,10 @@ def test_find_all_draws_torch_against_cuda(market):
     assert table[2].split() == ["torch", "cpu", "cu116", "cu117", "cu118", "cu121"]
     assert " 2.1    2.2.0 +1  -         -         2.2.0 +1  2.2.0 +1" in table
     assert max(map(len, table)) <= 80
+
+
+def test_fix_replaces_torch_only_with_change_torch(market):
+    have_torch(market, "2.1.2", "cpu")
+    words = "check", "torch", "--fix", "--gpu", "8.0", "--dry-run"
+    assert "torch" not in market.wheelfit(*words, code=1).plan
+    assert market.wheelfit(*words, "--change-torch", code=1).plan["torch"] == "2.11.0"

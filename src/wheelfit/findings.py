@@ -51,7 +51,7 @@ class Cause(str, Enum):
 
     @classmethod
     def parse_all(cls, names: Iterable[Cause | str]) -> frozenset[Cause]:
-        """The causes given to ``--ignore``."""
+        """Parse the causes given to ``--ignore``."""
         known = [cause.value for cause in cls]
         for name in (names := list(names)):
             if name not in known:
@@ -119,7 +119,7 @@ class Finding:
     problem: str | None = field(default=None, compare=False)
     """With ``subject``, the two parts of the message. Findings with one problem are repeats of each other."""
     blames_build: bool = field(default=False, compare=False)
-    """Set where another build would cure it, although the cause mostly lies elsewhere."""
+    """Set where another build would fix it, although the cause mostly lies elsewhere."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "message", redact(self.message))
@@ -188,6 +188,6 @@ def errors(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def ranked(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    """Most severe first, without repeats. Equals keep their order, which is most likely first."""
+    """Sort findings, most severe first, and drop repeats. Equals keep their order, which is most likely first."""
     order = list(Severity)
     return tuple(sorted(dict.fromkeys(findings), key=lambda finding: order.index(finding.severity)))

@@ -11,23 +11,23 @@ class Observer:
     """Subclass this to show progress. The methods do nothing by default, and may be called from any thread."""
 
     def step(self, doing: str) -> None:
-        """The job began something that takes time."""
+        """Show that the command has begun something that takes time. ``doing`` says what."""
 
     def long_step(self, doing: str) -> None:
-        """The job began a step that can take minutes, which a log should show too."""
+        """Show a step that can take minutes, and that belongs in a log too."""
         self.step(doing)
 
     def message(self, text: str) -> None:
-        """Something happened that the user should see now."""
+        """Show ``text``, which the user should see now."""
 
     def detail(self, text: str) -> None:
-        """Something happened that matters when looking for a fault."""
+        """Show ``text``, which matters only when looking for a fault."""
 
     def planned(self, packages: Sequence[PackageEntry]) -> None:
-        """An install knows what it will do, and has changed nothing yet."""
+        """Show the ``packages`` of a plan. Nothing has changed yet."""
 
     def download(self, name: str, done: int, total: int | None) -> None:
-        """A download began or advanced."""
+        """Show that ``done`` bytes of the file ``name`` have arrived, of ``total`` if that is known."""
 
     def download_ended(self, name: str) -> None:
-        """A download finished or failed."""
+        """Show that the download of ``name`` has finished or failed."""

@@ -53,7 +53,7 @@ class Options:
         return any(value is not None for value in fields)
 
     def target_argv(self) -> list[str]:
-        """Those that name or describe the Python and its platform, as they are written in a command."""
+        """List those that name or describe the Python and its platform, as they are written in a command."""
         values = {"--python": self.python, "--python-version": self.python_version}
         values |= {"--platform": self.platform, "--glibc": self.glibc}
         return [word for option, value in values.items() if value for word in (option, os.fspath(value))]
@@ -68,7 +68,7 @@ class Options:
         return [word for option, value in values.items() if value for word in (option, value)]
 
     def argv(self) -> list[str]:
-        """Those that say where wheels come from and what they must run on, as they are written in a command."""
+        """List those that say where wheels come from and what they must run on, as they are written in a command."""
         single = {"--driver": self.driver, "--mirror": self.mirror, "--cache-dir": self.cache_dir, "-i": self.index_url}
         repeated: dict[str, Sequence[PathLike]] = {
             "--gpu": self.gpus,

@@ -196,7 +196,7 @@ class CheckResult:
 
 
 def shareable(report: Report) -> Report:
-    """Fit to be pasted into a bug report."""
+    """Hide credentials and home folders, so that a report can be pasted into a bug report."""
 
     def clean(text: str | None) -> str | None:
         return text and without_home(redact(text))

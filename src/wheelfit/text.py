@@ -17,7 +17,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u
 
 
 def parse_toml(text: str) -> dict[str, Any]:
-    """Raises ValueError, whose text names the line."""
+    """Parse TOML. Raises ValueError, whose text names the line."""
     if sys.version_info >= (3, 11):
         import tomllib
     else:
@@ -55,7 +55,7 @@ def command(*argv: object) -> str:
 
 
 def listed(items: Iterable[object], most: int = 6) -> str:
-    """``a, b and c``, cut short after ``most`` items."""
+    """Write ``a, b and c``, cut short after ``most`` items."""
     words = [str(item) for item in items]
     if len(words) > most:
         words[most:] = [f"{len(words) - most} more"]

@@ -1,7 +1,6 @@
 """PyPI, PyTorch's index and OpenMMLab's site in small: stand-in wheels, under the real names and addresses."""
 
 from tests.support.native import compile_c, container
-from tests.support.wheels import make_buildable
 
 MM = "download.openmmlab.com/mmcv/dist"
 WINDOW = """
@@ -68,7 +67,7 @@ def stock(world, mmcv_tag=ANY_LINUX):
             for name, version in map(str.split, releases.split(",")):
                 files = {"mmcv/__init__.py": f"built_for = '{minor} {device}'", "mmcv/_ext.so": library()}
                 world.vend(f"{MM}/{device}/torch{minor}.0", name, version, ["numpy"], files=files, tag=mmcv_tag)
-    world.list_file("mmcv", make_buildable(world.served / "files", "mmcv", "2.2.0"))
+    world.publish_sdist("mmcv", "2.2.0")
     world.publish("mmdet", "2.28.2", files={"mmdet/__init__.py": WINDOW.format("1.3.17", "1.8.0", "<=")})
     world.publish("mmdet", "3.3.0", files={"mmdet/__init__.py": WINDOW.format("2.0.0rc4", "2.2.0", "<")})
     return world

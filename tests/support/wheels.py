@@ -5,6 +5,7 @@ import hashlib
 import io
 import tarfile
 import zipfile
+from pathlib import Path
 
 
 def metadata(name, version, requires=(), python=None, extras=()):
@@ -20,7 +21,8 @@ def write_wheel(path, members):
     record = next(name for name in members if name.endswith(".dist-info/METADATA")).replace("METADATA", "RECORD")
     digests = {name: base64.urlsafe_b64encode(hashlib.sha256(data).digest()) for name, data in members.items()}
     rows = [f"{name},sha256={digests[name].rstrip(b'=').decode()},{len(data)}" for name, data in members.items()]
-    path.parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(path, Path):
+        path.parent.mkdir(parents=True, exist_ok=True)
     with zipfile.ZipFile(path, "w") as archive:
         for name, data in {**members, record: "\n".join([*rows, f"{record},,\n"])}.items():
             entry = zipfile.ZipInfo(name, (2024, 1, 1, 0, 0, 0))
@@ -29,7 +31,8 @@ def write_wheel(path, members):
     return path
 
 
-def make_wheel(folder, name, version, requires=(), files=None, tag="py3-none-any", entry_points=None, **fields):
+def wheel_members(name, version, requires=(), files=None, tag="py3-none-any", entry_points=None, **fields):
+    """Return a wheel's file name and its members."""
     module = name.replace("-", "_")
     info = f"{module}-{version}.dist-info"
     members = dict(files or {f"{module}/__init__.py": f"__version__ = {version!r}\n"})
@@ -37,7 +40,12 @@ def make_wheel(folder, name, version, requires=(), files=None, tag="py3-none-any
     members[f"{info}/WHEEL"] = f"Wheel-Version: 1.0\nGenerator: tests\nRoot-Is-Purelib: true\nTag: {tag}\n"
     if entry_points:
         members[f"{info}/entry_points.txt"] = entry_points
-    return write_wheel(folder / f"{module}-{version}-{tag}.whl", members)
+    return f"{module}-{version}-{tag}.whl", members
+
+
+def make_wheel(folder, *arguments, **wheel):
+    filename, members = wheel_members(*arguments, **wheel)
+    return write_wheel(folder / filename, members)
 
 
 def make_archive(folder, name, version, files):

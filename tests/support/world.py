@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
-from tests.support.wheels import make_wheel
+from tests.support.wheels import make_buildable, make_wheel
 
 ROOT = Path(__file__).parents[2]
 WHEELFIT = [sys.executable, "-m", "wheelfit"]
@@ -113,6 +113,9 @@ class World:
         """A wheel on pip's index."""
         path = make_wheel(self.served / "files", name, version, requires, **wheel)
         return self.list_file(name, path, yanked, wheel.get("python"))
+
+    def publish_sdist(self, name, version, *arguments, **sdist):
+        return self.list_file(name, make_buildable(self.served / "files", name, version, *arguments, **sdist))
 
     def list_file(self, name, path, yanked=False, python=None):
         sha256 = hashlib.sha256(path.read_bytes()).hexdigest()

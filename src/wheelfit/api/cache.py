@@ -8,7 +8,10 @@ from wheelfit.report import Report, reporting
 
 
 def manage_cache(options: Options | None = None, *, clean: bool = False, built: bool = False) -> Report:
-    """The cache's place and size, in ``extra["cache"]``. ``clean`` spares compiled wheels unless ``built``."""
+    """Report the cache's place and size in ``extra["cache"]``.
+
+    ``clean`` empties it: of compiled wheels too if ``built``.
+    """
     report = Report()
     with reporting(report):
         folder = Cache.at((options or Options()).cache_dir)

@@ -17,7 +17,7 @@ from wheelfit.text import listed
 
 
 def export_lock(form: str, file: PathLike = DEFAULT_NAME, options: Options | None = None) -> Report:
-    """The lock as ``requirements``, a ``dockerfile`` step or lines for ``uv``, in ``extra["text"]``."""
+    """Write the lock ``file`` into ``extra["text"]``, in the ``form`` ``requirements``, ``dockerfile`` or ``uv``."""
     options, report = options or Options(), Report()
     with reporting(report, options):
         lock, catalog = open_lock(file, options)

@@ -72,7 +72,7 @@ class Contents:
 
 
 def of_wheel(wheel: zipfile.ZipFile, paths: Iterable[str], scratch: Path) -> Contents:
-    """A compressed member cannot be sought in, so each is unpacked in turn: to memory if small, else to ``scratch``."""
+    """Read libraries from a wheel. Each is unpacked first, to memory or to ``scratch``, as it has to be sought in."""
     contents = Contents()
     for path in paths:
         with wheel.open(path) as member, tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=str(scratch)) as copy:
@@ -82,7 +82,7 @@ def of_wheel(wheel: zipfile.ZipFile, paths: Iterable[str], scratch: Path) -> Con
 
 
 def heads_of_wheel(wheel: zipfile.ZipFile, paths: Sequence[str]) -> Contents | None:
-    """From the start of each library. None unless that tells the symbols of all: one may define what another needs."""
+    """Read the start of each library. Return None unless that gives the symbols of all, as they may share some."""
     contents = Contents()
     for path in paths:
         with wheel.open(path) as member:

@@ -80,7 +80,7 @@ class _Elf:
         raise Malformed("its dynamic section points outside the file")
 
     def _sections(self) -> list[tuple[int, int, int, int]]:
-        """Name, type, offset and size of each."""
+        """List each section's name, type, offset and size."""
         if not self._sections_at:
             return []
         return list(self._source.rows("<II16xQQ24x", self._sections_at, self._section_count, "section table"))
@@ -100,7 +100,7 @@ class _Elf:
         return undefined, exports
 
     def _symbol_count(self) -> int:
-        """The dynamic section does not say. The section table does, unless it was stripped; then a hash table must."""
+        """Count the dynamic symbols, by the section table; or by a hash table if that was stripped."""
         source, what = self._source, "hash table"
         for _, kind, _, size in self._sections():
             if kind == _DYNSYM:
@@ -121,7 +121,7 @@ class _Elf:
         raise Malformed("its hash table has no end")
 
     def _chain(self, layout: str, at: int, budget: Iterator[int]) -> Iterator[tuple[int, ...]]:
-        """Records that each end with the distance to the next; each is given with its own offset in front."""
+        """Follow records that each end with the distance to the next. Each is given with its own offset in front."""
         while next(budget, None) is not None:
             *fields, following = self._source.unpack(layout, at, "version table")
             yield at, *fields

@@ -21,7 +21,7 @@ _FEWEST = 4
 
 
 def read_head(data: bytes) -> Library | None:
-    """Only its symbols in torch's namespaces, and the names of libraries that it mentions."""
+    """Read from a library's first bytes its symbols in torch's namespaces, and the libraries that it names."""
     if data[:6] != b"\x7fELF\x02\x01" or len(data) < 64 or (machine := _MACHINES.get(data[18])) is None:
         return None
     for start in _starts(data):
@@ -33,7 +33,7 @@ def read_head(data: bytes) -> Library | None:
 
 
 def _starts(data: bytes) -> Iterator[int]:
-    """The table begins with an empty entry."""
+    """Find where the symbol table may start. The table begins with an empty entry."""
     runs = (run.end() // 8 * 8 for run in re.finditer(rb"\0{24,}", data))
     starts = (end - back for end in runs for back in (24, 32, 40) if data[end - back : end - back + 24] == bytes(24))
     return islice(starts, 2000)

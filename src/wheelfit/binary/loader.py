@@ -33,7 +33,7 @@ class Loader:
 
     @cached_property
     def torch_libraries(self) -> list[Path]:
-        """conda keeps some in the environment's ``lib``, behind links or not."""
+        """torch's own libraries. conda keeps some in the environment's ``lib``, behind links or not."""
         if self._torch is None:
             return []
         found = {path.name: path for path in self._loaded.values() if is_torch_library(path.name)}
@@ -41,7 +41,10 @@ class Loader:
         return list((found | {path.name: path for path in own if self._outline(path)}).values())
 
     def link(self, library: Library, at: Path, siblings: Mapping[str, Library]) -> Linking:
-        """``at`` is where it would be installed. ``siblings`` are its distribution's libraries, by file name."""
+        """Find what a library would lack.
+
+        ``at`` is where it would be installed. ``siblings`` are its distribution's libraries, by file name.
+        """
         found = {name: self._find(name, library, at) for name in library.needed if name not in siblings}
         paths = {name: path for name, path in found.items() if path}
         versions = [
@@ -87,7 +90,7 @@ class Loader:
         return self._exports[path]
 
     def _outline(self, path: Path) -> Library | None:
-        """None for what the loader would not take: no file, no library, or one for another machine."""
+        """Read a library without its symbols. Return None for a file that the loader would not take."""
         if path not in self._outlines:
             self._outlines[path] = None
             with suppress(OSError, ValueError, Malformed):
@@ -118,7 +121,7 @@ class Loader:
 
     @cached_property
     def _inherited(self) -> list[Path]:
-        """The executable's RPATH serves every library; that is how conda's ``lib`` is found."""
+        """The folders of the executable's RPATH, which serve every library. That is how conda's ``lib`` is found."""
         python = self._outline(self._python)
         return list(_expanded(python.rpath, self._python)) if python and not python.runpath else []
 
@@ -140,7 +143,7 @@ class Loader:
 
     @cached_property
     def _loaded(self) -> dict[str, Path]:
-        """By the names that they were asked for with, and by their sonames."""
+        """The libraries that Python and torch load, by the names that they were asked for with and by their sonames."""
         roots, spare = [self._python], []
         if self._torch:
             roots += [self._torch / "lib/libtorch_global_deps.so", *sorted(self._torch.glob("_C.*.so"))]

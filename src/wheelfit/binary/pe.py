@@ -16,7 +16,10 @@ _MAX_DLLS = 10_000
 
 
 def read_pe(source: Source, symbols: bool, gpu_code: bool) -> Library:
-    """DLLs that are loaded on first use (delay imports) are left out: the library loads without them."""
+    """Read a Windows library.
+
+    DLLs that are loaded on first use (delay imports) are left out: the library loads without them.
+    """
     at = source.unpack("<I", 0x3C, "header")[0]
     signature, machine, section_count, optional_size, kind = source.unpack("<4sHH12xH2xH", at, "header")
     if signature != b"PE\0\0":

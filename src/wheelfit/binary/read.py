@@ -11,7 +11,7 @@ from wheelfit.binary.source import Source
 
 
 def read_library(file: IO[bytes], symbols: bool = True, gpu_code: bool = True) -> Library | None:
-    """None if it is neither ELF nor PE. Raises ``Malformed``. The flags leave out the slow parts."""
+    """Read an ELF or PE library, or return None. Raises ``Malformed``. The flags leave out the slow parts."""
     source = Source(file)
     start = source.read(0, min(4, source.size), "header")
     if start == elf.MAGIC:

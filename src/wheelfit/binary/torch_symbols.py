@@ -29,12 +29,12 @@ def is_torch_symbol(name: str) -> bool:
 
 
 def is_bound_to_torch(library: Library) -> bool:
-    """Old extensions name no torch library, and count on finding its symbols loaded."""
+    """Tell whether a library links torch or uses its symbols. Old extensions name no torch library."""
     return any(map(is_torch_library, library.needed)) or any(map(is_torch_symbol, library.undefined))
 
 
 def string_abi(symbol: str) -> bool | None:
-    """True if the name mentions the C++11 ``std::string``, False if the one before it, None if neither."""
+    """Tell whether a symbol mentions the C++11 ``std::string`` or the one before it. None if neither."""
     if "__cxx11" in symbol or "B5cxx11" in symbol:
         return True
     at = 2 if symbol.startswith("_Z") else len(symbol)
@@ -46,13 +46,13 @@ def string_abi(symbol: str) -> bool | None:
 
 
 def cxx11_abi(library: Library) -> bool | None:
-    """The C++ ABI in which it talks to torch. None for a stable-ABI build, which talks to it in C."""
+    """Return the C++ ABI in which it talks to torch. None for a stable-ABI build, which talks to it in C."""
     found = {string_abi(name) for name in library.undefined if is_torch_symbol(name)}
     return True if True in found else False if False in found else None
 
 
 def cuda_runtime(library: Library) -> str | None:
-    """The CUDA runtime that it links: ``10.2``; or from 11 on, when the name stopped saying more, ``11``."""
+    """Return the CUDA runtime that it links: ``10.2``; or from 11 on, when the name stopped saying more, ``11``."""
     for name in library.needed:
         if elf := re.fullmatch(r"libcudart[-.\w]*?\.so\.(\d{1,2})(\.\d)?[.\d]*", name):
             return elf[1] + (elf[2] or "" if int(elf[1]) < 11 else "")

@@ -1,1 +1,1 @@
-"""Turning source trees and archives into wheels."""
+"""Turning source trees and sdists into wheels."""

@@ -60,7 +60,7 @@ class SourceProject:
 
     @property
     def looks_like_an_extension(self) -> bool:
-        """As far as can be told without running it. mmdet looks like one too."""
+        """Whether its files mention compiling against torch. mmdet's do too, and it compiles nothing."""
         tooling = re.search(r"\b(CUDA|Cpp)Extension\b", self.setup)
         return bool(tooling) or self.links_torch_by_cmake or any(map(_TORCH.match, self.requires))
 
@@ -70,7 +70,7 @@ class SourceProject:
 
     @property
     def build_requires(self) -> list[str]:
-        """What its build needs, but for torch, which is the target's."""
+        """Its build requirements, but for torch, which is the target's."""
         plain = [requirement for requirement in self.requires if not _TORCH.match(requirement)]
         if self.imports_torch:  # torch.utils.cpp_extension imports pkg_resources.packaging, which 70 lacks
             return [*plain, "setuptools<82,!=70.*"]
@@ -194,7 +194,7 @@ def _run(command: list[str], project: SourceProject, site: Path, compilation: Co
 
 
 def _stop(child: subprocess.Popen[bytes]) -> None:
-    """With its compilers. ninja gives each a process group of its own, and ends them only if it is asked to stop."""
+    """Stop a build and its compilers. ninja gives each a process group, and ends them only if it is asked to stop."""
     if child.poll() is None and sys.platform != "win32":
         with suppress(ProcessLookupError, subprocess.TimeoutExpired):
             os.killpg(child.pid, signal.SIGTERM)

@@ -144,7 +144,7 @@ class _Progress:
     done: int = 0
 
     def see(self, line: str) -> None:
-        """ninja reports a file when it is done, and setuptools when it begins."""
+        """Count a line of the log. ninja reports a file when it is done, and setuptools when it begins."""
         if announced := re.match(r"wheelfit: (\d+) files to compile", line):
             self.total, self.done = int(announced[1]), 0
         elif self.total and re.search(r"^\[\d+/\d+\] |^\S+ .*\s[-/]c\s", line):

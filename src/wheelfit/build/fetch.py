@@ -72,7 +72,7 @@ def source_url(reqs: Sequence[Requirement], finder: Finder) -> str:
 
 
 def git_redirects(repository: Repository, client: Client) -> dict[str, str]:
-    """A vendor's host is read from the mirror; and so is any repository that a mirror on this machine holds."""
+    """Map a repository's URL to the mirror, if its host is a vendor's or a mirror on this machine holds it."""
     site, mirror = f"https://{host(repository.url)}/", client.mirror
     copy = f"{mirror.base}/{mirror.path_of(repository.url)}" if mirror and host(repository.url) else ""
     redirects = {site: client.real_url(site)} if client.real_url(site) != site else {}

@@ -1,4 +1,4 @@
-"""Checking out a ``git+`` address, as pip spells it."""
+"""Checking out a ``git+`` URL, as pip spells it."""
 
 from __future__ import annotations
 
@@ -39,7 +39,10 @@ class Repository:
 
 
 def check_out(repository: Repository, folder: Path, redirects: Mapping[str, str]) -> None:
-    """``redirects`` maps the start of an address to what is read in its place, for submodules too."""
+    """Clone a repository.
+
+    ``redirects`` maps the start of a URL to what is read in its place, for submodules too.
+    """
     settings = _settings(redirects)
     folder.parent.mkdir(parents=True, exist_ok=True)
     _git(repository, folder.parent, *settings, "clone", "--quiet", "--", repository.url, str(folder))
@@ -68,7 +71,7 @@ def _run(folder: Path, *argv: str) -> subprocess.CompletedProcess[bytes]:
             ["git", *argv], cwd=folder, env=variables, stdin=subprocess.DEVNULL, capture_output=True, timeout=TIMEOUT
         )
     except FileNotFoundError:
-        raise bad_input("A git+ address needs git, and there is none on PATH.") from None
+        raise bad_input("A git+ URL needs git, and there is none on PATH.") from None
     except subprocess.TimeoutExpired:
         raise failure(Cause.INDEX_UNREACHABLE, f"git did not finish within {TIMEOUT // 60} minutes.") from None
 

@@ -28,7 +28,7 @@ class Toolkit:
 
     @classmethod
     def at(cls, home: Path) -> Toolkit | None:
-        """An nvcc that is a script or a link stands for the toolkit that it leads to."""
+        """Find the toolkit in a folder. An nvcc that is a script or a link stands for the toolkit that it leads to."""
         found = re.search(r"release (\d+\.\d+)", _output(home / "bin" / _NVCC, "--version")[1])
         if found and not any(
             next(home.glob(f"{folder}/cuda_runtime.h"), None) for folder in ("include", "targets/*/include")
@@ -42,7 +42,7 @@ class Toolkit:
         return self.home / "bin" / _NVCC
 
     def suits(self, cuda: str) -> bool:
-        """From CUDA 11, the releases of one major number share a runtime."""
+        """Tell whether it suits a torch with this CUDA. From 11, the releases of one major number share a runtime."""
         parts = 1 if numbers(cuda) >= (11,) else 2
         return numbers(self.version)[:parts] == numbers(cuda)[:parts]
 
@@ -53,7 +53,7 @@ class Toolkit:
         )
 
     def archs_for(self, gpus: Sequence[Gpu]) -> list[int]:
-        """For each GPU its own, or else the nearest whose code it runs."""
+        """Choose for each GPU its own, or else the nearest whose code it runs."""
         known = self.known_archs()
         best = {gpu: max((a for a in known if runs_on(Code(a, ""), gpu, self.version)), default=0) for gpu in gpus}
         if unknown := [gpu for gpu, arch in best.items() if not arch]:
@@ -62,7 +62,7 @@ class Toolkit:
         return sorted(set(best.values()))
 
     def host_compiler(self, compilers: Sequence[str], arch: int) -> str | None:
-        """The first with which it compiles a kernel. With none to choose from, as on Windows, nvcc finds its own."""
+        """Choose the first compiler with which it compiles a kernel. With none given, as on Windows, nvcc chooses."""
         reasons = []
         with tempfile.TemporaryDirectory(prefix="wheelfit-nvcc-") as folder:
             (source := Path(folder, "trial.cu")).write_text("__global__ void trial() {}\n")
@@ -90,7 +90,7 @@ def mismatch(message: str, fix: str | None) -> WheelfitError:
 
 
 def chosen_home() -> tuple[str, Path] | None:
-    """The variable by which the user names a toolkit, as torch reads it."""
+    """Return the variable by which the user names a toolkit, as torch reads it."""
     return next(((name, Path(os.environ[name])) for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)), None)
 
 
@@ -114,7 +114,7 @@ def how_to_get(cuda: str) -> str:
 
 
 def host_compilers() -> list[str]:
-    """The one that CXX names; or else the system's, and then its older releases."""
+    """Return the one that CXX names; or else the system's, and then its older releases."""
     if os.name == "nt":
         return []
     names = [os.environ["CXX"]] if os.environ.get("CXX") else ["g++", "c++", *(f"g++-{n}" for n in range(20, 4, -1))]

@@ -14,7 +14,10 @@ GB_FOR_A_JOB = 2.5
 
 
 def job_count(asked: int | None, each: float, regardless: bool) -> int:
-    """``each`` is in GB. A number that the user gave, here or in MAX_JOBS, is checked and not changed."""
+    """Choose how many compilers run at once.
+
+    ``each`` is in GB. A number that the user gave, here or in MAX_JOBS, is checked and not changed.
+    """
     if asked is None and (text := os.environ.get("MAX_JOBS", "").strip()):
         asked = int(text) if text.isdecimal() else 0
     if asked is not None and asked < 1:
@@ -31,7 +34,7 @@ def job_count(asked: int | None, each: float, regardless: bool) -> int:
 
 
 def free_memory(root: Path = Path("/")) -> float | None:
-    """In GB, under the limit of a container or a scheduler's job too. None where the system does not say."""
+    """Return the free memory in GB, within a container's or a job's limit. None where the system does not say."""
     limits = []
     with suppress(OSError):
         limits += [int(kb) * 1024 for kb in re.findall(r"MemAvailable: *(\d+)", (root / "proc/meminfo").read_text())]

@@ -1,4 +1,4 @@
-"""Unpacking a source archive that nobody has vouched for."""
+"""Unpacking an sdist that nobody has vouched for."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from wheelfit.util.archives import MAX_FILES, MAX_UNPACKED, ZIP_FAULTS, is_safe_
 
 
 def unpack(archive: Path, filename: str, folder: Path) -> Path:
-    """The top of the source tree. Regular files only: links and devices are left out."""
+    """Unpack the regular files of an sdist, and return the top of its tree."""
     total = 0
     try:
         for count, (name, size, mode, stream) in enumerate(_members(archive, filename)):

@@ -64,7 +64,7 @@ def toolchain_for(target: BuildHost, cuda_sources: bool, session: Session) -> To
 
 
 def _toolkit(target: BuildHost, cuda: str, session: Session, remarks: list[Finding]) -> Toolkit:
-    """The one that the user named, or else the best here, or else one from PyPI."""
+    """Return the one that the user named, or else the best here, or else one from PyPI."""
     on_pypi = numbers(cuda)[0] >= nvcc.FIRST_ON_PYPI and target.platform == "linux"
     chosen = nvcc.chosen_home()
     named = Toolkit.at(chosen[1]) if chosen else None
@@ -91,7 +91,9 @@ def _toolkit(target: BuildHost, cuda: str, session: Session, remarks: list[Findi
 
 
 def _from_pypi(target: Target, cuda: str, session: Session) -> Toolkit:
-    """Through the meta-package, at torch's own pin: the parts of different releases do not work together."""
+    """Fetch nvcc through NVIDIA's meta-package, at torch's own pin:
+    parts of different releases do not work together.
+    """
     declared = filter(None, map(parse_declared, target.packages[TORCH].requires if TORCH in target.packages else ()))
     pin = next((str(r.specifier) for r in declared if r.name == "cuda-toolkit"), f"=={cuda}.*")
     folder = session.cache.subfolder("toolkits") / f"{target.machine}-{pin.strip('=.*')}"
@@ -111,7 +113,7 @@ def _from_pypi(target: Target, cuda: str, session: Session) -> Toolkit:
 
 
 def _gpus(target: BuildHost, kit: Toolkit, session: Session, remarks: list[Finding]) -> Sequence[Gpu]:
-    """Those that were named; or else those of TORCH_CUDA_ARCH_LIST; the visible ones; all that torch supports."""
+    """Choose the GPUs: the named ones, else TORCH_CUDA_ARCH_LIST's, else the visible ones, else all of torch's."""
     listing = os.environ.get("TORCH_CUDA_ARCH_LIST", "").strip()
     if listing and not (target.driver.named and target.driver.gpus):
         found = [re.fullmatch(r"(\d+)\.(\d)[af]?(\+PTX)?", word) for word in re.split(r"[;, ]+", listing) if word]

@@ -1,4 +1,4 @@
-"""A build's own copy of a source tree: with nothing left of earlier builds, and with the catalog's cures."""
+"""A build's own copy of a source tree: with nothing left of earlier builds, and with the catalog's patches."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def _is_output(path: Path, destination: Path) -> bool:
 
 
 def _repoint(link: Path, source: Path, destination: Path) -> None:
-    """A link into the tree must lead into the copy, and one out of it must still arrive."""
+    """Make a copied link lead into the copy, or else to the same place outside the tree."""
     original = source / link.relative_to(destination)
     if original.is_symlink():
         real, root = Path(os.path.realpath(original)), source.resolve()

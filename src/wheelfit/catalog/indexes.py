@@ -1,4 +1,4 @@
-"""A vendor's site: the address that serves a package for a target, and the target that an address was meant for."""
+"""A vendor's site: the URL that serves a package for a target, and the target that a URL was meant for."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _PATTERNS = {
 
 
 def placeholders(target: Target, torch: Torch, name: str) -> dict[str, str]:
-    """The values that an address template may use. Vendors spell one torch in many ways."""
+    """Return the values that a URL template may use. Vendors spell one torch in many ways."""
     major, minor, patch = torch.release.release
     return {
         "name": name,
@@ -48,7 +48,7 @@ def placeholders(target: Target, torch: Torch, name: str) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class TorchHint:
-    """What a pasted address or label says of the torch that it is for. None is what it leaves open."""
+    """What a pasted URL or label says of the torch that it is for. None is what it leaves open."""
 
     minor: tuple[int, ...] | None = None
     device: str | None = None
@@ -91,7 +91,7 @@ class Index:
 
     @property
     def roots(self) -> tuple[str, ...]:
-        """How its addresses begin, without their scheme."""
+        """The starts of its URLs, without their scheme."""
         own = self.template.partition("{")[0]
         return tuple(root.partition("://")[2] for root in (own, *self.aliases))
 
@@ -99,22 +99,22 @@ class Index:
         return within(torch.release, self.only_torch) and any(fnmatchcase(torch.device, p) for p in self.devices)
 
     def takes(self, version: Version, values: dict[str, str]) -> bool:
-        """Whether a file on the page is meant for this target. Some pages mix the builds for every torch."""
+        """Tell whether a file on the page is meant for this target. Some pages mix the builds for every torch."""
         labelled = self.label is None or fnmatchcase(version.local or "", self.label.format_map(values).lower())
         return labelled and within(version, self.versions)
 
     def file_for(self, version: Version, torch: Torch, values: dict[str, str]) -> str | None:
-        """None if that release was not built for this torch."""
+        """Return the URL of a release's wheel, or None if it was not built for this torch."""
         row = next((row for row in self.builds if within(version, row.versions)), None)
         cuda = row.cuda.get(Version(torch.cuda)) if row and torch.cuda and within(torch.release, row.torch) else None
         return cuda and self.template.format_map({**values, "version": version, "build_cuda": cuda.format_map(values)})
 
     def owns(self, url: str) -> bool:
-        """True also for its copy on a mirror, and for its root."""
+        """Tell whether a URL is one of its own, its root, or a copy on a mirror."""
         return not self.builds and any(f"/{root.rstrip('/')}" in url for root in self.roots if "." in root)
 
     def hint_of(self, url: str) -> TorchHint | None:
-        """None if the address is not one of its pages. Alias pages, which differ in the patch number, count."""
+        """Read which torch one of its pages is for. Alias pages, which differ in the patch number, count."""
         tail = re.sub(r"/(index\.html|\{name\}/?|simple/.*)$", "", "{" + self.template.partition("{")[2])
         pattern, seen = "", set[str]()
         for text, field, _, _ in Formatter().parse(unquote(tail).replace("{torch_minor}.0", "{torch_minor}")):

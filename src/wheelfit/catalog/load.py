@@ -37,13 +37,13 @@ _PLACEHOLDERS = list(placeholders(Target("3.10", "linux", "x86_64", {}), Torch(V
 
 @cache
 def shipped_file() -> Path:
-    """In the package when installed from a wheel; at the repository's root in a checkout."""
+    """Find ``indexes.toml``: in the package when installed from a wheel, and at the root of a checkout."""
     packaged = Path(__file__).with_name("indexes.toml")
     return packaged if packaged.exists() else Path(__file__).parents[3] / "indexes.toml"
 
 
 def load_catalog(user_files: Sequence[PathLike] = ()) -> Catalog:
-    """Each file is laid over the ones before it: a new entry is added, and a key of an old one is replaced."""
+    """Load the shipped catalog, and lay each user's file over it: new entries are added, and old keys replaced."""
     shipped = shipped_file()
     merged = parse_toml(shipped.read_text("utf-8"))
     catalog = None
@@ -292,7 +292,7 @@ def _device(text: str) -> str:
 
 def _template(text: str, by_file: bool = False) -> str:
     if not re.match(r"(https?://[^/]|file://)", text):
-        raise ValueError("expected an address that starts with https://, http:// or file://.")
+        raise ValueError("expected a URL that starts with https://, http:// or file://.")
     return _filled(text, [*_PLACEHOLDERS, *(FILE_PLACEHOLDERS if by_file else ())])
 
 

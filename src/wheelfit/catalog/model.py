@@ -76,20 +76,20 @@ class Package:
         return bool(self.compiled) and any("cuda" in check.devices for check in self.checks)
 
     def known_as(self, version: Version) -> Version:
-        """The version under which an installed release is looked up."""
+        """Return the version under which an installed release is looked up."""
         return Torch(version).release if self.match_release else version
 
     def is_extension(self, version: Version) -> bool:
-        """Whether this release should hold compiled ops."""
+        """Tell whether this release should hold compiled ops."""
         late = self.compiled_until is not None and version >= self.compiled_until
         return bool(self.compiled) and not self.is_early(version) and not late
 
     def is_early(self, version: Version) -> bool:
-        """Whether it is from before the package had ops. Such a release is taken only when asked for."""
+        """Tell whether it is from before the package had ops. Such a release is taken only when asked for."""
         return self.compiled_since is not None and version < self.compiled_since
 
     def at(self, version: Version) -> Package:
-        """With only the checks that apply to this release."""
+        """Return the package with only the checks that apply to this release."""
         return replace(self, checks=tuple(op for op in self.checks if within(self.known_as(version), op.versions)))
 
     def compiled_among(self, paths: Iterable[str]) -> list[str]:
@@ -119,7 +119,7 @@ class Catalog:
 
     @property
     def urls(self) -> list[str]:
-        """Where the vendors publish, aliases included."""
+        """The URLs at which the vendors publish, aliases included."""
         return [location for index in self.indexes for location in (index.template, *index.aliases)]
 
     def package(self, name: str) -> Package:
@@ -129,7 +129,7 @@ class Catalog:
         return [index for index in self.indexes if name in index.packages]
 
     def is_vendors_only(self, name: str) -> bool:
-        """Whether its compiled wheels are kept off pip's index, so that there is none without naming a torch."""
+        """Tell whether its compiled wheels are kept off pip's index, so that there is none without naming a torch."""
         return not self.package(name).pypi and any(not index.unless_pypi for index in self.indexes_for(name))
 
     def name_for(self, name: str, torch: Torch | None) -> str:
@@ -143,7 +143,7 @@ class Catalog:
         return next((family for family in self.families if name in family.members), None)
 
     def asserted_distribution(self, module: str, lowest: Version) -> str:
-        """The distribution that is meant by an assert on ``module.__version__``."""
+        """Return the distribution that is meant by an assert on ``module.__version__``."""
         if module in self.asserted and (name := self.asserted[module].get(lowest)):
             return name
         owners = (

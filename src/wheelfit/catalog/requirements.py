@@ -1,4 +1,4 @@
-"""All that a release needs: what it declares, what it asserts at import, and what the catalog knows."""
+"""All that a release requires: what it declares, what it asserts at import, and what the catalog knows."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from wheelfit.target.installed import Distribution
 from wheelfit.target.model import Target, Torch
 
 TORCH = "torch"
-_RANGES_EXTRA = "mim"  # repeats the window in the metadata, less exactly than the assert
+_RANGES_EXTRA = "mim"  # repeats the range in the metadata, less exactly than the assert
 
 
 class Origin(Enum):
@@ -47,7 +47,7 @@ class Requirement:
     specifier: SpecifierSet = field(default_factory=SpecifierSet)
     extras: frozenset[str] = frozenset()
     url: str | None = None
-    """A wheel, a source archive, a folder or a ``git+`` address."""
+    """A wheel, an sdist, a folder or a ``git+`` URL."""
     editable: bool = False
     hashes: frozenset[str] = frozenset()
     origin: Origin = Origin.COMMAND_LINE
@@ -90,12 +90,15 @@ class Requirement:
         return self.name + ",".join(sorted(map(str, self.specifier), key=lambda text: ("~=><!".index(text[0]), text)))
 
     def argv(self) -> list[str]:
-        """As it is written on a command line."""
+        """Write it as it is written on a command line."""
         named = self.name + (f"[{','.join(sorted(self.extras))}]" if self.extras else "")
         return [*(["-e"] if self.editable else []), named + str(self).removeprefix(self.name)]
 
     def allows(self, version: Version, by_release: bool = False) -> bool:
-        """``by_release`` lets conda's 2.1.2.post104 and NGC's 2.1.2a0+1f meet a pin on 2.1.2 or 2.1.2+cu121."""
+        """Tell whether a version meets it.
+
+        ``by_release`` lets conda's 2.1.2.post104 and NGC's 2.1.2a0+1f meet a pin on 2.1.2 or 2.1.2+cu121.
+        """
         if within(version, self.specifier):
             return True
         if not by_release:
@@ -115,9 +118,12 @@ def sentences(reqs: Iterable[Requirement]) -> str:
 
 @cache
 def parse_declared(text: str) -> Pep508 | None:
-    """A Requires-Dist line, forgiving what old tools let through, such as ``>=5.1.*``. None if it is beyond that."""
-    mended = re.sub(r"([<>]=?\s*[\d.]*\d)(\.\*|\+[\w.]+)", r"\1", text)
-    for attempt in (text, mended, re.sub(r"(?<=\d)\s*(?=[<>!]=?\s*\d)", ",", mended)):
+    """Parse a Requires-Dist line, forgiving what old tools let through, such as ``>=5.1.*``.
+
+    None if it is beyond that.
+    """
+    fixed = re.sub(r"([<>]=?\s*[\d.]*\d)(\.\*|\+[\w.]+)", r"\1", text)
+    for attempt in (text, fixed, re.sub(r"(?<=\d)\s*(?=[<>!]=?\s*\d)", ",", fixed)):
         try:
             return Pep508(attempt)
         except InvalidRequirement:
@@ -177,7 +183,7 @@ def installed_requirements(dist: Distribution, catalog: Catalog, target: Target)
 
 
 def is_met(req: Requirement, versions: Mapping[str, Version], catalog: Catalog) -> bool:
-    """Whether an environment that holds ``versions`` meets a need. Any flavour of OpenCV stands in for another."""
+    """Tell whether ``versions`` meet a requirement. Any variant of OpenCV stands in for another."""
     family = catalog.family(req.name)
     names = family.members if family and not family.exclusive else (req.name,)
     by_release = catalog.package(req.name).match_release

@@ -56,7 +56,7 @@ class Table:
             raise self.error(key, str(error).partition("\n")[0]) from None
 
     def each(self, key: str, parse: Callable[[str], T], default: list[str] = _REQUIRED) -> tuple[T, ...]:
-        """A list of strings, each parsed."""
+        """Read a list of strings, and parse each."""
         items = self.get(key, list, default)
         if not all(isinstance(item, str) for item in items):
             raise self.error(key, "expected a list of strings.")

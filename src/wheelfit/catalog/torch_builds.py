@@ -46,7 +46,7 @@ class TorchBuilds:
         return torch.minor <= self.series[-1].versions[0].release[:2]
 
     def series_of(self, torch: Torch) -> Series:
-        """A torch that the table lacks is taken to be like the one before it."""
+        """Find a torch's series. A torch that the table lacks is taken to be like the one before it."""
         earlier = [series for series in self.series if series.versions[0].release[:2] <= torch.minor]
         return earlier[-1] if earlier else self.series[0]
 
@@ -60,12 +60,12 @@ class TorchBuilds:
         return any(fnmatchcase(torch.device, pattern) for pattern in self.series_of(torch).cxx11_abi)
 
     def cubins(self, torch: Torch, target: Target) -> tuple[int, ...]:
-        """Empty if they are not known."""
+        """List the archs that PyTorch's build has cubins for, if they are known."""
         rows = [row for row in self.archs if torch.cuda and row.machine == target.machine]
         return next(
             (r.cubins for r in rows if within(Version(torch.cuda or ""), r.cuda) and within(torch.release, r.torch)), ()
         )
 
     def is_companion(self, name: str) -> bool:
-        """Whether it is a package that only ever comes along with a torch."""
+        """Tell whether it is a package that only ever comes along with a torch."""
         return any(fnmatchcase(name, pattern) for pattern in self.companions)

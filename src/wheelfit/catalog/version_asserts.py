@@ -1,4 +1,4 @@
-"""The version windows that mmdet and its kin assert at import, read without running them."""
+"""The version ranges that mmdet and its kin assert at import, read without running them."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 
 
 def read_version_asserts(source: str | bytes) -> dict[str, SpecifierSet]:
-    """For each module whose ``__version__`` the source asserts on, the versions that pass."""
+    """Return, for each module whose ``__version__`` the source asserts on, the versions that pass."""
     tree = literals.parse(source)
     names = literals.assignments(tree)
     # An old, local digit_version() does not pad, so to it 1.3.0 is more than 1.3.
@@ -45,7 +45,7 @@ def lowest(version_range: SpecifierSet) -> Version:
 
 
 def _comparisons(test: ast.expr) -> Iterator[ast.Compare]:
-    """Those that must all hold."""
+    """Yield the comparisons that must all hold."""
     if isinstance(test, ast.Compare):
         yield test
     elif isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And):
@@ -54,7 +54,9 @@ def _comparisons(test: ast.expr) -> Iterator[ast.Compare]:
 
 
 def _meaning(node: ast.expr, names: dict[str, ast.expr]) -> str | Version | None:
-    """A module's name for ``module.__version__``, a version for a literal; seen through variables and parsers."""
+    """Return a module's name for ``module.__version__``, a version for a literal;
+    seen through variables and parsers.
+    """
     for _ in range(10):  # variables may form a circle
         if isinstance(node, ast.Name) and node.id in names:
             node = names[node.id]

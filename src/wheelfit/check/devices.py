@@ -10,7 +10,7 @@ from wheelfit.text import listed
 
 
 def gpu_devices(environment: Environment, torch: Torch | None) -> dict[str, Gpu]:
-    """One torch device for each kind of GPU. torch numbers them as the driver library does."""
+    """Choose one torch device for each kind of GPU. torch numbers them as the driver library does."""
     if torch and torch.rocm:
         return {"cuda:0": Gpu("AMD GPU", (0, 0))} if os.path.exists("/dev/kfd") else {}
     gpus = environment.driver.gpus if torch and torch.cuda else ()
@@ -18,7 +18,7 @@ def gpu_devices(environment: Environment, torch: Torch | None) -> dict[str, Gpu]
 
 
 def why_no_gpu(environment: Environment, torch: Torch | None, required: bool) -> Finding | None:
-    """None if there is a GPU to run on, or may be one once torch is installed."""
+    """Say why no op will run on a GPU. None if there is one to run on, or may be once torch is installed."""
     driver = environment.driver
     if gpu_devices(environment, torch) or (torch is None and driver.gpus):
         return None

@@ -66,7 +66,7 @@ def diagnose(
 def _predictions(
     target: LiveTarget, fitting: Fitting, subjects: Sequence[Subject], verdict: Verdict
 ) -> tuple[list[Binary], list[Finding]]:
-    """What the binaries say, less what the ops have disproved."""
+    """Report what the binaries say, less what the ops have disproved."""
     devices = gpu_devices(target.environment, target.torch)
 
     def passed(package: str, device: str) -> bool:
@@ -114,7 +114,7 @@ def _installed_name(text: str, target: Target, catalog: Catalog) -> str:
 
 
 def _with_dependencies(names: Sequence[str], target: Target, catalog: Catalog) -> list[str]:
-    """mmdet works only if its mmcv does."""
+    """Add the catalog's packages that the named ones require: mmdet works only if its mmcv does."""
     found = list(names)
     for name in found:
         for req in installed_requirements(target.packages[name], catalog, target):
@@ -126,7 +126,7 @@ def _with_dependencies(names: Sequence[str], target: Target, catalog: Catalog) -
 def _unmet_requirements(
     target: Target, catalog: Catalog, subjects: Sequence[Subject], faults: list[Finding]
 ) -> Iterator[Finding]:
-    """An unmet need is an error where it explains a failure, and else a warning: people patch their packages."""
+    """Report unmet requirements: as errors where they explain a failure, else as warnings, as people patch packages."""
     versions = installed_versions(target)
     for dist in (s.dist for s in subjects):
         for req in installed_requirements(dist, catalog, target):
@@ -149,7 +149,7 @@ def _unmet_requirements(
 
 
 def _explained(found: list[Finding], unmet: list[Finding]) -> list[Finding]:
-    """A failed op that an unmet need accounts for is advised the same fix, and numpy's is said only once."""
+    """Give a failed op the fix of the unmet requirement that explains it. numpy's fault is said only once."""
     causes = {finding.cause for finding in errors(unmet)}
     kept = [f for f in found if not (f.cause is Cause.NUMPY_ABI and f.cause in causes)]
     return [*(f.with_fix(_FIX) if f.is_error and f.cause in causes else f for f in kept), *unmet]

@@ -66,7 +66,7 @@ class _Check:
         return Verdict(tuple(self._results), tuple(findings), tuple(dict.fromkeys(self._blamed)))
 
     def _torch_trials(self) -> list[_Trial]:
-        """If plain torch fails on a device, nothing that an extension does there counts against it."""
+        """Make the control steps. If plain torch fails on a device, no failure there counts against an extension."""
         if self._torch is None and not any(s.ops or s.loads or name == TORCH for name, s in self._subjects.items()):
             return []
         trials = [_Trial(Step("cpu", _PLAIN_OP), TORCH, "sum")]
@@ -123,7 +123,7 @@ class _Check:
             self._report(trial, outcome, *fault)
 
     def _fault(self, trial: _Trial, outcome: Outcome) -> tuple[Cause, str] | None:
-        """The cause of a failure, and its evidence."""
+        """Return the cause of a failure, and its evidence."""
         from wheelfit.explain.rules import recognise
 
         if outcome.error:
@@ -169,7 +169,7 @@ class _Check:
         self._findings.setdefault((package, cause, device), finding)
 
     def _culprit(self, trial: _Trial, outcome: Outcome, evidence: str) -> tuple[str, bool]:
-        """mmdet's import fails in mmcv's library. The flag is False where it fails in a package that is not checked."""
+        """Find the package in whose files a step failed, and whether that is one of those being checked."""
         for path in [*re.findall(r"[^\s:'\"]+\.(?:so|pyd)\b", evidence), *reversed(outcome.files)]:
             for folder in self._environment.sys_path:
                 if Path(path).is_relative_to(folder) and folder.name in ("site-packages", "dist-packages"):
@@ -180,7 +180,7 @@ class _Check:
         return trial.package, True
 
     def _account_for_what_did_not_run(self) -> list[Finding]:
-        """What was not run is reported as not checked."""
+        """Report: what was not run is reported as not checked."""
         findings, has_cuda = [], self._torch is not None and self._torch.device != "cpu"
         for name, subject in self._subjects.items():
             if name in self._loaded:

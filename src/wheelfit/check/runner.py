@@ -80,7 +80,7 @@ class Worker:
         self._send({"compiled": str(folder)})
 
     def note_change(self, site: Path, added: Sequence[str], removed: Sequence[str]) -> None:
-        """The paths start from ``site``. It goes on only if it has loaded, or looked for, none of their modules."""
+        """Tell it which paths below ``site`` have changed. It goes on only if it has touched none of their modules."""
         names = {re.split(r"[/\\.]", path)[0] for path in (*added, *removed)}
         # Native libraries load without an import, and what a path file has added cannot be taken back.
         native = any(is_library(path) and path.startswith(("..", "nvidia")) for path in (*added, *removed))
@@ -108,7 +108,7 @@ class Worker:
 
 
 def run_steps(python: Path, steps: Sequence[Step], timeout: float, early: Worker | None = None) -> dict[str, Outcome]:
-    """One process runs them all, unless a step ends it. ``timeout`` is for each step."""
+    """Run steps in one process, and in another whenever a step ends it. ``timeout`` is for each step."""
     outcomes: dict[str, Outcome] = {}
     if steps and early and early.child.poll() is None:
         with closing(early):
@@ -136,7 +136,7 @@ def _one_process(worker: Worker, steps: list[Step], failed: list[str], timeout: 
 
 
 def _wait(child: subprocess.Popen[bytes], results: Path, timeout: float) -> str:
-    """How the child ended. Its time starts anew whenever it reports."""
+    """Wait for the child, and say how it ended. Its time starts anew whenever it reports."""
     size, deadline = 0, time.monotonic() + timeout
     while time.monotonic() < deadline:
         with suppress(subprocess.TimeoutExpired):

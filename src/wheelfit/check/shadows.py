@@ -13,7 +13,7 @@ from wheelfit.target.model import Environment
 
 
 def hidden_by_checkouts(subjects: Sequence[Subject], environment: Environment) -> Iterator[Finding]:
-    """The ops run elsewhere, but the user's own program starts here, with this folder first on its path."""
+    """Report checkouts that the user's own program would import in place of the installed packages."""
     try:
         path = [Path.cwd(), *environment.sys_path]
     except OSError:

@@ -25,7 +25,10 @@ class Subject:
 
 
 def subject(dist: Distribution, catalog: Catalog, named: bool = False) -> Subject | None:
-    """None for a package that has nothing to do with torch's binary interface, unless it is ``named``."""
+    """Plan a package's check.
+
+    None for a package that has nothing to do with torch's binary interface, unless it is ``named``.
+    """
     if dist.name == TORCH:
         return Subject(dist, (), (), ())
     package = catalog.package(dist.name)
@@ -42,7 +45,7 @@ def subject(dist: Distribution, catalog: Catalog, named: bool = False) -> Subjec
 
 
 def is_bound(dist: Distribution, catalog: Catalog) -> bool:
-    """Whether it was compiled for one torch."""
+    """Tell whether it was compiled for one torch."""
     return dist.name != TORCH and (catalog.package(dist.name).is_extension(dist.version) or any(_loads(dist)))
 
 
@@ -61,7 +64,7 @@ def _loads(dist: Distribution) -> Iterator[tuple[str, str]]:
 
 
 def subjects_among(names: Iterable[str], named: Sequence[str], target: Target, catalog: Catalog) -> list[Subject]:
-    """Those that are worth checking; extensions before the packages that build on them."""
+    """List those that are worth checking; extensions before the packages that build on them."""
     dists = [target.packages[name] for name in names if name in target.packages]
     found = [s for dist in dists if (s := subject(dist, catalog, dist.name in named))]
     return sorted(found, key=lambda s: (s.dist.name != TORCH, not (s.ops or s.loads), s.dist.name))

@@ -86,8 +86,8 @@ def source_options(parser: Parser, indexes: bool = True, downloads: bool = False
         add("-f", "--find-links", action="append", metavar="URL|DIR", help="a further page or folder of wheels")
         add("--no-index", action="store_true", help="use find-links in place of pip's index")
         add("--pre", action="store_true", help="take pre-releases too")
-        add("--only-binary", action="append", metavar="NAMES", help="build no source archive of these, or of :all:")
-        add("--no-build-isolation", action="store_true", help="build source code with the environment's own tools")
+        add("--only-binary", action="append", metavar="NAMES", help="build no sdist of these, or of :all:")
+        add("--no-build-isolation", action="store_true", help="build source code with the environment's own packages")
 
 
 def backend_option(parser: Parser) -> None:

@@ -12,9 +12,7 @@ from wheelfit.text import command
 
 def configure(parser: arguments.Parser) -> None:
     parser.usage = "%(prog)s [options] SOURCE"
-    parser.add_argument(
-        "source", metavar="SOURCE", help="a name such as mmcv==2.2.0, a folder, an archive or a git URL"
-    )
+    parser.add_argument("source", metavar="SOURCE", help="a name such as mmcv==2.2.0, a folder, an sdist or a git URL")
     parser.add_argument("-o", "--output", metavar="DIR", help="also copy the wheel here")
     parser.add_argument("--dry-run", action="store_true", help="check the compilers, and compile nothing")
     arguments.jobs_option(parser)

@@ -21,7 +21,7 @@ def configure(parser: arguments.Parser) -> None:
     parser.add_argument("packages", nargs="*", metavar="PACKAGE", help="default: torch and all that is bound to it")
     add = parser.add_argument
     add("--repeat", type=int, default=1, metavar="N", help="run each op so many times, for a fault that comes and goes")
-    add("--fix", action="store_true", help="mend what an install can mend, in one transaction")
+    add("--fix", action="store_true", help="fix what an install can fix, in one transaction")
     add("--dry-run", action="store_true", help="with --fix: show the plan and change nothing")
     add("--change-torch", action="store_true", help="with --fix: replace torch if that is what it takes")
     add("--build", action="store_true", help="with --fix: compile an extension of which no wheel fits")
@@ -35,14 +35,14 @@ def configure(parser: arguments.Parser) -> None:
 def run(given: Namespace, terminal: Terminal) -> Report:
     from wheelfit.api.check import check_packages
 
-    mending = {key: vars(given)[key] for key in ("dry_run", "change_torch", "build", "break_system_packages")}
+    fixing = {key: vars(given)[key] for key in ("dry_run", "change_torch", "build", "break_system_packages")}
     job: Callable[..., Report] = check_packages
     if given.fix:
         from wheelfit.api.fix import fix_packages
 
-        job = partial(fix_packages, **mending)
+        job = partial(fix_packages, **fixing)
         terminal.on_plan = lambda packages: tables.changes(terminal, packages) if terminal.chatty else None
-    elif any(mending.values()):
+    elif any(fixing.values()):
         raise bad_input("--dry-run, --change-torch, --build and --break-system-packages go with --fix.")
     options = arguments.options(given)
     report = job(
@@ -62,14 +62,14 @@ def run(given: Namespace, terminal: Terminal) -> Report:
     node = f"{name}: " if (name := os.environ.get("SLURMD_NODENAME")) else ""
     unmet = any(f.severity is Severity.WARNING and f.cause in _NEIGHBOURS for f in report.findings)
     if report.ok and unmet and not given.fix:
-        terminal.conclusion = (f"{node}{tables.proof(report.checks)}, but a need is unmet: --fix mends that.", "bold")
+        terminal.conclusion = (f"{node}{tables.proof(report.checks)}, but a requirement is not met; see --fix.", "bold")
     elif report.ok:
         terminal.conclusion = (
-            f"{node}{'Mended' if report.changed else 'No fault found'}; {tables.proof(report.checks)}.",
+            f"{node}{'Fixed' if report.changed else 'No fault found'}; {tables.proof(report.checks)}.",
             "bold green",
         )
     elif node:
         terminal.conclusion = (f"{node}The check failed.", "bold red")
     elif report.checks and not given.fix and not report.findings[0].cause.is_environmental:
-        terminal.conclusion = ("To mend what an install can mend, run this again with --fix.", "bold")
+        terminal.conclusion = ("To fix what an install can fix, run this again with --fix.", "bold")
     return report

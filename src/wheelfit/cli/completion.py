@@ -57,7 +57,7 @@ def _commands() -> Iterator[_Command]:
 
 
 def _bash(commands: list[_Command], values: dict[str, list[str]]) -> Iterator[str]:
-    """Where nothing is offered, the shell completes file names."""
+    """Write the script for bash. Where nothing is offered, the shell completes file names."""
     yield "_wheelfit() {"
     yield '  local now="${COMP_WORDS[COMP_CWORD]}" options="" words=""'
     yield '  case "${COMP_WORDS[1]}" in'

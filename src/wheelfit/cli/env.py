@@ -39,7 +39,7 @@ def run(given: Namespace, terminal: Terminal) -> Report:
 
 
 def _in_one_piece(report: Report) -> dict[str, Any]:
-    """Slurm cuts output into pieces of 1,024 bytes, and mixes those of different tasks."""
+    """Shorten the JSON to fit 1,024 bytes. Slurm cuts output into such pieces, and mixes those of different tasks."""
     whole = report.to_json()
     gpus = list({gpu["name"]: gpu for gpu in whole["target"]["gpus"]}.values())
     target = {**whole["target"], "markers": {}, "gpus": gpus}

@@ -46,7 +46,7 @@ def run(given: Namespace, terminal: Terminal) -> Report:
 
 
 def _matrix(terminal: Terminal, packages: Sequence[PackageEntry]) -> None:
-    """torch against CUDA, in as many tables as it takes to fit the screen. A cell has the newest version."""
+    """Draw torch against CUDA, in as many tables as it takes to fit the screen. A cell has the newest version."""
     cells: dict[str, dict[str, list[str]]] = {}
     for package in packages:
         versions = cells.setdefault(package.torch or "", {}).setdefault(package.device or "any", [])

@@ -53,7 +53,7 @@ def run(given: Namespace, terminal: Terminal) -> Report:
 
 
 def _generations(terminal: Terminal, binaries: Sequence[Binary], target: Target) -> None:
-    """Libraries with the same code share a column."""
+    """Draw which GPUs each library runs on. Libraries with the same code share a column."""
     columns: dict[tuple[str, ...], list[Binary]] = {}
     for binary in sorted(binaries, key=lambda binary: not binary.required):
         columns.setdefault(tuple(binary.generations.values()), []).append(binary)

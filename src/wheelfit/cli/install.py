@@ -14,7 +14,7 @@ def configure(parser: arguments.Parser) -> None:
     arguments.requirement_arguments(parser, editable=True)
     add = parser.add_argument
     arguments.backend_option(parser)
-    add("-y", "--yes", action="store_true", help="accepted for mim's sake; wheelfit asks no questions")
+    add("-y", "--yes", action="store_true", help="has no effect: wheelfit asks no questions")
     add("-U", "--upgrade", action="store_true", help="take the newest of the named packages")
     add("--force-reinstall", action="store_true", help="install the named packages anew")
     add("--no-deps", action="store_true", help="install only the named packages")

@@ -47,7 +47,7 @@ Start with `wheelfit install mmcv`. `wheelfit COMMAND --help` lists the options.
 
 
 def run() -> None:
-    """The program. It is short-lived and has its process to itself, which ``main`` may not."""
+    """Run the program. It is short-lived and has its process to itself, which ``main`` may not."""
     gc.set_threshold(200_000)
     sys.setswitchinterval(0.001)  # threads that inflate and hash must get the lock back quickly
     sys.modules["httpx._main"] = None  # type: ignore[assignment]  # its own command line takes 60 ms to load
@@ -86,7 +86,7 @@ def parser_for(name: str) -> Parser:
 
 
 def _run(argv: list[str], terminal: Terminal) -> Report | None:
-    """None where there is only help to give."""
+    """Run a command. Return None where there is only help to give."""
     try:
         if argv[:1] == ["help"]:
             argv = [*argv[1:2], "--help"]

@@ -53,7 +53,7 @@ def libraries(terminal: Terminal, binaries: Sequence[Binary]) -> None:
 
 
 def proof(results: Sequence[CheckResult]) -> str:
-    """What ran, as the end of a sentence."""
+    """Say what ran, as the end of a sentence."""
     passed = [result for result in results if result.status is Status.PASSED]
     ops = [result for result in passed if result.is_op and result.package != "torch"]
     if not ops:

@@ -64,7 +64,7 @@ class Terminal(Observer):
                 print("".join(text for text, _ in pieces), file=stream, flush=True)
 
     def table(self, rows: Iterable[Sequence[Cell]], indent: str = "") -> None:
-        """Aligned columns. On a terminal the last one wraps; in a pipe each row stays one line."""
+        """Print aligned columns. On a terminal the last one wraps; in a pipe each row stays one line."""
         safe = [[_safe(cell) for cell in row] for row in rows]
         widths = [max(len(row[column][0]) for row in safe) for column in range(len(safe[0]) - 1)] if safe else []
         margin = len(indent) + sum(width + 2 for width in widths)
@@ -150,7 +150,7 @@ def _safe(cell: Cell) -> tuple[str, str]:
 
 
 def _wrap(text: str, room: int, indent: str) -> str:
-    """Addresses are never broken, so that they can be copied."""
+    """Wrap text. URLs are never broken, so that they can be copied."""
     if room < 20:
         return text
     import textwrap

@@ -17,13 +17,13 @@ from wheelfit.text import listed
 
 
 def by_file_name(libraries: Mapping[str, Library]) -> dict[str, Library]:
-    """Under each name that another library may ask for. A package can load its own from anywhere."""
+    """Index libraries under each name that another may ask for. A package can load its own from anywhere."""
     sonames = {library.soname: library for library in libraries.values() if library.soname}
     return sonames | {basename(p).lower() if lib.format == "pe" else basename(p): lib for p, lib in libraries.items()}
 
 
 def needed_paths(contents: Contents, package: Package) -> list[str]:
-    """The libraries that the catalog names, else the one named like a package's main library; and what they need.
+    """List the libraries that the catalog names, or else the one named like a main library; and those that they link.
 
     Empty where there is no telling.
     """
@@ -56,7 +56,7 @@ def judge_extension(
     target: Target,
     more_to_come: bool = False,
 ) -> list[Finding]:
-    """Every fault. ``linkings`` is empty for a described target. ``label`` is the release's name and version."""
+    """Find every fault of a distribution's libraries. ``linkings`` is empty for a described target."""
     needed = needed_paths(contents, package)
     bound = [path for path, library in contents.libraries.items() if is_bound_to_torch(library)]
     judged = [path for path in contents.libraries if path in needed or path in bound] or list(contents.libraries)
@@ -104,7 +104,7 @@ def _faults(
 
 
 def _without_cuda(label: str, package: Package, contents: Contents, bound: bool, target: Target) -> Iterator[Finding]:
-    """Judged for the whole distribution: helpers rightly have no GPU code. Some packages have none at all."""
+    """Report a distribution with no GPU code at all. Single helpers rightly have none, and so do some packages."""
     torch = target.torch
     wants_gpu = torch.cuda if torch else target.driver.named
     if not wants_gpu or contents.malformed or any(library.containers for library in contents.libraries.values()):

@@ -42,7 +42,7 @@ class Fitting:
         self._loader = Loader(target, target.environment, cache.memo) if target.environment and not described else None
 
     def of_wheel(self, wheel: LocalWheel) -> Contents:
-        key = f"{wheel.sha256} {wheel.filename}"  # an archive gives one wheel for each Python
+        key = f"{wheel.sha256} {wheel.filename}"  # an sdist gives one wheel for each Python
         if known := self._cache.get("libraries", key):
             return Contents.from_json(known)
         with open_wheel(wheel.path, wheel.filename) as archive, self._cache.scratch() as scratch:
@@ -66,7 +66,10 @@ class Fitting:
         root: Path | None = None,
         driver: Driver | None = None,
     ) -> list[Finding]:
-        """``root`` is where it is installed, if it is. ``driver`` stands in for the target's."""
+        """Find a distribution's faults.
+
+        ``root`` is where it is installed, if it is. ``driver`` stands in for the target's.
+        """
         target, linkings = replace(self.target, driver=driver or self.target.driver), dict[str, Linking]()
         if self._loader and target.environment:
             siblings, base = by_file_name(found.libraries), root or target.environment.scheme["platlib"]

@@ -37,7 +37,7 @@ class Coverage:
 
     @property
     def way(self) -> Way:
-        """How most of what runs does."""
+        """The way by which most of its usable code reaches the GPU."""
         native, jit = self.ways[Way.NATIVE], self.ways[Way.JIT]
         return Way.JIT if jit > native else Way.NATIVE if native else Way.MISSING
 
@@ -48,7 +48,7 @@ class Coverage:
 
 
 def runs_on(code: Code, gpu: Gpu, cuda: str | None = None) -> bool:
-    """``cuda`` is the release that the code runs with."""
+    """Tell whether code runs on a GPU. ``cuda`` is the release that it runs with."""
     arch, device = (_RENAMED.get(a, a) for a in (code.arch, gpu.capability[0] * 10 + gpu.capability[1]))
     if arch == device or code.suffix == "a":
         return arch == device
@@ -75,7 +75,7 @@ def coverage(containers: Mapping[Container, int], gpu: Gpu, cuda: str | None, dr
 
 
 def generations(library: Library, target: Target) -> dict[str, str]:
-    """How its code reaches each generation of GPU, and each of the target's, given a new enough driver."""
+    """Say how its code reaches each generation of GPU, and each of the target's, given a new enough driver."""
     cuda, found = target.torch.cuda if target.torch else None, {}
     computes = {*facts()["generations"], *(gpu.compute for gpu in target.driver.gpus)} if library.containers else ()
     for major, minor in sorted(map(numbers, computes)):
@@ -85,7 +85,10 @@ def generations(library: Library, target: Target) -> dict[str, str]:
 
 
 def judge_archs(library: Library, subject: str, package: str, cause: Cause, target: Target) -> Iterator[Finding]:
-    """``subject`` begins each message. ``cause`` says whether the library is torch's or an extension's."""
+    """Report the GPUs that a library lacks code for.
+
+    ``subject`` begins each message. ``cause`` says whether the library is torch's or an extension's.
+    """
     cuda, driver = target.torch.cuda if target.torch else None, target.driver
     found = {gpu: coverage(library.containers, gpu, cuda, driver.cuda) for gpu in driver.kinds}
     has = ", ".join(filter(None, [_archs("cubins", library.cubins), _archs("PTX", library.ptx) or "no PTX"]))
@@ -108,7 +111,7 @@ def judge_archs(library: Library, subject: str, package: str, cause: Cause, targ
 
 
 def judge_driver(cuda: str, subject: str, package: str, target: Target) -> Iterator[Finding]:
-    """``cuda`` may be a major release alone."""
+    """Report a driver that is too old. ``cuda`` may be a major release alone."""
     driver, floor = target.driver, driver_for(cuda, target.platform)
     # A forward-compatible library supports more than the kernel driver's number says.
     by_number = driver.version and driver.cuda in (None, cuda_of_driver(driver.version, target.platform))

@@ -23,7 +23,10 @@ _ALWAYS_THE_SYSTEMS = re.compile(r"lib(GL|EGL|glib|gthread|X11|xcb|stdc\+\+|c\.|
 def judge_linking(
     library: Library, linking: Linking | None, subject: str, package: str, target: Target, more_to_come: bool
 ) -> Iterator[Finding]:
-    """``linking`` is None for a described target. ``more_to_come``: its dependencies may bring what is absent."""
+    """Report what keeps a library from loading.
+
+    ``linking`` is None for a described target. ``more_to_come``: its dependencies may bring what is absent.
+    """
     for cause, problem, fix, certain in _faults(library, linking, target, more_to_come):
         finding = about(subject, problem, cause, package, fix)
         yield finding if certain else finding.softened()
@@ -90,7 +93,9 @@ def _other_runtime(runtime: str | None, torch: Torch) -> bool:
 
 
 def _versions_too_new(library: Library, linking: Linking | None, target: Target) -> list[str]:
-    """The highest of each kind, such as GLIBC_2.32. The target's glibc counts too: it may be another machine's."""
+    """Return the highest of each kind, such as GLIBC_2.32. The target's glibc counts too:
+    it may be another machine's.
+    """
     wanted = [version for _, version in linking.versions] if linking else []
     for version in (version for versions in library.needed_versions.values() for version in versions):
         if target.glibc and version.startswith("GLIBC_") and numbers(version[6:])[:2] > numbers(target.glibc):

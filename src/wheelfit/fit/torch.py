@@ -12,7 +12,10 @@ from wheelfit.text import listed
 
 
 def judge_torch(target: Target, kernels: Library | None) -> Iterator[Finding]:
-    """``kernels`` is the library with most of torch's GPU code. Its lesser ones have gaps by design."""
+    """Report why torch cannot use the GPUs.
+
+    ``kernels`` is the library with most of torch's GPU code. Its lesser ones have gaps by design.
+    """
     torch, driver = target.torch, target.driver
     if torch is None:
         return
@@ -27,7 +30,7 @@ def judge_torch(target: Target, kernels: Library | None) -> Iterator[Finding]:
 
 
 def judge_published(target: Target, cubins: Sequence[int], known: bool) -> Iterator[Finding]:
-    """PyTorch's own build, by the catalog's tables. A torch newer than those may know newer GPUs than they do."""
+    """Judge PyTorch's own build, by the catalog's tables. A torch newer than those may know newer GPUs than they do."""
     if not known and cubins:
         capabilities = [gpu.capability for gpu in target.driver.gpus]
         cubins = [*cubins, *(major * 10 + minor for major, minor in capabilities if major > max(cubins) // 10)]
@@ -36,7 +39,7 @@ def judge_published(target: Target, cubins: Sequence[int], known: bool) -> Itera
 
 
 def not_judged(target: Target, kernels: Library | None) -> Iterator[Finding]:
-    """One note that lists what a pass does not cover."""
+    """Yield one note that lists what a pass does not cover."""
     torch, driver, gaps = target.torch, target.driver, []
     if torch is None:
         gaps.append("anything that depends on torch (there is none)")

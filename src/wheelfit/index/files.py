@@ -36,7 +36,7 @@ class Tree:
 
     @property
     def origin(self) -> DirectUrl:
-        """What its install records in ``direct_url.json``."""
+        """The origin that its install records in ``direct_url.json``."""
         return DirectUrl(url=self.folder.as_uri(), dir_info=DirInfo(editable=True)) if self.editable else self.source
 
 
@@ -48,10 +48,10 @@ class DistFile:
     version: Version
     link: Link
     tags: frozenset[Tag] = field(default=frozenset(), compare=False)
-    """Empty for a source archive."""
+    """Empty for an sdist."""
     build: BuildTag = field(default=(), compare=False)
     direct: bool = field(default=False, compare=False)
-    """Whether it was asked for by its address."""
+    """Whether it was asked for by its URL."""
 
     tree: Tree | None = field(default=None, compare=False)
     """Set where the link leads to source code, of which this is the wheel."""
@@ -74,7 +74,7 @@ def is_wheel_url(url: str) -> bool:
 
 
 def parse_file(name: str, link: Link) -> DistFile | None:
-    """None if the link is not a file of that package."""
+    """Parse a link's file name. Return None if it is not a file of that package."""
     if link.filename.endswith(".whl"):
         head, *tag = link.filename.rsplit("-", 3)
         try:
@@ -95,7 +95,7 @@ def parse_file(name: str, link: Link) -> DistFile | None:
 
 @cache
 def _head(text: str) -> tuple[str, Version, BuildTag]:
-    """The halves of a wheel's name repeat, so each is parsed once."""
+    """Parse the first half of a wheel's name. The halves repeat, so each is parsed once."""
     return parse_wheel_filename(f"{text}-py3-none-any.whl")[:3]
 
 
@@ -105,7 +105,7 @@ def _tags(text: str) -> frozenset[Tag]:
 
 
 def nearest_first(files: list[DistFile], version: Version) -> list[DistFile]:
-    """Wheels before archives; then those that share the most leading numbers, and of those the fewest steps away."""
+    """Sort files: wheels first; then by the leading numbers shared with ``version``, and by the steps away from it."""
     order = {each: place for place, each in enumerate(sorted({version, *(file.version for file in files)}))}
 
     def distance(file: DistFile) -> tuple[bool, int, int]:

@@ -40,11 +40,11 @@ class Offer:
     compiled: bool
     """Whether any of its wheels is for one platform."""
     usable: tuple[DistFile, ...]
-    """For the target, best first: wheels from newest to oldest, then source archives."""
+    """For the target, best first: wheels from newest to oldest, then sdists."""
 
     @cached_property
     def published(self) -> Sequence[DistFile]:
-        """For any Python and platform. They can be thousands, and are wanted only to explain a failure."""
+        """The files for any Python and platform. They can be thousands, and are wanted only to explain a failure."""
         return self.listed()
 
     def __add__(self, other: Offer) -> Offer:
@@ -85,11 +85,11 @@ class Finder:
         return replace(self, target=replace(self.target, torch=torch))
 
     def rank(self, file: DistFile) -> int | None:
-        """How specific the wheel's best tag is, 0 being most; None if the target cannot take it."""
+        """Tell how specific the wheel's best tag is, 0 being most; None if the target cannot take it."""
         return min((self._ranks[tag] for tag in file.tags if tag in self._ranks), default=None)
 
     def indexes(self, name: str) -> list[Index]:
-        """Those that may serve the package for the target's torch."""
+        """List those that may serve the package for the target's torch."""
         torch = self.target.torch
         allowed = (index for index in self.catalog.indexes_for(name) if self.community or not index.community)
         return [index for index in allowed if torch and index.serves(torch)]
@@ -102,7 +102,7 @@ class Finder:
             self.pages.prefetch(place.url, place.source)
 
     def offer(self, name: str, reqs: Sequence[Requirement], where: Where = Where.ANYWHERE) -> Offer:
-        """The places are asked in turn, until one has a release that meets the needs."""
+        """Ask the places in turn, until one has a file that meets the requirements."""
         package = self.catalog.package(name)
         plain = _wants_plain_release(package, reqs)
         torch = self.target.torch and package.torch_for.rows and self.target.torch.release
@@ -116,7 +116,7 @@ class Finder:
         return self._with_own_builds(name, offer) if where is Where.ANYWHERE and not plain else offer
 
     def _with_own_builds(self, name: str, offer: Offer) -> Offer:
-        """Each comes after the published wheels of its version."""
+        """Add the wheels that were compiled here, each after the published ones of its version."""
         links = self.built_wheels.links(name, self.target.torch) if self.target.torch else ()
         usable = list(offer.usable)
         for own in filter(None, (parse_file(name, link) for link in links)):
@@ -126,7 +126,7 @@ class Finder:
         return replace(offer, usable=tuple(usable))
 
     def matching(self, name: str, reqs: Sequence[Requirement], where: Where = Where.ANYWHERE) -> list[DistFile]:
-        """The releases that meet every need, best first, one file for each version and vendor."""
+        """Return the releases that meet every requirement, best first, one file for each version and vendor."""
         offer, pinned = self.offer(name, reqs, where), any(req.is_pin for req in reqs)
         # A project that ships compiled wheels is not compiled here merely because this Python has none.
         archives = pinned or not (offer.compiled or self.catalog.package(name).version_asserts)
@@ -145,7 +145,7 @@ class Finder:
         return [file for file in found if not file.version.is_prerelease] or found
 
     def on_pip_index(self, name: str) -> list[DistFile]:
-        """All that pip's index lists, source archives of extensions included, newest first."""
+        """List all that pip's index lists, sdists of extensions included, newest first."""
         links = (link for page in self._read(self._pip_locations(name)) for link in page.links if link.yanked is None)
         found = filter(None, (parse_file(name, link) for link in links))
         return sorted(found, key=lambda file: file.version, reverse=True)
@@ -156,7 +156,7 @@ class Finder:
 
     @cached_property
     def _torch(self) -> Torch:
-        """A described torch is taken to have the C++ ABI of PyTorch's own build."""
+        """The target's torch. A described one is taken to have the C++ ABI of PyTorch's own build."""
         torch = self.target.torch
         assert torch
         usual = self.catalog.torches.cxx11_abi(torch, self.target)
@@ -193,7 +193,10 @@ class Finder:
         return locations
 
     def _files(self, index: Index, name: str, reqs: Sequence[Requirement], values: dict[str, str]) -> list[str]:
-        """A vendor with no pages: the addresses that its newest releases would have. PyPI knows the later releases."""
+        """List the URLs that the newest releases of a vendor with no pages would have.
+
+        PyPI knows the later releases.
+        """
         if self.target.platform != "linux" and "linux" in index.template.rpartition("-")[2]:
             return []
         if not (versions := [version for req in reqs if (version := req.pinned_version)]):
@@ -250,7 +253,7 @@ class Finder:
         return Offer(tuple(pages), listed, compiled, tuple(usable))
 
     def _compatible_links(self, name: str, page: Page, source: Source | None) -> tuple[list[Link], bool]:
-        """Without the wheels for other Pythons and platforms, which are most; and whether it lists compiled ones."""
+        """Drop the wheels for other Pythons and platforms, which are most; and tell whether any is compiled."""
         key = f"{page.digest} {page.url} {name} {tags_key(self.target)}"
         if page.digest and (kept := self.pages.cache.get("links", key)):
             return [Link(**row, source=source) for row in kept["links"]], kept["compiled"]
@@ -296,7 +299,7 @@ def _is_local(file: DistFile) -> bool:
 
 
 def _wants_plain_release(package: Package, reqs: Sequence[Requirement]) -> bool:
-    """Whether the needs ask for one of the package's early releases without ops, as ``mmcv==1.7.1`` does."""
+    """Tell whether ``reqs`` ask for one of the package's early releases without ops, as ``mmcv==1.7.1`` does."""
     if package.compiled_since is None:
         return False
     first = Version(package.compiled_since.base_version)

@@ -20,7 +20,7 @@ from wheelfit.util.tasks import in_parallel
 
 
 def torch_to_list(finder: Finder, reqs: Sequence[Requirement], backend: str | None) -> Torch | None:
-    """The pinned or the target's, else the newest, as the given build or else as PyPI's."""
+    """Return the pinned or the target's, else the newest, as the given build or else as PyPI's."""
     table, own = finder.catalog.torches, finder.target.torch
     pins = (req.pinned_version for req in reqs if req.name == TORCH)
     version = next(filter(None, pins), own.release if own else None)
@@ -77,7 +77,7 @@ def for_every_torch(name: str, reqs: list[Requirement], finder: Finder) -> tuple
 
 
 def _files(name: str, reqs: list[Requirement], finder: Finder) -> list[DistFile]:
-    """Wheels, unless there are only source archives. A fork's and a vendor's pre-releases come last."""
+    """List wheels, unless there are only sdists. A fork's and a vendor's pre-releases come last."""
     fork = finder.catalog.package(name).substitute if finder.community else None
     names = [finder.catalog.name_for(name, finder.target.torch), *filter(None, [fork])]
     files = [file for each in names for file in finder.matching(each, reqs)]

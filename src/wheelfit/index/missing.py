@@ -11,7 +11,7 @@ from wheelfit.text import did_you_mean, listed
 
 
 def nothing_published(name: str, reqs: Sequence[Requirement], finder: Finder) -> list[Finding]:
-    """Why ``finder.matching`` is empty."""
+    """Say why ``finder.matching`` is empty."""
     offer, target = finder.offer(name, reqs), finder.target
     if (hashed := next((n for n in reqs if n.hashes), None)) and finder.matching(
         name, [Requirement(name, hashed.specifier)]

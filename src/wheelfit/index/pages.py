@@ -50,7 +50,7 @@ class Page:
 
 class Pages:
     def __init__(self, client: Client, cache: Cache, tasks: Tasks, refresh: bool = False) -> None:
-        """Unless ``refresh``, a page is not asked for again within the time that its server allows."""
+        """Set up. Unless ``refresh``, a page is not asked for again within the time that its server allows."""
         self._refresh = refresh
         self._client = client
         self.cache = cache
@@ -59,7 +59,7 @@ class Pages:
 
     @contextmanager
     def budget(self, pages: int, timeout: float) -> Iterator[None]:
-        """Inside the block, ask vendors for so many ``pages`` only. Any further one counts as unreachable."""
+        """Ask vendors for so many ``pages`` only, inside the block. Any further one counts as unreachable."""
         self._budget = threading.Semaphore(pages)
         try:
             with self._client.short_timeout(timeout):
@@ -96,7 +96,7 @@ class Pages:
         return Page(url, lambda: links, digest=f"{answer['digest']} {source}" if "digest" in answer else None)
 
     def _keep(self, real_url: str, answer: dict[str, Any]) -> None:
-        """A long text lies apart. One with credentials in it is parsed each time, which is how they are learned."""
+        """Cache a page, with a long text apart. One with credentials in it is parsed each time, to learn them."""
         if len(answer["text"]) > _LONG and not re.search(r"://[^/\s\"']*@", answer["text"]):
             answer["digest"] = hashlib.sha256(f"{real_url} {answer['url']} {answer['text']}".encode()).hexdigest()
             self.cache.put("texts", real_url, {"digest": answer["digest"], "text": answer["text"]})
@@ -132,7 +132,7 @@ class Pages:
         return found
 
     def _from_disk(self, path: Path, url: str) -> dict[str, Any]:
-        """A folder stands for its index.html, or else for the files in it."""
+        """Read a local page. A folder stands for its index.html, or else for the files in it."""
         try:
             if path.is_dir():
                 url = url.rstrip("/") + "/"

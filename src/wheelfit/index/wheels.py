@@ -64,7 +64,7 @@ class Wheels:
         return Link.to(self.downloads.client.without_credentials(req.url or ""))
 
     def direct(self, req: Requirement) -> DistFile:
-        """What a need's address leads to. Anything but a wheel is built to find out."""
+        """Find the file that a requirement's URL leads to. Anything but a wheel is built to find out."""
         link, url, tree = self.link(req), req.url or "", None
         if not link.filename.endswith(".whl"):
             tree = self._build.tree(url, req.editable)
@@ -78,7 +78,7 @@ class Wheels:
         return replace(file, direct=True, tree=tree)
 
     def local(self, file: DistFile) -> LocalWheel:
-        """The release as a wheel on this machine: downloaded, and built if it is a source archive."""
+        """Return the release as a wheel on this machine: downloaded, and built if it is an sdist."""
         if file.tree and file.tree.wheel:
             return file.tree.wheel
         download = self.downloads.get(file.link)
@@ -87,7 +87,7 @@ class Wheels:
         return self._tasks.get((self, "built", download.sha256), lambda: self._build.sdist(file, download))
 
     def prefetch(self, file: DistFile) -> None:
-        if file.is_wheel:  # an archive's metadata costs a build
+        if file.is_wheel:  # an sdist's metadata costs a build
             self._tasks.start((self, "ahead", file.link.url), lambda: self.metadata(file))
 
     def metadata(self, file: DistFile) -> Metadata:
@@ -102,7 +102,7 @@ class Wheels:
         return metadata
 
     def is_installed(self, file: DistFile, dist: Distribution) -> bool:
-        """Whether ``dist`` is this very build. Name and version cannot tell: vendors reuse them."""
+        """Tell whether ``dist`` is this very build. Name and version cannot tell: vendors reuse them."""
         if dist.sha256 and not file.tree and (file.link.sha256 or dist.url == file.link.url or not file.is_wheel):
             return dist.sha256 == (file.link.sha256 or self.downloads.get(file.link).sha256)
         record = record_hashes(self.peek(file, lambda wheel: read_text(wheel, f"{dist_info(wheel)}/RECORD")))
@@ -110,7 +110,10 @@ class Wheels:
         return bool(code) and all(digest and dist.record.get(path) == digest for path, digest in code.items())
 
     def read_by_range(self, file: DistFile, read: Callable[[zipfile.ZipFile], T], least: int = 0) -> T | None:
-        """What ``read`` finds by Range; or nothing if the wheel is near or small, or the server will not."""
+        """Apply ``read`` to a remote wheel by HTTP range.
+
+        Return None if it is cached or small, or the server will not.
+        """
         with suppress(NoRanges):
             if remote := self._remote(file, least):
                 with open_wheel(cast(IO[bytes], remote), file.link.filename) as wheel:
@@ -118,7 +121,7 @@ class Wheels:
         return None
 
     def read_while_downloading(self, file: DistFile, read: Callable[[IO[bytes]], T]) -> T | None:
-        """What ``read`` makes of a large wheel during its download; or nothing, and it must be read once it is here."""
+        """Apply ``read`` to a large wheel during its download. Return None if it must be read once it is here."""
         with suppress(NoRanges, StaleRead, WheelfitError, OSError):  # a real fault shows again in that second reading
             if sys.platform != "win32" and (remote := self._remote(file, _WORTH_OVERLAPPING)):
                 with StreamingReader(remote, self.downloads.watch(file.link)) as reader:
@@ -183,7 +186,7 @@ class Wheels:
         return metadata
 
     def _published_metadata(self, file: DistFile) -> str | None:
-        """The ``.metadata`` file beside a wheel, where the index offers one."""
+        """Return the ``.metadata`` file beside a wheel, where the index offers one."""
         link, client = file.link, self.downloads.client
         if not (link.has_metadata and file.is_wheel) or client.offline or self.downloads.is_cached(link):
             return None

@@ -31,7 +31,7 @@ def disarm(extension: "Any", job: "Any") -> None:
 
 
 def stand_in_torch() -> None:
-    """mmdet's setup.py imports torch and compiles nothing. This lets it say what it needs before torch is chosen."""
+    """Fake a torch, so that a setup.py that only imports it, as mmdet's does, can run before one is chosen."""
     from unittest import mock
 
     names = ("torch", "torch.utils", "torch.utils.cpp_extension")
@@ -42,7 +42,7 @@ def stand_in_torch() -> None:
 
 
 def pretend_a_gpu(torch: "Any", arch: int) -> None:
-    """Many a setup.py compiles CUDA only if it sees a GPU. torch itself goes on hearing the truth."""
+    """Tell a setup.py that there is a GPU, as many compile CUDA only then. torch itself still hears the truth."""
 
     def answer(name: str, value: "Any") -> None:
         real = getattr(torch.cuda, name)
@@ -62,7 +62,7 @@ def pretend_a_gpu(torch: "Any", arch: int) -> None:
 
 
 def steer(extension: "Any", archs: "List[int]", drop_flags: "List[str]") -> None:
-    """The archs go in as flags, because torch ignores TORCH_CUDA_ARCH_LIST once a setup.py names any itself."""
+    """Return the archs go in as flags, because torch ignores TORCH_CUDA_ARCH_LIST once a setup.py names any itself."""
     original = extension.BuildExtension.build_extensions
     codes = ["-gencode=arch=compute_{0},code=sm_{0}".format(arch) for arch in archs]
     codes += ["-gencode=arch=compute_{0},code=compute_{0}".format(arch) for arch in archs[-1:]]

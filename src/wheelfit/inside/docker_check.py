@@ -40,7 +40,7 @@ def child(*words: str) -> "List[str]":
 
 
 def gpus(job: "Dict[str, Any]", required: bool) -> "Dict[str, str]":
-    """A device for each kind of GPU, and its name."""
+    """Return a device for each kind of GPU, and its name."""
     torch = job["torch"] or {"gpu": False}
     if not torch["gpu"]:
         return fail("cpu-torch", "This image's torch has no GPU code.") if required else {}
@@ -72,7 +72,7 @@ def steps_of(job: "Dict[str, Any]", devices: "List[str]") -> "List[Dict[str, Any
 
 
 def run(steps: "List[Dict[str, Any]]") -> "Tuple[Dict[str, Any], bytes]":
-    """Each step's events, and all that was printed."""
+    """Run the program. It is short-lived and has its process to itself, which ``main`` may not."""
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as output:
         job, results = os.path.join(folder, "job"), os.path.join(folder, "results")
         with open(job, "w") as file, open(results, "w"):

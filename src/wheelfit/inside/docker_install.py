@@ -1,6 +1,6 @@
 """The program of an exported Dockerfile step. A failed step leaves no layer, so it needs no journal.
 
-``install NAME@ADDRESS...`` installs a lock and copies this program beside Python's scripts, as wheelfit-check.
+``install NAME@URL...`` installs a lock and copies this program beside Python's scripts, as wheelfit-check.
 ``wheelfit-check [--require-gpu | --allow-no-gpu] [-- COMMAND...]`` runs the ops, and then the command.
 """
 
@@ -35,7 +35,7 @@ CACHE = os.environ.get("WHEELFIT_CACHE_DIR", "/var/cache/wheelfit")
 
 
 def installed() -> "Dict[str, List[str]]":
-    """Each name's version and metadata folder."""
+    """Return each package's version and metadata folder."""
     found = {}  # type: Dict[str, List[str]]
     infos = [path for folder in sys.path for path in sorted(glob.glob(glob.escape(folder) + "/*.*-info"))]
     for info in infos + [folder for folder in sys.path if folder.endswith(".egg")]:
@@ -49,7 +49,7 @@ def release(version: str) -> str:
 
 
 def has_the_torch(job: "Dict[str, Any]") -> bool:
-    """Ends the build if the image has another."""
+    """Tell whether the image has the lock's torch. End the build if it has another."""
     spec, wanted = find_spec("torch"), job["torch"]
     if not (wanted and spec and spec.origin):
         return False
@@ -82,11 +82,11 @@ def digest(path: str) -> str:
     return found.hexdigest()
 
 
-def fetch(address: str, vendor: bool = False) -> str:
-    """What to hand to pip: a verified file in the cache, or the address of a checkout."""
-    url, _, fragment = address.partition("#")
+def fetch(location: str, vendor: bool = False) -> str:
+    """Return what to hand to pip: a verified file in the cache, or the URL of a checkout."""
+    url, _, fragment = location.partition("#")
     if not fragment.startswith("sha256="):
-        return address
+        return location
     sha256, wrong, reason = fragment[7:71], "", ""
     path = os.path.join(CACHE, sha256, unquote(os.path.basename(urlsplit(url).path)))
     os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -125,7 +125,7 @@ def lacks(libraries: "List[str]") -> bool:
 
 
 def forget(info: str) -> None:
-    """pip refuses to replace a package that kept no list of its files, as some of conda's do."""
+    """Remove a package that kept no list of its files, as some of conda's do. pip refuses to replace those."""
     if any(os.path.exists(os.path.join(info, name)) for name in ("RECORD", "installed-files.txt")):
         return
     if os.path.isfile(os.path.join(info, "top_level.txt")):
@@ -145,21 +145,21 @@ def install(job: "Dict[str, Any]", files: "List[str]") -> None:
     there, keeps_torch = installed(), has_the_torch(job)
     for name, version in job["requires"].items():
         if not (keeps_torch if name == "torch" else name in there and release(there[name][0]) == release(version)):
-            fail("lock-mismatch", "The lock needs {} {} to be in the image already.".format(name, version))
+            fail("lock-mismatch", "The lock requires {} {} to be in the image already.".format(name, version))
     wanted, tools = [], []
-    for name, _, address in (file.partition("@") for file in files):
+    for name, _, location in (file.partition("@") for file in files):
         package = job["packages"][name]
         if (
             package["stand_in"]
             and name not in there
             and (package["stand_in"][0] in there or lacks(package["libraries"]))
         ):
-            name, address = package["stand_in"]
+            name, location = package["stand_in"]
         for rival in set(package["rivals"]).intersection(there):
             fail("conflict", "{} installs the same files as {}: uninstall it first.".format(rival, name))
         same = name in there and there[name][0] == package["version"] and not package["exact"]
         if not (same or (keeps_torch and package["with_torch"])):
-            wanted.append(fetch(address, package["vendor"]))
+            wanted.append(fetch(location, package["vendor"]))
             tools += ["--find-links=" + os.path.dirname(fetch(tool)) for tool in package["tools"]]
             if name in there:
                 forget(there[name][1])

@@ -27,7 +27,7 @@ class DriverError(Exception):
 
 
 def release() -> "Optional[str]":
-    """The driver's own number, such as 535.104.05. The CUDA library does not tell it."""
+    """Return the driver's own number, such as 535.104.05. The CUDA library does not tell it."""
     try:
         nvml = ctypes.CDLL("nvml.dll" if WINDOWS else "libnvidia-ml.so.1")
         text = ctypes.create_string_buffer(96)

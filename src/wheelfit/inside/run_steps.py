@@ -76,7 +76,7 @@ def describe(error: BaseException) -> "Dict[str, Any]":
 
 
 def keep_compiled(folder: str) -> None:
-    """No bytecode may be written into the environment, and compiling a new package takes as long as its ops."""
+    """Keep bytecode in a folder of the cache, as none may be written into the environment."""
     original = SourceFileLoader.source_to_code
 
     def source_to_code(self: "Any", data: "Any", path: "Any", *more: "Any", **named: "Any") -> "Any":

@@ -54,7 +54,7 @@ class Journal:
         keep_folders: Iterable[Path],
         packages: list[dict[str, Any]],
     ) -> Journal:
-        """Whatever lies where a new file goes is removed too."""
+        """Write the journal of a swap. Whatever lies where a new file goes is removed too."""
         displaced = (file.destination for file in add if _is_file(file.destination))
         removed = list(dict.fromkeys([*remove, *displaced]))
         needed = _ancestors(file.destination for file in add)
@@ -138,7 +138,7 @@ class Journal:
                 _move(backup, path)
 
     def changed_by_others(self) -> list[str]:
-        """The files that reversing would take from, or put over, another tool's work."""
+        """Return the files that reversing would take from, or put over, another tool's work."""
         changed, in_place = [], set()
         for name, staged, digest, *stamp in self.added:
             path = self._at(name)
@@ -201,7 +201,7 @@ def _unlink(path: str) -> None:
 
 
 def _move(source: str, destination: str) -> None:
-    """Never writes into an existing file, which conda and uv may share with other environments."""
+    """Move a file. It never writes into an existing one, which conda and uv may share with other environments."""
     try:
         _replace(source, destination)
     except OSError as error:
@@ -214,7 +214,7 @@ def _move(source: str, destination: str) -> None:
 
 
 def _replace(source: str, destination: str) -> None:
-    """On Windows a virus scanner holds each new file open for a moment."""
+    """Rename a file, with retries on Windows, where a virus scanner holds each new one open for a moment."""
     for pause in (0.05, 0.2, 0.5, 1) if os.name == "nt" else ():
         try:
             return os.replace(source, destination)

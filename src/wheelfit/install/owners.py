@@ -17,7 +17,7 @@ EASY_INSTALL = "easy-install.pth"
 
 
 def files_of(dist: Distribution, environment: Environment) -> list[str]:
-    """All that uninstalling it removes. The source folder of an editable install is never among them."""
+    """List all that uninstalling it removes. The source folder of an editable install is never among them."""
     if dist.link:
         return [str(dist.link)]
     if dist.info.name == "EGG-INFO":
@@ -36,7 +36,7 @@ def files_of(dist: Distribution, environment: Environment) -> list[str]:
 
 
 def conda_files(dist: Distribution, environment: Environment) -> list[str]:
-    """The Python files and scripts of the conda package that brought ``dist``; empty if conda did not."""
+    """Return the Python files and scripts of the conda package that brought ``dist``; empty if conda did not."""
     marker = f"/{dist.info.name}".encode()
     roots = tuple(os.path.join(environment.scheme[name], "") for name in ("purelib", "platlib", "scripts"))
     for record in sorted((environment.prefix / "conda-meta").glob("*.json")):
@@ -52,7 +52,7 @@ def is_condas(dist: Distribution, environment: Environment) -> bool:
 
 
 def owners_of(paths: Iterable[str], dists: Iterable[Distribution]) -> dict[str, Distribution]:
-    """Those of the paths that one of the distributions lists."""
+    """List those of the paths that one of the distributions lists."""
     wanted = set(paths)
     names = {os.path.basename(path) for path in wanted}
     return {
@@ -64,7 +64,7 @@ def owners_of(paths: Iterable[str], dists: Iterable[Distribution]) -> dict[str, 
 
 
 def without_path_entries(site: Path, dists: Sequence[Distribution]) -> bytes | None:
-    """``easy-install.pth`` without the lines of these eggs and old-style editables; None if it has none of them."""
+    """Return ``easy-install.pth`` without the lines of these eggs and old editables; None if it has none of them."""
     gone = {dist.root for dist in dists if dist.link or dist.info.name == "EGG-INFO"}
     if not gone or not (site / EASY_INSTALL).is_file():
         return None

@@ -59,7 +59,10 @@ def digest_of(path: str) -> str | None:
 
 
 def provenance(origin: DirectUrl, direct: bool, requested: bool) -> dict[str, bytes]:
-    """The extra files of a ``.dist-info``. ``pip freeze`` prints a ``direct`` address, which pins the very build."""
+    """Return the extra files of a ``.dist-info``.
+
+    ``pip freeze`` prints a ``direct`` URL, which pins the very build.
+    """
     files = {
         "INSTALLER": b"wheelfit\n",
         "direct_url.json" if direct else "provenance_url.json": json.dumps(origin.to_dict()).encode(),

@@ -23,7 +23,7 @@ _TRASH = "trash"
 
 def unwritable(error: OSError) -> WheelfitError:
     where = f" ({error.filename})" if error.filename else ""
-    fix = "Free some space or mend the permissions, close programs that use it, or use a new environment (--venv DIR)."
+    fix = "Free some space or fix the permissions, close programs that use it, or use a new environment (--venv DIR)."
     message = f"The environment cannot be written: {error.strerror or error}{where}."
     return failure(Cause.ENVIRONMENT_UNWRITABLE, message, fix=fix)
 
@@ -101,7 +101,7 @@ class Store:
 
 @contextmanager
 def locked(environment: Environment, observer: Observer) -> Iterator[Store]:
-    """Leaves nothing behind unless a change was committed."""
+    """Lock an environment for the block. Nothing is left behind unless a change was committed."""
     from filelock import FileLock, Timeout
 
     folder = environment.site / FOLDER
@@ -132,7 +132,7 @@ def locked(environment: Environment, observer: Observer) -> Iterator[Store]:
 
 @contextmanager
 def _uninterrupted() -> Iterator[None]:
-    """A second Ctrl-C must not cut short the work that the first one called for."""
+    """Ignore signals in the block: a second Ctrl-C must not cut short the work that the first one called for."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

@@ -18,7 +18,7 @@ from wheelfit.text import listed, plural
 
 
 def foreign_owners(environment: Environment, outgoing: Sequence[Distribution]) -> Iterator[Finding]:
-    """What the user should know about replacing packages that wheelfit does not have to itself."""
+    """Report the outgoing packages that conda, a parent environment or another folder on the path holds."""
     order = {path: number for number, path in enumerate(environment.sys_path)}
     for dist in outgoing:
         if environment.owns(dist):
@@ -42,7 +42,7 @@ def write_journal(
     outgoing: Sequence[str],
     packages: list[dict[str, Any]],
 ) -> tuple[Journal, list[Finding]]:
-    """``incoming`` maps names to files; where two bring one path, the later wins. ``outgoing`` are names."""
+    """Write the journal that swaps the ``outgoing`` packages for the ``incoming`` files. Of two, the later wins."""
     ours = [dist for dist in environment.distributions if environment.owns(dist)]
     leaving = [dist for dist in ours if dist.name in outgoing]
     staying = [dist for dist in ours if dist.name not in outgoing]

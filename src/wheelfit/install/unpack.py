@@ -40,7 +40,7 @@ def stage_wheel(
     extra: dict[str, bytes],
     stopped: Callable[[], bool] = lambda: False,
 ) -> list[Staged]:
-    """The files land in ``folder`` under numbers, so nothing in the wheel decides where they are written."""
+    """Return the files land in ``folder`` under numbers, so nothing in the wheel decides where they are written."""
     _stop_if(stopped)
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)

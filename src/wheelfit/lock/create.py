@@ -121,7 +121,7 @@ class Locking:
             problem = replace(problem, published_torch=found.get(TORCH, problem.published_torch))
 
     def _published(self, name: str, dist: Distribution | None, torch: Torch) -> DistFile | None:
-        """The file of this very build, if an index has it."""
+        """Return the file of this very build, if an index has it."""
         here, finder = self.problem.target.environment, self.session.finder(self.problem.target)
         if dist is None:
             options = TorchOptions(finder, self._wheels, [Requirement.pin(TORCH, torch.version)])
@@ -161,7 +161,7 @@ class Locking:
         )
 
     def _fallback(self, file: DistFile, target: Target) -> Locked | None:
-        """The machine that syncs may lack libGL, although this one has it."""
+        """Lock the variant to take where the machine that syncs lacks libGL, although this one has it."""
         family = self.session.catalog.family(file.name)
         other = family.without_libraries.get(file.name) if family and target.platform == "linux" else None
         if other and all(req.name != file.name for req in self.problem.requirements):
@@ -206,7 +206,7 @@ class Locking:
         return entry
 
     def _public(self, url: str) -> str:
-        """The publisher's address, with no credentials."""
+        """Return the publisher's URL, with no credentials."""
         client = self.session.downloads.client
         url = client.without_credentials(url) if url.startswith("http") else url
         if "?" in url and redact(url) != url:
@@ -216,7 +216,7 @@ class Locking:
 
 
 def _changes(old: Lock | None, lock: Lock) -> Iterator[PackageEntry]:
-    """The actions are against the earlier lock."""
+    """List the packages, with actions that are against the earlier lock."""
     for package in lock.packages:
         before = old.get(package.name) if old else None
         action = "install" if not before else "keep" if before.pip_url == package.pip_url else "replace"

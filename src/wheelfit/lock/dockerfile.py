@@ -36,7 +36,10 @@ _SCRIPTS = {
 
 
 def dockerfile(lock: Lock, catalog: Catalog, mirror: str | None, rules: list[dict[str, Any]]) -> str:
-    """``mirror`` is an address, or a folder in the build's context. ``rules`` name the cause of a failed op."""
+    """Write the step.
+
+    ``mirror`` is a URL, or a folder in the build's context. ``rules`` name the cause of a failed op.
+    """
     if lock.target.platform != "linux":
         raise bad_input(f"{lock.path} is for {lock.target.platform}, and a Dockerfile step is made for Linux only.")
     if mirror and redact(mirror) != mirror:
@@ -77,10 +80,10 @@ def dockerfile(lock: Lock, catalog: Catalog, mirror: str | None, rules: list[dic
 
 
 def _plain(text: str, in_context: bool = False) -> str:
-    """ARG and --mount have no quoting that every builder agrees on."""
+    """Refuse text that is not plain: ARG and --mount have no quoting that every builder agrees on."""
     if not re.fullmatch(r"[\w./:%+@~-]+", text, re.ASCII) or (in_context and re.match(r"/|(.*/)?\.\.(/|$)", text)):
         raise bad_input(
-            f"{text} cannot go into a Dockerfile: expected a plain address, or a plain path below the build's folder."
+            f"{text} cannot go into a Dockerfile: expected a plain URL, or a plain path below the build's folder."
         )
     return text
 

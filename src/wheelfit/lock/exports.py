@@ -16,14 +16,17 @@ from wheelfit.text import listed, printable
 
 
 def comments(lock: Lock, *more: str) -> Iterator[str]:
-    """Each stays one line, whatever the lock or its name holds."""
+    """Write the comments at an export's head. Each stays one line, whatever the lock or its name holds."""
     reqs = [f"Prerequisites, which no index has: {listed(lock.prerequisites, 99)}."] if lock.requires else []
     for line in (f"Exported by wheelfit from {lock.path.name}, for {lock.target}.", *reqs, *more):
         yield "# " + " ".join(printable(line).split()).rstrip("\\")
 
 
 def requirements(lock: Lock) -> str:
-    """pip checks the hash in an address too, so a lock with a checkout in it loses nothing."""
+    """Write a requirements file.
+
+    pip checks the hash in a URL too, so a lock with a checkout in it loses nothing.
+    """
     hashed = all(package.is_file for package in lock.packages)
     lines = list(
         comments(
@@ -41,7 +44,7 @@ def requirements(lock: Lock) -> str:
 
 
 def uv_lines(lock: Lock, catalog: Catalog) -> str:
-    """Every package is pinned, because uv cannot see the needs that metadata omits."""
+    """Write the tables for uv. Every package is pinned, because uv cannot see undeclared requirements."""
     by_url = [package for package in lock.packages if package.kind not in (Kind.WHEEL, Kind.SDIST)]
     variants = {name for package in lock.packages for name in catalog.variants_of(package.name)}
     left_out = sorted({*lock.requires, *(name for name in variants if not lock.get(name))})

@@ -79,7 +79,7 @@ def _copy_tree(tree: Locked, into: Folder, session: Session) -> Report:
 
 @dataclass
 class Folder:
-    """Paths below it are kept quoted, as they are in an address."""
+    """Paths below it are kept quoted, as they are in a URL."""
 
     path: Path
     _pages: dict[str, dict[str, str]] = field(default_factory=dict)
@@ -89,7 +89,9 @@ class Folder:
         self.mirror = Mirror.at(str(self.path))
 
     def place_for(self, package: Locked, taken: dict[str, str]) -> str:
-        """Its own address's place, unless other locked bytes lie there. ``taken`` collects each place's hash."""
+        """Choose a file's place:
+        its URL's, unless other locked bytes lie there. ``taken`` collects each place's hash.
+        """
         assert package.sha256
         *own, by_hash = self.mirror.paths_of_locked(package.url, package.sha256)
         for place in own:
@@ -99,7 +101,7 @@ class Folder:
         return by_hash
 
     def store(self, place: str, sha256: str, fetch: Callable[[], Path]) -> bool:
-        """False if the file is there already. It appears whole or not at all."""
+        """Store a file, whole or not at all. Return False if it is there already."""
         file = self.path / unquote(place)
         if file.is_file() and sha256_of(file) == sha256:
             return False
@@ -113,7 +115,10 @@ class Folder:
         return True
 
     def list_files(self, lock_name: str, placed: Iterable[tuple[Locked, str]]) -> None:
-        """A lock's own page is written anew. The others keep what earlier runs put there."""
+        """Put a lock's files on the pages.
+
+        A lock's own page is written anew. The others keep what earlier runs put there.
+        """
         own = f"locks/{quote(lock_name)}.html"
         self._pages[own] = {}
         for package, place in placed:

@@ -31,7 +31,7 @@ class Kind(str, Enum):
     WHEEL = "wheels"
     SDIST = "sdist"
     ARCHIVE = "archive"
-    """A file that is meant by its address: every torch-bound wheel, since one name covers many builds."""
+    """A file that is meant by its URL: every torch-bound wheel, since one name covers many builds."""
     VCS = "vcs"
     DIRECTORY = "directory"
 
@@ -54,7 +54,7 @@ class Locked:
     build_files: tuple[Locked, ...] = ()
     """For source code, the wheels that build it."""
     fallback: Locked | None = None
-    """The flavour to take on a machine that lacks the system libraries of this one."""
+    """The variant to take on a machine that lacks the system libraries of this one."""
 
     @property
     def filename(self) -> str:
@@ -71,14 +71,14 @@ class Locked:
 
     @property
     def pip_url(self) -> str:
-        """As pip takes it, in one word."""
+        """Its URL as pip takes it, in one word."""
         url = f"git+{self.url}@{self.commit}" if self.kind is Kind.VCS else self.url
         parts = {"sha256": self.sha256, "subdirectory": self.subdirectory}
         fragment = "&".join(f"{key}={quote(value)}" for key, value in parts.items() if value)
         return quote(url, safe="%/:@+=?&~,") + (f"#{fragment}" if fragment else "")
 
     def with_its_own(self) -> Iterator[Locked]:
-        """Itself, and all that it may take to install it."""
+        """Yield itself, and all that it may take to install it."""
         yield from (self, *self.build_files, *filter(None, [self.fallback]))
 
     def __str__(self) -> str:
@@ -129,7 +129,7 @@ class Lock:
         return [str(self.target.torch) if n == TORCH else f"{n} {v}" for n, v in self.requires.items()]
 
     def differences(self, target: Target) -> list[str]:
-        """In the Python and the platform."""
+        """List how a target's Python and platform differ from the lock's."""
 
         def python(of: Target) -> str:
             return f"Python {of.python_minor}{'t' if of.free_threaded else ''}"

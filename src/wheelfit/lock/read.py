@@ -43,7 +43,7 @@ _ONE_LINE = re.compile(r"[^\x00-\x1f\x7f-\x9f\u2028\u2029]+")
 
 
 def read_lock(path: Path, local: Callable[[], Target]) -> Lock:
-    """Another tool's lock names no target, so its files are chosen for ``local``."""
+    """Read a lock. Another tool's lock names no target, so its files are chosen for ``local``."""
     values = parse_user_toml(read_user_file(path), path)
     root = Table(values, str(path))
     if "lock-version" not in values:
@@ -98,7 +98,7 @@ def _locked(package: pylock.Package, source: _Source, target: Target, path: Path
     if not _ONE_LINE.fullmatch(source.path or url or "") or (
         not source.path and kind is not Kind.VCS and not is_url(url or "")
     ):
-        raise bad_input(f"{place}: {source.path or url!r} is not an address or a path.")
+        raise bad_input(f"{place}: {source.path or url!r} is not a URL or a path.")
     if isinstance(source, pylock.PackageVcs) and (source.type != "git" or not re.fullmatch(r"\w+", source.commit_id)):
         raise bad_input(f"{place}: only a commit of a git repository can be installed.")
     if source.path:
@@ -162,7 +162,7 @@ def _pin(text: str) -> tuple[str, Version]:
 
 
 def open_lock(file: PathLike, options: Options) -> tuple[Lock, Catalog]:
-    """With the index files that made it, if they are still beside it: they hold the checks."""
+    """Read a lock, and the catalog with the index files that made it, if they are still beside it."""
     if not os.path.lexists(file):
         raise bad_input(f"There is no {file}.", "Make one with wheelfit lock.")
     lock = read_lock(Path(file), lambda: any_target(options, load_catalog())[0])

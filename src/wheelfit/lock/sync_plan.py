@@ -28,7 +28,7 @@ from wheelfit.util.tasks import in_parallel
 
 
 def python_for(lock: Lock, venv: Path) -> Path | None:
-    """To make a new environment with: the lock's, if this machine has it."""
+    """Find the lock's Python on this machine, to make a new environment with."""
     if python_in(venv):
         return None
     if lock.requires:
@@ -138,6 +138,7 @@ class SyncPlanner:
                 yield Finding(Cause.CONFLICT, message, dist.name, "Lock it too, or go on with --ignore conflict.")
 
     def _variant(self, package: Locked, remarks: list[Finding]) -> Locked:
+        """Choose between a locked package and its fallback, by what is installed and the system's libraries."""
         other, family, here = package.fallback, self.session.catalog.family(package.name), self.target.environment
         if not (other and family) or package.name in self.target.packages:
             return package

@@ -57,7 +57,7 @@ def platform_marker(target: Target) -> str:
 
 
 def relative_path(url: str, folder: Path) -> str | None:
-    """For what lies in the lock's own folder, and moves with it."""
+    """Return the path of what lies in the lock's own folder, and so moves with it."""
     path = local_path(url)
     return path.relative_to(folder).as_posix() if path and path.is_relative_to(folder) else None
 

@@ -84,7 +84,7 @@ class Cache:
         return self.folder / _BUILT
 
     def subfolder(self, kind: str) -> Path:
-        """A lasting folder for logs, toolkits or bytecode."""
+        """Make a lasting folder for logs, toolkits or bytecode."""
         (folder := self.folder / _LAYOUT / kind).mkdir(parents=True, exist_ok=True)
         return folder
 

@@ -62,7 +62,10 @@ class Client:
         offline: bool = False,
         bases: Mapping[str, str] = MappingProxyType({}),
     ) -> None:
-        """``bases`` holds the address that stands in for a host, where a variable such as MMCV_BASE_URL gives one."""
+        """Set up a client.
+
+        ``bases`` holds the URL that stands in for a host, where a variable such as MMCV_BASE_URL gives one.
+        """
         self.offline = offline
         self.observer = observer
         self._settings = settings
@@ -76,7 +79,7 @@ class Client:
 
     @contextmanager
     def short_timeout(self, timeout: float) -> Iterator[None]:
-        """Inside the block, wait ``timeout`` seconds at most for an answer, and ask only once."""
+        """Wait ``timeout`` seconds at most for an answer, and ask only once, inside the block."""
         usual = self._settings
         self._settings = replace(usual, timeout=min(timeout, usual.timeout), retries=0)
         try:
@@ -94,7 +97,7 @@ class Client:
             raise failure(Cause.INTERRUPTED, "The job has ended.")
 
     def without_credentials(self, url: str) -> str:
-        """Take the credentials out of an address. They are kept, and sent to that origin alone."""
+        """Take the credentials out of a URL. They are kept, and sent to that origin alone."""
         try:
             parts = urlsplit(url)
         except ValueError:
@@ -106,11 +109,11 @@ class Client:
         return parts._replace(netloc=netloc).geturl()
 
     def mirror_for(self, url: str, vendor: bool = False) -> Mirror | None:
-        """``vendor`` says that a vendor's page gave the address, whatever its host."""
+        """Find the mirror of a URL. ``vendor`` says that a vendor's page gave the URL, whatever its host."""
         return self._bases.get(host(url)) or (self.mirror if vendor or host(url) in self._vendor_hosts else None)
 
     def real_url(self, url: str, vendor: bool = False) -> str:
-        """Where ``url`` is really read from."""
+        """Tell where ``url`` is really read from."""
         mirror = self.mirror_for(url, vendor)
         return mirror.url_of(url) if mirror else url
 
@@ -131,7 +134,7 @@ class Client:
                     if (asked := response.headers.get("Retry-After", "")).isdecimal():
                         pause = int(asked)
             except (httpx.InvalidURL, httpx.UnsupportedProtocol, UnicodeError) as error:
-                raise unreachable(url, f"the address is not valid ({error})") from None
+                raise unreachable(url, f"the URL is not valid ({error})") from None
             except httpx.TimeoutException:
                 reason = f"no answer within {self._settings.timeout:g} s"
             except httpx.RequestError as error:
@@ -145,7 +148,7 @@ class Client:
         raise unreachable(url, reason)
 
     def _follow(self, url: str, headers: Mapping[str, str]) -> httpx.Response:
-        """Redirects are followed here, so that each hop gets its own credentials, trust and mirror."""
+        """Send a request and follow its redirects, giving each hop its own credentials, trust and mirror."""
         first = url
         for _ in range(MAX_REDIRECTS):
             client = self._client(verify=not self._is_trusted(url) and (url[:5] != "http:" or self._has_tls_proxy))
@@ -163,7 +166,7 @@ class Client:
 
     @cached_property
     def _has_tls_proxy(self) -> bool:
-        """Otherwise plain HTTP need not wait for the system's certificates to load."""
+        """Whether a proxy speaks TLS. If not, plain HTTP need not wait for the system's certificates to load."""
         proxies = [
             self._settings.proxy,
             *(value for name, value in os.environ.items() if name.lower().endswith("_proxy")),

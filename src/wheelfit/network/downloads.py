@@ -43,7 +43,7 @@ class Downloads:
         return path.replace("+", "%2B") + mark + query  # S3 reads a bare + as a space
 
     def is_cached(self, link: Link) -> bool:
-        """Whether the file can be had without downloading it."""
+        """Tell whether the file can be had without downloading it."""
         seen = {} if link.sha256 else self.cache.get("addresses", self.real_url(link)) or {}
         cached = (sha256 := link.sha256 or seen.get("sha256")) and self.cache.has(sha256)  # if it has not changed
         return bool(cached or link.url in self._done or local_path(self.real_url(link)))
@@ -78,12 +78,12 @@ class Downloads:
         return progress
 
     def release_readers(self) -> None:
-        """Nobody goes on waiting for a download's next bytes."""
+        """Wake all that wait for a download's next bytes."""
         while self._watched:
             self._watched.popitem()[1].end()
 
     def size(self, link: Link) -> int:
-        """Without the file itself, where its hash is known and the index or the server tells."""
+        """Learn a file's size; without downloading it, where its hash is known and the index or the server tells."""
 
         def read(response: httpx.Response) -> str:
             if response.status_code == 206:
@@ -101,7 +101,9 @@ class Downloads:
         return self.get(link).path.stat().st_size
 
     def _fetch_locked(self, link: Link) -> File:
-        """From the mirror first, whatever its host; and then from its own address, unless that is a vendor's."""
+        """Fetch from the mirror first, whatever the host;
+        and then from the file's own URL, unless that is a vendor's.
+        """
         mirror, own, name = self.client.mirror, self.real_url(link), link.filename
         assert link.sha256
         copies = [f"{mirror.base}/{path}" for path in mirror.paths_of_locked(link.url, link.sha256)] if mirror else []
@@ -194,7 +196,7 @@ class _Transfer:
         return headers
 
     def read(self, response: httpx.Response) -> bool:
-        """True if the cached copy is still the server's."""
+        """Write a response into the file. Return True if the cached copy is still the server's."""
         status, done = response.status_code, self._part.tell()
         if self._cached and (status == 304 or (status == 200 and _validator(response.headers) == self._cached)):
             return True
@@ -224,7 +226,7 @@ class _Transfer:
 
 
 def _validator(headers: Mapping[str, str]) -> str | None:
-    """What changes whenever the file does. A date counts only once its second has passed."""
+    """Pick the header that changes whenever the file does. A date counts only once its second has passed."""
     if (etag := headers.get("ETag", "")).startswith('"'):
         return etag
     from email.utils import parsedate_to_datetime

@@ -39,7 +39,7 @@ class Source:
 @dataclass(frozen=True)
 class Link:
     url: str
-    """The publisher's address, also when a mirror serves the file."""
+    """The publisher's URL, also when a mirror serves the file."""
     filename: str
     sha256: str | None = None
     size: int | None = None
@@ -63,7 +63,7 @@ class Link:
 
 
 def parse_page(text: str, base: str, is_json: bool) -> list[Link]:
-    """Raises ValueError for a page that is not an index at all. A single broken link is passed over."""
+    """Parse a page's links, skipping broken ones. Raises ValueError for a page that is not an index at all."""
     if is_json:
         try:
             entries = [dict(entry) for entry in json.loads(text)["files"]]
@@ -109,7 +109,7 @@ def _link(entry: Mapping[str, Any], base: str) -> Link | None:
 
 @lru_cache(256)
 def _folder(base: str, href: str) -> str | None:
-    """A page's thousands of links share a few folders, and urljoin is slow."""
+    """Resolve a link's folder. A page's thousands of links share a few, and urljoin is slow."""
     try:
         url = urljoin(base, href or "./")
         parts = urlsplit(url)

@@ -52,7 +52,7 @@ def default_index() -> str:
 
 
 def pip_settings(prefix: Path | None) -> PipSettings:
-    """The settings that ``pip install`` would have in the environment at ``prefix``."""
+    """Return the settings that ``pip install`` would have in the environment at ``prefix``."""
     sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
     for file in _config_files(prefix):
         if os.path.isfile(file) and os.access(file, os.R_OK):
@@ -104,7 +104,7 @@ def _key(name: str) -> str:
 
 
 def _config_files(prefix: Path | None) -> Iterator[Path]:
-    """Weakest first: the machine's, the user's, the environment's, then PIP_CONFIG_FILE."""
+    """List them, weakest first: the machine's, the user's, the environment's, then PIP_CONFIG_FILE."""
     named = os.environ.get("PIP_CONFIG_FILE")
     if named == os.devnull:
         return

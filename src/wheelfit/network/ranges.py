@@ -22,7 +22,7 @@ class RemoteFile(io.RawIOBase):
     """A seekable file for ``zipfile``. It starts by fetching the end, where a zip keeps its directory."""
 
     def __init__(self, client: Client, real_url: str, end: list[tuple[int, bytes]]) -> None:
-        """``end`` keeps that part for the next reader of the same file."""
+        """Fetch the file's end, which ``end`` keeps for the next reader of the same file."""
         self._client = client
         self._real_url = real_url
         self._position = 0

@@ -76,7 +76,7 @@ class StreamingReader(io.RawIOBase):
         return os.pread(self._descriptor, end - start, start)
 
     def confirm(self, file: Path) -> None:
-        """That all that was read is what the finished, verified file holds."""
+        """Verify that all that was read is what the finished, verified file holds."""
         with file.open("rb") as finished:
             same = all(os.pread(finished.fileno(), len(data), start) == data for start, data in self._ahead)
         if self._progress.restarted or not same or file.stat().st_size != self._remote.size:

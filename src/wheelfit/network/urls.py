@@ -1,4 +1,4 @@
-"""Addresses: local paths as URLs, and vendors' addresses on a mirror."""
+"""URLs: local paths as URLs, and vendors' addresses on a mirror."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def is_url(text: str) -> bool:
 
 
 def as_url(location: str, base: Path = Path()) -> str:
-    """A URL as it is; a path as a ``file://`` URL."""
+    """Turn a path into a ``file://`` URL. A URL stays as it is."""
     if not is_url(location):
         return Path(os.path.abspath(base / os.path.expanduser(location))).as_uri()
     try:
@@ -28,11 +28,11 @@ def as_url(location: str, base: Path = Path()) -> str:
             return location
     except ValueError:
         pass
-    raise bad_input(f"{location} is not a valid address.")
+    raise bad_input(f"{location} is not a valid URL.")
 
 
 def local_path(url: str) -> Path | None:
-    """The file that a ``file://`` URL names; None for any other URL."""
+    """Return the file that a ``file://`` URL names; None for any other URL."""
     parts = urlsplit(url)
     if parts.scheme != "file":
         return None
@@ -62,18 +62,18 @@ class Mirror:
     def at(cls, location: str, only_host: str | None = None) -> Mirror:
         url = as_url(location)
         if (folder := local_path(url)) and not os.path.isdir(folder):
-            raise bad_input(f"The mirror {location} is neither a folder nor an http(s) address.")
+            raise bad_input(f"The mirror {location} is neither a folder nor an http(s) URL.")
         return cls(url.rstrip("/"), only_host)
 
     def url_of(self, url: str) -> str:
-        """Where the mirror keeps a vendor's file. What is on this machine already stays where it is."""
+        """Tell where the mirror keeps a vendor's file. What is on this machine already stays where it is."""
         parts = urlsplit(url)
         if parts.scheme == "file" or _LOOPBACK.fullmatch(host(url)) or url.startswith(self.base + "/"):
             return url
         return f"{self.base}/{self.path_of(url)}"
 
     def path_of(self, url: str) -> str:
-        """The place of a remote file below the mirror's base, quoted."""
+        """Return the place of a remote file below the mirror's base, quoted."""
         parts = urlsplit(url)
         path = posixpath.normpath("/" + unquote(parts.path).replace("\\", "/").lstrip("/"))
         slash = "/" if parts.path.endswith("/") and path != "/" else ""
@@ -81,12 +81,15 @@ class Mirror:
         return f"{folder}{quote(path)}{slash}".lstrip("/")
 
     def paths_of_locked(self, url: str, sha256: str) -> list[str]:
-        """The second place is for a file with no host, or one whose address has served other bytes too."""
+        """List where a locked file may lie.
+
+        The second place is for a file with no host, or one whose URL has served other bytes too.
+        """
         by_hash = f"files/{sha256}/{quote(filename(url))}"
         return [self.path_of(url), by_hash] if host(url).strip(".") else [by_hash]
 
     def vendor_url(self, url: str) -> str:
-        """The reverse, for a mirrored page whose links were rewritten to point at the mirror."""
+        """Turn a link that was rewritten to point at the mirror back into the vendor's URL."""
         rest = url.removeprefix(self.base + "/")
         if self.only_host and rest != url:
             return f"https://{self.only_host}/{rest}"

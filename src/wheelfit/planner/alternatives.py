@@ -98,7 +98,7 @@ class _Search:
         return None
 
     def _other_python(self) -> Alternative | None:
-        """In a new environment. With this torch if possible; with another only if there is none for this Python."""
+        """Offer another Python: with this torch if possible, and with another only if there is none for this Python."""
         own = self._target.python_release[1]
         finders = []
         for minor in sorted(set(_PYTHONS) - {own}, key=lambda minor: (abs(minor - own), -minor)):
@@ -157,7 +157,7 @@ class _Search:
             if supports_python(r.link.requires_python, python)
         )
 
-    # The searches. Each gives the finder, the needs, what they resolve to, and the torch if that is a new one.
+    # The searches. Each gives the finder, the requirements, what they resolve to, and the torch if that is a new one.
 
     def _in_place(self, finder: Finder, reqs: tuple[Requirement, ...]) -> _Found | None:
         chosen = self._try(finder, reqs) if self._keeps else None
@@ -166,7 +166,7 @@ class _Search:
     def _elsewhere(
         self, finder: Finder, reqs: tuple[Requirement, ...], most: int, only: Sequence[Requirement] = ()
     ) -> _Found | None:
-        """With the nearest torch that has the extensions. ``most`` limits the minor releases and builds tried."""
+        """Find the nearest torch that has the extensions. ``most`` limits the minor releases and builds tried."""
         options = TorchOptions(finder, self._wheels, [*only, *self._torch_requirements(reqs)])
         old, here = self._old, finder.target.python == self._target.python
         own = {old.device if old else None, self._problem.backend}
@@ -194,7 +194,10 @@ class _Search:
         return None
 
     def _distance(self, option: TorchOption) -> tuple[object, ...]:
-        """The releases that the vendors are known to build for come first, so that few pages are asked for in vain."""
+        """Rank a torch.
+
+        Those that the vendors are known to build for come first, so few pages are asked for in vain.
+        """
         torch, old, series = option.torch, self._old, self._catalog.torches.series
         names = {*self._preflight.wanted, *(req.name for req in self._request.requirements)}
         indexes = [[i for i in self._catalog.indexes_for(name) if not i.community] for name in names]

@@ -23,6 +23,7 @@ _WITH_ANY_TORCH = (Cause.NOT_FOUND, Cause.HASH_MISMATCH, Cause.BUILD_FAILED)
 
 
 def with_best_torch(attempts: Attempts) -> Plan | Failure:
+    """Plan with the installed torch; or with another, if that is allowed and the installed one will not do."""
     problem = attempts.problem
     old, policy = problem.target.torch, problem.policy
     if old and not problem.may_choose_torch and not keeps_torch(old, (), problem.backend):
@@ -50,7 +51,7 @@ def _is_final(failure: Failure) -> bool:
 
 class _Choice:
     def __init__(self, attempts: Attempts, before: Failure | None) -> None:
-        """``before`` is the failure with the installed torch, or with none."""
+        """Prepare the search. ``before`` is the failure with the installed torch, or with none."""
         problem = attempts.problem
         self._attempts, self._problem, self._finder = attempts, problem, attempts.finder
         self._target, self._old = problem.target, problem.target.torch

@@ -37,7 +37,7 @@ class OpenRequest:
         return torch is not self.old_torch
 
     def outdates(self, torch: Torch | None) -> bool:
-        """Whether what was compiled for the old torch is of no use with this one."""
+        """Tell whether what was compiled for the old torch is of no use with this one."""
         old = self.old_torch
         if torch is None or old is None:
             return torch is not old
@@ -45,7 +45,7 @@ class OpenRequest:
         return (old.minor, old.device) != (torch.minor, torch.device) or other_abi
 
     def on(self, finder: Finder) -> tuple[list[Requirement], Policy]:
-        """The roots and the policy for the finder's torch."""
+        """Return the roots and the policy for the finder's torch."""
         torch, catalog = finder.target.torch, finder.catalog
         roots = [
             replace(req, name=req.name if req.url else catalog.name_for(req.name, torch)) for req in self.requirements
@@ -68,14 +68,14 @@ class Preflight:
     wanted: set[str] = field(default_factory=set)
     """Vendors' packages that the request was found to lead to."""
     rejected: set[str] = field(default_factory=set)
-    """The addresses of files that are known not to fit."""
+    """The URLs of files that are known not to fit."""
 
     def learn(self, findings: Iterable[Finding], finder: Finder) -> None:
         lacking = (f.package for f in findings if f.package and f.cause is Cause.NO_PREBUILT_WHEEL)
         self.wanted.update(filter(finder.catalog.is_vendors_only, lacking))
 
     def in_waves(self, items: Sequence[T], finder_of: Callable[[T], Finder]) -> Iterator[T]:
-        """The items in order, with the pages of the next few on their way."""
+        """Yield the items in order, with the pages of the next few on their way."""
         ahead = 0
         for number, item in enumerate(items):
             end = number + _WAVE if number and self._looked_for(finder_of(item)) else 0
@@ -86,7 +86,7 @@ class Preflight:
             yield item
 
     def pins_allow(self, finder: Finder) -> bool:
-        """Whether each pinned release was built for the finder's torch, as far as the catalog says."""
+        """Tell whether each pinned release was built for the finder's torch, as far as the catalog says."""
         for req in self.request.requirements:
             built_for = (version := req.pinned_version) and finder.catalog.package(req.name).torch_for.get(version)
             if built_for and finder.target.torch and not within(finder.target.torch.release, built_for):
@@ -94,7 +94,7 @@ class Preflight:
         return True
 
     def may_work(self, finder: Finder) -> bool:
-        """Much quicker than ``sketch``: whether each vendor has anything at all for the finder's target."""
+        """Tell, much sooner than ``resolve``, whether each vendor has anything at all for the finder's target."""
         wanted = self._looked_for(finder)
         return self.pins_allow(finder) and all(any(finder.matching(n, reqs) for n in names) for names, reqs in wanted)
 
@@ -117,7 +117,7 @@ class Preflight:
         return failure
 
     def _looked_for(self, finder: Finder) -> list[tuple[tuple[str, ...], list[Requirement]]]:
-        """For each extension: the names that would do, and the needs on it."""
+        """List, for each extension: the names that would do, and the requirements on it."""
         catalog, (roots, policy) = finder.catalog, self.request.on(finder)
         found: list[tuple[tuple[str, ...], list[Requirement]]] = [
             ((req.name,), [req]) for req in roots if catalog.is_vendors_only(req.name) and not req.url

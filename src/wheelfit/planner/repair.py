@@ -20,7 +20,10 @@ _ITS_OWN_BUILD = (
 
 
 def repair_requirements(found: Report, target: Target, catalog: Catalog, change_torch: bool) -> Iterator[Requirement]:
-    """A root with a reason is kept if it can be. One without is replaced by the vendor's build, even if editable."""
+    """Yield what to install.
+
+    An undeclared requirement keeps its package if it can; any other gets the vendor's build.
+    """
     faults, versions = errors(found.findings), installed_versions(target)
     for fault in faults:
         if fault.package == TORCH:

@@ -45,7 +45,9 @@ class TorchOptions:
 
     @cached_property
     def all(self) -> list[TorchOption]:
-        """Newest first; of one version, PyPI's build and then the newest CUDA. CPU and ROCm builds are among them."""
+        """All options, newest first;
+        of one version, PyPI's build and then the newest CUDA. CPU and ROCm are among them.
+        """
         if direct := next((req for req in self._requirements if req.url), None):
             file = self._wheels.direct(direct)
             return [self._option(file.version, self._read_device(file) or "cpu", file)]
@@ -65,21 +67,24 @@ class TorchOptions:
         return sorted(distinct.values(), key=self._merit, reverse=True)
 
     def is_default(self, option: TorchOption) -> bool:
-        """Whether it may be taken unasked. A CPU build may only where CUDA is not to be expected."""
+        """Tell whether it may be taken without being asked for.
+
+        A CPU build may only where CUDA is not to be expected.
+        """
         target = self._target
         cuda_is_usual = target.machine == "x86_64" and target.platform != "macos"
         asked = self._backend is not None or any(req.url for req in self._requirements)
         return asked or bool(option.torch.cuda) or not (option.torch.rocm or cuda_is_usual or target.driver.gpus)
 
     def faults(self, option: TorchOption) -> list[Finding]:
-        """What the tables hold against it on the target's GPUs and driver."""
+        """List what the tables hold against it on the target's GPUs and driver."""
         target = replace(self._target, torch=option.torch)
         return errors(
             judge_published(target, self._table.cubins(option.torch, target), self._table.knows(option.torch))
         )
 
     def file(self, option: TorchOption) -> DistFile | None:
-        """This asks PyTorch's index, where pip's does not have the build."""
+        """Find its file, asking PyTorch's index where pip's does not have the build."""
         if option.file:
             return option.file
         pin = Requirement.pin(TORCH, option.torch.version)
@@ -106,7 +111,7 @@ class TorchOptions:
         return Version(torch.version.public), bool(torch.cuda), bool(option.file), numbers(torch.cuda or "")
 
     def _is_build(self, file: DistFile, device: str) -> bool:
-        """A CUDA page also lists the CPU wheels for Arm, and those have no label."""
+        """Tell whether a file is that build. A CUDA page also lists the CPU wheels for Arm, which have no label."""
         unlabelled = device == "cpu" or self._target.machine == "x86_64"
         return file.is_wheel and (file.version.local == device if file.version.local else unlabelled)
 
@@ -118,7 +123,7 @@ class TorchOptions:
         return usual if self._table.knows(torch) else self._read_device(file) or usual
 
     def _read_device(self, file: DistFile) -> str | None:
-        """From the NVIDIA packages that it pins, which is cheap, or else from the wheel itself."""
+        """Read its build from the NVIDIA packages that it pins, which is cheap, or else from the wheel itself."""
         for requirement in filter(None, map(parse_declared, self._wheels.metadata(file).requires)):
             pin = _CUDA_PIN.match(f"{requirement.name.replace('_', '-')}{requirement.specifier}")
             if pin and applies(requirement, self._target.markers):

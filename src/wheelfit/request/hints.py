@@ -47,7 +47,7 @@ class BuildHints:
                 message = f"{said} names a build for {meant}, and this is {torch}. It was read as {req}."
                 yield warning(_cause(meant, torch), message, req.name, f"Write {req}.")
             elif "+" in label or not req.specifier:
-                message = f"{said} is a spelling that the vendor has given up. It was read as {req}."
+                message = f"{said} is a form that the vendor no longer uses. It was read as {req}."
                 yield warning(Cause.BAD_INPUT, message, req.name, f"Write {req}.")
             elif req.name in chosen and chosen[req.name].local:
                 yield note(Cause.NOT_CHECKED, f"{said}: the build for this torch is {chosen[req.name]}.", req.name)
@@ -91,7 +91,7 @@ def extract_hints(request: Request, catalog: Catalog, torch: Torch | None) -> tu
 
 
 def _is_near(meant: TorchHint, torch: Torch) -> bool:
-    """The page for another CUDA of the same major release. People use it where theirs has none, and it often works."""
+    """Tell whether a page is for another CUDA of the same major release. Such wheels often work."""
     if meant.minor != torch.minor or meant.device in (None, torch.device):
         return False
     theirs = Torch.of(torch.version, meant.device or "").cuda
@@ -99,7 +99,7 @@ def _is_near(meant: TorchHint, torch: Torch) -> bool:
 
 
 def _hint_of(label: str) -> TorchHint:
-    """Only what every vendor spells alike. flash-attn's cu122 is not the CUDA of a torch."""
+    """Read from a label what every vendor spells alike. flash-attn's cu122 is not the CUDA of a torch."""
     device, torch = re.search(rf"({DEVICE})$", label), re.search(r"(?:torch|pt)(\d+)\.(\d+)", label)
     return TorchHint((int(torch[1]), int(torch[2])) if torch else None, device[1] if device else None)
 

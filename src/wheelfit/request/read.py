@@ -118,7 +118,7 @@ class _Reader:
             )
             req = replace(req, name="") if req.name == _UNNAMED else req
             if editable and not re.match(r"git\+|file:", req.url or ""):
-                raise bad_input(f"{prefix}-e {text}: only a folder or a git+ address can be editable.")
+                raise bad_input(f"{prefix}-e {text}: only a folder or a git+ URL can be editable.")
             (self.request.constraints if constraint else self.request.requirements).append(req)
             self.request.legacy_labels += [(req, legacy[2] or legacy[4])] if legacy else []
 
@@ -155,7 +155,7 @@ class _Reader:
             elif option == "--editable":
                 self.add(value, place, constraint, editable=True)
             elif option == "--no-binary":
-                message = f"{place}: --no-binary was passed over: wheelfit takes a wheel wherever one fits."
+                message = f"{place}: --no-binary is ignored: wheelfit takes a wheel wherever one fits."
                 self.request.remarks.append(warning(Cause.BAD_INPUT, message))
             else:
                 self.request.settings = _with_option(self.request.settings, option, value, file.parent)
@@ -167,7 +167,7 @@ class _Reader:
 
 
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Without comments, with continued lines joined and ``${VARIABLES}`` filled in."""
+    """Yield the lines without comments, with continued lines joined and ``${VARIABLES}`` filled in."""
     start, joined = 1, ""
     for number, line in enumerate([*text.split("\n"), ""], 1):
         start = start if joined else number
@@ -245,15 +245,15 @@ def _requirement(text: str, prefix: str, editable: bool) -> Pep508:
         raise bad_input(f"{prefix}{text!r} is not a requirement: {_hint(text, error)}") from None
     url = requirement.url or ""
     if url and not url.startswith("git+") and not (is_url(url) and as_url(url)):
-        raise bad_input(f"{prefix}{text}: expected an http(s), file or git+ address.")
+        raise bad_input(f"{prefix}{text}: expected an http(s), file or git+ URL.")
     return requirement
 
 
 def _tree(text: str, prefix: str) -> str:
-    """A folder, an archive or a git address with no name before it, as a requirement."""
+    """Write a folder, an sdist or a git URL that has no name before it as a requirement."""
     found = re.fullmatch(r"(.+?)(\[[\w\s,.-]*\])?\s*(;\s.*)?", text, re.DOTALL)
     if not found or re.match(r"(hg|svn|bzr)\+", text):
-        raise bad_input(f"{prefix}{text!r}: expected a folder, an archive or a git+ address.")
+        raise bad_input(f"{prefix}{text!r}: expected a folder, an sdist or a git+ URL.")
     url = found[1] if text.startswith("git+") else as_url(found[1])
     if (path := local_path(url)) and not os.path.exists(path):
         raise bad_input(f"{prefix}{found[1]}: there is no such folder or file.")

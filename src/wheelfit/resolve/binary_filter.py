@@ -35,7 +35,7 @@ class BinaryFilter:
         """About torch and the target, once an extension has made them matter."""
 
     def require_torch_to_fit(self) -> None:
-        """No candidate can make up for a torch that lacks the GPU, so this is said once, and before any of them."""
+        """Refuse a torch that lacks the GPU, once and before any candidate: none can make up for it."""
         if self.remarks is None:
             found = downgraded(self._fitting.judge_torch(), self._ignored)
             if errors(found):
@@ -77,7 +77,7 @@ class BinaryFilter:
         return self._fitting.judge(name, candidate.version, label, contents, reqs, dist.code_root if dist else None)
 
     def _from_its_first_bytes(self, candidate: Candidate, reqs: list[Requirement]) -> list[Finding]:
-        """Symbols that torch lacks show at the start of a library, so such a wheel is never downloaded."""
+        """Look for symbols that torch lacks at the start of each library, so that such a wheel is never downloaded."""
         torch = self._fitting.target.torch
         if not (candidate.file and torch and torch.folder) or self._fitting.target.platform != "linux":
             return []

@@ -1,4 +1,4 @@
-"""The ways that a need can be met, in order of preference, and why some of them will not do."""
+"""The ways that a requirement can be met, in order of preference, and why some of them will not do."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class Candidate:
 
 
 Filter = Callable[[Candidate, list[Requirement]], Sequence[Finding]]
-"""Judges the binaries of a candidate that has the given needs."""
+"""Judges the binaries of a candidate that has the given requirements."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class Candidates:
         torch: Candidate | None = None,
         banned: Collection[str] = (),
     ) -> None:
-        """``torch`` is the finder's, if that is not the installed one. ``banned`` are addresses of files."""
+        """Set up. ``torch`` is the finder's, if that is not the installed one. ``banned`` are the URLs of files."""
         self.new_torch = torch
         self._banned = banned
         self.finder = finder
@@ -104,14 +104,16 @@ class Candidates:
         self._failed_builds: Counter[str] = Counter()
 
     def present(self, name: str) -> Candidate | None:
-        """The installed one. torch's version is the one in its own ``version.py``."""
+        """Return the installed one. torch's version is the one in its own ``version.py``."""
         dist = self.target.packages.get(name)
         if name == TORCH and self.target.torch:
             return self.new_torch or Candidate(name, self.target.torch.version, installed=dist)
         return Candidate(name, dist.version, installed=dist) if dist else None
 
     def is_fixed(self, name: str) -> bool:
-        """torch does not move within one resolution, and an editable install only when it is named."""
+        """Tell whether a package cannot move:
+        torch within one resolution, and an editable install that is not named.
+        """
         dist = self.target.packages.get(name)
         editable = dist is not None and dist.checkout is not None and name not in self.policy.named
         return editable or (name == TORCH and self.target.torch is not None)
@@ -130,7 +132,10 @@ class Candidates:
         return banned or bool(errors(self.verdicts.get(candidate, ())))
 
     def ordered(self, name: str, reqs: Sequence[Requirement]) -> Iterator[Candidate]:
-        """Best first, rejected ones included. No index is asked while the installed one will do."""
+        """Yield the candidates, best first, rejected ones included.
+
+        No index is asked while the installed one will do.
+        """
         depends_on_torch = self.catalog.indexes_for(name) or self.catalog.package(name).compiled
         if self.policy.chooses_torch and self.target.torch is None and (name == TORCH or depends_on_torch):
             raise TorchWanted(name)
@@ -162,7 +167,10 @@ class Candidates:
         return list(dict.fromkeys([*exact, *(nearest_first(files, near) if near else files)]))
 
     def _named(self, present: Candidate, reqs: Sequence[Requirement]) -> Iterator[Candidate]:
-        """An installed package that the user named gives way to the vendor's own build of that version."""
+        """Order the candidates of an installed, named package.
+
+        It gives way to the vendor's own build of its version.
+        """
         name, policy = present.name, self.policy
         by_release = self.catalog.package(name).match_release
         vended = self.finder.indexes(name) and not by_release and not policy.metadata_only
@@ -210,18 +218,18 @@ class Candidates:
             yield Candidate.of(file)
 
     def is_opaque(self, file: DistFile) -> bool:
-        """A sketch knows an extension, or a source archive, from its link and the catalog alone."""
+        """Tell whether a file is not to be opened: a preflight knows extensions and sdists from the catalog alone."""
         extension = file.link.source or self.catalog.package(file.name).compiled
         return self.policy.metadata_only and bool(extension or not file.is_wheel)
 
     def first_look(self, candidate: Candidate, reqs: Sequence[Requirement]) -> list[Finding]:
-        """What the metadata holds against a candidate. For a source archive, finding out takes a build."""
+        """List what the metadata holds against a candidate. For an sdist, finding out takes a build."""
         if candidate not in self.verdicts:
             self.verdicts[candidate] = self._guarded(candidate, lambda: self._faults(candidate, reqs))
         return self.verdicts[candidate]
 
     def verdict(self, candidate: Candidate, reqs: Sequence[Requirement]) -> list[Finding]:
-        """All that is wrong with a candidate. The screen may have to download it."""
+        """List all that is wrong with a candidate. The binary filter may have to download it."""
         if not errors(self.first_look(candidate, reqs)) and candidate not in self._filtered:
             self._filtered.add(candidate)
             self.verdicts[candidate] += self._guarded(

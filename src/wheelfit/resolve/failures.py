@@ -1,4 +1,4 @@
-"""Putting into words why no candidate meets a set of needs."""
+"""Putting into words why no candidate meets a set of requirements."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from wheelfit.text import listed
 
 
 def explain_dead_end(dead_end: DeadEnd, candidates: Candidates) -> list[Finding]:
-    """Errors, the best candidate's first. A package that would not build is what sent the resolver back."""
+    """List the errors, the best candidate's first. A package that would not build is what sent the resolver back."""
     sound = {candidate.name for candidate in candidates.verdicts if not candidates.is_rejected(candidate)}
     unbuilt = {
         candidate.name: faults[0]
@@ -56,7 +56,7 @@ def _explain(dead_end: DeadEnd, candidates: Candidates) -> list[Finding]:
 
 
 def _every_reason(rejected: Sequence[Candidate], candidates: Candidates) -> list[Finding]:
-    """Forty releases that lack one arch are one finding."""
+    """List why the candidates were rejected. Forty releases that lack one arch are one finding."""
     alike: dict[tuple[Cause, str], tuple[Finding, list[Candidate]]] = {}
     for candidate in rejected:
         for finding in errors(candidates.verdicts[candidate]):

@@ -53,11 +53,11 @@ class Limits:
 class Solution:
     chosen: dict[str, Candidate]
     requirements: dict[str, list[Requirement]]
-    """For each chosen package, who needs it."""
+    """For each chosen package, who requires it."""
 
 
 class DeadEnd(Exception):
-    """No candidate meets all of these needs."""
+    """No candidate meets all of these requirements."""
 
     def __init__(self, reqs: Sequence[Requirement], family: bool) -> None:
         super().__init__()
@@ -132,7 +132,9 @@ class Provider(AbstractProvider[Edge, Node, str]):
         information: Mapping[str, Iterator[RequirementInformation[Edge, Node]]],
         backtrack_causes: Sequence[RequirementInformation[Edge, Node]],
     ) -> tuple[bool | int, ...]:
-        """Those that narrow others most go first: torch, then the catalog's packages, whose needs have upper bounds."""
+        """Put first what narrows others most:
+        torch, then the catalog's packages, whose requirements have upper bounds.
+        """
         self._troubled.update(cause.requirement.key for cause in backtrack_causes)
         edges = [item.requirement for item in information[identifier]]
         package = self._candidates.catalog.package(identifier)
@@ -193,6 +195,7 @@ class Provider(AbstractProvider[Edge, Node, str]):
         return self._edges[candidate]
 
     def _dependencies(self, node: Node) -> list[Edge]:
+        """List what a candidate requires; or, if it is rejected, one edge that nothing can meet."""
         candidates, candidate = self._candidates, node.candidate
         name, asked = candidate.name, self._requirements.get(candidate.name, [])
         if node.key in self._tried:
@@ -214,7 +217,7 @@ class Provider(AbstractProvider[Edge, Node, str]):
         if candidates.policy.metadata_only:
             reqs = [req for req in reqs if candidates.catalog.package(req.name).known]
         reqs = [aimed for req in reqs for aimed in self._variants.redirect(req)]
-        # torch first: a release for another torch is dropped before any page of its other needs is read.
+        # torch first: a release for another torch is dropped before any page of its other requirements is read.
         reqs.sort(key=lambda req: (req.name != TORCH, req.cause is not Cause.VERSION_WINDOW))
         torch = candidates.present(TORCH) if candidates.is_fixed(TORCH) else None
         if not torch or all(candidates.meets(torch, req) for req in reqs if req.name == TORCH):
@@ -224,7 +227,7 @@ class Provider(AbstractProvider[Edge, Node, str]):
         return [*edges, *(edge for req in reqs for edge in _edges(req))]
 
     def _fetch_older(self, candidate: Candidate, reqs: Sequence[Requirement]) -> None:
-        """A package that has had one candidate dropped tends to drop several."""
+        """Prefetch older releases. A package that has had one candidate dropped tends to drop several."""
         if candidate.file and not any(n.url for n in reqs) and not self._candidates.is_opaque(candidate.file):
             files = self._candidates.finder.matching(candidate.name, reqs)
             for file in islice((r for r in files if r.version < candidate.version), _LOOK_AHEAD):

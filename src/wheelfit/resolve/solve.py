@@ -31,7 +31,7 @@ _TRIAL_ROUNDS = 2000
 
 @dataclass(frozen=True)
 class _Breakage:
-    """A need of a package outside the resolution that the solution leaves unmet."""
+    """A requirement of a package outside the resolution that the solution leaves unmet."""
 
     owner: str
     req: Requirement
@@ -64,7 +64,7 @@ class _Resolution:
 
     def plan(self) -> Plan | Failure:
         solution = self._least_change([])
-        # Packages outside the resolution are not moved. Where it would break them, their needs join it.
+        # Packages outside the resolution are not moved. Where it would break them, their requirements join it.
         guards: list[Requirement] = []
         while broken := [b for b in self._breakages(solution) if b.req not in guards]:
             for attempt in (broken, [breakage for breakage in broken if breakage.new]):
@@ -89,7 +89,7 @@ class _Resolution:
         return Provider(self._candidates, self._variants, limits).solve([*self._roots, *kept])
 
     def _least_change(self, guards: list[Requirement]) -> Solution:
-        """The resolver lets the newest dependency push an installed package aside. Look for one that need not."""
+        """Resolve, and then look for older dependencies that push fewer installed packages aside."""
         aimed = [req for guard in guards for req in self._variants.redirect(guard)]
         limits = Limits((*self._constraints, *aimed))
         kept = [req for req in aimed if self._rivals(req.name) and req.name in self._target.packages]
@@ -98,7 +98,7 @@ class _Resolution:
         for dist in self._displaced(solution):
             if self._policy.upgrade or not self._catalog.package(dist.name).is_extension(dist.version):
                 continue
-            try:  # a flavour with ops is worth an older release of what is new: mmdet 2 beside mmcv-full
+            try:  # a variant with ops is worth an older release of what is new: mmdet 2 beside mmcv-full
                 variant = Requirement(dist.name, origin=Origin.ENVIRONMENT, by="the environment")
                 solution = self._solve(replace(limits, held=staying, rounds=_TRIAL_ROUNDS), [*kept, variant])
                 kept.append(variant)
@@ -122,7 +122,7 @@ class _Resolution:
         return solution
 
     def _is_settled(self, name: str) -> bool:
-        """What the user named, and the extensions, do not go back to spare a plain package."""
+        """Tell whether a package must not go back to spare a plain one: it is named, or in the catalog."""
         return name in self._policy.named or self._catalog.package(name).known
 
     def _replaced(self, solution: Solution) -> list[str]:
@@ -137,7 +137,7 @@ class _Resolution:
         return [packages[rival] for name in solution.chosen for rival in self._rivals(name) if rival in packages]
 
     def _orphans(self, solution: Solution) -> list[Distribution]:
-        """NVIDIA's packages that only the outgoing torch needed. They are gigabytes, and share folders with the new."""
+        """List NVIDIA's packages that only the old torch used. They are gigabytes, and share folders with the new."""
         packages = self._target.packages
         if not (self._candidates.new_torch and TORCH in packages) or self._policy.no_deps:
             return []
@@ -172,7 +172,7 @@ class _Resolution:
             for req in installed_requirements(dist, self._catalog, self._target):
                 if req.name in touched and not is_met(req, after, self._catalog):
                     new = is_met(req, before, self._catalog)
-                    # An installed mmdet is waiting for the mmcv of its window. Other broken packages are left be.
+                    # An installed mmdet is waiting for the mmcv that it asserts. Other broken packages are left alone.
                     if new or req.is_undeclared:
                         yield _Breakage(dist.name, replace(req, by=f"{req.by} (installed)"), new)
 

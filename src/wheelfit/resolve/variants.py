@@ -27,7 +27,7 @@ class Variants:
                 self._tasks.start(("ahead", family.name), partial(self._lacking, family))
 
     def redirect(self, req: Requirement) -> list[Requirement]:
-        """A package's need, aimed at the flavours that the environment has or should get."""
+        """Aim a requirement at the variants that the environment has or should get."""
         family = self._catalog.family(req.name)
         if family is None or req.url:
             return [req]
@@ -40,7 +40,7 @@ class Variants:
         return [req]
 
     def companions(self, candidate: Candidate) -> Iterator[Requirement]:
-        """They share their files, so one cannot change version without the others."""
+        """Require the same version of the other variants that are there, since they share their files."""
         family = self._catalog.family(candidate.name)
         if family and not family.exclusive and candidate.file:
             for name in self._present(family):
@@ -51,7 +51,7 @@ class Variants:
                     )
 
     def notes(self, reqs: Iterable[Requirement], chosen: Iterable[str]) -> Iterator[Finding]:
-        """Say where a new package's need is met by another flavour, since ``pip check`` will not see that."""
+        """Say where a new package's requirement is met by another variant, since ``pip check`` will not see that."""
         names = {*chosen, *self._target.packages}
         for req in reqs:
             family = self._catalog.family(req.name)

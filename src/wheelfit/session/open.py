@@ -44,7 +44,7 @@ class Session:
         return Finder(target, self.catalog, self.settings, self.pages, self.tasks, built, self.community)
 
     def scratch(self) -> Path:
-        """A folder that lasts as long as the job. It is not in the cache, which may lie inside somebody's checkout."""
+        """Make a folder that lasts as long as the command. The cache will not do: it may lie inside a checkout."""
         return Path(
             self._stack.enter_context(tempfile.TemporaryDirectory(prefix="wheelfit-", ignore_cleanup_errors=True))
         )

@@ -18,7 +18,7 @@ class ChildError(Exception):
 
 
 def script_command(python: Path, script: str, *flags: str) -> list[str]:
-    """``-B`` keeps the child from writing bytecode into an environment that must stay as it was."""
+    """Make the command. ``-B`` keeps the child from writing bytecode into an environment that must stay as it was."""
     return [str(python), "-B", *flags, str(INSIDE / f"{script}.py")]
 
 
@@ -34,7 +34,7 @@ class Question:
             self._child = error
 
     def answer(self, timeout: float = 60) -> Any:
-        """The JSON that it printed."""
+        """Return the JSON that it printed."""
         if isinstance(self._child, OSError):
             raise ChildError(self._child.strerror)
         try:
@@ -50,7 +50,7 @@ class Question:
 
 
 def ending(status: int) -> str:
-    """How a process ended, in words."""
+    """Say how a process ended, in words."""
     if status >= 0:
         return f"exit status {status}"
     import signal

@@ -49,7 +49,7 @@ def markers_for(python: str, platform: str, machine: str) -> dict[str, str]:
 
 
 def with_interpreter(base: Target, python_version: str | None, platform: str | None, glibc: str | None) -> Target:
-    """``base`` on another Python or platform. The result is not here, so nothing is installed in it."""
+    """Describe ``base`` on another Python or platform. The result is not here, so nothing is installed in it."""
     target = replace(base.described(), torch=base.torch and replace(base.torch, folder=None))
     if python_version is not None:
         found = re.fullmatch(r"(3\.\d{1,2})(\.\d{1,3})?(t?)", python_version.strip())
@@ -74,7 +74,7 @@ def with_interpreter(base: Target, python_version: str | None, platform: str | N
 
 
 def parse_torch(text: str) -> tuple[Version, str | None]:
-    """``1.10.0+cu111`` as its version and its build's name, if the label is one."""
+    """Parse ``1.10.0+cu111`` as its version and its build's name, if the label is one."""
     try:
         version = Version(text)
     except InvalidVersion:
@@ -86,7 +86,7 @@ def parse_torch(text: str) -> tuple[Version, str | None]:
 
 
 def parse_build(text: str, option: str = "--cuda") -> tuple[str | None, str | None]:
-    """``11.1``, ``cu111``, ``rocm6.2`` or ``cpu`` as (CUDA, ROCm)."""
+    """Parse ``11.1``, ``cu111``, ``rocm6.2`` or ``cpu`` as (CUDA, ROCm)."""
     word = text.strip().lower()
     if word in ("cpu", "none"):
         return None, None
@@ -98,7 +98,7 @@ def parse_build(text: str, option: str = "--cuda") -> tuple[str | None, str | No
 
 
 def with_hardware(target: AnyTarget, gpus: Sequence[str], driver: str | None) -> AnyTarget:
-    """Named GPUs are somewhere else, so this machine's driver says nothing about them."""
+    """Give a target the named GPUs and driver. This machine's driver says nothing about GPUs that are elsewhere."""
     found = Driver(gpus=tuple(map(parse_gpu, gpus)), named=True) if gpus else target.driver
     if driver is not None:
         if not re.fullmatch(r"\d{3,4}(\.\d+){0,2}", driver):

@@ -69,7 +69,7 @@ def _driver(question: Question) -> Driver:
 
 
 def missing_libraries(environment: Environment, names: Sequence[str]) -> list[str]:
-    """Those of the system libraries that the environment's Python cannot load."""
+    """List those of the system libraries that the environment's Python cannot load."""
     try:
         return list(Question(environment.python, "loadable", *names, flags=("-I", "-S")).answer())
     except ChildError:
@@ -77,7 +77,7 @@ def missing_libraries(environment: Environment, names: Sequence[str]) -> list[st
 
 
 def read_torch(folder: Path) -> Torch | None:
-    """``torch/version.py`` is the only place that names torch's own CUDA."""
+    """Read a torch from its files. ``torch/version.py`` is the only place that names its own CUDA."""
     try:
         torch = parse_version_file((folder / "version.py").read_bytes())
     except OSError:

@@ -19,7 +19,7 @@ from packaging.version import InvalidVersion, Version
 
 
 def _headers(metadata: str) -> dict[str, list[str]]:
-    """The fields of a METADATA or PKG-INFO file, by lower-case name."""
+    """Return the fields of a METADATA or PKG-INFO file, by lower-case name."""
     found: dict[str, list[str]] = {}
     head = metadata.replace("\r\n", "\n").partition("\n\n")[0]
     for name, value in re.findall(r"^([\w-]+):(.*(?:\n[ \t].*)*)", head, re.MULTILINE):
@@ -28,7 +28,7 @@ def _headers(metadata: str) -> dict[str, list[str]]:
 
 
 def record_hashes(record: str) -> dict[str, str]:
-    """A RECORD file as path → hash; the hash may be empty."""
+    """Parse a RECORD file as path → hash; the hash may be empty."""
     try:
         return {row[0]: "".join(row[1:2]) for row in csv.reader(record.splitlines()) if row and row[0]}
     except csv.Error:

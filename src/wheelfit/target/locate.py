@@ -15,7 +15,7 @@ _INSIDE_A_PREFIX = ("bin/python", "bin/python3", "Scripts/python.exe", "python.e
 
 
 def locate(python: str | os.PathLike[str] | None) -> Path:
-    """The interpreter given as a path, a folder, a command or a version; else the active one."""
+    """Return the interpreter given as a path, a folder, a command or a version; else the active one."""
     if python is not None:
         return _named(os.fspath(python))
     if found := active():
@@ -54,6 +54,6 @@ def _named(text: str) -> Path:
 
 
 def _is_tool_environment(python: Path) -> bool:
-    """uvx and pipx put wheelfit's own environment first on PATH. One that holds torch is the user's."""
+    """Tell whether a Python is wheelfit's own, which uvx and pipx put first on PATH. One with torch is the user's."""
     own = sys.prefix != sys.base_prefix and python.parent.parent.resolve() == Path(sys.prefix).resolve()
     return own and find_spec("torch") is None

@@ -18,7 +18,7 @@ AnyTarget = TypeVar("AnyTarget", bound="Target")
 
 
 def numbers(version: str) -> tuple[int, ...]:
-    """The leading numbers of a CUDA, driver, glibc or Python version."""
+    """Return the leading numbers of a CUDA, driver, glibc or Python version."""
     found = re.match(r"\d+(\.\d+)*", version)
     return tuple(int(part) for part in found[0].split(".")) if found else ()
 
@@ -65,7 +65,7 @@ class Torch:
 
     @classmethod
     def of(cls, version: Version, device: str) -> Torch:
-        """The build that PyTorch calls ``device``."""
+        """Return the build that PyTorch calls ``device``."""
         cuda = f"{device[2:-1]}.{device[-1]}" if device.startswith("cu") else None
         return cls(version, cuda, device[4:] if device.startswith("rocm") else None)
 
@@ -141,7 +141,7 @@ class Environment:
         return replace(self, scheme=scheme, sys_path=order)
 
     def owns(self, dist: Distribution) -> bool:
-        """False for a package of a parent environment, the user's site or PYTHONPATH."""
+        """Tell whether a package is in this environment, and not in a parent, the user's site or PYTHONPATH."""
         return dist.site in (self.scheme["purelib"], self.scheme["platlib"])
 
 

@@ -18,7 +18,7 @@ def facts() -> dict[str, Any]:
 
 
 def parse_gpu(text: str) -> Gpu:
-    """``8.6``, ``sm_86``, ``86`` or a card's name."""
+    """Parse ``8.6``, ``sm_86``, ``86`` or a card's name."""
     spelled = re.fullmatch(r"(?:sm_?|compute_)?([3-9]|[12]\d)\.?(\d)[af]?", text.strip().lower())
     if spelled:
         return Gpu("", (int(spelled[1]), int(spelled[2])))
@@ -41,25 +41,25 @@ def _words(name: str) -> str:
 
 
 def driver_for(cuda: str, platform: str) -> str | None:
-    """The oldest driver on which a CUDA release runs; None for a release that the tables lack."""
+    """Return the oldest driver on which a CUDA release runs; None for a release that the tables lack."""
     pairs = facts()["drivers"].get(cuda), facts()["minor-version-floors"].get(cuda.partition(".")[0])
     return min((str(pair[platform == "windows"]) for pair in pairs if pair), key=numbers, default=None)
 
 
 def cuda_for_ptx(isa: tuple[int, int]) -> str:
-    """The CUDA that a driver must support in full to compile PTX of this version."""
+    """Return the CUDA that a driver must support in full to compile PTX of this version."""
     major, minor = isa
     return str(facts()["ptx"].get(f"{major}.{minor}", f"{major + 4}.{minor}" if major > 6 else "8.0"))
 
 
 def at_least(driver: str, floor: str) -> bool:
-    """Compares as many parts as the driver was given with, so ``535`` counts as any of its branch."""
+    """Compare as many parts as the driver was given with, so that ``535`` counts as any of its branch."""
     given = numbers(driver)
     return given >= numbers(floor)[: len(given)]
 
 
 def cuda_of_driver(driver: str, platform: str) -> str | None:
-    """The newest CUDA that a driver supports in full; None for a driver newer than the table."""
+    """Return the newest CUDA that a driver supports in full; None for a driver newer than the table."""
     drivers = {cuda: pair[platform == "windows"] for cuda, pair in facts()["drivers"].items()}
     branch = numbers(driver)[0]
     if branch >= max(numbers(shipped)[0] for shipped in drivers.values()) + 5:

@@ -19,5 +19,5 @@ def ask_ahead(python: str | None) -> None:
 
 
 def questions(python: Path) -> tuple[Question, Question]:
-    """The interpreter's, and the driver's: apart, because a sick driver hangs or crashes its caller."""
+    """Return the interpreter's, and the driver's: apart, because a sick driver hangs or crashes its caller."""
     return _ASKED.pop(python, None) or (Question(python, "probe"), Question(python, "driver", flags=("-I", "-S")))

@@ -21,7 +21,7 @@ _LABEL = re.compile(r"^ *\d+: ?", re.MULTILINE)  # srun --label
 
 
 def read_targets(files: Sequence[Path]) -> Target:
-    """The first target, with the GPUs of all, and the oldest of their drivers and glibcs."""
+    """Return the first target, with the GPUs of all, and the oldest of their drivers and glibcs."""
     targets = [(place, _target(report, place)) for file in files for place, report in _reports(file)]
     first_place, first = targets[0]
     for place, target in targets:
@@ -38,7 +38,7 @@ def read_targets(files: Sequence[Path]) -> Target:
 
 
 def difference(one: Target, other: Target) -> str | None:
-    """How two targets differ in what decides the choice of a wheel, their hardware aside."""
+    """Say how two targets differ in what decides the choice of a wheel, their hardware aside."""
 
     def software(target: Target) -> tuple[object, ...]:
         torch = target.torch and target.torch.build
@@ -48,7 +48,7 @@ def difference(one: Target, other: Target) -> str | None:
 
 
 def _reports(file: Path) -> Iterator[tuple[str, Any]]:
-    """Lines that are not JSON, such as a scheduler's own messages, are passed over."""
+    """Yield the reports in a file. Lines that are not JSON, such as a scheduler's own messages, are ignored."""
     text, position, found = _LABEL.sub("", read_user_file(file)), 0, False
     opening = re.compile(r"^[ \t]*\{|(?<=\})[ \t]*\{|\A\s*\[", re.MULTILINE)
     while start := opening.search(text, position):

@@ -14,12 +14,12 @@ _RANKS: dict[tuple[str | None, ...], dict[tags.Tag, int]] = {}
 
 
 def tags_key(target: Target) -> tuple[str | None, ...]:
-    """Equal for targets that accept the same tags."""
+    """Return a key that is equal for targets that accept the same tags."""
     return target.abi_tag, target.platform, target.machine, target.glibc, target.macos
 
 
 def ranked_tags(target: Target) -> dict[tags.Tag, int]:
-    """Each accepted tag with its rank; 0 is the most specific."""
+    """Return each accepted tag with its rank; 0 is the most specific."""
     if (key := tags_key(target)) not in _RANKS:
         _RANKS[key] = _rank(target)
     return _RANKS[key]

@@ -46,7 +46,7 @@ def entries(steps: Sequence[Step], wheels: Wheels) -> list[PackageEntry]:
 
 @contextmanager
 def applied(plan: Plan, target: LiveTarget, store: Store, wheels: Wheels) -> Iterator[tuple[Journal, list[Finding]]]:
-    """The plan is in place inside the block. It is reversed on the way out, unless the block has committed it."""
+    """Put a plan in place for the block. It is reversed on the way out, unless the block has committed it."""
     from wheelfit.install.unpack import stage_wheel  # a dry run does not pay for loading it
 
     environment = target.environment

@@ -23,7 +23,7 @@ from wheelfit.text import last_line
 def virtual_environment(
     folder: Path, base: PathLike | None, dry_run: bool, keep: Callable[[], bool], observer: Observer
 ) -> Iterator[Path]:
-    """Its Python. One that is made here is removed again unless ``keep`` says so; a dry run makes it elsewhere."""
+    """Give its Python. One that is made here is removed again unless ``keep()``; a dry run makes it elsewhere."""
     if existing := python_in(folder):
         yield existing
         return
@@ -47,7 +47,7 @@ def virtual_environment(
 
 
 def _create(python: Path, folder: Path, with_pip: bool) -> Path:
-    """Debian leaves pip's installer out of its Python, and wheelfit does not need it."""
+    """Make the environment, without pip if need be: Debian leaves pip's installer out of its Python."""
     for flags in ([], ["--without-pip"]) if with_pip else (["--without-pip"],):
         done = subprocess.run([python, "-B", "-I", "-m", "venv", *flags, folder], capture_output=True, errors="replace")
         if done.returncode == 0 and (made := python_in(folder)):

@@ -1,4 +1,4 @@
-"""Opening wheels and source archives that nobody has vouched for."""
+"""Opening wheels and sdists that nobody has vouched for."""
 
 from __future__ import annotations
 
@@ -23,13 +23,13 @@ _UNSAFE = re.compile(r"^/|^[A-Za-z]:|\\|[\x00-\x1f]|(^|/)\.\.(/|$)")
 
 
 def is_safe_name(name: str) -> bool:
-    """Whether a member's name stays inside the folder that it is unpacked to, on every platform."""
+    """Tell whether a member's name stays inside the folder that it is unpacked to, on every platform."""
     return bool(name) and not _UNSAFE.search(name)
 
 
 @contextmanager
 def open_wheel(file: Path | IO[bytes], filename: str) -> Iterator[zipfile.ZipFile]:
-    """Any sign of damage inside the block becomes a ``bad-wheel`` error that names the file."""
+    """Open a wheel. Any sign of damage inside the block becomes a ``bad-wheel`` error that names the file."""
     try:
         with _zip(file) as archive:
             archive.filename = filename  # the cache names files by their hash
@@ -106,6 +106,6 @@ class LocalWheel:
     path: Path
     filename: str
     sha256: str
-    """Of the published file, which is the source archive if the wheel was built from one."""
+    """Of the published file, which is the sdist if the wheel was built from one."""
     build_requires: tuple[str, ...] = ()
     """The requirements of its build, if it was built here."""

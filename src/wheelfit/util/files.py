@@ -29,7 +29,7 @@ def decode(data: bytes, name: object) -> str:
 
 
 def read_user_file(path: Path, named_at: str = "") -> str:
-    """``named_at`` is the place that pointed to the file, if another file did."""
+    """Read a user's text file. ``named_at`` is the place that pointed to the file, if another file did."""
     prefix = f"{named_at}: " if named_at else ""
     try:
         with open(path, "rb") as file:
@@ -49,7 +49,7 @@ def parse_user_toml(text: str, path: Path) -> dict[str, Any]:
 
 
 def read_ends(file: BinaryIO, each: int = 4 << 20) -> bytes:
-    """The start and the end of a log of any length. Pieces are whole UTF-16 and UTF-32 units."""
+    """Return the start and the end of a log of any length. Pieces are whole UTF-16 and UTF-32 units."""
     start, rest = file.read(each), deque[bytes](maxlen=2)
     while piece := file.read(each):
         rest.append(piece)
@@ -65,7 +65,7 @@ def sha256_of(path: Path) -> str:
 
 
 def write_whole(path: Path, data: bytes, durable: bool = False) -> None:
-    """Readers see the old file or the new one. With ``durable``, so does the machine after a power cut."""
+    """Write a file so that readers see the old or the new; with ``durable``, also after a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{secrets.token_hex(8)}.tmp")
     try:

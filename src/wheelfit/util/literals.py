@@ -7,7 +7,7 @@ import warnings
 
 
 def parse(source: str | bytes) -> ast.Module:
-    """The source's syntax tree; an empty one if it is not Python."""
+    """Return the source's syntax tree; an empty one if it is not Python."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # old code is full of invalid escapes
         try:
@@ -17,7 +17,7 @@ def parse(source: str | bytes) -> ast.Module:
 
 
 def assignments(tree: ast.Module) -> dict[str, ast.expr]:
-    """The expression last assigned to each plain name."""
+    """Return the expression last assigned to each plain name."""
     found: dict[str, ast.expr] = {}
     for node in ast.walk(tree):
         if isinstance(node, ast.Assign | ast.AnnAssign) and node.value is not None:
@@ -27,7 +27,7 @@ def assignments(tree: ast.Module) -> dict[str, ast.expr]:
 
 
 def strings(source: str | bytes) -> dict[str, str]:
-    """The names that are assigned a string literal."""
+    """Return the names that are assigned a string literal."""
     return {
         name: node.value
         for name, node in assignments(parse(source)).items()

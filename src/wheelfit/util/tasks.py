@@ -64,7 +64,7 @@ class Tasks:
 
 
 def in_parallel(work: Callable[[T], U], items: Iterable[T], threads: int = 8) -> list[U]:
-    """``work`` of each item, in order."""
+    """Return ``work`` of each item, in order."""
     tasks = Tasks(threads - 1)
     jobs: list[Callable[[], U]] = [lambda item=item: work(item) for item in items]  # type: ignore[misc]
     try:

@@ -1,0 +1,114 @@
+"""Indexes in memory, and the command line run on them in this process. There is no socket, no child and no torch."""
+
+import hashlib
+import io
+import os
+import zipfile
+from functools import cache
+from urllib.parse import quote
+
+import httpx
+
+from tests.support.market import stock
+from tests.support.wheels import wheel_members, write_wheel
+from tests.support.world import Result
+from wheelfit.cli.main import main
+from wheelfit.target.describe import markers_for
+from wheelfit.target.detect import read_torch
+from wheelfit.target.model import Environment, LiveTarget
+
+INDEX, MIRROR = "http://index.test", "http://mirror.test"
+
+
+class Indexes:
+    """pip's index, as JSON with ``.metadata`` files; and the vendors' pages, as bare HTML on a mirror."""
+
+    def __init__(self):
+        self.files, self.projects, self.pages, self.seen = {}, {}, {}, []
+
+    def copy(self):
+        other = Indexes()
+        other.files, other.projects, other.pages = dict(self.files), dict(self.projects), dict(self.pages)
+        return other
+
+    def publish(self, name, version, requires=(), yanked=False, uploaded=None, **wheel):
+        filename, members = wheel_members(name, version, requires, **wheel)
+        self.files[f"/files/{filename}.metadata"] = next(
+            v for k, v in members.items() if k.endswith("/METADATA")
+        ).encode()
+        fields = {"yanked": yanked, "requires-python": wheel.get("python"), "core-metadata": True}
+        self.add(name, filename, write_wheel(io.BytesIO(), members).getvalue(), uploaded, **fields)
+
+    def publish_sdist(self, name, version):
+        self.add(name, f"{name}-{version}.tar.gz", b"nothing in this tier is built")
+
+    def add(self, name, filename, data, uploaded=None, **fields):
+        self.files[f"/files/{filename}"] = data
+        fields |= {
+            "url": f"/files/{quote(filename)}",
+            "hashes": {"sha256": hashlib.sha256(data).hexdigest()},
+            "size": len(data),
+        }
+        fields |= {"upload-time": f"{uploaded}T12:00:00.000000Z"} if uploaded else {}
+        self.projects[name] = (*self.projects.get(name, ()), {"filename": filename, **fields})
+
+    def vend(self, folder, name, version, requires=(), **wheel):
+        filename, members = wheel_members(name, version, requires, **wheel)
+        self.files[f"/{folder}/{filename}"] = write_wheel(io.BytesIO(), members).getvalue()
+        self.pages[f"/{folder}/"] = self.pages.get(f"/{folder}/", "") + f'<a href="./{quote(filename)}">x</a>'
+
+    def answer(self, request):
+        self.seen.append(path := request.url.path)
+        if request.url.host == "index.test" and (files := self.projects.get(path.removeprefix("/simple/").rstrip("/"))):
+            return httpx.Response(200, json={"files": files})
+        if page := self.pages.get(path.removesuffix("index.html")):
+            return httpx.Response(200, html=page)
+        return (
+            httpx.Response(200, stream=httpx.ByteStream(self.files[path]))
+            if path in self.files
+            else httpx.Response(404)
+        )
+
+
+@cache
+def market():
+    return stock(Indexes())
+
+
+class Machine:
+    """A Linux with Python 3.10 and no GPU, whose site-packages is a plain folder."""
+
+    def __init__(self, folder, indexes, monkeypatch, capsys):
+        self.site, self.indexes, self._capsys = folder / "site-packages", indexes, capsys
+        self.site.mkdir()
+        client = httpx.Client(transport=httpx.MockTransport(indexes.answer))
+        for name in [name for name in os.environ if name.startswith("PIP_")]:
+            monkeypatch.delenv(name)
+        for name, value in {
+            "PIP_CONFIG_FILE": os.devnull,
+            "PIP_INDEX_URL": f"{INDEX}/simple",
+            "WHEELFIT_MIRROR": MIRROR,
+        }.items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.chdir(folder)
+        monkeypatch.setattr("wheelfit.network.client.Client._client", lambda *_, **__: client)
+        monkeypatch.setattr("wheelfit.session.targets.detect", self._detect)
+        monkeypatch.setattr("wheelfit.resolve.variants.missing_libraries", lambda *_: [])
+        monkeypatch.setattr("wheelfit.cli.main.ask_ahead", lambda _: None)
+        monkeypatch.setattr("wheelfit.cli.main.signal.signal", lambda *_: None)
+
+    def _detect(self, python):
+        scheme = dict.fromkeys(("purelib", "platlib", "scripts", "data", "headers"), self.site)
+        here = Environment(self.site / "python", self.site.parent, scheme, (self.site,), virtual=True)
+        markers, torch = markers_for("3.10.14", "linux", "x86_64"), read_torch(self.site / "torch")
+        return LiveTarget("3.10.14", "linux", "x86_64", markers, glibc="2.35", torch=torch, environment=here)
+
+    def have(self, name, version, requires=(), **wheel):
+        with zipfile.ZipFile(write_wheel(io.BytesIO(), wheel_members(name, version, requires, **wheel)[1])) as archive:
+            archive.extractall(self.site)
+
+    def wheelfit(self, *words):
+        code = main([*map(str, words), "--json"])
+        result = Result(code, *self._capsys.readouterr())
+        assert "internal-error" not in result.err, result.err
+        return result
