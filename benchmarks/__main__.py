@@ -194,9 +194,6 @@ def scaling(bench):
 # Code that relies on another library's private parts: its file, the text that switches it on, and what replaces that.
 TRICKS = {
     "ISA-L": ("util/archives.py", "member.file_size > 1 << 20", "False"),
-    "httpcore's read size": ("network/client.py", "READ_NUM_BYTES = 1 << 20", "READ_NUM_BYTES = 1 << 16"),
-    "no httpx._main": ("cli/main.py", 'sys.modules["httpx._main"] = None', "pass"),
-    "the bytecode cache": ("inside/run_steps.py", "len(data) < 2000", "True"),
     "the early worker": ("check/settings.py", "self.wanted and target.torch", "False"),
 }
 
@@ -212,8 +209,8 @@ def tricks(bench):
         )
 
     large = ["install", "torch==1.13.1", "--no-deps", "--no-check"], True, None
-    warm, dry = (["install", "mmcv-full"], False), (["install", "mmcv-full", "--dry-run"], False)
-    for number, (name, job) in enumerate(zip(TRICKS, (large, large, dry, warm, warm), strict=True)):
+    warm = ["install", "mmcv-full"], False
+    for number, (name, job) in enumerate(zip(TRICKS, (large, warm), strict=True)):
         for copy in ("with", f"without{number}"):
             shutil.copytree(source, bench.folder / copy / "wheelfit", dirs_exist_ok=True)
             shutil.copy(shipped_file(), bench.folder / copy / "wheelfit/catalog")

@@ -50,7 +50,6 @@ def run() -> None:
     """Run the program. It is short-lived and has its process to itself, which ``main`` may not."""
     gc.set_threshold(200_000)
     sys.setswitchinterval(0.001)  # threads that inflate and hash must get the lock back quickly
-    sys.modules["httpx._main"] = None  # type: ignore[assignment]  # its own command line takes 60 ms to load
     status = main()
     gc.freeze()
     sys.exit(status)

@@ -187,10 +187,8 @@ class Client:
         return {"Authorization": "Basic " + base64.b64encode(":".join(login).encode()).decode()} if login else {}
 
     def _client(self, verify: bool) -> httpx.Client:
-        import httpcore
         import httpx
 
-        httpcore.HTTP11Connection.READ_NUM_BYTES = 1 << 20  # at its 64 kB, a fast link waits for Python
         with self._lock:
             if verify not in self._clients:
                 proxy = self._settings.proxy

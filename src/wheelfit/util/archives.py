@@ -48,7 +48,10 @@ def open_wheel(file: Path | IO[bytes], filename: str) -> Iterator[zipfile.ZipFil
 
 
 class _Wheel(zipfile.ZipFile):
-    """Inflates large members with ISA-L where that is installed: zlib takes over twice as long."""
+    """Inflates large members with ISA-L where that is installed.
+
+    This sets a private attribute, and saves 28% of installing a CUDA torch (``python -m benchmarks tricks``).
+    """
 
     def open(self, name: str | zipfile.ZipInfo, *more: Any, **named: Any) -> IO[bytes]:
         member = name if isinstance(name, zipfile.ZipInfo) else self.getinfo(name)
