@@ -1,4 +1,4 @@
-"""``wheelfit explain``."""
+"""Provide ``wheelfit explain`` as a function."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from wheelfit.util.files import decode
 
 
 def explain_log(text: str | bytes, options: Options | None = None) -> Report:
-    """The causes of pasted output, most likely first. With none, ``exit_code`` is 3.
+    """Name the causes of pasted output, most likely first. With none, ``exit_code`` is 3.
 
     The log may be anybody's, so nothing is taken from this machine unless the options name it.
     """

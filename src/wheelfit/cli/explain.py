@@ -1,4 +1,4 @@
-"""``wheelfit explain``."""
+"""Run ``wheelfit explain`` from the command line."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from argparse import Namespace
 
 from wheelfit.cli import arguments
 from wheelfit.cli.terminal import Terminal
-from wheelfit.findings import Cause, bad_input
+from wheelfit.findings import Fix, bad_input
 from wheelfit.report import Report
 from wheelfit.util.files import read_ends
 
@@ -31,11 +31,12 @@ def run(given: Namespace, terminal: Terminal) -> Report:
         with open(sys.stdin.fileno() if given.file == "-" else given.file, "rb", closefd=given.file != "-") as file:
             text = read_ends(file)
     except (OSError, ValueError) as error:
-        fix = "For text that is not in a file, paste it into: wheelfit explain -"
+        fix = Fix.run("explain", "-", text="For text that is not in a file, paste it into")
         raise bad_input(f"{given.file[:200]} cannot be read: {getattr(error, 'strerror', error)}.", fix) from None
     report = explain_log(text, arguments.options(given))
-    terminal.findings_are_results = all(finding.cause is not Cause.BAD_INPUT for finding in report.findings)
+    terminal.findings_are_results = report.status is not None
     if not report.findings:
         terminal.line(("unknown", "bold"), ": nothing in this text names a cause that wheelfit knows.")
-        terminal.message("Where it failed, this judges the install itself: wheelfit check")
+        python = ("--python", given.python) if given.python else ()
+        terminal.message(str(Fix.run("check", *python, text="Where it failed, this judges the install itself")))
     return report

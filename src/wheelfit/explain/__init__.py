@@ -1,1 +1,1 @@
-"""From the text of an error to its cause."""
+"""Name the cause of an error from its text."""

@@ -1,48 +1,40 @@
-"""Turning the rules that match a log into findings."""
+"""Turn the rules that match a log into findings."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 
 from wheelfit.catalog.model import Catalog
+from wheelfit.explain.culprit import Culprits
+from wheelfit.explain.fixes import choose_fix, failed_in
 from wheelfit.explain.log import Log
-from wheelfit.explain.rules import Hit, wording
-from wheelfit.findings import Cause, Finding, Severity, warning
+from wheelfit.explain.rules import Hit, cause_fix, wording
+from wheelfit.findings import Cause, Finding, error_finding, warning
 from wheelfit.text import without_home
 
-_DECIDES = "Where it failed, this tells which: wheelfit check"
+# `check` judges what is installed, so it cannot tell the causes of a failed install apart.
+_OF_AN_INSTALL = (
+    *(Cause.TOOLCHAIN_MISMATCH, Cause.BUILD_FAILED, Cause.NO_PREBUILT_WHEEL),
+    *(Cause.INDEX_UNREACHABLE, Cause.NOT_FOUND, Cause.BAD_INPUT),
+)
 
 
 def findings_of(found: Sequence[Hit], log: Log, catalog: Catalog) -> Iterator[Finding]:
+    """Make an error of the first hit, and warnings of the causes that the log cannot rule out."""
+    culprits, has_failed = Culprits(log, catalog), failed_in(log)
     said: set[Cause] = set()
     for hit in found:
         rule = hit.rule
-        if rule.cause and rule.cause not in said and not (said and rule.weak and hit.match):
-            package = _package(hit, log, catalog)
-            message = " ".join([rule.says, *hit.reasons, *([f"The log says: {hit.evidence}"] if hit.evidence else [])])
-            fix = rule.fix.replace("PACKAGE", package or "PACKAGE")
-            yield Finding(rule.cause, without_home(message), package, fix, Severity.WARNING if said else Severity.ERROR)
-            others = [] if said else rule.others
-            said.add(rule.cause)
-            for cause in (cause for cause in others if cause not in (hit.rule.cause for hit in found)):
-                yield warning(
-                    cause, f"Less likely, but the log cannot rule it out. {wording(cause)[0]}", package, _DECIDES
-                )
-
-
-def _package(hit: Hit, log: Log, catalog: Catalog) -> str | None:
-    """The catalog's package that is named nearest above the evidence."""
-    if hit.rule.cause in (Cause.CPU_TORCH, Cause.TORCH_ARCH_NOT_BUILT, Cause.DRIVER_TOO_OLD):
-        return "torch"
-    names = {name.replace("-", "_"): name for name in catalog.packages if name != "torch"}
-    modules = {re.split(r"[/.*]", path)[0].lower(): name for name, p in catalog.packages.items() for path in p.compiled}
-    known = modules | names
-    pattern = re.compile(
-        rf"(?<![a-z0-9])({'|'.join(map(re.escape, sorted(filter(None, known), key=len, reverse=True)))})(?![a-z0-9])"
-    )
-    end = hit.match.last + 1 if hit.match else len(log.lines)
-    for line in reversed(log.lines[max(0, end - 12) : end]):
-        if named := pattern.findall(line.lower().replace("-", "_")):
-            return known[named[-1]]
-    return None
+        if not rule.cause or rule.cause in said or (said and rule.weak and hit.match):
+            continue
+        fields = culprits.fields(hit)
+        package = fields.get("package")
+        message = " ".join([rule.says, *hit.reasons, *([f"The log says: {hit.evidence}"] if hit.evidence else [])])
+        finding = error_finding(rule.cause, without_home(message), package, choose_fix(rule.fix, fields, has_failed))
+        yield finding.softened() if said else finding
+        others = [] if said else [cause for cause in rule.others if all(cause is not h.rule.cause for h in found)]
+        said.add(rule.cause)
+        for cause in others:
+            name = cause_fix(cause) if rule.cause in _OF_AN_INSTALL else "undecided"
+            message = f"Less likely, but the log cannot rule it out. {wording(cause)[0]}"
+            yield warning(cause, message, package, choose_fix(name, fields, has_failed))

@@ -1,4 +1,4 @@
-"""What a log says of the machine, and the conclusions that rules can ask for by name."""
+"""Read what a log says of the machine, and draw the conclusions that rules ask for by name."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from packaging.version import Version
 from wheelfit.binary.model import Code
 from wheelfit.binary.torch_symbols import string_abi
 from wheelfit.catalog.torch_builds import TorchBuilds
+from wheelfit.explain.frames import last_traceback
 from wheelfit.explain.log import Log
 from wheelfit.findings import WheelfitError
 from wheelfit.fit.gpu import judge_driver, runs_on
@@ -28,6 +29,10 @@ _TORCH_CUDA = (
     rf"{_IS}(None|\d+\.\d+)"
 )
 _BUILT_WITH = rf"(?m)(?:^|\w |')CUDA [cC]ompiler{_IS}(?:CUDA )?(not available|\d+\.\d+)"
+_BUILDING = re.compile(
+    r"Getting requirements to build|pip-build-env|build backend returned|Preparing metadata|setup\.py|pyproject_hooks"
+    r"|Failed to build|build_meta\.py|subprocess-exited-with-error"
+)
 _CARD = (
     r"(?i)\b(?:GPU ?[\d,]+|GPU models and configuration|gpu\.name|GPU(?= ?:)|device name)\b(.{3,80})"
     r"|((?:NVIDIA|GeForce|Tesla|Quadro) .{2,40})"
@@ -37,8 +42,7 @@ _CARD = (
 @dataclass(frozen=True)
 class Facts:
     torch: Version | None = None
-    cuda: str | None = None
-    """torch's. Empty if it has none; None if the log does not say."""
+    cuda: str | None = None  # torch's: empty if it has none, None if the log does not say
     cxx11_abi: bool | None = None
     gpus: tuple[Gpu, ...] = ()
     driver: str | None = None
@@ -47,12 +51,11 @@ class Facts:
     extension_cuda: str | None = None
     extension_torch: Version | None = None
     numpy: int | None = None
-    raised_in: str | None = None
-    """The top-level package of the last frame of the last traceback."""
+    circumstances: tuple[str, ...] = ()  # the conclusions on where the error arose
     symbols: tuple[str, ...] = ()
 
     def knowing(self, torch: Torch | None, driver: Driver) -> Facts:
-        """With what is known for certain in place of what the log suggests."""
+        """Put what is known for certain in place of what the log suggests."""
         facts = replace(self, gpus=driver.gpus or self.gpus, driver=driver.version or self.driver)
         if torch is None:
             return facts
@@ -60,8 +63,9 @@ class Facts:
         return replace(facts, torch=torch.version, cuda=torch.cuda or (None if torch.rocm else ""), cxx11_abi=abi)
 
     def conclusions(self, table: TorchBuilds | None) -> dict[str, str]:
-        """Each name that holds, with the sentence that says why."""
-        return dict([*self._of_versions(), *self._of_gpus(table), *self._of_symbols()])
+        """Give each name that holds, with the sentence that says why."""
+        drawn = dict([*self._of_versions(), *self._of_gpus(table), *self._of_symbols()])
+        return drawn | dict.fromkeys(self.circumstances, "")
 
     def _of_versions(self) -> Iterator[tuple[str, str]]:
         if self.cuda is not None:
@@ -77,8 +81,6 @@ class Facts:
             yield "other-torch", f"It was built for torch {self.extension_torch}, and this is {self.torch}."
         if self.numpy == 2 and self.torch and self.torch.release < (2, 3):
             yield "numpy-too-new", f"torch {self.torch} was built for numpy 1, and this is numpy 2."
-        if self.raised_in == "torch":
-            yield "in-torch", ""
 
     def _of_gpus(self, table: TorchBuilds | None) -> Iterator[tuple[str, str]]:
         torch = Torch(self.torch or Version("0"), self.cuda or None)
@@ -136,8 +138,6 @@ def read_facts(log: Log) -> Facts:
     stated = last(_TORCH_CUDA)
     abi = last(r"(?i)(?:_GLIBCXX_USE_CXX11_ABI|cxx11_abi\(\))\W{1,4}(0|1|True|False)\b")
     numpy = last(r"(?im)(?:^|\] )numpy[ =:]+([12])\.\d+\.\d")
-    frames = re.findall(r"""(?m)^File ["'](.+?)["'], line|^(?:File )?(\S+\.py)(?::\d+)?,? in """, text)
-    path = "".join(frames[-1]).replace("\\", "/") if frames else ""
     return Facts(
         torch=Version(torch) if torch else None,
         cuda=_cuda_of(label) if stated is None else stated.replace("None", ""),
@@ -149,9 +149,20 @@ def read_facts(log: Log) -> Facts:
         extension_cuda="" if its_cuda == "not available" else its_cuda,
         extension_torch=Version(built_for) if built_for else None,
         numpy=int(numpy) if numpy else None,
-        raised_in=(path.partition("-packages/")[2].partition("/")[0] or "own code") if path else None,
+        circumstances=tuple(_circumstances(log)),
         symbols=tuple(re.findall(r"(?i)(?:undefined\s+symbol|symbol not found)\W+_?(_Z\w+)", text)),
     )
+
+
+def _circumstances(log: Log) -> Iterator[str]:
+    """Say whose code raised the last error, and whether something was being built."""
+    frames = last_traceback(log.lines)
+    if frames and frames[-1].installed == "torch":
+        yield "in-torch"
+    if caller := next((frame for frame in reversed(frames) if not frame.is_plumbing), None):
+        yield "in-library" if caller.module else "in-own-code"
+    if _BUILDING.search(log.text):
+        yield "building"
 
 
 def _cuda_of(label: str) -> str | None:
@@ -173,7 +184,7 @@ def _gpus(text: str) -> Iterator[Gpu]:
 
 
 def _codes(text: str | None) -> tuple[Code, ...]:
-    """From nvcc's flags, torch's list, or detectron2's."""
+    """Read the archs from nvcc's flags, torch's list, or detectron2's."""
     found = re.findall(r"(?<!arch=)(sm|compute)_(\d{2,3})|(?<![\w./])(\d{1,2})\.(\d)(?![\w./])", text or "")
     return tuple(
         Code(int(arch or major + minor), "", (0, 0) if kind == "compute" else None)

@@ -1,4 +1,4 @@
-"""Pasted output, without what terminals, launchers and forums add to it."""
+"""Read pasted output without what terminals, launchers and forums add to it."""
 
 from __future__ import annotations
 
@@ -16,6 +16,9 @@ _PREFIX = re.compile(
     r"|(?:\d{1,5}|[a-z][a-z0-9-]{0,40}\d): (?=\S|  )"  # srun, pdsh
     r"|#\d+ \d+\.\d+ "  # BuildKit
     r"|\d{4}-\d\d-\d\d[T ][\d:.,]{8,18}Z? "
+    r"|\[\d{4}-\d\d-\d\d[T ][\d:.,]{8,18}(?: \w{1,8})?\]"
+    r"|(?:ERROR|CRITICAL) \d\d-\d\d [\d:.]{8,15} \[?[\w./]{1,80}:\d+\]"  # vLLM
+    r"|E\d{4} [\d:.]{8,15} +\d+ \S{1,200}:\d+\](?: \[\d+/\d+\])?"  # torch's logger
     r"|\(\w+ pid=\d+[^)]{0,40}\)"  # Ray
     r"|[\w-]{1,40}[-_]\d+ +\| "  # Compose
     r"|[>│┃╰├─▶\xd7]+|E  |```\w*)\s*"
@@ -26,13 +29,14 @@ _SYMBOL_AT_END = re.compile(r"\b_Z\w*$")
 
 @dataclass(frozen=True)
 class Match:
+    """Hold the numbers of the lines that a pattern spans."""
+
     first: int
     last: int
-    """The numbers of the lines that it spans."""
 
 
 class Log:
-    """Patterns are searched with case and all white space taken out, so that no wrapping of lines can hide one."""
+    """Search a text with case and all white space taken out, so that no wrapping of lines can hide a pattern."""
 
     def __init__(self, text: str) -> None:
         if len(text) > MAX_READ:  # a long log has its set-up at the start and its error at the end
@@ -57,7 +61,7 @@ class Log:
         return [Match(bisect_right(self._ends, m.start()), bisect_right(self._ends, m.end() - 1)) for m in found]
 
     def quote(self, match: Match) -> str:
-        """The words around a match, at a length fit for a message."""
+        """Give the words around a match, at a length fit for a message."""
         text = " ".join(" ".join(self.lines[match.first : match.last + 1]).split())
         text = re.sub(r"(?:\b[A-Za-z]:|(?<![\w:/]))[/\\]\S{0,300}[/\\](?:site|dist)-packages[/\\]", "", text)
         return text if len(text) <= 320 else f"{text[:320]}…"
@@ -68,7 +72,7 @@ def squeeze(text: str) -> str:
 
 
 def as_pattern(text: str) -> re.Pattern[str]:
-    """A rule's pattern, which is written with spaces and capitals, for squeezed text."""
+    """Compile a rule's pattern, which is written with spaces and capitals, for squeezed text."""
     return re.compile("".join(text.split()).lower())
 
 

@@ -1,0 +1,67 @@
+"""Read the files of a traceback, and tell installed packages from checkouts and the user's own code."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from packaging.utils import canonicalize_name
+
+from wheelfit.explain.names import is_listed, table
+
+_FRAME = re.compile(r"""File ["'](.+?)["'], line|(?:File )?(\S+\.py)(?::\d+)?,? in """)
+_INSTALLED = re.compile(r".*(?:site|dist)-packages/(?:[^/]+\.egg/)?(\w+)")
+_STANDARD = re.compile(r"^<frozen|/lib/python[\d.]+/|/Lib/|/lib/(?:importlib|ctypes|runpy|subprocess)|/bin/[\w-]+$")
+_DEEPEST = 400
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Hold one file that a log names."""
+
+    path: str  # with forward slashes
+
+    @classmethod
+    def of(cls, path: str) -> Frame:
+        return cls(re.sub(r"\\+", "/", path[-1000:]))
+
+    @property
+    def installed(self) -> str | None:
+        """Give the top-level module, if the file is in site-packages."""
+        return found[1] if (found := _INSTALLED.match(self.path)) else None
+
+    @property
+    def module(self) -> str | None:
+        """Give the top-level module, if the file is installed or is plainly in a library's checkout."""
+        if self.installed or _STANDARD.search(self.path):
+            return self.installed
+        for outer, inner in pairwise(self.path.split("/")[:-1]):
+            is_doubled = canonicalize_name(outer) == canonicalize_name(inner)
+            if inner.isidentifier() and inner.islower() and (is_doubled or (is_listed(inner) and inner != "datasets")):
+                return inner
+        return None
+
+    @property
+    def is_plumbing(self) -> bool:
+        """Tell whether the file is Python's own, or of a package that only runs other code."""
+        return self.installed in table()["plumbing"] if self.installed else bool(_STANDARD.search(self.path))
+
+    def checkout_of(self, module: str) -> str | None:
+        """Give the folder that holds ``module``, if that is not site-packages."""
+        folder, found, _ = self.path.rpartition(f"/{module}/")
+        if self.installed or not found or _STANDARD.search(self.path):
+            return None
+        return folder.removesuffix("/src")
+
+
+def last_traceback(lines: Sequence[str]) -> list[Frame]:
+    """List the frames of the last traceback in these lines, outermost first."""
+    frames: list[Frame] = []
+    for line in reversed(lines):
+        if len(frames) >= _DEEPEST or (frames and "Traceback (most recent call last)" in line):
+            break
+        if found := _FRAME.match(line[:1200]):
+            frames.append(Frame.of(found[1] or found[2]))
+    return frames[::-1]

@@ -1,0 +1,65 @@
+"""Turn the names of modules, libraries and folders into those of distributions."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from wheelfit.catalog.model import Catalog
+from wheelfit.text import parse_toml
+
+_ENVIRONMENT = re.compile(r"(?:envs|virtualenvs|versions)[/\\]+[^/\\]+|^\([^)]{1,60}\)|https?://\S+")
+
+
+@cache
+def table() -> dict[str, Any]:
+    """Load ``packages.toml``."""
+    return parse_toml(Path(__file__).with_name("packages.toml").read_text("utf-8"))
+
+
+def is_listed(module: str) -> bool:
+    """Tell whether ``packages.toml`` lists a distribution of this module's name."""
+    return canonicalize_name(module) in (*table()["published"], *table()["unpublished"])
+
+
+class Names:
+    """Look names up in the catalog and in ``packages.toml``."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        modules = {
+            str(canonicalize_name(module)): name
+            for name, package in reversed(list(catalog.packages.items()))
+            for path in package.compiled
+            if (module := re.split(r"[/.*]", path)[0])
+        }
+        own = {name: name for name in (*catalog.packages, *table()["published"], *table()["unpublished"])}
+        self._known: dict[str, str] = modules | own | table()["aliases"]
+        # These are also everyday words of build logs and paths.
+        telling = self._known.keys() - {"torch", "nvidia", "ninja", "numpy", "setuptools", "pkg-resources", "yaml"}
+        choices = "|".join(map(re.escape, sorted(telling - {"datasets"}, key=len, reverse=True)))
+        self._pattern = re.compile(rf"(?<![a-z0-9])({choices})(?![a-z0-9])")
+
+    def distribution(self, module: str) -> str:
+        """Give the distribution that holds a module, or else the module's own name."""
+        name = canonicalize_name(module)
+        return self._known.get(name, name)
+
+    def knows(self, name: str) -> bool:
+        return canonicalize_name(name) in self._known
+
+    def is_published(self, name: str) -> bool:
+        """Tell whether an install by this name brings the package that is meant."""
+        return name in self._catalog.packages or name in table()["published"]
+
+    def is_vendored(self, name: str) -> bool:
+        return bool(self._catalog.indexes_for(name))
+
+    def mentioned(self, line: str) -> list[str]:
+        """List the known packages that a line names, other than in an address or as an environment's name."""
+        text = _ENVIRONMENT.sub(" ", line[:2000]).lower().replace("_", "-")
+        return [self._known[word] for word in self._pattern.findall(text)]
