@@ -1,12 +1,19 @@
-"""explain. These logs were written for the tests, after the messages of torch, CUDA, pip and the vendors."""
+"""Test explain. These logs were written for the tests, after the messages of torch, CUDA, pip and the vendors."""
 
+import itertools
 import random
+import re
+import string
+import sys
 import textwrap
 
 import pytest
 
 from tests.support.world import WHEELFIT, run
-from wheelfit import explain_log
+from wheelfit import Options, explain_log
+from wheelfit.cli.main import parser_for
+from wheelfit.explain.fixes import choose_fix, fixes
+from wheelfit.explain.rules import cause_fix, recognise, rules
 
 NO_KERNEL = "RuntimeError: CUDA error: no kernel image is available for execution on the device"
 MISSING = "ImportError: /env/lib/python3.10/site-packages/mmcv/_ext.so: undefined symbol: "
@@ -53,6 +60,160 @@ LOGS = [
         "not-an-install-fault",
     ),
 ]
+SITE = "/opt/v/lib/python3.11/site-packages"
+OTHER_TORCH = "undefined symbol: _ZN2at4_ops5zeros4callEv"
+
+
+def trace(error, *files):
+    frames = [f'  File "{file}", line 7, in run\n    step()' for file in ("/srv/job/main.py", *files)]
+    return "\n".join(["Traceback (most recent call last):", *frames, error])
+
+
+def pip_build(error, source="./extern/blur-ops", name="blur_ops"):
+    return f"Processing {source}\n  running build_ext\n  {error}\n  ERROR: Failed building wheel for {name}"
+
+
+def lib(name):
+    return f"{SITE}/{name}/core.py"
+
+
+BUILD = "install ./extern/blur-ops --build"
+BUILD_ERRORS = [  # the compiler's line, the cause, the advised command
+    ("OSError: CUDA_HOME environment variable is not set.", "toolchain-mismatch", BUILD),
+    ("nvcc fatal : Unsupported gpu architecture 'compute_120'", "toolchain-mismatch", BUILD),
+    ("host_config.h:9:2: error: #error -- unsupported GNU version!", "toolchain-mismatch", BUILD),
+    ("blur.h:2:10: fatal error: cusparse.h: No such file or directory", "toolchain-mismatch", BUILD),
+    ("No CMAKE_CUDA_COMPILER could be found.", "toolchain-mismatch", BUILD),
+    ("/usr/bin/ld: cannot find -lcudart", "toolchain-mismatch", BUILD),
+    ("setup.py: ModuleNotFoundError: No module named 'torch'", "toolchain-mismatch", BUILD),
+    ("blur.h:2:10: fatal error: Python.h: No such file or directory", "toolchain-mismatch", None),
+    ("CMake 3.29 or higher is required.", "toolchain-mismatch", None),
+    ("arch_list[-1] += '+PTX'\nIndexError: list index out of range", "toolchain-mismatch", None),
+    ("blur.cu:2:10: fatal error: glm/vec3.hpp: No such file or directory", "build-failed", None),
+    ("blur.cu:2:10: fatal error: THC/THCAtomics.cuh: No such file or directory", "build-failed", None),
+    ("blur.cc:2:10: fatal error: png.h: No such file or directory", "build-failed", None),
+    ('blur.cu(8): error: identifier "uint64_t" is undefined', "build-failed", None),
+    ("blur.cpp(41): error C2065: 'radius': undeclared identifier", "build-failed", BUILD),
+    ("blur.o: undefined reference to `smooth'", "build-failed", BUILD),
+    ("RuntimeError: Error compiling objects for extension", "build-failed", BUILD),
+    ("c++: fatal error: Killed signal terminated program cc1plus", "build-failed", BUILD + " --jobs 1"),
+    (
+        "blur.cu:5:1: error: cannot convert 'const at::DeprecatedTypeProperties' to 'c10::ScalarType'",
+        "build-failed",
+        "install torch<2.6 ./extern/blur-ops --build --change-torch",
+    ),
+]
+WEIGHTS = "_pickle.UnpicklingError: Weights only load failed.\nUnsupported global: GLOBAL some.Buffer"
+KINDS = [  # the log, the cause, the package, the advised command
+    *((pip_build(error), cause, "blur-ops", command) for error, cause, command in BUILD_ERRORS),
+    (
+        pip_build("ninja: build stopped", "git+https://me:pw@git.invalid/a/simple-knn.git@v2", "simple_knn").replace(
+            "Processing", "Collecting"
+        ),
+        *("build-failed", "simple-knn", "install git+https://git.invalid/a/simple-knn.git@v2 --build"),
+    ),
+    (
+        "Processing ./extern/other\n" + pip_build("ninja: build stopped"),
+        *("build-failed", "blur-ops", BUILD),
+    ),
+    ("Failed to build `blur-ops @ file:///srv/blur-ops`", "build-failed", "blur-ops", "install /srv/blur-ops --build"),
+    ("ERROR: Failed building wheel for nunchaku", "build-failed", "nunchaku", None),
+    ("ERROR: Failed building wheel for mmcv-full", "no-prebuilt-wheel", "mmcv-full", "install mmcv-full"),
+    (
+        f"ImportError: {SITE}/blur_ops/_C.so: {OTHER_TORCH}",
+        *("torch-abi-mismatch", "blur-ops", "check blur-ops --fix --build"),
+    ),
+    (f"ImportError: {SITE}/blur_cuda.so: {OTHER_TORCH}", "torch-abi-mismatch", "blur-cuda", "check --fix --build"),
+    (
+        f"WARNING 01-02 03:04:05 ops.py:1] Failed to import from vllm._C with ImportError('{SITE}/vllm/_C.so: "
+        f"{OTHER_TORCH}')\nAttributeError: '_OpNamespace' '_C' object has no attribute 'gelu'",
+        *("torch-abi-mismatch", "vllm", "check vllm --fix --build"),
+    ),
+    (
+        trace(f"ImportError: cannot import name '_C' from 'blur_ops' ({SITE}/blur_ops/__init__.py)", lib("blur_ops")),
+        *("ops-missing", "blur-ops", "check blur-ops --fix --build"),
+    ),
+    (
+        trace("ImportError: cannot import name '_C' from 'blur_ops' (/srv/Blur/blur_ops/__init__.py)"),
+        *("ops-missing", "blur-ops", "install /srv/Blur --build"),
+    ),
+    (
+        trace("NameError: name '_C' is not defined", "D:\\src\\GroundingDINO\\groundingdino\\ops.py"),
+        *("ops-missing", "groundingdino", "install D:/src/GroundingDINO --build"),
+    ),
+    (
+        trace("NameError: name '_C' is not defined", "/path/to/GroundingDINO/groundingdino/ops.py"),
+        *("ops-missing", "groundingdino", "check groundingdino --fix --build"),
+    ),
+    (trace("ModuleNotFoundError: No module named 'simple_knn'"), "ops-missing", "simple-knn", None),
+    (trace("ModuleNotFoundError: No module named 'apex'"), "python-dependency", "apex", None),
+    (
+        trace("ModuleNotFoundError: No module named 'cv2'"),
+        "python-dependency",
+        "opencv-python",
+        "install opencv-python",
+    ),
+    (trace("ModuleNotFoundError: No module named 'triton'"), "python-dependency", "triton", "install triton"),
+    (
+        trace(
+            f"ImportError: cannot import name 'Old' from 'base' ({lib('base')})", lib("click"), lib("top"), lib("mid")
+        ),
+        *("python-dependency", "base", "check top --fix"),
+    ),
+    (
+        trace("AttributeError: module 'base' has no attribute 'old'", lib("mmseg")),
+        *("python-dependency", "base", "check mmsegmentation --fix"),
+    ),
+    (trace(WEIGHTS, lib("mmengine"), lib("torch")), "version-window", "mmengine", "install torch<2.6 --change-torch"),
+    (trace(WEIGHTS, lib("torch")), "not-an-install-fault", None, None),
+    (
+        "Disabling PyTorch because PyTorch >= 2.6 is required but found 2.1.2",
+        *("version-window", "transformers", "check transformers --fix"),
+    ),
+    (
+        "Skipping import of cpp extensions due to incompatible torch version 2.7.0 for torchao version 0.15.0",
+        *("torch-abi-mismatch", "torchao", "check torchao --fix --build"),
+    ),
+    (
+        "TypeError: GaussianRasterizationSettings.__new__() missing 1 required positional argument: 'blur'",
+        *("version-window", "diff-gaussian-rasterization", None),
+    ),
+    (trace("RuntimeError: Error building extension 'blur'", lib("blur")), "build-failed", "blur", None),
+    (
+        "ImportError: /c/torch_extensions/py311_cu124/blur/blur.so: cannot open shared object file",
+        *("build-failed", "blur", None),
+    ),
+    (trace("RuntimeError: 0 active drivers ([]).", lib("triton")), "no-gpu", "triton", "env"),
+    ("RuntimeError: Failed to find C compiler.", "toolchain-mismatch", "triton", None),
+    (
+        trace("ptxas fatal : Value 'sm_130' is not defined for option 'gpu-name'", lib("triton")),
+        *("toolchain-mismatch", "triton", None),
+    ),
+    (
+        f"Configured CUDA binary not found at {SITE}/bitsandbytes/libbitsandbytes_cuda140.so",
+        *("cuda-runtime-mismatch", "bitsandbytes", "install --upgrade bitsandbytes"),
+    ),
+    (
+        f"AttributeError: {SITE}/bitsandbytes/libbitsandbytes_cpu.so: undefined symbol: cgemm_4bit",
+        *("built-without-cuda", "bitsandbytes", "check bitsandbytes --fix --build"),
+    ),
+    (
+        trace("OSError: libavcodec.so.61: cannot open shared object", lib("torchcodec")),
+        "system-lib",
+        "torchcodec",
+        None,
+    ),
+    ("ERROR: No matching distribution found for blur-ops==9.1", "not-found", "blur-ops", None),
+    ("ERROR: No matching distribution found for triton", "no-prebuilt-wheel", "triton", None),
+    ("ERROR: ResolutionImpossible", "conflict", None, None),
+    ("ERROR: Directory 'extern/x' is not installable. Neither 'setup.py' nor", "bad-input", None, None),
+    ("ValueError: No available memory for the cache blocks.", "not-an-install-fault", None, None),
+    ("OSError: Can't load tokenizer for 'some/model'.", "not-an-install-fault", None, None),
+    (
+        "ld: cannot find -laio\ncollect2: error: ld returned 1 exit status\nRuntimeError: CUDA out of memory.",
+        *("not-an-install-fault", None, None),
+    ),
+]
 DISGUISES = {
     "plain": lambda text: text,
     "coloured": lambda text: "".join(f"\x1b[1;31m{word}\x1b[0m " for word in text.split(" ")),
@@ -84,6 +245,10 @@ def test_where_the_log_cannot_decide_it_says_what_would():
     [
         "KeyError: 'labels'",
         "Segmentation fault (core dumped)",
+        trace("AttributeError: module 'helpers' has no attribute 'lod'"),
+        trace("TypeError: fit() got an unexpected keyword argument 'epocs'"),
+        trace("ValueError: the window requires at least 2 frames", lib("video")),
+        "Error caught was: No module named 'triton'\nKeyError: 'labels'",
         "PyTorch version: 2.4.0+cu121\nGPU 0: NVIDIA A10\nNvidia driver version: 535.104.05",
         f"UserWarning: Failed to load image: {PARSE_SCHEMA[13:]}\nKeyError: 'labels'",
     ],
@@ -101,9 +266,64 @@ def test_the_command(world):
     assert "cannot be read" in world.wheelfit("explain", "absent.txt", code=2).said
 
 
-def test_any_text_gets_an_answer():
+def advised(finding):
+    return " ".join(finding.advice.command) or None
+
+
+@pytest.mark.parametrize("prefix", ["", "(Worker pid=7) ERROR 01-02 03:04:05 [core.py:9] "])
+@pytest.mark.parametrize(("text", "cause", "package", "command"), KINDS, ids=range(len(KINDS)))
+def test_each_kind_has_its_cause_package_and_command(text, cause, package, command, prefix):
+    first = explain_log(textwrap.indent(text, prefix)).findings[0]
+    assert (first.cause.value, first.package, advised(first)) == (cause, package, command)
+
+
+def test_every_fix_parses_and_holds_no_placeholder():
+    names = {rule.fix for rule in rules() if rule.cause} | {cause_fix(c) for rule in rules() for c in rule.others}
+    assert {name for name in names if " " not in name} | {"undecided"} == set(fixes())
+    for name in names | set(fixes()):
+        templates = " ".join(value for choice in fixes().get(name, ()) for value in choice.values())
+        keys = {key for _, key, _, _ in string.Formatter().parse(templates) if key}
+        subsets = (subset for size in range(len(keys) + 1) for subset in itertools.combinations(keys, size))
+        for subset, failed in itertools.product(subsets, (False, True)):
+            fix = choose_fix(name, dict.fromkeys(subset, "blur-ops"), lambda _, failed=failed: failed)
+            assert fix.command or " " in fix.text, name
+            assert not re.search(r"[{}]|\b(PACKAGE|NAME|FOLDER|None)\b", str(fix)) and "wheelfit" not in fix.text
+            if fix.command:
+                assert not failed
+                parser_for(fix.command[0]).parse([*fix.command[1:], "--python", "python3"])
+
+
+@pytest.mark.parametrize(
+    "sign",
+    [
+        "$ wheelfit install --build extern/blur-ops/ --python .venv",
+        f'File "{SITE}/wheelfit/inside/build_wheel.py", line 1',
+    ],
+)
+def test_the_command_that_failed_is_not_advised(sign):
+    findings = explain_log(f"{sign}\n{pip_build('ninja: build stopped')}").findings
+    assert findings and not any(advised(finding) or "--build" in finding.fix for finding in findings)
+
+
+def test_the_command_names_the_python_that_was_given():
+    report = explain_log(pip_build("ninja: build stopped"), Options(python=sys.executable))
+    assert advised(report.findings[0]) == f"{BUILD} --python {sys.executable}"
+
+
+def test_a_check_leaves_the_uncertain_rules_out():
+    errors = ["No module named 'base'", "module 'base' has no attribute 'old'", WEIGHTS, "ninja: build stopped"]
+    assert [recognise(error, None) for error in errors] == [None] * len(errors)
+
+
+def test_jumbled_text_neither_crashes_nor_gets_a_command_that_cannot_run():
     random.seed(6)
-    words = [*" ".join(text for text, _ in LOGS).split(" "), "\n", "\x00", "GPU 0:", "sm_", "torch==9", "+cu", "99999"]
+    texts = [case[0] for case in (*LOGS, *KINDS)]
+    words = [*" ".join(texts).split(" "), "\n", "\x00", "GPU 0:", "sm_", "torch==9", "+cu", "99999", "{x}", "-"]
+    commands = []
     for _ in range(60):
-        report = explain_log("x " + random.choice(["", " "]).join(random.choices(words, k=random.randint(1, 300))))
-        assert report.exit_code == (1 if report.findings else 3)
+        jumble = random.choice(["", " "]).join(random.choices(words, k=random.randint(1, 300)))
+        findings = explain_log(f"x {jumble}\n{random.choice(texts)}").findings
+        commands += [finding.advice.command for finding in findings if finding.advice.command]
+    assert len(commands) > 20
+    for name, *arguments in commands:
+        parser_for(name).parse(arguments)
