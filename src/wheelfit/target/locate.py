@@ -7,6 +7,7 @@ import re
 import shutil
 import sys
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 
 from wheelfit.findings import bad_input
@@ -48,9 +49,26 @@ def _named(text: str) -> Path:
         raise bad_input(f"--python {text}: this folder holds no Python.")
     if os.path.isfile(path):
         return path.absolute()  # not resolved: a venv's python is a link to another environment
-    if command := shutil.which(f"python{text}" if re.fullmatch(r"3\.\d+t?", text) else text):
+    if re.fullmatch(r"3\.\d+t?", text) and (found := _of_version(text)):
+        return found
+    if command := shutil.which(text):
         return Path(command).absolute()
     raise bad_input(f"--python {text}: there is no such Python.")
+
+
+def _of_version(version: str) -> Path | None:
+    """Find a Python on PATH, or among pyenv's and uv's. pyenv's shim fails unless that version is active."""
+    pyenv = Path(os.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv"))
+    uv = Path(os.environ.get("UV_PYTHON_INSTALL_DIR") or os.path.expanduser("~/.local/share/uv/python"))
+    on_path = (
+        shutil.which(f"python{version}", path=folder)
+        for folder in os.get_exec_path()
+        if Path(folder) != pyenv / "shims"
+    )
+    managed = (
+        path for home in (pyenv / "versions", uv) for path in sorted(home.glob(f"*/bin/python{version}"), reverse=True)
+    )
+    return next((Path(path).absolute() for path in chain(on_path, managed) if path), None)
 
 
 def _is_tool_environment(python: Path) -> bool:
