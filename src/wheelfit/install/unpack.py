@@ -8,6 +8,7 @@ import io
 import os
 import shutil
 import warnings
+import zipfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, BinaryIO
@@ -45,13 +46,25 @@ def stage_wheel(
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     with open_wheel(wheel, filename) as archive:
-        source = WheelFile(archive)
+        source = _Wheel(archive)
         destination = _Stage(layout, source.distribution, folder, stopped)
         try:
             installer.install(source, destination, extra)
         except (InstallerError, InvalidRecordEntry, AssertionError, KeyError, configparser.Error) as error:
             raise ValueError(str(error.args[-1] if error.args else "its entry points are malformed")) from None
     return list(destination.files.values())
+
+
+class _Wheel(WheelFile):
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        super().__init__(archive)
+        tops = {name.partition("/")[0] for name in archive.namelist() if "/" in name}
+        self._data = min((top for top in tops if top.endswith(".data") and "-" in top), default=None)
+
+    @property
+    def data_dir(self) -> str:
+        """Its ``.data`` folder. A vendor that adds a label to the file's name leaves the folder's as it was."""
+        return self._data or super().data_dir
 
 
 def _stop_if(stopped: Callable[[], bool]) -> None:
