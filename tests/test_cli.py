@@ -31,7 +31,7 @@ DOCS = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
         ("install x --mirror nowhere", 2, "neither a folder"),
         ("install x --check-timeout 0", 2, "positive"),
         ("install -r absent.txt", 2, "absent.txt"),
-        ("install x -i http://[", 2, "not a valid address"),
+        ("install x -i http://[", 2, "not a valid URL"),
         ("env --torch new", 2, "--torch new"),
         ("env --torch 2.1+cpu --cuda 12.1", 2, "contradict"),
         ("env --cuda 12.1", 2, "add --torch"),

@@ -103,7 +103,7 @@ def test_text_as_people_save_it(encoding, ending):
         ("ok\nmmcv=2.1.0", "r.txt:2: 'mmcv=2.1.0' is not a requirement: did you mean mmcv==2.1.0?"),
         ("-r r.txt", "includes itself"),
         ("\n\n-r absent.txt", "r.txt:3:"),
-        ("--find-link x", "Did you mean --find-links?"),
+        ("--find-lnks x", "Did you mean --find-links?"),
         ("-f", "needs a value"),
         ("a --hash=md5:0", "expected sha256"),
     ],

@@ -66,11 +66,15 @@ def test_a_wheel_by_path_or_address(world):
     assert world.wheelfit("install", foreign, code=1).causes() == ["no-prebuilt-wheel"]
 
 
-def test_a_wheel_is_preferred_to_a_newer_archive(world):
+def test_a_current_plain_sdist_is_preferred_to_an_ancient_wheel(world):
+    world.publish("lib", "0.3.dev5")
     world.publish("lib", "1.0")
-    world.list_file("lib", make_buildable(world.served / "files", "lib", "2.0"))
-    assert plan(world, "lib") == {"lib": "1.0"}
-    assert plan(world, "lib>1") == {"lib": "2.0"}
+    world.publish("lib", "2.0", tag="py3-none-win_amd64")
+    world.publish_sdist("lib", "2.0")
+    assert plan(world, "lib") == {"lib": "2.0"}
+    assert plan(world, "lib", PIP_PREFER_BINARY=1) == plan(world, "lib", "--only-binary", "lib") == {"lib": "1.0"}
+    world.publish_sdist("lib", "3.0", prelude="raise OSError('no gcc')")
+    assert plan(world, "lib") == {"lib": "2.0"}
 
 
 def test_an_archive_is_built_once_in_isolation_by_the_targets_python(world):
@@ -104,11 +108,22 @@ def test_a_torch_extension_is_never_compiled(world):
     assert not mark.exists()
 
 
-def test_a_project_with_wheels_for_other_pythons_is_not_compiled(world):
-    world.publish("fast", "1.0", tag=TAG.replace(f"cp3{sys.version_info[1]}", "cp36"))
-    world.list_file("fast", make_buildable(world.served / "files", "fast", "1.0"))
-    assert world.wheelfit("install", "fast", code=1).causes() == ["no-prebuilt-wheel"]
-    assert plan(world, "fast==1.0") == {"fast": "1.0"}
+def test_a_project_with_wheels_for_other_pythons_is_built_only_if_none_fits(world):
+    world.publish("fast", "2.0", tag=TAG.replace(f"cp3{sys.version_info[1]}", "cp36"))
+    world.publish_sdist("fast", "2.0")
+    assert plan(world, "fast") == {"fast": "2.0"}
+    world.publish("fast", "1.0", tag=TAG)
+    assert plan(world, "fast") == {"fast": "1.0"}
+
+
+def test_build_requirements_may_be_sdists_with_such_requirements_of_their_own(world):
+    world.publish("inner", "1.0", tag="cp36-cp36m-manylinux1_x86_64")
+    world.publish_sdist("inner", "1.0")
+    world.publish_sdist("outer", "1.0", (), ["inner"], "import inner")
+    world.publish_sdist("lib", "1.0", (), ["outer"], "import outer")
+    assert world.wheelfit("install", "lib").plan == {"lib": "1.0"}
+    world.publish_sdist("circle", "1.0", (), ["circle"])
+    assert world.wheelfit("install", "circle", code=1).causes()[0] == "build-failed"
 
 
 def test_metadata_of_a_large_wheel_is_read_by_range(world):

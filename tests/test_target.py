@@ -188,7 +188,7 @@ def test_inside_scripts_suit_python_3_6(script):
     imported |= {n.module for n in ast.walk(tree) if isinstance(n, ast.ImportFrom)}
     beside = {path.stem for path in script.parent.glob("*.py")}  # by their full names only for the type checker
     tops = {name.removeprefix("wheelfit.inside.").partition(".")[0] for name in imported}
-    assert tops - beside <= set(sys.stdlib_module_names) - {"__future__", "dataclasses"}
+    assert tops - beside - {"wheelfit"} <= set(sys.stdlib_module_names) - {"__future__", "dataclasses"}
 
 
 def test_torch_is_never_imported_by_wheelfit():

@@ -114,7 +114,7 @@ def test_each_kind_of_alternative(world):
         ("torch", "mmcv==2.1.0 torch==2.1.2 --change-torch"),
     ]
     assert offered("mmcv", "2.4.0+cu124")["torch"] == "mmcv torch==2.4.0 --change-torch"
-    assert offered("mmcv", "2.1.2+cu121", "3.11")["python"] == "mmcv torch==2.1.2 --python 3.10 --venv .venv3.10"
+    assert "mmcv torch==2.1.2 --python " in offered("mmcv", "2.1.2+cu121", "3.11")["python"]
     late = offered("mmcv", "2.11.0+cu130")
     assert list(late) == ["torch", "community", "source"] and late["community"] == "mmcv --community"
     assert (

@@ -95,6 +95,10 @@ class Fix:
     text: str = ""
     command: tuple[str, ...] = ()
     """The arguments that follow ``wheelfit``."""
+    again: tuple[str, ...] = ()
+    """Options with which to run the failed command again. That replaces the rest, where the command takes them."""
+    is_whole: bool = False
+    """Whether ``command`` names its environment and sources already."""
 
     @classmethod
     def run(cls, *argv: object, text: str = "") -> Fix:
@@ -138,6 +142,8 @@ class Finding:
 
     def to_json(self) -> dict[str, str | None]:
         fields = {"package": self.package, "message": self.message, "fix": self.fix}
+        line = str(replace(self.advice, text="")) if self.advice else ""
+        fields["command"] = redact(line) or None
         return {"cause": self.cause.value, "severity": self.severity.value, **fields}
 
 

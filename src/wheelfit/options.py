@@ -45,6 +45,9 @@ class Options:
 
     extras: Sequence[str] = ()
     groups: Sequence[str] = ()
+    exclude_newer: str | None = None
+    as_of: str | None = None
+    overrides: Sequence[str] = ()
 
     @property
     def describes(self) -> bool:
@@ -70,6 +73,7 @@ class Options:
     def argv(self) -> list[str]:
         """List those that say where wheels come from and what they must run on, as they are written in a command."""
         single = {"--driver": self.driver, "--mirror": self.mirror, "--cache-dir": self.cache_dir, "-i": self.index_url}
+        single |= {"--exclude-newer": self.exclude_newer, "--as-of": self.as_of}
         repeated: dict[str, Sequence[PathLike]] = {
             "--gpu": self.gpus,
             "--target": self.targets,
@@ -77,8 +81,10 @@ class Options:
             "--extra-index-url": self.extra_index_urls,
             "-f": self.find_links,
             "--trusted-host": self.trusted_hosts,
+            "--only-binary": self.only_binary,
             "--extra": self.extras,
             "--group": self.groups,
+            "--override": self.overrides,
             **{option: [value] for option, value in single.items() if value is not None},
         }
         flags = {
@@ -86,8 +92,13 @@ class Options:
             "--no-index": self.no_index,
             "--pre": self.pre,
             "--community": self.community,
+            "--no-build-isolation": self.no_build_isolation,
         }
         pairs = (word for option, values in repeated.items() for value in values for word in (option, os.fspath(value)))
         return [*pairs, *(flag for flag, given in flags.items() if given)]
 
     words, target_words, torch_words = argv, target_argv, torch_argv  # their names in 0.1.0
+
+
+def as_list(words: Sequence[str] | str) -> list[str]:
+    return [words] if isinstance(words, str) else list(words)

@@ -80,6 +80,15 @@ class Report:
     def exit_code(self) -> int:
         return self.status or next((finding.cause.exit_code for finding in errors(self.findings)), 0)
 
+    @property
+    def proved(self) -> dict[str, list[str]]:
+        """For each checked package, the kinds of step that passed: ``import``, ``load``, ``op`` and ``example``."""
+        found: dict[str, list[str]] = {check.package: [] for check in self.checks}
+        for check in self.checks:
+            if check.status is Status.PASSED and check.kind.value not in found[check.package]:
+                found[check.package].append(check.kind.value)
+        return found
+
     def about(self, target: AnyTarget, findings: Iterable[Finding]) -> AnyTarget:
         """Record the target, with what was noticed about it, and give it back."""
         self.target = target
@@ -107,6 +116,7 @@ class Report:
             "packages": [asdict(package) for package in self.packages],
             "binaries": [asdict(binary) for binary in self.binaries],
             "checks": [check.to_json() for check in self.checks],
+            "proved": self.proved,
             "findings": [finding.to_json() for finding in self.findings],
             "alternatives": [asdict(alternative) for alternative in self.alternatives],
             "changed": self.changed,
@@ -128,15 +138,22 @@ def reporting(report: Report, options: Options | None = None, venv: PathLike | N
         where = f"{error.filename}: " if error.filename else ""
         fix = "Check the free space and the permissions there."
         report.findings.insert(0, Finding(Cause.ENVIRONMENT_UNWRITABLE, f"{where}{error.strerror or error}.", fix=fix))
-    python = venv if venv and os.path.exists(venv) else options.python if options else None
-    report.findings[:] = ranked(_aimed(finding, python) for finding in report.findings)
+    options = options or Options()
+    options = replace(options, python=venv) if venv and os.path.exists(venv) else options
+    report.findings[:] = ranked(_aimed(finding, options) for finding in report.findings)
 
 
-def _aimed(finding: Finding, python: PathLike | None) -> Finding:
-    advice = finding.advice
-    if not (python and advice and advice.command):
+def _aimed(finding: Finding, options: Options) -> Finding:
+    """Add to an advised command the options that name this one's environment and sources."""
+    fix = finding.advice
+    if not (fix and fix.command) or fix.is_whole:
         return finding
-    return finding.with_fix(replace(advice, command=(*advice.command, "--python", os.fspath(python))))
+    verb, options = fix.command[0], replace(options, extras=(), groups=(), overrides=())
+    options = replace(options, python_version=None) if "--python-version" in fix.command else options
+    more = options.target_argv() if verb in ("find", "lock") else replace(options, user=False).place_argv()
+    more += options.argv() if verb in ("install", "check", "find", "lock", "build") else []
+    more += ["--user"] if verb == "install" and options.user else []
+    return finding.with_fix(replace(fix, command=(*fix.command, *more), is_whole=True))
 
 
 @dataclass(frozen=True)
@@ -165,6 +182,7 @@ class StepKind(str, Enum):
     OP = "op"
     IMPORT = "import"
     LOAD = "load"
+    EXAMPLE = "example"
 
 
 class Status(str, Enum):
@@ -201,9 +219,7 @@ def shareable(report: Report) -> Report:
     def clean(text: str | None) -> str | None:
         return text and without_home(redact(text))
 
-    report.findings = [
-        replace(f, message=without_home(f.message), fix=clean(f.fix), advice=None) for f in report.findings
-    ]
+    report.findings = [replace(f, message=without_home(f.message), fix=clean(f.fix)) for f in report.findings]
     report.checks = [replace(result, detail=clean(result.detail)) for result in report.checks]
     report.packages = [replace(package, url=clean(package.url)) for package in report.packages]
     report.shareable = True

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import tarfile
 import zipfile
 from functools import cache
 from urllib.parse import quote
@@ -40,7 +41,9 @@ class Indexes:
         self.add(name, filename, write_wheel(io.BytesIO(), members).getvalue(), uploaded, **fields)
 
     def publish_sdist(self, name, version):
-        self.add(name, f"{name}-{version}.tar.gz", b"nothing in this tier is built")
+        """Nothing in this tier is built, so it is empty."""
+        tarfile.open(fileobj=(data := io.BytesIO()), mode="w:gz").close()
+        self.add(name, f"{name}-{version}.tar.gz", data.getvalue())
 
     def add(self, name, filename, data, uploaded=None, **fields):
         self.files[f"/files/{filename}"] = data
@@ -55,7 +58,8 @@ class Indexes:
     def vend(self, folder, name, version, requires=(), **wheel):
         filename, members = wheel_members(name, version, requires, **wheel)
         self.files[f"/{folder}/{filename}"] = write_wheel(io.BytesIO(), members).getvalue()
-        self.pages[f"/{folder}/"] = self.pages.get(f"/{folder}/", "") + f'<a href="./{quote(filename)}">x</a>'
+        page = f"/{folder}" if folder.endswith(".html") else f"/{folder}/"
+        self.pages[page] = self.pages.get(page, "") + f'<a href="https://{quote(folder)}/{quote(filename)}">x</a>'
 
     def answer(self, request):
         self.seen.append(path := request.url.path)

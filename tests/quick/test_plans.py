@@ -1,10 +1,16 @@
 """What scenario tables cannot say."""
 
+import random
 import sys
 
+import pytest
+
 import wheelfit
-from tests.support.market import have_torch
+from tests.support.market import CP310, have_torch, library, stock
+from tests.support.wheels import make_archive
 from tests.support.world import snapshot
+from wheelfit.findings import Cause, WheelfitError
+from wheelfit.util.dates import cutoff, written
 
 
 def test_metadata_files_are_read_in_place_of_wheels(machine_with):
@@ -41,5 +47,72 @@ def test_an_observer_hears_the_plan_and_planning_changes_nothing(machine_with):
 
 def test_advice_is_aimed_at_the_named_environment_for_api_callers_too(machine_with):
     machine_with(stocked=True)
-    report = wheelfit.install_packages("yapf==9", wheelfit.Options(python=sys.executable), dry_run=True)
-    assert report.findings[0].advice.command[:4] == ("install", "yapf", "--python", sys.executable)
+    report = wheelfit.find_wheels("mmcv", wheelfit.Options(python=sys.executable))
+    assert report.findings[0].advice.command[:4] == ("find", "mmcv", "--all", "--python")
+
+
+def test_libraries_that_are_each_for_one_gpu_generation_are_alternatives(machine_with):
+    machine = machine_with(stocked=True)
+    have_torch(machine, "2.11.0", "cu130")
+    files = {
+        f"flashinfer_jit_cache/jit_cache/{name}/k.so": library(arch) for name, arch in (("plain", 80), ("hopper", 90))
+    }
+    machine.indexes.vend(
+        "flashinfer.ai/whl/cu130/flashinfer-jit-cache", "flashinfer-jit-cache", "0.5+cu130", files=files
+    )
+    words = "install", "flashinfer-jit-cache", "--dry-run", "--no-deps"
+    assert machine.wheelfit(*words, "--gpu", "8.6", "--gpu", "9.0").causes() == []
+    assert set(machine.wheelfit(*words, "--gpu", "8.6", "--gpu", "12.0").causes()) == {"arch-not-built"}
+
+
+def commands(result):
+    return {a["kind"]: a["command"].partition("wheelfit install ")[2] for a in result.json["alternatives"]}
+
+
+@pytest.mark.parametrize("python", ["3.11", "3.12"])
+def test_a_range_is_kept_and_the_python_that_has_wheels_is_offered(machine_with, python):
+    machine = machine_with()
+    stock(machine.indexes, CP310)
+    offered = commands(machine.wheelfit("install", "mmdet<3", "--dry-run", "--python-version", python))
+    assert "version" not in offered and offered["python"].startswith("'mmdet<3' torch==1.13.1 --python ")
+
+
+def test_the_python_is_named_where_it_is_the_obstacle(machine_with):
+    machine = machine_with()
+    machine.indexes.vend("download.pytorch.org/whl/cu117/torch", "torch", "1.13.1+cu117", tag=CP310)
+    machine.indexes.publish("numpy", "1.26")
+    result = machine.wheelfit("install", "torch==1.13.1+cu117", "--dry-run", "--python-version", "3.12")
+    assert "3.10" in result.said and "--torch-backend" not in result.said
+    assert commands(result)["python"].startswith("torch==1.13.1 --torch-backend cu117 --python ")
+
+
+def test_find_names_the_python_that_has_a_wheel(machine_with):
+    machine = machine_with()
+    stock(machine.indexes, CP310)
+    advised = machine.wheelfit("find", "mmcv", "--all", "--python-version", "3.11").json["findings"][0]["command"]
+    assert (
+        advised == "wheelfit find mmcv --all --python-version 3.10" and machine.wheelfit(*advised.split()[1:]).code == 0
+    )
+
+
+@pytest.mark.parametrize(("header", "kinds"), [("THC/THC.h", []), ("ATen/ATen.h", ["source"])])
+def test_old_source_is_not_offered_to_a_torch_that_lacks_its_headers(machine_with, tmp_path, header, kinds):
+    machine = machine_with()
+    have_torch(machine, "2.11.0", "cu130")
+    sdist = make_archive(tmp_path, "mmcv-full", "1.4.0", {"ops.cu": f"#include <{header}>"})
+    machine.indexes.add("mmcv-full", sdist.name, sdist.read_bytes(), "2021-11-29")
+    assert list(commands(machine.wheelfit("install", "mmcv-full==1.4.0", "--dry-run"))) == kinds
+
+
+def test_any_text_is_a_date_or_a_clear_error():
+    rng, pieces = (
+        random.Random(11),
+        ["2024", "-", "06", "T", ":", "Z", "+", "P", "7", "D", " days", "9999", "00", " ", "w"],
+    )
+    for _ in range(3000):
+        try:
+            found = cutoff("".join(rng.choices(pieces, k=rng.randint(1, 9))), "--as-of")
+        except WheelfitError as error:
+            assert error.cause is Cause.BAD_INPUT
+        else:
+            assert cutoff(written(found), "--as-of") == found

@@ -54,6 +54,8 @@ def test_exit_codes_outcomes_and_json(site, story):
         then, now, values = dict(OUTCOMES[story][line]), outcome(result), list(walk(result.json))
         assert set(then.pop("has")) <= {path for path, _ in values}, line
         assert set(then.pop("checks")) <= set(now.pop("checks")), line
+        if line.startswith("check "):  # it may check more
+            assert set(then.pop("packages")) <= set(now.pop("packages")), line
         assert now == then, f"{line}\n{result.err}"
         assert result.json["ok"] is (result.code == 0), line
         for path, value in values:

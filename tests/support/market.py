@@ -67,7 +67,8 @@ def stock(world, mmcv_tag=ANY_LINUX):
             for name, version in map(str.split, releases.split(",")):
                 files = {"mmcv/__init__.py": f"built_for = '{minor} {device}'", "mmcv/_ext.so": library()}
                 world.vend(f"{MM}/{device}/torch{minor}.0", name, version, ["numpy"], files=files, tag=mmcv_tag)
-    world.publish_sdist("mmcv", "2.2.0")
+    for version in ("2.1.0", "2.2.0"):
+        world.publish_sdist("mmcv", version)
     world.publish("mmdet", "2.28.2", files={"mmdet/__init__.py": WINDOW.format("1.3.17", "1.8.0", "<=")})
     world.publish("mmdet", "3.3.0", files={"mmdet/__init__.py": WINDOW.format("2.0.0rc4", "2.2.0", "<")})
     return world

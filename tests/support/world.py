@@ -4,6 +4,8 @@ import hashlib
 import html
 import json
 import os
+import re
+import shlex
 import subprocess
 import sys
 import sysconfig
@@ -96,6 +98,26 @@ class World:
         merged = {name: str(value) for name, value in (self.variables | variables).items() if value is not None}
         return run([*WHEELFIT, *words], merged, code, cwd=self.folder)
 
+    def follow_advice(self, *words, code=1, works=None, **variables):
+        """Run a command that fails, and then each command that it prints, in a shell and from the same start.
+
+        Each must succeed, and ``works`` must then run. Returns those commands.
+        """
+        report = self.wheelfit(*words, code=code, **variables).json
+        errors = [finding for finding in report["findings"] if finding["severity"] == "error"]
+        lines = [entry["command"] for entry in (*errors, *report["alternatives"]) if entry["command"]]
+        assert lines and shlex.join(["wheelfit", *map(str, words)]) not in lines
+        variables = self.variables | {name: str(value) for name, value in variables.items()}
+        variables["PATH"] = f"{Path(sys.executable).parent}:{variables['PATH']}"
+        for line in dict.fromkeys(lines):
+            before = self.snapshot()
+            assert not re.search(r"\b(PACKAGE|NAME|HOST|PATH|DIR|SOURCE)\b", line), line
+            run(["sh", "-c", line], variables, 0, cwd=self.folder)
+            if self.snapshot() != before:
+                self.evaluate(works or "")
+                self.wheelfit("undo")
+        return list(dict.fromkeys(lines))
+
     def start(self, *words, **variables):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return subprocess.Popen([*WHEELFIT, *map(str, words)], env=self.variables | variables, cwd=self.folder, **pipes)
@@ -109,20 +131,21 @@ class World:
         path.write_bytes(text.encode() if isinstance(text, str) else text)
         return path
 
-    def publish(self, name, version, requires=(), yanked=False, **wheel):
+    def publish(self, name, version, requires=(), yanked=False, uploaded=None, **wheel):
         """A wheel on pip's index."""
         path = make_wheel(self.served / "files", name, version, requires, **wheel)
-        return self.list_file(name, path, yanked, wheel.get("python"))
+        return self.list_file(name, path, yanked, wheel.get("python"), uploaded)
 
     def publish_sdist(self, name, version, *arguments, **sdist):
         return self.list_file(name, make_buildable(self.served / "files", name, version, *arguments, **sdist))
 
-    def list_file(self, name, path, yanked=False, python=None):
+    def list_file(self, name, path, yanked=False, python=None, uploaded=None):
         sha256 = hashlib.sha256(path.read_bytes()).hexdigest()
         url = f"../../files/{quote(path.name)}"
         entry = {"filename": path.name, "url": url, "hashes": {"sha256": sha256}, "size": path.stat().st_size}
         files = self._files.setdefault(name, {})
         files[path.name] = entry | {"yanked": yanked, "requires-python": python}
+        files[path.name] |= {"upload-time": f"{uploaded}T12:00:00.000000Z"} if uploaded else {}
         page = self.served / "simple" / name
         page.mkdir(parents=True, exist_ok=True)
         (page / "index.json").write_text(json.dumps({"meta": {"api-version": "1.1"}, "files": [*files.values()]}))

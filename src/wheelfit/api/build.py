@@ -49,7 +49,7 @@ def build_wheel(
         if output is not None:
             os.makedirs(output, exist_ok=True)  # now, and not an hour from now
         with open_session(options, request.settings, catalog, observer) as session:
-            url = request.requirements[0].url or source_url(request.requirements, session.finder(target))
+            url = request.requirements[0].url or source_url(request.requirements, session.finder(target))[0]
             compiler, trees = Compiler(host, session, ignored, jobs), [fetch(url, session)]
             result, wheels = (compiler.rehearse(trees), {}) if dry_run else compiler.compile(trees)
             report.include(result)

@@ -11,7 +11,7 @@ from wheelfit.findings import Cause
 from wheelfit.fit.gather import Fitting
 from wheelfit.network.cache import Cache
 from wheelfit.observer import Observer
-from wheelfit.options import Options
+from wheelfit.options import Options, as_list
 from wheelfit.report import Report, reporting, shareable
 from wheelfit.session.targets import local_target, require_finished
 
@@ -36,7 +36,7 @@ def check_packages(
         ignored, catalog = Cause.parse_all(ignore), load_catalog(options.indexes)
         require_finished(target := report.about(*local_target(options)))
         names, fitting = (
-            [packages] if isinstance(packages, str) else packages,
+            as_list(packages),
             Fitting(target, catalog, Cache.at(options.cache_dir)),
         )
         report.include(diagnose(target, names, fitting, settings, ignored, observer or Observer()))

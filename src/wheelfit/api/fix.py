@@ -13,8 +13,8 @@ from wheelfit.check.settings import DEFAULT_TIMEOUT, CheckSettings
 from wheelfit.findings import Cause
 from wheelfit.fit.gather import Fitting
 from wheelfit.observer import Observer
-from wheelfit.options import Options
-from wheelfit.planner.invocation import Invocation
+from wheelfit.options import Options, as_list
+from wheelfit.planner.invocation import Invocation, flags
 from wheelfit.planner.planner import Planner
 from wheelfit.planner.problem import Problem
 from wheelfit.planner.repair import repair_report, repair_requirements
@@ -49,20 +49,25 @@ def fix_packages(
     with reporting(report, options), ExitStack() as stack:
         settings = CheckSettings(require_gpu=require_gpu, timeout=timeout, repeat=repeat)
         ignored, catalog = Cause.parse_all(ignore), load_catalog(options.indexes)
-        names = [packages] if isinstance(packages, str) else packages
+        names = as_list(packages)
         access = None if dry_run else stack.enter_context(open_for_writing(options, observer, break_system_packages))
         target = report.about(access.target, access.findings) if access else report.about(*local_target(options))
         require_finished(target)
         request, hints = request_for(target, options, catalog, ())
         session = stack.enter_context(open_session(options, request.settings, catalog, observer))
         before = diagnose(target, names, Fitting(target, catalog, session.cache), settings, ignored, observer)
-        if not (roots := tuple(dict.fromkeys(repair_requirements(before, target, catalog, change_torch)))):
+        if not (roots := tuple(dict.fromkeys(repair_requirements(before, target, catalog, change_torch, build)))):
             report.include(before)
         else:
             policy = Policy(ignored=ignored, near=installed_versions(target))
             sources = Sources(target, session, may_compile=build)
             problem = Problem(target, catalog, roots, tuple(request.constraints), policy, hints, change_torch)
-            planner = Planner(problem, sources, Invocation.of("install", options, (), (), options.place_argv()))
+            kept, on_torch = flags(ignored, build=build), flags(change_torch=change_torch)
+            planner = Planner(
+                problem,
+                sources,
+                Invocation("check", options, options.place_argv(), [*names, "--fix"], (), (), kept, on_torch),
+            )
             if access:
                 change = install(
                     planner, sources, Transaction(access, session, sources.wheels, CheckSettings(timeout=timeout))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -13,8 +14,8 @@ from wheelfit.check.devices import require_a_gpu
 from wheelfit.check.settings import DEFAULT_TIMEOUT, CheckSettings
 from wheelfit.findings import Cause, bad_input
 from wheelfit.observer import Observer
-from wheelfit.options import Options, PathLike
-from wheelfit.planner.invocation import Invocation
+from wheelfit.options import Options, PathLike, as_list
+from wheelfit.planner.invocation import Invocation, flags
 from wheelfit.planner.planner import Planner
 from wheelfit.planner.problem import Problem
 from wheelfit.report import Report, reporting
@@ -65,7 +66,22 @@ def install_packages(
         settings = CheckSettings(wanted=check, require_gpu=require_gpu, timeout=timeout)
         policy = Policy(upgrade=upgrade, reinstall=force_reinstall, no_deps=no_deps, ignored=Cause.parse_all(ignore))
         catalog = load_catalog(options.indexes)
-        invocation = Invocation.of("install", options, requirement_files, constraint_files, options.place_argv(venv))
+        invocation = Invocation(
+            "install",
+            options,
+            options.place_argv(venv),
+            [*as_list(requirements), *(word for path in editables for word in ("-e", os.fspath(path)))],
+            requirement_files,
+            constraint_files,
+            flags(
+                policy.ignored,
+                upgrade=upgrade,
+                no_deps=no_deps,
+                build=build,
+                break_system_packages=break_system_packages,
+            ),
+            [*flags(change_torch=change_torch), *(["--torch-backend", torch_backend] if torch_backend else [])],
+        )
         options = replace(options, refresh=options.refresh or upgrade)
         if venv is not None:
             made = virtual_environment(Path(venv), options.python, dry_run, lambda: done, observer)

@@ -17,8 +17,8 @@ from wheelfit.lock.model import DEFAULT_NAME
 from wheelfit.lock.read import earlier_lock
 from wheelfit.lock.write import save
 from wheelfit.observer import Observer
-from wheelfit.options import Options, PathLike
-from wheelfit.planner.invocation import Invocation
+from wheelfit.options import Options, PathLike, as_list
+from wheelfit.planner.invocation import Invocation, flags
 from wheelfit.planner.problem import Problem
 from wheelfit.report import Report, reporting
 from wheelfit.request.hints import backend_for
@@ -50,11 +50,15 @@ def lock_packages(
     options, observer, report, path = options or Options(), observer or Observer(), Report(), Path(output)
     with reporting(report, options):
         policy = Policy(upgrade=upgrade, ignored=Cause.parse_all(ignore))
-        texts = [requirements] if isinstance(requirements, str) else requirements
+        texts = as_list(requirements)
         if named := [text for text in texts if is_valid_pylock_path(Path(text))]:
             raise bad_input("The lock file follows -o.", Fix.run("lock", "-o", named[0]))
         old = earlier_lock(path, options, check)
-        asked = Asked(options, texts, requirement_files, constraint_files, editables, torch_backend).completed(old)
+        asked = (
+            Asked(options, texts, requirement_files, constraint_files, editables, torch_backend)
+            .with_dates(old)
+            .completed(old)
+        )
         options = replace(asked.options, refresh=options.refresh or upgrade or bool(upgrade_packages))
         catalog = load_catalog(options.indexes)
         target = report.about(*target_to_lock(options, old, catalog))
@@ -72,7 +76,16 @@ def lock_packages(
                 target, catalog, tuple(request.requirements), tuple(request.constraints), policy, hints, backend=backend
             )
             place = [*options.target_argv(), *(["-o", str(path)] if path != Path(DEFAULT_NAME) else [])]
-            invocation = Invocation.of("lock", options, asked.files, asked.constraint_files, place)
+            invocation = Invocation(
+                "lock",
+                options,
+                place,
+                asked.requirements,
+                asked.files,
+                asked.constraint_files,
+                flags(policy.ignored),
+                options.torch_argv(),
+            )
             with open_session(options, request.settings, catalog, observer) as session:
                 lock, result = Locking(
                     path, problem, session, invocation, old, frozenset(map(canonicalize_name, upgrade_packages))

@@ -144,7 +144,11 @@ class Loader:
     @cached_property
     def _loaded(self) -> dict[str, Path]:
         """The libraries that Python and torch load, by the names that they were asked for with and by their sonames."""
-        roots, spare = [self._python], []
+        preloaded = (
+            Path(name) if "/" in name else self._search(name, Library("elf", ""), self._python, ())
+            for name in os.environ.get("LD_PRELOAD", "").replace(":", " ").split()
+        )
+        roots, spare = [*filter(None, preloaded), self._python], []
         if self._torch:
             roots += [self._torch / "lib/libtorch_global_deps.so", *sorted(self._torch.glob("_C.*.so"))]
             # Where its own search fails, torch looks for NVIDIA's packages along sys.path.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import json
 import math
 import os
@@ -20,13 +21,19 @@ from wheelfit.findings import Cause, Finding, WheelfitError
 from wheelfit.target.child import ending, script_command
 from wheelfit.target.model import LiveTarget
 from wheelfit.text import parse_toml
+from wheelfit.util import literals
 
 BUILD_TIMEOUT = 1800
 _LEGACY = {"requires": ["setuptools>=40.8.0", "wheel"], "build-backend": "setuptools.build_meta:__legacy__"}
-_HOOKS = {"wheel": "build_wheel", "editable": "build_editable", "metadata": "prepare_metadata_for_build_wheel"}
+_HOOKS = {
+    "wheel": "build_wheel",
+    "editable": "build_editable",
+    "metadata": "prepare_metadata_for_build_wheel",
+    "probe": "get_requires_for_build_wheel",
+}
 _TORCH = re.compile(r"(?i)torch\s*($|[<>=!~;\[])")
 
-BuildKind = Literal["wheel", "editable", "metadata"]
+BuildKind = Literal["wheel", "editable", "metadata", "probe"]
 InstallRequirements = Callable[[Sequence[str], Path], None]
 """Puts the given requirements into a folder."""
 
@@ -41,6 +48,9 @@ class SourceProject:
     setup: str
     """The text of its setup.py."""
     variables: Mapping[str, str] = field(default_factory=dict)
+    config_settings: Mapping[str, str] = field(default_factory=dict)
+    hides_torch: bool = False
+    """Whether it is built as pip would, with no torch to import."""
 
     @classmethod
     def at(cls, tree: Path, label: str) -> SourceProject:
@@ -63,6 +73,15 @@ class SourceProject:
         """Whether its files mention compiling against torch. mmdet's do too, and it compiles nothing."""
         tooling = re.search(r"\b(CUDA|Cpp)Extension\b", self.setup)
         return bool(tooling) or self.links_torch_by_cmake or any(map(_TORCH.match, self.requires))
+
+    @property
+    def is_surely_an_extension(self) -> bool:
+        """Whether it looks like one, with nothing conditional about that."""
+        branches = (
+            n for n in ast.walk(literals.parse(self.setup)) if isinstance(n, ast.If | ast.IfExp | ast.FunctionDef)
+        )
+        names = (getattr(node, "id", getattr(node, "attr", "")) for branch in branches for node in ast.walk(branch))
+        return self.looks_like_an_extension and not any(name in ("CUDAExtension", "CppExtension") for name in names)
 
     @property
     def links_torch_by_cmake(self) -> bool:
@@ -100,11 +119,12 @@ def build_project(
     """Build a wheel, or its ``.dist-info`` folder, in ``scratch``. Without ``install_requirements``, do not isolate.
 
     Raises ``WouldCompile`` for a torch extension, unless ``compilation`` is given or only metadata is asked for.
+    A ``probe`` builds nothing: it only lets the setup.py believe that there is a GPU, to see whether it would compile.
     """
     if project.links_torch_by_cmake and not compilation and kind != "metadata":
         raise would_compile(project.label)
     has_torch = target.torch is not None and target.torch.folder is not None
-    uses_torch = project.imports_torch or compilation is not None
+    uses_torch = (project.imports_torch and not project.hides_torch) or compilation is not None
     sees_target = install_requirements is None or (uses_torch and has_torch)
 
     def call(hook: str, site: Path) -> Any:
@@ -117,6 +137,8 @@ def build_project(
             "beside": [str(folder) for folder in target.environment.sys_path] if sees_target else [],
             "torch": uses_torch and ("real" if has_torch else "stand-in"),
             "compile": compilation and {"archs": compilation.archs, "drop_flags": compilation.drop_flags},
+            "probe": kind == "probe",
+            "config": [project.config_settings] if project.config_settings else [],
             "out": str(scratch / "out"),
             "answer": str(reply),
         }
@@ -127,7 +149,9 @@ def build_project(
         if "extension" in answer:
             raise would_compile(project.label)
         if "result" not in answer:
-            raise not_built(project.label, reason, answer.get("missing"))
+            raise not_built(
+                project.label, reason, answer.get("missing"), compilation.log if compilation else site.with_name("log")
+            )
         return answer["result"]
 
     site = scratch / "site"
@@ -135,7 +159,7 @@ def build_project(
     if install_requirements:
         stated = [*project.build_requires, *(compilation.build_requires if compilation else ())]
         install_requirements(stated, site)
-        asked = [] if kind == "metadata" else call(f"get_requires_for_build_{kind}", site)
+        asked = [] if kind in ("metadata", "probe") else call(f"get_requires_for_build_{kind}", site)
         if more := [text for text in asked if text not in stated and not _TORCH.match(text)]:
             install_requirements([*stated, *more], site := scratch / "larger-site")
     return scratch / "out" / os.path.basename(str(call(_HOOKS[kind], site)))
@@ -147,19 +171,18 @@ class WouldCompile(WheelfitError):
 
 def would_compile(label: str) -> WouldCompile:
     message = f"{label} is the source of a torch extension, which wheelfit compiles only if you ask."
-    fix = "Install it with --build, or name its vendor's wheels in a file for --indexes."
-    return WouldCompile(Finding(Cause.NO_PREBUILT_WHEEL, message, fix=fix))
+    return WouldCompile(Finding(Cause.NO_PREBUILT_WHEEL, message))
 
 
 class BuildError(WheelfitError):
     missing: str | None = None
     """The module that the build could not import."""
+    log: Path | None = None
 
 
-def not_built(label: str, reason: str, missing: str | None = None) -> BuildError:
-    fix = "Install that package with pip, which shows the whole log; then run this again."
-    error = BuildError(Finding(Cause.BUILD_FAILED, f"{label} could not be built: {reason.rstrip('.')}.", fix=fix))
-    error.missing = missing
+def not_built(label: str, reason: str, missing: str | None = None, log: Path | None = None) -> BuildError:
+    error = BuildError(Finding(Cause.BUILD_FAILED, f"{label} could not be built: {reason.rstrip('.')}."))
+    error.missing, error.log = missing, log
     return error
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import shutil
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,7 +16,7 @@ from wheelfit.build.sources import Sources
 from wheelfit.build.toolchain import Toolchain, toolchain_for
 from wheelfit.build.tree import has_cuda_sources, patched_copy, patches_for
 from wheelfit.catalog.build_patches import BuildPatch
-from wheelfit.catalog.requirements import Requirement
+from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.findings import Cause, Finding, Fix, Severity, WheelfitError, downgraded, error_finding, errors, warning
 from wheelfit.fit.gather import Fitting
 from wheelfit.index.built import BuiltWheels
@@ -59,8 +58,7 @@ class Compiler:
         """Compile trees, once the compilers have been checked for all. Return the kept wheels by their trees' URLs."""
         report, wheels = Report(), {}
         for recipe in [self._prepare(tree) for tree in trees]:
-            stem = re.sub(r"[^\w.-]", "", recipe.tree.folder.name)[:60]
-            log = self.session.cache.subfolder("logs") / f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}.log"
+            log = self.session.cache.new_log(recipe.tree.folder.name)
             report.include(Report(findings=recipe.chain.remarks, extra={"log": str(log)}))
             try:
                 wheel = self._run(recipe, log)
@@ -120,7 +118,9 @@ class Compiler:
         binaries = fitting.describe(name, contents)
         found = list(self._omissions(name, label, binaries, chain))
         if not errors(found):
-            found += fitting.judge(name, version, label, contents, [Requirement("its dependencies")])
+            found += fitting.judge(
+                name, version, label, contents, [Requirement(TORCH), Requirement("its dependencies")]
+            )
         found = downgraded(found, self.ignored)
         faults = [fault.with_fix(f"It was not kept. The log is {log}") for fault in errors(found)]
         return Report(binaries=binaries, findings=faults or [f for f in found if f.severity is Severity.WARNING])

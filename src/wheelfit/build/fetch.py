@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.parse import parse_qs
 
 from packaging.direct_url import DirectUrl, DirInfo, VcsInfo
+from packaging.version import Version
 
 from wheelfit.build.git import Repository, check_out, commit_of
 from wheelfit.build.sdist import unpack
@@ -52,12 +53,12 @@ def fetch(url: str, session: Session, clones: Path | None = None, locked: bool =
     return Tree(url, folder / inner, label, replace(source, subdirectory=inner or None))
 
 
-def source_url(reqs: Sequence[Requirement], finder: Finder) -> str:
-    """Find the source code of a package: its vendor's repository, or else the newest sdist that meets ``reqs``."""
+def source_url(reqs: Sequence[Requirement], finder: Finder) -> tuple[str, Version | None]:
+    """Find the URL and version of a package's source: its vendor's repository, or else the best sdist."""
     name, python = reqs[0].name, finder.target.markers["python_full_version"]
     package, pinned = finder.catalog.package(name), next(filter(None, (req.pinned_version for req in reqs)), None)
     if package.repository:  # what has its name on PyPI is not the vendor's
-        return f"git+{package.repository}" + (f"@v{pinned.public}" if pinned else "")
+        return f"git+{package.repository}" + (f"@v{pinned.public}" if pinned else ""), pinned
     sdists = [
         file
         for file in finder.on_pip_index(name)
@@ -67,8 +68,8 @@ def source_url(reqs: Sequence[Requirement], finder: Finder) -> str:
     if not sdists:
         message = f"The index has no sdist of {listed(dict.fromkeys(map(str, reqs)))}."
         raise failure(Cause.NOT_FOUND, message, name, "In place of its name, give its folder or its git+ URL.")
-    link = min(sdists, key=lambda file: file.version.is_prerelease).link
-    return link.url + (f"#sha256={link.sha256}" if link.sha256 else "")
+    best = min(sdists, key=lambda file: file.version.is_prerelease)
+    return best.link.url + (f"#sha256={best.link.sha256}" if best.link.sha256 else ""), best.version
 
 
 def git_redirects(repository: Repository, client: Client) -> dict[str, str]:

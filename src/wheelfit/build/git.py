@@ -6,11 +6,13 @@ import os
 import re
 import subprocess
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime, timezone
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from wheelfit.findings import Cause, bad_input, failure
+from wheelfit.findings import Cause, WheelfitError, bad_input, failure
 
 TIMEOUT = 1800
 _NO_SUCH = re.compile(r"not found|does not (exist|appear to be)|couldn't find remote ref|not our ref", re.IGNORECASE)
@@ -27,7 +29,7 @@ class Repository:
         path, at, revision = parts.path.rpartition("@") if "@" in parts.path else (parts.path, "", "")
         known = parts.scheme in ("https", "http", "ssh", "git", "file") and not parts.netloc.startswith("-")
         if not known or (at and not re.fullmatch(r"\w[^\s]*", revision)):
-            raise bad_input(f"{location}: expected git+https://HOST/PATH, with @REVISION if need be.")
+            raise bad_input(f"{location}: expected git+ and a repository's URL, with @ and a revision if need be.")
         return cls(parts._replace(path=path, fragment="").geturl(), unquote(revision) or None)
 
     @property
@@ -61,6 +63,14 @@ def check_out(repository: Repository, folder: Path, redirects: Mapping[str, str]
 
 def commit_of(repository: Repository, folder: Path) -> str:
     return _git(repository, folder, "rev-parse", "HEAD").strip()
+
+
+def last_commit(folder: Path) -> datetime | None:
+    """Tell when a folder last changed in its repository, if it is in one."""
+    with suppress(WheelfitError, OSError):
+        seconds = _run(folder, "log", "-1", "--format=%ct", "--", ".").stdout.strip()
+        return datetime.fromtimestamp(int(seconds), timezone.utc) if seconds.isdigit() else None
+    return None
 
 
 def _run(folder: Path, *argv: str) -> subprocess.CompletedProcess[bytes]:

@@ -18,8 +18,9 @@ from wheelfit.build.backend import BuildError, BuildKind, SourceProject, WouldCo
 from wheelfit.build.environment import install_into, resolve_build_requirements
 from wheelfit.build.fetch import fetch
 from wheelfit.build.sdist import unpack
-from wheelfit.build.tree import copy_tree, patched_copy, patches_for
-from wheelfit.findings import Cause, WheelfitError, bad_input, failure
+from wheelfit.build.tree import copy_tree, has_cuda_sources, patched_copy, patches_for
+from wheelfit.catalog.model import is_library
+from wheelfit.findings import Cause, Fix, WheelfitError, bad_input, failure
 from wheelfit.index.files import DistFile, Tree
 from wheelfit.index.wheels import Wheels
 from wheelfit.network.downloads import File
@@ -29,12 +30,12 @@ from wheelfit.target.detect import detect
 from wheelfit.target.installed import archive_hash
 from wheelfit.target.locate import locate
 from wheelfit.target.model import LiveTarget, Target
-from wheelfit.util.archives import LocalWheel
+from wheelfit.util.archives import LocalWheel, open_wheel
 from wheelfit.util.files import sha256_of
 
 # What an old setup.py imports without saying so, from the days before builds were isolated.
 _UNDECLARED = {"pip": "pip", "numpy": "numpy", "Cython": "cython<3", "pkg_resources": "setuptools<82"}
-_MAX_DEPTH = 2  # of build requirements that have to be built themselves
+_MAX_DEPTH = 4  # of build requirements that have to be built themselves
 
 
 @dataclass(eq=False)
@@ -58,15 +59,22 @@ class Sources:
         return Wheels(self.session.downloads, self.session.catalog, self.session.tasks, self)
 
     def sdist(self, file: DistFile, download: File) -> LocalWheel:
-        """Build an sdist from an index, once. A torch extension is refused before any of its code runs."""
+        """Build an sdist from an index, once. A sure torch extension is refused before any of its code runs."""
         builder, cache, filename = self._builder, self.session.cache, file.link.filename
         key = f"{download.sha256} {builder.python_minor} {builder.platform} {builder.machine} {builder.glibc}"
+        key += "".join(f" {k}={v}" for k, v in self._config_settings(file.name).items())
+        key += f" {builder.torch.device}" if builder.torch and builder.torch.cuda else ""  # no GPU code may be left out
         if (built := cache.get("built", key)) and (path := cache.file(built["sha256"])):
             return LocalWheel(path, built["filename"], download.sha256, tuple(built["tools"]))
         project = SourceProject.at(unpack(download.path, filename, self.session.scratch()), filename)
-        if project.looks_like_an_extension:
-            raise would_compile(filename)
-        wheel = self._build(project, file.link.url, f"{file.name} {file.version} from its sdist")
+        project = replace(project, config_settings=self._config_settings(file.name))
+        try:
+            if project.is_surely_an_extension:
+                raise would_compile(filename)
+            is_plain = self.session.catalog.package(file.name).known
+            wheel = self._plain(project, file.link.url, f"{file.name} {file.version} from its sdist", "wheel", is_plain)
+        except WouldCompile as error:
+            raise _advising_a_build(error, f"{file.name}=={file.version}") from None
         path = cache.keep_copy(wheel.path, wheel.sha256)
         cache.put("built", key, {"sha256": wheel.sha256, "filename": wheel.filename, "tools": wheel.build_requires})
         return replace(wheel, path=path, sha256=download.sha256)
@@ -88,7 +96,12 @@ class Sources:
     @cached_property
     def _for_build_requirements(self) -> Sources:
         old = self.session.settings
-        settings = replace(old, pre=False, only_binary=(":all:",) if self.depth + 1 >= _MAX_DEPTH else old.only_binary)
+        settings = replace(
+            old,
+            pre=False,
+            prefer_binary=True,
+            only_binary=(":all:",) if self.depth + 1 >= _MAX_DEPTH else old.only_binary,
+        )
         return Sources(self.target.counting(), replace(self.session, settings=settings), depth=self.depth + 1)
 
     def _tree(self, url: str, editable: bool) -> Tree:
@@ -98,16 +111,54 @@ class Sources:
         try:
             if url not in self.extensions:
                 project = SourceProject.at(tree.folder if editable else self._copy(tree.folder), tree.label)
-                wheel = self._build(project, url, tree.label, "editable" if editable else "wheel")
+                project = replace(project, config_settings=self._config_settings(url))
+                wheel = self._plain(project, url, tree.label, "editable" if editable else "wheel")
                 wheel = replace(wheel, sha256=archive_hash(tree.source) or wheel.sha256)
                 return replace(tree, wheel=wheel, editable=editable)
-        except WouldCompile:
-            if not self.may_compile:
-                raise
+        except WouldCompile as error:
+            source = local_path(url) or url
             if editable:
                 message = f"-e {tree.label} would compile into that folder, and wheelfit leaves a source tree as it is."
-                raise bad_input(message, "Leave out -e, or build it in place with pip.") from None
+                refusal = bad_input(message) if self.may_compile else error
+                fix = Fix.run("install", source, "--build", text="Compile a copy of it, without -e")
+                raise WheelfitError(refusal.findings[0].with_fix(fix)) from None
+            if not self.may_compile:
+                raise _advising_a_build(error, source) from None
         return replace(tree, wheel=self._metadata(tree), to_compile=True)
+
+    def _config_settings(self, name_or_url: str) -> dict[str, str]:
+        return {key: value for whose, key, value in self.session.settings.config_settings if whose == name_or_url}
+
+    def _plain(
+        self, project: SourceProject, url: str, what: str, kind: BuildKind, is_plain: bool = False
+    ) -> LocalWheel:
+        """Build without compiling against torch. Raise ``WouldCompile`` if that has left a CUDA extension out."""
+        torch = self._builder.torch
+        has_kernels = not is_plain and torch and torch.cuda and project.imports_torch and has_cuda_sources(project.tree)
+        if has_kernels:
+            with suppress(BuildError):
+                self._build(replace(project, variables={"FORCE_CUDA": "1"}), url, what, "probe")
+        try:
+            wheel = self._build(project, url, what, kind)
+        except BuildError as error:
+            try:  # pip builds with no torch at all, and some setup.py files count on that
+                if not project.imports_torch:
+                    raise
+                wheel = self._build(replace(project, hides_torch=True), url, what, kind)
+            except BuildError:
+                raise self._with_log(error, project.tree.name) from None
+        if has_kernels and kind == "wheel" and project.looks_like_an_extension:
+            with open_wheel(wheel.path, wheel.filename) as archive:  # it may ship them, to be compiled at first use
+                if not any(is_library(name) or name.endswith(".cu") for name in archive.namelist()):
+                    raise would_compile(project.label)
+        return wheel
+
+    def _with_log(self, error: BuildError, name: str) -> WheelfitError:
+        with suppress(OSError):
+            if error.log:
+                kept = shutil.copy(error.log, self.session.cache.new_log(name))
+                return WheelfitError(error.findings[0].with_fix(f"Its log is {kept}"))
+        return error
 
     def _metadata(self, tree: Tree) -> LocalWheel | None:
         """Ask an extension's setup.py what it requires. Return None if it will not say without a compiler."""
@@ -153,7 +204,7 @@ class Sources:
                 message = f"{project.label} could not get its build requirements: {error}"
                 raise failure(Cause.BUILD_FAILED, message) from None
 
-        session.observer.long_step(f"{'Reading' if kind == 'metadata' else 'Building'} {what}")
+        session.observer.long_step(f"{'Reading' if kind in ('metadata', 'probe') else 'Building'} {what}")
         isolated = session.settings.build_isolation or here is not self
         try:
             built = build_project(project, builder, session.scratch(), install_requirements if isolated else None, kind)
@@ -163,7 +214,7 @@ class Sources:
                 raise
             return self._build(replace(project, requires=[*project.requires, undeclared]), url, what, kind)
         wheel = _metadata_wheel(built) if kind == "metadata" else built
-        return LocalWheel(wheel, wheel.name, sha256_of(wheel), tuple(asked))
+        return LocalWheel(wheel, wheel.name, "" if kind == "probe" else sha256_of(wheel), tuple(asked))
 
 
 @contextmanager
@@ -177,6 +228,11 @@ def home_of_clones(target: LiveTarget, keep: Callable[[], bool]) -> Iterator[Pat
         if not keep():
             for new in {home, *home.glob("*")} - before:
                 shutil.rmtree(new, ignore_errors=True)
+
+
+def _advising_a_build(error: WouldCompile, source: object) -> WheelfitError:
+    fix = Fix("Compile it first, and then ask for it by name", ("build", str(source)), again=("--build",))
+    return WheelfitError(error.findings[0].with_fix(fix))
 
 
 def _metadata_wheel(info: Path) -> Path:

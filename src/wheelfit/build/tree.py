@@ -78,3 +78,11 @@ def patched_copy(tree: Tree, patches: Sequence[BuildPatch], scratch: Path) -> So
 
 def has_cuda_sources(tree: Path) -> bool:
     return any(name.endswith(".cu") for _, _, names in os.walk(tree) for name in names)
+
+
+def compiles_against(tree: Path, torch: Torch, catalog: Catalog) -> bool:
+    """Tell whether a tree includes none of the headers that the catalog knows this torch to lack."""
+    headers = [header for patch in patches_for(tree, torch, catalog) for header in patch.removed_headers]
+    include = re.compile(rf"^\s*#\s*include\s*.({'|'.join(map(re.escape, headers))})".encode(), re.MULTILINE)
+    sources = (path for path in tree.rglob("*") if path.suffix in (".cpp", ".cc", ".cu", ".cuh", ".h", ".hpp"))
+    return not (headers and any(include.search(path.read_bytes()) for path in sources if path.is_file()))

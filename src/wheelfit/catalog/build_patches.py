@@ -28,4 +28,5 @@ class BuildPatch:
     cuda_variables: Mapping[str, str]
     edits: tuple[Edit, ...]
     drop_flags: tuple[str, ...]
+    removed_headers: tuple[str, ...]
     memory: float

@@ -17,7 +17,7 @@ from packaging.version import Version
 
 from wheelfit.catalog.build_patches import BuildPatch, Edit
 from wheelfit.catalog.indexes import DEVICE, FILE_PLACEHOLDERS, Builds, Index, placeholders
-from wheelfit.catalog.model import Catalog, Family, OpCheck, Package, Undeclared
+from wheelfit.catalog.model import Catalog, Example, Family, OpCheck, Package, Undeclared
 from wheelfit.catalog.table import Table
 from wheelfit.catalog.torch_builds import Archs, Series, TorchBuilds
 from wheelfit.catalog.versions import ByVersion
@@ -27,6 +27,7 @@ from wheelfit.target.model import Target, Torch
 from wheelfit.text import did_you_mean, listed, parse_toml
 from wheelfit.util import literals
 from wheelfit.util.archives import is_safe_name
+from wheelfit.util.dates import day_start
 from wheelfit.util.files import parse_user_toml, read_user_file
 
 T = TypeVar("T")
@@ -83,6 +84,7 @@ def _catalog(root: Table) -> Catalog:
             if twin not in tables
         }
         table.finish()
+    modules = root.table("modules")
     catalog = Catalog(
         indexes=indexes,
         packages=packages,
@@ -90,6 +92,7 @@ def _catalog(root: Table) -> Catalog:
         asserted={module: _by_version(table, _distribution) for module, table in root.named("asserted")},
         torches=_torches(root.table("torch")),
         patches=tuple(_build_patch(table) for _, table in root.named("builds")),
+        modules={name: modules.parsed(name, Requirement) for name in modules.values if name != "source"},
     )
     root.finish()
     return catalog
@@ -100,6 +103,7 @@ def _torches(table: Table) -> TorchBuilds:
         return Series(
             versions=row.each("versions", Version),
             builds=row.each("builds", _device),
+            released=row.parsed("released", day_start, None),
             pypi=row.parsed("pypi", _device),
             pypi_on=row.each("pypi-on", str, ["x86_64"]),
             pythons=row.parsed("pythons", _versions, _ANY),
@@ -155,7 +159,7 @@ def _package(name: str, table: Table, others: dict[str, Table]) -> Package:
     own = list(table.rows("checks"))
     return Package(
         name=name,
-        known=True,
+        known=not set(table.values) <= {"examples", "source", "unconfirmed"},
         compiled=table.each("compiled", str, []),
         compiled_since=table.parsed("compiled-since", Version, None),
         compiled_until=table.parsed("compiled-until", Version, None),
@@ -169,6 +173,7 @@ def _package(name: str, table: Table, others: dict[str, Table]) -> Package:
         requirements=table.read_rows("needs", _undeclared),
         imports=table.each("imports", _module, []),
         checks=tuple(map(_check, own or (others[lender].rows("checks") if lender else ()))),
+        examples=table.read_rows("examples", _example),
     )
 
 
@@ -196,6 +201,16 @@ def _check(table: Table) -> OpCheck:
         raise table.error("expect", "a check needs at least one number to compare.")
     table.finish()
     return check
+
+
+def _example(table: Table) -> Example:
+    return Example(
+        name=table.get("name", str),
+        code=table.get("code", str),
+        versions=table.parsed("versions", _versions, _ANY),
+        beside=table.each("beside", _distribution, []),
+        limitation=table.parsed("limitation", str, None),
+    )
 
 
 def _family(name: str, table: Table) -> Family:
@@ -226,6 +241,7 @@ def _build_patch(table: Table) -> BuildPatch:
             "edits", lambda row: Edit(row.parsed("file", _inner_path), row.get("find", str), row.get("replace", str))
         ),
         drop_flags=table.each("drop-flags", str, []),
+        removed_headers=table.each("removed-headers", str, []),
         memory=table.get("memory", float, 0.0),
     )
     table.finish()

@@ -48,6 +48,19 @@ class OpCheck:
 
 
 @dataclass(frozen=True)
+class Example:
+    """What a new user of a package does first, in small: random weights, no network, a few seconds."""
+
+    name: str
+    code: str
+    versions: SpecifierSet
+    beside: tuple[str, ...]
+    """It runs only where these packages are installed too."""
+    limitation: str | None
+    """If given, a failure is only a warning, with this advice."""
+
+
+@dataclass(frozen=True)
 class Package:
     """What is known of one distribution. The defaults describe an ordinary one."""
 
@@ -70,6 +83,7 @@ class Package:
     requirements: tuple[Undeclared, ...] = ()
     imports: tuple[str, ...] = ()
     checks: tuple[OpCheck, ...] = ()
+    examples: tuple[Example, ...] = ()
 
     @property
     def expects_gpu_code(self) -> bool:
@@ -79,6 +93,12 @@ class Package:
         """Return the version under which an installed release is looked up."""
         return Torch(version).release if self.match_release else version
 
+    def built_for(self, version: Version) -> SpecifierSet | None:
+        """Look up the torches that a release was built for. A post-release that is not listed is like its base."""
+        if not self.torch_for.rows:
+            return None
+        return self.torch_for.get(Version(version.public)) or self.torch_for.get(Version(version.base_version))
+
     def is_extension(self, version: Version) -> bool:
         """Tell whether this release should hold compiled ops."""
         late = self.compiled_until is not None and version >= self.compiled_until
@@ -87,6 +107,17 @@ class Package:
     def is_early(self, version: Version) -> bool:
         """Tell whether it is from before the package had ops. Such a release is taken only when asked for."""
         return self.compiled_since is not None and version < self.compiled_since
+
+    def is_asked_plain(self, ranges: Iterable[SpecifierSet]) -> bool:
+        """Tell whether version ranges ask for one of the early releases without ops, as ``mmcv==1.7.1`` does."""
+        if self.compiled_since is None:
+            return False
+        first = Version(self.compiled_since.base_version)
+        for spec in (spec for each in ranges for spec in each if spec.operator in ("==", "~=", "<=", "<")):
+            bound = Version(spec.version.removesuffix(".*"))
+            if (spec.operator == "<" and bound == first) or (bound < self.compiled_since and not spec.contains(first)):
+                return True
+        return False
 
     def at(self, version: Version) -> Package:
         """Return the package with only the checks that apply to this release."""
@@ -116,6 +147,8 @@ class Catalog:
     asserted: Mapping[str, ByVersion[str]]
     torches: TorchBuilds
     patches: tuple[BuildPatch, ...]
+    modules: Mapping[str, Requirement]
+    """What provides the modules that packages often import without requiring them."""
 
     @property
     def urls(self) -> list[str]:

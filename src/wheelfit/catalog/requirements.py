@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cache
@@ -118,17 +119,31 @@ def sentences(reqs: Iterable[Requirement]) -> str:
 
 @cache
 def parse_declared(text: str) -> Pep508 | None:
-    """Parse a Requires-Dist line, forgiving what old tools let through, such as ``>=5.1.*``.
+    """Parse a Requires-Dist line. Where its versions cannot be read they are dropped, and ``unreadable`` tells."""
+    return _forgiving(text) or _forgiving(re.sub(r"^(\s*[\w.-]+\s*(?:\[[^\]]*\])?)\s*[(<>=!~][^;]*", r"\1", text))
 
-    None if it is beyond that.
-    """
+
+@cache
+def _forgiving(text: str) -> Pep508 | None:
+    """Parse a requirement, with what old tools let through, such as ``>=5.1.*``."""
     fixed = re.sub(r"([<>]=?\s*[\d.]*\d)(\.\*|\+[\w.]+)", r"\1", text)
     for attempt in (text, fixed, re.sub(r"(?<=\d)\s*(?=[<>!]=?\s*\d)", ",", fixed)):
-        try:
+        with suppress(InvalidRequirement):
             return Pep508(attempt)
-        except InvalidRequirement:
-            continue
     return None
+
+
+def unreadable(requires: Iterable[str], markers: Mapping[str, str]) -> Iterator[str]:
+    """Yield the Requires-Dist lines that may apply here and that are not followed as they are written."""
+    for text in requires:
+        parsed = parse_declared(text)
+        try:
+            if parsed is None or (
+                (not parsed.marker or parsed.marker.evaluate({**markers, "extra": ""})) and not _forgiving(text)
+            ):
+                yield text
+        except (UndefinedComparison, UndefinedEnvironmentName, ValueError):
+            yield text
 
 
 def applies(requirement: Pep508, markers: Mapping[str, str], extra: str = "") -> bool:
@@ -193,3 +208,18 @@ def is_met(req: Requirement, versions: Mapping[str, Version], catalog: Catalog) 
 def installed_versions(target: Target) -> dict[str, Version]:
     versions = {name: dist.version for name, dist in target.packages.items()}
     return {**versions, TORCH: target.torch.version} if target.torch else versions
+
+
+def required_by(names: Iterable[str], target: Target, catalog: Catalog) -> list[str]:
+    """List these installed packages, and all installed ones that they require, directly or not."""
+    found = [name for name in names if name in target.packages]
+    for name in found:
+        wanted = dict.fromkeys(req.name for req in installed_requirements(target.packages[name], catalog, target))
+        found += [other for other in wanted if other in target.packages and other not in found]
+    return found
+
+
+def declares_torch(requires: Iterable[str], target: Target) -> bool:
+    return any(
+        r and canonicalize_name(r.name) == TORCH and applies(r, target.markers) for r in map(parse_declared, requires)
+    )

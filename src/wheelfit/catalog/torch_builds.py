@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
 
 from packaging.specifiers import SpecifierSet
@@ -19,6 +20,7 @@ class Series:
     versions: tuple[Version, ...]
     builds: tuple[str, ...]
     """On PyTorch's index, beside ``cpu``."""
+    released: datetime | None
     pypi: str
     """PyPI's build on the Linux machines in ``pypi_on``. Its other wheels have no CUDA."""
     pypi_on: tuple[str, ...]
@@ -49,6 +51,12 @@ class TorchBuilds:
         """Find a torch's series. A torch that the table lacks is taken to be like the one before it."""
         earlier = [series for series in self.series if series.versions[0].release[:2] <= torch.minor]
         return earlier[-1] if earlier else self.series[0]
+
+    def time_of(self, torch: Torch) -> tuple[datetime, datetime] | None:
+        """Give the span in which a torch's series was the newest, if the table tells."""
+        start = self.series_of(torch).released if self.knows(torch) else None
+        later = (series.released for series in self.series if series.released and start and series.released > start)
+        return (start, next(later, start + timedelta(days=90))) if start else None
 
     def pypi_device(self, torch: Torch, target: Target) -> str:
         series = self.series_of(torch)

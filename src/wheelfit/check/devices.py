@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from wheelfit.findings import Cause, Finding, Fix, Severity, WheelfitError, warning
+from wheelfit.fit.gpu import OTHER_TORCH
 from wheelfit.target.model import Environment, Gpu, LiveTarget, Torch
 from wheelfit.text import listed
 
@@ -30,7 +31,7 @@ def why_no_gpu(environment: Environment, torch: Torch | None, required: bool) ->
         return Finding(Cause.GPU_UNUSABLE, message, None, "See whether nvidia-smi works.", severity)
     if driver.gpus:
         message = f"{torch} cannot use {listed(driver.kinds)}, {outcome}."
-        return Finding(Cause.CPU_TORCH, message, "torch", "Install a CUDA build of torch.", severity)
+        return Finding(Cause.CPU_TORCH, message, "torch", None, severity).with_fix(OTHER_TORCH)
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES")
     because = f" (CUDA_VISIBLE_DEVICES is {hidden!r})" if hidden is not None and driver.cuda else ""
     fix = Fix.run("check", "--require-gpu", text="Where a GPU is visible, run") if expected else None

@@ -8,9 +8,17 @@ from dataclasses import replace
 from packaging.utils import canonicalize_name
 
 from wheelfit.catalog.model import Catalog
-from wheelfit.catalog.requirements import TORCH, installed_requirements, installed_versions, is_met
+from wheelfit.catalog.requirements import (
+    TORCH,
+    declares_torch,
+    installed_requirements,
+    installed_versions,
+    is_met,
+    required_by,
+)
 from wheelfit.check.devices import gpu_devices
 from wheelfit.check.judge import check
+from wheelfit.check.modules import owner_of
 from wheelfit.check.settings import CheckSettings
 from wheelfit.check.shadows import hidden_by_checkouts
 from wheelfit.check.subjects import Subject, subjects_among
@@ -37,15 +45,17 @@ def diagnose(
     """Judge packages by their binaries, requirements and ops: the named ones, or else all that are bound to torch."""
     catalog = fitting.catalog
     named = [_installed_name(name, target, catalog) for name in names]
-    subjects = subjects_among(_with_dependencies(named, target, catalog) or target.packages, named, target, catalog)
+    names = [name for name in required_by(named, target, catalog) if name in named or catalog.package(name).known]
+    subjects = subjects_among(names or target.packages, named or _asked_for(target, catalog), target, catalog)
     if not subjects:
         raise failure(Cause.NOT_FOUND, f"There is nothing to check: {target.environment.python} has no torch.", TORCH)
     observer.step(f"Checking {listed(s.dist.name for s in subjects)}")
-    verdict = check(target, subjects, settings)
+    verdict = check(target, subjects, catalog, settings)
     binaries, predicted = _predictions(target, fitting, subjects, verdict)
     said = {(finding.package, finding.cause) for finding in errors(predicted)}
     found = [*predicted, *(finding for finding in verdict.findings if (finding.package, finding.cause) not in said)]
     found = _explained(found, list(_unmet_requirements(target, catalog, subjects, errors(found))))
+    found = [_with_rebuild(finding, target) for finding in found]
     found += [*_rival_variants(target, catalog, subjects), *hidden_by_checkouts(subjects, target.environment)]
     if settings.repeat > 1 and not errors(found) and any(r.device != "cpu" and r.runs for r in verdict.results):
         message = (
@@ -91,10 +101,11 @@ def _predictions(
             disproved: tuple[Cause, ...] = (*_LOADING, Cause.OPS_MISSING) if passed(dist.name, "cpu") else ()
             if any(passed(dist.name, device) for device in devices):
                 disproved = (*_LOADING, Cause.OPS_MISSING, Cause.BUILT_WITHOUT_CUDA)
-            vendors = Fix.run("install", dist.name) if fitting.catalog.package(dist.name).compiled else None
+            fix = Fix.run("check", dist.name, "--fix", *(["--build"] if dist.source and not package.compiled else []))
             found += [
-                fault.with_fix(vendors)
-                if vendors and fault.is_error and fault.cause is not Cause.DRIVER_TOO_OLD
+                fault.with_fix(fix)
+                if fault.is_error
+                and (fault.blames_build or fault.cause not in (Cause.DRIVER_TOO_OLD, Cause.SYSTEM_LIB))
                 else fault
                 for fault in faults
                 if not (fault.is_error and fault.cause in disproved)
@@ -108,19 +119,26 @@ def _installed_name(text: str, target: Target, catalog: Catalog) -> str:
     for candidate in (name, *(family.members if family else ())):
         if candidate in target.packages:
             return candidate
+    if owner := owner_of(text, target):
+        return owner.name
     hint = did_you_mean(name, list(target.packages))
     fix = Fix.run("install", name) if catalog.package(name).known and not hint else None
     raise failure(Cause.NOT_FOUND, f"{text} is not installed.{hint}", name, fix)
 
 
-def _with_dependencies(names: Sequence[str], target: Target, catalog: Catalog) -> list[str]:
-    """Add the catalog's packages that the named ones require: mmdet works only if its mmcv does."""
-    found = list(names)
-    for name in found:
-        for req in installed_requirements(target.packages[name], catalog, target):
-            if req.name in target.packages and req.name not in found and catalog.package(req.name).known:
-                found.append(req.name)
-    return found
+def _asked_for(target: Target, catalog: Catalog) -> list[str]:
+    """List the packages that somebody asked for by name: of wheelfit; or of any tool, if they have to do with torch."""
+    requested = (dist for dist in target.packages.values() if (dist.info / "REQUESTED").exists())
+    names = [d.name for d in requested if d.installer == "wheelfit" or declares_torch(d.requires, target)]
+    return [*names, *(name for name in target.packages if catalog.package(name).examples)]
+
+
+def _with_rebuild(finding: Finding, target: Target) -> Finding:
+    """Advise a build where a package that came from source code has no ops."""
+    dist = target.packages.get(finding.package or "")
+    if finding.is_error and finding.cause is Cause.OPS_MISSING and dist and dist.source:
+        return finding.with_fix(Fix.run("check", dist.name, "--fix", "--build"))
+    return finding
 
 
 def _unmet_requirements(

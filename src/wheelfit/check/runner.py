@@ -8,9 +8,9 @@ import re
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -35,15 +35,18 @@ class Step:
     """It runs until it fails, or gives other numbers than ``expect``, so many times at most."""
     expect: tuple[float, ...] = ()
     tolerance: float = 0
+    lazy: str | None = None
+    """A module whose lazily loaded names are used after the code."""
+    package: str = ""
 
 
 @dataclass(frozen=True)
 class Outcome:
-    values: tuple[float, ...] = ()
+    values: Sequence[float] = ()
     error: str | None = None
-    causes: tuple[str, ...] = ()
+    causes: Sequence[str] = ()
     """The exceptions behind the error."""
-    files: tuple[str, ...] = ()
+    files: Sequence[str] = ()
     """Its traceback, outermost first."""
     output: str = ""
     crashed: bool = False
@@ -52,6 +55,20 @@ class Outcome:
     """The number of its last run."""
     missing: str | None = None
     """The module that was not found, if that was the error."""
+    module: str | None = None
+    """The module that the error names: one that was not found, or that lacks a name."""
+    deliberate: bool = False
+    """Whether it is an ImportError that the package raised itself."""
+    offline: bool = False
+    unshipped: bool = False
+    """With ``offline``: it failed for want of the network; of a data file that an example uses."""
+    libraries: Sequence[tuple[str, str | None]] = ()
+    """The compiled libraries that it tried to load, each with its error."""
+    notices: Sequence[tuple[str, str, Sequence[str]]] = ()
+    """The printed lines that match the job's patterns: the pattern's name, the line, and the files of the stack."""
+    parts: tuple[Outcome, ...] = ()
+    sampled: int = 0
+    """With ``parts``: the lazy names that failed; and how many were tried, if that was not all."""
 
 
 class Worker:
@@ -66,7 +83,7 @@ class Worker:
             self.child = subprocess.Popen(
                 script_command(python, "run_steps"),
                 cwd=self.folder / "empty",  # a checkout in the user's folder must not stand in for the package
-                env={**os.environ, "PYTHONDONTWRITEBYTECODE": "1", "PYTHONIOENCODING": "utf-8"},
+                env={**os.environ, "PYTHONDONTWRITEBYTECODE": "1", "PYTHONIOENCODING": "utf-8", "MPLBACKEND": "agg"},
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
@@ -107,32 +124,52 @@ class Worker:
             self.child.stdin.write(json.dumps(order).encode() + b"\n")
 
 
-def run_steps(python: Path, steps: Sequence[Step], timeout: float, early: Worker | None = None) -> dict[str, Outcome]:
-    """Run steps in one process, and in another whenever a step ends it. ``timeout`` is for each step."""
+@dataclass(frozen=True)
+class Job:
+    python: Path
+    timeout: float
+    """For each step."""
+    homes: Mapping[str, str]
+    """The top-level packages that are imported from a given folder."""
+    notices: Mapping[str, str]
+    """Patterns for printed lines, by name."""
+    bytecode: Path | None = None
+
+
+def run_steps(job: Job, steps: Sequence[Step], early: Worker | None = None) -> dict[str, Outcome]:
+    """Run steps in one process, and in another whenever a step ends it."""
     outcomes: dict[str, Outcome] = {}
-    if steps and early and early.child.poll() is None:
+    if steps and early and early.child.poll() is None and not job.homes:
         with closing(early):
-            found = _one_process(early, list(steps), [], timeout)
+            found = _one_process(early, job, list(steps), [])
         outcomes = found if steps[0].id in found and not found[steps[0].id].error else {}
     while remaining := [step for step in steps if step.id not in outcomes]:
         failed = [name for name, outcome in outcomes.items() if outcome.error or outcome.skipped]
-        with closing(Worker(python)) as worker:
-            outcomes |= _one_process(worker, remaining, failed, timeout)
+        with closing(Worker(job.python)) as worker:
+            if job.bytecode:
+                worker.keep_compiled_in(job.bytecode)
+            outcomes |= _one_process(worker, job, remaining, failed)
     return outcomes
 
 
-def _one_process(worker: Worker, steps: list[Step], failed: list[str], timeout: float) -> dict[str, Outcome]:
-    job, results, log = worker.folder / "job.json", worker.folder / "results", worker.folder / "output"
-    job.write_text(json.dumps({"steps": [vars(step) for step in steps], "failed": failed, "results": str(results)}))
+def _one_process(worker: Worker, job: Job, steps: list[Step], failed: list[str]) -> dict[str, Outcome]:
+    file, results, log = worker.folder / "job.json", worker.folder / "results", worker.folder / "output"
+    settings = {"failed": failed, "results": str(results), "homes": job.homes, "notices": job.notices}
+    file.write_text(json.dumps({"steps": [vars(step) for step in steps], **settings}))
     results.touch()
-    worker.begin(job)
-    end = _wait(worker.child, results, timeout)
+    worker.begin(file)
+    end = _wait(worker.child, results, job.timeout)
     events: dict[str, dict[str, Any]] = {}
     for line in results.read_text().splitlines():
         with suppress(ValueError):
             event = json.loads(line)
             events.setdefault(event["id"], {}).update(event)
-    return {name: _outcome(event, log, end) for name, event in (events or {steps[0].id: {"began": 0}}).items()}
+    outcomes = {name: _outcome(event, log, end) for name, event in (events or {steps[0].id: {"began": 0}}).items()}
+    ran = [step for step in steps if step.id in outcomes]
+    others = {step.package for step in ran} - {ran[-1].package, "torch"}
+    if others and outcomes[ran[-1].id].crashed and worker.child.poll() is not None:
+        del outcomes[ran[-1].id]  # two packages may not share a process, so it gets one of its own
+    return outcomes
 
 
 def _wait(child: subprocess.Popen[bytes], results: Path, timeout: float) -> str:
@@ -158,7 +195,8 @@ def _outcome(event: dict[str, Any], log: Path, end: str) -> Outcome:
         return Outcome(
             error=f"{end} after printing: {said}" if said else end, output=output, crashed=True, run=event.get("run", 1)
         )
-    values, causes, files = (tuple(event.get(key, ())) for key in ("values", "causes", "files"))
-    return Outcome(
-        values, event.get("error"), causes, files, output, run=event.get("run", 1), missing=event.get("missing")
-    )
+    return replace(_parsed(event), output=output, parts=tuple(map(_parsed, event.get("parts", ()))))
+
+
+def _parsed(event: dict[str, Any]) -> Outcome:
+    return Outcome(**{field.name: event[field.name] for field in fields(Outcome) if field.name in event})

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from wheelfit.catalog.requirements import TORCH
 from wheelfit.check.runner import Worker
 from wheelfit.findings import bad_input
+from wheelfit.network.cache import Cache
 from wheelfit.target.model import LiveTarget
 
 DEFAULT_TIMEOUT = 300.0  # a step; compiling PTX on first use can take minutes
@@ -20,6 +22,8 @@ class CheckSettings:
     timeout: float = DEFAULT_TIMEOUT
     repeat: int = 1
     early: Worker | None = None
+    bytecode: Path | None = None
+    """A folder in which the steps keep the modules that they compile."""
 
     def __post_init__(self) -> None:
         if self.require_gpu and not self.wanted:
@@ -36,3 +40,9 @@ class CheckSettings:
         worker = stack.enter_context(closing(Worker(target.environment.python)))
         worker.preload(TORCH)
         return replace(self, early=worker)
+
+    def caching_in(self, cache: Cache) -> CheckSettings:
+        try:
+            return replace(self, bytecode=cache.subfolder("compiled"))
+        except OSError:
+            return self

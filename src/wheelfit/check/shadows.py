@@ -9,24 +9,43 @@ from pathlib import Path
 from wheelfit.catalog.model import is_library
 from wheelfit.check.subjects import Subject
 from wheelfit.findings import Cause, Finding
+from wheelfit.target.installed import Distribution
 from wheelfit.target.model import Environment
+
+
+def homes_of(subjects: Sequence[Subject], environment: Environment) -> dict[str, str]:
+    """Map the subjects' top-level packages that a folder on the import path hides to their installed copies."""
+    return {top: str(dist.code_root) for dist, top, _ in _hidden(subjects, environment.sys_path)}
 
 
 def hidden_by_checkouts(subjects: Sequence[Subject], environment: Environment) -> Iterator[Finding]:
     """Report checkouts that the user's own program would import in place of the installed packages."""
     try:
-        path = [Path.cwd(), *environment.sys_path]
+        here = [Path.cwd()]
     except OSError:
-        path = list(environment.sys_path)
-    for dist in (subject.dist for subject in subjects):
-        compiled = {name.split("/")[0] for name in dist.files if is_library(name) and "/" in name}
-        for top in sorted(compiled.intersection(dist.top_level)):
-            first = next(
-                (f for f in path if os.path.isfile(f / top / "__init__.py") or f == dist.code_root), dist.code_root
-            )
-            if first.resolve() != dist.code_root.resolve():
-                built = any(is_library(file.name) for file in (first / top).rglob("*"))
-                what = "and that copy was not checked" if built else "and it has no compiled ops"
-                fix = "Start Python in another folder." if first == path[0] else f"Take {first} off the import path."
-                finding = Finding(Cause.OPS_MISSING, f"{first / top} hides the installed {dist}, {what}.", None, fix)
-                yield finding.softened() if built else finding
+        here = []
+    for dist, top, folder in _hidden(subjects, [*here, *environment.sys_path]):
+        has_ops = any(is_library(name) and name.startswith(f"{top}/") for name in dist.files)
+        unbuilt = has_ops and not any(is_library(file.name) for file in (folder / top).rglob("*"))
+        what = "and it has no compiled ops" if unbuilt else "and that copy was not checked"
+        fix = "Start Python in another folder." if folder in here else f"Take {folder} off the import path."
+        finding = Finding(
+            Cause.OPS_MISSING if has_ops else Cause.NOT_CHECKED,
+            f"{folder / top} hides the installed {dist}, {what}.",
+            None,
+            fix,
+        )
+        yield finding if unbuilt else finding.softened()
+
+
+def _hidden(subjects: Sequence[Subject], path: Sequence[Path]) -> Iterator[tuple[Distribution, str, Path]]:
+    others = [
+        folder.resolve() for folder in path if not (folder / "os.py").exists()
+    ]  # the standard library rightly hides backports
+    for subject in subjects:
+        dist, home = subject.dist, subject.dist.code_root.resolve()
+        before = others[: others.index(home)] if home in others else others
+        for top in sorted({module.partition(".")[0] for module in subject.imports}.intersection(dist.top_level)):
+            copies = (f for f in before if os.path.isfile(f / top / "__init__.py") or os.path.isfile(f / f"{top}.py"))
+            if folder := next(copies, None):
+                yield dist, top, folder

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from wheelfit.binary.read import read_file
 from wheelfit.binary.source import Malformed
 from wheelfit.binary.torch_symbols import is_bound_to_torch, is_torch_library
-from wheelfit.catalog.model import Catalog, OpCheck, is_library
+from wheelfit.catalog.model import Catalog, Example, OpCheck, is_library
 from wheelfit.catalog.requirements import TORCH
+from wheelfit.catalog.versions import within
+from wheelfit.check.modules import loads_lazily, main_module, submodules
 from wheelfit.target.installed import Distribution
 from wheelfit.target.model import Target
 
@@ -18,30 +20,42 @@ from wheelfit.target.model import Target
 @dataclass(frozen=True)
 class Subject:
     dist: Distribution
-    imports: tuple[str, ...]
-    ops: tuple[OpCheck, ...]
-    loads: tuple[tuple[str, str], ...]
+    imports: tuple[str, ...] = ()
+    """The modules without which it is of no use."""
+    ops: tuple[OpCheck, ...] = ()
+    loads: tuple[tuple[str, str], ...] = ()
     """With no ops to run: each compiled library's path, and the code that loads it."""
+    submodules: tuple[str, ...] = ()
+    """The rest of its interface, of which a part may be an optional feature."""
+    lazy: str | None = None
+    """Its module, if that loads names on first use."""
+    examples: tuple[Example, ...] = ()
 
 
-def subject(dist: Distribution, catalog: Catalog, named: bool = False) -> Subject | None:
-    """Plan a package's check.
-
-    None for a package that has nothing to do with torch's binary interface, unless it is ``named``.
-    """
+def subject(dist: Distribution, target: Target, catalog: Catalog, named: bool) -> Subject | None:
+    """Plan a package's check: its ops; and if it is ``named``, its interface and examples. None if there is neither."""
     if dist.name == TORCH:
-        return Subject(dist, (), (), ())
+        return Subject(dist)
     package = catalog.package(dist.name)
     version = package.known_as(dist.version)
     has_ops = package.is_extension(version) or not package.compiled
-    ops = package.at(version).checks if has_ops else ()
-    imports = package.imports if has_ops else ()
+    ops, imports = (package.at(version).checks, package.imports) if has_ops else ((), ())
     loads = () if ops else tuple(_loads(dist))
     if not (imports or ops or loads or named or catalog.is_vendors_only(dist.name)):
         return None
-    # A wheel's other top-level names are often its tests or examples.
-    own = [name for name in dist.top_level if name.lower() == dist.name.replace("-", "_")]
-    return Subject(dist, imports or tuple(own or dist.top_level[: 1 if loads else None]), ops, loads)
+    main = main_module(dist)
+    found = Subject(dist, imports or ((main,) if main else ()), ops, loads)
+    if not (named and main):
+        return found
+    examples = (
+        e for e in package.examples if within(version, e.versions) and all(n in target.packages for n in e.beside)
+    )
+    return replace(
+        found,
+        submodules=tuple(module for module in submodules(dist, main) if module not in imports),
+        lazy=main if loads_lazily(dist, main) else None,
+        examples=tuple(examples) if target.torch else (),
+    )
 
 
 def is_bound(dist: Distribution, catalog: Catalog) -> bool:
@@ -50,12 +64,12 @@ def is_bound(dist: Distribution, catalog: Catalog) -> bool:
 
 
 def _loads(dist: Distribution) -> Iterator[tuple[str, str]]:
-    declares_torch = any(requirement.lower().startswith(TORCH) for requirement in dist.requires)
+    mentions_torch = any(requirement.lower().startswith(TORCH) for requirement in dist.requires)
     for name in filter(is_library, dist.files):
         path = dist.code_root / name
         with suppress(OSError, Malformed):
             outline = read_file(path, symbols=False, gpu_code=False)
-            if not outline or not (declares_torch or any(map(is_torch_library, outline.needed))):
+            if not outline or not (mentions_torch or any(map(is_torch_library, outline.needed))):
                 continue
             if (library := read_file(path, gpu_code=False)) and is_bound_to_torch(library):
                 module = name.partition(".")[0].replace("/", ".")
@@ -63,8 +77,8 @@ def _loads(dist: Distribution) -> Iterator[tuple[str, str]]:
                 yield name, f"__import__({module!a})" if importable else f"torch.ops.load_library({str(path)!a})"
 
 
-def subjects_among(names: Iterable[str], named: Sequence[str], target: Target, catalog: Catalog) -> list[Subject]:
+def subjects_among(names: Iterable[str], named: Collection[str], target: Target, catalog: Catalog) -> list[Subject]:
     """List those that are worth checking; extensions before the packages that build on them."""
     dists = [target.packages[name] for name in names if name in target.packages]
-    found = [s for dist in dists if (s := subject(dist, catalog, dist.name in named))]
+    found = [s for dist in dists if (s := subject(dist, target, catalog, dist.name in named))]
     return sorted(found, key=lambda s: (s.dist.name != TORCH, not (s.ops or s.loads), s.dist.name))

@@ -4,8 +4,26 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from wheelfit.catalog.requirements import Requirement
 from wheelfit.findings import Finding
 from wheelfit.report import CheckResult
+
+
+@dataclass(frozen=True)
+class Clue:
+    """A failure that other versions of plain packages might cure."""
+
+    package: str
+    """The one that was being checked."""
+    evidence: str
+    suspects: tuple[str, ...]
+    """The packages that may be too new, most likely first."""
+    missing: Requirement | None = None
+    """What is known to provide the module that was not found."""
+    switched_off: bool = False
+    """Whether the first suspect said itself that it will not work with this torch."""
+    own_fault: bool = False
+    """Whether the package expects another torch, refuses to run, or lacks one of its own modules."""
 
 
 @dataclass(frozen=True)
@@ -14,3 +32,4 @@ class Verdict:
     findings: tuple[Finding, ...] = ()
     blamed: tuple[str, ...] = ()
     """The packages whose own build is at fault, so that another build might pass."""
+    clues: tuple[Clue, ...] = ()

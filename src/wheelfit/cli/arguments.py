@@ -43,6 +43,8 @@ def requirement_arguments(parser: Parser, editable: bool = False) -> None:
         parser.add_argument(
             "-e", "--editable", action="append", default=[], metavar="DIR|URL", help="a checkout, installed in place"
         )
+    does = "take this in place of what the files ask of that package; repeatable"
+    parser.add_argument("--override", dest="overrides", action="append", metavar="REQUIREMENT", help=does)
     for name in ("extra", "group"):
         does = f"also this {name} of a pyproject.toml; repeatable"
         parser.add_argument(f"--{name}", dest=f"{name}s", action="append", metavar="NAME", help=does)
@@ -86,6 +88,8 @@ def source_options(parser: Parser, indexes: bool = True, downloads: bool = False
         add("-f", "--find-links", action="append", metavar="URL|DIR", help="a further page or folder of wheels")
         add("--no-index", action="store_true", help="use find-links in place of pip's index")
         add("--pre", action="store_true", help="take pre-releases too")
+        add("--exclude-newer", metavar="DATE", help="take no file that was uploaded after this date")
+        add("--as-of", metavar="DATE", help="prefer what existed then, and else the nearest later version")
         add("--only-binary", action="append", metavar="NAMES", help="build no sdist of these, or of :all:")
         add("--no-build-isolation", action="store_true", help="build source code with the environment's own packages")
 

@@ -25,9 +25,12 @@ def configure(parser: arguments.Parser) -> None:
 
 
 def run(given: Namespace, terminal: Terminal, job: Callable[..., Report]) -> Report:
+    shown: list[PackageEntry] = []
+
     def show_plan(packages: Sequence[PackageEntry]) -> None:
         if terminal.chatty or given.dry_run:
-            tables.changes(terminal, packages)
+            tables.changes(terminal, packages, shown)
+        shown[:] = packages
 
     terminal.on_plan, started = show_plan, time.monotonic()
     report = job(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from wheelfit.cli.terminal import Cell, Terminal
-from wheelfit.report import Binary, CheckResult, PackageEntry, Status
+from wheelfit.report import Binary, CheckResult, PackageEntry, Status, StepKind
 from wheelfit.text import listed, plural
 
 _SIGNS = {"install": ("+", "green"), "replace": ("~", "yellow"), "remove": ("-", "red"), "keep": ("=", "dim")}
@@ -16,10 +16,12 @@ _STATUSES = {
 }
 
 
-def changes(terminal: Terminal, packages: Sequence[PackageEntry]) -> None:
+def changes(terminal: Terminal, packages: Sequence[PackageEntry], shown: Sequence[PackageEntry] = ()) -> None:
+    """Print a plan; or how it differs from one that was ``shown`` before."""
+    known = {(package.name, package.url) for package in shown}
     rows: list[list[Cell]] = []
     for package in packages:
-        if package.action != "keep" or terminal.verbosity > 0:
+        if (package.action != "keep" or terminal.verbosity > 0) and (package.name, package.url) not in known:
             sign, style = _SIGNS[package.action or "keep"]
             version = f"{package.previous} -> {package.version}" if package.previous else package.version
             reason = "; ".join(filter(None, [package.reason, "built from source" if package.from_source else ""]))
@@ -53,14 +55,19 @@ def libraries(terminal: Terminal, binaries: Sequence[Binary]) -> None:
 
 
 def proof(results: Sequence[CheckResult]) -> str:
-    """Say what ran, as the end of a sentence."""
-    passed = [result for result in results if result.status is Status.PASSED]
-    ops = [result for result in passed if result.is_op and result.package != "torch"]
-    if not ops:
-        return "no extension's op was run"
-    times = f" {ops[0].runs} times each" if ops[0].runs > 1 else ""
-    devices = ["the CPU" if device == "cpu" else device for device in dict.fromkeys(op.device for op in ops)]
-    return f"{plural(len({(op.package, op.op) for op in ops}), 'op')} passed{times} on {listed(devices)}"
+    """Say how deep the check went, as the end of a sentence."""
+    passed = [result for result in results if result.status is Status.PASSED and result.package != "torch"]
+    ops = [result for result in passed if result.is_op]
+    examples = dict.fromkeys(result.package for result in passed if result.kind is StepKind.EXAMPLE)
+    imported = dict.fromkeys(r.package for r in passed if r.package not in (*examples, *(op.package for op in ops)))
+    said = []
+    if ops:
+        times = f" {ops[0].runs} times each" if ops[0].runs > 1 else ""
+        devices = ["the CPU" if device == "cpu" else device for device in dict.fromkeys(op.device for op in ops)]
+        said.append(f"{plural(len({(op.package, op.op) for op in ops}), 'op')} passed{times} on {listed(devices)}")
+    said += [f"{listed(examples, 4)} ran a first example"] if examples else []
+    said += [f"{listed(imported, 4)} {'was' if len(imported) == 1 else 'were'} only imported"] if imported else []
+    return "; ".join(said) or "no extension's op was run"
 
 
 def size(count: float) -> str:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from posixpath import basename
 
 from wheelfit.binary.contents import Contents
@@ -10,7 +11,7 @@ from wheelfit.binary.model import Library, Linking
 from wheelfit.binary.torch_symbols import cuda_runtime, is_bound_to_torch
 from wheelfit.catalog.model import Package
 from wheelfit.findings import Cause, Finding, about, errors, note, warning
-from wheelfit.fit.gpu import judge_archs, judge_driver
+from wheelfit.fit.gpu import judge_archs, judge_driver, runs_on
 from wheelfit.fit.linking import judge_linking
 from wheelfit.target.model import Target, numbers
 from wheelfit.text import listed
@@ -48,6 +49,33 @@ def needed_paths(contents: Contents, package: Package) -> list[str]:
     return found
 
 
+def may_be_optional(bound: Sequence[str], files: Iterable[str], declares_torch: bool) -> bool:
+    """Tell whether a package can be of use although none of its libraries that are ``bound`` to torch loads.
+
+    It can if it does not require torch, unless they are its only compiled modules.
+    """
+    modules = {
+        path for path in files if re.search(r"\.(cpython-[\w-]+\.so|abi3\.so|pyd)$|^\w+\.so$|/_(C|ext)\.so$", path)
+    }
+    return bool(bound) and not declares_torch and not (modules and modules <= set(bound))
+
+
+def _excuse_alternatives(faults: dict[str, list[Finding]], contents: Contents, target: Target) -> None:
+    """Drop the faults of libraries of which any one is enough: one for each GPU generation, or for each FFmpeg."""
+    cuda, libraries = target.torch.cuda if target.torch else None, contents.libraries
+    sound = {re.sub(r"\d+", "", path) for path, found in faults.items() if not errors(found)}
+    codes = [
+        code for path in faults if path in libraries for container in libraries[path].containers for code in container
+    ]
+    served = all(any(runs_on(code, gpu, cuda) for code in codes) for gpu in target.driver.kinds)
+    for path in faults.keys() & libraries.keys():
+        generations = {code.arch // 10 for container in libraries[path].containers for code in container}
+        if errors(faults[path]) and re.sub(r"\d+", "", path) in sound:
+            faults[path] = []
+        elif served and len(generations) == 1:
+            faults[path] = [f for f in faults[path] if not (f.is_error and f.cause is Cause.ARCH_NOT_BUILT)]
+
+
 def judge_extension(
     label: str,
     package: Package,
@@ -55,6 +83,7 @@ def judge_extension(
     linkings: Mapping[str, Linking],
     target: Target,
     more_to_come: bool = False,
+    declares_torch: bool = True,
 ) -> list[Finding]:
     """Find every fault of a distribution's libraries. ``linkings`` is empty for a described target."""
     needed = needed_paths(contents, package)
@@ -68,7 +97,8 @@ def judge_extension(
     }
     for path, reason in contents.malformed.items():
         faults[path] = [about(f"{label} ({path})", f"is damaged: {reason}", Cause.BAD_WHEEL, package.name)]
-    if not needed:
+    _excuse_alternatives(faults, contents, target)
+    if not needed and not may_be_optional(bound, contents.libraries, declares_torch):
         # Any one might be optional, but not all. A library with no GPU code says nothing about archs.
         with_code = [path for path in judged if contents.libraries[path].containers]
         needed = [p for group in (list(faults), with_code) if all(errors(faults[p]) for p in group) for p in group]
@@ -111,7 +141,7 @@ def _without_cuda(label: str, package: Package, contents: Contents, bound: bool,
         return
     problem = f"holds no GPU code, so its ops run on the CPU only{f', although this is {torch}' if torch else ''}"
     if package.expects_gpu_code and contents.libraries:
-        fix = "Take another version, or compile it with wheelfit install --build."
+        fix = "Take another version, or compile it with --build."
         yield about(label, problem, Cause.BUILT_WITHOUT_CUDA, package.name, fix)
     elif bound:
         yield note(Cause.BUILT_WITHOUT_CUDA, f"{label} {problem}.", package.name)

@@ -79,7 +79,13 @@ class Fitting:
         more_to_come = coming and not self.catalog.package(name).compiled
         package = self.catalog.package(name)
         return judge_extension(
-            label, package.at(version) if version else package, found, linkings, target, more_to_come
+            label,
+            package.at(version) if version else package,
+            found,
+            linkings,
+            target,
+            more_to_come,
+            bool(package.compiled) or not version or any(r.name == TORCH for r in reqs),
         )
 
     def describe(self, name: str, found: Contents) -> list[Binary]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from wheelfit.binary.model import Code, Container, Library
-from wheelfit.findings import Cause, Finding, about
+from wheelfit.findings import Cause, Finding, Fix, about
 from wheelfit.target.model import Gpu, Target, numbers
 from wheelfit.target.nvidia import at_least, cuda_for_ptx, cuda_of_driver, driver_for, facts
 from wheelfit.text import listed
@@ -16,6 +16,7 @@ from wheelfit.text import listed
 _JETSON = {53, 62, 72, 87, 110}  # each runs only its own cubins, which nothing else runs
 _RENAMED = {101: 110}
 _ORIN_TAKES_AMPERE_FROM = (13, 2)
+OTHER_TORCH = Fix.run("install", "torch", "--change-torch")
 NEWER_DRIVER = "Update NVIDIA's driver, or use a torch that was built for an older CUDA."
 
 
@@ -94,8 +95,8 @@ def judge_archs(library: Library, subject: str, package: str, cause: Cause, targ
     has = ", ".join(filter(None, [_archs("cubins", library.cubins), _archs("PTX", library.ptx) or "no PTX"]))
     missing = [gpu for gpu, covered in found.items() if covered.way is Way.MISSING]
     if absent := [gpu for gpu in missing if not found[gpu].cuda_for_jit]:
-        build = "Take another version, or compile it for these GPUs with wheelfit install --build."
-        fix = "Install a torch that was built for it." if cause is Cause.TORCH_ARCH_NOT_BUILT else build
+        build = "Take another version, or compile it for these GPUs with --build."
+        fix = OTHER_TORCH if cause is Cause.TORCH_ARCH_NOT_BUILT else build
         yield about(subject, f"has no code for {listed(absent)}; it has {has}", cause, package, fix)
     for gpu, covered in found.items():
         if gpu in missing and covered.cuda_for_jit:

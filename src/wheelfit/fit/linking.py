@@ -13,7 +13,7 @@ from wheelfit.target.model import Target, Torch, numbers
 from wheelfit.text import listed, plural
 
 ABIS = {True: "C++11 ABI", False: "pre-C++11 ABI"}
-_OTHER_BUILD = "Take a wheel that was built for this torch, or compile one with wheelfit install --build."
+_OTHER_BUILD = "Take a wheel that was built for this torch, or compile one with --build."
 _GPU_SIDE = re.compile(r"_(cuda|gpu)")
 # What comes with the driver, which a build machine lacks and a GPU machine has; and Python's own.
 _ELSEWHERE = re.compile(r"libcuda\.so|libnvidia-|libnvcuvid|libpython")

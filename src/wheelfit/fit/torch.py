@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from wheelfit.binary.model import Code, Library
 from wheelfit.findings import Cause, Finding, about, note
-from wheelfit.fit.gpu import judge_archs, judge_driver
+from wheelfit.fit.gpu import OTHER_TORCH, judge_archs, judge_driver
 from wheelfit.target.model import Target
 from wheelfit.text import listed
 
@@ -24,9 +24,7 @@ def judge_torch(target: Target, kernels: Library | None) -> Iterator[Finding]:
             yield from judge_archs(kernels, str(torch), "torch", Cause.TORCH_ARCH_NOT_BUILT, target)
         yield from judge_driver(torch.cuda, str(torch), "torch", target)
     elif driver.named and driver.gpus:
-        yield about(
-            str(torch), f"cannot use {listed(driver.kinds)}", Cause.CPU_TORCH, "torch", "Install a CUDA build of torch."
-        )
+        yield about(str(torch), f"cannot use {listed(driver.kinds)}", Cause.CPU_TORCH, "torch", OTHER_TORCH)
 
 
 def judge_published(target: Target, cubins: Sequence[int], known: bool) -> Iterator[Finding]:

@@ -14,6 +14,7 @@ from packaging.utils import BuildTag, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
 from wheelfit.network.links import Link
+from wheelfit.network.urls import without_variant_label
 from wheelfit.util.archives import LocalWheel
 
 _SDIST = re.compile(r"(.+)\.(?:tar\.gz|tgz|tar\.bz2|tar\.xz|zip)")
@@ -76,7 +77,7 @@ def is_wheel_url(url: str) -> bool:
 def parse_file(name: str, link: Link) -> DistFile | None:
     """Parse a link's file name. Return None if it is not a file of that package."""
     if link.filename.endswith(".whl"):
-        head, *tag = link.filename.rsplit("-", 3)
+        head, *tag = without_variant_label(link.filename).rsplit("-", 3)
         try:
             found, version, build = _head(head)
             tags = _tags("-".join(tag))

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from enum import Enum, auto
 from functools import cached_property, partial
 
@@ -15,7 +16,7 @@ from packaging.version import Version
 
 from wheelfit.catalog.indexes import Index, placeholders
 from wheelfit.catalog.model import Catalog, Package
-from wheelfit.catalog.requirements import Requirement
+from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.catalog.versions import supports_python, within
 from wheelfit.index.built import BuiltWheels
 from wheelfit.index.files import DistFile, is_sdist, parse_file
@@ -26,6 +27,7 @@ from wheelfit.network.pip_config import PipSettings
 from wheelfit.network.urls import as_url, local_path
 from wheelfit.target.model import Target, Torch
 from wheelfit.target.tags import ranked_tags, tags_key
+from wheelfit.util.dates import timestamp
 from wheelfit.util.tasks import Tasks
 
 MAX_PROBES = 10
@@ -37,8 +39,8 @@ class Offer:
 
     pages: tuple[Page, ...]
     listed: Callable[[], Sequence[DistFile]]
-    compiled: bool
-    """Whether any of its wheels is for one platform."""
+    compiled: frozenset[Version]
+    """The versions that have compiled wheels for the target's system, if only for other Pythons."""
     usable: tuple[DistFile, ...]
     """For the target, best first: wheels from newest to oldest, then sdists."""
 
@@ -47,8 +49,12 @@ class Offer:
         """The files for any Python and platform. They can be thousands, and are wanted only to explain a failure."""
         return self.listed()
 
+    def is_compiled(self, file: DistFile) -> bool:
+        """Tell whether a file is the sdist of a version that has compiled wheels."""
+        return not file.is_wheel and file.version in self.compiled
+
     def __add__(self, other: Offer) -> Offer:
-        compiled, usable = self.compiled or other.compiled, self.usable + other.usable
+        compiled, usable = self.compiled | other.compiled, self.usable + other.usable
         return Offer(self.pages + other.pages, lambda: [*self.published, *other.published], compiled, usable)
 
 
@@ -80,6 +86,8 @@ class Finder:
     community: bool = False
     vendor_first: bool = False
     """Whether a vendor's index is asked although pip's has the same build."""
+    compiles: bool = True
+    """Whether the sdist of a plain package with compiled wheels is offered where none of those fits."""
 
     def on(self, torch: Torch | None) -> Finder:
         return replace(self, target=replace(self.target, torch=torch))
@@ -104,9 +112,9 @@ class Finder:
     def offer(self, name: str, reqs: Sequence[Requirement], where: Where = Where.ANYWHERE) -> Offer:
         """Ask the places in turn, until one has a file that meets the requirements."""
         package = self.catalog.package(name)
-        plain = _wants_plain_release(package, reqs)
+        plain = package.is_asked_plain(req.specifier for req in reqs)
         torch = self.target.torch and package.torch_for.rows and self.target.torch.release
-        offer = Offer((), tuple, False, ())
+        offer = Offer((), tuple, frozenset(), ())
         for locations in filter(None, self._places(name, reqs, Where.PIP if plain else where)):
             key = "offer", tags_key(self.target), self.target.python, torch, name, plain, tuple(locations)
             more = self.tasks.get(key, partial(self._offer, name, plain, locations))
@@ -126,29 +134,71 @@ class Finder:
         return replace(offer, usable=tuple(usable))
 
     def matching(self, name: str, reqs: Sequence[Requirement], where: Where = Where.ANYWHERE) -> list[DistFile]:
-        """Return the releases that meet every requirement, best first, one file for each version and vendor."""
-        offer, pinned = self.offer(name, reqs, where), any(req.is_pin for req in reqs)
-        # A project that ships compiled wheels is not compiled here merely because this Python has none.
-        archives = pinned or not (offer.compiled or self.catalog.package(name).version_asserts)
-        if {":all:", name} & set(map(canonicalize_name, self.settings.only_binary)):
-            archives = False
+        """List the files that meet every requirement, best first, one for each version and source."""
+        offer, pinned, settings = self.offer(name, reqs, where), any(req.is_pin for req in reqs), self.settings
+        package, only_wheels = (
+            self.catalog.package(name),
+            {":all:", name} & set(map(canonicalize_name, settings.only_binary)),
+        )
+        sdists = not only_wheels and (pinned or not (package.version_asserts or package.pypi))
         best: dict[tuple[Version, Source | None], DistFile] = {}
         for file in offer.usable:
             link = file.link
-            if (file.is_wheel or archives) and (link.yanked is None or pinned) and _meets(file, reqs):
+            if (
+                (file.is_wheel or sdists)
+                and (link.yanked is None or pinned)
+                and _meets(file, reqs)
+                and self.is_in_time(file)
+            ):
                 held = best.setdefault((file.version, link.source), file)
                 if held.link.yanked is not None and link.yanked is None:
                     best[file.version, link.source] = file
         found = list(best.values())
-        if self.settings.pre or any(req.specifier.prereleases for req in reqs):
-            return found
-        return [file for file in found if not file.version.is_prerelease] or found
+        if not (settings.pre or any(req.specifier.prereleases for req in reqs)):
+            found = [file for file in found if not file.version.is_prerelease] or found
+        # Compiling what has wheels for other Pythons is slow and often fails, so it is the last resort.
+        found = [file for file in found if not offer.is_compiled(file)] or (found if self.compiles else [])
+        if not (settings.prefer_binary or package.known) and not all(file.is_wheel for file in found):
+            found.sort(key=lambda file: file.version, reverse=True)
+        return self.as_of(found, settings.as_of) if settings.as_of else found
+
+    def uploaded(self, file: DistFile) -> datetime | None:
+        """Tell when a file was published. Vendors do not say, so theirs have that version's date on pip's index."""
+        if file.link.uploaded or file.direct or (file.link.source and file.link.source.kind is SourceKind.BUILT_HERE):
+            return timestamp(file.link.uploaded or "")
+        return self.released(file.name, file.version)
+
+    def released(self, name: str, version: Version) -> datetime | None:
+        """Tell when the first file of a version came to pip's index; for torch, else when its series began."""
+
+        def dates() -> dict[str, datetime]:
+            links = (link for page in self._read(self._pip_locations(name)) for link in page.links if link.uploaded)
+            dated = ((file, timestamp(link.uploaded or "")) for link in links if (file := parse_file(name, link)))
+            pairs = sorted(((when, file.version.public) for file, when in dated if when), reverse=True)
+            return {public: when for when, public in pairs}
+
+        known = self.tasks.get(("dates", name, self.settings.index_urls), dates).get(
+            self.catalog.package(name).known_as(version).public
+        )
+        span = self.catalog.torches.time_of(Torch(version)) if name == TORCH and not known else None
+        return span[0] if span else known
+
+    def is_in_time(self, file: DistFile) -> bool:
+        """Tell whether ``--exclude-newer`` allows a file. One whose date is unknown is allowed."""
+        limit = self.settings.exclude_newer
+        return limit is None or (when := self.uploaded(file)) is None or when < limit
+
+    def as_of(self, files: Sequence[DistFile], limit: datetime) -> list[DistFile]:
+        """Put first the files that existed before ``limit``, in their order, and then the others from the earliest."""
+        dates = {file: when if (when := self.uploaded(file)) and when >= limit else None for file in files}
+        later = sorted((when, file.version, n) for n, file in enumerate(files) if (when := dates[file]))
+        return [*(file for file in files if not dates[file]), *(files[n] for *_, n in later)]
 
     def on_pip_index(self, name: str) -> list[DistFile]:
         """List all that pip's index lists, sdists of extensions included, newest first."""
         links = (link for page in self._read(self._pip_locations(name)) for link in page.links if link.yanked is None)
         found = filter(None, (parse_file(name, link) for link in links))
-        return sorted(found, key=lambda file: file.version, reverse=True)
+        return sorted(filter(self.is_in_time, found), key=lambda file: file.version, reverse=True)
 
     @cached_property
     def _ranks(self) -> dict[Tag, int]:
@@ -247,17 +297,16 @@ class Finder:
             return r.is_wheel, not r.link.is_community, r.version, -(self.rank(r) or 0), r.build, _is_local(r)
 
         usable = sorted((file for file in published if self._is_usable(file, package)), key=merit, reverse=True)
-        compiled = any(compiled for _, compiled in compatible)
-        if compiled and package.compiled_since:
-            compiled = any(tag.platform != "any" for file in (listed() if plain else published) for tag in file.tags)
+        compiled = frozenset(Version(version) for _, versions in compatible for version in versions)
         return Offer(tuple(pages), listed, compiled, tuple(usable))
 
-    def _compatible_links(self, name: str, page: Page, source: Source | None) -> tuple[list[Link], bool]:
-        """Drop the wheels for other Pythons and platforms, which are most; and tell whether any is compiled."""
+    def _compatible_links(self, name: str, page: Page, source: Source | None) -> tuple[list[Link], list[str]]:
+        """Drop the wheels for other Pythons and platforms, which are most; and list the compiled versions."""
         key = f"{page.digest} {page.url} {name} {tags_key(self.target)}"
-        if page.digest and (kept := self.pages.cache.get("links", key)):
+        if page.digest and (kept := self.pages.cache.get("links-2", key)):
             return [Link(**row, source=source) for row in kept["links"]], kept["compiled"]
-        links, compiled, fits = [], False, dict[str, bool]()
+        links, compiled, fits = [], dict[str, None](), dict[str, bool]()
+        system = {"windows": "-win"}.get(self.target.platform, self.target.platform)
         for link in page.links:
             if link.filename.endswith(".whl"):
                 tag = "-".join(link.filename[:-4].split("-")[-3:])
@@ -265,22 +314,20 @@ class Finder:
                     fits[tag] = False
                     with suppress(ValueError):
                         fits[tag] = any(each in self._ranks for each in parse_tag(tag))
-                compiled = compiled or (not tag.endswith("-any") and parse_file(name, link) is not None)
+                if system in tag and (file := parse_file(name, link)):
+                    compiled[str(file.version)] = None
                 if not fits[tag]:
                     continue
             links.append(link)
         if page.digest:
             rows = [{field: value for field, value in vars(link).items() if field != "source"} for link in links]
-            self.pages.cache.put("links", key, {"links": rows, "compiled": compiled})
-        return links, compiled
+            self.pages.cache.put("links-2", key, {"links": rows, "compiled": list(compiled)})
+        return links, list(compiled)
 
     def _is_usable(self, file: DistFile, package: Package) -> bool:
         if self.rank(file) is None and (file.is_wheel or package.is_extension(file.version)):
             return False
-        torch, built_for = (
-            self.target.torch,
-            package.torch_for.get(Version(file.version.base_version)) if package.torch_for.rows else None,
-        )
+        torch, built_for = self.target.torch, package.built_for(file.version)
         if torch and built_for is not None and not within(torch.release, built_for):
             return False
         return supports_python(file.link.requires_python, self.target.markers["python_full_version"])
@@ -296,17 +343,3 @@ def _meets(file: DistFile, reqs: Sequence[Requirement]) -> bool:
 
 def _is_local(file: DistFile) -> bool:
     return file.link.url.startswith("file:") and os.path.exists(local_path(file.link.url) or "")
-
-
-def _wants_plain_release(package: Package, reqs: Sequence[Requirement]) -> bool:
-    """Tell whether ``reqs`` ask for one of the package's early releases without ops, as ``mmcv==1.7.1`` does."""
-    if package.compiled_since is None:
-        return False
-    first = Version(package.compiled_since.base_version)
-    for spec in (spec for req in reqs for spec in req.specifier if spec.operator in ("==", "~=", "<=", "<")):
-        bound = Version(spec.version.removesuffix(".*"))
-        if spec.operator == "<" and bound == first:
-            return True
-        if bound < package.compiled_since and not spec.contains(first):
-            return True
-    return False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ from packaging.version import Version
 
 from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.catalog.versions import within
-from wheelfit.findings import Cause, Finding
+from wheelfit.findings import Cause, Finding, Fix, error_finding
 from wheelfit.index.files import DistFile
 from wheelfit.index.finder import Finder
 from wheelfit.index.missing import nothing_published
@@ -73,7 +74,22 @@ def for_every_torch(name: str, reqs: list[Requirement], finder: Finder) -> tuple
     if entries := [entry for found in in_parallel(on, torches, 16) for entry in found]:
         return entries, []
     message = f"No torch has a wheel of {reqs[0]} for {replace(target, torch=None)}."
-    return [], [Finding(Cause.NO_PREBUILT_WHEEL, message, name, "Try another Python with --python-version.")]
+    files = (
+        file
+        for torch in torches
+        for file in finder.on(torch).offer(name, reqs).published
+        if reqs[0].allows(file.version)
+    )
+    minors = {
+        int(found[1]) for file in files for tag in file.tags if (found := re.fullmatch(r"cp3(\d+)", tag.interpreter))
+    }
+    nearest = min(minors - {python.minor}, key=lambda minor: (abs(minor - python.minor), -minor), default=None)
+    fix = (
+        Fix.run("find", reqs[0], "--all", "--python-version", f"3.{nearest}", text=f"Python 3.{nearest} has one")
+        if nearest
+        else None
+    )
+    return [], [error_finding(Cause.NO_PREBUILT_WHEEL, message, name, fix)]
 
 
 def _files(name: str, reqs: list[Requirement], finder: Finder) -> list[DistFile]:

@@ -43,7 +43,7 @@ def nothing_published(name: str, reqs: Sequence[Requirement], finder: Finder) ->
             Cause.NO_PREBUILT_WHEEL if extension or _has_version(offer, req) else Cause.NOT_FOUND,
             f"{owner} no wheel of {req} for {target}: {_what_there_is(offer, req, finder)}.{wanted}",
             name,
-            _way_out(name, req, finder, extension),
+            Fix.run("find", name, "--all", text="See which torches have one") if extension else None,
         )
     ]
     if req.cause is Cause.VERSION_WINDOW and (newest := finder.matching(name, [Requirement(name)])[:1]):
@@ -65,6 +65,9 @@ def _what_there_is(offer: Offer, req: Requirement, finder: Finder) -> str:
         return f"{page.url} does not exist" if page.missing else f"{page.url} lists none for it"
     allowed = [file for file in offer.published if req.allows(file.version)]
     here = [file for file in offer.usable if file in allowed]
+    if here and not any(map(finder.is_in_time, here)):
+        first = min(filter(None, map(finder.uploaded, here)))
+        return f"the first is from {first:%Y-%m-%d}, which --exclude-newer rules out"
     if here and all(file.link.yanked is not None for file in here):
         return "every match is yanked, and is taken only when pinned with =="
     if here and not any(file.is_wheel for file in here):
@@ -81,11 +84,3 @@ def _what_there_is(offer: Offer, req: Requirement, finder: Finder) -> str:
         return f"its wheels are for {listed(platforms, 4)}"
     pythons_needed = [file.link.requires_python for file in allowed if file.link.requires_python]
     return f"it requires Python {pythons_needed[-1]}" if pythons_needed else "no release matches"
-
-
-def _way_out(name: str, req: Requirement, finder: Finder, extension: bool) -> Fix | None:
-    if req.specifier and req.origin is Origin.COMMAND_LINE and finder.matching(name, [Requirement(name)]):
-        return Fix.run("install", name, text="Take a version that exists")
-    if extension:
-        return Fix.run("find", name, "--all", text="See which torches have one")
-    return None

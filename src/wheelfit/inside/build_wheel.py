@@ -36,7 +36,8 @@ def stand_in_torch() -> None:
 
     names = ("torch", "torch.utils", "torch.utils.cpp_extension")
     torch, utils, extension = (sys.modules.setdefault(name, mock.MagicMock(spec=None, name=name)) for name in names)
-    vars(torch).update(__version__="0", utils=utils, cuda=types.SimpleNamespace(is_available=bool))
+    version = types.SimpleNamespace(cuda=None, hip=None)
+    vars(torch).update(__version__="2.0.0", version=version, utils=utils, cuda=types.SimpleNamespace(is_available=bool))
     vars(utils).update(cpp_extension=extension)
     vars(extension).update(BuildExtension=importlib.import_module("setuptools.command.build_ext").build_ext)
 
@@ -102,11 +103,14 @@ def call_hook(job: "Any") -> "Any":
                 pretend_a_gpu(sys.modules["torch"], arch)
         else:
             disarm(extension, job)
+        if job["probe"]:
+            pretend_a_gpu(sys.modules["torch"], 80)
+            vars(extension).update(CUDA_HOME=getattr(extension, "CUDA_HOME", None) or "cuda")
     if job["hook"].startswith("get_"):
-        return getattr(backend, job["hook"])() if hasattr(backend, job["hook"]) else []
+        return getattr(backend, job["hook"])(*job["config"]) if hasattr(backend, job["hook"]) else []
     if not hasattr(backend, job["hook"]):
         sys.exit("its build backend has no " + job["hook"])
-    return getattr(backend, job["hook"])(job["out"])
+    return getattr(backend, job["hook"])(job["out"], *job["config"])
 
 
 def main() -> None:

@@ -12,15 +12,21 @@ import math
 import os
 import site
 import sys
-import traceback
 from contextlib import suppress
-from importlib.machinery import SourceFileLoader
+from importlib.machinery import PathFinder, SourceFileLoader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Dict, List, Sequence
 
+    from wheelfit.inside import witness
+elif __package__ != "wheelfit.inside":
+    import witness
+
+    del sys.modules["witness"]  # the name may be that of a package to be checked
+
 MOST_VALUES = 10000
+MOST_LAZY_NAMES = 16
 
 
 def printed() -> int:
@@ -42,7 +48,7 @@ def flat(value: "Any") -> "List[float]":
 
 
 def run(step: "Dict[str, Any]") -> "Dict[str, Any]":
-    scope = {"__name__": "wheelfit_check", "device": step["device"]}  # type: Dict[str, Any]
+    scope = {"__name__": "wheelfit_check", "device": step["device"], "shipped": witness.shipped}  # type: Dict[str, Any]
     on_gpu = step["device"] != "cpu"
     if step["torch"]:
         torch = scope["torch"] = __import__("torch")
@@ -56,22 +62,33 @@ def run(step: "Dict[str, Any]") -> "Dict[str, Any]":
     exec(compile(step["code"], "<check>", "exec"), scope)
     if on_gpu:
         torch.cuda.synchronize()
-    return {"values": flat(scope.get("result", []))[:MOST_VALUES]}
+    outcome = {"values": flat(scope.get("result", []))[:MOST_VALUES]}
+    return dict(outcome, **load_lazy_names(sys.modules[step["lazy"]])) if step.get("lazy") else outcome
+
+
+def load_lazy_names(module: "Any") -> "Dict[str, Any]":
+    """Use the public names that a module loads on first use: all of them, or an even sample of many."""
+    offered = getattr(module, "__all__", None) or dir(module)
+    names = sorted(name for name in map(str, offered) if name not in vars(module) and not name.startswith("_"))
+    sample, parts = names[:: -(-len(names) // MOST_LAZY_NAMES) or 1], []
+    for name in sample:
+        try:
+            if not hasattr(module, "__path__") or not find_submodule(module, name):
+                getattr(module, name)
+            else:
+                importlib.import_module(module.__name__ + "." + name)
+        except Exception as error:
+            parts.append(witness.describe(error))
+    return {"parts": parts, "sampled": len(sample) if len(sample) < len(names) else 0}
+
+
+def find_submodule(module: "Any", name: str) -> bool:
+    return PathFinder.find_spec(name, list(module.__path__)) is not None
 
 
 def is_close(got: "Sequence[float]", expect: "Sequence[float]", tolerance: float) -> bool:
     pairs = ((got[n], expect[n]) for n in range(len(got)))
     return len(got) == len(expect) and all(math.isclose(a, b, rel_tol=tolerance, abs_tol=tolerance) for a, b in pairs)
-
-
-def describe(error: BaseException) -> "Dict[str, Any]":
-    lines, cause = [], error  # type: (List[str], Any)
-    while cause is not None and len(lines) < 5:
-        lines.append("{}: {}".format(type(cause).__name__, cause))
-        cause = cause.__cause__ or cause.__context__
-    files = [frame[0] for frame in traceback.extract_tb(error.__traceback__)]
-    missing = error.name if isinstance(error, ModuleNotFoundError) else None
-    return {"error": lines[0], "causes": lines[1:], "files": files, "missing": missing}
 
 
 def keep_compiled(folder: str) -> None:
@@ -137,8 +154,13 @@ def main() -> None:
     if os.path.abspath(sys.path[0]) == os.path.dirname(os.path.abspath(__file__)):
         del sys.path[0]
     faulthandler.enable()
-    with open(sys.argv[1] if sys.argv[1:] else warm_up()) as file:
+    with open(sys.argv[1] if len(sys.argv) > 1 else warm_up()) as file:
         job = json.load(file)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    del sys.argv[1:]  # some packages parse it at import
+    witness.forbid_network()
+    witness.import_from(job.get("homes", {}))
+    seen = witness.watch(job.get("notices", {}))
     failed = set(job["failed"])
     with open(job["results"], "a", buffering=1) as results:
         for step in job["steps"]:
@@ -154,9 +176,11 @@ def main() -> None:
                     if not is_close(outcome["values"], step.get("expect", []), step.get("tolerance", 0)):
                         break
             except BaseException as error:
-                outcome = describe(error)
+                outcome = witness.describe(error)
                 failed.add(step["id"])
-            results.write(json.dumps(dict(outcome, id=step["id"], ended=printed())) + "\n")
+            results.write(json.dumps(dict(outcome, id=step["id"], ended=printed(), **seen)) + "\n")
+            for events in seen.values():
+                del events[:]
             if "error" in outcome and step["device"] != "cpu":
                 break  # a CUDA error sticks to the process; the parent starts another for the rest
     os._exit(0)  # torch takes its time to shut down

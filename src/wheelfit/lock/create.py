@@ -26,6 +26,7 @@ from wheelfit.session.open import Session
 from wheelfit.target.installed import Distribution, archive_hash
 from wheelfit.target.model import Driver, Target, Torch
 from wheelfit.text import did_you_mean, redact
+from wheelfit.util.dates import written
 from wheelfit.util.files import sha256_of
 from wheelfit.util.tasks import in_parallel
 
@@ -46,6 +47,9 @@ class Locking:
         self._sources = Sources(self.problem.target, self.session)
         self._wheels = self._sources.wheels
         self._kept = {p.name: p for p in (self.old.packages if self.old else ()) if not self._is_freed(p.name)}
+        as_of = self.session.settings.as_of
+        if self.old and as_of and self.old.inputs.setting("as-of") != written(as_of):
+            self._kept = {}  # a new date asks for other versions
         self._remarks: list[Finding] = []
         if self.old and (unknown := sorted(name for name in self.freed if not self.old.get(name))):
             hint = did_you_mean(unknown[0], [package.name for package in self.old.packages])
@@ -55,7 +59,8 @@ class Locking:
         """Make the lock. If there is none, the report says why."""
         planner, plan = self._plan()
         if isinstance(plan, Failure):
-            return None, Report(findings=list(plan.findings), alternatives=planner.alternatives(plan))
+            findings, alternatives = planner.advice(plan)
+            return None, Report(findings=findings, alternatives=alternatives)
         steps = [step for step in plan.steps if step.action is not Action.REMOVE]
         self.session.observer.step("Recording sizes and hashes")
         packages = in_parallel(lambda file: self._entry(file, plan), plan.files)
@@ -98,7 +103,11 @@ class Locking:
             problem.policy,
             upgrade=problem.policy.upgrade and not problem.on_torch,
             pinned={name: package.version for name, package in self._kept.items() if package.version},
-            near={name: dist.version for name, dist in target.packages.items() if not self._is_freed(name)},
+            near={
+                name: dist.version
+                for name, dist in target.packages.items()
+                if not (self._is_freed(name) or self.session.settings.as_of)
+            },
         )
         problem = replace(
             problem,

@@ -31,6 +31,7 @@ _SCRIPTS = {
     "__main__.py": "docker_install",
     "docker_check.py": "docker_check",
     "run_steps.py": "run_steps",
+    "witness.py": "witness",
     "driver.py": "driver",
 }
 

@@ -12,11 +12,13 @@ from wheelfit.catalog.requirements import TORCH, Origin, Requirement
 from wheelfit.findings import Cause, Finding, Fix, bad_input, error_finding
 from wheelfit.lock.model import Inputs, Lock
 from wheelfit.lock.write import relative_path
+from wheelfit.network.urls import is_url
 from wheelfit.options import Options, PathLike
 from wheelfit.request.read import Request, is_project_file
 from wheelfit.session.targets import any_target, with_machines
 from wheelfit.target.model import Driver, Target
 from wheelfit.text import listed, redact
+from wheelfit.util.dates import written
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,15 @@ class Asked:
     constraint_files: Sequence[PathLike]
     editables: Sequence[PathLike]
     backend: str | None
+
+    def with_dates(self, old: Lock | None) -> Asked:
+        """Keep the earlier lock's dates, unless the command gives others."""
+        options, inputs = self.options, old.inputs if old else Inputs()
+        exclude_newer, as_of = (
+            options.exclude_newer or inputs.setting("exclude-newer"),
+            options.as_of or inputs.setting("as-of"),
+        )
+        return replace(self, options=replace(options, exclude_newer=exclude_newer, as_of=as_of))
 
     def completed(self, old: Lock | None) -> Asked:
         """Fill in a command that names nothing: from the earlier lock, or else with the ``pyproject.toml`` here."""
@@ -43,7 +54,7 @@ class Asked:
         inputs, options, folder = old.inputs, self.options, old.path.parent
 
         def paths(names: Sequence[str]) -> list[str]:
-            return [os.path.normpath(folder / name) for name in names]
+            return [name if is_url(name) else os.path.normpath(folder / name) for name in names]
 
         def urls(texts: Sequence[str]) -> list[str]:
             return [text.replace("{here}", folder.absolute().as_uri()) for text in texts]
@@ -52,6 +63,7 @@ class Asked:
             options,
             extras=options.extras or inputs.extras,
             groups=options.groups or inputs.groups,
+            overrides=options.overrides or inputs.settings("override"),
             indexes=options.indexes or paths(inputs.indexes),
             pre=options.pre or "pre" in inputs.switches,
             community=options.community or "community" in inputs.switches,
@@ -79,7 +91,9 @@ def inputs_of(request: Request, asked: Asked, backend: str | None, folder: Path)
     options = asked.options
 
     def paths(names: Sequence[PathLike]) -> tuple[str, ...]:
-        return tuple(Path(os.path.relpath(name, folder)).as_posix() for name in names)
+        return tuple(
+            redact(str(name)) if is_url(str(name)) else Path(os.path.relpath(name, folder)).as_posix() for name in names
+        )
 
     def spelled(req: Requirement) -> str:
         if req.url and relative_path(req.url, folder) is not None:
@@ -91,6 +105,9 @@ def inputs_of(request: Request, asked: Asked, backend: str | None, folder: Path)
 
     named = [req for req in request.requirements if req.origin is Origin.COMMAND_LINE]
     switches = {"pre": options.pre, "community": options.community, f"backend={backend}": backend}
+    dates = {"exclude-newer": request.settings.exclude_newer, "as-of": request.settings.as_of}
+    switches |= {f"{name}={written(date)}": True for name, date in dates.items() if date}
+    switches |= {f"override={redact(text)}": True for text in options.overrides}
     return Inputs(
         requirements=tuple(sorted({spelled(req) for req in named if not req.editable})),
         editables=tuple(sorted({spelled(req) for req in named if req.editable})),

@@ -97,14 +97,17 @@ class Inputs:
     groups: tuple[str, ...] = ()
     indexes: tuple[str, ...] = ()
     switches: tuple[str, ...] = ()
-    """``pre``, ``community``, and ``backend=`` with a build of torch."""
+    """``pre`` and ``community``; and with a value, ``backend=``, ``exclude-newer=``, ``as-of=`` and ``override=``."""
     expanded: tuple[str, ...] = ()
     """What all of that came to. If it comes to anything else, the lock is stale."""
     constraints: tuple[str, ...] = ()
 
+    def settings(self, name: str) -> list[str]:
+        """List the values of the switches ``NAME=VALUE``."""
+        return [value for key, _, value in (switch.partition("=") for switch in self.switches) if key == name]
+
     def setting(self, name: str) -> str | None:
-        """Give the value of the switch ``NAME=VALUE``."""
-        return next((value for key, _, value in (s.partition("=") for s in self.switches) if key == name), None)
+        return next(iter(self.settings(name)), None)
 
 
 @dataclass(frozen=True)

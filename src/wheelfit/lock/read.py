@@ -21,7 +21,7 @@ from wheelfit.catalog.table import Table
 from wheelfit.findings import Cause, WheelfitError, bad_input, failure
 from wheelfit.lock.model import Inputs, Kind, Lock, Locked, input_key
 from wheelfit.lock.write import FORMAT
-from wheelfit.network.urls import as_url, is_url
+from wheelfit.network.urls import as_url, is_url, without_variant_label
 from wheelfit.options import Options, PathLike
 from wheelfit.session.targets import any_target
 from wheelfit.target.model import Target
@@ -131,7 +131,7 @@ def _with_sound_file(locked: Locked, place: str) -> Locked:
     if not locked.filename.endswith(".whl"):
         return locked
     try:
-        name, version, *_ = parse_wheel_filename(locked.filename)
+        name, version, *_ = parse_wheel_filename(without_variant_label(locked.filename))
     except ValueError as error:
         raise bad_input(f"{place}: {error}") from None
     if name != locked.name or (locked.version or version).public != version.public:

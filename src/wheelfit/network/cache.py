@@ -5,8 +5,10 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -87,6 +89,10 @@ class Cache:
         """Make a lasting folder for logs, toolkits or bytecode."""
         (folder := self.folder / _LAYOUT / kind).mkdir(parents=True, exist_ok=True)
         return folder
+
+    def new_log(self, name: str) -> Path:
+        stem = re.sub(r"[^\w.-]", "", name)[:60]
+        return self.subfolder("logs") / f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}.log"
 
     def size(self, built: bool = False) -> int:
         total = 0

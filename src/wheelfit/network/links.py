@@ -51,6 +51,8 @@ class Link:
     """None for a file from pip's indexes, or one that was named by its URL."""
     locked: bool = False
     """Whether a lock gave it, and its hash."""
+    uploaded: str | None = None
+    """The time, as the index writes it."""
 
     @classmethod
     def to(cls, url: str) -> Link:
@@ -104,6 +106,7 @@ def _link(entry: Mapping[str, Any], base: str) -> Link | None:
         requires_python=python if isinstance(python, str) else None,
         yanked=yanked if isinstance(yanked, str) else "" if yanked else None,
         has_metadata=entry.get("core-metadata", entry.get("dist-info-metadata")) not in (None, False, "false"),
+        uploaded=uploaded if isinstance(uploaded := entry.get("upload-time"), str) else None,
     )
 
 

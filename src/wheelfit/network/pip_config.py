@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from urllib.parse import urljoin
 
@@ -34,6 +35,11 @@ class PipSettings:
     timeout: float = 30
     retries: int = 3
     pre: bool = False
+    prefer_binary: bool = False
+    exclude_newer: datetime | None = None
+    as_of: datetime | None = None
+    config_settings: tuple[tuple[str, str, str], ...] = ()
+    """For build backends: a requirement's name or URL, a key and a value."""
     build_isolation: bool = True
     break_system_packages: bool = False
 
@@ -94,6 +100,8 @@ def pip_settings(prefix: Path | None) -> PipSettings:
         timeout=number("timeout", PipSettings.timeout) or PipSettings.timeout,
         retries=int(number("retries", PipSettings.retries)),
         pre=flag("pre"),
+        prefer_binary=flag("prefer-binary"),
+        build_isolation="no-build-isolation" not in values or flag("no-build-isolation"),  # pip reads it inverted
         break_system_packages=flag("break-system-packages"),
     )
 

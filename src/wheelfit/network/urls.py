@@ -47,6 +47,13 @@ def filename(url: str) -> str:
     return unquote(urlsplit(url).path.rpartition("/")[2])
 
 
+def without_variant_label(name: str) -> str:
+    """Take PEP 817's label off the end of a wheel's name. A build tag, unlike a Python tag, begins with a digit."""
+    parts = name.removesuffix(".whl").split("-")
+    labelled = name.endswith(".whl") and (len(parts) == 7 or (len(parts) == 6 and not parts[2][:1].isdigit()))
+    return "-".join(parts[:-1]) + ".whl" if labelled else name
+
+
 def host(url: str) -> str:
     return urlsplit(url).hostname or ""
 

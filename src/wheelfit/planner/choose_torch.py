@@ -6,8 +6,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from packaging.version import Version
+
 from wheelfit.catalog.indexes import TorchHint
 from wheelfit.catalog.requirements import TORCH, Requirement
+from wheelfit.catalog.versions import within
 from wheelfit.findings import Cause, Finding, WheelfitError, downgraded, errors, failure, note
 from wheelfit.index.missing import nothing_published
 from wheelfit.planner.attempts import Attempts
@@ -16,7 +19,9 @@ from wheelfit.planner.problem import keeps_torch
 from wheelfit.planner.torch_options import TorchOption, TorchOptions
 from wheelfit.resolve.candidates import Candidates
 from wheelfit.resolve.plan import Failure, Plan
+from wheelfit.target.model import Torch
 from wheelfit.text import listed
+from wheelfit.util.tasks import in_parallel
 
 MAX_TORCHES = 6  # that are resolved in full, which downloads extensions
 _WITH_ANY_TORCH = (Cause.NOT_FOUND, Cause.HASH_MISMATCH, Cause.BUILD_FAILED)
@@ -118,7 +123,13 @@ class _Choice:
         wanted = self._reqs or [Requirement(TORCH)]
         if not offered and (backend or options.all):
             message = f"No {backend or 'CUDA'} build of {wanted[0]} was found for {replace(self._target, torch=None)}."
-            raise failure(Cause.NO_PREBUILT_WHEEL, message, TORCH, "Name another with --torch-backend.")
+            pinned, python = wanted[0].pinned_version, Version(self._target.python_minor)
+            series = problem.catalog.torches.series_of(Torch(pinned)) if pinned else None
+            if series and not within(python, series.pythons):
+                pythons = [f"3.{minor}" for minor in range(5, 20) if within(Version(f"3.{minor}"), series.pythons)]
+                raise failure(Cause.NO_PREBUILT_WHEEL, f"{message} That torch is for Python {listed(pythons)}.", TORCH)
+            builds = f" Its builds are {listed(['cpu', *series.builds], 9)}." if series else ""
+            raise failure(Cause.NO_PREBUILT_WHEEL, message + builds, TORCH, "Name another with --torch-backend.")
         if not offered:
             raise WheelfitError(*nothing_published(TORCH, wanted, self._finder.on(None)))
         faults = {option: errors(downgraded(options.faults(option), problem.policy.ignored)) for option in offered}
@@ -163,8 +174,21 @@ class _Choice:
             return found
         roots = [req for req in self._preflight.request.on(newest)[0] if req.name != TORCH and order]
         wanted = [req for req in roots if self._problem.catalog.package(req.name).known] or roots
+        served = {req: self._torches_with(req, order) for req in wanted}
+        lacking = [req for req in wanted if not served[req]]
+        wanted = lacking[:1] or wanted
         gpus = f" that runs on {listed(self._target.driver.kinds)}" if self._target.driver.gpus else ""
         what = f"has a wheel of {'each of ' if len(wanted) > 1 else ''}{listed(wanted)}" if wanted else "was found"
-        package = min(self._preflight.wanted, default=wanted[0].name if wanted else TORCH)
+        package = (
+            lacking[0].name if lacking else min(self._preflight.wanted, default=wanted[0].name if wanted else TORCH)
+        )
         message = f"No torch for {replace(self._target, torch=None)}{gpus} {what}."
+        if len(wanted) > 1:
+            message += "".join(f" {req} has them for torch {listed(served[req], 4)}." for req in wanted[:4])
         return [Finding(Cause.NO_PREBUILT_WHEEL, message, package), *found]
+
+    def _torches_with(self, req: Requirement, order: Sequence[TorchOption]) -> list[str]:
+        """Name the series of torch for which there is a file that meets a requirement."""
+        finders = [self._finder.on(option.torch) for option in order]
+        has = in_parallel(lambda finder: bool(req.url or finder.matching(req.name, [req])), finders)
+        return list(dict.fromkeys("{}.{}".format(*o.torch.minor) for o, found in zip(order, has, strict=True) if found))

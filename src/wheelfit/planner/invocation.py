@@ -3,38 +3,47 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from wheelfit.findings import Cause, Finding, Fix
 from wheelfit.options import Options, PathLike
 
 
 @dataclass(frozen=True)
 class Invocation:
-    """The command that failed, in the parts that an alternative keeps."""
-
     verb: str
-    files: Sequence[str]
-    options: Sequence[str]
+    """``install``, ``lock`` or ``check``. The alternatives to ``check --fix`` are installs."""
+    options: Options
     place: Sequence[str]
-    """The options that name the environment."""
-    torch: Sequence[str]
-    """Those that describe its torch."""
+    """The options that name the environment, or the lock file."""
+    names: Sequence[str] = ()
+    """The requirements or packages on the command line, as they were written."""
+    files: Sequence[PathLike] = ()
+    constraints: Sequence[PathLike] = ()
+    flags: Sequence[str] = ()
+    """Other options that affect the result, and that an alternative keeps."""
+    torch_flags: Sequence[str] = ()
+    """Those that an alternative with another torch drops."""
 
-    @classmethod
-    def of(
-        cls,
-        verb: str,
-        options: Options,
-        files: Sequence[PathLike],
-        constraints: Sequence[PathLike],
-        place: Sequence[str],
-    ) -> Invocation:
-        named = [("-r", file) for file in files] + [("-c", file) for file in constraints]
-        return cls(
-            verb,
-            [os.fspath(word) for pair in named for word in pair],
-            options.argv(),
-            place,
-            options.torch_argv() if verb == "lock" else (),
-        )
+    def file_argv(self) -> list[str]:
+        pairs = [*(("-r", file) for file in self.files), *(("-c", file) for file in self.constraints)]
+        return [os.fspath(word) for pair in pairs for word in pair]
+
+    def again(self, *more: str) -> tuple[str, ...]:
+        """Give the same command with further options."""
+        own = (*self.names, *self.file_argv(), *self.flags, *self.torch_flags)
+        return self.verb, *own, *more, *self.place, *self.options.argv()
+
+    def completed(self, finding: Finding) -> Finding:
+        """Spell out the advice to run this command again with further options, if it takes them."""
+        fix = finding.advice
+        if fix is None or not fix.again or (self.verb == "lock" and fix.command):
+            return finding
+        return finding.with_fix(Fix("" if fix.command else fix.text, self.again(*fix.again), is_whole=True))
+
+
+def flags(ignored: Iterable[Cause] = (), **given: bool) -> list[str]:
+    """Write options that take no value, and ``--ignore``."""
+    ignoring = (word for cause in sorted(ignored) for word in ("--ignore", cause.value))
+    return [*("--" + name.replace("_", "-") for name, value in given.items() if value), *ignoring]

@@ -2,7 +2,8 @@
 
 These are all the loops that resolve more than once, from the outside in:
 
-1. ``transaction.retry`` plans again once a plan's builds are compiled, and with ``Planner.after`` if its check fails.
+1. ``transaction.retry`` plans again once a plan's builds are compiled, and with ``Planner.after`` if its check fails:
+   without a build that is to blame, with a package that was found missing, or with the dates of ``hold_back``.
 2. ``Planner._with_builds`` plans again with the source code of each extension of which no wheel fits (``--build``).
 3. ``Planner._with_forks`` plans once more with community forks in place of the named packages (``--community``).
 4. ``choose_torch`` tries the installed torch, and then up to ``MAX_TORCHES`` others.
@@ -12,25 +13,31 @@ These are all the loops that resolve more than once, from the outside in:
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from packaging.version import Version
+
 from wheelfit.build.fetch import source_url
 from wheelfit.build.sources import Sources
-from wheelfit.catalog.requirements import TORCH, Origin, Requirement
+from wheelfit.catalog.requirements import TORCH, Origin, Requirement, sentences
 from wheelfit.check.verdict import Verdict
-from wheelfit.findings import Cause, WheelfitError, errors
+from wheelfit.findings import Cause, Finding, WheelfitError, errors
 from wheelfit.index.files import is_wheel_url
 from wheelfit.planner.attempts import Attempts
 from wheelfit.planner.choose_torch import with_best_torch
+from wheelfit.planner.hold_back import Hold, explained, holds_for, with_holds
 from wheelfit.planner.invocation import Invocation
 from wheelfit.planner.problem import Problem, keeps_torch
 from wheelfit.report import Alternative
 from wheelfit.resolve.candidates import Policy
 from wheelfit.resolve.plan import Failure, Plan
 from wheelfit.text import listed
+from wheelfit.util.dates import last_day
 
 MAX_REJECTIONS = 2
+MAX_ADDITIONS = 6
 _A_BUILD_FIXES = (
     *(Cause.NO_PREBUILT_WHEEL, Cause.TORCH_ABI_MISMATCH, Cause.CXX11_ABI_MISMATCH, Cause.CUDA_RUNTIME_MISMATCH),
     *(Cause.BUILT_WITHOUT_CUDA, Cause.ARCH_NOT_BUILT, Cause.OPS_MISSING, Cause.SYSTEM_LIB, Cause.CPU_TORCH),
@@ -43,6 +50,10 @@ class Planner:
     sources: Sources
     invocation: Invocation
     rejections: int = 0
+    failed: tuple[Mapping[str, Version], ...] = ()
+    """The versions of each plan that has failed its check."""
+    holds: tuple[Hold, ...] = ()
+    tried: tuple[Hold, ...] = ()
 
     def plan(self) -> Plan | Failure:
         problem = self.problem
@@ -56,11 +67,39 @@ class Planner:
         if isinstance(result, Failure):
             return replace(result, findings=(*result.findings, *problem.hints.remarks(problem.target.torch, {})))
         remarks = problem.hints.remarks(result.target.torch, {s.name: s.candidate.version for s in result.steps})
-        return replace(result, findings=(*remarks, *result.findings))
+        result = replace(result, findings=(*remarks, *result.findings))
+        return explained(result, self.holds, self.failed[0]) if self.holds else result
 
     def after(self, plan: Plan, verdict: Verdict) -> Planner | None:
         """Give the planner to try after a plan has failed its check, or None if nothing else is worth trying."""
-        faults, blamed = errors(verdict.findings), [s.candidate for s in plan.steps if s.name in verdict.blamed]
+        problem, say = self.problem, self.sources.session.observer.message
+        seen = replace(self, failed=(*self.failed, {step.name: step.candidate.version for step in plan.steps}))
+        if verdict.blamed:
+            return seen._without(plan, verdict.blamed, verdict)
+        if not verdict.clues or problem.policy.no_deps:
+            return None
+        added = [req for req in problem.requirements if req.is_undeclared]
+        missing = {c.missing.name: c.missing for c in verdict.clues if c.missing and c.missing not in added}
+        if missing and len(self.failed) < MAX_ADDITIONS:
+            say(f"{sentences(missing.values())}; trying again with that")
+            return replace(seen, problem=replace(problem, requirements=(*problem.requirements, *missing.values())))
+        clue = verdict.clues[0]
+        helped = tuple(hold for hold in self.holds if hold.clue.evidence != clue.evidence)
+        for hold in holds_for(clue, plan, self.sources.session.finder(plan.target), self.tried):
+            holds = (*helped, hold)
+            policy = with_holds(problem.policy, holds)
+            other = replace(seen, problem=replace(problem, policy=policy), holds=holds, tried=(*self.tried, hold))
+            if (
+                isinstance(new := other.plan(), Plan)
+                and {s.name: s.candidate.version for s in new.steps} not in seen.failed
+            ):
+                what = "its neighbours" if hold.wide else listed(hold.packages)
+                say(f"{clue.package} failed the check; trying {what} as of {last_day(hold.date)} ({hold.occasion})")
+                return other
+        return seen._without(plan, clue.suspects[:1], verdict) if clue.switched_off else None
+
+    def _without(self, plan: Plan, names: Sequence[str], verdict: Verdict) -> Planner | None:
+        faults, blamed = errors(verdict.findings), [step.candidate for step in plan.steps if step.name in names]
         if not blamed or self.rejections == MAX_REJECTIONS:
             return None
         self.sources.session.observer.message(f"{listed(blamed)} failed the check; looking for another build")
@@ -68,14 +107,17 @@ class Planner:
         problem = replace(self.problem, rejected=(*self.problem.rejected, *rejected))
         return replace(self, problem=problem, rejections=self.rejections + 1)
 
-    def alternatives(self, failure: Failure) -> list[Alternative]:
-        """Find the nearest requests that the indexes can meet."""
+    def advice(self, failure: Failure) -> tuple[list[Finding], list[Alternative]]:
+        """Complete the findings' commands, and find the nearest requests that the indexes can meet."""
         from wheelfit.planner.alternatives import alternatives
 
+        findings = [self.invocation.completed(finding) for finding in failure.findings]
+        if self.failed and not self.rejections:  # it installs; the indexes cannot tell what would also work
+            return findings, []
         try:
-            return alternatives(self._named(self.problem), failure, self.sources, self.invocation)
+            return findings, alternatives(self._named(self.problem), failure, self.sources, self.invocation)
         except WheelfitError:
-            return []
+            return findings, []
 
     def _named(self, problem: Problem) -> Problem:
         """Fill in the names of folders and git URLs, which only their metadata tells."""
@@ -103,7 +145,7 @@ class Planner:
                 return self._with_torch_files(attempt)
             if not _a_build_fixes(attempt):
                 return attempt if trees or base.new_torch is None else result or attempt
-            url = source_url(attempt.unmet, sources.session.finder(base.target))
+            url = source_url(attempt.unmet, sources.session.finder(base.target))[0]
             if url in sources.compiled:
                 return attempt
             sources.extensions.add(url)

@@ -6,15 +6,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-from wheelfit.catalog.requirements import TORCH, Requirement
+from wheelfit.catalog.requirements import TORCH, Origin, Requirement
 from wheelfit.catalog.versions import within
 from wheelfit.findings import Cause, Finding, WheelfitError
 from wheelfit.index.finder import Finder
 from wheelfit.index.wheels import Wheels
-from wheelfit.resolve.candidates import Candidate, Candidates, Policy
+from wheelfit.resolve.candidates import Candidate, Candidates, Policy, TorchWanted
 from wheelfit.resolve.failures import explain_dead_end
 from wheelfit.resolve.plan import Failure
 from wheelfit.resolve.provider import DeadEnd, Limits, Provider
+from wheelfit.resolve.solve import torch_wanted
 from wheelfit.resolve.variants import Variants
 from wheelfit.target.model import Torch
 
@@ -50,7 +51,8 @@ class OpenRequest:
         roots = [
             replace(req, name=req.name if req.url else catalog.name_for(req.name, torch)) for req in self.requirements
         ]
-        named = frozenset(req.name for req in roots if not req.is_undeclared)
+        named = frozenset(req.name for req in roots if req.origin in (Origin.COMMAND_LINE, Origin.FILE))
+        proved = frozenset(req.name for req in roots if req.origin is Origin.ENVIRONMENT)
         bound = self.bound if self.moves(torch) else ()
         taken = {variant for req in roots for variant in catalog.variants_of(req.name)}
         for name in bound:
@@ -58,7 +60,9 @@ class OpenRequest:
                 general = catalog.variants_of(name)[0]
                 twin = catalog.name_for(general, torch) if catalog.package(general).by_cuda.rows else name
                 roots.append(Requirement(twin).undeclared("it moves with torch", "the environment"))
-        return roots, replace(self.policy, named=named, rebuilt=frozenset(bound if self.outdates(torch) else ()))
+        return roots, replace(
+            self.policy, named=named, proved=proved, rebuilt=frozenset(bound if self.outdates(torch) else ())
+        )
 
 
 @dataclass
@@ -88,7 +92,7 @@ class Preflight:
     def pins_allow(self, finder: Finder) -> bool:
         """Tell whether each pinned release was built for the finder's torch, as far as the catalog says."""
         for req in self.request.requirements:
-            built_for = (version := req.pinned_version) and finder.catalog.package(req.name).torch_for.get(version)
+            built_for = (version := req.pinned_version) and finder.catalog.package(req.name).built_for(version)
             if built_for and finder.target.torch and not within(finder.target.torch.release, built_for):
                 return False
         return True
@@ -98,19 +102,25 @@ class Preflight:
         wanted = self._looked_for(finder)
         return self.pins_allow(finder) and all(any(finder.matching(n, reqs) for n in names) for names, reqs in wanted)
 
-    def resolve(self, finder: Finder) -> dict[str, Candidate] | Failure:
-        """Choose the catalog's packages for the finder's torch."""
+    def resolve(self, finder: Finder, follows_all: bool = False) -> dict[str, Candidate] | Failure:
+        """Choose the catalog's packages for the finder's torch; with ``follows_all``, the plain ones too."""
         roots, policy = self.request.on(finder)
         torch = finder.target.torch
         new = Candidate(TORCH, torch.version) if torch and self.request.moves(torch) else None
         candidates = Candidates(
-            finder, self.wheels, replace(policy, metadata_only=True), torch=new, banned=self.rejected
+            finder,
+            self.wheels,
+            replace(policy, metadata_only=True, follows_all=follows_all),
+            torch=new,
+            banned=self.rejected,
         )
         provider = Provider(candidates, Variants(candidates), Limits(self.request.constraints))
         try:
             return provider.solve([req for req in roots if not (req.name == TORCH and req.url)]).chosen
         except DeadEnd as dead_end:
-            failure = Failure(tuple(explain_dead_end(dead_end, candidates)))
+            failure = Failure(tuple(explain_dead_end(dead_end, candidates)), tuple(dead_end.requirements))
+        except TorchWanted as wanted:
+            return torch_wanted(wanted)
         except WheelfitError as error:
             return Failure(error.findings)
         self.learn(failure.findings, finder)

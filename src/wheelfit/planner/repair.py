@@ -8,9 +8,9 @@ from dataclasses import replace
 from packaging.specifiers import SpecifierSet
 
 from wheelfit.catalog.model import Catalog
-from wheelfit.catalog.requirements import TORCH, Requirement, installed_requirements, installed_versions, is_met
+from wheelfit.catalog.requirements import TORCH, Origin, Requirement, installed_requirements, installed_versions, is_met
 from wheelfit.findings import Cause, errors, note
-from wheelfit.report import Report
+from wheelfit.report import Report, Status
 from wheelfit.target.model import Target
 
 _ITS_OWN_BUILD = (
@@ -19,7 +19,9 @@ _ITS_OWN_BUILD = (
 )
 
 
-def repair_requirements(found: Report, target: Target, catalog: Catalog, change_torch: bool) -> Iterator[Requirement]:
+def repair_requirements(
+    found: Report, target: Target, catalog: Catalog, change_torch: bool, build: bool
+) -> Iterator[Requirement]:
     """Yield what to install.
 
     An undeclared requirement keeps its package if it can; any other gets the vendor's build.
@@ -35,9 +37,14 @@ def repair_requirements(found: Report, target: Target, catalog: Catalog, change_
         elif (
             fault.package and fault.package in target.packages and (fault.cause in _ITS_OWN_BUILD or fault.blames_build)
         ):
-            yield Requirement(fault.package)
+            source = target.packages[fault.package].source
+            has_wheels = catalog.package(fault.package).compiled and not build
+            yield Requirement(fault.package, url=None if has_wheels else source)
         elif fault.cause is Cause.NUMPY_ABI and "numpy" in versions and versions["numpy"].major >= 2:
             yield Requirement("numpy", SpecifierSet("<2")).undeclared("it was built for numpy 1", "a compiled module")
+    for name in dict.fromkeys(check.package for check in found.checks if check.status is Status.FAILED):
+        if name != TORCH and faults:  # it stays as it is, until the install's own check shows what must move
+            yield Requirement(name, origin=Origin.ENVIRONMENT, by="the environment")
     # Unmet requirements that no op exposed are fixed too, such as the yapf that breaks Config.pretty_text.
     for dist in (target.packages[p.name] for p in found.packages if p.name != TORCH):
         unmet = [req for req in installed_requirements(dist, catalog, target) if not is_met(req, versions, catalog)]

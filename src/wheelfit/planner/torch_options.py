@@ -64,7 +64,12 @@ class TorchOptions:
         distinct: dict[tuple[str, str], TorchOption] = {}
         for option in found:
             distinct.setdefault((option.torch.version.public, option.torch.device), option)
-        return sorted(distinct.values(), key=self._merit, reverse=True)
+        ordered, limit = sorted(distinct.values(), key=self._merit, reverse=True), self._finder.settings.as_of
+        if limit is None:
+            return ordered
+        return sorted(
+            ordered, key=lambda option: max(limit, self._finder.released(TORCH, option.torch.version) or limit)
+        )
 
     def is_default(self, option: TorchOption) -> bool:
         """Tell whether it may be taken without being asked for.
@@ -101,7 +106,12 @@ class TorchOptions:
         allowed = {version for version in tabled | on_pip if all(req.allows(version) for req in self._requirements)}
         # A company's index that holds some torches back does so on purpose.
         listed = {Torch(file.version).release for file in self._finder.offer(TORCH, (), Where.PIP).published}
-        for version in (allowed & listed or allowed) if self._target.platform != "macos" else ():
+        limit = self._finder.settings.exclude_newer
+        for version in allowed & listed or allowed:
+            if self._target.platform == "macos" or (
+                limit and (self._finder.released(TORCH, version) or limit) >= limit
+            ):
+                continue
             for device in (*self._table.series_of(Torch(version)).builds, "cpu"):
                 yield self._option(version, device)
 

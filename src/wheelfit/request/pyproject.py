@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from packaging.dependency_groups import resolve_dependency_groups
 from packaging.errors import ExceptionGroup
 from packaging.utils import canonicalize_name
 
-from wheelfit.catalog.requirements import parse_declared
+from wheelfit.catalog.requirements import applies, parse_declared
 from wheelfit.catalog.versions import supports_python
 from wheelfit.findings import Cause, Fix, bad_input, failure
 from wheelfit.text import did_you_mean
@@ -26,9 +26,11 @@ class Sections:
     groups: Sequence[str] = ()
 
 
-def project_requirements(text: str, file: Path, sections: Sections, python: str) -> Iterator[tuple[str, str]]:
-    """Yield each requirement in ``text``, with its place in ``file``. ``python`` is the target's version."""
-    values = parse_user_toml(text, file)
+def project_requirements(
+    text: str, file: Path, sections: Sections, markers: Mapping[str, str]
+) -> Iterator[tuple[str, str]]:
+    """Yield each requirement in ``text``, with its place in ``file``."""
+    values, python = parse_user_toml(text, file), markers["python_full_version"]
     if "lock-version" in values:
         raise bad_input(f"{file} is a lock file.", Fix.run("sync", file, text="Install it with"))
     project = values.get("project", {} if sections.groups else None)
@@ -57,7 +59,7 @@ def project_requirements(text: str, file: Path, sections: Sections, python: str)
             if not isinstance(item, str):
                 raise bad_input(f"{place}: {item!r} is not a requirement.")
             if (requirement := parse_declared(item)) and canonicalize_name(requirement.name) == own:
-                yield from of_extras(sorted(requirement.extras))
+                yield from of_extras(sorted(requirement.extras) if applies(requirement, markers) else ())
             else:
                 yield item, place
 

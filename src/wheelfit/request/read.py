@@ -5,18 +5,20 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from urllib.parse import urljoin
 
 from packaging.requirements import InvalidRequirement
 from packaging.requirements import Requirement as Pep508
-from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
-from wheelfit.catalog.requirements import Origin, Requirement, applies
+from wheelfit.catalog.requirements import Origin, Requirement, applies, parse_declared
 from wheelfit.findings import Cause, Finding, bad_input, warning
 from wheelfit.network.pip_config import PipSettings
-from wheelfit.network.urls import as_url, filename, is_url, local_path
+from wheelfit.network.urls import as_url, filename, is_url, local_path, without_variant_label
+from wheelfit.options import PathLike
 from wheelfit.request.pyproject import Sections, project_requirements
 from wheelfit.text import did_you_mean
 from wheelfit.util.files import read_user_file
@@ -24,7 +26,14 @@ from wheelfit.util.files import read_user_file
 MAX_INCLUDE_DEPTH = 20
 _NO_SECTIONS = Sections()
 _UNNAMED = "wheelfit-unnamed"
-_SHORT = {"-r": "--requirement", "-c": "--constraint", "-i": "--index-url", "-f": "--find-links", "-e": "--editable"}
+_SHORT = {
+    "-r": "--requirement",
+    "-c": "--constraint",
+    "-i": "--index-url",
+    "-f": "--find-links",
+    "-e": "--editable",
+    "-C": "--config-settings",
+}
 _WITH_VALUE = (
     *_SHORT.values(),
     "--extra-index-url",
@@ -64,16 +73,26 @@ class Request:
         return list(dict.fromkeys(req.name for req in self.requirements))
 
 
+def _no_download(url: str, settings: PipSettings) -> str:
+    raise bad_input(f"{url} is not on this machine.")
+
+
+Download = Callable[[str, PipSettings], str]
+"""Gives the text of a requirements file on a server."""
+
+
 def read_request(
     requirements: Sequence[str],
-    files: Sequence[Path],
-    constraint_files: Sequence[Path],
+    files: Sequence[Path | str],
+    constraint_files: Sequence[Path | str],
     settings: PipSettings,
     markers: Mapping[str, str],
     editables: Sequence[str] = (),
     sections: Sections = _NO_SECTIONS,
+    download: Download = _no_download,
+    overrides: Sequence[str] = (),
 ) -> Request:
-    reader = _Reader(Request(settings=settings), markers, sections)
+    reader = _Reader(Request(settings=settings), markers, sections, download)
     files = [*(Path(text) for text in requirements if is_project_file(text)), *files]
     if (sections.extras or sections.groups) and not any(map(is_project_file, files)):
         raise bad_input("--extra and --group choose from a pyproject.toml, and none was named.")
@@ -86,9 +105,11 @@ def read_request(
         reader.include(file, "", constraint=False)
     for file in constraint_files:
         reader.include(file, "", constraint=True)
+    for text in overrides:
+        reader.override(text)
     reader.request.own_constraints = len(reader.request.constraints)
     for location in settings.constraints:
-        reader.include(_local(location, Path(), "pip's constraint setting"), "pip's constraint setting", True)
+        reader.include(located(location), "pip's constraint setting", True)
     return reader.request
 
 
@@ -97,18 +118,22 @@ def is_project_file(name: str | os.PathLike[str]) -> bool:
 
 
 class _Reader:
-    def __init__(self, request: Request, markers: Mapping[str, str], sections: Sections) -> None:
-        self._sections = sections
+    def __init__(self, request: Request, markers: Mapping[str, str], sections: Sections, download: Download) -> None:
+        self._sections, self._download = sections, download
         self.request = request
         self._markers = markers
         self._open: list[str] = []
 
-    def add(self, text: str, place: str, constraint: bool, hashes: Sequence[str] = (), editable: bool = False) -> None:
+    def add(
+        self, text: str, place: str, constraint: bool, hashes: Sequence[str] = (), editable: bool = False
+    ) -> Requirement | None:
         text, prefix = text.strip(), f"{place}: " if place else ""
         if not place and re.search(r"\.(txt|in)$", text) and (os.path.isfile(text) or "requirements" in text):
             raise bad_input(f"{text} looks like a requirements file, and those follow -r.")
         if legacy := _LEGACY_PIN.fullmatch(text):
             text = legacy[1] + (f"=={legacy[3]}" if legacy[3] else "") + (legacy[5] or "")
+        if (marker := parse_declared(f"any;{text.rpartition(';')[2]}")) and not applies(marker, self._markers):
+            return None  # before its file is looked for
         requirement = _requirement(text, prefix, editable)
         if applies(requirement, self._markers):
             req = replace(
@@ -121,16 +146,23 @@ class _Reader:
                 raise bad_input(f"{prefix}-e {text}: only a folder or a git+ URL can be editable.")
             (self.request.constraints if constraint else self.request.requirements).append(req)
             self.request.legacy_labels += [(req, legacy[2] or legacy[4])] if legacy else []
+            return req
+        return None
 
-    def include(self, file: Path, place: str, constraint: bool) -> None:
-        text = read_user_file(file, place)
-        if is_project_file(file):
-            for requirement, where in project_requirements(
-                text, file, self._sections, self._markers["python_full_version"]
-            ):
+    def override(self, text: str) -> None:
+        """Drop what the files say of a package, and take this requirement in its place."""
+        request, name = self.request, canonicalize_name(_requirement(text, "--override: ", False).name)
+        request.constraints = [req for req in request.constraints if req.name != name]
+        request.requirements = [r for r in request.requirements if r.name != name or r.origin is not Origin.FILE]
+        self.add(text, "--override", constraint=False)
+
+    def include(self, file: Path | str, place: str, constraint: bool) -> None:
+        text = read_user_file(file, place) if isinstance(file, Path) else self._download(file, self.request.settings)
+        if isinstance(file, Path) and is_project_file(file):
+            for requirement, where in project_requirements(text, file, self._sections, self._markers):
                 self.add(requirement, where, constraint)
             return
-        if (real := os.path.realpath(file)) in self._open:
+        if (real := os.path.realpath(file) if isinstance(file, Path) else file) in self._open:
             raise bad_input(f"{place}: {file} includes itself.")
         if len(self._open) >= MAX_INCLUDE_DEPTH:
             raise bad_input(f"{place}: files include each other more than {MAX_INCLUDE_DEPTH} deep.")
@@ -141,29 +173,38 @@ class _Reader:
             self._line(line, file, f"{file}:{number}", constraint)
         self._open.pop()
 
-    def _line(self, line: str, file: Path, place: str, constraint: bool) -> None:
-        split = re.search(r"^-|(?<=\s)--?[a-z]", line)
+    def _line(self, line: str, file: Path | str, place: str, constraint: bool) -> None:
+        split = re.search(r"^-|(?<=\s)--?[a-zC]", line)
         requirement, options = (line[: split.start()], line[split.start() :]) if split else (line, "")
-        hashes = []
+        hashes, configs, req = [], [], None
         for option, value in _options(options, place):
             if option == "--hash":
                 if not re.fullmatch(r"sha256:[0-9a-fA-F]{64}|sha(384|512):\w+", value):
                     raise bad_input(f"{place}: --hash {value}: expected sha256: and 64 hexadecimal digits.")
                 hashes.append(value.lower())
             elif option in ("--requirement", "--constraint"):
-                self.include(_local(value, file.parent, place), place, constraint or option == "--constraint")
+                self.include(located(value, file), place, constraint or option == "--constraint")
             elif option == "--editable":
-                self.add(value, place, constraint, editable=True)
+                req = self.add(value, place, constraint, editable=True)
+            elif option == "--config-settings":
+                configs.append(value.partition("=")[::2])
             elif option == "--no-binary":
                 message = f"{place}: --no-binary is ignored: wheelfit takes a wheel wherever one fits."
                 self.request.remarks.append(warning(Cause.BAD_INPUT, message))
             else:
-                self.request.settings = _with_option(self.request.settings, option, value, file.parent)
+                self.request.settings = _with_option(
+                    self.request.settings, option, value, file.parent if isinstance(file, Path) else Path()
+                )
         usable = [digest.removeprefix("sha256:") for digest in hashes if digest.startswith("sha256:")]
         if hashes and not usable:
             raise bad_input(f"{place}: only sha256 hashes can be verified.")
         if requirement.strip():
-            self.add(requirement, place, constraint, usable)
+            req = self.add(requirement, place, constraint, usable)
+        if req and configs:
+            more = ((req.url or req.name, key, value) for key, value in configs)
+            self.request.settings = replace(
+                self.request.settings, config_settings=(*self.request.settings.config_settings, *more)
+            )
 
 
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
@@ -186,7 +227,8 @@ def _options(text: str, place: str) -> Iterator[tuple[str, str]]:
         raise bad_input(f"{place}: {str(error).lower()}.") from None
     for word in words:
         name, _, value = word.partition("=") if word.startswith("--") else (word[:2], "", word[2:])
-        option = _SHORT.get(name, name)
+        longer = [option for option in (*_WITH_VALUE, *_FLAGS) if option.startswith(name)]  # pip takes abbreviations
+        option = _SHORT.get(name, longer[0] if len(longer) == 1 else name)
         if option in _WITH_VALUE:
             if not (value := value or next(words, "")):
                 raise bad_input(f"{place}: {name} needs a value.")
@@ -213,17 +255,21 @@ def _with_option(settings: PipSettings, option: str, value: str, folder: Path) -
             return replace(settings, no_index=True)
         case "--no-build-isolation":
             return replace(settings, build_isolation=False)
+        case "--prefer-binary":
+            return replace(settings, prefer_binary=True)
         case "--pre":
             return replace(settings, pre=True)
-    return settings  # wheels are always preferred, and every hash that is given is verified
+    return settings  # every hash that is given is verified
 
 
-def _local(location: str, folder: Path, place: str) -> Path:
-    if not is_url(location):
-        return folder / os.path.expanduser(location)
-    if path := local_path(as_url(location)):
-        return path
-    raise bad_input(f"{place}: {location} is not on this machine; download the file and name the copy.")
+def located(location: PathLike, beside: Path | str = Path("here")) -> Path | str:
+    """Give the path of a requirements file, or its URL if it is on a server. ``beside`` is the file that names it."""
+    text = urljoin(beside, os.fspath(location)) if isinstance(beside, str) else os.fspath(location)
+    if not is_url(text):
+        return Path(beside).parent / os.path.expanduser(text)
+    if isinstance(beside, str) and local_path(text):
+        raise bad_input(f"{beside} names {text}, and a file on a server may not name one on this machine.")
+    return local_path(as_url(text)) or text
 
 
 def _requirement(text: str, prefix: str, editable: bool) -> Pep508:
@@ -231,7 +277,7 @@ def _requirement(text: str, prefix: str, editable: bool) -> Pep508:
     if wheel:
         url = as_url(wheel[1])
         try:
-            name = parse_wheel_filename(filename(url))[0]
+            name = parse_wheel_filename(without_variant_label(filename(url)))[0]
         except InvalidWheelFilename as error:
             raise bad_input(f"{prefix}{error}") from None
         if (path := local_path(url)) and not os.path.isfile(path):

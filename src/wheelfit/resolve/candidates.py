@@ -5,22 +5,26 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 
 from packaging.version import Version
 
 from wheelfit.catalog.requirements import (
     TORCH,
     Requirement,
+    applies,
     extra_requirements,
     installed_requirements,
     installed_versions,
     is_met,
+    parse_declared,
     release_requirements,
+    unreadable,
 )
 from wheelfit.catalog.versions import supports_python
 from wheelfit.findings import Cause, Finding, WheelfitError, about, downgraded, errors, failure, warning
 from wheelfit.index.files import DistFile, nearest_first
-from wheelfit.index.finder import Finder
+from wheelfit.index.finder import Finder, Where
 from wheelfit.index.wheels import Wheels
 from wheelfit.target.installed import Distribution
 
@@ -54,6 +58,8 @@ Filter = Callable[[Candidate, list[Requirement]], Sequence[Finding]]
 class Policy:
     named: frozenset[str] = frozenset()
     """The packages that the user asked for by name."""
+    proved: frozenset[str] = frozenset()
+    """Further packages whose check goes as deep as that of the named ones."""
     upgrade: bool = False
     reinstall: bool = False
     no_deps: bool = False
@@ -67,6 +73,12 @@ class Policy:
     """The versions of an earlier lock, which are kept where they still do."""
     near: Mapping[str, Version] = field(default_factory=dict)
     """Versions to stay as close to as the indexes allow."""
+    held: Mapping[str, datetime] = field(default_factory=dict)
+    """The packages that go back to a date, although they may be installed."""
+    neighbours_as_of: datetime | None = None
+    """The date to prefer for new packages that are neither named nor in the catalog."""
+    follows_all: bool = False
+    """With ``metadata_only``: whether to follow plain packages too."""
 
 
 class TorchWanted(Exception):
@@ -111,9 +123,7 @@ class Candidates:
         return Candidate(name, dist.version, installed=dist) if dist else None
 
     def is_fixed(self, name: str) -> bool:
-        """Tell whether a package cannot move:
-        torch within one resolution, and an editable install that is not named.
-        """
+        """Tell whether a package cannot move: torch within one resolution, or an editable one that is not named."""
         dist = self.target.packages.get(name)
         editable = dist is not None and dist.checkout is not None and name not in self.policy.named
         return editable or (name == TORCH and self.target.torch is not None)
@@ -136,7 +146,9 @@ class Candidates:
 
         No index is asked while the installed one will do.
         """
-        depends_on_torch = self.catalog.indexes_for(name) or self.catalog.package(name).compiled
+        package = self.catalog.package(name)
+        is_plain = package.is_asked_plain(req.specifier for req in reqs)
+        depends_on_torch = (self.catalog.indexes_for(name) or package.compiled) and not is_plain
         if self.policy.chooses_torch and self.target.torch is None and (name == TORCH or depends_on_torch):
             raise TorchWanted(name)
         present = self.present(name)
@@ -146,6 +158,10 @@ class Candidates:
             yield from filter(None, [present])
         elif direct := next((req for req in reqs if req.url), None):
             yield from self._direct(direct, reqs, present)
+        elif name in self.policy.held:
+            for file in self.finder.as_of(self.finder.matching(name, reqs), self.policy.held[name]):
+                yield present if present and present.version == file.version else Candidate.of(file)
+            yield from filter(None, [present])
         elif present and name in self.policy.rebuilt:
             same = Version(present.version.public) if not self.policy.upgrade else None
             files = self.finder.matching(name, reqs)
@@ -154,10 +170,20 @@ class Candidates:
             yield from self._named(present, reqs)
         else:
             yield from filter(None, [present])
-            yield from map(Candidate.of, self._preferred_first(name, reqs))
+            yield from self._with_vendors_builds(self._preferred_first(name, reqs), reqs)
+
+    def _with_vendors_builds(self, files: Sequence[DistFile], reqs: Sequence[Requirement]) -> Iterator[Candidate]:
+        """Yield files. One from pip's index that is rejected is followed by its vendor's build of that version."""
+        for file in files:
+            yield (candidate := Candidate.of(file))
+            if not file.link.source and self.is_rejected(candidate) and self.finder.indexes(file.name):
+                same = self.finder.matching(file.name, [*reqs, Requirement.pin(file.name, file.version)], Where.VENDORS)
+                yield from (Candidate.of(other) for other in same if other not in files)
 
     def _preferred_first(self, name: str, reqs: Sequence[Requirement]) -> list[DistFile]:
         files, near = self.finder.matching(name, reqs), self.policy.near.get(name)
+        if self.policy.neighbours_as_of and not (name in self.policy.named or self.catalog.package(name).known):
+            return self.finder.as_of(files, self.policy.neighbours_as_of)
         exact = [
             file
             for version in filter(None, [self.policy.pinned.get(name), near])
@@ -188,7 +214,7 @@ class Candidates:
             raise
         version = Version(self.catalog.package(name).known_as(present.version).public)
         same = [file for file in files if Version(file.version.public) == version]
-        newer = [r for r in files if policy.upgrade and r.is_wheel and Version(r.version.public) > version]
+        newer = [r for r in files if policy.upgrade and Version(r.version.public) > version]
         yield from map(Candidate.of, newer)
         builds = [file for file in same if file.link.source and vended]
         foreign = builds and not any(self._is_installed(file, present) for file in builds)
@@ -278,6 +304,10 @@ class Candidates:
             and not package.compiled_among(metadata.libraries)
         ):
             yield about(filename, f"holds no compiled ops ({package.compiled[0]})", Cause.OPS_MISSING, name)
+        for text in unreadable(metadata.requires, self.target.markers):
+            kept = parse_declared(text)
+            read = f"it was read as {kept}" if kept and applies(kept, self.target.markers) else "it was left out"
+            yield warning(Cause.PYTHON_DEPENDENCY, f"{candidate} requires {text!r}, which is not valid; {read}.", name)
         states_range = any(req.cause is Cause.VERSION_WINDOW for req in self.requirements_of(candidate))
         if package.version_asserts and not states_range and not any(req.is_pin or req.url for req in reqs):
             problem = "does not say which versions it works with, so it is taken only when pinned"

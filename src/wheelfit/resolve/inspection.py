@@ -7,6 +7,7 @@ from pathlib import Path
 
 from wheelfit.binary import contents
 from wheelfit.binary.contents import MACH_O
+from wheelfit.binary.torch_symbols import is_bound_to_torch
 from wheelfit.catalog.requirements import TORCH, Requirement, installed_requirements, release_requirements
 from wheelfit.findings import Cause, Finding, WheelfitError, bad_input, failure
 from wheelfit.fit.extension import needed_paths
@@ -59,6 +60,8 @@ def inspect_package(req: Requirement, fitting: Fitting, session: Session, wheels
         findings.append(Finding(Cause.OPS_MISSING, f"{name} {version} holds no compiled ops.", name))
     for pin in (n for n in reqs if n.name == TORCH and target.torch and not n.allows(target.torch.version, True)):
         findings.append(Finding(Cause.TORCH_ABI_MISMATCH, f"{pin.sentence()}, and this is {target.torch}.", name))
+    if all(map(is_bound_to_torch, found.libraries.values())):
+        reqs.append(Requirement(TORCH))  # no run follows that could show its only libraries to be optional
     judged = [] if name == TORCH and root else fitting.judge(name, version, f"{name} {version}", found, reqs, root)
     findings += [finding for finding in judged if not findings or finding.cause is not findings[0].cause]
     return Report(packages=[entry], binaries=fitting.describe(name, found), findings=findings)

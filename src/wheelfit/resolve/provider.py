@@ -214,7 +214,7 @@ class Provider(AbstractProvider[Edge, Node, str]):
             edges = [Edge(name, Requirement(name), exactly=candidate)]
         if candidates.policy.no_deps:
             reqs = [req for req in reqs if req.name == TORCH and candidates.is_fixed(TORCH)]
-        if candidates.policy.metadata_only:
+        if candidates.policy.metadata_only and not candidates.policy.follows_all:
             reqs = [req for req in reqs if candidates.catalog.package(req.name).known]
         reqs = [aimed for req in reqs for aimed in self._variants.redirect(req)]
         # torch first: a release for another torch is dropped before any page of its other requirements is read.

@@ -16,7 +16,7 @@ from wheelfit.catalog.requirements import (
     is_met,
     parse_declared,
 )
-from wheelfit.findings import Cause, Finding, Fix, WheelfitError, error_finding, errors, warning
+from wheelfit.findings import Cause, Finding, WheelfitError, error_finding, errors, note, warning
 from wheelfit.resolve.candidates import Candidate, Candidates, TorchWanted
 from wheelfit.resolve.failures import explain_dead_end
 from wheelfit.resolve.plan import Action, Failure, Plan, Step
@@ -24,6 +24,7 @@ from wheelfit.resolve.provider import DeadEnd, Limits, Provider, Solution
 from wheelfit.resolve.variants import Variants
 from wheelfit.target.installed import Distribution
 from wheelfit.text import listed
+from wheelfit.util.dates import last_day
 
 _SLIDE = 12  # how many releases a new dependency may go back to spare an installed package
 _TRIAL_ROUNDS = 2000
@@ -46,8 +47,12 @@ def resolve(reqs: Sequence[Requirement], constraints: Sequence[Requirement], can
     except DeadEnd as dead_end:
         return Failure(tuple(explain_dead_end(dead_end, candidates)), tuple(dead_end.requirements))
     except TorchWanted as wanted:
-        finding = Finding(Cause.NO_PREBUILT_WHEEL, f"{wanted.name} cannot be chosen without a torch.", wanted.name)
-        return Failure((finding,), wants_torch=True)
+        return torch_wanted(wanted)
+
+
+def torch_wanted(wanted: TorchWanted) -> Failure:
+    finding = Finding(Cause.NO_PREBUILT_WHEEL, f"{wanted.name} cannot be chosen without a torch.", wanted.name)
+    return Failure((finding,), wants_torch=True)
 
 
 class _Resolution:
@@ -94,6 +99,8 @@ class _Resolution:
         limits = Limits((*self._constraints, *aimed))
         kept = [req for req in aimed if self._rivals(req.name) and req.name in self._target.packages]
         solution = self._solve(limits, kept)
+        if self._variants.settle(solution.chosen):
+            solution = self._solve(limits, kept)
         staying = {name: c for name, c in solution.chosen.items() if not c.file and self._is_settled(name)}
         for dist in self._displaced(solution):
             if self._policy.upgrade or not self._catalog.package(dist.name).is_extension(dist.version):
@@ -109,7 +116,7 @@ class _Resolution:
             present = self._candidates.present(name)
             if (
                 present
-                and name not in (*self._policy.named, *self._policy.rebuilt, TORCH)
+                and name not in (*self._policy.named, *self._policy.rebuilt, *self._policy.held, TORCH)
                 and name in self._replaced(solution)
             ):
                 try:
@@ -123,7 +130,7 @@ class _Resolution:
 
     def _is_settled(self, name: str) -> bool:
         """Tell whether a package must not go back to spare a plain one: it is named, or in the catalog."""
-        return name in self._policy.named or self._catalog.package(name).known
+        return name in self._policy.named or name in self._policy.held or self._catalog.package(name).known
 
     def _replaced(self, solution: Solution) -> list[str]:
         return [name for name, chosen in solution.chosen.items() if chosen.file and name in self._target.packages]
@@ -186,10 +193,7 @@ class _Resolution:
             return warning(req.cause, message, breakage.owner)
         if Cause.CONFLICT in self._policy.ignored:
             return warning(Cause.CONFLICT, message, breakage.owner)
-        named = [word for root in self._roots if root.name in self._policy.named for word in root.argv()]
-        fix = Fix.run(
-            "install", *named, breakage.owner, text=f"Add --ignore conflict, or let {breakage.owner} move too"
-        )
+        fix = f"Name {breakage.owner} too, so that it can move; or go on regardless with --ignore conflict."
         return error_finding(Cause.CONFLICT, message, breakage.owner, fix)
 
     def _steps(self, solution: Solution) -> Iterator[Step]:
@@ -238,6 +242,24 @@ class _Resolution:
                 # An index with no Requires-Python on its pages makes this routine.
                 if newer and (fault.cause is not Cause.NO_PREBUILT_WHEEL or self._is_settled(candidate.name)):
                     yield warning(fault.cause, f"Not taken: {fault.message}", fault.package)
+        finder, files = (
+            self._candidates.finder,
+            [c.file for c in solution.chosen.values() if c.file and not c.file.direct],
+        )
+        dated = finder.settings.exclude_newer or finder.settings.as_of
+        if dated and (undated := [f"{file.name} {file.version}" for file in files if not finder.uploaded(file)]):
+            yield warning(
+                Cause.NOT_CHECKED, f"No index gives a date for {listed(undated)}, so it may be newer than you asked."
+            )
+        if (limit := finder.settings.as_of) and (
+            later := [f for f in files if (when := finder.uploaded(f)) and when >= limit]
+        ):
+            names = listed(f"{file.name} {file.version}" for file in later)
+            yield note(
+                Cause.PYTHON_DEPENDENCY,
+                f"Nothing from before {last_day(limit)} would do in place of {names}.",
+                later[0].name,
+            )
         for chosen in solution.chosen.values():
             yield from self._candidates.verdicts.get(chosen, ())
             if chosen.file and not self._policy.no_deps:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -22,6 +22,7 @@ class Variants:
         self._target = candidates.target
         self._policy = candidates.policy
         self._tasks = candidates.finder.tasks
+        self._settled: dict[str, str] = {}
         for family in self._catalog.families if any(self._catalog.package(n).known for n in self._policy.named) else ():
             if family.system_libraries and not self._present(family):  # it takes a process, so it is begun now
                 self._tasks.start(("ahead", family.name), partial(self._lacking, family))
@@ -35,9 +36,23 @@ class Variants:
             return [replace(req, name=self._catalog.name_for(req.name, self._target.torch))]
         if present := self._present(family):
             return [replace(req, name=name) for name in present]
+        if family.name in self._settled:
+            return [replace(req, name=self._settled[family.name])]
         if req.name in family.without_libraries and self._lacking(family):
             return [replace(req, name=family.without_libraries[req.name])]
         return [req]
+
+    def settle(self, chosen: Collection[str]) -> bool:
+        """Where several new variants were chosen, aim at the one that covers them all. Tell whether there were any."""
+        settled = {}
+        for family in self._catalog.families:
+            members = [name for name in family.members if name in chosen]
+            if len(members) > 1 and not family.exclusive and not self._present(family):
+                full = {lean: name for name, lean in family.without_libraries.items()}
+                fullest = max((full.get(name, name) for name in members), key=family.members.index)
+                settled[family.name] = family.without_libraries[fullest] if set(members) <= set(full) else fullest
+        self._settled |= settled
+        return bool(settled)
 
     def companions(self, candidate: Candidate) -> Iterator[Requirement]:
         """Require the same version of the other variants that are there, since they share their files."""

@@ -16,14 +16,17 @@ from wheelfit.index.pages import Pages
 from wheelfit.network.cache import Cache
 from wheelfit.network.client import Client
 from wheelfit.network.downloads import Downloads
+from wheelfit.network.links import Link
 from wheelfit.network.pip_config import PipSettings, pip_settings
 from wheelfit.network.urls import host
 from wheelfit.observer import Observer
-from wheelfit.options import Options, PathLike
+from wheelfit.options import Options, PathLike, as_list
 from wheelfit.request.hints import BuildHints, extract_hints
 from wheelfit.request.pyproject import Sections
-from wheelfit.request.read import Request, read_request
+from wheelfit.request.read import Request, located, read_request
 from wheelfit.target.model import Target
+from wheelfit.util.dates import cutoff
+from wheelfit.util.files import read_user_file
 from wheelfit.util.tasks import Tasks
 
 
@@ -63,7 +66,9 @@ def settings_for(target: Target, options: Options) -> PipSettings:
         no_index=options.no_index or pip.no_index,
         pre=options.pre or pip.pre,
         only_binary=(*pip.only_binary, *(name for names in options.only_binary for name in names.split(","))),
-        build_isolation=not options.no_build_isolation,
+        build_isolation=pip.build_isolation and not options.no_build_isolation,
+        exclude_newer=cutoff(options.exclude_newer, "--exclude-newer"),
+        as_of=cutoff(options.as_of, "--as-of"),
     )
 
 
@@ -77,14 +82,23 @@ def request_for(
     editables: Sequence[PathLike] = (),
 ) -> tuple[Request, BuildHints]:
     """Read what the user asks for. Options in requirements files override the command's, as in pip."""
+
+    def download(url: str, settings: PipSettings) -> str:
+        with open_session(options, settings, catalog, Observer()) as session:
+            return read_user_file(
+                session.downloads.get(Link.to(session.downloads.client.without_credentials(url))).path
+            )
+
     request = read_request(
-        [requirements] if isinstance(requirements, str) else requirements,
-        [*map(Path, files)],
-        [*map(Path, constraints)],
+        as_list(requirements),
+        [*map(located, files)],
+        [*map(located, constraints)],
         settings_for(target, options),
         target.markers,
         [os.fspath(path) for path in editables],
         Sections(options.extras, options.groups),
+        download,
+        options.overrides,
     )
     return extract_hints(request, catalog, target.torch)
 

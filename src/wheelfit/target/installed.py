@@ -104,6 +104,15 @@ class Distribution:
     def sha256(self) -> str | None:
         return archive_hash(self.origin) if self.origin else None
 
+    @property
+    def source(self) -> str | None:
+        """The URL of the folder, commit or sdist that it was built from, as a requirement names it."""
+        origin = self.origin
+        if origin is None or not (self.info / "direct_url.json").exists() or urlsplit(origin.url).path.endswith(".whl"):
+            return None
+        url = f"{origin.vcs_info.vcs}+{origin.url}@{origin.vcs_info.commit_id}" if origin.vcs_info else origin.url
+        return url + (f"#subdirectory={origin.subdirectory}" if origin.subdirectory else "")
+
     @cached_property
     def checkout(self) -> Path | None:
         """The source folder of an editable install."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Protocol
@@ -10,7 +11,7 @@ from wheelfit.build.environment import install_into
 from wheelfit.build.sources import Sources
 from wheelfit.catalog.requirements import TORCH
 from wheelfit.check.verdict import Verdict
-from wheelfit.findings import Finding, bad_input
+from wheelfit.findings import Finding, Fix, bad_input
 from wheelfit.index.files import DistFile
 from wheelfit.report import Alternative, Report
 from wheelfit.resolve.plan import Failure, Plan
@@ -29,14 +30,15 @@ class Planning(Protocol):
 
     def after(self, plan: Plan, verdict: Verdict) -> Planning | None: ...
 
-    def alternatives(self, failure: Failure) -> list[Alternative]: ...
+    def advice(self, failure: Failure) -> tuple[list[Finding], list[Alternative]]: ...
 
 
 def rehearse(planner: Planning, sources: Sources, jobs: int | None = None) -> Report:
     """Plan, and check the compilers if the plan has builds."""
     plan = planner.plan()
     if isinstance(plan, Failure):
-        return Report(findings=list(plan.findings), alternatives=planner.alternatives(plan))
+        findings, alternatives = planner.advice(plan)
+        return Report(findings=findings, alternatives=alternatives)
     report = preview(plan, sources.wheels, sources.session.observer)
     if plan.builds:
         report.include(_compiler(plan, (), sources, jobs).rehearse(plan.builds))
@@ -45,7 +47,7 @@ def rehearse(planner: Planning, sources: Sources, jobs: int | None = None) -> Re
 
 def install(planner: Planning, sources: Sources, transaction: Transaction, jobs: int | None = None) -> Report:
     """Plan, compile and install. If the check fails, go on with the planner's next idea."""
-    report, faults, builds = Report(), list[Finding](), Report()
+    builds, failed = Report(), list[tuple[Report, Verdict]]()
     while isinstance(plan := planner.plan(), Plan):
         if plan.builds:
             transaction.access.required()  # now, and not an hour from now
@@ -59,16 +61,29 @@ def install(planner: Planning, sources: Sources, transaction: Transaction, jobs:
         if report.ok:
             report.include(builds)
             return report
-        faults += map(_without_circular_advice, report.findings)
+        failed.append((report, verdict))
         if (another := planner.after(plan, verdict)) is None:
             plan = Failure(())
             break
         planner = another
+    report = _most_telling(failed)
     # With the candidates used up, why they failed is the answer.
-    failure = replace(plan, findings=(*faults, *(f for f in plan.findings if not faults or f.cause.is_environmental)))
-    return replace(
-        report, findings=list(failure.findings), alternatives=planner.alternatives(failure), extra=builds.extra
-    )
+    more = (finding for finding in plan.findings if not failed or finding.cause.is_environmental)
+    report.findings, report.alternatives = planner.advice(replace(plan, findings=(*report.findings, *more)))
+    return replace(report, extra=builds.extra)
+
+
+def _most_telling(failed: Sequence[tuple[Report, Verdict]]) -> Report:
+    """Report each build that was to blame, and the fault that most other attempts have met."""
+    if not failed:
+        return Report()
+    blamed = [report for report, verdict in failed if not verdict.clues or verdict.blamed]
+    others = [(report, verdict.clues[0]) for report, verdict in failed if verdict.clues and not verdict.blamed]
+    others = [pair for pair in others if not pair[1].missing] or others[-1:]
+    evidence = Counter(clue.evidence for _, clue in others)
+    commonest = max(others, key=lambda pair: evidence[pair[1].evidence], default=None)
+    reports = [*blamed, *([commonest[0]] if commonest else [])]
+    return replace(reports[-1], findings=[_without_circular_advice(f) for report in reports for f in report.findings])
 
 
 def _compiler(plan: Plan, torch_files: Sequence[DistFile], sources: Sources, jobs: int | None) -> Compiler:
@@ -87,9 +102,9 @@ def _compiler(plan: Plan, torch_files: Sequence[DistFile], sources: Sources, job
 
 
 def _without_circular_advice(finding: Finding) -> Finding:
-    """Replace a check's advice to install, as that is what has just failed."""
-    if finding.advice and finding.advice.command[:1] == ("install",):
+    """Replace a check's advice to fix the package, as that is what has just been tried."""
+    if finding.advice and "--fix" in finding.advice.command:
         return finding.with_fix(
-            f"Ask for another version, or keep this one regardless with --ignore {finding.cause.value}."
+            Fix("Ask for another version, or keep this one as it is", again=("--ignore", finding.cause.value))
         )
     return finding

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from wheelfit.catalog.requirements import TORCH, installed_requirements
 from wheelfit.check import judge
 from wheelfit.check.runner import Worker
 from wheelfit.check.settings import CheckSettings
+from wheelfit.check.shadows import hidden_by_checkouts
 from wheelfit.check.subjects import is_bound, subjects_among
 from wheelfit.check.verdict import Verdict
 from wheelfit.findings import Cause, Fix, WheelfitError, downgraded, errors, note
@@ -77,8 +77,8 @@ class Transaction:
     def _preload(self, plan: Plan, worker: Worker) -> None:
         """Have the worker import the extensions that stay, such as torchvision, if all that they require stays too."""
         catalog, changing = self.session.catalog, {step.name for step in plan.changes}
-        with suppress(OSError):
-            worker.keep_compiled_in(self.session.cache.subfolder("compiled"))
+        if folder := self.settings.caching_in(self.session.cache).bytecode:
+            worker.keep_compiled_in(folder)
         if TORCH in changing:
             worker.close()
         for dist in (step.candidate.installed for step in plan.steps if step.name not in changing):
@@ -100,15 +100,16 @@ class Transaction:
     def _check(self, plan: Plan, target: LiveTarget) -> Verdict:
         if not self.settings.wanted:
             return Verdict(
-                findings=(note(Cause.NOT_CHECKED, "No op was run, as --no-check asked.", fix=Fix.run("check")),)
+                findings=(note(Cause.NOT_CHECKED, "Nothing was run, as --no-check asked.", fix=Fix.run("check")),)
             )
-        catalog, named = self.session.catalog, plan.policy.named
+        catalog, named = self.session.catalog, plan.policy.named | plan.policy.proved
         names = [s.name for s in plan.steps if s.candidate.file or s.name in named or catalog.package(s.name).known]
         names += [TORCH] if self.settings.require_gpu and TORCH not in names else []
-        if not (subjects := subjects_among(names, (), target, catalog)):
+        if not (subjects := subjects_among(names, () if plan.policy.no_deps else named, target, catalog)):
             return Verdict()
         self.session.observer.step(f"Checking {listed(s.dist.name for s in subjects)}")
-        verdict = judge.check(target, subjects, self.settings)
+        verdict = judge.check(target, subjects, catalog, self.settings.caching_in(self.session.cache))
         # A numpy that was wrong before, and that this install has no say in, is no reason to reverse it.
         excused = plan.policy.ignored | (set() if any(s.name == "numpy" for s in plan.steps) else {Cause.NUMPY_ABI})
-        return replace(verdict, findings=tuple(downgraded(verdict.findings, excused)))
+        hidden = (finding.softened() for finding in hidden_by_checkouts(subjects, target.environment))
+        return replace(verdict, findings=(*downgraded(verdict.findings, excused), *hidden))
