@@ -85,6 +85,15 @@ def test_a_release_that_lacks_one_of_its_modules_gives_way_to_the_one_before(wor
     assert world.wheelfit("install", "app").plan == {"app": "1.1"}
 
 
+@pytest.mark.parametrize("fault", ["import torch; torch.xpu", "raise RuntimeError('this torch is too old')"])
+def test_the_retries_are_not_spent_on_one_release_after_another(world, fault):
+    have_torch(world, "2.1.2", "cpu")
+    publish(world, "app", "1", "2024-08-01")
+    for month in range(2, 10):
+        publish(world, "app", str(month), f"2026-0{month}-01", fault)
+    assert world.wheelfit("install", "app").plan == {"app": "1"}
+
+
 def test_a_checkout_is_dated_by_its_last_commit(drifted):
     wheel = make_wheel(drifted.folder / "paper", "paper", "0.1", ["lib"], files={"paper.py": "from lib import old"})
     drifted.write(

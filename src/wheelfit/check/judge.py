@@ -172,7 +172,9 @@ class _Check:
             fails = has_ops and name in required_by([trial.package], self._target, self._catalog)
             self._findings.setdefault((name, cause, "cpu"), finding if fails else finding.with_fix(None).softened())
             if fails:
-                self._clues.append(Clue(trial.package, line, (name,), switched_off=True, own_fault=True))
+                self._clues.append(
+                    Clue(trial.package, line, (name,), switched_off=True, own_fault=True, wants_other_torch=True)
+                )
                 return line
         return None
 
@@ -219,7 +221,7 @@ class _Check:
         if not outcome.missing or named or not (importer := target.packages.get(next(iter(inside), trial.package))):
             in_torch = first == TORCH or owners_of_files(outcome.files[-1:], target) == [TORCH]
             own = in_torch or outcome.deliberate or first == trial.package
-            return Clue(trial.package, evidence, suspects, own_fault=own)
+            return Clue(trial.package, evidence, suspects, own_fault=own, wants_other_torch=in_torch)
         return Clue(trial.package, evidence, suspects, provider_of(outcome.missing, importer, target, self._catalog))
 
     def _fix(self, cause: Cause, package: str, outcome: Outcome, clue: Clue) -> Fix | str:

@@ -22,6 +22,8 @@ class Clue:
     """What is known to provide the module that was not found."""
     switched_off: bool = False
     """Whether the first suspect said itself that it will not work with this torch."""
+    wants_other_torch: bool = False
+    """Whether it failed on something that this torch lacks or refuses."""
     own_fault: bool = False
     """Whether the package expects another torch, refuses to run, or lacks one of its own modules."""
 

@@ -40,17 +40,26 @@ def holds_for(clue: Clue, plan: Plan, finder: Finder, tried: Sequence[Hold]) -> 
     neighbours = tuple(name for name in suspects if name != clue.package)
     own = _own_dates(chosen[clue.package], finder) if clue.package in chosen else []
     earlier = [when for when in _torch_dates(finder) if not own or when[0] < own[-1][0]]
+
     itself = [Hold((clue.package,), *when, clue) for when in earlier]
-    if own and not clue.switched_off:
+    has_moved = any(hold.packages == (clue.package,) for hold in tried)
+    if own and not (clue.wants_other_torch or has_moved):  # one bad release is common, two in a row are not
         itself.insert(0, Hold((clue.package,), own[-1][0] - timedelta(days=2), "before this release", clue))
     itself = itself if clue.package in suspects else []
-    narrow = [Hold((name,), *when, clue) for name in neighbours[:2] for when in own]
+    # A neighbour that does not support this torch did not do so on the package's later date either.
+    dates = earlier if clue.wants_other_torch and earlier else own
+    narrow = [Hold((name,), *when, clue) for name in neighbours[:2] for when in dates]
     narrow += [Hold((name,), *when, clue) for name in neighbours[:1] for when in earlier]
     wide = [Hold(neighbours, *when, clue, wide=True) for when in (*own[-1:], *earlier[-1:]) if not clue.switched_off]
+
     order = [*itself, *wide] if clue.own_fault and not neighbours else [*narrow, *wide[:1], *itself, *wide[1:]]
     left = {False: MAX_NARROW - sum(not h.wide for h in tried), True: MAX_WIDE - sum(h.wide for h in tried)}
     done = {(hold.packages, hold.date, hold.wide) for hold in tried}
-    yield from (hold for hold in order if left[hold.wide] > 0 and (hold.packages, hold.date, hold.wide) not in done)
+    yield from (
+        hold
+        for hold in dict.fromkeys(order)
+        if left[hold.wide] > 0 and (hold.packages, hold.date, hold.wide) not in done
+    )
 
 
 def with_holds(policy: Policy, holds: Sequence[Hold]) -> Policy:
