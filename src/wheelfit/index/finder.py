@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import Enum, auto
 from functools import cached_property, partial
 
-from packaging.tags import Tag, parse_tag
+from packaging.tags import Tag
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -21,6 +20,7 @@ from wheelfit.catalog.versions import supports_python, within
 from wheelfit.index.built import BuiltWheels
 from wheelfit.index.files import DistFile, is_sdist, parse_file
 from wheelfit.index.pages import Page, Pages
+from wheelfit.index.sift import compatible_links
 from wheelfit.network.client import HttpError
 from wheelfit.network.links import Link, Source, SourceKind
 from wheelfit.network.pip_config import PipSettings
@@ -283,7 +283,8 @@ class Finder:
             return [file for place, page in zip(locations, pages, strict=True) for file in meant(place, page.links)]
 
         compatible = [
-            self._compatible_links(name, page, place.source) for place, page in zip(locations, pages, strict=True)
+            compatible_links(name, page, place.source, self.target, self.pages.cache)
+            for place, page in zip(locations, pages, strict=True)
         ]
         published = [
             file for place, (links, _) in zip(locations, compatible, strict=True) for file in meant(place, links)
@@ -299,30 +300,6 @@ class Finder:
         usable = sorted((file for file in published if self._is_usable(file, package)), key=merit, reverse=True)
         compiled = frozenset(Version(version) for _, versions in compatible for version in versions)
         return Offer(tuple(pages), listed, compiled, tuple(usable))
-
-    def _compatible_links(self, name: str, page: Page, source: Source | None) -> tuple[list[Link], list[str]]:
-        """Drop the wheels for other Pythons and platforms, which are most; and list the compiled versions."""
-        key = f"{page.digest} {page.url} {name} {tags_key(self.target)}"
-        if page.digest and (kept := self.pages.cache.get("links-2", key)):
-            return [Link(**row, source=source) for row in kept["links"]], kept["compiled"]
-        links, compiled, fits = [], dict[str, None](), dict[str, bool]()
-        system = {"windows": "-win"}.get(self.target.platform, self.target.platform)
-        for link in page.links:
-            if link.filename.endswith(".whl"):
-                tag = "-".join(link.filename[:-4].split("-")[-3:])
-                if tag not in fits:
-                    fits[tag] = False
-                    with suppress(ValueError):
-                        fits[tag] = any(each in self._ranks for each in parse_tag(tag))
-                if system in tag and (file := parse_file(name, link)):
-                    compiled[str(file.version)] = None
-                if not fits[tag]:
-                    continue
-            links.append(link)
-        if page.digest:
-            rows = [{field: value for field, value in vars(link).items() if field != "source"} for link in links]
-            self.pages.cache.put("links-2", key, {"links": rows, "compiled": list(compiled)})
-        return links, list(compiled)
 
     def _is_usable(self, file: DistFile, package: Package) -> bool:
         if self.rank(file) is None and (file.is_wheel or package.is_extension(file.version)):

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urljoin
@@ -19,39 +18,13 @@ from wheelfit.findings import Cause, Finding, bad_input, warning
 from wheelfit.network.pip_config import PipSettings
 from wheelfit.network.urls import as_url, filename, is_url, local_path, without_variant_label
 from wheelfit.options import PathLike
+from wheelfit.request.pip_syntax import logical_lines, options_in, with_option
 from wheelfit.request.pyproject import Sections, project_requirements
-from wheelfit.text import did_you_mean
 from wheelfit.util.files import read_user_file
 
 MAX_INCLUDE_DEPTH = 20
 _NO_SECTIONS = Sections()
 _UNNAMED = "wheelfit-unnamed"
-_SHORT = {
-    "-r": "--requirement",
-    "-c": "--constraint",
-    "-i": "--index-url",
-    "-f": "--find-links",
-    "-e": "--editable",
-    "-C": "--config-settings",
-}
-_WITH_VALUE = (
-    *_SHORT.values(),
-    "--extra-index-url",
-    "--trusted-host",
-    "--only-binary",
-    "--no-binary",
-    "--hash",
-    "--use-feature",
-)
-_FLAGS = (
-    "--pre",
-    "--no-index",
-    "--prefer-binary",
-    "--require-hashes",
-    "--no-build-isolation",
-    "--no-cache-dir",
-    "--use-pep517",
-)
 _LEGACY_PIN = re.compile(r"([\w.-]+\s*)==\s*(?:latest\+([\w.+]+)|([\w.]+)\+([\w.]+\+[\w.+]+))\s*(;.*)?")
 _TREE = re.compile(r"[.~/]|\w:[\\/]|git\+|(https?|file):/|[^@<>=;]*([/\\]|\.(tar\.\w+|tgz|zip)(\[.*\])?$)")
 
@@ -169,7 +142,7 @@ class _Reader:
         if not text.strip() and not place:
             self.request.remarks.append(warning(Cause.BAD_INPUT, f"{file} is empty."))
         self._open.append(real)
-        for number, line in _logical_lines(text):
+        for number, line in logical_lines(text):
             self._line(line, file, f"{file}:{number}", constraint)
         self._open.pop()
 
@@ -177,7 +150,7 @@ class _Reader:
         split = re.search(r"^-|(?<=\s)--?[a-zC]", line)
         requirement, options = (line[: split.start()], line[split.start() :]) if split else (line, "")
         hashes, configs, req = [], [], None
-        for option, value in _options(options, place):
+        for option, value in options_in(options, place):
             if option == "--hash":
                 if not re.fullmatch(r"sha256:[0-9a-fA-F]{64}|sha(384|512):\w+", value):
                     raise bad_input(f"{place}: --hash {value}: expected sha256: and 64 hexadecimal digits.")
@@ -192,7 +165,7 @@ class _Reader:
                 message = f"{place}: --no-binary is ignored: wheelfit takes a wheel wherever one fits."
                 self.request.remarks.append(warning(Cause.BAD_INPUT, message))
             else:
-                self.request.settings = _with_option(
+                self.request.settings = with_option(
                     self.request.settings, option, value, file.parent if isinstance(file, Path) else Path()
                 )
         usable = [digest.removeprefix("sha256:") for digest in hashes if digest.startswith("sha256:")]
@@ -205,61 +178,6 @@ class _Reader:
             self.request.settings = replace(
                 self.request.settings, config_settings=(*self.request.settings.config_settings, *more)
             )
-
-
-def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Yield the lines without comments, with continued lines joined and ``${VARIABLES}`` filled in."""
-    start, joined = 1, ""
-    for number, line in enumerate([*text.split("\n"), ""], 1):
-        start = start if joined else number
-        line = re.sub(r"(^|\s)#.*", "", line.replace("\u00a0", " ")).rstrip()
-        joined += line.removesuffix("\\")
-        if not line.endswith("\\"):
-            if joined.strip():
-                yield start, re.sub(r"\$\{([A-Z0-9_]+)\}", lambda m: os.environ.get(m[1], m[0]), joined.strip())
-            joined = ""
-
-
-def _options(text: str, place: str) -> Iterator[tuple[str, str]]:
-    try:
-        words = iter(shlex.split(text.replace("\\", "\\\\") if os.name == "nt" else text))
-    except ValueError as error:
-        raise bad_input(f"{place}: {str(error).lower()}.") from None
-    for word in words:
-        name, _, value = word.partition("=") if word.startswith("--") else (word[:2], "", word[2:])
-        longer = [option for option in (*_WITH_VALUE, *_FLAGS) if option.startswith(name)]  # pip takes abbreviations
-        option = _SHORT.get(name, longer[0] if len(longer) == 1 else name)
-        if option in _WITH_VALUE:
-            if not (value := value or next(words, "")):
-                raise bad_input(f"{place}: {name} needs a value.")
-        elif option not in _FLAGS:
-            hint = did_you_mean(option, [*_WITH_VALUE, *_FLAGS])
-            raise bad_input(f"{place}: {word} is not an option that wheelfit takes in a file.{hint}")
-        yield option, value
-
-
-def _with_option(settings: PipSettings, option: str, value: str, folder: Path) -> PipSettings:
-    match option:
-        case "--index-url":
-            return replace(settings, index_url=value)
-        case "--extra-index-url":
-            return replace(settings, extra_index_urls=(*settings.extra_index_urls, value))
-        case "--find-links":
-            beside = not is_url(value) and os.path.exists(folder / value)
-            return replace(settings, find_links=(*settings.find_links, str(folder / value) if beside else value))
-        case "--trusted-host":
-            return replace(settings, trusted_hosts=(*settings.trusted_hosts, value))
-        case "--only-binary":
-            return replace(settings, only_binary=(*settings.only_binary, *value.split(",")))
-        case "--no-index":
-            return replace(settings, no_index=True)
-        case "--no-build-isolation":
-            return replace(settings, build_isolation=False)
-        case "--prefer-binary":
-            return replace(settings, prefer_binary=True)
-        case "--pre":
-            return replace(settings, pre=True)
-    return settings  # every hash that is given is verified
 
 
 def located(location: PathLike, beside: Path | str = Path("here")) -> Path | str:
