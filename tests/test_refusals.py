@@ -47,6 +47,11 @@ def test_a_plain_sdist_that_mentions_torch_is_built(world, setup):
     assert world.wheelfit("install", "lib").plan == {"lib": "1.0"}
 
 
+def test_a_setup_that_calls_exit_is_heard(world):
+    publish_source(world, "exit('libavformat is required')")
+    assert "libavformat is required" in world.wheelfit("install", "lib", code=1).said
+
+
 ONLY_WITH_A_GPU = """
 import os, torch
 from torch.utils.cpp_extension import CUDA_HOME, CUDAExtension
@@ -95,12 +100,20 @@ def test_a_package_that_ships_its_kernels_to_compile_them_later_is_plain(world):
     assert world.wheelfit("install", "lib", OWN_TOOLS).plan == {"lib": "1.0"}
 
 
+LITE = {"mmcv/__init__.py": "", "mmcv/ops/__init__.py": "import mmcv._ext"}
+
+
+def test_a_variant_without_ops_is_not_asked_for_them(world):
+    world.publish("mmcv-lite", "2.1.0", files=LITE)
+    assert world.wheelfit("install", "mmcv-lite", "--no-deps").json["proved"]["mmcv-lite"] == ["import"]
+
+
 def test_an_early_plain_release_of_an_extension_is_built(world):
     world.publish("yapf", "0.40")
     files = source(world, "import os\nif os.getenv('MMCV_WITH_OPS'):\n    CUDAExtension('x', [])")
     files |= {
         "backend.py": BACKEND.replace("lib-1.0", "mmcv-1.6.0"),
-        "mmcv-1.6.0-py3-none-any.whl": make_wheel(world.folder, "mmcv", "1.6.0").read_bytes(),
+        "mmcv-1.6.0-py3-none-any.whl": make_wheel(world.folder, "mmcv", "1.6.0", files=LITE).read_bytes(),
     }
     world.list_file("mmcv", make_archive(world.served / "files", "mmcv", "1.6.0", files))
     assert world.wheelfit("install", "mmcv==1.6.0").plan["mmcv"] == "1.6.0"

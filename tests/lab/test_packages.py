@@ -1,6 +1,6 @@
 """Real, heavy packages, asked for with no hints. Each must then do its job in a script of its own.
 
-They follow what PyPI holds today and take about half an hour, so they run on request: ``pytest -m packages``.
+They follow what PyPI holds today and take about ten minutes, so they run on request: ``pytest -m packages``.
 """
 
 import pytest
@@ -69,6 +69,9 @@ EXAMPLES = [
     ("torch1.13-cpu", "mmsegmentation<1"),
     ("torch1.13-cpu", "mmcls<1"),
     ("torch1.13-cpu", "mmrotate"),
+    ("torch1.13-cpu", "mmocr"),
+    ("torch1.13-cpu", "mmyolo"),
+    ("torch1.13-cpu", "mmaction2<1.2"),
     ("torch1.13-cpu", "detectron2"),
 ]
 

@@ -104,6 +104,15 @@ def test_old_source_is_not_offered_to_a_torch_that_lacks_its_headers(machine_wit
     assert list(commands(machine.wheelfit("install", "mmcv-full==1.4.0", "--dry-run"))) == kinds
 
 
+def test_old_source_is_offered_a_torch_of_its_time(machine_with, tmp_path):
+    machine = machine_with()
+    stock(machine.indexes)
+    sdist = make_archive(tmp_path, "mmcv-full", "1.6.1", {"ops.cu": ""})
+    machine.indexes.add("mmcv-full", sdist.name, sdist.read_bytes(), "2022-08-04")
+    offers = machine.wheelfit("install", "mmcv-full==1.6.1", "--dry-run").json["alternatives"]
+    assert [offer["torch"] for offer in offers if offer["kind"] == "source"] == ["1.13.1"]
+
+
 def test_any_text_is_a_date_or_a_clear_error():
     rng, pieces = (
         random.Random(11),
@@ -116,3 +125,22 @@ def test_any_text_is_a_date_or_a_clear_error():
             assert error.cause is Cause.BAD_INPUT
         else:
             assert cutoff(written(found), "--as-of") == found
+
+
+def test_a_conflict_that_shows_late_does_not_try_every_pair_of_releases(machine_with):
+    machine = machine_with()
+    machine.indexes.publish("model", "1.0", ["words"])
+    machine.indexes.publish("words", "1.0", ["hub<2"])
+    for version in range(1, 41):
+        machine.indexes.publish("hub", str(version))
+        machine.indexes.publish("web", str(version), ["hub>=2" if version > 38 else "hub"])
+        machine.indexes.publish("speed", str(version), ["hub"])
+    plan = machine.wheelfit("install", "model==1.0", "web", "speed", "--dry-run").plan
+    assert plan == {"model": "1.0", "words": "1.0", "hub": "1", "web": "38", "speed": "40"}
+    assert sum(path.startswith("/files/speed") for path in machine.indexes.seen) < 20
+
+
+def test_a_wheel_that_is_not_there_is_the_fault_and_not_the_torch(machine_with, tmp_path):
+    url = (tmp_path / "mamba_ssm-1.0.1-py3-none-any.whl").as_uri()
+    result = machine_with().wheelfit("install", f"mamba-ssm @ {url}", "--dry-run")
+    assert result.causes() == ["index-unreachable"] and url in result.json["findings"][0]["message"]

@@ -50,9 +50,13 @@ def subject(dist: Distribution, target: Target, catalog: Catalog, named: bool) -
     examples = (
         e for e in package.examples if within(version, e.versions) and all(n in target.packages for n in e.beside)
     )
+    # A variant or release without ops still ships the modules that load them.
+    family = catalog.family(dist.name)
+    variants = map(catalog.package, family.members if family else [dist.name])
+    left_out = {*imports, *(module for variant in variants if variant.compiled for module in variant.imports)}
     return replace(
         found,
-        submodules=tuple(module for module in submodules(dist, main) if module not in imports),
+        submodules=tuple(module for module in submodules(dist, main) if module not in left_out),
         lazy=main if loads_lazily(dist, main) else None,
         examples=tuple(examples) if target.torch else (),
     )

@@ -88,6 +88,7 @@ def steer(extension: "Any", archs: "List[int]", drop_flags: "List[str]") -> None
 def call_hook(job: "Any") -> "Any":
     sys.path[:1] = [os.path.abspath(path) for path in job["backend_path"]]
     site.addsitedir(job["site"])
+    site.setquit()  # Python was started without site, and a setup.py may call exit()
     sys.path += [folder for folder in job["beside"] if folder not in sys.path]
     module, _, attributes = job["backend"].partition(":")
     backend = importlib.import_module(module)

@@ -35,6 +35,7 @@ MAX_CHANGED_PINS = 40
 TIMEOUT = 5
 _USUAL_BUILDS, _UNUSUAL_BUILDS = 24, 6
 _OLD_SOURCE = timedelta(days=3 * 365)  # only such an sdist is read before a build of it is offered
+_SOURCE_LASTS = timedelta(days=180)  # for this long, new torches are taken to compile it
 _PYTHONS = range(6, 15)
 _WRONG_TORCH = (Cause.TORCH_ARCH_NOT_BUILT, Cause.DRIVER_TOO_OLD, Cause.CPU_TORCH)
 _WRONG_BUILD = (
@@ -195,6 +196,7 @@ class _Search:
         ]
 
     def _source(self) -> Offer | None:
+        """Offer to compile: for the torch that is there, or else for one from the time of the source code."""
         lacking = [f.package for f in self._faults if f.package and self._catalog.package(f.package).compiled]
         if not lacking and self._faults[0].package == TORCH and not self._problem.on_torch:
             lacking = [
@@ -212,7 +214,13 @@ class _Search:
             fits = folder is None or compiles_against(folder, self._keeps, self._catalog)
             return Offer("source", self._target, self._reqs, {}, built=lacking[0]) if fits else None
         options = TorchOptions(self._finder, self._wheels, self._on_torch(self._reqs), self._problem.backend)
-        running = (o for o in options.all if o.file and options.is_default(o) and not options.faults(o))
+
+        def too_new_by(option: TorchOption) -> timedelta:
+            span = self._catalog.torches.time_of(option.torch)
+            return max(span[0] - released - _SOURCE_LASTS, timedelta()) if span and released else timedelta()
+
+        order = sorted(options.all, key=too_new_by)
+        running = (o for o in order if o.file and options.is_default(o) and not options.faults(o))
         option = next((o for o in running if folder is None or compiles_against(folder, o.torch, self._catalog)), None)
         return (
             Offer("source", replace(self._target, torch=option.torch), self._reqs, {}, option, lacking[0])

@@ -8,7 +8,7 @@ These are all the loops that resolve more than once, from the outside in:
 3. ``Planner._with_forks`` plans once more with community forks in place of the named packages (``--community``).
 4. ``choose_torch`` tries the installed torch, and then up to ``MAX_TORCHES`` others.
 5. ``resolve.solve`` resolves again to spare installed packages, and to keep those outside the request working.
-6. resolvelib backtracks within one resolution.
+6. ``Provider.solve`` starts over with a package first that keeps being the dead end; and resolvelib backtracks.
 """
 
 from __future__ import annotations

@@ -23,9 +23,10 @@ from wheelfit.catalog.requirements import (
 )
 from wheelfit.catalog.versions import supports_python
 from wheelfit.findings import Cause, Finding, WheelfitError, about, downgraded, errors, failure, warning
-from wheelfit.index.files import DistFile, nearest_first
+from wheelfit.index.files import DistFile, is_wheel_url, nearest_first
 from wheelfit.index.finder import Finder, Where
 from wheelfit.index.wheels import Wheels
+from wheelfit.network.urls import local_path
 from wheelfit.target.installed import Distribution
 
 MAX_FAILED_BUILDS = 2
@@ -150,6 +151,8 @@ class Candidates:
         is_plain = package.is_asked_plain(req.specifier for req in reqs)
         depends_on_torch = (self.catalog.indexes_for(name) or package.compiled) and not is_plain
         if self.policy.chooses_torch and self.target.torch is None and (name == TORCH or depends_on_torch):
+            for req in (req for req in reqs if req.url and local_path(req.url) and is_wheel_url(req.url)):
+                self.wheels.local(self.wheels.direct(req))  # if it is not there, no torch helps
             raise TorchWanted(name)
         present = self.present(name)
         if present and not all(self.meets(present, req) for req in reqs):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -17,6 +18,7 @@ from wheelfit.resolve.variants import Variants
 
 MAX_ROUNDS = 20_000
 _LOOK_AHEAD = 6
+_PATIENCE = 5  # dead ends at one package, before starting over with that package first
 _FAMILY = "family of "
 
 
@@ -65,6 +67,14 @@ class DeadEnd(Exception):
         self.family = family
 
 
+class _StartOver(Exception):
+    """One package has been the dead end too often. It was reached too late."""
+
+    def __init__(self, key: str) -> None:
+        super().__init__(key)
+        self.key = key
+
+
 class Provider(AbstractProvider[Edge, Node, str]):
     def __init__(self, candidates: Candidates, variants: Variants, limits: Limits) -> None:
         self._candidates = candidates
@@ -75,11 +85,19 @@ class Provider(AbstractProvider[Edge, Node, str]):
         self._edges: dict[Node, list[Edge]] = {}
         self._tried: set[str] = set()
         self._troubled: set[str] = set()
+        self._promoted: set[str] = set()
         self._order: dict[str, int] = {}
 
     def solve(self, roots: Sequence[Requirement]) -> Solution:
         self.look_ahead(roots)
-        reporter = _Reporter()
+        while True:
+            try:
+                return self._resolve(roots)
+            except _StartOver as again:
+                self._promoted.add(again.key)
+
+    def _resolve(self, roots: Sequence[Requirement]) -> Solution:
+        reporter = _Reporter(self._promoted)
         try:
             result = Resolver(self, reporter).resolve(
                 [e for req in roots for e in _edges(req)], self._limits.rounds or MAX_ROUNDS
@@ -132,9 +150,7 @@ class Provider(AbstractProvider[Edge, Node, str]):
         information: Mapping[str, Iterator[RequirementInformation[Edge, Node]]],
         backtrack_causes: Sequence[RequirementInformation[Edge, Node]],
     ) -> tuple[bool | int, ...]:
-        """Put first what narrows others most:
-        torch, then the catalog's packages, whose requirements have upper bounds.
-        """
+        """Put first what narrows others most: torch, pins, and packages whose requirements have upper bounds."""
         self._troubled.update(cause.requirement.key for cause in backtrack_causes)
         edges = [item.requirement for item in information[identifier]]
         package = self._candidates.catalog.package(identifier)
@@ -142,6 +158,7 @@ class Provider(AbstractProvider[Edge, Node, str]):
             identifier != TORCH and not identifier.startswith(_FAMILY),
             not any(edge.exactly or edge.req.url or edge.req.is_pin for edge in edges),
             not package.version_asserts,
+            identifier not in self._promoted,
             identifier not in self._troubled,
             not package.known,
             identifier not in self._candidates.policy.named,
@@ -241,7 +258,8 @@ def _edges(req: Requirement) -> list[Edge]:
 class _Reporter(BaseReporter[Edge, Node, str]):
     """resolvelib reports its last failure, which is about the oldest candidates. Users want the best one's."""
 
-    def __init__(self) -> None:
+    def __init__(self, promoted: Collection[str]) -> None:
+        self._promoted, self._counts = promoted, Counter[str]()
         self._first_of_round: list[Edge] = []
         self._dead_ends: list[tuple[str, list[Edge]]] = []
         self._candidate = ""
@@ -255,6 +273,9 @@ class _Reporter(BaseReporter[Edge, Node, str]):
 
     def resolving_conflicts(self, causes: Any) -> None:
         self._dead_ends.append((self._candidate, self._first_of_round))
+        self._counts[self._candidate] += 1
+        if self._counts[self._candidate] == _PATIENCE and self._candidate not in self._promoted:
+            raise _StartOver(self._candidate)
 
     def best_explanation(self, causes: list[RequirementInformation[Edge, Node]]) -> list[Edge]:
         involved = {cause.requirement.key for cause in causes} | {c.parent.key for c in causes if c.parent}
