@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support import acme as vendor
-from tests.support.market import library
+from tests.support.market import have_torch, library
 from tests.support.native import ABSENT_FUNCTION, TAG, extension
 
 LAZY = """
@@ -117,6 +117,16 @@ def test_only_a_required_package_that_switches_itself_off_counts(world):
     assert world.wheelfit("install", "app").causes("warning") == ["version-window"]
     world.publish("app", "2.0", ["lib"], files=files("import lib"))
     assert world.wheelfit("install", "app==2.0", code=1).json["findings"][0]["package"] == "lib"
+
+
+def test_a_notice_counts_although_another_package_drew_it_first(world):
+    have_torch(world, "2.1.2", "cpu")
+    world.publish("lib", "1.0", files={"lib.py": DISABLED})
+    world.publish("aside", "1.0", files={"aside.py": "import lib"})
+    world.publish("user", "1.0", ["lib"], files={"user.py": "import lib"})
+    result = world.wheelfit("install", "aside", "user", code=1)
+    assert result.causes() == ["version-window"]
+    assert result.json["proved"] == {"aside": ["import"], "user": []}
 
 
 def test_the_installed_copy_is_proved_and_pythonpath_serves_the_rest(acme):

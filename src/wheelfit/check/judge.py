@@ -47,6 +47,7 @@ class _Check:
         self._libraries: dict[str, str | None] = {}
         """Those that the imports tried to load, each with its error."""
         self._loaded: set[str] = set()
+        self._notices: dict[tuple[str, Cause], str] = {}
 
     def run(self) -> Verdict:
         here, settings, subjects = self._target.environment, self._settings, list(self._subjects.values())
@@ -155,26 +156,26 @@ class _Check:
         return None
 
     def _switched_off(self, trial: Trial, outcome: Outcome) -> str | None:
-        """Report packages that said that they go on without torch or their ops. Return the words that fail the step."""
+        """Report packages that said that they go on without torch or their ops. Return the words that fail the step.
+
+        A package says so only once, maybe in the step of another that does not require it.
+        """
         for kind, line, files in outcome.notices:
             name = next((n for n in owners_of_files(reversed(files), self._target) if n != TORCH), trial.package)
-            dist, cause, line = self._target.packages[name], Cause(kind), self._shortened(line)
+            self._notices.setdefault((name, Cause(kind)), self._shortened(line))
+        for (name, cause), line in self._notices.items():
+            dist, key = self._target.packages[name], (name, cause, "cpu")
             what = "has skipped its compiled ops" if cause is Cause.OPS_MISSING else "has switched itself off"
-            finding = error_finding(
-                cause,
-                f"{dist} imports, but {what} for {self._torch}: {line}",
-                name,
-                Fix.run("check", trial.package, "--fix"),
-            )
-            has_ops = (
-                cause is not Cause.OPS_MISSING or (self._torch and self._torch.cuda) or any(map(is_library, dist.files))
-            )
-            fails = has_ops and name in required_by([trial.package], self._target, self._catalog)
-            self._findings.setdefault((name, cause, "cpu"), finding if fails else finding.with_fix(None).softened())
-            if fails:
-                self._clues.append(
-                    Clue(trial.package, line, (name,), switched_off=True, own_fault=True, wants_other_torch=True)
-                )
+            finding = error_finding(cause, f"{dist} imports, but {what} for {self._torch}: {line}", name)
+            earlier = self._findings.setdefault(key, finding.softened())
+            needs_ops = (self._torch and self._torch.cuda) or any(map(is_library, dist.files))
+            matters = cause is not Cause.OPS_MISSING or needs_ops
+            if matters and name in required_by([trial.package], self._target, self._catalog):
+                if not earlier.is_error:
+                    self._findings[key] = finding.with_fix(Fix.run("check", trial.package, "--fix"))
+                    self._clues.append(
+                        Clue(trial.package, line, (name,), switched_off=True, own_fault=True, wants_other_torch=True)
+                    )
                 return line
         return None
 

@@ -39,15 +39,16 @@ def holds_for(clue: Clue, plan: Plan, finder: Finder, tried: Sequence[Hold]) -> 
     suspects = [name for name in clue.suspects if name in chosen and not finder.catalog.package(name).compiled]
     neighbours = tuple(name for name in suspects if name != clue.package)
     own = _own_dates(chosen[clue.package], finder) if clue.package in chosen else []
-    earlier = [when for when in _torch_dates(finder) if not own or when[0] < own[-1][0]]
+    of_torch = _torch_dates(finder)
+    earlier = [when for when in of_torch if not own or when[0] < own[-1][0]]
 
     itself = [Hold((clue.package,), *when, clue) for when in earlier]
     has_moved = any(hold.packages == (clue.package,) for hold in tried)
     if own and not (clue.wants_other_torch or has_moved):  # one bad release is common, two in a row are not
         itself.insert(0, Hold((clue.package,), own[-1][0] - timedelta(days=2), "before this release", clue))
     itself = itself if clue.package in suspects else []
-    # A neighbour that does not support this torch did not do so on the package's later date either.
-    dates = earlier if clue.wants_other_torch and earlier else own
+    # A neighbour that does not support this torch is unlikely to have done so after the torch's time.
+    dates = [when for when in own if not (clue.wants_other_torch and of_torch and when > of_torch[0])]
     narrow = [Hold((name,), *when, clue) for name in neighbours[:2] for when in dates]
     narrow += [Hold((name,), *when, clue) for name in neighbours[:1] for when in earlier]
     wide = [Hold(neighbours, *when, clue, wide=True) for when in (*own[-1:], *earlier[-1:]) if not clue.switched_off]
