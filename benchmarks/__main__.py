@@ -195,6 +195,7 @@ def scaling(bench):
 TRICKS = {
     "ISA-L": ("util/archives.py", "member.file_size > 1 << 20", "False"),
     "the early worker": ("check/settings.py", "self.wanted and target.torch", "False"),
+    "no httpx command line": ("cli/main.py", 'sys.modules["httpx._main"]', "_"),
 }
 
 
@@ -210,7 +211,8 @@ def tricks(bench):
 
     large = ["install", "torch==1.13.1", "--no-deps", "--no-check"], True, None
     warm = ["install", "mmcv-full"], False
-    for number, (name, job) in enumerate(zip(TRICKS, (large, warm), strict=True)):
+    dry = ["install", "mmcv-full", "--dry-run"], False
+    for number, (name, job) in enumerate(zip(TRICKS, (large, warm, dry), strict=True)):
         for copy in ("with", f"without{number}"):
             shutil.copytree(source, bench.folder / copy / "wheelfit", dirs_exist_ok=True)
             shutil.copy(shipped_file(), bench.folder / copy / "wheelfit/catalog")

@@ -50,6 +50,8 @@ def run() -> None:
     """Run the program. It is short-lived and has its process to itself, which ``main`` may not."""
     gc.set_threshold(200_000)
     sys.setswitchinterval(0.001)  # threads that inflate and hash must get the lock back quickly
+    # Where click is installed, httpx loads its own command line. `python -m benchmarks tricks` measures the gain.
+    sys.modules["httpx._main"] = None  # type: ignore[assignment]
     status = main()
     gc.freeze()
     sys.exit(status)
