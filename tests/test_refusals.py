@@ -104,8 +104,8 @@ LITE = {"mmcv/__init__.py": "", "mmcv/ops/__init__.py": "import mmcv._ext"}
 
 
 def test_a_variant_without_ops_is_not_asked_for_them(world):
-    world.publish("mmcv-lite", "2.1.0", files=LITE)
-    assert world.wheelfit("install", "mmcv-lite", "--no-deps").json["proved"]["mmcv-lite"] == ["import"]
+    world.have("mmcv-lite", "2.1.0", files=LITE)
+    assert world.wheelfit("check", "mmcv-lite").json["proved"]["mmcv-lite"] == ["import"]
 
 
 def test_an_early_plain_release_of_an_extension_is_built(world):

@@ -59,13 +59,13 @@ class Pages:
 
     @contextmanager
     def budget(self, pages: int, timeout: float) -> Iterator[None]:
-        """Ask vendors for so many ``pages`` only, inside the block. Any further one counts as unreachable."""
+        """Ask vendors for so many more ``pages`` only. Any further one counts as unreachable.
+
+        The limit outlasts the block, as do the prefetches begun in it, so this is a command's last use of vendors.
+        """
         self._budget = threading.Semaphore(pages)
-        try:
-            with self._client.short_timeout(timeout):
-                yield
-        finally:
-            self._budget = None
+        with self._client.short_timeout(timeout):
+            yield
 
     def prefetch(self, url: str, source: Source | None = None) -> None:
         self._tasks.start(("page", url, source), lambda: self._load(url, source))
