@@ -88,6 +88,15 @@ def test_the_report_says_how_deep_the_proof_went(acme):
     assert acme.wheelfit("install", "app==2.0", code=1).statuses("app")["start", "cpu"] == "failed"
 
 
+def test_an_example_that_shows_a_limit_is_a_warning(acme):
+    example = '[[packages.app.examples]]\nname = "resume"\ncode = "1 / 0"\nlimitation = "It cannot resume."\n'
+    acme.index_file.write_text(acme.index_file.read_text() + example)
+    acme.world.publish("app", "1.0")
+    report = acme.wheelfit("install", "app").json
+    assert report["proved"]["app"] == ["import"]
+    assert [f["fix"] for f in report["findings"] if f["severity"] == "warning"] == ["It cannot resume."]
+
+
 def test_a_dependency_is_not_imported_for_its_own_sake_and_no_deps_proves_nothing(world):
     world.publish("lib", "1.0", files={"lib/__init__.py": "1 / 0"})
     world.publish("app", "1.0", ["lib"])

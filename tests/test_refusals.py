@@ -5,6 +5,7 @@ import tarfile
 
 import pytest
 
+from tests.support.native import TAG, container, extension
 from tests.support.sources import needs_cuda_torch, needs_nvcc, tree, write_tree
 from tests.support.wheels import make_archive, make_wheel
 from tests.test_build import OWN_TOOLS
@@ -174,6 +175,25 @@ def test_a_renamed_wheel_is_unpacked_whole(world, filename):
     world.wheelfit("inspect", wheel)
     world.wheelfit("install", wheel)
     assert world.evaluate("import ren; print(ren.x)") == "1"
+
+
+@needs_cuda_torch
+def test_one_library_for_each_gpu_generation_serves_them_all(world):
+    world.share_torch()
+    libraries = {f"jit/{op}.so": extension(gpu_code=container(arch)) for op, arch in (("a", "sm_80"), ("b", "sm_90"))}
+    wheel = make_wheel(world.folder, "jit", "1.0", ["torch"], files=libraries, tag=TAG)
+    index = world.write("jit.toml", 'format = 1\n[packages.jit]\ncompiled = ["jit/*.so"]')
+    for gpu in ("8.6", "9.0"):
+        world.wheelfit("inspect", wheel, "--indexes", index, "--gpu", gpu)
+    refused = world.wheelfit("inspect", wheel, "--indexes", index, "--gpu", "7.5", code=1)
+    assert set(refused.causes()) == {"arch-not-built"}
+
+
+def test_a_projects_own_extra_keeps_its_marker(world):
+    world.publish("lib", "1.0")
+    extras = """all = ["lib", "mine[win]; sys_platform == 'win32'"]\nwin = ["absent"]"""
+    file = world.write("pyproject.toml", f'[project]\nname = "mine"\n[project.optional-dependencies]\n{extras}')
+    assert world.wheelfit("install", "-r", file, "--extra", "all", "--dry-run").plan == {"lib": "1.0"}
 
 
 def test_a_preloaded_library_counts(acme, tmp_path):
