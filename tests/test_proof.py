@@ -88,6 +88,12 @@ def test_the_report_says_how_deep_the_proof_went(acme):
     assert acme.wheelfit("install", "app==2.0", code=1).statuses("app")["start", "cpu"] == "failed"
 
 
+def test_an_empty_top_module_is_no_proof(world):
+    tree = {"app/__init__.py": "", "app/core/__init__.py": "1 / 0", "app/core/more.py": "", "app/aid/__init__.py": ""}
+    world.publish("app", "1.0", files=tree)
+    assert world.wheelfit("install", "app", code=1).statuses("app")["import app.core", "cpu"] == "failed"
+
+
 def test_an_example_that_shows_a_limit_is_a_warning(acme):
     example = '[[packages.app.examples]]\nname = "resume"\ncode = "1 / 0"\nlimitation = "It cannot resume."\n'
     acme.index_file.write_text(acme.index_file.read_text() + example)

@@ -41,20 +41,26 @@ def main_module(dist: Distribution) -> str | None:
 
 
 def submodules(dist: Distribution, main: str) -> list[str]:
-    """List the submodules that a package offers by the names that are usual for an interface."""
-    modules = _modules(dist)[1]
-    return [module for name in _INTERFACE if (module := f"{main}.{name}") in modules]
+    """List the submodules with the usual names of an interface; or, if ``main`` is empty, its largest subpackage."""
+    packages, modules = _modules(dist)
+    usual = [module for name in _INTERFACE if (module := f"{main}.{name}") in modules]
+    if usual or _init_of(dist, main).strip():
+        return usual
+    public = [
+        p for p in packages if p.rpartition(".")[0] == main and not _NOT_THE_PACKAGE.fullmatch(p[len(main) + 1 :])
+    ]
+    return sorted(public, key=lambda package: (-sum(m.startswith(f"{package}.") for m in modules), package))[:1]
 
 
 def loads_lazily(dist: Distribution, main: str) -> bool:
+    return bool(re.search(rb"__getattr__|Lazy\w*Module", _init_of(dist, main)))
+
+
+def _init_of(dist: Distribution, package: str) -> bytes:
     try:
-        return bool(
-            re.search(
-                rb"__getattr__|Lazy\w*Module", (dist.code_root / main.replace(".", "/") / "__init__.py").read_bytes()
-            )
-        )
+        return (dist.code_root / package.replace(".", "/") / "__init__.py").read_bytes()
     except OSError:
-        return False
+        return b""
 
 
 def _modules(dist: Distribution) -> tuple[set[str], set[str]]:
