@@ -51,7 +51,8 @@ def holds_for(clue: Clue, plan: Plan, finder: Finder, tried: Sequence[Hold]) -> 
     dates = [when for when in own if not (clue.wants_other_torch and of_torch and when > of_torch[0])]
     narrow = [Hold((name,), *when, clue) for name in neighbours[:2] for when in dates]
     narrow += [Hold((name,), *when, clue) for name in neighbours[:1] for when in earlier]
-    wide = [Hold(neighbours, *when, clue, wide=True) for when in (*own[-1:], *earlier[-1:]) if not clue.switched_off]
+    wide_dates = [*own[-1:], *earlier[-1:]] if neighbours or not clue.switched_off else []
+    wide = [Hold(neighbours, *when, clue, wide=True) for when in wide_dates]
 
     order = [*itself, *wide] if clue.own_fault and not neighbours else [*narrow, *wide[:1], *itself, *wide[1:]]
     left = {False: MAX_NARROW - sum(not h.wide for h in tried), True: MAX_WIDE - sum(h.wide for h in tried)}
