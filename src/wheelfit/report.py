@@ -82,7 +82,7 @@ class Report:
 
     @property
     def proved(self) -> dict[str, list[str]]:
-        """For each checked package, the kinds of step that passed: ``import``, ``load``, ``op`` and ``example``."""
+        """For each checked package, the kinds of step that passed: such as ``import``, ``gpu-load`` and ``op``."""
         found: dict[str, list[str]] = {check.package: [] for check in self.checks}
         for check in self.checks:
             if check.status is Status.PASSED and check.kind.value not in found[check.package]:
@@ -182,6 +182,7 @@ class StepKind(str, Enum):
     OP = "op"
     IMPORT = "import"
     LOAD = "load"
+    GPU_LOAD = "gpu-load"
     EXAMPLE = "example"
 
 

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from wheelfit.build.sources import Sources
 from wheelfit.catalog.load import load_catalog
 from wheelfit.catalog.requirements import installed_versions
+from wheelfit.check.devices import require_a_gpu
 from wheelfit.check.diagnose import diagnose
 from wheelfit.check.settings import DEFAULT_TIMEOUT, CheckSettings
 from wheelfit.findings import Cause
@@ -53,6 +54,8 @@ def fix_packages(
         access = None if dry_run else stack.enter_context(open_for_writing(options, observer, break_system_packages))
         target = report.about(access.target, access.findings) if access else report.about(*local_target(options))
         require_finished(target)
+        if require_gpu:
+            require_a_gpu(target, keeps_torch=not change_torch)
         request, hints = request_for(target, options, catalog, ())
         session = stack.enter_context(open_session(options, request.settings, catalog, observer))
         before = diagnose(target, names, Fitting(target, catalog, session.cache), settings, ignored, observer)
@@ -62,16 +65,14 @@ def fix_packages(
             policy = Policy(ignored=ignored, near=installed_versions(target))
             sources = Sources(target, session, may_compile=build)
             problem = Problem(target, catalog, roots, tuple(request.constraints), policy, hints, change_torch)
-            kept, on_torch = flags(ignored, build=build), flags(change_torch=change_torch)
+            kept, on_torch = flags(ignored, build=build, require_gpu=require_gpu), flags(change_torch=change_torch)
             planner = Planner(
                 problem,
                 sources,
                 Invocation("check", options, options.place_argv(), [*names, "--fix"], (), (), kept, on_torch),
             )
             if access:
-                change = install(
-                    planner, sources, Transaction(access, session, sources.wheels, CheckSettings(timeout=timeout))
-                )
+                change = install(planner, sources, Transaction(access, session, sources.wheels, settings))
             else:
                 change = rehearse(planner, sources)
             after = before

@@ -78,6 +78,7 @@ def install_packages(
                 upgrade=upgrade,
                 no_deps=no_deps,
                 build=build,
+                require_gpu=require_gpu,
                 break_system_packages=break_system_packages,
             ),
             [*flags(change_torch=change_torch), *(["--torch-backend", torch_backend] if torch_backend else [])],
@@ -104,7 +105,7 @@ def install_packages(
             backend,
         )
         if access and require_gpu:
-            require_a_gpu(access.target, None if change_torch or problem.on_torch else target.torch)
+            require_a_gpu(access.target, keeps_torch=not (change_torch or problem.on_torch))
         if access and any(catalog.package(name).known for name in request.names):
             settings = settings.begun(access.target, stack)
         session = stack.enter_context(open_session(options, request.settings, catalog, observer))

@@ -66,7 +66,7 @@ def sync_lock(
         settings = settings.begun(target, stack) if access and lock.target.torch else settings
         plan = SyncPlanner(lock, target, session, wheels, Policy(named, ignored=ignored)).plan(change_torch)
         if access and require_gpu:
-            require_a_gpu(target, plan.target.torch)
+            require_a_gpu(replace(target, torch=plan.target.torch))
         if access:
             report.include(Transaction(access, session, wheels, settings, keep_undo).carry_out(plan)[0])
         else:

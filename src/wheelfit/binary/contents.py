@@ -57,7 +57,7 @@ class Contents:
     def from_json(cls, data: dict[str, Any]) -> Contents:
         def library(fields: dict[str, Any]) -> Library:
             fields |= {key: frozenset(fields[key]) for key in ("undefined", "exports", "defined_versions")}
-            fields |= {key: tuple(fields[key]) for key in ("needed", "rpath", "runpath")}
+            fields |= {key: tuple(fields[key]) for key in ("needed", "rpath", "runpath", "fatbin")}
             fields["needed_versions"] = {name: tuple(wanted) for name, wanted in fields["needed_versions"].items()}
             fields["imports"] = {dll: frozenset(names) for dll, names in fields["imports"].items()}
             fields["containers"] = {

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from wheelfit.binary.fatbin import read_containers
-from wheelfit.binary.model import Container, Library
+from wheelfit.binary.model import Library
 from wheelfit.binary.source import Malformed, Source, Strings
 
 MAGIC = b"\x7fELF"
@@ -58,6 +58,7 @@ class _Elf:
             return tuple(strings.at(offset) for offset in self._dynamic[tag])
 
         undefined, exports = self._symbols(strings) if symbols else (set(), set())
+        fatbin = self._fatbin() if gpu_code else (0, 0)
         return Library(
             format="elf",
             machine=machine,
@@ -69,7 +70,8 @@ class _Elf:
             defined_versions=frozenset(self._defined_versions(strings)),
             rpath=tuple(path for paths in named(_RPATH) for path in paths.split(":") if path),
             runpath=tuple(path for paths in named(_RUNPATH) for path in paths.split(":") if path),
-            containers=self._containers() if gpu_code else {},
+            containers=read_containers(self._source, *fatbin),
+            fatbin=fatbin,
         )
 
     def _offset(self, tag: int) -> int:
@@ -145,15 +147,15 @@ class _Elf:
             for at, first in self._chain("<12xII", self._offset(_VERDEF), iter(range(_MAX_LINKS))):
                 yield strings.at(self._source.unpack("<I", at + first, "version table")[0])
 
-    def _containers(self) -> dict[Container, int]:
+    def _fatbin(self) -> tuple[int, int]:
         sections = self._sections()
         if not sections:
-            return {}
+            return 0, 0
         if self._names_index >= len(sections):
             raise Malformed("its section names are missing")
         _, _, names_at, names_size = sections[self._names_index]
         names = Strings(self._source.read(names_at, names_size, "section names"))
         for name, kind, offset, size in sections:
             if kind != _NOBITS and names.at(name) == ".nv_fatbin":
-                return read_containers(self._source, offset, size)
-        return {}
+                return offset, size
+        return 0, 0

@@ -44,6 +44,8 @@ class Library:
     runpath: tuple[str, ...] = ()
     containers: Mapping[Container, int] = field(default_factory=dict)
     """Each distinct container, and how many there are like it."""
+    fatbin: tuple[int, int] = (0, 0)
+    """The offset and size of the containers in the file."""
 
     @property
     def cubins(self) -> list[str]:

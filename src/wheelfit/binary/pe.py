@@ -31,6 +31,7 @@ def read_pe(source: Source, symbols: bool, gpu_code: bool) -> Library:
     exports_at, imports_at = source.unpack("<I4xI4x", at + 24 + 112, "header")
     imports = dict(pe.imports(imports_at, symbols)) if imports_at else {}
     fatbins = [(at, min(size, stored)) for title, size, _, stored, at in pe.sections if title == b".nv_fatb"]
+    fatbin = fatbins[0] if fatbins and gpu_code else (0, 0)
     return Library(
         format="pe",
         machine=name,
@@ -38,7 +39,8 @@ def read_pe(source: Source, symbols: bool, gpu_code: bool) -> Library:
         undefined=frozenset().union(*imports.values()),
         exports=frozenset(pe.exports(exports_at) if exports_at and symbols else ()),
         imports=imports,
-        containers=read_containers(source, *fatbins[0]) if fatbins and gpu_code else {},
+        containers=read_containers(source, *fatbin),
+        fatbin=fatbin,
     )
 
 

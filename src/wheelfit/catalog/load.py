@@ -196,6 +196,7 @@ def _check(table: Table) -> OpCheck:
         devices=table.each("devices", _one_of("cpu", "cuda"), ["cpu", "cuda"]),
         versions=table.parsed("versions", _versions, _ANY),
         tolerance=table.get("tolerance", float, 1e-4),
+        builds=table.each("builds", str, ["*"]),
     )
     if not check.expect:
         raise table.error("expect", "a check needs at least one number to compare.")

@@ -45,6 +45,8 @@ class OpCheck:
     devices: tuple[str, ...]
     versions: SpecifierSet
     tolerance: float
+    builds: tuple[str, ...]
+    """Patterns for the builds of torch, such as ``cu*``, with which the package has this op."""
 
 
 @dataclass(frozen=True)
@@ -119,9 +121,11 @@ class Package:
                 return True
         return False
 
-    def at(self, version: Version) -> Package:
-        """Return the package with only the checks that apply to this release."""
-        return replace(self, checks=tuple(op for op in self.checks if within(self.known_as(version), op.versions)))
+    def at(self, version: Version, torch: Torch | None) -> Package:
+        """Return the package with only the checks that apply to this release and torch."""
+        checks = (op for op in self.checks if within(self.known_as(version), op.versions))
+        built = (op for op in checks if not torch or any(fnmatchcase(torch.device, build) for build in op.builds))
+        return replace(self, checks=tuple(built))
 
     def compiled_among(self, paths: Iterable[str]) -> list[str]:
         return [path for path in paths if is_library(path) and any(fnmatchcase(path, p) for p in self.compiled)]

@@ -16,7 +16,7 @@ from wheelfit.catalog.requirements import (
     is_met,
     required_by,
 )
-from wheelfit.check.devices import gpu_devices
+from wheelfit.check.devices import cards_by_kind
 from wheelfit.check.judge import check
 from wheelfit.check.modules import owner_of
 from wheelfit.check.settings import CheckSettings
@@ -27,7 +27,7 @@ from wheelfit.findings import Cause, Finding, Fix, Severity, downgraded, error_f
 from wheelfit.fit.gather import Fitting
 from wheelfit.observer import Observer
 from wheelfit.report import Binary, PackageEntry, Report, Status
-from wheelfit.target.model import Driver, LiveTarget, Target
+from wheelfit.target.model import Driver, Gpu, LiveTarget, Target
 from wheelfit.text import command, did_you_mean, listed
 
 _FIX = Fix.run("check", "--fix")
@@ -77,18 +77,23 @@ def _predictions(
     target: LiveTarget, fitting: Fitting, subjects: Sequence[Subject], verdict: Verdict
 ) -> tuple[list[Binary], list[Finding]]:
     """Report what the binaries say, less what the ops have disproved."""
-    devices = gpu_devices(target.environment, target.torch)
+    devices = {device: gpu for gpu, cards in cards_by_kind(target).items() for device in cards}
 
     def passed(package: str, device: str) -> bool:
         ran = [r.status for r in verdict.results if (r.package, r.device) == (package, device) and r.is_op]
         return bool(ran) and set(ran) == {Status.PASSED}
 
     def unproved(package: str) -> Driver:
+        """Give the GPUs to judge a package for: not those that it ran on, or that torch itself has no code for."""
         proved = {gpu.capability for device, gpu in devices.items() if passed(package, device)}
-        rest = tuple(gpu for gpu in target.driver.gpus if gpu.capability not in proved)
-        return replace(target.driver, gpus=rest) if rest or not proved else Driver()
+        rest = tuple(gpu for gpu in target.driver.gpus if gpu.capability not in proved and gpu not in beyond_torch)
+        return replace(target.driver, gpus=rest) if rest or not (proved or beyond_torch) else Driver()
 
-    found, described = fitting.judge_torch(unproved(TORCH)), list[Binary]()
+    beyond_torch: list[Gpu] = []
+    found, described = fitting.judge_torch(driver := unproved(TORCH)), list[Binary]()
+    for gpu in driver.kinds if errors(found) else ():
+        faults = errors(fitting.judge_torch(replace(driver, gpus=(gpu,))))
+        beyond_torch += [gpu] if any(fault.cause is Cause.TORCH_ARCH_NOT_BUILT for fault in faults) else []
     for dist in (s.dist for s in subjects if s.dist.name != TORCH):
         binaries, faults = fitting.judge_installed(dist, unproved(dist.name))
         described += binaries

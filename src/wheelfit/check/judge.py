@@ -2,80 +2,91 @@
 
 from __future__ import annotations
 
-import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from wheelfit.catalog.model import Catalog, is_library
-from wheelfit.catalog.requirements import TORCH, declares_torch, required_by
-from wheelfit.check.devices import gpu_devices, unchecked_gpus, why_no_gpu
+from wheelfit.catalog.requirements import TORCH, required_by
+from wheelfit.check.controls import another_card_may_do, busy_card, failed_controls, is_torchs_too, torchs_fault
+from wheelfit.check.devices import cards_by_kind, unchecked_gpus, why_no_gpu
+from wheelfit.check.excuses import Excuses
 from wheelfit.check.modules import owner_of, owners_of_files
 from wheelfit.check.runner import Job, Outcome, run_steps
 from wheelfit.check.settings import CheckSettings
 from wheelfit.check.shadows import homes_of
 from wheelfit.check.subjects import Subject
-from wheelfit.check.symptoms import NOTICES, is_optional_feature, lack_of_machine, provider_of
+from wheelfit.check.symptoms import NOTICES, lack_of_machine, provider_of, recognised
 from wheelfit.check.trials import NUMPY_STEP, Trial, trials_for
 from wheelfit.check.verdict import Clue, Verdict
 from wheelfit.findings import Cause, Finding, Fix, error_finding, note, warning
-from wheelfit.fit.extension import may_be_optional
 from wheelfit.fit.gpu import NEWER_DRIVER
 from wheelfit.inside.run_steps import is_close
 from wheelfit.report import CheckResult, Status, StepKind
-from wheelfit.target.model import LiveTarget, Torch
+from wheelfit.target.model import Gpu, LiveTarget
 from wheelfit.text import listed
 
 _A_NEIGHBOURS_FAULT = (Cause.NUMPY_ABI, Cause.PYTHON_DEPENDENCY, Cause.VERSION_WINDOW, Cause.GPU_UNUSABLE)
 
 
 def check(target: LiveTarget, subjects: Sequence[Subject], catalog: Catalog, settings: CheckSettings) -> Verdict:
-    """Run the trials of ``subjects``, which come with each after those that it requires, and judge the outcomes."""
-    return _Check(target, subjects, catalog, settings).run()
+    """Run the trials of ``subjects``, which come with each after those that it requires, and judge the outcomes.
+
+    They run on one card of each kind, and on the next of that kind for as long as a card is busy or full.
+    """
+    here, cards, outcomes = target.environment, cards_by_kind(target) if target.torch else {}, dict[str, Outcome]()
+    notices = NOTICES if target.torch else {}
+    job = Job(here.python, settings.timeout, homes_of(subjects, here), notices, settings.bytecode)
+    while True:
+        gpus = {devices[0]: gpu for gpu, devices in cards.items()}
+        trials = trials_for(subjects, target, gpus, settings.repeat)
+        outcomes = run_steps(job, [trial.step for trial in trials], settings.early, outcomes)
+        busy = {gpus[t.step.device] for t in trials if another_card_may_do(t, outcomes[t.step.id], target.torch)}
+        if not any(cards[gpu][1:] for gpu in busy):
+            return _Judge(target, subjects, catalog, settings, gpus, trials, outcomes).verdict()
+        cards |= {gpu: cards[gpu][1:] or cards[gpu] for gpu in busy}
 
 
-class _Check:
+class _Judge:
     def __init__(
-        self, target: LiveTarget, subjects: Sequence[Subject], catalog: Catalog, settings: CheckSettings
+        self,
+        target: LiveTarget,
+        subjects: Sequence[Subject],
+        catalog: Catalog,
+        settings: CheckSettings,
+        gpus: Mapping[str, Gpu],
+        trials: Sequence[Trial],
+        outcomes: Mapping[str, Outcome],
     ) -> None:
         self._target, self._torch, self._catalog, self._settings = target, target.torch, catalog, settings
         self._subjects = {subject.dist.name: subject for subject in subjects}
-        self._gpus = gpu_devices(target.environment, target.torch)
+        self._gpus, self._trials, self._outcomes = gpus, trials, outcomes
+        self._excuses = Excuses(target, catalog, trials, outcomes)
+        self._failed_controls = failed_controls(trials, outcomes)
         self._findings: dict[tuple[str | None, Cause, str], Finding] = {}
         self._blamed: list[str] = []
         self._clues: list[Clue] = []
-        self._libraries: dict[str, str | None] = {}
-        """Those that the imports tried to load, each with its error."""
-        self._loaded: set[str] = set()
         self._notices: dict[tuple[str, Cause], str] = {}
 
-    def run(self) -> Verdict:
-        here, settings, subjects = self._target.environment, self._settings, list(self._subjects.values())
-        trials = trials_for(subjects, self._target, self._gpus, settings.repeat)
-        job = Job(
-            here.python, settings.timeout, homes_of(subjects, here), NOTICES if self._torch else {}, settings.bytecode
-        )
-        outcomes = run_steps(job, [trial.step for trial in trials], settings.early)
-        for trial, outcome in ((trial, outcomes[trial.step.id]) for trial in trials):
-            if trial.kind is not StepKind.LOAD:
-                self._libraries |= {os.path.realpath(path): error for path, error in outcome.libraries}
-            elif not (outcome.error or outcome.skipped):
-                self._loaded.add(trial.package)
-        results = [self._judge(trial, outcomes[trial.step.id]) for trial in trials]
-        findings = [*self._findings.values(), *self._not_run(), *unchecked_gpus(self._target)]
+    def verdict(self) -> Verdict:
+        results = [self._judge(trial, self._outcomes[trial.step.id]) for trial in self._trials]
         return Verdict(
             (*results, *self._gpu_ops_not_run()),
-            tuple(findings),
+            (*self._findings.values(), *self._not_run()),
             tuple(dict.fromkeys(self._blamed)),
             tuple(self._clues),
         )
 
     def _judge(self, trial: Trial, outcome: Outcome) -> CheckResult:
-        result = CheckResult(
-            trial.package, trial.label, trial.step.device, Status.PASSED, None, outcome.run, trial.kind
-        )
+        device = trial.step.device
+        result = CheckResult(trial.package, trial.label, device, Status.PASSED, None, outcome.run, trial.kind)
         if outcome.skipped:
             return replace(result, status=Status.SKIPPED, detail="an earlier step failed", runs=0)
+        if outcome.timed_out:
+            self._report_timeout(trial, outcome)
+            return replace(result, status=Status.SKIPPED, detail=outcome.summary)
+        if outcome.error and (status := self._not_an_extensions_fault(trial, outcome)):
+            return replace(result, status=status, detail=outcome.summary)
         outcome = self._worst_part(trial, outcome)
         if outcome.error and (excuse := self._excuse(trial, outcome)):
             self._findings.setdefault((trial.package, excuse.cause, trial.kind.value), excuse)
@@ -90,8 +101,39 @@ class _Check:
             return replace(
                 result, status=Status.SKIPPED if cause is Cause.GPU_UNUSABLE else Status.FAILED, detail=evidence
             )
-        notice = self._switched_off(trial, outcome)
-        return replace(result, status=Status.FAILED, detail=notice) if notice else result
+        if notice := self._switched_off(trial, outcome):
+            return replace(result, status=Status.FAILED, detail=notice)
+        if trial.kind is StepKind.GPU_LOAD:
+            return replace(result, detail="the driver loaded {:g} of the {:g} parts tried".format(*outcome.values))
+        return result
+
+    def _report_timeout(self, trial: Trial, outcome: Outcome) -> None:
+        """Report a step that took too long. No other build is tried: it may only have needed more time."""
+        longer, gpu = f"{self._settings.timeout * 4:g}", self._gpus.get(trial.step.device)
+        what = f"{self._target.packages.get(trial.package, trial.package)}: {trial.label}{f' on {gpu}' if gpu else ''}"
+        why = " The driver may be compiling PTX, which takes minutes the first time." if gpu else ""
+        fix = Fix(f"Allow more time, with --check-timeout {longer}", again=("--check-timeout", longer))
+        finding = error_finding(Cause.TIMED_OUT, f"{what}: {outcome.summary}.{why}", trial.package, fix)
+        excused = trial.is_gpu_control and not self._settings.require_gpu
+        self._findings.setdefault((trial.package, finding.cause, ""), finding.softened() if excused else finding)
+
+    def _not_an_extensions_fault(self, trial: Trial, outcome: Outcome) -> Status | None:
+        """Report, once, what plain torch cannot do on a GPU. Return the status of a step that failed for that."""
+        if (control := self._failed_controls.get(trial.step.device)) is None:
+            return None
+        if trial is not control:
+            return Status.SKIPPED if is_torchs_too(outcome, self._outcomes[control.step.id]) else None
+        if finding := torchs_fault(trial, outcome, self._gpus[trial.step.device], self._torch):
+            self._findings.setdefault((TORCH, finding.cause, ""), finding)
+            return Status.FAILED
+        self._report_busy(trial.step.device, outcome.summary)
+        return Status.SKIPPED
+
+    def _report_busy(self, device: str, evidence: str) -> None:
+        finding = busy_card(self._gpus.get(device, device), evidence)
+        self._findings.setdefault(
+            (None, finding.cause, device), finding if self._settings.require_gpu else finding.softened()
+        )
 
     def _worst_part(self, trial: Trial, outcome: Outcome) -> Outcome:
         """Pick the failure that stands for a step's lazy names. Of a mere sample of many, most must be broken."""
@@ -99,57 +141,32 @@ class _Check:
         if broken and len(broken) > outcome.sampled / 2:
             return broken[0]
         if outcome.parts:
-            message = (
-                f"{trial.package}: {len(outcome.parts)} of {trial.label} did not load: {_first_line(outcome.parts[0])}"
-            )
+            message = f"{trial.package}: {len(outcome.parts)} of {trial.label} did not load: {outcome.parts[0].summary}"
             self._findings[trial.package, Cause.NOT_CHECKED, "lazy"] = (warning if broken else note)(
                 Cause.NOT_CHECKED, message, trial.package
             )
         return outcome
 
     def _excuse(self, trial: Trial, outcome: Outcome) -> Finding | None:
-        """Say why a failure does not count against the package, if it does not."""
-        if trial.package == TORCH or trial.op:
+        if trial.package == TORCH:
             return None
-        subject, said = self._subjects[trial.package], self._shortened(_first_line(outcome))
-        dist, start = subject.dist, f"{subject.dist}: {trial.label}"
-        if lack := lack_of_machine(outcome, bool(self._gpus), bool(subject.ops)):
-            return warning(Cause.NOT_CHECKED, f"{start} was not checked, as there is no {lack}: {said}", dist.name)
-        if trial.limitation:
-            return warning(Cause.PYTHON_DEPENDENCY, f"{start} failed: {said}", dist.name, trial.limitation)
-        if outcome.unshipped:
-            return note(Cause.NOT_CHECKED, f"{start} was not run: {said}", dist.name)
-        if trial.may_be_optional and is_optional_feature(outcome, dist, self._target, self._catalog):
-            return note(Cause.NOT_CHECKED, f"{start} is an optional feature that is not installed: {said}", dist.name)
-        if trial.kind is StepKind.LOAD and trial.package in self._loaded:
-            return note(Cause.NOT_CHECKED, f"{start} failed, but another of its libraries loads: {said}", dist.name)
-        paths = [path for path, _ in subject.loads]
-        wanted = any(self._libraries.get(os.path.realpath(dist.code_root / path)) for path in paths)
-        if (
-            trial.kind is StepKind.LOAD
-            and not wanted
-            and may_be_optional(paths, dist.files, declares_torch(dist.requires, self._target))
-        ):
-            return warning(
-                Cause.NOT_CHECKED, f"{start} failed, but importing it does not use that library: {said}", dist.name
-            )
-        return None
+        return self._excuses.of(trial, outcome, self._subjects[trial.package], self._shortened(outcome.summary))
 
     def _fault(self, trial: Trial, outcome: Outcome) -> tuple[Cause, str] | None:
         """Name the cause of a failure, and its evidence."""
         if outcome.error:
-            first = _first_line(outcome)
-            if trial.package == TORCH and trial.step.device != "cpu":
-                return Cause.GPU_UNUSABLE, first
+            first = outcome.summary
             if trial.step.id == NUMPY_STEP:
                 return Cause.NUMPY_ABI, first
-            known = _recognised("\n".join([outcome.error, *outcome.causes]), self._torch)
-            known = known or _recognised(outcome.output, self._torch, printed_only=not outcome.crashed)
+            known = recognised("\n".join([outcome.error, *outcome.causes]), self._torch)
+            known = known or recognised(outcome.output, self._torch, printed_only=not outcome.crashed)
+            if trial.kind is StepKind.GPU_LOAD:
+                return known or (Cause.BAD_WHEEL, first)
             in_python = (trial.op is None or outcome.module is not None) and not outcome.crashed
             return known or (Cause.PYTHON_DEPENDENCY if in_python else Cause.OP_CRASHED, first)
         if trial.op is None:
             return None
-        if printed := _recognised(outcome.output, self._torch, printed_only=True):
+        if printed := recognised(outcome.output, self._torch, printed_only=True):
             return printed
         if not is_close(outcome.values, trial.op.expect, trial.op.tolerance):
             return Cause.WRONG_RESULT, f"it gave {_numbers(outcome.values)}, and {_numbers(trial.op.expect)} is right"
@@ -169,7 +186,7 @@ class _Check:
             finding = error_finding(cause, f"{dist} imports, but {what} for {self._torch}: {line}", name)
             earlier = self._findings.setdefault(key, finding.softened())
             needs_ops = (self._torch and self._torch.cuda) or any(map(is_library, dist.files))
-            matters = cause is not Cause.OPS_MISSING or needs_ops
+            matters = (cause is not Cause.OPS_MISSING or needs_ops) and name not in self._excuses.need_a_driver
             if matters and name in required_by([trial.package], self._target, self._catalog):
                 if not earlier.is_error:
                     self._findings[key] = finding.with_fix(Fix.run("check", trial.package, "--fix"))
@@ -182,13 +199,7 @@ class _Check:
     def _report(self, trial: Trial, outcome: Outcome, cause: Cause, evidence: str) -> None:
         device = trial.step.device
         if cause is Cause.GPU_UNUSABLE:
-            message = f"Plain torch cannot use {self._gpus.get(device, device)}, so it was not checked: {evidence}"
-            finding = error_finding(
-                cause, message, None, Fix.run("check", "--require-gpu", text="When it is free and working, run")
-            )
-            self._findings.setdefault(
-                (None, cause, device), finding if self._settings.require_gpu else finding.softened()
-            )
+            self._report_busy(device, evidence)
             return
         if cause in _A_NEIGHBOURS_FAULT and self._switched_off(trial, outcome):
             return
@@ -245,7 +256,7 @@ class _Check:
 
     def _not_run(self) -> Iterator[Finding]:
         for name, subject in self._subjects.items():
-            if name in self._loaded:
+            if (name, "cpu") in self._excuses.loaded:
                 message = f"{subject.dist} was only loaded: no op check is known for it."
                 yield note(Cause.NOT_CHECKED, message, name, "Declare one in a file for --indexes.")
         if empty := [
@@ -254,7 +265,8 @@ class _Check:
             yield note(Cause.NOT_CHECKED, f"There is nothing to import in {listed(empty)}.", empty[0])
         has_ops = any(s.ops or s.loads or name == TORCH for name, s in self._subjects.items())
         if (self._torch and has_ops) or self._settings.require_gpu:
-            yield from filter(None, [why_no_gpu(self._target.environment, self._torch, self._settings.require_gpu)])
+            yield from filter(None, [why_no_gpu(self._target, self._settings.require_gpu)])
+            yield from unchecked_gpus(self._target)
 
     def _gpu_ops_not_run(self) -> Iterator[CheckResult]:
         has_cuda = self._torch is not None and self._torch.device != "cpu"
@@ -263,20 +275,6 @@ class _Check:
             if "cuda" in op.devices and (has_cuda or gpu_only) and not self._gpus:
                 detail = "it has no CPU kernel, and there is no GPU" if gpu_only else "no GPU to run on"
                 yield CheckResult(name, op.op, "cuda", Status.SKIPPED, detail, 0, gpu_only=gpu_only)
-
-
-def _recognised(text: str, torch: Torch | None, printed_only: bool = False) -> tuple[Cause, str] | None:
-    if not text.strip():
-        return None
-    from wheelfit.explain.rules import recognise  # slow to load
-
-    return recognise(text, torch, printed_only)
-
-
-def _first_line(outcome: Outcome) -> str:
-    """Give the error's first line; with that of its cause, where it only wraps another."""
-    lines = [text.strip().partition("\n")[0] for text in (outcome.error or "", *outcome.causes[-1:])]
-    return f"{lines[0]} ({lines[1]})" if len(lines) > 1 and outcome.deliberate else lines[0]
 
 
 def _numbers(values: Sequence[float]) -> str:

@@ -50,6 +50,7 @@ class Outcome:
     """Its traceback, outermost first."""
     output: str = ""
     crashed: bool = False
+    timed_out: bool = False
     skipped: bool = False
     run: int = 1
     """The number of its last run."""
@@ -69,6 +70,12 @@ class Outcome:
     parts: tuple[Outcome, ...] = ()
     sampled: int = 0
     """With ``parts``: the lazy names that failed; and how many were tried, if that was not all."""
+
+    @property
+    def summary(self) -> str:
+        """The error's first line; with that of its cause, where it only wraps another."""
+        lines = [text.strip().partition("\n")[0] for text in (self.error or "", *self.causes[-1:])]
+        return f"{lines[0]} ({lines[1]})" if len(lines) > 1 and self.deliberate else lines[0]
 
 
 class Worker:
@@ -136,9 +143,11 @@ class Job:
     bytecode: Path | None = None
 
 
-def run_steps(job: Job, steps: Sequence[Step], early: Worker | None = None) -> dict[str, Outcome]:
-    """Run steps in one process, and in another whenever a step ends it."""
-    outcomes: dict[str, Outcome] = {}
+def run_steps(
+    job: Job, steps: Sequence[Step], early: Worker | None, known: Mapping[str, Outcome]
+) -> dict[str, Outcome]:
+    """Run the steps that have no ``known`` outcome: in one process, and in another whenever a step ends it."""
+    outcomes = dict(known)
     if steps and early and early.child.poll() is None and not job.homes:
         with closing(early):
             found = _one_process(early, job, list(steps), [])
@@ -158,32 +167,35 @@ def _one_process(worker: Worker, job: Job, steps: list[Step], failed: list[str])
     file.write_text(json.dumps({"steps": [vars(step) for step in steps], **settings}))
     results.touch()
     worker.begin(file)
-    end = _wait(worker.child, results, job.timeout)
+    status = _wait(worker.child, results, job.timeout)
     events: dict[str, dict[str, Any]] = {}
     for line in results.read_text().splitlines():
         with suppress(ValueError):
             event = json.loads(line)
             events.setdefault(event["id"], {}).update(event)
-    outcomes = {name: _outcome(event, log, end) for name, event in (events or {steps[0].id: {"began": 0}}).items()}
+    outcomes = {
+        name: _outcome(event, log, status, job.timeout)
+        for name, event in (events or {steps[0].id: {"began": 0}}).items()
+    }
     ran = [step for step in steps if step.id in outcomes]
     others = {step.package for step in ran} - {ran[-1].package, "torch"}
-    if others and outcomes[ran[-1].id].crashed and worker.child.poll() is not None:
+    if others and outcomes[ran[-1].id].crashed:
         del outcomes[ran[-1].id]  # two packages may not share a process, so it gets one of its own
     return outcomes
 
 
-def _wait(child: subprocess.Popen[bytes], results: Path, timeout: float) -> str:
-    """Wait for the child, and say how it ended. Its time starts anew whenever it reports."""
+def _wait(child: subprocess.Popen[bytes], results: Path, timeout: float) -> int | None:
+    """Return the child's exit status, or None if it takes too long. Its time starts anew whenever it reports."""
     size, deadline = 0, time.monotonic() + timeout
     while time.monotonic() < deadline:
         with suppress(subprocess.TimeoutExpired):
-            return f"the process ended, {ending(child.wait(0.005))}"
+            return child.wait(0.005)
         if (now := results.stat().st_size) != size:
             size, deadline = now, time.monotonic() + timeout
-    return f"it did not finish within {timeout:g} s"
+    return None
 
 
-def _outcome(event: dict[str, Any], log: Path, end: str) -> Outcome:
+def _outcome(event: dict[str, Any], log: Path, status: int | None, timeout: float) -> Outcome:
     if event.get("skipped"):
         return Outcome(skipped=True)
     stop = event.get("ended", log.stat().st_size)
@@ -192,9 +204,9 @@ def _outcome(event: dict[str, Any], log: Path, end: str) -> Outcome:
         output = file.read(max(0, stop - start)).decode("utf-8", "replace")
     if "ended" not in event:
         said = last_line(output.partition("Fatal Python error")[0])
-        return Outcome(
-            error=f"{end} after printing: {said}" if said else end, output=output, crashed=True, run=event.get("run", 1)
-        )
+        end = f"it did not finish within {timeout:g} s" if status is None else f"the process ended, {ending(status)}"
+        error, run = f"{end} after printing: {said}" if said else end, event.get("run", 1)
+        return Outcome(error=error, output=output, crashed=status is not None, timed_out=status is None, run=run)
     return replace(_parsed(event), output=output, parts=tuple(map(_parsed, event.get("parts", ()))))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from wheelfit.binary.read import read_file
 from wheelfit.binary.source import Malformed
@@ -39,7 +40,7 @@ def subject(dist: Distribution, target: Target, catalog: Catalog, named: bool) -
     package = catalog.package(dist.name)
     version = package.known_as(dist.version)
     has_ops = package.is_extension(version) or not package.compiled
-    ops, imports = (package.at(version).checks, package.imports) if has_ops else ((), ())
+    ops, imports = (package.at(version, target.torch).checks, package.imports) if has_ops else ((), ())
     loads = () if ops else tuple(_loads(dist))
     if not (imports or ops or loads or named or catalog.is_vendors_only(dist.name)):
         return None
@@ -79,6 +80,14 @@ def _loads(dist: Distribution) -> Iterator[tuple[str, str]]:
                 module = name.partition(".")[0].replace("/", ".")
                 importable = f"PyInit_{module.rpartition('.')[2]}" in library.exports
                 yield name, f"__import__({module!a})" if importable else f"torch.ops.load_library({str(path)!a})"
+
+
+def gpu_load_code(path: Path) -> str | None:
+    """Write the step in which the driver loads a library's GPU code. None if it has none that can be read."""
+    with suppress(OSError, Malformed):
+        if (library := read_file(path, symbols=False)) and library.containers:
+            return f"result = load_gpu_code({str(path)!a}, *{library.fatbin}, device)"
+    return None
 
 
 def subjects_among(names: Iterable[str], named: Collection[str], target: Target, catalog: Catalog) -> list[Subject]:

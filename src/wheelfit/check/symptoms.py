@@ -13,7 +13,7 @@ from wheelfit.check.modules import owner_of
 from wheelfit.check.runner import Outcome
 from wheelfit.findings import Cause
 from wheelfit.target.installed import Distribution
-from wheelfit.target.model import Target
+from wheelfit.target.model import Target, Torch
 
 # What packages print when they go on without torch or without their ops, by the cause that it shows.
 NOTICES = {
@@ -37,12 +37,25 @@ _NO_DRIVER = re.compile(
 _NOT_A_FEATURE = re.compile(r"mim|dev\w*|tests?|testing|docs?|lint\w*|typing")
 
 
+def wants_a_driver(text: str) -> bool:
+    return bool(_NO_DRIVER.search(text))
+
+
+def recognised(text: str, torch: Torch | None, printed_only: bool = False) -> tuple[Cause, str] | None:
+    """Name the cause that an error's text shows, with the line that shows it."""
+    if not text.strip():
+        return None
+    from wheelfit.explain.rules import recognise  # slow to load
+
+    return recognise(text, torch, printed_only)
+
+
 def lack_of_machine(outcome: Outcome, has_gpu: bool, needs_ops: bool) -> str | None:
     """Name what this machine lacks, if a step failed for that alone. Where ``needs_ops``, libGL is no excuse."""
     text = "\n".join([outcome.error or "", *outcome.causes])
     if outcome.offline:
         return "network during the check"
-    if not has_gpu and _NO_DRIVER.search(text):
+    if not has_gpu and wants_a_driver(text):
         return "GPU driver"
     return "display" if not needs_ops and _NO_DISPLAY.search(text) else None
 

@@ -70,6 +70,10 @@ def run(given: Namespace, terminal: Terminal) -> Report:
         )
     elif node:
         terminal.conclusion = (f"{node}The check failed.", "bold red")
-    elif report.checks and not given.fix and not report.findings[0].cause.is_environmental:
+    elif (
+        report.checks
+        and not given.fix
+        and not (report.findings[0].cause.is_environmental or report.findings[0].cause is Cause.TIMED_OUT)
+    ):
         terminal.conclusion = ("To fix what an install can fix, run this again with --fix.", "bold")
     return report

@@ -30,16 +30,15 @@ def changes(terminal: Terminal, packages: Sequence[PackageEntry], shown: Sequenc
 
 
 def checks(terminal: Terminal, results: Sequence[CheckResult]) -> None:
-    groups: dict[tuple[str, str, Status], list[str]] = {}
+    groups: dict[tuple[str, str, Cell], list[str]] = {}
     for result in results:
-        groups.setdefault((result.package, result.device, result.status), []).append(
-            result.op + (" (GPU only)" if result.gpu_only else "")
-        )
+        loaded = result.kind is StepKind.GPU_LOAD and result.status is Status.PASSED
+        groups.setdefault(
+            (result.package, result.device, ("loaded", "green") if loaded else _STATUSES[result.status]), []
+        ).append(result.op + (" (GPU only)" if result.gpu_only else ""))
     order = list(dict.fromkeys(result.package for result in results))
     rows = sorted(groups.items(), key=lambda row: order.index(row[0][0]))
-    terminal.table(
-        ([package, device, _STATUSES[status], listed(ops, 8)] for (package, device, status), ops in rows), " "
-    )
+    terminal.table(([package, device, status, listed(ops, 8)] for (package, device, status), ops in rows), " ")
 
 
 def libraries(terminal: Terminal, binaries: Sequence[Binary]) -> None:
@@ -59,12 +58,17 @@ def proof(results: Sequence[CheckResult]) -> str:
     passed = [result for result in results if result.status is Status.PASSED and result.package != "torch"]
     ops = [result for result in passed if result.is_op]
     examples = dict.fromkeys(result.package for result in passed if result.kind is StepKind.EXAMPLE)
-    imported = dict.fromkeys(r.package for r in passed if r.package not in (*examples, *(op.package for op in ops)))
+    loads = [result for result in passed if result.kind is StepKind.GPU_LOAD]
+    deeper = {*examples, *(result.package for result in (*ops, *loads))}
+    imported = dict.fromkeys(result.package for result in passed if result.package not in deeper)
     said = []
     if ops:
         times = f" {ops[0].runs} times each" if ops[0].runs > 1 else ""
         devices = ["the CPU" if device == "cpu" else device for device in dict.fromkeys(op.device for op in ops)]
         said.append(f"{plural(len({(op.package, op.op) for op in ops}), 'op')} passed{times} on {listed(devices)}")
+    if loads:
+        names, cards = dict.fromkeys(load.package for load in loads), dict.fromkeys(load.device for load in loads)
+        said.append(f"the GPU code of {listed(names, 4)} was loaded on {listed(cards)}, but not run")
     said += [f"{listed(examples, 4)} ran a first example"] if examples else []
     said += [f"{listed(imported, 4)} {'was' if len(imported) == 1 else 'were'} only imported"] if imported else []
     return "; ".join(said) or "no extension's op was run"

@@ -43,11 +43,11 @@ class Fitting:
 
     def of_wheel(self, wheel: LocalWheel) -> Contents:
         key = f"{wheel.sha256} {wheel.filename}"  # an sdist gives one wheel for each Python
-        if known := self._cache.get("libraries", key):
+        if known := self._cache.get("libraries-2", key):
             return Contents.from_json(known)
         with open_wheel(wheel.path, wheel.filename) as archive, self._cache.scratch() as scratch:
             found = contents.of_wheel(archive, filter(is_library, archive.namelist()), scratch)
-        self._cache.put("libraries", key, found.to_json())
+        self._cache.put("libraries-2", key, found.to_json())
         return found
 
     def of_installed(self, dist: Distribution) -> Contents:
@@ -80,7 +80,7 @@ class Fitting:
         package = self.catalog.package(name)
         return judge_extension(
             label,
-            package.at(version) if version else package,
+            package.at(version, target.torch) if version else package,
             found,
             linkings,
             target,

@@ -96,6 +96,8 @@ def judge_archs(library: Library, subject: str, package: str, cause: Cause, targ
     missing = [gpu for gpu, covered in found.items() if covered.way is Way.MISSING]
     if absent := [gpu for gpu in missing if not found[gpu].cuda_for_jit]:
         build = "Take another version, or compile it for these GPUs with --build."
+        if not driver.named and (others := [gpu for gpu in found if gpu not in missing]):
+            build += f" To use only {listed(others)}, add --gpu {others[0].compute}."
         fix = OTHER_TORCH if cause is Cause.TORCH_ARCH_NOT_BUILT else build
         yield about(subject, f"has no code for {listed(absent)}; it has {has}", cause, package, fix)
     for gpu, covered in found.items():

@@ -19,11 +19,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Dict, List, Sequence
 
-    from wheelfit.inside import witness
+    from wheelfit.inside import gpu_code, witness
 elif __package__ != "wheelfit.inside":
+    import gpu_code
     import witness
 
-    del sys.modules["witness"]  # the name may be that of a package to be checked
+    del sys.modules["gpu_code"], sys.modules["witness"]  # a package to be checked may have such a name
 
 MOST_VALUES = 10000
 MOST_LAZY_NAMES = 16
@@ -49,6 +50,7 @@ def flat(value: "Any") -> "List[float]":
 
 def run(step: "Dict[str, Any]") -> "Dict[str, Any]":
     scope = {"__name__": "wheelfit_check", "device": step["device"], "shipped": witness.shipped}  # type: Dict[str, Any]
+    scope["load_gpu_code"] = gpu_code.load_gpu_code
     on_gpu = step["device"] != "cpu"
     if step["torch"]:
         torch = scope["torch"] = __import__("torch")

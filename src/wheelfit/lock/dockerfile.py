@@ -32,6 +32,7 @@ _SCRIPTS = {
     "docker_check.py": "docker_check",
     "run_steps.py": "run_steps",
     "witness.py": "witness",
+    "gpu_code.py": "gpu_code",
     "driver.py": "driver",
 }
 
@@ -121,7 +122,7 @@ def _job(
     versions = {**lock.requires, **{p.name: p.version for p in lock.packages if p.version}}
     checks = []
     for name, version in sorted(versions.items()):
-        known, locked = catalog.package(name).at(version), lock.get(name)
+        known, locked = catalog.package(name).at(version, torch), lock.get(name)
         paths = [binary["path"] for binary in locked.binaries if binary.get("required")] if locked else []
         if name != TORCH and (known.is_extension(version) or not known.compiled):
             ops = [

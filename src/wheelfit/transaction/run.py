@@ -111,5 +111,7 @@ class Transaction:
         verdict = judge.check(target, subjects, catalog, self.settings.caching_in(self.session.cache))
         # A numpy that was wrong before, and that this install has no say in, is no reason to reverse it.
         excused = plan.policy.ignored | (set() if any(s.name == "numpy" for s in plan.steps) else {Cause.NUMPY_ABI})
+        if not self.settings.require_gpu:  # what plain torch cannot do on a GPU, no other wheel can mend
+            excused |= {Cause.GPU_UNUSABLE, Cause.TORCH_ARCH_NOT_BUILT}
         hidden = (finding.softened() for finding in hidden_by_checkouts(subjects, target.environment))
         return replace(verdict, findings=(*downgraded(verdict.findings, excused), *hidden))
