@@ -56,6 +56,7 @@ def test_a_failed_build_is_offered_a_version_with_a_wheel(world):
     assert "no gcc" in next(world.folder.glob("cache/*/logs/*.log")).read_text()
 
 
+@pytest.mark.slow
 def test_an_extensions_source_in_install_and_in_lock(acme):
     folder = write_tree(acme.world, cpu_tree("mine"))
     [line] = acme.world.follow_advice("install", folder, OWN_TOOLS, works="import mine")
@@ -64,6 +65,7 @@ def test_an_extensions_source_in_install_and_in_lock(acme):
     assert line.startswith("wheelfit build ")
 
 
+@pytest.mark.slow
 def test_fix_rebuilds_from_the_recorded_source(acme):
     world = acme.world
     world.wheelfit("install", write_tree(world, cpu_tree("mine")), "--build", OWN_TOOLS, "--no-undo")
@@ -74,6 +76,7 @@ def test_fix_rebuilds_from_the_recorded_source(acme):
     ]
 
 
+@pytest.mark.slow
 def test_fix_replaces_an_unknown_extension_that_is_for_another_torch(world):
     world.share_torch()
     init = "import ctypes, torch; ctypes.CDLL(__path__[0] + '/libcodec7.so')"

@@ -14,6 +14,7 @@ from wheelfit.build.tree import copy_tree
 OWN_TOOLS = "--no-build-isolation"  # the index of these tests has no setuptools
 
 
+@pytest.mark.slow
 def test_install_builds_only_when_asked_and_once(acme):
     world = acme.world
     world.list_file("acme-ops", make_archive(world.served / "files", "acme_ops", "1.0", tree("False", cuda=False)))
@@ -111,6 +112,7 @@ def cpu_tree(name="acme-ops", requires=()):
     }
 
 
+@pytest.mark.slow
 def test_builds_are_steps_of_the_plan(acme):
     world = acme.world
     world.publish("lib", "1.0")
@@ -130,6 +132,7 @@ def test_builds_are_steps_of_the_plan(acme):
     )
 
 
+@pytest.mark.slow
 def test_a_setup_py_that_tells_nothing_without_a_compiler_is_compiled_first(acme):
     files = cpu_tree()
     files["setup.py"] = files["setup.py"].replace(
@@ -186,6 +189,7 @@ def test_a_torch_that_is_still_to_come_is_compiled_against_and_the_environment_c
     assert world.snapshot() == before
 
 
+@pytest.mark.slow
 def test_fix_compiles_only_with_build_and_not_in_a_dry_run(acme):
     world = acme.world
     acme.index_file.write_text(

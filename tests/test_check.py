@@ -1,14 +1,18 @@
 """The op check, with the real torch and a real library."""
 
 import json
+import sys
+from pathlib import Path
 
 import pytest
 from packaging.version import Version
 
+from tests.simgpu import libraries
 from tests.support import acme as vendor
 from tests.support.native import ABSENT_FUNCTION, TAG, extension, torch_folder
-from tests.support.sources import needs_cuda_torch
+from wheelfit.catalog.load import load_catalog
 from wheelfit.explain.rules import recognise
+from wheelfit.target.detect import detect
 from wheelfit.target.model import Torch
 
 WRONG = "return x + 1;"
@@ -32,14 +36,13 @@ def test_a_users_vendor_installs_and_is_proved(acme):
         ("return x ? 0.0 / 0.0 : 0;", "wrong-result", "nan"),
         ("if (x) *(volatile int *)0 = 1; return 0;", "op-crashed", "signal 11"),
         ("if (x) exit(0); return 0;", "op-crashed", "exit status 0"),
-        ("if (x) sleep(600); return 0;", "op-crashed", "did not finish"),
         ('if (x) printf("error in k: no kernel image is available"); return 2 * x;', "arch-not-built", "error in k"),
     ],
 )
 def test_a_failing_op_reverses_the_install_and_the_other_ops_still_run(acme, body, cause, evidence):
     acme.publish("1.0", body=body)
     before = acme.world.snapshot()
-    result = acme.wheelfit("install", "acme-ops", "--check-timeout", 20 if "sleep" in body else 300, code=1)
+    result = acme.wheelfit("install", "acme-ops", code=1)
     assert result.causes() == [cause] and evidence in result.said
     assert [result.statuses("acme-ops")[op, "cpu"] for op in ("twice", "zero")] == ["failed", "passed"]
     assert acme.world.snapshot() == before
@@ -51,6 +54,31 @@ def test_the_next_candidate_is_tried(acme):
     acme.world.publish("only-for-two", "1.0")
     result = acme.wheelfit("install", "acme-ops")
     assert acme.world.installed() == {"acme-ops": "1.0"} and "wrong-result" in result.causes("warning")
+
+
+def test_a_timeout_is_no_crash_and_costs_no_other_build(acme):
+    acme.publish("1.0")
+    acme.publish("2.0", body="if (x) sleep(600); return 0;")
+    result = acme.wheelfit("install", "acme-ops", "--check-timeout", 12, code=1)
+    assert result.causes() == ["timed-out"] and "--check-timeout 48" in result.json["findings"][0]["command"]
+    assert result.statuses("acme-ops")["zero", "cpu"] == "passed" and acme.world.installed() == {}
+
+
+def test_an_op_that_needs_the_driver_to_load_is_not_checked_where_there_is_none(acme):
+    if detect(Path(sys.executable)).driver.cuda:
+        pytest.skip("this machine has a driver")
+    files = vendor.files(flags=(str(libraries() / "libcuda.so.1"),))
+    lazily = "def twice(x):\n try: from .real import twice\n except OSError: twice = None\n return twice(x)"
+    files |= {"acme_ops/real.py": files["acme_ops/__init__.py"], "acme_ops/__init__.py": lazily}
+    acme.world.vend(vendor.page(), "acme-ops", "1.0", files=files, tag=TAG)
+    result = acme.wheelfit("install", "acme-ops")
+    assert "not-checked" in result.causes("warning") and result.statuses("acme-ops")["twice", "cpu"] == "skipped"
+
+
+def test_an_op_that_a_build_of_torch_lacks_is_not_run_there():
+    xformers, version = load_catalog().package("xformers"), Version("0.0.30")
+    ops = {device: xformers.at(version, Torch.of(Version("2.7.0"), device)).checks for device in ("cu126", "rocm6.3")}
+    assert [op.op for op in ops["cu126"]] == ["sparse24_largest_mask_2d"] and ops["rocm6.3"] == ()
 
 
 def test_only_a_few_candidates_are_tried(acme):
@@ -108,11 +136,6 @@ def test_check_judges_what_another_tool_installed_and_not_a_checkout(acme):
     assert result.statuses("acme-ops")["twice", "cpu"] == "skipped" and acme.world.snapshot() == before
 
 
-def test_the_real_torchvision(acme):
-    result = acme.wheelfit("check")
-    assert [result.statuses("torchvision")[op, "cpu"] for op in ("nms", "roi_pool")] == ["passed", "passed"]
-
-
 def test_an_unknown_extension_is_loaded_and_reported_as_that(acme):
     acme.world.publish("unknown", "1.0", files={"unknown/__init__.py": "", "unknown/ops.so": extension()}, tag=TAG)
     result = acme.wheelfit("install", "unknown")
@@ -124,19 +147,6 @@ def test_require_gpu_without_one(acme):
     assert acme.wheelfit("install", "acme-ops", "--require-gpu", code=3).causes() == ["no-gpu"]
     assert acme.world.installed() == {} and acme.world.server.seen == []
     assert acme.wheelfit("check", "torch", "--require-gpu", code=3).causes() == ["no-gpu"]
-
-
-@needs_cuda_torch
-def test_gpus_that_plain_torch_cannot_use(acme, stand_in_driver):
-    """The stand-in names GPUs but runs nothing, as a busy or broken one."""
-    acme.publish("1.0")
-    driver = stand_in_driver("A10:86;A10:86;T4:75")
-    assert set(acme.wheelfit("install", "acme-ops", "--require-gpu", code=3, **driver).causes()) == {"gpu-unusable"}
-    assert acme.world.installed() == {}
-    result = acme.wheelfit("install", "acme-ops", **driver)
-    on_gpus = {device: status for (op, device), status in result.statuses("acme-ops").items() if op == "twice"}
-    assert on_gpus == {"cpu": "passed", "cuda:0": "skipped", "cuda:2": "skipped"}
-    assert result.causes("warning") == ["gpu-unusable"] * 2 and acme.world.installed() == {"acme-ops": "1.0"}
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import io
 
 import pytest
 
+from tests.simgpu import driver_only
 from tests.support import acme as vendor
 from tests.support.native import ABSENT_FUNCTION, TAG, compile_c, container, extension
 from tests.support.pe import dll
@@ -174,12 +175,12 @@ def test_the_resolver_drops_what_does_not_fit(acme):
 
 
 @needs_cuda_torch
-def test_visible_gpus_and_target_files_count(acme, stand_in_driver):
+def test_visible_gpus_and_target_files_count(acme):
     acme.publish("1.0", gpu_code=container("sm_75", "sm_90"))
     acme.publish("2.0", gpu_code=container("sm_75"))
     dry = "install", "acme-ops", "--dry-run"
-    assert acme.wheelfit(*dry, **stand_in_driver("T4:75;H100:90")).plan == {"acme-ops": "1.0"}
-    nodes = [acme.world.write(gpu, acme.wheelfit("env", **stand_in_driver(gpu)).out) for gpu in ("T4:75", "H100:90")]
+    assert acme.wheelfit(*dry, **driver_only("T4:75;H100:90")).plan == {"acme-ops": "1.0"}
+    nodes = [acme.world.write(gpu, acme.wheelfit("env", **driver_only(gpu)).out) for gpu in ("T4:75", "H100:90")]
     assert acme.wheelfit(*dry, "--target", nodes[0]).plan == {"acme-ops": "2.0"}
     assert acme.wheelfit(*dry, "--target", nodes[0], "--target", nodes[1]).plan == {"acme-ops": "1.0"}
 

@@ -1,10 +1,10 @@
-"""The five failures that wheelfit exists to end, as far as a machine with no GPU can show them."""
+"""The five failures that wheelfit exists to end, with no GPU. tests/gpu reproduces and repairs 1, 2 and 4 on one."""
 
 import json
 
 from tests.support.acme import files
 from tests.support.native import container
-from tests.support.sources import needs_cuda_torch, needs_nvcc, tree, write_tree
+from tests.support.sources import needs_cuda_torch, write_tree
 from tests.support.world import snapshot
 
 
@@ -51,15 +51,8 @@ def test_3_a_gpu_only_op_that_was_given_a_cpu_tensor(acme):
     assert "gpu_only (GPU only)" in shown and "no GPU is visible" in shown
 
 
-@needs_nvcc
-def test_4_a_setup_py_that_compiles_cuda_only_where_it_sees_a_gpu(acme):
-    assert explained(acme.world, "RuntimeError: Not compiled with GPU support").causes() == ["built-without-cuda"]
-    source = write_tree(acme.world, tree() | {"build/temp.linux-x86_64-cpython-311/ops.o": "stale"})
-    before = snapshot(source)
-    result = acme.wheelfit("build", source, "--gpu", "T4", "--gpu", "8.6", "--no-build-isolation")
-    assert [(b["cubins"], b["ptx"]) for b in result.json["binaries"]] == [(["75", "86"], ["86"])]
-    assert snapshot(source) == before
-    assert acme.wheelfit("install", "acme-ops", "--gpu", "T4").statuses("acme-ops")["twice", "cpu"] == "passed"
+def test_4_a_setup_py_that_compiles_cuda_only_where_it_sees_a_gpu(world):
+    assert explained(world, "RuntimeError: Not compiled with GPU support").causes() == ["built-without-cuda"]
 
 
 def test_5_a_crash_that_comes_and_goes(acme):

@@ -200,6 +200,7 @@ def test_externally_managed(world, app):
     assert list(home.rglob("app-2.0.dist-info"))
 
 
+@pytest.mark.slow
 def test_venv_is_made_and_removed_again_on_failure(world, app):
     assert world.wheelfit("install", "absent", "--venv", "new", code=1).causes() == ["not-found"]
     assert world.wheelfit("install", "app", "--venv", "new", "--dry-run").plan == {"app": "2.0"}

@@ -63,6 +63,7 @@ if {}:
 
 @needs_cuda_torch
 @pytest.mark.parametrize("condition", ["CUDA_HOME and torch.cuda.is_available()", "os.getenv('ITS_OWN_SWITCH')"])
+@pytest.mark.slow
 def test_a_build_that_leaves_its_cuda_ops_out_is_refused_on_every_route(world, condition):
     world.share_torch()
     setup = ONLY_WITH_A_GPU.format(condition)
@@ -79,6 +80,7 @@ def test_a_build_that_leaves_its_cuda_ops_out_is_refused_on_every_route(world, c
 
 
 @needs_nvcc
+@pytest.mark.slow
 def test_with_build_such_a_tree_gets_its_ops(acme):
     files = tree()
     files["setup.py"] = files["setup.py"].replace("ext_modules=[", "ext_modules=[] if kind is CppExtension else [")

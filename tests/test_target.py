@@ -7,6 +7,7 @@ from importlib.metadata import version
 import pytest
 from packaging.tags import Tag, sys_tags
 
+from tests.simgpu import driver_only
 from tests.support.world import ROOT, run
 from wheelfit.findings import WheelfitError
 from wheelfit.target.describe import parse_build, with_interpreter
@@ -57,27 +58,27 @@ def test_torch_is_read_not_imported(tmp_path, source, expected):
         (MIXED, "-1", []),
     ],
 )
-def test_the_driver_is_asked_for_the_gpus(world, stand_in_driver, gpus, visible, expected):
-    result = world.wheelfit("env", **stand_in_driver(gpus, visible, cuda=12020, driver="535.104.05"))
+def test_the_driver_is_asked_for_the_gpus(world, gpus, visible, expected):
+    result = world.wheelfit("env", **driver_only(gpus, visible, cuda=12020, driver="535.104.05"))
     target = result.json["target"]
     assert [gpu["capability"] for gpu in target["gpus"]] == expected
     assert (target["driver"], target["driver_cuda"], result.json["findings"]) == ("535.104.05", "12.2", [])
 
 
 @pytest.mark.parametrize(("init", "said"), [(803, "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH"), ("crash", "signal 6")])
-def test_a_driver_that_fails_to_start_is_a_warning(world, stand_in_driver, init, said):
-    result = world.wheelfit("env", **stand_in_driver(MIXED, init=init))
+def test_a_driver_that_fails_to_start_is_a_warning(world, init, said):
+    result = world.wheelfit("env", **driver_only(MIXED, init=init))
     assert (result.json["target"]["gpus"], result.causes("warning")) == ([], ["gpu-unusable"])
     assert said in result.said
 
 
-def test_the_toolkits_stub_is_no_driver(world, stand_in_driver):
-    result = world.wheelfit("env", **stand_in_driver(MIXED, init=34))
+def test_the_toolkits_stub_is_no_driver(world):
+    result = world.wheelfit("env", **driver_only(MIXED, init=34))
     assert (result.json["target"]["driver"], result.json["findings"]) == (None, [])
 
 
-def test_env_counts_like_gpus(world, stand_in_driver):
-    assert "2 x NVIDIA A10 (8.6), Tesla T4 (7.5)" in world.plainly("env", **stand_in_driver(MIXED)).out
+def test_env_counts_like_gpus(world):
+    assert "2 x NVIDIA A10 (8.6), Tesla T4 (7.5)" in world.plainly("env", **driver_only(MIXED)).out
 
 
 def test_the_default_environment(world):
@@ -147,10 +148,10 @@ def test_cuda_spellings(text, cuda):
     assert parse_build(text) == (cuda, None)
 
 
-def test_target_files_give_all_gpus_and_the_oldest_driver(world, stand_in_driver):
+def test_target_files_give_all_gpus_and_the_oldest_driver(world):
     nodes = [
-        stand_in_driver("A10:86", driver="535.104", cuda=12020),
-        stand_in_driver("T4:75", driver="470.57", cuda=11040),
+        driver_only("A10:86", driver="535.104", cuda=12020),
+        driver_only("T4:75", driver="470.57", cuda=11040),
     ]
     first, second = (world.wheelfit("env", **node).out for node in nodes)
     file = world.write("nodes.json", f"srun: job 7 queued\n0: {first}1: {second}".encode("utf-16"))

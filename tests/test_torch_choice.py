@@ -4,6 +4,7 @@ import shlex
 
 import pytest
 
+from tests.simgpu import driver_only
 from tests.support.market import ANY_LINUX, CP310, MM, WINDOW, have_torch, library, stock, torch_files, url_of
 from tests.support.native import TORCH_FUNCTION, compile_c
 
@@ -58,11 +59,11 @@ def test_change_torch_moves_the_extensions_and_undo_brings_all_back(market):
     assert market.installed()["mmcv"] == "2.1.0"
 
 
-def test_a_cpu_torch_is_replaced_by_a_cpu_torch_unless_there_is_a_gpu(market, stand_in_driver):
+def test_a_cpu_torch_is_replaced_by_a_cpu_torch_unless_there_is_a_gpu(market):
     have_torch(market, "2.11.0", "cpu")
     assert plan(market, "mmcv", "--change-torch").plan["torch"] == "2.4.0+cpu"
     words = "install", "torchvision", "--change-torch", "--dry-run"
-    assert market.wheelfit(*words, **stand_in_driver("A10:86", cuda="13000", driver="580.65")).plan["torch"] == "2.11.0"
+    assert market.wheelfit(*words, **driver_only("A10:86", cuda="13000", driver="580.65")).plan["torch"] == "2.11.0"
 
 
 def test_an_extension_with_no_other_build_holds_torch(market):

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.simgpu import driver_only
 from tests.support.native import container
 from tests.support.world import ROOT, run
 
@@ -48,15 +49,15 @@ def free_port():
 
 
 @pytest.fixture
-def slurm(stand_in_driver):
+def slurm():
     with tempfile.TemporaryDirectory() as name:
         folder, host = Path(name), socket.gethostname().partition(".")[0]
         folder.chmod(0o755)
         (folder / "slurm.conf").write_text(
             CONFIGURATION.format(folder=folder, host=host, ports=[free_port() for _ in range(3)])
         )
-        cases = "".join(f"{node}) echo 'export STAND_IN_GPUS={gpus}';;" for node, gpus in GPUS.items())
-        library = stand_in_driver()["LD_LIBRARY_PATH"]
+        cases = "".join(f"{node}) echo 'export SIMGPU={gpus}';;" for node, gpus in GPUS.items())
+        library = driver_only()["LD_LIBRARY_PATH"]
         prolog = f"echo export LD_LIBRARY_PATH={library}; echo unset CUDA_VISIBLE_DEVICES"
         (folder / "prolog").write_text(f"#!/bin/sh\n{prolog}\ncase $SLURMD_NODENAME in {cases} esac\n")
         (folder / "prolog").chmod(0o755)

@@ -6,15 +6,16 @@ import json
 import os
 import re
 import shlex
+import signal
 import subprocess
 import sys
-import sysconfig
 import venv
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
+from tests.support.native import torch_folder
 from tests.support.wheels import make_buildable, make_wheel
 
 ROOT = Path(__file__).parents[2]
@@ -79,6 +80,7 @@ class World:
         self.python = self.prefix / "bin/python"
         self.site = next(self.prefix.glob("lib/python3.*/site-packages"))
         self._files = {}
+        self.reports = []
         inherited = ("PATH", "LANG", "TMPDIR", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES", "OPENBLAS_CORETYPE")
         self.variables = {name: os.environ[name] for name in inherited if name in os.environ} | {
             "HOME": str(folder / "home"),
@@ -92,7 +94,9 @@ class World:
 
     def wheelfit(self, *words, code=0, **variables):
         """With ``--json``."""
-        return self.plainly(*words, "--json", code=code, **variables)
+        result = self.plainly(*words, "--json", code=code, **variables)
+        self.reports.append(([*map(str, words)], result.json))
+        return result
 
     def plainly(self, *words, code=0, **variables):
         merged = {name: str(value) for name, value in (self.variables | variables).items() if value is not None}
@@ -120,10 +124,17 @@ class World:
 
     def start(self, *words, **variables):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        pipes["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
         return subprocess.Popen([*WHEELFIT, *map(str, words)], env=self.variables | variables, cwd=self.folder, **pipes)
 
     def evaluate(self, code):
         return run([self.python, "-B", "-c", code], self.variables, 0).out.strip()
+
+    def error_of(self, code):
+        """What a user's program that must fail prints."""
+        done = subprocess.run([self.python, "-B", "-c", code], env=self.variables, capture_output=True, text=True)
+        assert done.returncode == 1, done.stderr
+        return done.stderr
 
     def write(self, name, text):
         path = self.folder / name
@@ -166,7 +177,7 @@ class World:
 
     def share_torch(self):
         """The tests' own torch, seen as a parent environment's is."""
-        (self.site / "parent.pth").write_text(sysconfig.get_path("platlib") + "\n")
+        (self.site / "parent.pth").write_text(f"{torch_folder().parent}\n")
 
     def installed(self):
         return dict(path.stem.replace("_", "-").rsplit("-", 1) for path in self.site.glob("*.dist-info"))

@@ -1,0 +1,1 @@
+"""The part of the simulated GPU that runs in the Python that imports torch."""
