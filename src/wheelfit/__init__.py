@@ -28,6 +28,8 @@ _HOMES = {
     "Severity": "findings",
     "Status": "report",
     "Target": "target.model",
+    "add_requirements": "api.add",
+    "load_ipython_extension": "cli.notebook",
     "check_packages": "api.check",
     "describe_target": "api.env",
     "find_wheels": "api.find",
@@ -43,9 +45,10 @@ _HOMES = {
     "fix_packages": "api.fix",
     "undo_last_change": "api.undo",
 }
-__all__ = list(_HOMES)
+__all__ = [name for name, home in _HOMES.items() if not home.startswith("cli")]
 
 if TYPE_CHECKING:
+    from wheelfit.api.add import add_requirements as add_requirements
     from wheelfit.api.build import build_wheel as build_wheel
     from wheelfit.api.cache import manage_cache as manage_cache
     from wheelfit.api.check import check_packages as check_packages

@@ -46,6 +46,7 @@ class Cause(str, Enum):
     TENSOR_ON_CPU = "tensor-on-cpu"
     NOT_AN_INSTALL_FAULT = "not-an-install-fault"
     OTHER_OWNER = "other-owner"
+    OTHER_ENVIRONMENT = "other-environment"
     NOT_CHECKED = "not-checked"
     INTERRUPTED = "interrupted"
     INTERNAL_ERROR = "internal-error"

@@ -48,6 +48,7 @@ class Options:
     exclude_newer: str | None = None
     as_of: str | None = None
     overrides: Sequence[str] = ()
+    require_hashes: bool = False
 
     @property
     def describes(self) -> bool:
@@ -69,6 +70,12 @@ class Options:
     def torch_argv(self) -> list[str]:
         values = {"--torch": self.torch, "--cuda": self.cuda}
         return [word for option, value in values.items() if value for word in (option, value)]
+
+    def places(self) -> list[tuple[str, str]]:
+        """List the indexes and find-links pages, each with its option."""
+        lists = {"--extra-index-url": self.extra_index_urls, "--find-links": self.find_links}
+        lists["--index-url"] = [self.index_url] if self.index_url else []
+        return [(option, location) for option, locations in lists.items() for location in locations]
 
     def argv(self) -> list[str]:
         """List those that say where wheels come from and what they must run on, as they are written in a command."""
@@ -93,6 +100,7 @@ class Options:
             "--pre": self.pre,
             "--community": self.community,
             "--no-build-isolation": self.no_build_isolation,
+            "--require-hashes": self.require_hashes,
         }
         pairs = (word for option, values in repeated.items() for value in values for word in (option, os.fspath(value)))
         return [*pairs, *(flag for flag, given in flags.items() if given)]

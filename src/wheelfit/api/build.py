@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import os
-import shutil
 from collections.abc import Sequence
+from pathlib import Path
 
 from wheelfit.build.extension import Compiler
 from wheelfit.build.fetch import fetch, source_url
 from wheelfit.catalog.load import load_catalog
 from wheelfit.findings import Cause, bad_input
+from wheelfit.index.built import copy_to
 from wheelfit.observer import Observer
 from wheelfit.options import Options, PathLike
 from wheelfit.report import Report, reporting
+from wheelfit.request.project import Project
 from wheelfit.session.open import open_session, request_for
 from wheelfit.session.targets import local_target, require_finished
 from wheelfit.target.model import BuildHost
@@ -34,6 +36,7 @@ def build_wheel(
     """
     options, observer, report, text = options or Options(), observer or Observer(), Report(), os.fspath(source)
     with reporting(report, options):
+        options = Project.at().options(options)
         ignored, catalog = Cause.parse_all(ignore), load_catalog(options.indexes)
         require_finished(target := report.about(*local_target(options)))
         if options.no_cache_dir and output is None:
@@ -54,5 +57,8 @@ def build_wheel(
             result, wheels = (compiler.rehearse(trees), {}) if dry_run else compiler.compile(trees)
             report.include(result)
             if wheel := wheels.get(url):
-                report.extra = {**report.extra, "wheel": str(shutil.copy(wheel.path, output) if output else wheel.path)}
+                report.extra = {
+                    **report.extra,
+                    "wheel": str(copy_to(wheel.path, Path(output)) if output else wheel.path),
+                }
     return report

@@ -13,6 +13,7 @@ from wheelfit.network.cache import Cache
 from wheelfit.observer import Observer
 from wheelfit.options import Options, as_list
 from wheelfit.report import Report, reporting, shareable
+from wheelfit.request.project import Project
 from wheelfit.session.targets import local_target, require_finished
 
 
@@ -32,6 +33,7 @@ def check_packages(
     """
     options, report = options or Options(), Report()
     with reporting(report, options):
+        options = Project.at().options(options)
         settings = CheckSettings(require_gpu=require_gpu, timeout=timeout, repeat=repeat)
         ignored, catalog = Cause.parse_all(ignore), load_catalog(options.indexes)
         require_finished(target := report.about(*local_target(options)))

@@ -13,6 +13,7 @@ from wheelfit.observer import Observer
 from wheelfit.options import Options, PathLike
 from wheelfit.report import Report, reporting
 from wheelfit.request.hints import backend_for
+from wheelfit.request.project import Project
 from wheelfit.session.open import open_session, request_for
 from wheelfit.session.targets import any_target
 from wheelfit.util.tasks import in_parallel
@@ -34,6 +35,7 @@ def find_wheels(
     """
     options, observer, report = options or Options(), observer or Observer(), Report()
     with reporting(report, options):
+        options = Project.at().options(options)
         catalog = load_catalog(options.indexes)
         target = report.about(*any_target(options, catalog))
         if not requirements and not requirement_files:

@@ -20,10 +20,11 @@ from wheelfit.planner.planner import Planner
 from wheelfit.planner.problem import Problem
 from wheelfit.planner.repair import repair_report, repair_requirements
 from wheelfit.report import Report, reporting, shareable
+from wheelfit.request.project import Project
 from wheelfit.resolve.candidates import Policy
 from wheelfit.session.open import open_session, request_for
 from wheelfit.session.targets import local_target, require_finished
-from wheelfit.transaction.access import open_for_writing
+from wheelfit.transaction.opening import opened
 from wheelfit.transaction.retry import install, rehearse
 from wheelfit.transaction.run import Transaction
 
@@ -48,11 +49,14 @@ def fix_packages(
     """
     options, observer, report = options or Options(), observer or Observer(), Report()
     with reporting(report, options), ExitStack() as stack:
+        options = Project.at().options(options)
         settings = CheckSettings(require_gpu=require_gpu, timeout=timeout, repeat=repeat)
         ignored, catalog = Cause.parse_all(ignore), load_catalog(options.indexes)
         names = as_list(packages)
-        access = None if dry_run else stack.enter_context(open_for_writing(options, observer, break_system_packages))
-        target = report.about(access.target, access.findings) if access else report.about(*local_target(options))
+        here = stack.enter_context(
+            opened(options, report, observer, dry_run=dry_run, break_system_packages=break_system_packages)
+        )
+        target, access = here.live, here.access
         require_finished(target)
         if require_gpu:
             require_a_gpu(target, keeps_torch=not change_torch)

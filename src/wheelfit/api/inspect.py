@@ -15,6 +15,7 @@ from wheelfit.fit.gather import Fitting
 from wheelfit.observer import Observer
 from wheelfit.options import Options, PathLike
 from wheelfit.report import Report, reporting
+from wheelfit.request.project import Project
 from wheelfit.resolve.inspection import inspect_library, inspect_package
 from wheelfit.session.open import open_session, request_for
 from wheelfit.session.targets import any_target
@@ -33,6 +34,7 @@ def inspect_binaries(
     """
     options, observer, report, text = options or Options(), observer or Observer(), Report(), os.fspath(subject)
     with reporting(report, options):
+        options = Project.at().options(options)
         ignored, catalog = Cause.parse_all(ignore), load_catalog(options.indexes)
         target = report.about(*any_target(options, catalog))
         is_file = os.path.isfile(text) and not text.endswith(".whl")

@@ -6,9 +6,8 @@ import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 
-from wheelfit.build.sources import Sources, home_of_clones
+from wheelfit.build.sources import Sources
 from wheelfit.catalog.load import load_catalog
 from wheelfit.check.devices import require_a_gpu
 from wheelfit.check.settings import DEFAULT_TIMEOUT, CheckSettings
@@ -20,13 +19,12 @@ from wheelfit.planner.planner import Planner
 from wheelfit.planner.problem import Problem
 from wheelfit.report import Report, reporting
 from wheelfit.request.hints import backend_for
+from wheelfit.request.project import Project
 from wheelfit.resolve.candidates import Policy
 from wheelfit.session.open import open_session, request_for
-from wheelfit.session.targets import any_target
-from wheelfit.transaction.access import open_for_writing
+from wheelfit.transaction.opening import opened
 from wheelfit.transaction.retry import install, rehearse
 from wheelfit.transaction.run import Transaction
-from wheelfit.transaction.venv import virtual_environment
 
 
 def install_packages(
@@ -59,16 +57,18 @@ def install_packages(
     ``-c`` and ``-e``. ``check`` and ``keep_undo`` are the opposites of ``--no-check`` and ``--no-undo``.
     ``timeout`` is ``--check-timeout``. ``observer`` receives progress. Each of the others is the option of its name.
     """
-    options, observer, report, done = options or Options(), observer or Observer(), Report(), False
+    options, observer, report = options or Options(), observer or Observer(), Report()
     with reporting(report, options, venv), ExitStack() as stack:
         if not (requirements or requirement_files or editables):
             raise bad_input("Name a package, as in: wheelfit install mmcv")
         settings = CheckSettings(wanted=check, require_gpu=require_gpu, timeout=timeout)
         policy = Policy(upgrade=upgrade, reinstall=force_reinstall, no_deps=no_deps, ignored=Cause.parse_all(ignore))
+        project, given = Project.at(), options
+        options, build = project.options(options), build or project.build
         catalog = load_catalog(options.indexes)
         invocation = Invocation(
             "install",
-            options,
+            given,
             options.place_argv(venv),
             [*as_list(requirements), *(word for path in editables for word in ("-e", os.fspath(path)))],
             requirement_files,
@@ -84,22 +84,29 @@ def install_packages(
             [*flags(change_torch=change_torch), *(["--torch-backend", torch_backend] if torch_backend else [])],
         )
         options = replace(options, refresh=options.refresh or upgrade)
-        if venv is not None:
-            made = virtual_environment(Path(venv), options.python, dry_run, lambda: done, observer)
-            options = replace(options, python=stack.enter_context(made))
-        access = None if dry_run else stack.enter_context(open_for_writing(options, observer, break_system_packages))
-        target = report.about(access.target, access.findings) if access else report.about(*any_target(options, catalog))
+        here = stack.enter_context(
+            opened(
+                options,
+                report,
+                observer,
+                venv=venv,
+                dry_run=dry_run,
+                break_system_packages=break_system_packages,
+                described_by=catalog,
+            )
+        )
+        options, target, access = here.options, here.target, here.access
         request, hints = request_for(
             target, options, catalog, requirements, requirement_files, constraint_files, editables
         )
         report.findings += request.remarks
-        backend = backend_for(torch_backend, hints)
+        backend = backend_for(torch_backend or project.backend, hints)
         problem = Problem(
             target,
             catalog,
             tuple(request.requirements),
             tuple(request.constraints),
-            policy,
+            replace(policy, overrides=request.overrides),
             hints,
             change_torch,
             backend,
@@ -109,8 +116,7 @@ def install_packages(
         if access and any(catalog.package(name).known for name in request.names):
             settings = settings.begun(access.target, stack)
         session = stack.enter_context(open_session(options, request.settings, catalog, observer))
-        clones = stack.enter_context(home_of_clones(access.target, lambda: done)) if access else None
-        sources = Sources(target, session, clones, may_compile=build)
+        sources = Sources(target, session, here.clones, may_compile=build)
         planner = Planner(problem, sources, invocation)
         if access:
             report.include(
@@ -118,5 +124,5 @@ def install_packages(
             )
         else:
             report.include(rehearse(planner, sources, jobs))
-        done = report.ok
+        here.succeeded = report.ok
     return report

@@ -19,7 +19,7 @@ from wheelfit.catalog.build_patches import BuildPatch
 from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.findings import Cause, Finding, Fix, Severity, WheelfitError, downgraded, error_finding, errors, warning
 from wheelfit.fit.gather import Fitting
-from wheelfit.index.built import BuiltWheels
+from wheelfit.index.built import BuiltWheels, stamp
 from wheelfit.index.files import Tree
 from wheelfit.observer import Observer
 from wheelfit.report import Binary, PackageEntry, Report
@@ -108,6 +108,7 @@ class Compiler:
             raise WheelfitError(
                 error.findings[0].with_fix(Fix.run("explain", log, text="Read the log, or try"))
             ) from None
+        stamp(path, self.target.torch, chain.archs)
         return LocalWheel(path, path.name, sha256_of(path))
 
     def _judge(self, wheel: LocalWheel, chain: Toolchain, log: Path) -> Report:

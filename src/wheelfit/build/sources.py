@@ -99,6 +99,7 @@ class Sources:
         settings = replace(
             old,
             pre=False,
+            require_hashes=False,
             prefer_binary=True,
             only_binary=(":all:",) if self.depth + 1 >= _MAX_DEPTH else old.only_binary,
         )

@@ -77,6 +77,10 @@ class Requirement:
         return self.origin is Origin.UNDECLARED
 
     @property
+    def has_hash(self) -> bool:
+        return bool(self.hashes) or "sha256=" in (self.url or "").partition("#")[2]
+
+    @property
     def is_pin(self) -> bool:
         return any(spec.operator in ("==", "===") and not spec.version.endswith("*") for spec in self.specifier)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from wheelfit.findings import WheelfitError, bad_input
@@ -81,8 +81,9 @@ class Table:
             row.finish()
         return tuple(value for _, value in found)
 
-    def finish(self) -> None:
-        """Refuse keys that nothing asked for: a misspelt one would silently do nothing."""
+    def finish(self, also: Iterable[str] = ()) -> None:
+        """Refuse keys that nothing asked for: a misspelt one would silently do nothing. Those in ``also`` are known."""
+        self._asked += also
         for remark in ("source", "unconfirmed"):
             self.get(remark, str, "")
         for key in self.values:

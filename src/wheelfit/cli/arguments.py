@@ -91,6 +91,7 @@ def source_options(parser: Parser, indexes: bool = True, downloads: bool = False
         add("--exclude-newer", metavar="DATE", help="take no file that was uploaded after this date")
         add("--as-of", metavar="DATE", help="prefer what existed then, and else the nearest later version")
         add("--only-binary", action="append", metavar="NAMES", help="build no sdist of these, or of :all:")
+        add("--require-hashes", action="store_true", help="take only files whose hash a requirements file lists")
         add("--no-build-isolation", action="store_true", help="build source code with the environment's own packages")
 
 

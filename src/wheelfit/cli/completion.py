@@ -12,7 +12,7 @@ from wheelfit.cli.terminal import Terminal
 from wheelfit.findings import Cause
 from wheelfit.report import Report
 
-_TAKE_PACKAGES = ("install", "check", "find", "inspect", "lock", "build")
+_TAKE_PACKAGES = ("install", "check", "find", "inspect", "lock", "add", "build")
 
 
 @dataclass(frozen=True)

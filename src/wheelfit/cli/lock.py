@@ -7,18 +7,18 @@ from argparse import Namespace
 from wheelfit.cli import arguments, tables
 from wheelfit.cli.terminal import Terminal
 from wheelfit.report import Report
-from wheelfit.text import listed, plural
 
 
 def configure(parser: arguments.Parser) -> None:
     arguments.requirement_arguments(parser, editable=True)
     add = parser.add_argument
-    add(
-        "-o", "--output", default="pylock.toml", metavar="FILE", help="pylock.toml, or pylock.NAME.toml for each target"
-    )
+    add("-o", "--output", metavar="FILE", help="default: pylock.toml, or pylock.NAME.toml for each stated target")
     add("-U", "--upgrade", action="store_true", help="drop the pins, and take the newest")
     add("-P", "--upgrade-package", action="append", default=[], metavar="NAME", help="drop one pin; repeatable")
     add("--check", action="store_true", help="write nothing, and fail if the lock is stale")
+    add("--retarget", action="store_true", help="lock for this environment, not the one that the lock was made for")
+    add("--build", action="store_true", help="compile an extension of which no wheel fits, and keep it with the lock")
+    arguments.jobs_option(parser)
     arguments.backend_option(parser)
     arguments.ignore_option(parser)
     arguments.target_options(parser)
@@ -39,14 +39,14 @@ def run(given: Namespace, terminal: Terminal) -> Report:
         upgrade=given.upgrade,
         upgrade_packages=given.upgrade_package,
         check=given.check,
+        retarget=given.retarget,
+        build=given.build,
+        jobs=given.jobs,
         ignore=given.ignore,
         observer=terminal,
     )
     if report.ok and terminal.chatty:
-        tables.changes(terminal, report.packages)
-        lock, count = report.extra["lock"], sum(package.action != "remove" for package in report.packages)
-        if lock.get("requires"):
-            terminal.line((f"To be installed already, as no index has it: {listed(lock['requires'])}.", "dim"))
-        done = f"Locked {plural(count, 'package')} in {given.output} for {report.target}."
-        terminal.conclusion = (done if lock["written"] else f"{given.output} is up to date.", "bold green")
+        for lock in report.extra["locks"]:
+            terminal.close()  # the line that ends the one before
+            terminal.conclusion = (tables.lock(terminal, lock), "bold green")
     return report

@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 
 from wheelfit import __version__
@@ -28,7 +29,8 @@ COMMANDS = {
     "explain": "name the cause of a pasted error",
     "build": "compile a wheel for this torch and these GPUs",
     "lock": "write a pylock.toml that pins every build",
-    "sync": "install exactly what a lock holds, and run its ops",
+    "sync": "install what a lock holds, and run its ops",
+    "add": "add to pyproject.toml, then lock and sync",
     "export": "print a lock for pip, uv or a Dockerfile",
     "mirror": "copy all that locks need into a folder",
     "env": "describe the Python, torch, driver and GPUs",
@@ -113,6 +115,9 @@ def _run(argv: list[str], terminal: Terminal) -> Report | None:
     except KeyboardInterrupt:
         return Report(findings=[Finding(Cause.INTERRUPTED, "Interrupted. Any change under way was reversed.")])
     except Exception as error:
+        if unmet := _own_unmet_requirement():
+            fix = "Keep wheelfit in an environment of its own, as pipx and `uv tool install` do."
+            return Report(findings=[Finding(Cause.BAD_INPUT, f"wheelfit cannot run here: {unmet}.", fix=fix)])
         import traceback
 
         terminal.detail(redact(traceback.format_exc()))
@@ -130,3 +135,18 @@ def _command(argv: list[str]) -> str:
         raise bad_input(f"Options follow the command, as in: wheelfit install mmcv {argv[0]}")
     hint = did_you_mean(argv[0], list(COMMANDS)) or f" There are {listed(COMMANDS, len(COMMANDS))}."
     raise bad_input(f"{argv[0]} is not a command.{hint}")
+
+
+def _own_unmet_requirement() -> str | None:
+    """Name a requirement of wheelfit that another package has pushed aside. That is the usual cause of a crash."""
+    from importlib import metadata
+
+    with suppress(ImportError):
+        from packaging.requirements import Requirement
+
+        for requirement in map(Requirement, metadata.requires("wheelfit") or ()):
+            if not requirement.marker and not requirement.specifier.contains(
+                there := metadata.version(requirement.name), True
+            ):
+                return f"it requires {requirement}, and this is {there}"
+    return None

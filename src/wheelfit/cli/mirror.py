@@ -13,7 +13,7 @@ from wheelfit.text import plural
 def configure(parser: arguments.Parser) -> None:
     parser.usage = "%(prog)s [options] DIR [FILE...]"
     parser.add_argument("folder", metavar="DIR", help="created if need be; what it holds stays")
-    parser.add_argument("files", nargs="*", metavar="FILE", help="default: pylock.toml")
+    parser.add_argument("files", nargs="*", metavar="FILE", help="default: all the project's locks")
     arguments.target_options(parser, describe=False, hardware=False)
     arguments.source_options(parser, indexes=False, downloads=True)
 

@@ -11,8 +11,11 @@ from wheelfit.report import Report
 
 
 def configure(parser: arguments.Parser) -> None:
-    parser.usage = "%(prog)s [options] [FILE]"
-    parser.add_argument("file", nargs="?", default="pylock.toml", metavar="FILE", help="default: pylock.toml")
+    parser.usage = "%(prog)s [options] [FILE|TARGET]"
+    add = parser.add_argument
+    add("file", nargs="?", metavar="FILE|TARGET", help="default: pylock.toml, or the project's lock for this machine")
+    add("--locked", action="store_true", help="fail if the lock is stale")
+    add("--exact", action="store_true", help="remove the packages that are not in the lock")
     install_common.configure(parser)
     arguments.target_options(parser, describe=False, writes=True)
     arguments.source_options(parser, indexes=False, downloads=True)
@@ -21,4 +24,8 @@ def configure(parser: arguments.Parser) -> None:
 def run(given: Namespace, terminal: Terminal) -> Report:
     from wheelfit.api.sync import sync_lock
 
-    return install_common.run(given, terminal, partial(sync_lock, given.file, arguments.options(given)))
+    return install_common.run(
+        given,
+        terminal,
+        partial(sync_lock, given.file, arguments.options(given), locked=given.locked, exact=given.exact),
+    )

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from wheelfit.cli.terminal import Cell, Terminal
 from wheelfit.report import Binary, CheckResult, PackageEntry, Status, StepKind
@@ -27,6 +28,18 @@ def changes(terminal: Terminal, packages: Sequence[PackageEntry], shown: Sequenc
             reason = "; ".join(filter(None, [package.reason, "built from source" if package.from_source else ""]))
             rows.append([(f"{sign} {package.name}", style), version, (reason, "dim")])
     terminal.table(rows, " ")
+
+
+def lock(terminal: Terminal, entry: Mapping[str, Any]) -> str:
+    """Print what has changed in a lock, and return the line that sums it up."""
+    packages = [PackageEntry(**package) for package in entry.get("packages", ())]
+    changes(terminal, packages)
+    if entry.get("requires"):
+        terminal.line((f"To be installed already, as no index has it: {listed(entry['requires'])}.", "dim"))
+    if not entry["written"]:
+        return f"{entry['path']} is up to date."
+    count = sum(package.action != "remove" for package in packages)
+    return f"Locked {plural(count, 'package')} in {entry['path']} for {entry['target']}."
 
 
 def checks(terminal: Terminal, results: Sequence[CheckResult]) -> None:

@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from wheelfit.network.links import Link, Source, SourceKind
 from wheelfit.target.model import Torch
+from wheelfit.util.archives import ZIP_FAULTS
+
+OWN_BUILD = "your build"
+_STAMP = b"wheelfit: "
 
 
 @dataclass(frozen=True)
@@ -29,8 +35,40 @@ class BuiltWheels:
                 path.as_uri(),
                 path.name,
                 path.parent.name,
-                source=Source("your build", SourceKind.BUILT_HERE, path.parent.name),
+                source=Source(OWN_BUILD, SourceKind.BUILT_HERE, path.parent.name),
             )
 
     def _row(self, name: str, torch: Torch) -> Path:
         return self.folder / f"torch{torch.release}-{torch.device}" / name
+
+
+def stamp(wheel: Path, torch: Torch, archs: Sequence[int]) -> None:
+    """Write what a wheel was compiled for into its zip comment. Its file name and metadata have no place for that."""
+    with zipfile.ZipFile(wheel, "a") as archive:
+        archive.comment = (
+            _STAMP + " ".join([f"torch{torch.release}", torch.device, *(f"sm{a}" for a in archs)]).encode()
+        )
+
+
+def stamp_of(wheel: zipfile.ZipFile) -> str:
+    return wheel.comment.removeprefix(_STAMP).decode(errors="replace") if wheel.comment.startswith(_STAMP) else ""
+
+
+def is_for(stamped: str, torch: Torch) -> bool:
+    """Tell whether a stamp names this series and build of torch."""
+    return stamped.startswith("torch{}.{}.".format(*torch.minor)) and torch.device in stamped.split()
+
+
+def copy_to(wheel: Path, folder: Path) -> Path:
+    """Copy a built wheel into a folder. If another build has its name there, it gets a build tag."""
+
+    def read(path: Path) -> str:
+        with suppress(OSError, *ZIP_FAULTS), zipfile.ZipFile(path) as archive:
+            return stamp_of(archive)
+        return ""
+
+    place, stamped = folder / wheel.name, read(wheel)
+    if place.exists() and read(place) != stamped:
+        name, version, *rest = wheel.name.split("-")
+        place = folder / "-".join([name, version, "_".join(["0", *stamped.split()]), *rest[-3:]])
+    return Path(shutil.copy(wheel, place))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import Enum, auto
 from functools import cached_property, partial
@@ -17,14 +18,17 @@ from wheelfit.catalog.indexes import Index, placeholders
 from wheelfit.catalog.model import Catalog, Package
 from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.catalog.versions import supports_python, within
+from wheelfit.findings import WheelfitError
 from wheelfit.index.built import BuiltWheels
 from wheelfit.index.files import DistFile, is_sdist, parse_file
 from wheelfit.index.pages import Page, Pages
+from wheelfit.index.places import Location, PipPlaces
 from wheelfit.index.sift import compatible_links
 from wheelfit.network.client import HttpError
+from wheelfit.network.index_rules import Place
 from wheelfit.network.links import Link, Source, SourceKind
-from wheelfit.network.pip_config import PipSettings
-from wheelfit.network.urls import as_url, local_path
+from wheelfit.network.pip_config import PipSettings, default_index
+from wheelfit.network.urls import index_key, local_path
 from wheelfit.target.model import Target, Torch
 from wheelfit.target.tags import ranked_tags, tags_key
 from wheelfit.util.dates import timestamp
@@ -58,17 +62,6 @@ class Offer:
         return Offer(self.pages + other.pages, lambda: [*self.published, *other.published], compiled, usable)
 
 
-@dataclass(frozen=True)
-class _Location:
-    """A page to read."""
-
-    url: str
-    index: Index | None = field(default=None, compare=False)
-    source: Source | None = None
-    label: str | None = None
-    """Of a page that mixes builds, the part that is this target's."""
-
-
 class Where(Enum):
     ANYWHERE = auto()
     PIP = auto()
@@ -82,7 +75,7 @@ class Finder:
     settings: PipSettings
     pages: Pages
     tasks: Tasks
-    built_wheels: BuiltWheels
+    built_wheels: BuiltWheels | None
     community: bool = False
     vendor_first: bool = False
     """Whether a vendor's index is asked although pip's has the same build."""
@@ -125,7 +118,7 @@ class Finder:
 
     def _with_own_builds(self, name: str, offer: Offer) -> Offer:
         """Add the wheels that were compiled here, each after the published ones of its version."""
-        links = self.built_wheels.links(name, self.target.torch) if self.target.torch else ()
+        links = self.built_wheels.links(name, self.target.torch) if self.built_wheels and self.target.torch else ()
         usable = list(offer.usable)
         for own in filter(None, (parse_file(name, link) for link in links)):
             if self.rank(own) is not None:
@@ -134,7 +127,7 @@ class Finder:
         return replace(offer, usable=tuple(usable))
 
     def matching(self, name: str, reqs: Sequence[Requirement], where: Where = Where.ANYWHERE) -> list[DistFile]:
-        """List the files that meet every requirement, best first, one for each version and source."""
+        """List the files that meet every requirement, best first: one for each version, source and build."""
         offer, pinned, settings = self.offer(name, reqs, where), any(req.is_pin for req in reqs), self.settings
         package, only_wheels = (
             self.catalog.package(name),
@@ -142,6 +135,7 @@ class Finder:
         )
         sdists = not only_wheels and (pinned or not (package.version_asserts or package.pypi))
         best: dict[tuple[Version, Source | None], DistFile] = {}
+        twins: dict[str, DistFile] = {}
         for file in offer.usable:
             link = file.link
             if (
@@ -153,7 +147,11 @@ class Finder:
                 held = best.setdefault((file.version, link.source), file)
                 if held.link.yanked is not None and link.yanked is None:
                     best[file.version, link.source] = file
-        found = list(best.values())
+                elif _may_be_another_build(file, held):
+                    twins.setdefault(link.sha256 or link.url, file)
+        found = [
+            f for held in best.values() for f in (held, *(t for t in twins.values() if _may_be_another_build(t, held)))
+        ]
         if not (settings.pre or any(req.specifier.prereleases for req in reqs)):
             found = [file for file in found if not file.version.is_prerelease] or found
         # Compiling what has wheels for other Pythons is slow and often fails, so it is the last resort.
@@ -212,34 +210,73 @@ class Finder:
         usual = self.catalog.torches.cxx11_abi(torch, self.target)
         return replace(torch, cxx11_abi=usual) if torch.cxx11_abi is None else torch
 
-    def _places(self, name: str, reqs: Sequence[Requirement], where: Where) -> Iterator[list[_Location]]:
-        indexes, links = self.indexes(name), [_Location(as_url(location)) for location in self.settings.find_links]
+    def _places(self, name: str, reqs: Sequence[Requirement], where: Where) -> Iterator[list[Location]]:
+        """Yield the pages in groups. A later group is read only if no earlier one has a file that will do."""
+        indexes, pip = self.indexes(name), self.pip_places(name)
         if where is Where.VENDORS:
             yield self._vendor_locations(name, reqs)
         elif where is Where.PIP or not (indexes or self.catalog.is_vendors_only(name)):
-            yield self._pip_locations(name)
+            yield from self._pip_groups(name)
         elif any(index.unless_pypi for index in indexes):
             same = self._torch.device == self.catalog.torches.pypi_device(self._torch, self.target)
-            places = [self._pip_locations(name), self._vendor_locations(name, reqs)]
-            yield from places if (same and not self.vendor_first) or self.settings.no_index else reversed(places)
-        elif self.settings.no_index:
-            yield links
-            yield self._vendor_locations(name, reqs)
+            on_pip, vendors = self._pip_groups(name), [self._vendor_locations(name, reqs)]
+            first = (same and not self.vendor_first) or self.settings.no_index
+            yield from on_pip if name in self.settings.rules.pinned else on_pip + vendors if first else vendors + on_pip
+        elif self.catalog.package(name).pypi and not self.settings.no_index:
+            yield [*self._pip_locations(name), *([] if pip.only() else self._vendor_locations(name, reqs))]
         else:
-            others = self._pip_locations(name) if self.catalog.package(name).pypi else links
-            yield [*others, *self._vendor_locations(name, reqs)]
+            yield from self._team_and_vendors(pip, self._vendor_locations(name, reqs))
 
-    def _pip_locations(self, name: str) -> list[_Location]:
-        pages = (f"{as_url(index).rstrip('/')}/{name}/" for index in self.settings.index_urls)
-        return [_Location(url) for url in (*pages, *map(as_url, self.settings.find_links))]
+    def _team_and_vendors(self, pip: PipPlaces, vendors: list[Location]) -> Iterator[list[Location]]:
+        """Yield the pages for a package that its vendor keeps off PyPI. A team's own builds of it count."""
 
-    def _vendor_locations(self, name: str, reqs: Sequence[Requirement]) -> list[_Location]:
+        def own(places: Iterable[Place]) -> list[Location]:
+            return [replace(pip.location(place), compiled_only=not place.flat) for place in places]
+
+        only, rules = pip.only(), self.settings.rules
+        if pip.name in rules.pinned or pip.name in rules.homes:
+            yield own(only)
+            return
+        private = only or [place for place in pip.all() if not pip.is_default(place)]
+        teams = own(place for place in private if place.flat or rules.is_named(place) or self._answers(pip, place))
+        yield from [teams, vendors] if self.settings.no_index or rules.in_turn or only else [teams + vendors]
+        proxies = (p for p in pip.all() if pip.is_default(p) and p.key != index_key(default_index()))
+        yield own(place for place in proxies if self._answers(pip, place))
+
+    def _answers(self, pip: PipPlaces, place: Place) -> bool:
+        """Tell whether an index can be read. A vendor's package does not depend on one that nobody named."""
+        with suppress(WheelfitError):
+            return not self._read([pip.location(place)])[0].missing
+        return False
+
+    def pip_places(self, name: str) -> PipPlaces:
+        return PipPlaces(name, self.settings, self._read)
+
+    def _pip_groups(self, name: str) -> list[list[Location]]:
+        pip = self.pip_places(name)
+        return [
+            list(map(pip.location, group))
+            for group in self.tasks.get(
+                ("places", name),
+                pip.groups,
+            )
+        ]
+
+    def _pip_locations(self, name: str) -> list[Location]:
+        """List all the pages that may have the package, or its dates or sdists."""
+        pip = self.pip_places(name)
+        if self.catalog.is_vendors_only(name):  # a team's index may have its wheels alone
+            return [pip.location(place) for place in (*pip.only(), *pip.all())]
+        return [location for group in self._pip_groups(name) for location in group]
+
+    def _vendor_locations(self, name: str, reqs: Sequence[Requirement]) -> list[Location]:
         locations = []
         for index in self.indexes(name):
             source = Source(index.title, SourceKind.COMMUNITY if index.community else SourceKind.VENDOR)
             values = placeholders(self.target, self._torch, name)
             urls = self._files(index, name, reqs, values) if index.builds else [index.template.format_map(values)]
-            locations += [_Location(url, index, source, index.label and index.label.format_map(values)) for url in urls]
+            labels = (index.label.format_map(values),) if index.label else ()
+            locations += [Location(url, index, source, labels) for url in urls]
         return locations
 
     def _files(self, index: Index, name: str, reqs: Sequence[Requirement], values: dict[str, str]) -> list[str]:
@@ -256,8 +293,8 @@ class Finder:
         allowed = (version for version in versions if all(req.allows(version) for req in reqs))
         return list(filter(None, (index.file_for(version, self._torch, values) for version in allowed)))[:MAX_PROBES]
 
-    def _read(self, locations: Sequence[_Location]) -> list[Page]:
-        def is_named_file(place: _Location) -> bool:
+    def _read(self, locations: Sequence[Location]) -> list[Page]:
+        def is_named_file(place: Location) -> bool:
             """find-links may name a single file in place of a page."""
             return not place.index and (place.url.endswith(".whl") or is_sdist(place.url))
 
@@ -269,13 +306,14 @@ class Finder:
             for s in locations
         ]
 
-    def _offer(self, name: str, plain: bool, locations: Sequence[_Location]) -> Offer:
+    def _offer(self, name: str, plain: bool, locations: Sequence[Location]) -> Offer:
         package, pages = self.catalog.package(name), self._read(locations)
 
-        def meant(place: _Location, links: Sequence[Link]) -> Iterator[DistFile]:
+        def meant(place: Location, links: Sequence[Link]) -> Iterator[DistFile]:
             values = placeholders(self.target, self._torch, name) if place.index else {}
             for file in filter(None, (parse_file(name, link) for link in links)):
                 taken = place.index is None or place.index.takes(file.version, values)
+                taken &= not place.compiled_only or any(tag.platform != "any" for tag in file.tags)
                 if taken and package.is_early(file.version) == plain:
                     yield file
 
@@ -290,7 +328,7 @@ class Finder:
             file for place, (links, _) in zip(locations, compatible, strict=True) for file in meant(place, links)
         ]
         for place, page in zip(locations, pages, strict=True):
-            if page.status == 403 and not place.index and not listed():
+            if page.status == 403 and not (place.index or place.compiled_only or listed()):
                 raise HttpError(page.url, page.status)
 
         def merit(r: DistFile) -> tuple[object, ...]:
@@ -316,6 +354,13 @@ def _meets(file: DistFile, reqs: Sequence[Requirement]) -> bool:
         if (req.hashes and sha256 and sha256 not in req.hashes) or not req.allows(file.version):
             return False
     return True
+
+
+def _may_be_another_build(file: DistFile, held: DistFile) -> bool:
+    """Tell whether a wheel has the version and tags of another, but may hold a build for another torch."""
+    alike = (file.version, file.link.source, file.tags) == (held.version, held.link.source, held.tags)
+    same = file is held or (file.link.sha256 or file.link.url) == (held.link.sha256 or held.link.url)
+    return alike and not same and file.link.yanked is None and any(tag.platform != "any" for tag in file.tags)
 
 
 def _is_local(file: DistFile) -> bool:

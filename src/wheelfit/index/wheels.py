@@ -15,6 +15,7 @@ from packaging.version import Version
 from wheelfit.catalog.model import Catalog, is_library
 from wheelfit.catalog.requirements import Requirement
 from wheelfit.findings import Cause, Fix, WheelfitError, bad_input, failure
+from wheelfit.index.built import stamp_of
 from wheelfit.index.files import DistFile, Tree, parse_file
 from wheelfit.network.downloads import Downloads, File
 from wheelfit.network.links import Link
@@ -50,6 +51,8 @@ class Metadata:
     libraries: list[str]
     """Paths of its compiled files. Filled for the catalog's extensions."""
     asserts_source: str
+    built_for: str = ""
+    """For a wheel that wheelfit compiled: the torch and the GPU archs."""
 
 
 class Wheels:
@@ -177,7 +180,8 @@ class Wheels:
                 if package.version_asserts and (top / package.version_asserts).is_file():
                     source = (top / package.version_asserts).read_text("utf-8-sig", "replace")
             libraries = [name for name in names if package.compiled and is_library(name)]
-            return _parse(read_text(wheel, f"{dist_info(wheel)}/METADATA"), libraries, source)
+            metadata = _parse(read_text(wheel, f"{dist_info(wheel)}/METADATA"), libraries, source)
+            return replace(metadata, built_for=stamp_of(wheel))
 
         text = None if package.compiled or package.version_asserts else self._published_metadata(file)
         metadata = _parse(text, [], "") if text else self.peek(file, from_wheel)

@@ -2,123 +2,201 @@
 
 from __future__ import annotations
 
-import shutil
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.version import Version
 
 from wheelfit.build.sources import Sources
-from wheelfit.catalog.requirements import TORCH, Requirement
-from wheelfit.findings import Cause, Finding, bad_input, failure, note, warning
-from wheelfit.index.files import DistFile, Tree
+from wheelfit.catalog.requirements import TORCH, Origin, Requirement, parse_declared
+from wheelfit.findings import Cause
+from wheelfit.index.files import DistFile
 from wheelfit.install.owners import is_condas
-from wheelfit.lock.model import Kind, Lock, Locked
-from wheelfit.network.links import SourceKind
-from wheelfit.planner.invocation import Invocation
+from wheelfit.lock.built import can_compile_for, compile_missing, keep_beside
+from wheelfit.lock.draft import Draft
+from wheelfit.lock.entries import Entries
+from wheelfit.lock.inputs import spelled_url
+from wheelfit.lock.model import DEFAULT_NAME, Inputs, Kind, Lock, Locked
+from wheelfit.network.urls import without_secrets
+from wheelfit.planner.invocation import Invocation, flags
 from wheelfit.planner.planner import Planner
 from wheelfit.planner.problem import Problem, keeps_torch
 from wheelfit.planner.torch_options import TorchOptions
 from wheelfit.report import PackageEntry, Report
+from wheelfit.resolve.candidates import Policy
 from wheelfit.resolve.plan import Action, Failure, Plan
 from wheelfit.session.open import Session
-from wheelfit.target.installed import Distribution, archive_hash
-from wheelfit.target.model import Driver, Target, Torch
-from wheelfit.text import did_you_mean, redact
-from wheelfit.util.dates import written
-from wheelfit.util.files import sha256_of
+from wheelfit.target.installed import Distribution
+from wheelfit.target.model import Driver, Torch
 from wheelfit.util.tasks import in_parallel
 
-_OF_A_BINARY = ("path", "cubins", "ptx", "cuda", "cxx11_abi", "required")
+_PREREQUISITE = "a prerequisite"
 
 
-@dataclass
-class Locking:
-    path: Path
-    problem: Problem
-    session: Session
-    invocation: Invocation
-    old: Lock | None
-    freed: frozenset[str]
+@dataclass(frozen=True)
+class Relocking:
+    """How far a new lock may stray from the earlier one."""
+
+    upgrade: bool = False
+    freed: frozenset[str] = frozenset()
     """The packages whose pins are dropped, where not all are."""
+    ignored: frozenset[Cause] = frozenset()
+    build: bool = False
+    jobs: int | None = None
 
-    def __post_init__(self) -> None:
-        self._sources = Sources(self.problem.target, self.session)
+    def frees(self, name: str) -> bool:
+        return self.upgrade or name in self.freed
+
+
+class Locking:
+    def __init__(self, draft: Draft, session: Session, how: Relocking) -> None:
+        self.draft, self.session, self.how, self.old = draft, session, how, draft.old
+        self._sources = Sources(draft.target, session)
         self._wheels = self._sources.wheels
-        self._kept = {p.name: p for p in (self.old.packages if self.old else ()) if not self._is_freed(p.name)}
-        as_of = self.session.settings.as_of
-        if self.old and as_of and self.old.inputs.setting("as-of") != written(as_of):
+        self._kept = {p.name: p for p in (self.old.packages if self.old else ()) if not how.frees(p.name)}
+        if self.old and session.settings.as_of and _as_of(self.old.inputs) != _as_of(draft.inputs):
             self._kept = {}  # a new date asks for other versions
-        self._remarks: list[Finding] = []
-        if self.old and (unknown := sorted(name for name in self.freed if not self.old.get(name))):
-            hint = did_you_mean(unknown[0], [package.name for package in self.old.packages])
-            raise bad_input(f"--upgrade-package {unknown[0]}: {self.path} has no such package.{hint}")
+        self._is_elsewhere = draft.keeps_target and draft.target.environment is None
+        self._built_from: dict[str, str] = {}
+        self._problem = self._with_builds(self._first_problem())
 
-    def run(self) -> tuple[Lock | None, Report]:
-        """Make the lock. If there is none, the report says why."""
-        planner, plan = self._plan()
+    def run(self, shared: Mapping[str, Sequence[Version]]) -> tuple[Lock | None, Report]:
+        """Make the lock, preferring the ``shared`` versions. If there is none, the report says why."""
+        planner, plan = self._plan(shared)
         if isinstance(plan, Failure):
             findings, alternatives = planner.advice(plan)
-            return None, Report(findings=findings, alternatives=alternatives)
-        steps = [step for step in plan.steps if step.action is not Action.REMOVE]
+            offers = [
+                offer for offer in alternatives if not (self.draft.project.target and offer.kind in ("python", "torch"))
+            ]
+            return None, Report(findings=findings, alternatives=offers)
         self.session.observer.step("Recording sizes and hashes")
-        packages = in_parallel(lambda file: self._entry(file, plan), plan.files)
-        kept, catalog = [step.candidate for step in steps if not step.candidate.file], self.session.catalog
-        target, described = plan.target.described(), plan.target.environment is None
-        torch = target.torch if any(step.name == TORCH for step in steps) else None
-        if torch and torch.cxx11_abi is None and not any(candidate.name == TORCH for candidate in kept):
-            torch = replace(torch, cxx11_abi=catalog.torches.cxx11_abi(torch, target))
-        lock = Lock(
-            self.path,
-            replace(target, torch=torch, driver=target.driver if target.driver.named or described else Driver()),
-            tuple(packages),
-            requires={c.name: Version(catalog.package(c.name).known_as(c.version).public) for c in kept},
-            described=described,
-            chose_torch=described and self.problem.target.torch is None,
-        )
-        findings = [*plan.not_judged, *plan.findings, *self._remarks]
+        entries = Entries(self.draft, self.session, self._sources, self._kept, self._built_from)
+        lock = self._lock(plan, tuple(in_parallel(lambda file: entries.entry(file, plan), plan.files)))
+        findings = [*plan.not_judged, *plan.findings, *entries.remarks]
         return lock, Report(lock.target, list(_changes(self.old, lock)), list(plan.binaries), findings=findings)
 
-    def _is_freed(self, name: str) -> bool:
-        return self.problem.policy.upgrade or name in self.freed
+    def _lock(self, plan: Plan, packages: tuple[Locked, ...]) -> Lock:
+        steps, catalog = [step for step in plan.steps if step.action is not Action.REMOVE], self.session.catalog
+        requires = {
+            name: version for name, version in plan.policy.provided.items() if all(name != p.name for p in packages)
+        }
+        for kept in (step.candidate for step in steps if not step.candidate.file):
+            requires[kept.name] = Version(catalog.package(kept.name).known_as(kept.version).public)
+        needs = (
+            req
+            for step in steps
+            if step.candidate.file
+            for req in step.required
+            if req.parent in (*requires, _PREREQUISITE)
+        )
+        target, is_described = plan.target.described(), plan.target.environment is None
+        torch = target.torch if TORCH in requires or any(step.name == TORCH for step in steps) else None
+        if torch and torch.cxx11_abi is None and TORCH not in requires:
+            torch = replace(torch, cxx11_abi=catalog.torches.cxx11_abi(torch, target))
+        driver = target.driver if target.driver.named or is_described else Driver()
+        is_described = self.old.described if self.old and self.draft.keeps_target else is_described
+        return Lock(
+            self.draft.path,
+            replace(target, torch=torch, driver=driver),
+            packages,
+            requires,
+            self.draft.inputs,
+            described=is_described,
+            chose_torch=is_described and self.draft.target.torch is None,
+            needs=tuple(sorted({str(req) for req in needs})),
+        )
+
+    @property
+    def _invocation(self) -> Invocation:
+        draft, asked = self.draft, self.draft.asked
+        output = ["-o", str(draft.path)] if draft.path != Path(DEFAULT_NAME) and not draft.project.target else []
+        options, kept = asked.options, flags(self.how.ignored, build=self.how.build)
+        return Invocation(
+            "lock",
+            options,
+            [*options.target_argv(), *output],
+            asked.requirements,
+            asked.files,
+            asked.constraint_files,
+            kept,
+            options.torch_argv(),
+        )
+
+    def _first_problem(self) -> Problem:
+        """State the request. A target that is not here has its prerequisites, as the earlier lock recorded them."""
+        draft, old, request = self.draft, self.old, self.draft.request
+        policy = Policy(ignored=self.how.ignored, overrides=request.overrides)
+        reqs, backend = list(map(self._at_locked_commit, request.requirements)), draft.backend
+        if old and self._is_elsewhere and old.requires:
+            policy = replace(
+                policy, provided={name: version for name, version in old.requires.items() if name != TORCH}
+            )
+            needs = map(parse_declared, [p.name for p in old.packages] if old.needs is None else old.needs)
+            reqs = list(replace(policy, overrides={}).in_force(reqs))
+            reqs += [Requirement.of(need, Origin.METADATA, _PREREQUISITE, _PREREQUISITE) for need in needs if need]
+            reqs += (
+                [Requirement(TORCH, origin=Origin.METADATA, by=_PREREQUISITE)]
+                if policy.provided and TORCH in old.requires
+                else []
+            )
+        former = old.target.torch if old and draft.keeps_target else None
+        if former and not former.cuda and not (backend or draft.options.gpus):
+            backend = former.device  # a lock for the CPU or for ROCm stays one
+        return Problem(
+            draft.target, draft.catalog, tuple(reqs), tuple(request.constraints), policy, draft.hints, backend=backend
+        )
+
+    def _with_builds(self, problem: Problem) -> Problem:
+        """Compile if asked to, and put compiled wheels in place of the folders and URLs that they were built from."""
+        draft, folder = self.draft, self.draft.path.absolute().parent
+        wheels = {p.built_from: p.url for p in (self.old.packages if self.old else ()) if p.built_from}
+        if self.how.build and can_compile_for(draft):
+            for url, wheel in compile_missing(draft, problem, self.session, self._invocation, self.how.jobs).items():
+                if any(req.url == url for req in problem.requirements):
+                    copy = keep_beside(draft.path, wheel.path, wheel.filename, wheel.sha256)
+                    wheels[spelled_url(url, folder)] = copy.as_uri()
+        self._built_from = {url: source for source, url in wheels.items()}
+        urls = (req.url and wheels.get(spelled_url(req.url, folder), req.url) for req in problem.requirements)
+        return replace(
+            problem, requirements=tuple(replace(r, url=url) for r, url in zip(problem.requirements, urls, strict=True))
+        )
 
     def _at_locked_commit(self, req: Requirement) -> Requirement:
         """Keep a branch at its locked commit, for as long as it is asked for in the same words."""
-        if req.url and self.old and any(redact(req.url) in text for text in self.old.inputs.expanded):
+        asked = (re.sub(r"://[^/\s]+@", "://", text) for text in (self.old.inputs.expanded if self.old else ()))
+        if req.url and any(re.sub(r"://[^/\s]+@", "://", req.url) in text for text in asked):
             for package in self._kept.values():
-                if package.kind is Kind.VCS and f"{req.url}@".replace("#", "@").startswith(f"git+{package.url}@"):
+                if package.kind is Kind.VCS and f"{without_secrets(req.url)}@".replace("#", "@").startswith(
+                    f"git+{package.url}@"
+                ):
                     return replace(req, url=package.pip_url)
         return req
 
-    def _plan(self) -> tuple[Planner, Plan | Failure]:
+    def _plan(self, shared: Mapping[str, Sequence[Version]]) -> tuple[Planner, Plan | Failure]:
         """Plan with only torch and its extensions counted as installed; and again without those that an index has."""
-        problem, target = self.problem, self.problem.target
+        problem, target, how = self._problem, self._problem.target, self.how
+        is_required = bool(self.old and self.draft.keeps_target and TORCH in self.old.requires)
+        renews = problem.on_torch and how.frees(TORCH) and not (is_required or self.draft.project.values.get("torch"))
         own = set[str]()
-        if keeps_torch(target.torch, problem.requirements, problem.backend) and not (
-            problem.on_torch and self._is_freed(TORCH)
-        ):
+        if keeps_torch(target.torch, problem.requirements, problem.backend) and not renews:
             own = {TORCH, *(dist.name for dist in problem.extensions if dist.name not in self._kept)}
+        installed = () if self.session.settings.as_of else target.packages.values()
         policy = replace(
             problem.policy,
-            upgrade=problem.policy.upgrade and not problem.on_torch,
+            upgrade=how.upgrade and not problem.on_torch,
             pinned={name: package.version for name, package in self._kept.items() if package.version},
-            near={
-                name: dist.version
-                for name, dist in target.packages.items()
-                if not (self._is_freed(name) or self.session.settings.as_of)
-            },
+            near={dist.name: dist.version for dist in installed if not how.frees(dist.name)},
+            shared=shared,
         )
         problem = replace(
-            problem,
-            requirements=tuple(map(self._at_locked_commit, problem.requirements)),
-            policy=policy,
-            former_torch=self.old.target.torch if self.old and TORCH in self._kept else None,
+            problem, policy=policy, former_torch=self.old.target.torch if self.old and TORCH in self._kept else None
         )
-        torch, looked_up = target.torch if own else None, set[str]()
+        torch, looked_up = target.torch if own else None, {TORCH} if is_required and self._is_elsewhere else set()
         while True:
             problem = replace(problem, target=replace(target.counting(own), torch=torch))
-            plan = (planner := Planner(problem, self._sources, self.invocation)).plan()
+            plan = (planner := Planner(problem, self._sources, self._invocation)).plan()
             if isinstance(plan, Failure) or torch is None:
                 return planner, plan
             kept = [s for s in plan.steps if s.action is Action.KEEP and s.name not in looked_up]
@@ -131,7 +209,7 @@ class Locking:
 
     def _published(self, name: str, dist: Distribution | None, torch: Torch) -> DistFile | None:
         """Return the file of this very build, if an index has it."""
-        here, finder = self.problem.target.environment, self.session.finder(self.problem.target)
+        here, finder = self.draft.target.environment, self.session.finder(self.draft.target)
         if dist is None:
             options = TorchOptions(finder, self._wheels, [Requirement.pin(TORCH, torch.version)])
             same = (option for option in options.all if option.torch.build == torch.build)
@@ -142,86 +220,9 @@ class Locking:
         wheels = (r for r in finder.matching(name, [Requirement.pin(name, dist.version)]) if r.is_wheel)
         return next((file for file in wheels if self._wheels.is_installed(file, dist)), None)
 
-    def _entry(self, file: DistFile, plan: Plan) -> Locked:
-        name, target, catalog = file.name, plan.target, self.session.catalog
-        binaries = [binary for binary in plan.binaries if binary.package == name]
-        exact = file.direct or file.link.source or binaries or name == TORCH
-        entry = self._tree(file, file.tree) if file.tree else self._file(file, Kind.ARCHIVE if exact else None)
-        before = self._kept.get(name)
-        if before and before.url == entry.url and entry.sha256 != before.sha256 and not file.direct:
-            message = f"The publisher has replaced {entry.url}: its sha256 is now {entry.sha256}, not {before.sha256}."
-            raise failure(Cause.HASH_MISMATCH, message, name, f"To take the new file, add --upgrade-package {name}.")
-        if before and before.pip_url == entry.pip_url:
-            entry = replace(entry, build_files=before.build_files, fallback=before.fallback)
-        else:
-            requires = () if file.is_wheel and not file.tree else self._wheels.local(file).build_requires
-            wheels = self._sources.build_files(requires) if requires else ()
-            entry = replace(entry, build_files=tuple(map(self._file, wheels)), fallback=self._fallback(file, target))
-        pages = self.session.finder(target).pages_for(name, [Requirement.pin(name, file.version)], file.link.source)
-        return replace(
-            entry,
-            vendor=file.link.source.title if file.link.source else None,
-            page=self._public(pages[0]) if file.link.source and pages and not pages[0].endswith(".whl") else None,
-            binaries=tuple(
-                {key: getattr(b, key) for key in _OF_A_BINARY}
-                for b in binaries
-                if b.bound_to_torch or b.required or catalog.package(name).compiled_among([b.path])
-            ),
-        )
 
-    def _fallback(self, file: DistFile, target: Target) -> Locked | None:
-        """Lock the variant to take where the machine that syncs lacks libGL, although this one has it."""
-        family = self.session.catalog.family(file.name)
-        other = family.without_libraries.get(file.name) if family and target.platform == "linux" else None
-        if other and all(req.name != file.name for req in self.problem.requirements):
-            found = self.session.finder(target).matching(other, [Requirement.pin(other, file.version)])
-            return next((self._file(each) for each in found if each.is_wheel), None)
-        return None
-
-    def _file(self, file: DistFile, kind: Kind | None = None) -> Locked:
-        link, downloads = file.link, self.session.downloads
-        if link.source and link.source.kind is SourceKind.BUILT_HERE:  # the lock must outlive the cache
-            download = downloads.get(link)
-            copy = self.path.absolute().parent / "wheels" / download.sha256[:12] / link.filename
-            if not copy.is_file() or sha256_of(copy) != download.sha256:
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(download.path, copy)
-            link = replace(link, url=copy.as_uri())
-            self._remarks.append(note(Cause.NOT_CHECKED, f"{file.name} was compiled here. Keep {copy} with the lock."))
-        return Locked(
-            file.name,
-            file.version,
-            kind or (Kind.WHEEL if file.is_wheel else Kind.SDIST),
-            self._public(link.url),
-            link.sha256 or downloads.get(link).sha256,
-            downloads.size(link),
-        )
-
-    def _tree(self, file: DistFile, tree: Tree) -> Locked:
-        source = tree.source
-        entry = Locked(
-            file.name,
-            file.version,
-            Kind.DIRECTORY,
-            self._public(source.url),
-            subdirectory=source.subdirectory,
-            editable=tree.editable,
-        )
-        if source.vcs_info:
-            return replace(entry, kind=Kind.VCS, commit=source.vcs_info.commit_id)
-        if source.archive_info:
-            size = self.session.downloads.size(file.link)
-            return replace(entry, kind=Kind.ARCHIVE, sha256=archive_hash(source), size=size)
-        return entry
-
-    def _public(self, url: str) -> str:
-        """Return the publisher's URL, with no credentials."""
-        client = self.session.downloads.client
-        url = client.without_credentials(url) if url.startswith("http") else url
-        if "?" in url and redact(url) != url:
-            url = url.partition("?")[0]
-            self._remarks.append(warning(Cause.BAD_INPUT, f"{url} was locked without the credentials in its query."))
-        return client.mirror.vendor_url(url) if client.mirror else url
+def _as_of(inputs: Inputs) -> list[str]:
+    return [entry for entry in (*inputs.switches, *inputs.project) if entry.startswith("as-of=")]
 
 
 def _changes(old: Lock | None, lock: Lock) -> Iterator[PackageEntry]:
@@ -238,7 +239,7 @@ def _changes(old: Lock | None, lock: Lock) -> Iterator[PackageEntry]:
             package.url,
             package.sha256,
             previous,
-            package.vendor,
+            package.vendor or (f"from {package.place.key}" if package.place else None),
             from_source,
         )
     for gone in old.packages if old else ():

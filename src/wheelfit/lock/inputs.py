@@ -1,24 +1,24 @@
-"""The command that a lock remembers, and whether the lock is stale."""
+"""The command that a lock remembers."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from wheelfit.catalog.model import Catalog
-from wheelfit.catalog.requirements import TORCH, Origin, Requirement
-from wheelfit.findings import Cause, Finding, Fix, bad_input, error_finding
+from wheelfit.catalog.requirements import Origin, Requirement
+from wheelfit.findings import bad_input
 from wheelfit.lock.model import Inputs, Lock
-from wheelfit.lock.write import relative_path
-from wheelfit.network.urls import is_url
+from wheelfit.lock.write import spelled_place
+from wheelfit.network.index_rules import Place
+from wheelfit.network.pip_config import PipSettings, default_index
+from wheelfit.network.urls import index_key, is_url, local_path, without_secrets
 from wheelfit.options import Options, PathLike
+from wheelfit.request.project import Project
 from wheelfit.request.read import Request, is_project_file
-from wheelfit.session.targets import any_target, with_machines
-from wheelfit.target.model import Driver, Target
-from wheelfit.text import listed, redact
-from wheelfit.util.dates import written
+from wheelfit.util.dates import cutoff, written
 
 
 @dataclass(frozen=True)
@@ -31,15 +31,32 @@ class Asked:
     constraint_files: Sequence[PathLike]
     editables: Sequence[PathLike]
     backend: str | None
+    edited: Mapping[Path, str] = field(default_factory=dict)
+    """Texts to read in place of files."""
 
-    def with_dates(self, old: Lock | None) -> Asked:
-        """Keep the earlier lock's dates, unless the command gives others."""
-        options, inputs = self.options, old.inputs if old else Inputs()
-        exclude_newer, as_of = (
-            options.exclude_newer or inputs.setting("exclude-newer"),
-            options.as_of or inputs.setting("as-of"),
+    def remembering(self, old: Lock | None, project: Project) -> Asked:
+        """Keep the earlier lock's indexes and dates, unless the command or the project gives others."""
+        if old is None:
+            return self
+        options, inputs = self.options, old.inputs
+
+        def places(option: str) -> list[str]:
+            values = (value for key, _, value in (p.partition("=") for p in inputs.places) if key == option)
+            return [value if is_url(value) else os.path.normpath(old.path.parent / value) for value in values]
+
+        def unless_stated(key: str, value: str | None) -> str | None:
+            return None if key in project.values else value
+
+        options = replace(
+            options,
+            exclude_newer=options.exclude_newer or unless_stated("exclude-newer", inputs.setting("exclude-newer")),
+            as_of=options.as_of or unless_stated("as-of", inputs.setting("as-of")),
+            index_url=options.index_url or unless_stated("index-url", next(iter(places("index-url")), None)),
+            extra_index_urls=(*options.extra_index_urls, *places("extra-index-url")),
+            find_links=(*options.find_links, *places("find-links")),
+            no_index=options.no_index or ("no-index" in inputs.places and not options.places()),
         )
-        return replace(self, options=replace(options, exclude_newer=exclude_newer, as_of=as_of))
+        return replace(self, options=options)
 
     def completed(self, old: Lock | None) -> Asked:
         """Fill in a command that names nothing: from the earlier lock, or else with the ``pyproject.toml`` here."""
@@ -57,7 +74,8 @@ class Asked:
             return [name if is_url(name) else os.path.normpath(folder / name) for name in names]
 
         def urls(texts: Sequence[str]) -> list[str]:
-            return [text.replace("{here}", folder.absolute().as_uri()) for text in texts]
+            filled = (text.replace("{here}", folder.absolute().as_uri()) for text in texts)
+            return [_with_ssh_user(text, old) for text in filled]
 
         options = replace(
             options,
@@ -71,43 +89,71 @@ class Asked:
         constraints = self.constraint_files or paths(inputs.constraint_files)
         backend = self.backend or inputs.setting("backend")
         return Asked(
-            options, urls(inputs.requirements), paths(inputs.files), constraints, urls(inputs.editables), backend
+            options,
+            urls(inputs.requirements),
+            paths(inputs.files),
+            constraints,
+            urls(inputs.editables),
+            backend,
+            self.edited,
         )
 
 
-def target_to_lock(options: Options, old: Lock | None, catalog: Catalog) -> tuple[Target, list[Finding]]:
-    """Find the target. A lock keeps its described target and its named GPUs, until the command names others."""
-    if old and old.described and not (options.python or options.describes or options.targets):
-        return with_machines(replace(old.target, torch=None) if old.chose_torch else old.target, None, options), []
-    target, findings = any_target(options, catalog)
-    if old and old.target.driver.named and not (options.gpus or options.targets or options.driver):
-        return replace(target, driver=old.target.driver), findings
-    has_hardware = target.environment or target.driver.named or options.driver
-    return target if has_hardware else replace(target, driver=Driver()), findings
+def _with_ssh_user(text: str, lock: Lock) -> str:
+    """Mend a URL whose user 0.1.0 wrote as stars. The locked repository has it."""
+    users = (re.match(r"ssh://([^/@]+@)(.*)", package.url) for package in lock.packages)
+    user = next((found[1] for found in users if found and f"://****@{found[2]}" in text), "")
+    return text.replace("://****@", f"://{user}")
 
 
-def inputs_of(request: Request, asked: Asked, backend: str | None, folder: Path) -> Inputs:
+def spelled_url(url: str, folder: Path) -> str:
+    """Write a requirement's URL with no credentials, and so that it moves with the lock's ``folder``."""
+    if (path := local_path(url)) and not path.is_relative_to(folder):
+        return url
+    return without_secrets(url).replace(folder.as_uri(), "{here}", 1)
+
+
+def inputs_of(request: Request, asked: Asked, project: Project, backend: str | None, folder: Path) -> Inputs:
     """Write down a command for the lock in ``folder``."""
     options = asked.options
 
     def paths(names: Sequence[PathLike]) -> tuple[str, ...]:
         return tuple(
-            redact(str(name)) if is_url(str(name)) else Path(os.path.relpath(name, folder)).as_posix() for name in names
+            without_secrets(str(name)) if is_url(str(name)) else Path(os.path.relpath(name, folder)).as_posix()
+            for name in names
         )
 
     def spelled(req: Requirement) -> str:
-        if req.url and relative_path(req.url, folder) is not None:
-            req = replace(req, url=req.url.replace(folder.as_uri(), "{here}", 1))
-        return redact(req.argv()[-1] if req.name else f"{req.url}[{','.join(sorted(req.extras))}]".removesuffix("[]"))
+        req = replace(req, url=req.url and spelled_url(req.url, folder))
+        return req.argv()[-1] if req.name else f"{req.url}[{','.join(sorted(req.extras))}]".removesuffix("[]")
 
     def in_full(reqs: Sequence[Requirement]) -> tuple[str, ...]:
         return tuple(sorted({" ".join([*req.argv()[:-1], spelled(req), *sorted(req.hashes)]) for req in reqs}))
 
     named = [req for req in request.requirements if req.origin is Origin.COMMAND_LINE]
     switches = {"pre": options.pre, "community": options.community, f"backend={backend}": backend}
-    dates = {"exclude-newer": request.settings.exclude_newer, "as-of": request.settings.as_of}
+    dates = {
+        "exclude-newer": cutoff(options.exclude_newer, "--exclude-newer"),
+        "as-of": cutoff(options.as_of, "--as-of"),
+    }
     switches |= {f"{name}={written(date)}": True for name, date in dates.items() if date}
-    switches |= {f"override={redact(text)}": True for text in options.overrides}
+    switches |= {f"override={without_secrets(text)}": True for text in options.overrides}
+    rules, given = request.settings.rules, {index_key(location) for _, location in options.places()}
+    own = [(option[2:], Place(location)) for option, location in options.places()]
+    places = [
+        f"{option}={spelled_place(place, folder)}"
+        for option, place in own
+        if is_remembered(place, request.settings, options)
+    ]
+    stated = [
+        f"index={spelled_place(place, folder)}"
+        for place in rules.named
+        if place.key not in given and is_remembered(place, request.settings, options)
+    ]
+    stated += [f"source={name} from {spelled_place(place, folder)}" for name, place in rules.pinned.items()]
+    stated += [
+        f"override={' or '.join(map(spelled, reqs)) or f'no {name}'}" for name, reqs in request.overrides.items()
+    ]
     return Inputs(
         requirements=tuple(sorted({spelled(req) for req in named if not req.editable})),
         editables=tuple(sorted({spelled(req) for req in named if req.editable})),
@@ -119,27 +165,13 @@ def inputs_of(request: Request, asked: Asked, backend: str | None, folder: Path)
         switches=tuple(switch for switch, given in switches.items() if given),
         expanded=in_full(request.requirements),
         constraints=in_full(request.constraints[: request.own_constraints]),
+        places=tuple(dict.fromkeys([*places, *(["no-index"] if options.no_index else [])])),
+        project=tuple(sorted({*stated, *project.stated(), *request.stated})),
     )
 
 
-def staleness(lock: Lock, inputs: Inputs, request: Request, target: Target) -> Iterator[Finding]:
-    reasons = lock.differences(target)
-    if TORCH not in request.names and target.torch and (different := lock.torch_difference(target.torch)):
-        reasons.append(different)
-    named = target.driver.gpus if target.driver.named else ()
-    if lacking := [gpu for gpu in named if gpu.capability not in (g.capability for g in lock.target.driver.gpus)]:
-        reasons.append(f"it was not made for {listed(lacking)}")
-    then, now = (
-        {*i.expanded, *(f"the constraint {c}" for c in i.constraints), *i.switches} for i in (lock.inputs, inputs)
-    )
-    reasons += [f"{listed(sorted(now - then))} was not asked for when it was made"] if now - then else []
-    reasons += [f"{listed(sorted(then - now))} is no longer asked for"] if then - now else []
-    versions = {**lock.requires, **{package.name: package.version for package in lock.packages}}
-    reasons = reasons or [
-        f"it holds {req.name} {version}, and {req} is asked for"
-        for req in request.requirements
-        if (version := versions.get(req.name)) and not req.allows(version, by_release=True)
-    ]
-    if reasons:
-        fix = Fix.run("lock", "-o", lock.path, text="Run the same command without --check, or")
-        yield error_finding(Cause.LOCK_STALE, f"{lock.path} is stale: {'; '.join(reasons)}.", fix=fix)
+def is_remembered(place: Place, settings: PipSettings, options: Options) -> bool:
+    """Tell whether a lock may hold a named index: never pip's own, nor this machine's unless a file names that."""
+    by_option = place.key in (index_key(location) for _, location in options.places())
+    defaults = [default_index(), settings.configured_index if by_option else None]
+    return place.key not in map(index_key, filter(None, defaults))

@@ -12,6 +12,7 @@ from urllib.parse import quote
 from packaging.version import Version
 
 from wheelfit.catalog.requirements import TORCH, Requirement
+from wheelfit.network.index_rules import Place
 from wheelfit.network.links import Link, Source
 from wheelfit.network.urls import filename
 from wheelfit.planner.problem import keeps_torch
@@ -55,6 +56,11 @@ class Locked:
     """For source code, the wheels that build it."""
     fallback: Locked | None = None
     """The variant to take on a machine that lacks the system libraries of this one."""
+    dependencies: tuple[str, ...] = ()
+    place: Place | None = None
+    """The index that it came from, if an option or the project's files named that."""
+    built_from: str | None = None
+    """For a wheel that ``lock --build`` compiled from a folder or a URL, that as the inputs spell it."""
 
     @property
     def filename(self) -> str:
@@ -101,6 +107,10 @@ class Inputs:
     expanded: tuple[str, ...] = ()
     """What all of that came to. If it comes to anything else, the lock is stale."""
     constraints: tuple[str, ...] = ()
+    places: tuple[str, ...] = ()
+    """The index options, each as ``OPTION=LOCATION``; and ``no-index``."""
+    project: tuple[str, ...] = ()
+    """What the project's files state beside requirements, each as ``KEY=VALUE``. It is compared, and not reused."""
 
     def settings(self, name: str) -> list[str]:
         """List the values of the switches ``NAME=VALUE``."""
@@ -123,6 +133,13 @@ class Lock:
     """Whether its target was described, and not one on the machine that made it."""
     chose_torch: bool = False
     """Whether a described target had no torch of its own."""
+    needs: tuple[str, ...] | None = None
+    """What the packages of ``requires`` require. None in a lock of 0.1.0, which has no ``dependencies`` either."""
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether wheelfit made it. Another tool's lock has no target or inputs of its own."""
+        return self.inputs != Inputs() or self.needs is not None
 
     def get(self, name: str) -> Locked | None:
         return next((package for package in self.packages if package.name == name), None)

@@ -21,8 +21,10 @@ from wheelfit.catalog.table import Table
 from wheelfit.findings import Cause, WheelfitError, bad_input, failure
 from wheelfit.lock.model import Inputs, Kind, Lock, Locked, input_key
 from wheelfit.lock.write import FORMAT
+from wheelfit.network.index_rules import Place
 from wheelfit.network.urls import as_url, is_url, without_variant_label
 from wheelfit.options import Options, PathLike
+from wheelfit.request.project import Project
 from wheelfit.session.targets import any_target
 from wheelfit.target.model import Target
 from wheelfit.target.saved import parse_target
@@ -66,6 +68,7 @@ def read_lock(path: Path, local: Callable[[], Target]) -> Lock:
         inputs=Inputs(*(inputs.each(input_key(field.name), _line, []) for field in fields(Inputs))),
         described=stated.get("described") is True,
         chose_torch=stated.get("chose_torch") is True,
+        needs=own.each("requires-need", lambda text: str(Requirement(text))) if "requires-need" in own.values else None,
     )
 
 
@@ -104,6 +107,8 @@ def _locked(package: pylock.Package, source: _Source, target: Target, path: Path
     if source.path:
         url = as_url(f"./{source.path}" if is_url(source.path) else source.path, path.parent)
     fallback = own.get("stand-in", dict, {})
+    links = own.parsed("find-links", _line, None)
+    index = links or own.parsed("index", _line, None) or package.index
     locked = Locked(
         name=package.name,
         version=package.version,
@@ -119,6 +124,9 @@ def _locked(package: pylock.Package, source: _Source, target: Target, path: Path
         binaries=tuple(map(_binary, own.rows("binaries"))),
         build_files=nested(own.get("build-tools", list, [])),
         fallback=next(iter(nested([fallback] if fallback else [])), None),
+        dependencies=tuple(str(entry.get("name")) for entry in package.dependencies or ()),
+        place=Place(as_url(index, path.parent), flat=bool(links)) if index else None,
+        built_from=own.parsed("built-from", _line, None),
     )
     return _with_sound_file(locked, place) if locked.is_file else locked
 
@@ -167,7 +175,7 @@ def open_lock(file: PathLike, options: Options) -> tuple[Lock, Catalog]:
         raise bad_input(f"There is no {file}.", "Make one with wheelfit lock.")
     lock = read_lock(Path(file), lambda: any_target(options, load_catalog())[0])
     beside = [path for name in lock.inputs.indexes if (path := lock.path.parent / name).is_file()]
-    return lock, load_catalog([*beside, *map(Path, options.indexes)])
+    return lock, load_catalog([*beside, *Project.at(lock.path.parent).options(options).indexes])
 
 
 def earlier_lock(path: Path, options: Options, check: bool) -> Lock | None:

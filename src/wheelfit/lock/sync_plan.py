@@ -10,21 +10,25 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from wheelfit.catalog.requirements import TORCH, Requirement, release_requirements
+from wheelfit.catalog.requirements import TORCH, Requirement, release_requirements, required_by
 from wheelfit.check.subjects import is_bound
 from wheelfit.findings import Cause, Finding, WheelfitError, bad_input, downgraded, errors, failure, note
 from wheelfit.index.files import DistFile, parse_file
 from wheelfit.index.wheels import Wheels
+from wheelfit.install.owners import is_condas
 from wheelfit.lock.model import Kind, Lock, Locked
 from wheelfit.resolve.binary_filter import BinaryFilter
 from wheelfit.resolve.candidates import Candidate, Policy
 from wheelfit.resolve.plan import Action, Plan, Step
 from wheelfit.session.open import Session
 from wheelfit.target.detect import detect, missing_libraries
+from wheelfit.target.installed import Distribution
 from wheelfit.target.locate import locate, python_in
 from wheelfit.target.model import LiveTarget, Target
 from wheelfit.text import listed
 from wheelfit.util.tasks import in_parallel
+
+_INSTALLERS = ("pip", "setuptools", "wheel", "uv", "wheelfit")
 
 
 def python_for(lock: Lock, venv: Path) -> Path | None:
@@ -56,6 +60,8 @@ class SyncPlanner:
     session: Session
     wheels: Wheels
     policy: Policy
+    exact: bool = False
+    """Whether to remove what the lock does not hold."""
 
     def plan(self, change_torch: bool) -> Plan:
         """Plan the locked files, or raise why they do not fit."""
@@ -73,6 +79,11 @@ class SyncPlanner:
         steps = in_parallel(lambda package: self._step(package, moves), wanted)
         for dist in filter(None, map(self.target.packages.get, lock.requires)):
             steps.append(Step(Candidate(dist.name, dist.version, installed=dist), Action.KEEP, "a prerequisite"))
+        kept = {step.name for step in steps}
+        for dist in (dist for dist in self._extraneous(moves) if dist.name not in kept):
+            steps.append(
+                Step(Candidate(dist.name, dist.version, installed=dist), Action.REMOVE, "not in the lock", dist)
+            )
         target = replace(self.target, torch=lock.target.torch) if moves else self.target
         plan = Plan(target, self.policy, tuple(sorted(steps, key=lambda step: step.name not in self.policy.named)))
         binary_filter = BinaryFilter(target, self.wheels, self.session, self.policy)
@@ -99,6 +110,21 @@ class SyncPlanner:
             if error.findings[0].package != TORCH:
                 raise
             return list(error.findings)
+
+    def _extraneous(self, moves: bool) -> list[Distribution]:
+        """List what ``exact`` removes. Installers, prerequisites, the project itself and conda's packages stay."""
+        lock, here, catalog = self.lock, self.target.environment, self.session.catalog
+        if not self.exact:
+            return []
+        keeps_torch = not moves and (lock.get(TORCH) or TORCH in lock.requires)
+        staying = required_by([*_INSTALLERS, *lock.requires, *([TORCH] if keeps_torch else [])], self.target, catalog)
+        return [
+            dist
+            for name, dist in self.target.packages.items()
+            if here.owns(dist) and not (lock.get(name) or name in staying or is_condas(dist, here))
+            if not (keeps_torch and catalog.torches.is_companion(name))
+            if not (dist.checkout and dist.checkout.resolve() == lock.path.resolve().parent)
+        ]
 
     def _mismatch(self, reasons: Sequence[str], hint: str = "") -> Finding:
         message = f"{self.lock.path} does not fit this target: {'; '.join(reasons)}."
@@ -128,11 +154,14 @@ class SyncPlanner:
 
     def _in_the_way(self, moves: bool) -> Iterator[Finding]:
         catalog = self.session.catalog
-        for dist in (dist for name, dist in self.target.packages.items() if not self.lock.get(name)):
+        leaving = self._extraneous(moves)
+        for dist in (
+            dist for name, dist in self.target.packages.items() if not (self.lock.get(name) or dist in leaving)
+        ):
             family = catalog.family(dist.name)
             if family and family.exclusive and (rival := next(filter(None, map(self.lock.get, family.members)), None)):
-                message = f"The locked {rival} installs the same files as {dist}, and sync removes nothing."
-                yield Finding(Cause.CONFLICT, message, dist.name, f"Uninstall {dist.name} first.")
+                message = f"The locked {rival} installs the same files as {dist}, which is installed."
+                yield Finding(Cause.CONFLICT, message, dist.name, f"Uninstall {dist.name} first, or add --exact.")
             elif moves and self.target.torch and is_bound(dist, catalog):
                 message = f"{dist} is not in the lock, and would stop working with another torch."
                 yield Finding(Cause.CONFLICT, message, dist.name, "Lock it too, or go on with --ignore conflict.")

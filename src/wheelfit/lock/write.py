@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from packaging.pylock import is_valid_pylock_path
 
 from wheelfit.findings import Cause, warning
 from wheelfit.lock.model import Kind, Lock, Locked, input_key
+from wheelfit.network.index_rules import Place
 from wheelfit.network.urls import local_path
 from wheelfit.report import Report
 from wheelfit.target.model import Target
@@ -38,6 +40,7 @@ def dumps(lock: Lock) -> str:
     own = {
         "format": FORMAT,
         "requires": [f"{name}=={version}" for name, version in sorted(lock.requires.items())],
+        **({} if lock.needs is None else {"requires-need": list(lock.needs)}),
         "target": _filled({k: v for k, v in target.to_json().items() if k not in _OF_ONE_MACHINE})
         | {"described": lock.described, "chose_torch": lock.chose_torch},
         "inputs": _filled(inputs),
@@ -62,6 +65,11 @@ def relative_path(url: str, folder: Path) -> str | None:
     return path.relative_to(folder).as_posix() if path and path.is_relative_to(folder) else None
 
 
+def spelled_place(place: Place, folder: Path) -> str:
+    """Write an index with no credentials, and one on this machine as a path from the lock's folder."""
+    return Path(os.path.relpath(path, folder)).as_posix() if (path := local_path(place.key)) else place.key
+
+
 def _package(package: Locked, folder: Path) -> dict[str, Any]:
     local, hashes = local_path(package.url), package.sha256 and {"sha256": package.sha256}
     path = relative_path(package.url, folder) or (local and local.as_posix())  # uv takes no file:// address
@@ -72,9 +80,13 @@ def _package(package: Locked, folder: Path) -> dict[str, Any]:
     else:
         source = {"path": path, "url": None if path else package.url, "size": package.size, "hashes": hashes}
     source = _filled({**source, "subdirectory": package.subdirectory})
+    place = package.place
+    standard = place and not place.flat and place.key.startswith("http") and place.key
     own = {
         "vendor": package.vendor,
         "page": package.page,
+        "find-links" if place and place.flat else "index": None if standard else place and spelled_place(place, folder),
+        "built-from": package.built_from,
         "editable": (package.kind is Kind.VCS and package.editable) or None,
         "binaries": [_filled(dict(binary)) for binary in package.binaries],
         "build-tools": [_package(tool, folder) for tool in package.build_files],
@@ -84,6 +96,8 @@ def _package(package: Locked, folder: Path) -> dict[str, Any]:
         {
             "name": package.name,
             "version": str(package.version) if package.is_file else None,  # a tree's may change
+            "index": standard or None,
+            "dependencies": [{"name": name} for name in package.dependencies],
             package.kind.value: [source] if package.kind is Kind.WHEEL else source,
             "tool": {"wheelfit": _filled(own)} if _filled(own) else None,
         }

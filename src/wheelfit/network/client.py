@@ -5,12 +5,13 @@ from __future__ import annotations
 import base64
 import netrc
 import os
+import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import unquote, urljoin, urlsplit
@@ -43,7 +44,7 @@ class HttpError(WheelfitError):
         reason, fix = f"the server answered HTTP {status}", _OTHER_WAY
         if status in (401, 403):
             reason = f"the server refused access (HTTP {status})"
-            fix = "If it needs a password, put the credentials in its URL or in ~/.netrc."
+            fix = "If it needs a password, put the credentials in ~/.netrc, or in its URL in PIP_EXTRA_INDEX_URL."
         elif url.startswith("file:"):
             reason, fix = "there is no such file", "Put the file there."
         super().__init__(*unreachable(url, reason, fix).findings)
@@ -74,6 +75,8 @@ class Client:
         self._clients: dict[bool, httpx.Client] = {}
         self._lock = threading.Lock()
         self._closed = threading.Event()
+        for url in settings.logins:
+            self.without_credentials(url)
         self.mirror = Mirror.at(self.without_credentials(mirror)) if mirror else None
         self._bases = {name: Mirror.at(self.without_credentials(base), name) for name, base in bases.items()}
 
@@ -184,6 +187,8 @@ class Client:
                 file = os.environ.get("NETRC") or os.path.expanduser("~/_netrc" if os.name == "nt" else "~/.netrc")
                 if entry := netrc.netrc(file).hosts.get(host(url)):  # not its default entry, which names no host
                     login = entry[0], entry[2] or ""
+        elif self._settings.keyring and not login[1]:
+            login = login[0], _from_keyring(parts.netloc, login[0])
         return {"Authorization": "Basic " + base64.b64encode(":".join(login).encode()).decode()} if login else {}
 
     def _client(self, verify: bool) -> httpx.Client:
@@ -221,6 +226,15 @@ class Client:
             files = " or ".join(filter(None, (cert, client_cert)))
             raise bad_input(f"The certificate file {files} cannot be used: {error.strerror or error}.") from None
         return context
+
+
+@cache
+def _from_keyring(service: str, user: str) -> str:
+    """Ask the keyring program for a password, as pip does where its keyring-provider says so."""
+    with suppress(OSError, subprocess.SubprocessError):
+        command = ["keyring", "get", service, user]
+        return subprocess.check_output(command, stdin=subprocess.DEVNULL, text=True, timeout=60).rstrip("\r\n")
+    return ""
 
 
 def _certificate_fault(error: BaseException | None) -> str | None:

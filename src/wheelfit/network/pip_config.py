@@ -1,4 +1,4 @@
-"""pip's settings, from its configuration files and ``PIP_*`` variables, in pip's order of precedence."""
+"""pip's settings, from its configuration files and ``PIP_*`` variables; with uv's index variables laid over them."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import configparser
 import os
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from urllib.parse import urljoin
 
 from wheelfit.findings import bad_input
+from wheelfit.network.index_rules import IndexRules, Place, uv_variable
 from wheelfit.util.files import read_user_file
 
 _TRUE = ("1", "true", "yes", "on", "y", "t")
@@ -42,12 +43,31 @@ class PipSettings:
     """For build backends: a requirement's name or URL, a key and a value."""
     build_isolation: bool = True
     break_system_packages: bool = False
+    require_hashes: bool = False
+    require_virtualenv: bool = False
+    keyring: bool = False
+    rules: IndexRules = field(default_factory=IndexRules)
+    logins: tuple[str, ...] = ()
+    """URLs that may hold credentials, although other settings may have taken their place."""
 
     @property
     def index_urls(self) -> tuple[str, ...]:
         return (
             () if self.no_index else tuple(dict.fromkeys([self.index_url or default_index(), *self.extra_index_urls]))
         )
+
+
+def with_place(settings: PipSettings, option: str, location: str) -> PipSettings:
+    """Add an index or a find-links page that an option or a project's file names."""
+    named = (*settings.rules.named, Place(location, option == "--find-links"))
+    settings = replace(settings, rules=replace(settings.rules, named=named), logins=(*settings.logins, location))
+    if option == "--index-url":
+        return replace(settings, index_url=location)
+    if option == "--find-links":
+        return replace(settings, find_links=(*settings.find_links, location))
+    if option == "--extra-index-url":
+        return replace(settings, extra_index_urls=(*settings.extra_index_urls, location))
+    return settings
 
 
 def default_index() -> str:
@@ -86,11 +106,20 @@ def pip_settings(prefix: Path | None) -> PipSettings:
             pass
         raise bad_input(f"pip's setting {key} is {values[key]!r}, which is not a usable number.")
 
+    mains = [*uv_variable("UV_DEFAULT_INDEX"), *uv_variable("UV_INDEX_URL"), *filter(None, [values.get("index-url")])]
+    first = [*uv_variable("UV_INDEX"), *uv_variable("UV_EXTRA_INDEX_URL")]
+    links = (*words("find-links"), *uv_variable("UV_FIND_LINKS"))
     return PipSettings(
-        index_url=values.get("index-url"),
+        index_url=next(iter(mains), None),
+        configured_index=next(iter(mains), None),
+        rules=IndexRules(first=tuple(map(Place, first))),
+        logins=(*reversed(mains), *first, *words("extra-index-url"), *links),
+        require_hashes=flag("require-hashes"),
+        require_virtualenv=flag("require-virtualenv") or flag("require-venv"),
+        keyring=values.get("keyring-provider") in ("subprocess", "import"),
         extra_index_urls=words("extra-index-url"),
         no_index=flag("no-index"),
-        find_links=words("find-links"),
+        find_links=links,
         constraints=words("constraint"),
         trusted_hosts=words("trusted-host"),
         only_binary=tuple(values.get("only-binary", "").replace(",", " ").split()),

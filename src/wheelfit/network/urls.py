@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
 from wheelfit.findings import bad_input
+from wheelfit.text import redact
 
 _LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|::1")
 
@@ -101,3 +102,15 @@ class Mirror:
         if self.only_host and rest != url:
             return f"https://{self.only_host}/{rest}"
         return f"https://{rest}" if rest != url and "." in rest.partition("/")[0] and "/" in rest else url
+
+
+def without_secrets(text: str) -> str:
+    """Take the credentials out of every URL in a text. An ssh URL keeps its user, which is no secret."""
+    text = re.sub(r"(ssh://[^/\s:@]+):[^/\s]*@", r"\1@", text)
+    text = re.sub(r"(?<!ssh)://[^/\s]+@", "://", text)
+    return re.sub(r"\?[^\s#]*", lambda query: query[0] if redact(query[0]) == query[0] else "", text)
+
+
+def index_key(location: str) -> str:
+    """Spell an index's URL or folder in one way, with no credentials."""
+    return without_secrets(as_url(location)).rstrip("/")

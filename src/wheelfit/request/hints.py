@@ -58,7 +58,7 @@ def extract_hints(request: Request, catalog: Catalog, torch: Torch | None) -> tu
     labels = list(request.legacy_labels)
 
     def keeps(url: str, is_index: bool) -> bool:
-        owners = [index for index in catalog.indexes if index.owns(url)]
+        owners = [index for index in catalog.indexes if index.owns(url) and not index.community]
         meant = next(filter(None, (index.hint_of(url) for index in owners)), None)
         if not owners or (meant is None and (is_index or url.endswith(".whl"))):  # such as PyTorch's nightly index
             return True
@@ -75,18 +75,30 @@ def extract_hints(request: Request, catalog: Catalog, torch: Torch | None) -> tu
         return plain
 
     old = request.settings
+    vended = {name: place for name, place in old.rules.pinned.items() if not keeps(place.location, True)}
+    on_torch = [
+        meant.device
+        for url, meant in pages
+        if meant and meant.device and TORCH in vended and url == vended[TORCH].location
+    ]
+    rules = replace(
+        old.rules,
+        first=tuple(place for place in old.rules.first if keeps(place.location, not place.flat)),
+        pinned={name: place for name, place in old.rules.pinned.items() if name not in vended},
+    )
     settings = replace(
         old,
+        rules=rules,
         find_links=tuple(url for url in old.find_links if keeps(url, False)),
         extra_index_urls=tuple(url for url in old.extra_index_urls if keeps(url, True)),
         index_url=old.index_url if old.index_url is None or keeps(old.index_url, True) else old.configured_index,
     )
     reqs, constraints = [*map(unlabelled, request.requirements)], [*map(unlabelled, request.constraints)]
-    backends = sorted({device for req, label in labels if req.name == TORCH and (device := _hint_of(label).device)})
+    backends = sorted({*on_torch, *(d for req, label in labels if req.name == TORCH and (d := _hint_of(label).device))})
     if len(backends) > 1:
         raise bad_input(f"torch is asked for both as +{backends[0]} and as +{backends[1]}.")
     others = tuple((req, label) for req, label in labels if req.name != TORCH)
-    hints = BuildHints(tuple(pages), others, backends[0] if backends else None)
+    hints = BuildHints(tuple(dict.fromkeys(pages)), others, backends[0] if backends else None)
     return replace(request, requirements=reqs, constraints=constraints, settings=settings), hints
 
 

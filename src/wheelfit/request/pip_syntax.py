@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from wheelfit.findings import bad_input
-from wheelfit.network.pip_config import PipSettings
+from wheelfit.network.pip_config import PipSettings, with_place
 from wheelfit.network.urls import is_url
 from wheelfit.text import did_you_mean
 
@@ -78,12 +78,12 @@ def with_option(settings: PipSettings, option: str, value: str, folder: Path) ->
     """Apply an option of a file in ``folder`` to pip's settings."""
     match option:
         case "--index-url":
-            return replace(settings, index_url=value)
+            return with_place(replace(settings, extra_index_urls=()), option, value)  # as in pip
         case "--extra-index-url":
-            return replace(settings, extra_index_urls=(*settings.extra_index_urls, value))
+            return with_place(settings, option, value)
         case "--find-links":
             beside = not is_url(value) and os.path.exists(folder / value)
-            return replace(settings, find_links=(*settings.find_links, str(folder / value) if beside else value))
+            return with_place(settings, option, str(folder / value) if beside else value)
         case "--trusted-host":
             return replace(settings, trusted_hosts=(*settings.trusted_hosts, value))
         case "--only-binary":
@@ -96,4 +96,6 @@ def with_option(settings: PipSettings, option: str, value: str, folder: Path) ->
             return replace(settings, prefer_binary=True)
         case "--pre":
             return replace(settings, pre=True)
-    return settings  # every hash that is given is verified
+        case "--require-hashes":
+            return replace(settings, require_hashes=True)
+    return settings

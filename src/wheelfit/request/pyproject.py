@@ -12,10 +12,10 @@ from packaging.errors import ExceptionGroup
 from packaging.utils import canonicalize_name
 
 from wheelfit.catalog.requirements import applies, parse_declared
+from wheelfit.catalog.table import Table
 from wheelfit.catalog.versions import supports_python
 from wheelfit.findings import Cause, Fix, bad_input, failure
 from wheelfit.text import did_you_mean
-from wheelfit.util.files import parse_user_toml
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,10 @@ class Sections:
 
 
 def project_requirements(
-    text: str, file: Path, sections: Sections, markers: Mapping[str, str]
+    values: dict[str, Any], file: Path, sections: Sections, markers: Mapping[str, str]
 ) -> Iterator[tuple[str, str]]:
-    """Yield each requirement in ``text``, with its place in ``file``."""
-    values, python = parse_user_toml(text, file), markers["python_full_version"]
+    """Yield each requirement in the ``values`` of ``file``, with its place."""
+    python = markers["python_full_version"]
     if "lock-version" in values:
         raise bad_input(f"{file} is a lock file.", Fix.run("sync", file, text="Install it with"))
     project = values.get("project", {} if sections.groups else None)
@@ -42,6 +42,9 @@ def project_requirements(
         raise failure(Cause.CONFLICT, message, fix="Name another with --python or --python-version.")
     own, seen = canonicalize_name(str(project.get("name", ""))), set[str]()
     extras, groups = _table(project.get("optional-dependencies")), _table(values.get("dependency-groups"))
+
+    if old_style := Table(values, str(file)).table("tool").table("uv").get("dev-dependencies", list, []):
+        groups["dev"] = [*_list(groups.get("dev", []), f"{file} (group dev)"), *old_style]
 
     def require(kind: str, name: str, table: dict[str, Any]) -> str:
         if (name := canonicalize_name(name)) not in table:

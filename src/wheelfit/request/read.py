@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from types import MappingProxyType
 from urllib.parse import urljoin
 
 from packaging.requirements import InvalidRequirement
@@ -15,12 +16,14 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 
 from wheelfit.catalog.requirements import Origin, Requirement, applies, parse_declared
 from wheelfit.findings import Cause, Finding, bad_input, warning
-from wheelfit.network.pip_config import PipSettings
+from wheelfit.network.index_rules import Place
+from wheelfit.network.pip_config import PipSettings, with_place
 from wheelfit.network.urls import as_url, filename, is_url, local_path, without_variant_label
 from wheelfit.options import PathLike
 from wheelfit.request.pip_syntax import logical_lines, options_in, with_option
 from wheelfit.request.pyproject import Sections, project_requirements
-from wheelfit.util.files import read_user_file
+from wheelfit.request.uv import UvSettings, mentions_uv
+from wheelfit.util.files import parse_user_toml, read_user_file
 
 MAX_INCLUDE_DEPTH = 20
 _NO_SECTIONS = Sections()
@@ -40,6 +43,10 @@ class Request:
     legacy_labels: list[tuple[Requirement, str]] = field(default_factory=list)
     """The labels that had to be taken off pins to make them valid, such as ``torch1.6.0+cu101``."""
     remarks: list[Finding] = field(default_factory=list)
+    stated: list[str] = field(default_factory=list)
+    """uv's other settings that decide which versions are chosen, each as ``KEY=VALUE``."""
+    overrides: dict[str, list[Requirement]] = field(default_factory=dict)
+    """uv's: by package, what stands in for every declared requirement on it."""
 
     @property
     def names(self) -> list[str]:
@@ -64,8 +71,9 @@ def read_request(
     sections: Sections = _NO_SECTIONS,
     download: Download = _no_download,
     overrides: Sequence[str] = (),
+    edited: Mapping[Path, str] = MappingProxyType({}),
 ) -> Request:
-    reader = _Reader(Request(settings=settings), markers, sections, download)
+    reader = _Reader(Request(settings=settings), markers, sections, download, edited)
     files = [*(Path(text) for text in requirements if is_project_file(text)), *files]
     if (sections.extras or sections.groups) and not any(map(is_project_file, files)):
         raise bad_input("--extra and --group choose from a pyproject.toml, and none was named.")
@@ -78,11 +86,19 @@ def read_request(
         reader.include(file, "", constraint=False)
     for file in constraint_files:
         reader.include(file, "", constraint=True)
+    reader.follow_folders()
     for text in overrides:
         reader.override(text)
     reader.request.own_constraints = len(reader.request.constraints)
     for location in settings.constraints:
         reader.include(located(location), "pip's constraint setting", True)
+    for req in reader.request.requirements if reader.request.settings.require_hashes else ():
+        if not any(
+            other.has_hash
+            for other in (req, *reader.request.constraints, *reader.request.requirements)
+            if other.name == req.name
+        ):
+            raise bad_input(f"{req.sentence()}, and --require-hashes takes no package that has no --hash.")
     return reader.request
 
 
@@ -91,11 +107,20 @@ def is_project_file(name: str | os.PathLike[str]) -> bool:
 
 
 class _Reader:
-    def __init__(self, request: Request, markers: Mapping[str, str], sections: Sections, download: Download) -> None:
+    def __init__(
+        self,
+        request: Request,
+        markers: Mapping[str, str],
+        sections: Sections,
+        download: Download,
+        edited: Mapping[Path, str],
+    ) -> None:
         self._sections, self._download = sections, download
         self.request = request
         self._markers = markers
         self._open: list[str] = []
+        self._edited = {path.resolve(): text for path, text in edited.items()}
+        self._sourced: set[str] = set()
 
     def add(
         self, text: str, place: str, constraint: bool, hashes: Sequence[str] = (), editable: bool = False
@@ -132,8 +157,7 @@ class _Reader:
     def include(self, file: Path | str, place: str, constraint: bool) -> None:
         text = read_user_file(file, place) if isinstance(file, Path) else self._download(file, self.request.settings)
         if isinstance(file, Path) and is_project_file(file):
-            for requirement, where in project_requirements(text, file, self._sections, self._markers):
-                self.add(requirement, where, constraint)
+            self._project(self._edited.get(file.resolve(), text), file, constraint)
             return
         if (real := os.path.realpath(file) if isinstance(file, Path) else file) in self._open:
             raise bad_input(f"{place}: {file} includes itself.")
@@ -145,6 +169,68 @@ class _Reader:
         for number, line in logical_lines(text):
             self._line(line, file, f"{file}:{number}", constraint)
         self._open.pop()
+
+    def _project(self, text: str, file: Path, constraint: bool) -> None:
+        """Read a ``pyproject.toml``, with its settings for uv and those of its workspace."""
+        values, request = parse_user_toml(text, file), self.request
+        for requirement, where in project_requirements(values, file, self._sections, self._markers):
+            self.add(requirement, where, constraint)
+        own = UvSettings.of(file, values)
+        for uv in [own] if own.root is own else [own, own.root]:
+            uv.refuse_unsupported()
+            request.settings = uv.laid_over(request.settings)
+            request.stated += [
+                f"{k}={uv.table.values[k]}" for k in ("exclude-newer", "prerelease") if k in uv.table.values
+            ]
+            for line, where in uv.lines("constraint-dependencies"):
+                self.add(line, where, constraint=True)
+            for line, where in uv.lines("override-dependencies"):
+                standing = request.overrides.setdefault(
+                    canonicalize_name(_requirement(line, f"{where}: ", False).name), []
+                )
+                standing += [request.constraints.pop()] if self.add(line, where, constraint=True) else []
+            request.overrides |= {canonicalize_name(name): [] for name, _ in uv.lines("exclude-dependencies")}
+        request.requirements = [
+            replace(new, extras=new.extras | old.extras)
+            for old in request.requirements
+            for new in (request.overrides.get(old.name, [old]) if old.origin is Origin.FILE else [old])
+        ]
+        self._sources(own, self._sections)
+
+    def follow_folders(self) -> None:
+        """Apply the uv sources of the folders that are asked for, and of those that these lead to."""
+        seen: set[Path] = set()
+        while folders := [
+            path
+            for req in (*self.request.requirements, *self.request.constraints)
+            if (path := local_path(req.url or "")) and path not in seen and mentions_uv(path)
+        ]:
+            seen.add(folders[0])
+            if uv := UvSettings.at(folders[0]):
+                self._sources(uv, _NO_SECTIONS)
+
+    def _sources(self, own: UvSettings, sections: Sections) -> None:
+        """Tie packages to their sources. Of two for one package, the one that was read first holds."""
+        request = self.request
+        for uv in (own, own.root):
+            for name, source, editable in uv.sources(sections, self._markers):
+                if name in self._sourced:
+                    continue
+                self._sourced.add(name)
+                if isinstance(source, Place):
+                    settings = with_place(request.settings, "", source.location)
+                    request.settings = replace(
+                        settings, rules=replace(settings.rules, pinned={**settings.rules.pinned, name: source})
+                    )
+                elif tied := self.add(
+                    f"{name} @ {source}", f"{uv.table.file} (tool.uv.sources)", True, editable=editable
+                ):
+                    request.requirements = [
+                        replace(req, url=tied.url, editable=editable, specifier=tied.specifier)
+                        if req.name == name and not req.url
+                        else req
+                        for req in request.requirements
+                    ]
 
     def _line(self, line: str, file: Path | str, place: str, constraint: bool) -> None:
         split = re.search(r"^-|(?<=\s)--?[a-zC]", line)

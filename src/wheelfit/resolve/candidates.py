@@ -11,6 +11,7 @@ from packaging.version import Version
 
 from wheelfit.catalog.requirements import (
     TORCH,
+    Origin,
     Requirement,
     applies,
     extra_requirements,
@@ -19,10 +20,12 @@ from wheelfit.catalog.requirements import (
     is_met,
     parse_declared,
     release_requirements,
+    sentences,
     unreadable,
 )
 from wheelfit.catalog.versions import supports_python
-from wheelfit.findings import Cause, Finding, WheelfitError, about, downgraded, errors, failure, warning
+from wheelfit.findings import Cause, Finding, WheelfitError, about, bad_input, downgraded, errors, failure, warning
+from wheelfit.index.built import is_for
 from wheelfit.index.files import DistFile, is_wheel_url, nearest_first
 from wheelfit.index.finder import Finder, Where
 from wheelfit.index.wheels import Wheels
@@ -80,6 +83,23 @@ class Policy:
     """The date to prefer for new packages that are neither named nor in the catalog."""
     follows_all: bool = False
     """With ``metadata_only``: whether to follow plain packages too."""
+    overrides: Mapping[str, Sequence[Requirement]] = field(default_factory=dict)
+    """By package, what stands in for every declared requirement on it, as in uv."""
+    provided: Mapping[str, Version] = field(default_factory=dict)
+    """The packages that a target which is not here is known to have."""
+    shared: Mapping[str, Sequence[Version]] = field(default_factory=dict)
+    """The versions in the locks of a project's other targets, which are preferred where they have a wheel."""
+
+    def in_force(self, reqs: Iterable[Requirement]) -> Iterator[Requirement]:
+        """Apply the overrides to requirements, and drop those that are provided for."""
+        for req in reqs:
+            if req.name in self.overrides and req.origin is Origin.METADATA:
+                yield from (
+                    replace(other, extras=other.extras | req.extras, parent=req.parent)
+                    for other in self.overrides[req.name]
+                )
+            elif not (req.name in self.provided and req.allows(self.provided[req.name], by_release=True)):
+                yield req
 
 
 class TorchWanted(Exception):
@@ -193,6 +213,9 @@ class Candidates:
             if all(req.allows(version) for req in reqs)
             for file in self.finder.matching(name, [*reqs, Requirement.pin(name, version)])
         ]
+        exact += [
+            f for version in self.policy.shared.get(name, ()) for f in files if f.is_wheel and f.version == version
+        ]
         return list(dict.fromkeys([*exact, *(nearest_first(files, near) if near else files)]))
 
     def _named(self, present: Candidate, reqs: Sequence[Requirement]) -> Iterator[Candidate]:
@@ -220,7 +243,7 @@ class Candidates:
         newer = [r for r in files if policy.upgrade and Version(r.version.public) > version]
         yield from map(Candidate.of, newer)
         builds = [file for file in same if file.link.source and vended]
-        foreign = builds and not any(self._is_installed(file, present) for file in builds)
+        foreign = builds and not any(self._is_installed(file, present) for file in same)
         first = same if policy.reinstall or foreign else []
         yield from map(Candidate.of, first)
         if not policy.reinstall:
@@ -288,6 +311,12 @@ class Candidates:
             raise WheelfitError(
                 about(str(candidate), "was not tried, as newer sdists had failed", Cause.BUILD_FAILED, name)
             )
+        if (
+            self.finder.settings.require_hashes
+            and not self.policy.metadata_only
+            and not any(req.has_hash for req in reqs)
+        ):
+            raise bad_input(f"{sentences(reqs)}, and --require-hashes takes no package that has no --hash.")
         for req in reqs:
             if (
                 req.hashes
@@ -307,6 +336,9 @@ class Candidates:
             and not package.compiled_among(metadata.libraries)
         ):
             yield about(filename, f"holds no compiled ops ({package.compiled[0]})", Cause.OPS_MISSING, name)
+        torch = self.target.torch
+        if metadata.built_for and torch and torch.folder is None and not is_for(metadata.built_for, torch):
+            yield about(filename, f"was built for {metadata.built_for}, not {torch}", Cause.TORCH_ABI_MISMATCH, name)
         for text in unreadable(metadata.requires, self.target.markers):
             kept = parse_declared(text)
             read = f"it was read as {kept}" if kept and applies(kept, self.target.markers) else "it was left out"

@@ -28,6 +28,8 @@ class Step:
     reason: str
     old: Distribution | None = None
     """What is replaced or removed."""
+    required: tuple[Requirement, ...] = ()
+    """The requirements on the package."""
 
     @property
     def name(self) -> str:

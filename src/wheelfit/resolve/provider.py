@@ -233,7 +233,7 @@ class Provider(AbstractProvider[Edge, Node, str]):
             reqs = [req for req in reqs if req.name == TORCH and candidates.is_fixed(TORCH)]
         if candidates.policy.metadata_only and not candidates.policy.follows_all:
             reqs = [req for req in reqs if candidates.catalog.package(req.name).known]
-        reqs = [aimed for req in reqs for aimed in self._variants.redirect(req)]
+        reqs = [aimed for req in candidates.policy.in_force(reqs) for aimed in self._variants.redirect(req)]
         # torch first: a release for another torch is dropped before any page of its other requirements is read.
         reqs.sort(key=lambda req: (req.name != TORCH, req.cause is not Cause.VERSION_WINDOW))
         torch = candidates.present(TORCH) if candidates.is_fixed(TORCH) else None

@@ -176,7 +176,7 @@ class _Resolution:
             resolved = dist.name in solution.chosen and not self._policy.no_deps
             if resolved or dist.name in gone or dist.name in moved:
                 continue
-            for req in installed_requirements(dist, self._catalog, self._target):
+            for req in self._policy.in_force(installed_requirements(dist, self._catalog, self._target)):
                 if req.name in touched and not is_met(req, after, self._catalog):
                     new = is_met(req, before, self._catalog)
                     # An installed mmdet is waiting for the mmcv that it asserts. Other broken packages are left alone.
@@ -203,7 +203,8 @@ class _Resolution:
         ):
             chosen, old = solution.chosen[name], self._target.packages.get(name)
             action = Action.KEEP if chosen.file is None else Action.REPLACE if old else Action.INSTALL
-            yield Step(chosen, action, self._reason(chosen, solution.requirements[name]), old if chosen.file else None)
+            reqs = solution.requirements[name]
+            yield Step(chosen, action, self._reason(chosen, reqs), old if chosen.file else None, tuple(reqs))
         for dist in self._displaced(solution):
             winner = next(name for name in self._rivals(dist.name) if name in solution.chosen)
             if self._candidates.is_fixed(dist.name):

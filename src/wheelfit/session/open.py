@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,7 +17,7 @@ from wheelfit.network.cache import Cache
 from wheelfit.network.client import Client
 from wheelfit.network.downloads import Downloads
 from wheelfit.network.links import Link
-from wheelfit.network.pip_config import PipSettings, pip_settings
+from wheelfit.network.pip_config import PipSettings, pip_settings, with_place
 from wheelfit.network.urls import host
 from wheelfit.observer import Observer
 from wheelfit.options import Options, PathLike, as_list
@@ -40,11 +40,12 @@ class Session:
     tasks: Tasks
     observer: Observer
     community: bool
+    built: BuiltWheels | None
+    """The wheels that were compiled on this machine, if they count."""
     _stack: ExitStack
 
     def finder(self, target: Target) -> Finder:
-        built = BuiltWheels(self.cache.built_folder)
-        return Finder(target, self.catalog, self.settings, self.pages, self.tasks, built, self.community)
+        return Finder(target, self.catalog, self.settings, self.pages, self.tasks, self.built, self.community)
 
     def scratch(self) -> Path:
         """Make a folder that lasts as long as the command. The cache will not do: it may lie inside a checkout."""
@@ -53,20 +54,24 @@ class Session:
         )
 
 
-def settings_for(target: Target, options: Options) -> PipSettings:
-    """Lay the options over pip's settings for the target's environment."""
+def settings_for(target: Target, options: Options, portable: bool = False) -> PipSettings:
+    """Lay the options over pip's settings for the target's environment.
+
+    If ``portable``, leave out those of this machine's settings that would change which versions are chosen.
+    """
     pip = pip_settings(target.environment.prefix if target.environment else None)
+    if portable:
+        pip = replace(pip, constraints=(), pre=False, only_binary=(), prefer_binary=False, find_links=())
+    for option, location in options.places():
+        pip = with_place(pip, option, location)
     return replace(
         pip,
-        index_url=options.index_url or pip.index_url,
-        configured_index=pip.index_url,
-        extra_index_urls=(*pip.extra_index_urls, *options.extra_index_urls),
-        find_links=(*pip.find_links, *options.find_links),
         trusted_hosts=(*pip.trusted_hosts, *options.trusted_hosts),
         no_index=options.no_index or pip.no_index,
         pre=options.pre or pip.pre,
         only_binary=(*pip.only_binary, *(name for names in options.only_binary for name in names.split(","))),
         build_isolation=pip.build_isolation and not options.no_build_isolation,
+        require_hashes=options.require_hashes or pip.require_hashes,
         exclude_newer=cutoff(options.exclude_newer, "--exclude-newer"),
         as_of=cutoff(options.as_of, "--as-of"),
     )
@@ -80,8 +85,13 @@ def request_for(
     files: Sequence[PathLike] = (),
     constraints: Sequence[PathLike] = (),
     editables: Sequence[PathLike] = (),
+    edited: Mapping[Path, str] | None = None,
+    portable: bool = False,
 ) -> tuple[Request, BuildHints]:
-    """Read what the user asks for. Options in requirements files override the command's, as in pip."""
+    """Read what the user asks for. Options in requirements files override the command's, as in pip.
+
+    ``edited`` holds texts to read in place of files. ``portable`` is that of ``settings_for``.
+    """
 
     def download(url: str, settings: PipSettings) -> str:
         with open_session(options, settings, catalog, Observer()) as session:
@@ -93,12 +103,13 @@ def request_for(
         as_list(requirements),
         [*map(located, files)],
         [*map(located, constraints)],
-        settings_for(target, options),
+        settings_for(target, options, portable),
         target.markers,
         [os.fspath(path) for path in editables],
         Sections(options.extras, options.groups),
         download,
         options.overrides,
+        edited or {},
     )
     return extract_hints(request, catalog, target.torch)
 
@@ -119,4 +130,15 @@ def open_session(options: Options, settings: PipSettings, catalog: Catalog, obse
         stack.callback(tasks.close, wait=0.05)  # long enough for a dropped download to clear its scratch folder
         stack.callback(client.close)
         pages, downloads = Pages(client, cache, tasks, options.refresh), Downloads(client, cache, tasks)
-        yield Session(catalog, settings, cache, pages, downloads, tasks, observer, options.community, stack)
+        yield Session(
+            catalog,
+            settings,
+            cache,
+            pages,
+            downloads,
+            tasks,
+            observer,
+            options.community,
+            BuiltWheels(cache.built_folder),
+            stack,
+        )

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
 from wheelfit.catalog.model import Catalog
@@ -12,9 +14,10 @@ from wheelfit.install.pending import unfinished
 from wheelfit.options import Options
 from wheelfit.target.describe import parse_build, parse_torch, with_hardware, with_interpreter
 from wheelfit.target.detect import detect
-from wheelfit.target.locate import active, locate
-from wheelfit.target.model import AnyTarget, Driver, LiveTarget, Target, Torch, numbers
+from wheelfit.target.locate import active, locate, python_in
+from wheelfit.target.model import AnyTarget, Driver, Environment, LiveTarget, Target, Torch, numbers
 from wheelfit.target.saved import difference, read_targets
+from wheelfit.text import command
 
 
 def local_target(options: Options) -> tuple[LiveTarget, list[Finding]]:
@@ -44,6 +47,30 @@ def any_target(options: Options, catalog: Catalog) -> tuple[Target, list[Finding
         target = replace(target, driver=Driver() if elsewhere else target.driver)
         target = replace(target, torch=_described_torch(target, options, catalog, findings))
     return with_machines(target, saved, options), [*findings, *_unfinished(target)]
+
+
+def stated_target(options: Options, catalog: Catalog) -> tuple[Target, list[Finding]]:
+    """Make the target that the options describe, taking nothing from this machine."""
+    bare, findings = Target("3", "linux", "x86_64", {}), list[Finding]()
+    target = with_interpreter(bare, options.python_version, options.platform or "linux", options.glibc)
+    target = replace(target, torch=_described_torch(target, options, catalog, findings))
+    return with_hardware(target, options.gpus, options.driver), findings
+
+
+def passed_over(environment: Environment, options: Options) -> list[Finding]:
+    """Point out an environment that the user may have meant, where none was named and another was found first."""
+    runs_here = "ipykernel" in sys.modules or (find_spec("torch") is not None and not os.environ.get("VIRTUAL_ENV"))
+    others = {Path(".venv"): "is in this folder"}
+    others |= {Path(sys.prefix): "runs this wheelfit"} if runs_here else {}
+    return [
+        note(
+            Cause.OTHER_ENVIRONMENT,
+            f"This is about {environment.prefix}, not {folder}, which {where}.",
+            fix=f"To choose that, add {command('--python', folder)}",
+        )
+        for folder, where in others.items()
+        if options.python is None and python_in(folder) and folder.resolve() != environment.prefix
+    ][:1]
 
 
 def require_finished(target: Target) -> None:

@@ -61,8 +61,7 @@ def with_interpreter(base: Target, python_version: str | None, platform: str | N
             hint = did_you_mean(platform, list(PLATFORMS))
             raise bad_input(f"--platform {platform}: the choices are {listed(PLATFORMS)}.{hint}")
         system, machine = PLATFORMS[platform]
-        same = (system, machine) == (base.platform, base.machine)
-        assumed = None if system != "linux" else (same and base.glibc) or ASSUMED_GLIBC
+        assumed = ASSUMED_GLIBC if system == "linux" else None
         target = replace(target, platform=system, machine=machine, glibc=assumed, macos=None)
     if glibc is not None:
         if not re.fullmatch(r"2\.\d{1,2}", glibc):

@@ -48,7 +48,12 @@ def open_for_writing(options: Options, observer: Observer, break_system_packages
             if (recovered := store.recover()) or store.waited:
                 target, findings = local_target(options)
             access = Access(target, [*findings, *([recovered[1]] if recovered else [])], store)
-        if here.externally_managed and not (break_system_packages or pip_settings(here.prefix).break_system_packages):
+        pip = pip_settings(here.prefix)
+        if pip.require_virtualenv and not here.virtual:
+            message = f"{here.python} is not in a virtual environment, and pip's setting require-virtualenv is on."
+            fix = "Activate one, or install into a new one with --venv DIR."
+            access = replace(access, store=None, refusal=[Finding(Cause.ENVIRONMENT_UNWRITABLE, message, fix=fix)])
+        elif here.externally_managed and not (break_system_packages or pip.break_system_packages):
             message = f"{here.python} is managed by the system's package manager (EXTERNALLY-MANAGED)."
             fix = "Install into a new environment with --venv DIR, or go on regardless with --break-system-packages."
             access = replace(access, store=None, refusal=[Finding(Cause.ENVIRONMENT_UNWRITABLE, message, fix=fix)])

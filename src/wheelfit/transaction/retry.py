@@ -51,11 +51,9 @@ def install(planner: Planning, sources: Sources, transaction: Transaction, jobs:
     while isinstance(plan := planner.plan(), Plan):
         if plan.builds:
             transaction.access.required()  # now, and not an hour from now
-            compiled, wheels = _compiler(plan, plan.torch_files, sources, jobs).compile(plan.builds)
-            if not compiled.ok:
+            if not (compiled := compile_builds(plan, sources, jobs)).ok:
                 return compiled
             builds.include(Report(findings=compiled.findings, extra=compiled.extra))
-            sources.compiled |= wheels
             continue
         report, verdict = transaction.carry_out(plan)
         if report.ok:
@@ -71,6 +69,13 @@ def install(planner: Planning, sources: Sources, transaction: Transaction, jobs:
     more = (finding for finding in plan.findings if not failed or finding.cause.is_environmental)
     report.findings, report.alternatives = planner.advice(replace(plan, findings=(*report.findings, *more)))
     return replace(report, extra=builds.extra)
+
+
+def compile_builds(plan: Plan, sources: Sources, jobs: int | None) -> Report:
+    """Compile a plan's builds. The next plan from these ``sources`` has their wheels."""
+    report, wheels = _compiler(plan, plan.torch_files, sources, jobs).compile(plan.builds)
+    sources.compiled |= wheels
+    return report
 
 
 def _most_telling(failed: Sequence[tuple[Report, Verdict]]) -> Report:

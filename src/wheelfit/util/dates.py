@@ -46,6 +46,15 @@ def cutoff(text: str | None, option: str) -> datetime | None:
     )
 
 
+def in_utc(value: object) -> str:
+    """Write a limit from a project's file for ``cutoff``. There a day ends in UTC, on every machine."""
+    text = str(value).strip()
+    with suppress(ValueError, OverflowError):
+        if re.fullmatch(r"\d{4}-\d\d-\d\d", text):
+            return written(day_start(text) + timedelta(days=1))
+    return text
+
+
 def written(moment: datetime) -> str:
     return moment.isoformat(timespec="seconds").replace("+00:00", "Z")
 

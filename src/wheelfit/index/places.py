@@ -1,0 +1,93 @@
+"""The pages of pip's indexes to read for a package, and in which order."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from wheelfit.catalog.indexes import Index
+from wheelfit.findings import Cause, failure
+from wheelfit.index.files import parse_file
+from wheelfit.index.pages import Page
+from wheelfit.network.index_rules import Home, Place
+from wheelfit.network.links import Link, Source
+from wheelfit.network.pip_config import PipSettings, default_index
+from wheelfit.network.urls import as_url, index_key
+from wheelfit.text import listed
+
+
+@dataclass(frozen=True)
+class Location:
+    """A page to read."""
+
+    url: str
+    index: Index | None = field(default=None, compare=False)
+    source: Source | None = None
+    labels: tuple[str, ...] = ()
+    """Of a page that mixes builds, the part that is this target's."""
+    compiled_only: bool = False
+    """Whether only wheels for one platform count there."""
+
+
+@dataclass(frozen=True)
+class PipPlaces:
+    name: str
+    settings: PipSettings
+    read: Callable[[Sequence[Location]], list[Page]]
+
+    def location(self, place: Place) -> Location:
+        url = as_url(place.location)
+        return Location(url if place.flat else f"{url.rstrip('/')}/{self.name}/")
+
+    def links(self, place: Place) -> list[Link]:
+        return [link for link in self.read([self.location(place)])[0].links if parse_file(self.name, link)]
+
+    def is_default(self, place: Place) -> bool:
+        """Tell whether it is the index of this machine's settings, or the one that pip uses with none."""
+        return place.key in map(index_key, filter(None, [self.settings.configured_index, default_index()]))
+
+    def only(self) -> list[Place]:
+        """List the places to which the package is tied, by uv's settings or by a lock. Empty if it is free."""
+        rules = self.settings.rules
+        if self.name in rules.pinned:
+            return [rules.pinned[self.name]]
+        if home := rules.homes.get(self.name):
+            return self._near(home)
+        return next(([place] for place in rules.first if self.links(place)), [])
+
+    def groups(self) -> list[list[Place]]:
+        """List the places in groups. A later group is asked only if no earlier one has a file that will do."""
+        if only := self.only():
+            return [[place] for place in only]
+        if not self.settings.rules.in_turn or len(places := self.all()) < 2:
+            return [self.all()]
+        return [
+            [place]
+            for place in sorted(
+                places, key=lambda place: (self.is_default(place), place.key == index_key(default_index()))
+            )
+        ]
+
+    def all(self) -> list[Place]:
+        return [*map(Place, self.settings.index_urls), *(Place(link, flat=True) for link in self.settings.find_links)]
+
+    def _near(self, home: Home) -> list[Place]:
+        """Keep a locked package on its index. One from an index that nobody named may move to one that is named now."""
+        if home.place:
+            return [home.place]
+        places, rules = [*self.settings.rules.first, *self.all()], self.settings.rules
+        new = [place for place in places if place.key in rules.newly_named and self.links(place)]
+        same = [p for p in places if any(home.url == k.url or home.sha256 == k.sha256 for k in self.links(p))]
+        beside = same or [p for p in places if self._shelf(home.url) in (self._shelf(k.url) for k in self.links(p))]
+        if not (new or beside):
+            asked = listed((place.key for place in places), 3) or "no index"
+            message = f"The locked {self.name} came from {home.url}, and that is not on {asked}."
+            fix = "Name its index with --extra-index-url; or, to move it, name the new one that way."
+            raise failure(Cause.NOT_FOUND, message, self.name, fix)
+        return list(dict.fromkeys([*new, *beside]))
+
+    def _shelf(self, url: str) -> str:
+        """Give the folder that an index's files share, whatever their hashes and versions."""
+        own = re.sub("-", "[-_.]", self.name)
+        return re.sub(rf"(?i)(/([0-9a-f]{{2,}}|\d[\w.+!%]*|{own}))*/[^/]*$", "", url.partition("?")[0])
