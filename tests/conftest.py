@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.acme import Acme
+from tests.support.private import private_index
 from tests.support.server import serving
 from tests.support.world import World
 
@@ -25,3 +26,9 @@ def world(tmp_path):
 @pytest.fixture
 def acme(world):
     return Acme(world)
+
+
+@pytest.fixture
+def private(tmp_path):
+    with private_index(tmp_path / "private") as made:
+        yield made

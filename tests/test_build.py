@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.market import have_torch, library, torch_files
-from tests.support.native import ABSENT_FUNCTION
+from tests.support.native import ABSENT_FUNCTION, extension
 from tests.support.sources import TORCH, needs_cuda_torch, needs_nvcc, tree, write_tree
 from tests.support.wheels import make_archive, make_wheel
 from wheelfit.build.resources import free_memory
@@ -202,3 +202,30 @@ def test_fix_compiles_only_with_build_and_not_in_a_dry_run(acme):
     before, words = world.snapshot(), ("check", "acme-ops", "--fix", OWN_TOOLS)
     assert acme.wheelfit(*words, "--build", "--dry-run", code=1).json["would_compile"] and world.snapshot() == before
     assert acme.wheelfit(*words, "--build").statuses("acme-ops")["twice", "cpu"] == "passed"
+
+
+@pytest.mark.slow
+def test_lock_compiles_when_asked_and_sync_then_needs_no_compiler(acme):
+    world, source = acme.world, write_tree(acme.world, tree("False", cuda=False))
+    acme.offer_torchs_needs()
+    assert "--build" in str(world.wheelfit("lock", source, OWN_TOOLS, code=1).json)
+    world.wheelfit("lock", source, "--build", OWN_TOOLS)
+    world.wheelfit("cache", "clean", "--built")
+    assert not world.wheelfit("lock", CXX="absent").json["lock"]["written"]
+    assert world.wheelfit("sync", CXX="absent").plan == {"acme-ops": "1.0"}
+
+
+@pytest.mark.slow
+def test_a_build_for_another_torch_is_not_overwritten_and_the_folder_serves_for_f(acme):
+    world, source = acme.world, write_tree(acme.world, tree("False", cuda=False))
+    world.wheelfit("build", source, "-o", "first", OWN_TOOLS)
+    (ours,) = (world.folder / "first").glob("*.whl")
+    files = {"acme_ops/__init__.py": "", "acme_ops/_C.so": extension(symbols=(ABSENT_FUNCTION,))}
+    other = make_wheel(world.folder / "dist", "acme-ops", "1.0", files=files, tag=ours.stem.split("-", 2)[2])
+    before = other.read_bytes()
+    for _ in range(2):
+        world.wheelfit("build", source, "-o", "dist", OWN_TOOLS)
+    assert other.read_bytes() == before and len(list(other.parent.rglob("*.whl"))) == 2
+    world.wheelfit("cache", "clean", "--built")
+    assert world.wheelfit("install", "acme-ops", "-f", "dist").plan == {"acme-ops": "1.0"}
+    assert world.evaluate("import acme_ops; print(acme_ops.library.twice(2))") == "4.0"

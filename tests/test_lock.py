@@ -16,10 +16,8 @@ import tomli_w
 from packaging.pylock import Pylock
 
 from tests.support import market
-from tests.support.acme import page
-from tests.support.native import ABSENT_FUNCTION, container
+from tests.support.native import container
 from tests.support.server import serving
-from tests.support.sources import needs_cuda_torch
 from tests.support.wheels import make_buildable, make_wheel
 from tests.support.world import ROOT, run
 from wheelfit.findings import WheelfitError
@@ -295,40 +293,6 @@ def test_nothing_in_a_lock_becomes_a_command(world):
     assert "plain" in world.wheelfit("export", "dockerfile", "--mirror", "../x,ro", code=2).said
 
 
-def run_step(world, *export, code=0, **variables):
-    """The step's shell command, outside any image."""
-    text = world.plainly("export", "dockerfile", *export).out
-    script = text[text.index("    echo ") :].replace("/tmp/wheelfit.pyz", "step.pyz")
-    settings = world.variables | {"WHEELFIT_PYTHON": str(world.python)} | variables
-    return run(["sh", "-c", script], settings, code, cwd=world.folder)
-
-
-@needs_cuda_torch
-def test_the_dockerfile_step_leaves_a_check_that_wants_a_gpu(acme):
-    world = acme.world
-    acme.publish("1.0")
-    acme.offer_torchs_needs()
-    acme.wheelfit("lock", "acme-ops")
-    assert "2 ops passed on the CPU; no GPU was checked" in run_step(world).err
-    check = [world.prefix / "bin/wheelfit-check"]
-    assert run([*check, "--allow-no-gpu", "--", "echo", "started"], world.variables, 0).out == "started\n"
-    refused = run([*check, "--", "echo", "started"], world.variables, 3)
-    assert "error[no-gpu]" in refused.err and "--gpus all" in refused.err and refused.out == ""
-
-
-@pytest.mark.parametrize(
-    ("build", "cause"),
-    [({"body": "return 3 * x;"}, "wrong-result"), ({"symbols": (ABSENT_FUNCTION,)}, "torch-abi-mismatch")],
-)
-def test_the_dockerfile_step_fails_with_a_wrong_wheel(acme, build, cause):
-    acme.publish("1.0", **build)
-    acme.offer_torchs_needs()
-    acme.wheelfit("lock", "acme-ops", "--ignore", "torch-abi-mismatch")
-    assert f"error[{cause}]" in run_step(acme.world, code=1).err
-    next((acme.world.served / page()).glob("*.whl")).write_bytes(b"replaced")
-    assert "error[hash-mismatch]" in run_step(acme.world, code=1, WHEELFIT_CACHE_DIR="empty").err
-
-
 def test_a_lock_of_format_1_opens_whole():
     assert dumps(read_lock(RELEASED, None)) == RELEASED.read_text()
 
@@ -378,3 +342,6 @@ def test_a_repository_is_cloned_over_ssh(world):
     url = f"git+ssh://git@host.example{quote(str(source))}"
     assert world.wheelfit("install", url, GIT_SSH=ssh, GIT_SSH_VARIANT="simple").plan == {"lib": "1.0"}
     assert json.loads((world.site / "lib-1.0.dist-info/direct_url.json").read_text())["url"] == url[4:]
+    ssh.write_text(ssh.read_text().replace("\n", '\ncase "$*" in *git@host.example*) ;; *) exit 9;; esac\n', 1))
+    for words in (["lock", url], ["lock", "-U"]):
+        world.wheelfit(*words, GIT_SSH=ssh, GIT_SSH_VARIANT="simple")

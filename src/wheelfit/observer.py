@@ -23,6 +23,9 @@ class Observer:
     def detail(self, text: str) -> None:
         """Show ``text``, which matters only when looking for a fault."""
 
+    def opened(self, environment: str) -> None:
+        """Show which environment the plan that follows is for."""
+
     def planned(self, packages: Sequence[PackageEntry]) -> None:
         """Show the ``packages`` of a plan. Nothing has changed yet."""
 

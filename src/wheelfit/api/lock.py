@@ -12,6 +12,7 @@ from wheelfit.findings import Cause, Fix, bad_input
 from wheelfit.lock.create import Relocking
 from wheelfit.lock.draft import drafts
 from wheelfit.lock.inputs import Asked
+from wheelfit.lock.model import DEFAULT_NAME
 from wheelfit.lock.stale import staleness
 from wheelfit.lock.update import make_locks, save_all
 from wheelfit.observer import Observer
@@ -26,7 +27,7 @@ def lock_packages(
     requirement_files: Sequence[PathLike] = (),
     constraint_files: Sequence[PathLike] = (),
     editables: Sequence[PathLike] = (),
-    output: PathLike | None = None,
+    output: PathLike = DEFAULT_NAME,
     torch_backend: str | None = None,
     upgrade: bool = False,
     upgrade_packages: Sequence[str] = (),
@@ -39,7 +40,7 @@ def lock_packages(
 ) -> Report:
     """Write the lock file ``output``; or with ``check``, only say whether it is stale, without asking any index.
 
-    With no ``output`` that is ``pylock.toml``, or one file for each target that the project states. With no
+    By default that is ``pylock.toml``, or one file for each target that the project states. With no
     requirements, those that made the lock are used again, or else the ``pyproject.toml`` here. ``upgrade`` drops all
     its pins, and ``upgrade_packages`` some. The other parameters are those of ``install_packages``.
     """
@@ -50,7 +51,7 @@ def lock_packages(
         if named := [text for text in texts if is_valid_pylock_path(Path(text))]:
             raise bad_input("The lock file follows -o.", Fix.run("lock", "-o", named[0]))
         asked = Asked(options, texts, requirement_files, constraint_files, editables, torch_backend)
-        wanted = drafts(asked, output, check, retarget)
+        wanted = drafts(asked, None if output == DEFAULT_NAME else output, check, retarget)
         for draft in wanted:
             report.about(draft.target, [*draft.findings, *(staleness(draft, draft.old) if check and draft.old else [])])
         unwritten = [{"path": str(draft.path), "written": False} for draft in wanted]

@@ -9,6 +9,7 @@ from pathlib import Path
 from wheelfit.findings import bad_input
 from wheelfit.lock.choose import lock_paths
 from wheelfit.lock.mirror import copy_locks
+from wheelfit.lock.model import DEFAULT_NAME
 from wheelfit.lock.read import open_lock
 from wheelfit.lock.sync import review, settings_to_fetch
 from wheelfit.observer import Observer
@@ -30,7 +31,7 @@ def mirror_locks(
     with reporting(report, options):
         if Path(folder).is_file():
             raise bad_input(f"{folder} is a file. The folder comes first: wheelfit mirror DIR [FILE...]")
-        paths = [path for name in files for path in lock_paths(name)] or lock_paths(None)
+        paths = [path for name in files for path in lock_paths(name)] or lock_paths(DEFAULT_NAME)
         opened = [open_lock(path, options) for path in paths]
         first, catalog = opened[0]
         logins = [url for lock, _ in opened for url in review(lock, options, False)[0]]

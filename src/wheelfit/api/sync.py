@@ -20,7 +20,7 @@ from wheelfit.transaction.opening import opened
 
 
 def sync_lock(
-    file: PathLike | None = None,
+    file: PathLike = DEFAULT_NAME,
     options: Options | None = None,
     *,
     locked: bool = False,
@@ -38,7 +38,7 @@ def sync_lock(
 ) -> Report:
     """Install what the lock ``file`` holds, and check it. Unless the report is ``ok``, nothing has changed.
 
-    ``file`` may be the name of one of the project's targets; with none, the lock for this machine is chosen. ``locked``
+    ``file`` may name one of the project's targets; by default, the lock for this machine is chosen. ``locked``
     refuses a stale lock, and ``exact`` removes what is not locked. The others are those of ``install_packages``.
     """
     options, observer, report = options or Options(), observer or Observer(), Report()
@@ -47,8 +47,8 @@ def sync_lock(
         how = Syncing(settings, Cause.parse_all(ignore), change_torch, keep_undo, exact)
         locks = [open_lock(path, options)[0] for path in lock_paths(file)]
         lock = for_this_machine(locks, options, venv, change_torch)
-        report.extra = {"lock": {"path": str(lock.path)}}
-        if file is None and lock.path.name != DEFAULT_NAME:
+        report.extra = {"lock": {"path": str(lock.path), "written": False}}
+        if file == DEFAULT_NAME and lock.path.name != DEFAULT_NAME:
             observer.message(f"Using {lock.path}, which is for {lock.target}")
         options = replace(options, python=options.python or python_for(lock, Path(venv))) if venv else options
         with opened(

@@ -10,10 +10,11 @@ from wheelfit.catalog.requirements import declares_torch
 from wheelfit.check.modules import owners_of_files
 from wheelfit.check.runner import Outcome
 from wheelfit.check.subjects import Subject
-from wheelfit.check.symptoms import is_optional_feature, lack_of_machine, wants_a_driver
+from wheelfit.check.symptoms import is_optional_feature
 from wheelfit.check.trials import Trial
 from wheelfit.findings import Cause, Finding, note, warning
 from wheelfit.fit.extension import may_be_optional
+from wheelfit.inside.step_verdict import lack_of_machine, wants_a_driver
 from wheelfit.report import StepKind
 from wheelfit.target.model import LiveTarget
 
@@ -42,7 +43,7 @@ class Excuses:
     def of(self, trial: Trial, outcome: Outcome, subject: Subject, said: str) -> Finding | None:
         """Say why a failure, which reads ``said``, does not count, if it does not."""
         dist, start = subject.dist, f"{subject.dist}: {trial.label}"
-        lack = lack_of_machine(outcome, self._has_gpu, bool(subject.ops))
+        lack = lack_of_machine(vars(outcome), self._has_gpu, bool(subject.ops))
         if lack := lack or ("GPU driver" if dist.name in self.need_a_driver else None):
             return warning(Cause.NOT_CHECKED, f"{start} was not checked, as there is no {lack}: {said}", dist.name)
         if trial.limitation:

@@ -16,12 +16,12 @@ from wheelfit.check.runner import Job, Outcome, run_steps
 from wheelfit.check.settings import CheckSettings
 from wheelfit.check.shadows import homes_of
 from wheelfit.check.subjects import Subject
-from wheelfit.check.symptoms import NOTICES, lack_of_machine, provider_of, recognised
-from wheelfit.check.trials import NUMPY_STEP, Trial, trials_for
+from wheelfit.check.symptoms import NOTICES, provider_of, recognised
+from wheelfit.check.trials import Trial, trials_for
 from wheelfit.check.verdict import Clue, Verdict
 from wheelfit.findings import Cause, Finding, Fix, error_finding, note, warning
 from wheelfit.fit.gpu import NEWER_DRIVER
-from wheelfit.inside.run_steps import is_close
+from wheelfit.inside.step_verdict import fault_of, lack_of_machine
 from wheelfit.report import CheckResult, Status, StepKind
 from wheelfit.target.model import Gpu, LiveTarget
 from wheelfit.text import listed
@@ -39,7 +39,7 @@ def check(target: LiveTarget, subjects: Sequence[Subject], catalog: Catalog, set
     job = Job(here.python, settings.timeout, homes_of(subjects, here), notices, settings.bytecode)
     while True:
         gpus = {devices[0]: gpu for gpu, devices in cards.items()}
-        trials = trials_for(subjects, target, gpus, settings.repeat)
+        trials = trials_for(subjects, target.torch, "numpy" in target.packages, gpus, settings.repeat)
         outcomes = run_steps(job, [trial.step for trial in trials], settings.early, outcomes)
         busy = {gpus[t.step.device] for t in trials if another_card_may_do(t, outcomes[t.step.id], target.torch)}
         if not any(cards[gpu][1:] for gpu in busy):
@@ -154,23 +154,14 @@ class _Judge:
 
     def _fault(self, trial: Trial, outcome: Outcome) -> tuple[Cause, str] | None:
         """Name the cause of a failure, and its evidence."""
-        if outcome.error:
-            first = outcome.summary
-            if trial.step.id == NUMPY_STEP:
-                return Cause.NUMPY_ABI, first
-            known = recognised("\n".join([outcome.error, *outcome.causes]), self._torch)
-            known = known or recognised(outcome.output, self._torch, printed_only=not outcome.crashed)
-            if trial.kind is StepKind.GPU_LOAD:
-                return known or (Cause.BAD_WHEEL, first)
-            in_python = (trial.op is None or outcome.module is not None) and not outcome.crashed
-            return known or (Cause.PYTHON_DEPENDENCY if in_python else Cause.OP_CRASHED, first)
-        if trial.op is None:
-            return None
-        if printed := recognised(outcome.output, self._torch, printed_only=True):
-            return printed
-        if not is_close(outcome.values, trial.op.expect, trial.op.tolerance):
-            return Cause.WRONG_RESULT, f"it gave {_numbers(outcome.values)}, and {_numbers(trial.op.expect)} is right"
-        return None
+        if trial.kind is StepKind.GPU_LOAD and outcome.error:
+            return recognised(outcome.error, self._torch) or (Cause.BAD_WHEEL, outcome.summary)
+
+        def recognise(text: str, printed_only: bool) -> tuple[str, str] | None:
+            return recognised(text, self._torch, printed_only)
+
+        found = fault_of(vars(trial.step), vars(outcome), recognise)
+        return found and (Cause(found[0]), found[1])
 
     def _switched_off(self, trial: Trial, outcome: Outcome) -> str | None:
         """Report packages that said that they go on without torch or their ops. Return the words that fail the step.
@@ -237,7 +228,7 @@ class _Judge:
         return Clue(trial.package, evidence, suspects, provider_of(outcome.missing, importer, target, self._catalog))
 
     def _fix(self, cause: Cause, package: str, outcome: Outcome, clue: Clue) -> Fix | str:
-        if cause is Cause.SYSTEM_LIB and lack_of_machine(outcome, True, False):
+        if cause is Cause.SYSTEM_LIB and lack_of_machine(vars(outcome), True, False):
             return "Install the system's libgl1 and libglib2.0-0, or swap OpenCV for opencv-python-headless."
         if cause is Cause.SYSTEM_LIB:
             return "Install that library, or a newer one, with the system's package manager."
@@ -275,7 +266,3 @@ class _Judge:
             if "cuda" in op.devices and (has_cuda or gpu_only) and not self._gpus:
                 detail = "it has no CPU kernel, and there is no GPU" if gpu_only else "no GPU to run on"
                 yield CheckResult(name, op.op, "cuda", Status.SKIPPED, detail, 0, gpu_only=gpu_only)
-
-
-def _numbers(values: Sequence[float]) -> str:
-    return f"[{', '.join(f'{value:.6g}' for value in values[:8])}{', …' if len(values) > 8 else ''}]"

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from wheelfit.catalog.model import is_library
+from wheelfit.inside.step_verdict import summary
 from wheelfit.target.child import ending, script_command
 from wheelfit.text import last_line
 
@@ -73,9 +74,7 @@ class Outcome:
 
     @property
     def summary(self) -> str:
-        """The error's first line; with that of its cause, where it only wraps another."""
-        lines = [text.strip().partition("\n")[0] for text in (self.error or "", *self.causes[-1:])]
-        return f"{lines[0]} ({lines[1]})" if len(lines) > 1 and self.deliberate else lines[0]
+        return summary(vars(self))
 
 
 class Worker:

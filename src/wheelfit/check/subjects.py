@@ -13,9 +13,10 @@ from wheelfit.binary.torch_symbols import is_bound_to_torch, is_torch_library
 from wheelfit.catalog.model import Catalog, Example, OpCheck, is_library
 from wheelfit.catalog.requirements import TORCH
 from wheelfit.catalog.versions import within
-from wheelfit.check.modules import loads_lazily, main_module, submodules
+from wheelfit.check.modules import loads_lazily, submodules
+from wheelfit.inside.main_module import main_module
 from wheelfit.target.installed import Distribution
-from wheelfit.target.model import Target
+from wheelfit.target.model import Target, Torch
 
 
 @dataclass(frozen=True)
@@ -37,20 +38,14 @@ def subject(dist: Distribution, target: Target, catalog: Catalog, named: bool) -
     """Plan a package's check: its ops; and if it is ``named``, its interface and examples. None if there is neither."""
     if dist.name == TORCH:
         return Subject(dist)
-    package = catalog.package(dist.name)
-    version = package.known_as(dist.version)
-    has_ops = package.is_extension(version) or not package.compiled
-    ops, imports = (package.at(version, target.torch).checks, package.imports) if has_ops else ((), ())
-    loads = () if ops else tuple(_loads(dist))
-    if not (imports or ops or loads or named or catalog.is_vendors_only(dist.name)):
+    known = known_subject(dist, target.torch, catalog, target.packages if named else None)
+    imports, loads = known.imports, () if known.ops else tuple(_loads(dist))
+    if not (imports or known.ops or loads or named or catalog.is_vendors_only(dist.name)):
         return None
-    main = main_module(dist)
-    found = Subject(dist, imports or ((main,) if main else ()), ops, loads)
+    main = main_module(dist.name, dist.files)
+    found = replace(known, imports=imports or ((main,) if main else ()), loads=loads)
     if not (named and main):
         return found
-    examples = (
-        e for e in package.examples if within(version, e.versions) and all(n in target.packages for n in e.beside)
-    )
     # A variant or release without ops still ships the modules that load them.
     family = catalog.family(dist.name)
     variants = map(catalog.package, family.members if family else [dist.name])
@@ -59,8 +54,22 @@ def subject(dist: Distribution, target: Target, catalog: Catalog, named: bool) -
         found,
         submodules=tuple(module for module in submodules(dist, main) if module not in left_out),
         lazy=main if loads_lazily(dist, main) else None,
-        examples=tuple(examples) if target.torch else (),
     )
+
+
+def known_subject(dist: Distribution, torch: Torch | None, catalog: Catalog, beside: Collection[str] | None) -> Subject:
+    """Plan the part of a check that the catalog gives. Examples count only if the packages ``beside`` it are given."""
+    package = catalog.package(dist.name)
+    version = package.known_as(dist.version)
+    has_ops = package.is_extension(version) or not package.compiled
+    ops, imports = (package.at(version, torch).checks, package.imports) if has_ops else ((), ())
+    examples = (
+        example
+        for example in package.examples
+        if torch and beside is not None and within(version, example.versions)
+        if all(name in beside for name in example.beside)
+    )
+    return Subject(dist, imports, ops, examples=tuple(examples))
 
 
 def is_bound(dist: Distribution, catalog: Catalog) -> bool:

@@ -26,19 +26,7 @@ NOTICES = {
         r"\b(c\+\+|cpp|cuda|compiled|native|custom)\W[\w+/ ]{0,15}?(extensions?|ops|operators|kernels)\b"
     ),
 }
-_NO_DISPLAY = re.compile(
-    r"(?i)\$?\bDISPLAY\b['\"]?( env|$)|no display|(connect to|open) (the )?(display|x server)|NoSuchDisplay|Xlib\.|"
-    r"Qt platform plugin|\blib(E?GL\w*|X\w+|xcb[\w-]*|glib-2\.0|gthread-2\.0)\.so\S*: cannot open"
-)
-_NO_DRIVER = re.compile(
-    r"(?i)\b0 active drivers|found no NVIDIA driver|no CUDA(-capable)? (GPUs?|devices?)|NVML.{0,40}not found|"
-    r"lib(cuda|nvidia-ml)\.so\S*(: cannot open| cannot found)|driver version is insufficient|CUDA is not available"
-)
 _NOT_A_FEATURE = re.compile(r"mim|dev\w*|tests?|testing|docs?|lint\w*|typing")
-
-
-def wants_a_driver(text: str) -> bool:
-    return bool(_NO_DRIVER.search(text))
 
 
 def recognised(text: str, torch: Torch | None, printed_only: bool = False) -> tuple[Cause, str] | None:
@@ -48,16 +36,6 @@ def recognised(text: str, torch: Torch | None, printed_only: bool = False) -> tu
     from wheelfit.explain.rules import recognise  # slow to load
 
     return recognise(text, torch, printed_only)
-
-
-def lack_of_machine(outcome: Outcome, has_gpu: bool, needs_ops: bool) -> str | None:
-    """Name what this machine lacks, if a step failed for that alone. Where ``needs_ops``, libGL is no excuse."""
-    text = "\n".join([outcome.error or "", *outcome.causes])
-    if outcome.offline:
-        return "network during the check"
-    if not has_gpu and wants_a_driver(text):
-        return "GPU driver"
-    return "display" if not needs_ops and _NO_DISPLAY.search(text) else None
 
 
 def is_optional_feature(outcome: Outcome, dist: Distribution, target: Target, catalog: Catalog) -> bool:

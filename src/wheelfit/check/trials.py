@@ -9,12 +9,12 @@ from wheelfit.catalog.model import OpCheck
 from wheelfit.catalog.requirements import TORCH
 from wheelfit.check.runner import Step
 from wheelfit.check.subjects import Subject, gpu_load_code
+from wheelfit.inside.step_verdict import NUMPY_STEP
 from wheelfit.report import StepKind
-from wheelfit.target.model import LiveTarget, Torch
+from wheelfit.target.model import Torch
 
 _PLAIN_OP = "result = (tensor([1, 2, 3]) * 2).sum()\nassert result.item() == 12, 'wrong sum: %r' % result"
 _TO_NUMPY = "result = tensor([1, 2]).numpy()"
-NUMPY_STEP = "numpy"
 # What plain torch must do on a GPU: run its own kernels, cuBLAS and cuDNN.
 _GPU_CONTROLS = {
     "sum": _PLAIN_OP,
@@ -44,17 +44,19 @@ class Trial:
         return self.package == TORCH and self.step.device != "cpu"
 
 
-def trials_for(subjects: Sequence[Subject], target: LiveTarget, gpus: Iterable[str], repeat: int) -> list[Trial]:
+def trials_for(
+    subjects: Sequence[Subject], torch: Torch | None, has_numpy: bool, gpus: Iterable[str], repeat: int
+) -> list[Trial]:
     """List the trials. If plain torch fails on a device, those that need it there are skipped."""
     trials, devices = [], ["cpu", *gpus]
     with_torch = [s for s in subjects if s.ops or s.loads or s.examples or s.dist.name == TORCH]
     if with_torch:
         trials.append(Trial(Step("cpu", _PLAIN_OP, package=TORCH), "sum"))
-        if "numpy" in target.packages:
+        if has_numpy:
             trials.append(Trial(Step(NUMPY_STEP, _TO_NUMPY, after=("cpu",), package=TORCH), "Tensor.numpy"))
         trials += [trial for gpu in devices[1:] for trial in _controls(gpu)]
     for subject in subjects:
-        trials += _of_subject(subject, target.torch if subject in with_torch else None, devices, repeat)
+        trials += _of_subject(subject, torch if subject in with_torch else None, devices, repeat)
     return trials
 
 

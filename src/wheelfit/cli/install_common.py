@@ -29,6 +29,8 @@ def run(given: Namespace, terminal: Terminal, job: Callable[..., Report]) -> Rep
 
     def show_plan(packages: Sequence[PackageEntry]) -> None:
         if terminal.chatty or given.dry_run:
+            if terminal.environment and not shown:
+                terminal.line((f"Environment: {terminal.environment}", "dim"))
             tables.changes(terminal, packages, shown)
         shown[:] = packages
 

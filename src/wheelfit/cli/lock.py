@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from pathlib import Path
 
 from wheelfit.cli import arguments, tables
 from wheelfit.cli.terminal import Terminal
@@ -12,7 +13,13 @@ from wheelfit.report import Report
 def configure(parser: arguments.Parser) -> None:
     arguments.requirement_arguments(parser, editable=True)
     add = parser.add_argument
-    add("-o", "--output", metavar="FILE", help="default: pylock.toml, or pylock.NAME.toml for each stated target")
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="default: pylock.toml, or pylock.NAME.toml for each stated target",
+    )
     add("-U", "--upgrade", action="store_true", help="drop the pins, and take the newest")
     add("-P", "--upgrade-package", action="append", default=[], metavar="NAME", help="drop one pin; repeatable")
     add("--check", action="store_true", help="write nothing, and fail if the lock is stale")
@@ -34,7 +41,7 @@ def run(given: Namespace, terminal: Terminal) -> Report:
         requirement_files=given.requirement,
         constraint_files=given.constraint,
         editables=given.editable,
-        output=given.output,
+        output=given.output or "pylock.toml",
         torch_backend=given.torch_backend,
         upgrade=given.upgrade,
         upgrade_packages=given.upgrade_package,

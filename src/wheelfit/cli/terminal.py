@@ -38,6 +38,7 @@ class Terminal(Observer):
         self.to_json: Callable[[Report], dict[str, Any]] = lambda report: report.to_json()
         self.conclusion: Cell | None = None
         """The last line, after the findings."""
+        self.environment: str | None = None
         self._bars: Bars | None = None
         self._lock = threading.RLock()
         self._stopped = False
@@ -113,6 +114,9 @@ class Terminal(Observer):
     def detail(self, text: str) -> None:
         if self.verbosity > 0:
             self.line((text, "dim"), stream=sys.stderr)
+
+    def opened(self, environment: str) -> None:
+        self.environment = environment
 
     def planned(self, packages: Sequence[PackageEntry]) -> None:
         self.on_plan(packages)

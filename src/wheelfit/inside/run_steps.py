@@ -8,7 +8,6 @@ import hashlib
 import importlib
 import json
 import marshal
-import math
 import os
 import site
 import sys
@@ -17,11 +16,12 @@ from importlib.machinery import PathFinder, SourceFileLoader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Dict, List, Sequence
+    from typing import Any, Dict, List
 
-    from wheelfit.inside import gpu_code, witness
-elif __package__ != "wheelfit.inside":
+    from wheelfit.inside import gpu_code, step_verdict, witness
+else:
     import gpu_code
+    import step_verdict
     import witness
 
     del sys.modules["gpu_code"], sys.modules["witness"]  # a package to be checked may have such a name
@@ -86,11 +86,6 @@ def load_lazy_names(module: "Any") -> "Dict[str, Any]":
 
 def find_submodule(module: "Any", name: str) -> bool:
     return PathFinder.find_spec(name, list(module.__path__)) is not None
-
-
-def is_close(got: "Sequence[float]", expect: "Sequence[float]", tolerance: float) -> bool:
-    pairs = ((got[n], expect[n]) for n in range(len(got)))
-    return len(got) == len(expect) and all(math.isclose(a, b, rel_tol=tolerance, abs_tol=tolerance) for a, b in pairs)
 
 
 def keep_compiled(folder: str) -> None:
@@ -175,7 +170,7 @@ def main() -> None:
                 for number in range(1, step.get("repeat", 1) + 1):
                     results.write(json.dumps({"id": step["id"], "run": number}) + "\n")
                     outcome = run(step)
-                    if not is_close(outcome["values"], step.get("expect", []), step.get("tolerance", 0)):
+                    if not step_verdict.is_close(outcome["values"], step.get("expect", []), step.get("tolerance", 0)):
                         break
             except BaseException as error:
                 outcome = witness.describe(error)

@@ -19,16 +19,16 @@ from wheelfit.target.locate import active, locate, python_in
 from wheelfit.text import listed
 
 
-def lock_paths(file: PathLike | None) -> list[Path]:
-    """List the locks that a file's or a target's name means. No name means all the project's."""
+def lock_paths(file: PathLike) -> list[Path]:
+    """List the locks that a file or a target names. The default name, as a string, means all the project's."""
     project = Project.at()
-    if file is None:
+    if file == DEFAULT_NAME:
         return [project.lock_path(name) for name in project.targets] or [Path(DEFAULT_NAME)]
     is_target = os.fspath(file) in project.targets and not os.path.isfile(file)
     return [project.lock_path(os.fspath(file)) if is_target else Path(file)]
 
 
-def one_lock(file: PathLike | None) -> Path:
+def one_lock(file: PathLike) -> Path:
     first, *others = lock_paths(file)
     if others:
         raise bad_input(f"The project has several targets. Name one: {listed(Project.at().targets)}.")

@@ -1,4 +1,4 @@
-"""A lock as one step of a Dockerfile.
+"""A lock as one step of a Dockerfile: with plain files beside it, or with those zipped into one line.
 
 The step brings its own installer (``inside/docker_install.py``), so the image needs no wheelfit or second Python.
 """
@@ -7,78 +7,107 @@ from __future__ import annotations
 
 import base64
 import io
-import json
+import os
 import re
 import shlex
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
 
 from wheelfit.catalog.model import Catalog
-from wheelfit.catalog.requirements import TORCH
 from wheelfit.findings import bad_input
+from wheelfit.lock.docker_data import data_files, program_files
 from wheelfit.lock.exports import comments
 from wheelfit.lock.model import Kind, Lock, Locked
 from wheelfit.lock.write import relative_path
-from wheelfit.network.urls import as_url, host, is_url
-from wheelfit.target.child import INSIDE
+from wheelfit.network.urls import as_url, is_url
 from wheelfit.text import redact
+from wheelfit.util.files import write_whole
 
 _CONTEXT = "/mnt/wheelfit"
-_PROGRAM = "/tmp/wheelfit.pyz"
-_SCRIPTS = {
-    "__main__.py": "docker_install",
-    "docker_check.py": "docker_check",
-    "run_steps.py": "run_steps",
-    "witness.py": "witness",
-    "gpu_code.py": "gpu_code",
-    "driver.py": "driver",
-}
+_ZIPPED, _COPIED = "/tmp/wheelfit.pyz", "/opt/wheelfit"
+_PYTHON = '"${WHEELFIT_PYTHON:-$(command -v python || command -v python3)}" -B'
+_RUN = "RUN --mount=type=cache,target=/var/cache/wheelfit,mode=0777 --mount=type=secret,id=netrc,mode=0444"
 
 
-def dockerfile(lock: Lock, catalog: Catalog, mirror: str | None, rules: list[dict[str, Any]]) -> str:
-    """Write the step.
+class DockerStep:
+    def __init__(self, lock: Lock, catalog: Catalog, mirror: str | None) -> None:
+        """``mirror`` is a URL, or a folder in the build's context."""
+        if lock.target.platform != "linux":
+            raise bad_input(f"{lock.path} is for {lock.target.platform}, and a Dockerfile step is made for Linux only.")
+        if mirror and redact(mirror) != mirror:
+            raise bad_input("--mirror holds credentials, which must not go into a Dockerfile.")
+        self._lock, self._catalog, self._mirror, folder = lock, catalog, mirror, lock.path.absolute().parent
+        files = (file for package in lock.packages for file in package.with_its_own())
+        self._near = {file.url: path for file in files if (path := relative_path(file.url, folder))}
 
-    ``mirror`` is a URL, or a folder in the build's context. ``rules`` name the cause of a failed op.
-    """
-    if lock.target.platform != "linux":
-        raise bad_input(f"{lock.path} is for {lock.target.platform}, and a Dockerfile step is made for Linux only.")
-    if mirror and redact(mirror) != mirror:
-        raise bad_input("--mirror holds credentials, which must not go into a Dockerfile.")
-    folder = lock.path.absolute().parent
-    near = {
-        p.url: path for each in lock.packages for p in each.with_its_own() if (path := relative_path(p.url, folder))
-    }
-    mounted = [*near.values(), *([mirror] if mirror and not is_url(mirror) else [])]
+    def with_files(self, folder: Path) -> str:
+        """Write the program and its data into ``folder``. Return the step, which is the same whatever the pins."""
+        inside = os.path.relpath(folder)
+        place = _plain(Path(folder.resolve().name if inside.startswith("..") else inside).as_posix(), True)
+        data = data_files(self._lock, self._catalog, self._in_image, layered=True)
+        files = {f"program/{name}": text for name, text in program_files().items()} | data
+        taken = [name for name in ("program", *data) if (folder / name).exists()]
+        if folder.is_file() or (taken and not (folder / "program/docker_check.py").exists()):
+            raise bad_input(f"{folder / taken[0] if taken else folder} is in the way.", "Name a new folder with --dir.")
 
-    def in_image(package: Locked) -> Locked:
-        if package.kind is Kind.DIRECTORY and (package.editable or package.url not in near):
+        def run(name: str, paths: Iterable[str]) -> str:
+            return " \\\n    ".join([_RUN, *self._mounts(paths), f"{_PYTHON} {_COPIED} install {name}"])
+
+        tops = {path.partition("/")[0] for path in self._near.values()}
+        near = ["."] if len(tops) > 1 else list(tops)
+        lines = [
+            "# wheelfit: install the locked packages and run their CPU ops. torch has a layer of its own.",
+            *self._arguments(),
+            f"COPY --chmod=755 {place}/program {place}/torch.json {_COPIED}/",
+            run("torch.json", near if f"file://{_CONTEXT}" in data["torch.json"] else []),
+            f"COPY --chmod=755 {place}/lock.json {_COPIED}/",
+            run("lock.json", near),
+        ]
+        for name, text in files.items():
+            write_whole(folder / name, text.encode())
+        return "\n".join([*lines, ""])
+
+    def in_one_line(self) -> str:
+        data, lock = io.BytesIO(), self._lock
+        with zipfile.ZipFile(data, "w") as archive:
+            whole = data_files(lock, self._catalog, self._in_image, layered=False)
+            for name, text in (program_files() | whole).items():
+                archive.writestr(zipfile.ZipInfo(name), text, zipfile.ZIP_DEFLATED, 9)
+        command = [
+            _RUN,
+            *self._mounts(self._near.values()),
+            f"echo {base64.b64encode(data.getvalue()).decode()} | base64 -d > {_ZIPPED} &&",
+            f"{_PYTHON} {_ZIPPED} install lock.json",
+            *("  " + shlex.quote(f"{p.name}@{self._in_image(p).pip_url}") for p in lock.packages),
+            f"&& rm {_ZIPPED}",
+        ]
+        about = comments(
+            lock,
+            *_gpu_code(lock),
+            "This installs the files below, runs their CPU ops, and leaves wheelfit-check in the image.",
+            'To prove the GPU at container start: ENTRYPOINT ["wheelfit-check", "--"]',
+            "The long line is that program, zipped. For plain files, export with --dir DIR.",
+        )
+        return "\n".join([*about, *self._arguments(), " \\\n    ".join(command), ""])
+
+    def _arguments(self) -> list[str]:
+        mirror = self._mirror
+        default = "" if not mirror else "=" + _plain(as_url(mirror) if is_url(mirror) else f"{_CONTEXT}/{mirror}")
+        return [f"ARG WHEELFIT_MIRROR{default}", "ARG WHEELFIT_PYTHON"]
+
+    def _mounts(self, paths: Iterable[str]) -> Iterator[str]:
+        mirror = [self._mirror] if self._mirror and not is_url(self._mirror) else []
+        for path in dict.fromkeys([*paths, *mirror]):
+            yield f"--mount=type=bind,source={_plain(path, True)},target={_CONTEXT}/{path},rw"
+
+    def _in_image(self, package: Locked) -> Locked:
+        path = self._near.get(package.url)
+        if package.kind is Kind.DIRECTORY and (package.editable or not path):
             fix = "Leave it out of the lock, and install it in a step of your own, after a COPY."
-            raise bad_input(f"{lock.path} holds {package.name} as a folder that the image would not have.", fix)
-        return replace(package, url=f"file://{_CONTEXT}/{near[package.url]}") if package.url in near else package
-
-    default = "" if not mirror else "=" + _plain(as_url(mirror) if is_url(mirror) else f"{_CONTEXT}/{mirror}")
-    files = [f"{package.name}@{in_image(package).pip_url}" for package in lock.packages]
-    command = [
-        "RUN --mount=type=cache,target=/var/cache/wheelfit,mode=0777",
-        *(
-            f"--mount=type=bind,source={_plain(path, True)},target={_CONTEXT}/{path},rw"
-            for path in dict.fromkeys(mounted)
-        ),
-        f"echo {_program(_job(lock, catalog, in_image, rules))} | base64 -d > {_PROGRAM} &&",
-        f'"${{WHEELFIT_PYTHON:-$(command -v python || command -v python3)}}" -B {_PROGRAM} install',
-        *(f"  {shlex.quote(file)}" for file in files),
-        f"&& rm {_PROGRAM}",
-    ]
-    about = comments(
-        lock,
-        *_gpu_code(lock),
-        "This installs the files below, runs their CPU ops, and leaves wheelfit-check in the image.",
-        'To prove the GPU at container start: ENTRYPOINT ["wheelfit-check", "--"]',
-        "The long line is that program, zipped: read it with base64 -d and unzip.",
-    )
-    return "\n".join([*about, f"ARG WHEELFIT_MIRROR{default}", "ARG WHEELFIT_PYTHON", " \\\n    ".join(command), ""])
+            raise bad_input(f"{self._lock.path} holds {package.name} as a folder that the image would not have.", fix)
+        return replace(package, url=f"file://{_CONTEXT}/{path}") if path else package
 
 
 def _plain(text: str, in_context: bool = False) -> str:
@@ -99,54 +128,3 @@ def _gpu_code(lock: Lock) -> Iterator[str]:
             yield f"GPU code of {package}: " + "; ".join(
                 f"{k} {' '.join(archs)}" for k, archs in codes.items() if archs
             )
-
-
-def _job(
-    lock: Lock, catalog: Catalog, in_image: Callable[[Locked], Locked], rules: list[dict[str, Any]]
-) -> dict[str, Any]:
-    torch, vendors = lock.target.torch, set(map(host, catalog.urls))
-
-    def entry(package: Locked) -> dict[str, Any]:
-        family = catalog.family(package.name)
-        return {
-            "version": str(package.version),
-            "exact": package.kind not in (Kind.WHEEL, Kind.SDIST),
-            "vendor": bool(package.vendor) or host(package.url) in vendors,
-            "with_torch": package.name == TORCH or catalog.torches.is_companion(package.name),
-            "rivals": [name for name in family.members if name != package.name] if family and family.exclusive else [],
-            "tools": [in_image(tool).pip_url for tool in package.build_files],
-            "stand_in": package.fallback and [package.fallback.name, in_image(package.fallback).pip_url],
-            "libraries": list(family.system_libraries) if family else [],
-        }
-
-    versions = {**lock.requires, **{p.name: p.version for p in lock.packages if p.version}}
-    checks = []
-    for name, version in sorted(versions.items()):
-        known, locked = catalog.package(name).at(version, torch), lock.get(name)
-        paths = [binary["path"] for binary in locked.binaries if binary.get("required")] if locked else []
-        if name != TORCH and (known.is_extension(version) or not known.compiled):
-            ops = [
-                {key: getattr(op, key) for key in ("op", "code", "expect", "devices", "tolerance")}
-                for op in known.checks
-            ]
-            tops = sorted({b["path"].split("/")[0].partition(".")[0] for b in locked.binaries} if locked else ())
-            imports = known.imports or [top for top in tops if top.isidentifier()][:1]
-            checks.append({"name": name, "imports": imports, "ops": ops, "loads": [] if ops else paths})
-    return {
-        "python": lock.target.python_minor,
-        "machine": lock.target.machine,
-        "torch": torch and {"release": str(torch.release), "cuda": torch.cuda, "gpu": torch.device != "cpu"},
-        "requires": {name: str(version) for name, version in lock.requires.items()},
-        "packages": {package.name: entry(package) for package in lock.packages},
-        "checks": [check for check in checks if check["imports"] or check["ops"]],
-        "rules": rules,
-    }
-
-
-def _program(job: dict[str, Any]) -> str:
-    members = {name: (INSIDE / f"{script}.py").read_text("utf-8") for name, script in _SCRIPTS.items()}
-    data = io.BytesIO()
-    with zipfile.ZipFile(data, "w") as archive:
-        for name, text in {**members, "job.json": json.dumps(job, indent=1)}.items():
-            archive.writestr(zipfile.ZipInfo(name), text, zipfile.ZIP_DEFLATED, 9)
-    return base64.b64encode(data.getvalue()).decode()

@@ -108,9 +108,8 @@ def _with_ssh_user(text: str, lock: Lock) -> str:
 
 def spelled_url(url: str, folder: Path) -> str:
     """Write a requirement's URL with no credentials, and so that it moves with the lock's ``folder``."""
-    if (path := local_path(url)) and not path.is_relative_to(folder):
-        return url
-    return without_secrets(url).replace(folder.as_uri(), "{here}", 1)
+    path = local_path(url)
+    return url.replace(folder.as_uri(), "{here}", 1) if path and path.is_relative_to(folder) else without_secrets(url)
 
 
 def inputs_of(request: Request, asked: Asked, project: Project, backend: str | None, folder: Path) -> Inputs:

@@ -10,6 +10,7 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 
 from wheelfit.findings import bad_input
+from wheelfit.inside.torch_abi import cxx11_abi
 from wheelfit.target.child import ChildError, Question
 from wheelfit.target.model import Driver, Environment, Gpu, LiveTarget, Torch, numbers
 from wheelfit.target.prefetch import questions
@@ -82,7 +83,7 @@ def read_torch(folder: Path) -> Torch | None:
         torch = parse_version_file((folder / "version.py").read_bytes())
     except OSError:
         return None
-    return torch and replace(torch, cxx11_abi=_cxx11_abi(folder), folder=folder)
+    return torch and replace(torch, cxx11_abi=cxx11_abi(str(folder)), folder=folder)
 
 
 def parse_version_file(source: str | bytes) -> Torch | None:
@@ -94,13 +95,3 @@ def parse_version_file(source: str | bytes) -> Torch | None:
     cuda, rocm = (".".join(values.get(key, "").split(".")[:2]) or None for key in ("cuda", "hip"))
     label = re.fullmatch(r"rocm(\d+(\.\d+){1,2})", version.local or "")  # PyTorch's folder is named by this
     return Torch(version, cuda, label[1] if label else rocm)
-
-
-def _cxx11_abi(folder: Path) -> bool | None:
-    config, library = folder / "share/cmake/Torch/TorchConfig.cmake", folder / "lib/libc10.so"
-    if config.is_file() and (flag := re.search(rb"_GLIBCXX_USE_CXX11_ABI=([01])", config.read_bytes())):
-        return flag[1] == b"1"
-    # Newer releases dropped the flag. c10::Error takes a std::string, whose mangled name gives the ABI away.
-    if library.is_file() and (names := re.findall(rb"_ZN3c105ErrorC[12]\w+", library.read_bytes())):
-        return any(b"__cxx11" in name for name in names)
-    return None

@@ -65,6 +65,6 @@ def opened(
             clones = stack.enter_context(home_of_clones(access.target, succeeded))
             made.append(Opened(options, report.about(access.target, access.findings), access, clones))
         if here := made[0].target.environment:
-            observer.message(f"Environment: {venv or here.prefix}")
+            observer.opened(str(venv or here.prefix))
             report.findings += passed_over(here, options)
         yield made[0]

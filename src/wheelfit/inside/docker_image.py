@@ -1,0 +1,72 @@
+"""What an image holds already, and whether a lock fits it."""
+
+import glob
+import json
+import os
+import platform
+import re
+import shutil
+import sys
+from contextlib import suppress
+from importlib.util import find_spec
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Dict
+
+    from wheelfit.inside.docker_check import fail, installed
+    from wheelfit.inside.torch_abi import cxx11_abi
+else:
+    from docker_check import fail, installed
+    from torch_abi import cxx11_abi
+
+
+def release(version: str) -> str:
+    return ".".join([*re.findall(r"\d+", re.split(r"[^\d.]", version)[0]), "0", "0"][:3])
+
+
+def require_a_fit(job: "Dict[str, Any]") -> bool:
+    """End the build unless the lock is for this image. Return whether the image has the lock's torch."""
+    ours = "Python {} on {}".format(job["python"], job["machine"])
+    theirs = "Python {}.{} on {}".format(sys.version_info[0], sys.version_info[1], platform.machine())
+    if ours != theirs:
+        fail("lock-mismatch", "The lock is for {}, and {} is {}.".format(ours, sys.executable, theirs))
+    there, has_torch = installed(), bool(job["torch"]) and _has_the_torch(job["torch"])
+    for name, version in job["requires"].items():
+        if not (has_torch if name == "torch" else name in there and release(there[name][0]) == release(version)):
+            fail("lock-mismatch", "The lock requires {} {} to be in the image already.".format(name, version))
+    return has_torch
+
+
+def _has_the_torch(wanted: "Dict[str, Any]") -> bool:
+    spec = find_spec("torch")
+    if not (spec and spec.origin):
+        return False
+    folder = os.path.dirname(spec.origin)
+    with open(os.path.join(folder, "version.py")) as file:
+        values = dict(re.findall(r"""^(\w+)[^=\n]*= *['"](.*)['"]""", file.read(), re.MULTILINE))
+    cuda, hip = (".".join(values.get(key, "").split(".")[:2]) for key in ("cuda", "hip"))
+    rocm = values["__version__"].partition("+rocm")[2] or hip
+    backend = "CUDA " + cuda if cuda else "ROCm " + rocm if rocm else "CPU"
+    builds = [(wanted["release"], wanted["backend"]), (release(values["__version__"]), backend)]
+    if builds[0] != builds[1]:
+        fail("lock-mismatch", "The lock is for torch {} ({}), and this image has {} ({}).".format(*sum(builds, ())))
+    if {wanted["cxx11_abi"], cxx11_abi(folder)} == {True, False}:
+        names = ["C++11", "pre-C++11"][:: 1 if wanted["cxx11_abi"] else -1]
+        fail("lock-mismatch", "The lock is for a torch with the {} ABI, and this one has the {} ABI.".format(*names))
+    return True
+
+
+def remove_if_unlisted(info: str) -> None:
+    """Remove one of conda's packages that kept no list of its files for pip, which would refuse to replace it."""
+    if any(os.path.exists(os.path.join(info, name)) for name in ("RECORD", "installed-files.txt")):
+        return
+    site = os.path.dirname(info)
+    for record in sorted(glob.glob(glob.escape(sys.prefix) + "/conda-meta/*.json")):
+        with open(record, "rb") as file:
+            paths = [os.path.join(sys.prefix, path) for path in json.load(file).get("files", ())]
+        if any((path + "/").startswith(info + "/") for path in paths):
+            for path in (path for path in paths if path.startswith(site + "/")):
+                with suppress(FileNotFoundError):
+                    os.unlink(path)
+            shutil.rmtree(info, ignore_errors=True)

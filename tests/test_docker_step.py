@@ -1,0 +1,195 @@
+"""The exported Dockerfile step, run by a shell outside any image. The lab tier builds real images."""
+
+import json
+import re
+import shutil
+
+import pytest
+
+from tests.support import market
+from tests.support.acme import page
+from tests.support.native import ABSENT_FUNCTION, TAG, extension
+from tests.support.private import files_with_the_password
+from tests.support.sources import needs_cuda_torch
+from tests.support.world import run, snapshot
+
+
+def give_pip(world):
+    import pip
+
+    if not (world.site / "pip").exists():
+        (world.site / "pip").symlink_to(pip.__path__[0])
+
+
+def run_step(world, *export, code=0, **variables):
+    """Do what the step's COPY and RUN lines say."""
+    give_pip(world)
+    text, script = world.plainly("export", "dockerfile", *export).out.replace("\\\n", ""), ["set -e", "mkdir -p opt"]
+    for line in text.replace("/tmp/wheelfit.pyz", "step.pyz").replace("/opt/wheelfit", "opt").splitlines():
+        word, _, rest = re.sub(r"--(mount|chmod)=\S+", "", line).partition(" ")
+        script += {"RUN": [rest], "COPY": ["cp -r " + rest.replace("/program", "/program/.")]}.get(word, [])
+    settings = world.variables | {"WHEELFIT_PYTHON": str(world.python)} | {k: str(v) for k, v in variables.items()}
+    return run(["sh", "-c", "\n".join(script)], settings, code, cwd=world.folder)
+
+
+def plain(code="", requires=()):
+    def scenario(world, acme):
+        world.publish("app", "1.0", requires, files={"app/__init__.py": code})
+        world.wheelfit("lock", "app")
+
+    return scenario
+
+
+def vendors(**build):
+    def scenario(world, acme):
+        acme().publish("1.0", **build)
+        acme.made.offer_torchs_needs()
+        acme.made.wheelfit("lock", "acme-ops", "--ignore", "torch-abi-mismatch")
+
+    return scenario
+
+
+def unknown_extension(world, acme):
+    acme().offer_torchs_needs()
+    files = {"odd/__init__.py": "", "odd/_C.so": extension(symbols=(ABSENT_FUNCTION,))}
+    world.publish("odd", "1.0", ["torch"], files=files, tag=TAG)
+    world.wheelfit("lock", "odd", "--ignore", "torch-abi-mismatch")
+
+
+def served(change):
+    def scenario(world, acme):
+        plain()(world, acme)
+        shutil.rmtree(world.folder / "cache")
+        change(world, next((world.served / "files").glob("*.whl")))
+
+    return scenario
+
+
+def answering(first):
+    def change(world, wheel):
+        world.server.seen.clear()
+        world.server.intercept = lambda handler: first(handler, len(world.server.seen))
+
+    return served(change)
+
+
+def other_torch(locked, here, config=""):
+    def scenario(world, acme):
+        world.publish("app", "1.0", ["torch"])
+        world.publish("numpy", "1.26.4")
+        world.vend(f"download.pytorch.org/whl/{locked}/torch", "torch", f"2.1.2+{locked}", tag=market.ANY_LINUX)
+        world.wheelfit("lock", "app", "--torch", f"2.1.2+{locked}", "--cxx11-abi", "no")
+        files = market.torch_files("2.1.2", here) | {"torch/share/cmake/Torch/TorchConfig.cmake": config}
+        world.have("torch", f"2.1.2+{here}", files=files)
+
+    return scenario
+
+
+def other_python(world, acme):
+    world.publish("app", "1.0")
+    world.wheelfit("lock", "app", "--python-version", "3.8")
+
+
+def rival(world, acme):
+    for name in ("mmcv-lite", "numpy", "yapf", "setuptools"):
+        world.publish(name, "2.1.0" if name == "mmcv-lite" else "0.40", files={f"{name}.txt": ""})
+    world.wheelfit("lock", "mmcv-lite")
+    world.have("mmcv-full", "1.7.1")
+
+
+SCENARIOS = {
+    "sound": (vendors(), None),
+    "wrong result": (vendors(body="return 3 * x;"), "wrong-result"),
+    "crash": (vendors(body="return *(volatile float *)0;"), "op-crashed"),
+    "built for another torch": (vendors(symbols=(ABSENT_FUNCTION,)), "torch-abi-mismatch"),
+    "in no catalog": (unknown_extension, "torch-abi-mismatch"),
+    "undeclared import": (plain("import absent"), "python-dependency"),
+    "needs a driver": (plain("raise OSError('libcuda.so.1: cannot open shared object file')"), None),
+    "replaced": (served(lambda world, wheel: wheel.write_bytes(b"replaced")), "hash-mismatch"),
+    "removed": (served(lambda world, wheel: wheel.unlink()), "not-found"),
+    "one 503": (answering(lambda handler, count: count == 1 and handler.answer(503)), None),
+    "cut short": (answering(lambda handler, count: count == 1 and handler.send_file(cut_after=99)), None),
+    "no password": (answering(lambda handler, count: handler.answer(401)), "index-unreachable"),
+    "ROCm lock, CPU torch": (other_torch("rocm5.6", "cpu"), "lock-mismatch"),
+    "other C++ ABI": (other_torch("cpu", "cpu", "-D_GLIBCXX_USE_CXX11_ABI=1"), "lock-mismatch"),
+    "other Python": (other_python, "lock-mismatch"),
+    "rival variant": (rival, "conflict"),
+}
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_sync_and_the_step_give_one_verdict(world, request, name):
+    def acme():
+        acme.made = request.getfixturevalue("acme")
+        return acme.made
+
+    scenario, cause = SCENARIOS[name]
+    scenario(world, acme)
+    code = {None: 0, "index-unreachable": 3}.get(cause, 1)
+    synced = world.wheelfit("sync", code=code)
+    assert cause in (synced.causes() or [None])
+    if cause is None:
+        world.wheelfit("undo")
+    world.server.seen.clear()
+    stepped = run_step(world, "--dir", "step", code=code)
+    assert re.findall(r"error\[([\w-]+)\]", stepped.err) == ([cause] if cause else [])
+
+
+def test_the_step_is_short_and_a_pin_changes_only_the_locks_data(world):
+    market.stock(world)
+    world.wheelfit("lock", "mmcv==2.1.0", "torch==2.1.2", "--gpu", "8.6", "--python-version", "3.10")
+    step, before = world.plainly("export", "dockerfile", "--dir", "step").out, snapshot(world.folder / "step")
+    texts = [step, *(path.read_text("ascii") for path in (world.folder / "step").rglob("*.*"))]
+    assert len(step.splitlines()) <= 15 and max(len(line) for text in texts for line in text.splitlines()) <= 120
+    first, rest = (json.loads((world.folder / f"step/{name}.json").read_text()) for name in ("torch", "lock"))
+    assert "torch" in first["packages"] and "mmcv" in rest["packages"] and "torch" not in rest["packages"]
+    world.wheelfit("lock", "mmcv==2.2.0", "torch==2.1.2")
+    assert world.plainly("export", "dockerfile", "--dir", "step").out == step
+    assert [name for name, now in snapshot(world.folder / "step").items() if now != before[name]] == ["lock.json"]
+
+
+def test_a_folder_that_holds_other_files_is_not_overwritten(world):
+    plain()(world, None)
+    mine = world.write("step/lock.json", "mine")
+    assert "in the way" in world.wheelfit("export", "dockerfile", "--dir", "step", code=2).said
+    assert "plain" in world.wheelfit("export", "dockerfile", "--dir", "a\nRUN b", code=2).said
+    assert mine.read_text() == "mine"
+
+
+@pytest.mark.parametrize("form", [("--dir", "step"), ()])
+def test_credentials_reach_their_own_host_and_no_file(world, private, form):
+    wheel = private.publish("ours", "1.0")
+    world.wheelfit("lock", "ours", "--extra-index-url", private.login)
+    assert "--secret id=netrc" in run_step(world, *form, code=3).err
+    shutil.copy(wheel, world.served)
+    elsewhere = {"Location": f"{world.server.url}/{wheel.name}".replace("127.0.0.1", "localhost")}
+    refuses, private.server.intercept = private.server.intercept, lambda h: refuses(h) or h.answer(302, b"", elsewhere)
+    run_step(world, *form, NETRC=private.netrc, WHEELFIT_MIRROR="")
+    assert world.installed()["ours"] == "1.0" and "Authorization" not in world.server.seen[-1].headers
+    assert files_with_the_password(world.folder) == []
+
+
+@needs_cuda_torch
+def test_the_one_line_step_leaves_a_check_that_wants_a_gpu(acme):
+    world = acme.world
+    acme.publish("1.0")
+    acme.offer_torchs_needs()
+    acme.wheelfit("lock", "acme-ops")
+    assert "2 ops passed on the CPU; no GPU was checked" in run_step(world).err
+    check = [world.prefix / "bin/wheelfit-check"]
+    assert run([*check, "--allow-no-gpu", "--", "echo", "started"], world.variables, 0).out == "started\n"
+    refused = run([*check, "--", "echo", "started"], world.variables, 3)
+    assert "error[no-gpu]" in refused.err and "--gpus all" in refused.err and refused.out == ""
+    next((world.served / page()).glob("*.whl")).write_bytes(b"replaced")
+    assert "error[hash-mismatch]" in run_step(world, code=1, WHEELFIT_CACHE_DIR="empty").err
+
+
+def test_condas_package_is_replaced_without_its_neighbours_in_a_namespace(world):
+    world.publish("space-a", "2.0", files={"space/a.py": "version = 2"})
+    world.wheelfit("lock", "space-a")
+    names = ["space/a.py", "space/old.py", "space_a-1.0.egg-info/PKG-INFO", "space_a-1.0.egg-info/top_level.txt"]
+    paths = [world.write(world.site / name, "space") for name in [*names, "space/b.py"]]
+    listed = [str(path.relative_to(world.prefix)) for path in paths[:-1]]
+    world.write(world.prefix / "conda-meta/space-a-1.0-0.json", json.dumps({"files": listed}))
+    run_step(world, "--dir", "step")
+    assert sorted(path.name for path in (world.site / "space").glob("*.py")) == ["a.py", "b.py"]
