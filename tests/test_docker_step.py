@@ -139,7 +139,7 @@ def test_the_step_is_short_and_a_pin_changes_only_the_locks_data(world):
     market.stock(world)
     world.wheelfit("lock", "mmcv==2.1.0", "torch==2.1.2", "--gpu", "8.6", "--python-version", "3.10")
     step, before = world.plainly("export", "dockerfile", "--dir", "step").out, snapshot(world.folder / "step")
-    texts = [step, *(path.read_text("ascii") for path in (world.folder / "step").rglob("*.*"))]
+    texts = [step, *(path.read_text("utf-8") for path in (world.folder / "step").rglob("*.*"))]
     assert len(step.splitlines()) <= 15 and max(len(line) for text in texts for line in text.splitlines()) <= 120
     first, rest = (json.loads((world.folder / f"step/{name}.json").read_text()) for name in ("torch", "lock"))
     assert "torch" in first["packages"] and "mmcv" in rest["packages"] and "torch" not in rest["packages"]

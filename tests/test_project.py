@@ -1,8 +1,10 @@
 """A project's targets, and the daily loop of add, lock and sync."""
 
+import shutil
 import sys
 import venv
 
+import packaging
 import pytest
 import tomli_w
 
@@ -174,3 +176,12 @@ def test_the_magic_installs_into_a_real_kernel(world):
     out = run([world.python, "-c", NOTEBOOK, *cells], world.variables | {"VIRTUAL_ENV": str(other)}, 0).out
     assert "has 1.0" in out and out.count("Restart the kernel: it has loaded lib") == 1 and out.endswith("error\n")
     assert world.installed() == {"lib": "2.0"}
+
+
+def test_an_older_packaging_beside_wheelfit_is_named(world):
+    """As where openmim has been installed into wheelfit's environment."""
+    stock(world)
+    old = world.folder / "old"
+    shutil.copytree(packaging.__path__[0], old / "packaging", ignore=shutil.ignore_patterns("pylock*", "direct_url*"))
+    world.write("old/packaging-24.0.dist-info/METADATA", "Name: packaging\nVersion: 24.0\n")
+    assert "this is 24.0" in world.wheelfit("lock", "app", code=2, PYTHONPATH=old).said

@@ -1,12 +1,14 @@
 import os
 import shutil
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from filelock import FileLock
 
 from tests.lab import lab as store
+from tests.lab.images import Images
 from tests.support.server import serving
 from tests.support.world import WHEELFIT, run, snapshot
 
@@ -56,3 +58,9 @@ def lab():
             yield Lab(folder, server.url)
     finally:
         shutil.rmtree(folder)
+
+
+@pytest.fixture
+def images(lab):
+    with closing(Images(lab)) as made:
+        yield made

@@ -56,6 +56,7 @@ WHEELS = [
     ("pytorch_cluster=1.6.3=py310hbcd3ea2_3", f"{PYG}/torch-2.1.0+cpu", "torch_cluster-1.6.3+pt21cpu-cp310-cp310-linux_x86_64.whl"),
     ("pytorch_scatter=2.1.2=cuda118py311h4e39ce5_6", f"{PYG}/torch-2.3.0+cu118", "torch_scatter-2.1.2+pt23cu118-cp311-cp311-linux_x86_64.whl"),
     ("detectron2=0.6=torch19_cuda112_py39haaed39e_2", f"{D2}/cu111/torch1.9", "detectron2-0.6+cu111-cp39-cp39-linux_x86_64.whl"),
+    ("torchvision=0.14.1=cpu_py310hd3d2ac3_1", "download.pytorch.org/whl/cpu/torchvision", "torchvision-0.14.1+cpu-cp310-cp310-linux_x86_64.whl"),
     # The vendor's own site ends at torch 1.10; this one is here so that detectron2 can be run.
     ("detectron2=0.6=cpu_py310h10b8b27_3", f"{D2}/cpu/torch1.13", "detectron2-0.6+cpu-cp310-cp310-linux_x86_64.whl"),
     # Traps, as users meet them. A CPU-only build of the other C++ ABI under a CUDA folder:

@@ -3,12 +3,11 @@
 import os
 import re
 import shutil
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+from tests.lab.images import needs_buildah
 from tests.lab.test_installs import MMCV_FULL
 from tests.support.server import serving
 
@@ -54,25 +53,9 @@ def test_python_3_7s_pip_takes_the_export(lab):
     assert lab.wheelfit(python, "check", "torchvision").statuses("torchvision")["nms", "cpu"] == "passed"
 
 
-@pytest.mark.skipif(not shutil.which("buildah") or os.geteuid() != 0, reason="needs buildah, as root")
-def test_the_step_is_built_into_a_slim_image_with_python_3_8(lab):
-    def buildah(*words, code=0):
-        storage = ["--storage-driver", "vfs", "--root", lab.folder / "images", "--runroot", lab.folder / "run"]
-        return lab.run("buildah", *storage, *words, code=code, BUILDAH_ISOLATION="chroot", TMPDIR=lab.folder)
-
-    base = buildah("from", "scratch").out.strip()
-    root = buildah("mount", base).out.strip()
-    tools = ["/bin/sh", "/bin/rm", "/usr/bin/base64"]
-    linked = re.findall(r"/\S+\.so\S*", subprocess.check_output(["ldd", *tools], text=True))
-    libc = os.path.dirname(next(path for path in linked if "libc.so" in path))
-    glibc = [f"{libc}/lib{name}" for name in ("m.so.6", "dl.so.2", "pthread.so.0", "rt.so.1", "util.so.1")]
-    lab.run("cp", "-L", "--parents", *sorted({*tools, *linked, *glibc}), root)
-    os.mkdir(f"{root}/tmp")
-    unused = shutil.ignore_patterns("include", "*.a", "__pycache__", "test", "libmkl_scalapack*", "libmkl_sycl*")
-    shutil.copytree(lab.python("torch1.11-cpu-py38").parents[1], f"{root}/env", True, unused, os.link)
-    buildah("config", "--env", "PATH=/env/bin:/usr/bin:/bin", base)
-    buildah("commit", "-q", "--rm", base, "base")
-
+@needs_buildah
+def test_the_one_line_step_is_built_into_a_slim_image_with_python_3_8(lab, images):
+    images.make_base(lab.python("torch1.11-cpu-py38").parents[1])
     lock_and_mirror(lab, "torch1.11-cpu-py38", "mmcv-full")
     step = lab.wheelfit(lab.python("torch1.11-cpu-py38"), "export", "dockerfile", "--mirror", "copy").json["text"]
     context = lab.folder / "context"
@@ -82,15 +65,13 @@ def test_the_step_is_built_into_a_slim_image_with_python_3_8(lab):
     wheel = next(context.rglob("mmcv_full*.whl"))
     sound = wheel.read_bytes()
     wheel.write_bytes(sound + b"another build")
-    failed = buildah("bud", "--pull-never", context, code=None)
-    assert failed.code != 0 and "error[hash-mismatch]" in failed.err + failed.out
+    assert "error[hash-mismatch]" in images.build(context, succeeds=False)
     wheel.write_bytes(sound)
-    buildah("bud", "--pull-never", "-t", "image", context)
-    container = buildah("from", "--pull-never", "localhost/image").out.strip()
-    root = Path(buildah("mount", container).out.strip())
+    images.build(context)
+    container, root = images.container()
 
     def start(*words, code=0):
-        buildah("run", container, "--", "sh", "-c", 'wheelfit-check "$@" 2>/said', "sh", *words, code=code)
+        images.buildah("run", container, "--", "sh", "-c", 'wheelfit-check "$@" 2>/said', "sh", *words, code=code)
         return (root / "said").read_text()
 
     assert "ops passed on the CPU" in start("--", "python", "-c", f"import torch; {MMCV_FULL}")

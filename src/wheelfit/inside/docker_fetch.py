@@ -1,5 +1,6 @@
 """Downloading a locked file inside an image, with pip's certificates and credentials."""
 
+import atexit
 import base64
 import hashlib
 import netrc
@@ -26,10 +27,20 @@ if TYPE_CHECKING:
 else:
     from docker_check import fail
 
-# Builds as different users may share the cache mount.
-CACHE = os.path.join(os.environ.get("WHEELFIT_CACHE_DIR", "/var/cache/wheelfit"), "step-{}".format(os.getuid()))
 SECRET = "/run/secrets/netrc"
 RETRIES = 4
+
+
+@lru_cache()
+def cache() -> str:
+    """Give this user's folder in the cache mount; or, where a builder lets only root write there, a temporary one."""
+    folder = os.path.join(os.environ.get("WHEELFIT_CACHE_DIR", "/var/cache/wheelfit"), "step-{}".format(os.getuid()))
+    try:
+        os.makedirs(folder, exist_ok=True)
+    except OSError:
+        folder = tempfile.mkdtemp()
+        atexit.register(shutil.rmtree, folder)
+    return folder
 
 
 @lru_cache()
@@ -127,7 +138,7 @@ def fetch(file: "Dict[str, Any]") -> str:
     if not fragment.startswith("sha256="):
         return str(file["url"])
     sha256, rest = fragment[7:71], fragment[72:]
-    path = os.path.join(CACHE, sha256, unquote(os.path.basename(urlsplit(url).path)))
+    path = os.path.join(cache(), sha256, unquote(os.path.basename(urlsplit(url).path)))
     if not (os.path.isfile(path) and digest(path) == sha256):
         os.makedirs(os.path.dirname(path), exist_ok=True)
         _store(places(url, file), url, sha256, path)
@@ -139,7 +150,7 @@ def _store(urls: "List[str]", origin: str, sha256: str, path: str) -> None:
     for url in urls:
         if wrong and url == origin:  # a damaged mirror is reported, and not passed over
             break
-        with tempfile.NamedTemporaryFile(dir=CACHE) as part:
+        with tempfile.NamedTemporaryFile(dir=cache()) as part:
             if download(url, part):
                 if digest(part.name) == sha256:
                     shutil.copyfile(part.name, path)

@@ -122,6 +122,7 @@ class Locking:
             asked.constraint_files,
             kept,
             options.torch_argv(),
+            may_build=draft.target.environment is not None or self.how.build,
         )
 
     def _first_problem(self) -> Problem:

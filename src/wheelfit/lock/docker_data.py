@@ -111,7 +111,7 @@ def _filled(**values: Any) -> Data:
 
 
 def _json(value: Any) -> str:
-    return json.dumps(_in_pieces(value), indent=1) + "\n"
+    return json.dumps(_in_pieces(value), indent=1, ensure_ascii=False) + "\n"
 
 
 def _in_pieces(value: Any) -> Any:
@@ -122,5 +122,5 @@ def _in_pieces(value: Any) -> Any:
         return list(map(_in_pieces, value))
     if not isinstance(value, str) or len(json.dumps(value)) <= _PIECE:
         return value
-    size = _PIECE if value.isascii() and "\\" not in value else _PIECE // 2  # escapes take room
+    size = _PIECE // (1 if value.isascii() and "\\" not in value else 2)  # escapes take room
     return {"joined": re.findall(rf".{{0,{size}}}\n|.{{1,{size}}}$|.{{1,{size}}}[ /|#]|.{{1,{size}}}", value)}

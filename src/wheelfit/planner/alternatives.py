@@ -59,8 +59,7 @@ def alternatives(problem: Problem, failure: Failure, sources: Sources, invocatio
     sources.session.observer.step("Looking for the nearest that fits")
     with sources.session.pages.budget(MAX_PAGES, TIMEOUT):
         offers = (
-            worded(offer, problem, invocation)
-            for offer in _Search(problem, failure, sources).run(invocation.verb != "lock")
+            worded(offer, problem, invocation) for offer in _Search(problem, failure, sources).run(invocation.may_build)
         )
         return list(islice(filter(None, offers), MOST))
 

@@ -25,6 +25,8 @@ class Invocation:
     """Other options that affect the result, and that an alternative keeps."""
     torch_flags: Sequence[str] = ()
     """Those that an alternative with another torch drops."""
+    may_build: bool = True
+    """False for a lock whose target this machine cannot compile for."""
 
     def file_argv(self) -> list[str]:
         pairs = [*(("-r", file) for file in self.files), *(("-c", file) for file in self.constraints)]
@@ -38,7 +40,8 @@ class Invocation:
     def completed(self, finding: Finding) -> Finding:
         """Spell out the advice to run this command again with further options, if it takes them."""
         fix = finding.advice
-        if fix is None or not fix.again or (self.verb == "lock" and fix.command):
+        takes_it = fix and fix.again == ("--build",) and self.may_build
+        if fix is None or not fix.again or (self.verb == "lock" and fix.command and not takes_it):
             return finding
         return finding.with_fix(Fix("" if fix.command else fix.text, self.again(*fix.again), is_whole=True))
 
