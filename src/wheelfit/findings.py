@@ -47,6 +47,7 @@ class Cause(str, Enum):
     NOT_AN_INSTALL_FAULT = "not-an-install-fault"
     OTHER_OWNER = "other-owner"
     OTHER_ENVIRONMENT = "other-environment"
+    PATCHED = "patched"
     NOT_CHECKED = "not-checked"
     INTERRUPTED = "interrupted"
     INTERNAL_ERROR = "internal-error"

@@ -104,8 +104,19 @@ class Compilation:
     archs: Sequence[int]
     """Empty for a build with no CUDA."""
     drop_flags: Sequence[str]
+    objects: Path
+    """The folder that keeps objects for later builds."""
+    aside: Sequence[Path]
+    """Further folders whose names change from build to build."""
     log: Path
     on_line: Callable[[str], None]
+
+    def steering(self, tree: Path, scratch: Path) -> dict[str, Any]:
+        """Give the arguments of ``inside.steering.steer``."""
+        (headers := scratch / "precompiled").mkdir(exist_ok=True)
+        roots = [os.path.realpath(folder) for folder in (tree, scratch, *self.aside)]
+        launcher = {"objects": str(self.objects), "headers": str(headers), "roots": roots}
+        return {"archs": self.archs, "drop_flags": self.drop_flags, "launcher": launcher}
 
 
 def build_project(
@@ -136,7 +147,7 @@ def build_project(
             "site": str(site),
             "beside": [str(folder) for folder in target.environment.sys_path] if sees_target else [],
             "torch": uses_torch and ("real" if has_torch else "stand-in"),
-            "compile": compilation and {"archs": compilation.archs, "drop_flags": compilation.drop_flags},
+            "compile": compilation and compilation.steering(project.tree, scratch),
             "probe": kind == "probe",
             "config": [project.config_settings] if project.config_settings else [],
             "out": str(scratch / "out"),

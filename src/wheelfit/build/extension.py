@@ -5,19 +5,31 @@ from __future__ import annotations
 import re
 import shutil
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
 
 from wheelfit.build.backend import BuildError, Compilation, SourceProject, build_project
+from wheelfit.build.repairs import Repairs
 from wheelfit.build.resources import GB_FOR_A_JOB, job_count
 from wheelfit.build.sources import Sources
 from wheelfit.build.toolchain import Toolchain, toolchain_for
 from wheelfit.build.tree import has_cuda_sources, patched_copy, patches_for
 from wheelfit.catalog.build_patches import BuildPatch
 from wheelfit.catalog.requirements import TORCH, Requirement
-from wheelfit.findings import Cause, Finding, Fix, Severity, WheelfitError, downgraded, error_finding, errors, warning
+from wheelfit.findings import (
+    Cause,
+    Finding,
+    Fix,
+    Severity,
+    WheelfitError,
+    downgraded,
+    error_finding,
+    errors,
+    note,
+    warning,
+)
 from wheelfit.fit.gather import Fitting
 from wheelfit.index.built import BuiltWheels, stamp
 from wheelfit.index.files import Tree
@@ -25,7 +37,7 @@ from wheelfit.observer import Observer
 from wheelfit.report import Binary, PackageEntry, Report
 from wheelfit.session.open import Session
 from wheelfit.target.model import BuildHost
-from wheelfit.text import plural
+from wheelfit.text import command, listed, plural
 from wheelfit.util.archives import LocalWheel
 from wheelfit.util.files import sha256_of
 
@@ -60,11 +72,15 @@ class Compiler:
         for recipe in [self._prepare(tree) for tree in trees]:
             log = self.session.cache.new_log(recipe.tree.folder.name)
             report.include(Report(findings=recipe.chain.remarks, extra={"log": str(log)}))
+            project, repairs = patched_copy(recipe.tree, recipe.patches, self.session.scratch())
             try:
-                wheel = self._run(recipe, log)
+                wheel = self._run(recipe, project, repairs, log)
             except WheelfitError as error:
                 report.findings += error.findings
                 break
+            finally:
+                earlier, told = report.extra.get("repairs", []), _told(repairs, recipe.tree, log.with_suffix(".diff"))
+                report.include(replace(told, extra={"repairs": [*earlier, *told.extra["repairs"]]}))
             report.include(self._judge(wheel, recipe.chain, log))
             if not report.ok:
                 break
@@ -89,27 +105,35 @@ class Compiler:
         summary = f"{tree.label} for {target.torch}, with {chain}, {plural(jobs, 'file')} at a time"
         return _Recipe(tree, patches, chain, jobs, summary)
 
-    def _run(self, recipe: _Recipe, log: Path) -> LocalWheel:
-        session, chain = self.session, recipe.chain
-        project = patched_copy(recipe.tree, recipe.patches, session.scratch())
+    def _run(self, recipe: _Recipe, project: SourceProject, repairs: Repairs, log: Path) -> LocalWheel:
+        """Build; and again, with the objects so far, for as long as the errors show a header to be missing."""
+        session, chain, target = self.session, recipe.chain, self.target
         variables = {**chain.variables, "MAX_JOBS": str(recipe.jobs), **project.variables}
         for patch in recipe.patches:
             variables |= patch.cuda_variables if chain.archs else {}
-        dropped = [pattern for patch in recipe.patches for pattern in patch.drop_flags]
-        progress = _Progress(project.label, session.observer)
-        compilation = Compilation([] if shutil.which("ninja") else ["ninja"], chain.archs, dropped, log, progress.see)
-        provide = Sources(self.target, session).provide if session.settings.build_isolation else None
+        compilation = Compilation(
+            build_requires=[] if shutil.which("ninja") else ["ninja"],
+            archs=chain.archs,
+            drop_flags=[pattern for patch in recipe.patches for pattern in patch.drop_flags],
+            objects=session.cache.subfolder("objects"),
+            aside=[target.torch.folder.parent] if target.torch.folder else [],
+            log=log,
+            on_line=_Progress(project.label, session.observer).see,
+        )
+        provide = Sources(target, session).provide if session.settings.build_isolation else None
         session.observer.message(f"Compiling {recipe.summary}. The log: {log}")
-        try:
-            path = build_project(
-                replace(project, variables=variables), self.target, session.scratch(), provide, "wheel", compilation
-            )
-        except BuildError as error:
-            raise WheelfitError(
-                error.findings[0].with_fix(Fix.run("explain", log, text="Read the log, or try"))
-            ) from None
-        stamp(path, self.target.torch, chain.archs)
-        return LocalWheel(path, path.name, sha256_of(path))
+        project = replace(project, variables=variables)
+        while True:
+            try:
+                path = build_project(project, target, session.scratch(), provide, "wheel", compilation)
+                stamp(path, target.torch, chain.archs)
+                return LocalWheel(path, path.name, sha256_of(path))
+            except BuildError as error:
+                if not repairs.after_errors(log.read_text("utf-8", "replace")):
+                    fix = Fix.run("explain", log, text="Read the log, or try")
+                    raise WheelfitError(error.findings[0].with_fix(fix)) from None
+                session.observer.message(f"{repairs.edits[-1].file}: {repairs.edits[-1].why}; going on with that")
+                log.write_bytes(b"")  # so that only the errors that remain are reported
 
     def _judge(self, wheel: LocalWheel, chain: Toolchain, log: Path) -> Report:
         name, version, *_ = parse_wheel_filename(wheel.filename)
@@ -135,6 +159,21 @@ class Compiler:
         elif chain.archs and not any(binary.cubins or binary.ptx for binary in binaries):
             message = f"{label} holds no GPU code, although its source has CUDA files."
             yield Finding(Cause.BUILT_WITHOUT_CUDA, message, name)
+
+
+def _told(repairs: Repairs, tree: Tree, diff: Path) -> Report:
+    """List a build's edits, and write them to ``diff``."""
+    places: dict[str, list[str]] = {}
+    for edit in repairs.edits:
+        places.setdefault(edit.why, []).append(f"{edit.file}:{edit.line}")
+    findings = [note(Cause.PATCHED, f"Repaired {listed(where, 12)}: {why}.") for why, where in places.items()]
+    if findings:
+        diff.write_bytes(repairs.diff())
+        folder = ["-d", tree.folder] if tree.source.dir_info else []
+        fix = f"To make them in your own copy: {command('patch', '-p1', '--binary', *folder, '-i', diff)}"
+        findings.append(note(Cause.PATCHED, f"Those edits were made in a copy of {tree.label}.", fix=fix))
+    rows = [{"source": tree.label, **asdict(edit), "diff": str(diff)} for edit in repairs.edits]
+    return Report(findings=findings, extra={"repairs": rows})
 
 
 @dataclass

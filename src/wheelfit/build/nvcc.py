@@ -7,7 +7,7 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +17,6 @@ from wheelfit.fit.gpu import runs_on
 from wheelfit.target.model import Environment, Gpu, numbers
 from wheelfit.text import last_line, listed
 
-FIRST_ON_PYPI = 13  # before it, NVIDIA's nvcc package holds no nvcc
 _NVCC = "nvcc.exe" if os.name == "nt" else "nvcc"
 
 
@@ -61,8 +60,13 @@ class Toolkit:
             raise mismatch(message, "Use a torch that was built for a CUDA which knows that GPU.")
         return sorted(set(best.values()))
 
-    def host_compiler(self, compilers: Sequence[str], arch: int) -> str | None:
-        """Choose the first compiler with which it compiles a kernel. With none given, as on Windows, nvcc chooses."""
+    def host_compiler(
+        self, compilers: Sequence[str], arch: int, get: Callable[[int], str | None] | None = None
+    ) -> str | None:
+        """Choose the first compiler with which it compiles a kernel. With none given, as on Windows, nvcc chooses.
+
+        If they are too new, ``get`` is asked for the newest release of g++ that it takes.
+        """
         reasons = []
         with tempfile.TemporaryDirectory(prefix="wheelfit-nvcc-") as folder:
             (source := Path(folder, "trial.cu")).write_text("__global__ void trial() {}\n")
@@ -76,6 +80,8 @@ class Toolkit:
                 )
         reason = re.sub(r".*#error -- | The nvcc flag.*", "", reasons[0]).strip().rstrip(".!")
         highest = re.search(r"later than (\d+)", reason)
+        if highest and get and (older := get(int(highest[1]))):
+            return self.host_compiler([older], arch)
         fix = (
             f"Install g++-{highest[1]} (apt install g++-{highest[1]}), or name a compiler in CXX." if highest else None
         )
@@ -105,7 +111,7 @@ def installed_toolkits(environment: Environment) -> Iterator[Toolkit]:
 
 def how_to_get(cuda: str) -> str:
     if numbers(cuda) >= (12,):
-        create = f"conda create -y -p ~/cuda-{cuda} -c conda-forge cuda-nvcc={cuda} cuda-libraries-dev={cuda}"
+        create = f"conda create -y -p ~/cuda-{cuda} -c conda-forge cuda-nvcc-impl={cuda} cuda-version={cuda}"
     else:
         create = f"conda create -y -p ~/cuda-{cuda} -c conda-forge cudatoolkit-dev={cuda}"
         if numbers(cuda) >= (11, 3):

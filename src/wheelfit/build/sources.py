@@ -165,7 +165,7 @@ class Sources:
         """Ask an extension's setup.py what it requires. Return None if it will not say without a compiler."""
         patches = patches_for(tree.folder, self.target.torch, self.session.catalog)
         try:
-            return self._build(patched_copy(tree, patches, self.session.scratch()), tree.url, tree.label, "metadata")
+            return self._build(patched_copy(tree, patches, self.session.scratch())[0], tree.url, tree.label, "metadata")
         except WheelfitError as error:
             if error.cause is not Cause.BUILD_FAILED:
                 raise

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from wheelfit.build import nvcc
+from wheelfit.build.get_toolkit import Getter
 from wheelfit.build.nvcc import Toolkit, mismatch
-from wheelfit.build.sources import Sources
-from wheelfit.catalog.requirements import TORCH, parse_declared
 from wheelfit.findings import Cause, Finding, WheelfitError, bad_input, note, warning
 from wheelfit.session.open import Session
-from wheelfit.target.model import BuildHost, Gpu, Target, numbers
+from wheelfit.target.model import BuildHost, Gpu
 from wheelfit.text import listed
 
 
@@ -42,15 +39,17 @@ def toolchain_for(target: BuildHost, cuda_sources: bool, session: Session) -> To
     if not (torch.cuda and cuda_sources):
         chain.variables["FORCE_CUDA"] = "1" if torch.rocm else "0"
         return chain
-    kit = chain.toolkit = _toolkit(target, torch.cuda, session, chain.remarks)
+    getter = Getter(target, torch.cuda, session)
+    kit = chain.toolkit = _toolkit(target, getter, chain.remarks)
     chain.gpus = _gpus(target, kit, session, chain.remarks)
     chain.archs = kit.archs_for(chain.gpus)
-    compiler = kit.host_compiler(compilers, chain.archs[0])
+    compiler = kit.host_compiler(compilers, chain.archs[0], None if os.environ.get("CXX") else getter.host_compiler)
     # torch's headers include those of cuBLAS and cuSPARSE, which a bare nvcc lacks and torch's dependencies have.
     headers = [
         *kit.home.glob("targets/*/include"),
         *(d for site in here.sys_path for d in site.glob("nvidia/*/include")),
     ]
+    headers += getter.headers([*headers, kit.home / "include", Path("/usr/include")])
     chain.variables = {
         "CUDA_HOME": str(kit.home),
         "FORCE_CUDA": "1",
@@ -63,52 +62,28 @@ def toolchain_for(target: BuildHost, cuda_sources: bool, session: Session) -> To
     return chain
 
 
-def _toolkit(target: BuildHost, cuda: str, session: Session, remarks: list[Finding]) -> Toolkit:
-    """Return the one that the user named, or else the best here, or else one from PyPI."""
-    on_pypi = numbers(cuda)[0] >= nvcc.FIRST_ON_PYPI and target.platform == "linux"
-    chosen = nvcc.chosen_home()
+def _toolkit(target: BuildHost, getter: Getter, remarks: list[Finding]) -> Toolkit:
+    """Return the one that the user named, or else the best here, or else one that is fetched."""
+    cuda, chosen = getter.cuda, nvcc.chosen_home()
     named = Toolkit.at(chosen[1]) if chosen else None
     if chosen and named and not named.suits(cuda):
-        fix = f"Let wheelfit find or fetch one: unset {chosen[0]}" if on_pypi else nvcc.how_to_get(cuda)
+        fix = f"Let wheelfit find or fetch one: unset {chosen[0]}" if getter.can_get_nvcc() else nvcc.how_to_get(cuda)
         raise mismatch(f"{chosen[0]} names {named}, and {target.torch} requires nvcc {cuda}.", fix)
     found = [named] if named else list(nvcc.installed_toolkits(target.environment))
-    if suited := sorted((kit for kit in found if kit.suits(cuda)), key=lambda kit: kit.version != cuda):
-        if suited[0].version != cuda:
-            message = f"{suited[0]} is not quite the CUDA of {target.torch}; within a major release that mostly works."
-            remarks.append(warning(Cause.TOOLCHAIN_MISMATCH, message))
-        return suited[0]
-    lack = f"{target.torch} requires nvcc {cuda}, and " + (
-        f"there is only {listed(found, 2)}" if found else "there is none"
-    )
-    if not on_pypi:
+    kit = min((kit for kit in found if kit.suits(cuda)), key=lambda kit: kit.version != cuda, default=None)
+    there = f"there is only {listed(found, 2)}" if found else "there is none"
+    lack = f"{target.torch} requires nvcc {cuda}, and {there}"
+    if not (kit or getter.can_get_nvcc()):
         raise mismatch(f"{lack}.", nvcc.how_to_get(cuda))
     try:
-        return _from_pypi(target, cuda, session)
+        kit = kit or getter.nvcc()
     except WheelfitError as error:
-        if error.cause.is_environmental:
+        if error.cause.is_environmental or error.cause is Cause.HASH_MISMATCH:
             raise
-        raise mismatch(f"{lack}, nor on the index: {error}", nvcc.how_to_get(cuda)) from None
-
-
-def _from_pypi(target: Target, cuda: str, session: Session) -> Toolkit:
-    """Fetch nvcc through NVIDIA's meta-package, at torch's own pin:
-    parts of different releases do not work together.
-    """
-    declared = filter(None, map(parse_declared, target.packages[TORCH].requires if TORCH in target.packages else ()))
-    pin = next((str(r.specifier) for r in declared if r.name == "cuda-toolkit"), f"=={cuda}.*")
-    folder = session.cache.subfolder("toolkits") / f"{target.machine}-{pin.strip('=.*')}"
-    inner = Path("nvidia", f"cu{numbers(cuda)[0]}")
-    if not (kit := Toolkit.at(folder / inner)):
-        session.observer.step(f"Fetching nvcc {cuda} from NVIDIA's packages")
-        with session.cache.scratch() as scratch:
-            Sources(target, session).provide([f"cuda-toolkit[nvcc,cccl]{pin}"], scratch / "kit")
-            for runtime in sorted((scratch / "kit" / inner).glob("lib/libcudart.so.*"))[:1]:
-                with suppress(FileExistsError):
-                    runtime.with_name("libcudart.so").symlink_to(runtime.name)
-            shutil.rmtree(folder, ignore_errors=True)
-            os.rename(scratch / "kit", folder)
-    if not (kit := kit or Toolkit.at(folder / inner)):
-        raise mismatch("NVIDIA's packages gave no nvcc that runs.", None)
+        raise mismatch(f"{lack}. None could be fetched: {error}", nvcc.how_to_get(cuda)) from None
+    if kit.version != cuda:
+        message = f"{kit} is not quite the CUDA of {target.torch}; within a major release that mostly works."
+        remarks.append(warning(Cause.TOOLCHAIN_MISMATCH, message))
     return kit
 
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from wheelfit.build.backend import SourceProject
+from wheelfit.build.repairs import Repairs
 from wheelfit.catalog.build_patches import BuildPatch
 from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.versions import within
@@ -57,23 +58,19 @@ def _repoint(link: Path, source: Path, destination: Path) -> None:
 
 def patches_for(source: Path, torch: Torch | None, catalog: Catalog) -> list[BuildPatch]:
     """List the catalog's build patches that apply to a tree and a torch."""
-    for_torch = (patch for patch in catalog.patches if torch is None or within(torch.release, patch.torch))
+    for_torch = (patch for patch in catalog.build_patches if torch is None or within(torch.release, patch.torch))
     return [patch for patch in for_torch if not patch.folders or any((source / f).is_dir() for f in patch.folders)]
 
 
-def patched_copy(tree: Tree, patches: Sequence[BuildPatch], scratch: Path) -> SourceProject:
-    """Copy a tree into ``scratch``, and apply the patches' edits, variables and build requirements."""
+def patched_copy(tree: Tree, patches: Sequence[BuildPatch], scratch: Path) -> tuple[SourceProject, Repairs]:
+    """Copy a tree into ``scratch``, and apply the patches' repairs, variables and build requirements."""
     SourceProject.at(tree.folder, tree.label)  # for its clear errors
-    copy = copy_tree(tree.folder, scratch / (tree.folder.name or "tree"))
-    for edit in (edit for patch in patches for edit in patch.edits):
-        if (file := copy / edit.file).is_file() and edit.find.encode() in (data := file.read_bytes()):
-            file.unlink()  # it may be a link to the user's own
-            file.write_bytes(data.replace(edit.find.encode(), edit.replace.encode()))
+    copy = copy_tree(tree.folder, scratch.resolve() / (tree.folder.name or "tree"))
+    (repairs := Repairs(copy, patches)).by_pattern()
     project = SourceProject.at(copy, tree.label)
     requires = [*project.requires, *(text for patch in patches for text in patch.build_requires)]
-    return replace(
-        project, requires=requires, variables={k: v for patch in patches for k, v in patch.variables.items()}
-    )
+    variables = {name: value for patch in patches for name, value in patch.variables.items()}
+    return replace(project, requires=requires, variables=variables), repairs
 
 
 def has_cuda_sources(tree: Path) -> bool:

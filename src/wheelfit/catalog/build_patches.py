@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from packaging.specifiers import SpecifierSet
 
+C_FILES = ("*.c", "*.cc", "*.cpp", "*.cxx", "*.cu", "*.cuh", "*.h", "*.hpp")
+
 
 @dataclass(frozen=True)
-class Edit:
-    """A replacement in the build's copy of a file. Text that is not there needs none."""
+class Repair:
+    """A replacement in the build's copy of the files whose paths match."""
 
-    file: str
-    find: str
+    files: tuple[str, ...]
+    pattern: re.Pattern[str]
     replace: str
+    why: str
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,18 @@ class BuildPatch:
     build_requires: tuple[str, ...]
     variables: Mapping[str, str]
     cuda_variables: Mapping[str, str]
-    edits: tuple[Edit, ...]
+    repairs: tuple[Repair, ...]
+    includes: Mapping[str, re.Pattern[str]]
     drop_flags: tuple[str, ...]
     removed_headers: tuple[str, ...]
     memory: float
+
+
+@dataclass(frozen=True)
+class Toolkits:
+    """Where NVIDIA publishes the parts of its CUDA toolkits."""
+
+    manifest: str
+    releases: tuple[str, ...]
+    """The last of each minor release, oldest first."""
+    components: tuple[str, ...]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -15,7 +16,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from wheelfit.catalog.build_patches import BuildPatch, Edit
+from wheelfit.catalog.build_patches import C_FILES, BuildPatch, Repair, Toolkits
 from wheelfit.catalog.indexes import DEVICE, FILE_PLACEHOLDERS, Builds, Index, placeholders
 from wheelfit.catalog.model import Catalog, Example, Family, OpCheck, Package, Undeclared
 from wheelfit.catalog.table import Table
@@ -91,7 +92,8 @@ def _catalog(root: Table) -> Catalog:
         families=tuple(_family(name, table) for name, table in root.named("families")),
         asserted={module: _by_version(table, _distribution) for module, table in root.named("asserted")},
         torches=_torches(root.table("torch")),
-        patches=tuple(_build_patch(table) for _, table in root.named("builds")),
+        build_patches=tuple(_build_patch(table) for _, table in root.named("builds")),
+        toolkits=_toolkits(root.table("toolkits")),
         modules={name: modules.parsed(name, Requirement) for name in modules.values if name != "source"},
     )
     root.finish()
@@ -159,7 +161,7 @@ def _package(name: str, table: Table, others: dict[str, Table]) -> Package:
     own = list(table.rows("checks"))
     return Package(
         name=name,
-        known=not set(table.values) <= {"examples", "source", "unconfirmed"},
+        known=not set(table.values) <= {"examples", "source", "seen", "unconfirmed"},
         compiled=table.each("compiled", str, []),
         compiled_since=table.parsed("compiled-since", Version, None),
         compiled_until=table.parsed("compiled-until", Version, None),
@@ -232,21 +234,61 @@ def _build_patch(table: Table) -> BuildPatch:
         inner = table.table(key)
         return {inner.convert(name, _module, name): inner.get(name, str) for name in inner.values}
 
+    includes = table.table("includes")
     patch = BuildPatch(
         folders=table.each("folders", _inner_path, []),
         torch=table.parsed("torch", _versions, _ANY),
         build_requires=table.each("tools", lambda text: str(Requirement(text)), []),
         variables=variables("variables"),
         cuda_variables=variables("cuda-variables"),
-        edits=table.read_rows(
-            "edits", lambda row: Edit(row.parsed("file", _inner_path), row.get("find", str), row.get("replace", str))
-        ),
+        repairs=(*table.read_rows("edits", _literal_repair), *table.read_rows("repairs", _repair)),
+        includes={header: includes.parsed(header, _pattern) for header in includes.values},
         drop_flags=table.each("drop-flags", str, []),
         removed_headers=table.each("removed-headers", str, []),
         memory=table.get("memory", float, 0.0),
     )
     table.finish()
     return patch
+
+
+def _repair(row: Table) -> Repair:
+    pattern = row.parsed("pattern", _pattern)
+    new = row.parsed("replace", lambda text: _replacement(_as_bytes(text), pattern))
+    return Repair(row.each("files", str, list(C_FILES)), pattern, new, row.get("why", str))
+
+
+def _literal_repair(row: Table) -> Repair:
+    file, pattern = glob.escape(row.parsed("file", _inner_path)), re.compile(re.escape(row.parsed("find", _as_bytes)))
+    new = row.parsed("replace", _as_bytes).replace("\\", "\\\\")
+    return Repair((file,), pattern, new, row.get("why", str, "its build patch says so"))
+
+
+def _as_bytes(text: str) -> str:
+    """Spell a text as ``build.repairs`` reads a file in UTF-8: one character for each byte."""
+    return text.encode().decode("latin-1")
+
+
+def _pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text, re.MULTILINE)
+    except re.error as error:
+        raise ValueError(f"it is not a regular expression: {error}.") from None
+
+
+def _replacement(text: str, pattern: re.Pattern[str]) -> str:
+    try:
+        pattern.sub(text, "")
+    except (re.error, IndexError) as error:
+        raise ValueError(f"{error}.") from None
+    return text
+
+
+def _toolkits(table: Table) -> Toolkits:
+    releases = tuple(map(str, sorted(table.each("releases", Version))))
+    manifest = table.parsed("manifest", lambda text: _filled(text, ["version"]))
+    toolkits = Toolkits(manifest, releases, table.each("components", str))
+    table.finish()
+    return toolkits
 
 
 def _inner_path(text: str) -> str:

@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from wheelfit.catalog.build_patches import BuildPatch
+from wheelfit.catalog.build_patches import BuildPatch, Toolkits
 from wheelfit.catalog.indexes import Index
 from wheelfit.catalog.torch_builds import TorchBuilds
 from wheelfit.catalog.versions import ByVersion, within
@@ -150,7 +150,8 @@ class Catalog:
     families: tuple[Family, ...]
     asserted: Mapping[str, ByVersion[str]]
     torches: TorchBuilds
-    patches: tuple[BuildPatch, ...]
+    build_patches: tuple[BuildPatch, ...]
+    toolkits: Toolkits
     modules: Mapping[str, Requirement]
     """What provides the modules that packages often import without requiring them."""
 

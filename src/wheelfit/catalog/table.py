@@ -84,7 +84,7 @@ class Table:
     def finish(self, also: Iterable[str] = ()) -> None:
         """Refuse keys that nothing asked for: a misspelt one would silently do nothing. Those in ``also`` are known."""
         self._asked += also
-        for remark in ("source", "unconfirmed"):
+        for remark in ("source", "seen", "unconfirmed"):
             self.get(remark, str, "")
         for key in self.values:
             if key not in self._asked:

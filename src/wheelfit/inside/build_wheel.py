@@ -6,11 +6,14 @@ import os
 import site
 import sys
 import types
-from fnmatch import fnmatchcase
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, List
+    from typing import Any
+
+    from wheelfit.inside.steering import steer
+else:
+    from steering import steer
 
 
 def reply(job: "Any", **answer: "Any") -> None:
@@ -60,29 +63,6 @@ def pretend_a_gpu(torch: "Any", arch: int) -> None:
     answer("current_device", 0)
     answer("get_device_capability", (major, minor))
     answer("get_device_properties", types.SimpleNamespace(major=major, minor=minor, name="GPU"))
-
-
-def steer(extension: "Any", archs: "List[int]", drop_flags: "List[str]") -> None:
-    """Return the archs go in as flags, because torch ignores TORCH_CUDA_ARCH_LIST once a setup.py names any itself."""
-    original = extension.BuildExtension.build_extensions
-    codes = ["-gencode=arch=compute_{0},code=sm_{0}".format(arch) for arch in archs]
-    codes += ["-gencode=arch=compute_{0},code=compute_{0}".format(arch) for arch in archs[-1:]]
-
-    def build_extensions(self: "Any") -> None:
-        for each in self.extensions:
-            given = each.extra_compile_args or []
-            flags = given if isinstance(given, dict) else {"cxx": given, "nvcc": given}
-            flags = {
-                tool: [flag for flag in flags.get(tool, []) if not any(fnmatchcase(flag, p) for p in drop_flags)]
-                for tool in {"cxx", "nvcc", *flags}
-            }
-            flags["nvcc"] += codes
-            flags["cxx"] += [] if os.name == "nt" else ["-g0"]  # Python's own -g costs a third of the time
-            each.extra_compile_args = flags
-        print("\nwheelfit: {} files to compile".format(sum(len(each.sources) for each in self.extensions)))
-        original(self)
-
-    extension.BuildExtension.build_extensions = build_extensions
 
 
 def call_hook(job: "Any") -> "Any":
