@@ -33,6 +33,8 @@ class Options:
     offline: bool = False
     refresh: bool = False
     community: bool = False
+    allow_sources: Sequence[str] = ()
+    patch: bool = False
 
     index_url: str | None = None
     extra_index_urls: Sequence[str] = ()
@@ -85,6 +87,7 @@ class Options:
             "--gpu": self.gpus,
             "--target": self.targets,
             "--indexes": self.indexes,
+            "--allow-source": self.allow_sources,
             "--extra-index-url": self.extra_index_urls,
             "-f": self.find_links,
             "--trusted-host": self.trusted_hosts,
@@ -99,6 +102,7 @@ class Options:
             "--no-index": self.no_index,
             "--pre": self.pre,
             "--community": self.community,
+            "--patch": self.patch,
             "--no-build-isolation": self.no_build_isolation,
             "--require-hashes": self.require_hashes,
         }

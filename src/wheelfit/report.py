@@ -43,7 +43,7 @@ class Alternative:
     """A request near one that failed, for which the indexes list every extension."""
 
     kind: str
-    """What it changes: ``version``, ``torch``, ``python``, ``community`` or ``source``."""
+    """What it changes: ``community``, ``patch``, ``version``, ``torch``, ``python`` or ``source``."""
     summary: str
     command: str
     torch: str
@@ -174,6 +174,7 @@ class PackageEntry:
     """With ``device`` and ``cuda``, the torch that ``find --all`` found it for."""
     device: str | None = None
     cuda: str | None = None
+    patches: tuple[str, ...] = ()
 
 
 class StepKind(str, Enum):

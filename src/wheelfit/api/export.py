@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from wheelfit.findings import Cause, bad_input, warning
+from wheelfit.findings import Cause, Fix, bad_input, warning
 from wheelfit.lock import exports
 from wheelfit.lock.choose import one_lock
 from wheelfit.lock.dockerfile import DockerStep
@@ -46,6 +46,11 @@ def export_lock(
         else:
             raise bad_input(f"There is no export {form}; there are requirements, dockerfile and uv.")
         report.extra = {"text": text}
+        if form != "dockerfile" and (patched := [package for package in lock.packages if package.patches]):
+            message = f"pip and uv will install {listed(patched)} without the lock's patches."
+            report.findings.append(
+                warning(Cause.PATCHED, message, fix=Fix.run("sync", lock.path, text="After them, run"))
+            )
         beside = lock.path.absolute().parent
         local = [p.name for p in lock.packages if p.url.startswith("file:") and not relative_path(p.url, beside)]
         if local and form == "dockerfile" and not options.mirror:

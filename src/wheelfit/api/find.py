@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from wheelfit.catalog.load import load_catalog
-from wheelfit.catalog.requirements import TORCH
-from wheelfit.findings import bad_input
+from wheelfit.catalog.requirements import TORCH, Requirement
+from wheelfit.findings import WheelfitError, bad_input, errors
+from wheelfit.index.finder import Finder
 from wheelfit.index.listing import for_every_torch, for_one_torch, torch_to_list
 from wheelfit.observer import Observer
-from wheelfit.options import Options, PathLike
-from wheelfit.report import Report, reporting
+from wheelfit.options import Options, PathLike, as_list
+from wheelfit.report import Alternative, Report, reporting
 from wheelfit.request.hints import backend_for
 from wheelfit.request.project import Project
 from wheelfit.session.open import open_session, request_for
 from wheelfit.session.targets import any_target
+from wheelfit.text import command, listed, redact
 from wheelfit.util.tasks import in_parallel
 
 
@@ -35,7 +39,7 @@ def find_wheels(
     """
     options, observer, report = options or Options(), observer or Observer(), Report()
     with reporting(report, options):
-        options = Project.at().options(options)
+        given, options = options, Project.at().options(options)
         catalog = load_catalog(options.indexes)
         target = report.about(*any_target(options, catalog))
         if not requirements and not requirement_files:
@@ -57,5 +61,33 @@ def find_wheels(
                 lambda name: look_up(name, [req for req in asked if req.name == name], finder), request.names
             ):
                 report.include(Report(packages=entries, findings=findings))
+            if not (report.ok or every_torch):
+                words = [*as_list(requirements), *(w for file in requirement_files for w in ("-r", os.fspath(file)))]
+                words += ["--torch-backend", torch_backend] if torch_backend else []
+                report.alternatives += _from_the_community(report, asked, finder, words, given)
         report.findings += hints.remarks(target.torch, {})
     return report
+
+
+def _from_the_community(
+    report: Report, asked: list[Requirement], finder: Finder, words: list[str], options: Options
+) -> list[Alternative]:
+    """Offer the same search with ``--community``, if that finds all that this one has not."""
+    from wheelfit.planner.alternatives import MAX_PAGES, TIMEOUT  # slow to load
+    from wheelfit.planner.offers import whose
+
+    torch, best = finder.target.torch, []
+    with suppress(WheelfitError), finder.pages.budget(MAX_PAGES, TIMEOUT):
+        for name in dict.fromkeys(finding.package or "" for finding in errors(report.findings)):
+            best += finder.trusting_all().matching(name, [req for req in asked if req.name == name])[:1]
+    titles = {file.link.source.title for file in best if file.link.source and file.link.is_community}
+    if not (torch and titles - finder.trusted):
+        return []
+    versions = {file.name: file.version.public for file in best}
+    summary = listed(f"{name} {version}" for name, version in versions.items()) + whose(titles - finder.trusted)
+    abi = [] if options.cxx11_abi is None else ["--cxx11-abi", "yes" if options.cxx11_abi else "no"]
+    rest = [*options.torch_argv(), *abi, *options.target_argv(), *options.argv()]
+    line = redact(command("wheelfit", "find", *words, "--community", *rest))
+    return [
+        Alternative("community", summary, line, torch.version.public, torch.cuda, finder.target.python_minor, versions)
+    ]

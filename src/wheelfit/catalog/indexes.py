@@ -15,7 +15,9 @@ from wheelfit.catalog.versions import ByVersion, within
 from wheelfit.target.model import Target, Torch
 
 DEVICE = r"cpu|cu9\d|cu1\d\d|rocm\d+(?:\.\d+){1,2}"
-FILE_PLACEHOLDERS = ("version", "build_cuda")
+FILE_PLACEHOLDERS = ("version", "build_cuda", "tag")
+FIRST_TORCH = "first_torch"
+"""The placeholder of a label that names the oldest torch of a range."""
 _PATTERNS = {
     "device": f"(?P<device>{DEVICE})",
     "cuda": r"(?P<cuda>\d{2,3})",
@@ -34,6 +36,7 @@ def placeholders(target: Target, torch: Torch, name: str) -> dict[str, str]:
         "module": name.replace("-", "_"),
         "device": torch.device,
         "cuda": (torch.cuda or "").replace(".", ""),
+        "cuda_version": torch.cuda or "",
         "cuda_major": (torch.cuda or "").partition(".")[0],
         "torch": f"{major}.{minor}.{patch}",
         "torch_minor": f"{major}.{minor}",
@@ -43,6 +46,7 @@ def placeholders(target: Target, torch: Torch, name: str) -> dict[str, str]:
         "python": target.python_minor.replace(".", ""),
         "abi": target.abi_tag,
         "machine": target.machine,
+        "platform": {"windows": "win_amd64"}.get(target.platform, f"{target.platform}_{target.machine}"),
     }
 
 
@@ -67,6 +71,8 @@ class Builds:
     versions: SpecifierSet
     torch: SpecifierSet
     cuda: ByVersion[str]
+    tag: str
+    """That of the release which holds the files."""
 
 
 @dataclass(frozen=True)
@@ -76,10 +82,13 @@ class Index:
     title: str
     template: str
     """Of a page; or, if there are ``builds``, of each file."""
+    is_list: bool
+    other_page: str | None
     packages: tuple[str, ...]
+    rebuilds: tuple[str, ...]
     devices: tuple[str, ...]
     versions: SpecifierSet
-    label: str | None
+    labels: tuple[str, ...]
     only_torch: SpecifierSet
     usual_torch: SpecifierSet
     community: bool
@@ -100,18 +109,24 @@ class Index:
 
     def takes(self, version: Version, values: dict[str, str]) -> bool:
         """Tell whether a file on the page is meant for this target. Some pages mix the builds for every torch."""
-        labelled = self.label is None or fnmatchcase(version.local or "", self.label.format_map(values).lower())
+        patterns = (label.format_map({**values, FIRST_TORCH: "\0"}).lower() for label in self.labels)
+        labelled = not self.labels or any(_matches(version.local or "", p, values["torch"]) for p in patterns)
         return labelled and within(version, self.versions)
 
     def file_for(self, version: Version, torch: Torch, values: dict[str, str]) -> str | None:
         """Return the URL of a release's wheel, or None if it was not built for this torch."""
         row = next((row for row in self.builds if within(version, row.versions)), None)
         cuda = row.cuda.get(Version(torch.cuda)) if row and torch.cuda and within(torch.release, row.torch) else None
-        return cuda and self.template.format_map({**values, "version": version, "build_cuda": cuda.format_map(values)})
+        if row is None or cuda is None:
+            return None
+        own = {"version": version, "build_cuda": cuda.format_map(values), "tag": row.tag.format(version=version)}
+        return self.template.format_map({**values, **own})
 
     def owns(self, url: str) -> bool:
         """Tell whether a URL is one of its own, its root, or a copy on a mirror."""
-        return not self.builds and any(f"/{root.rstrip('/')}" in url for root in self.roots if "." in root)
+        return not (self.builds or self.is_list) and any(
+            f"/{root.rstrip('/')}" in url for root in self.roots if "." in root
+        )
 
     def hint_of(self, url: str) -> TorchHint | None:
         """Read which torch one of its pages is for. Alias pages, which differ in the patch number, count."""
@@ -128,3 +143,11 @@ class Index:
         parts = found.groupdict()
         minor = (int(parts["major"]), int(parts["minor"])) if "major" in parts else None
         return TorchHint(minor, parts.get("device") or (f"cu{parts['cuda']}" if "cuda" in parts else None))
+
+
+def _matches(label: str, pattern: str, torch: str) -> bool:
+    """Match a label. A NUL in the pattern stands for any version up to ``torch``."""
+    if "\0" not in pattern:
+        return fnmatchcase(label, pattern)
+    versions = (found for found in re.findall(r"\d+(?:\.\d+)+", label) if Version(found) <= Version(torch))
+    return any(fnmatchcase(label, pattern.replace("\0", version)) for version in versions)

@@ -17,8 +17,9 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelfit.catalog.build_patches import C_FILES, BuildPatch, Repair, Toolkits
-from wheelfit.catalog.indexes import DEVICE, FILE_PLACEHOLDERS, Builds, Index, placeholders
-from wheelfit.catalog.model import Catalog, Example, Family, OpCheck, Package, Undeclared
+from wheelfit.catalog.indexes import DEVICE, FILE_PLACEHOLDERS, FIRST_TORCH, Builds, Index, placeholders
+from wheelfit.catalog.model import Catalog, Example, Family, Namesake, OpCheck, Package, Undeclared
+from wheelfit.catalog.patches import Patch
 from wheelfit.catalog.table import Table
 from wheelfit.catalog.torch_builds import Archs, Series, TorchBuilds
 from wheelfit.catalog.versions import ByVersion
@@ -93,6 +94,7 @@ def _catalog(root: Table) -> Catalog:
         asserted={module: _by_version(table, _distribution) for module, table in root.named("asserted")},
         torches=_torches(root.table("torch")),
         build_patches=tuple(_build_patch(table) for _, table in root.named("builds")),
+        patches=tuple(patch for name, table in root.named("patches") for patch in _patches(name, table)),
         toolkits=_toolkits(root.table("toolkits")),
         modules={name: modules.parsed(name, Requirement) for name in modules.values if name != "source"},
     )
@@ -129,16 +131,21 @@ def _torches(table: Table) -> TorchBuilds:
 def _index(name: str, table: Table) -> Index:
     def builds(row: Table) -> Builds:
         versions, torch = (row.parsed(key, _versions, _ANY) for key in ("versions", "torch"))
-        return Builds(versions, torch, _by_version(row.table("cuda"), _filled))
+        tag = row.parsed("tag", lambda text: _filled(text, ["version"]), "v{version}")
+        return Builds(versions, torch, _by_version(row.table("cuda"), _filled), tag)
 
-    by_file = "file" in table.values
+    by_file, is_list = "file" in table.values, "list" in table.values
+    labels = [table.get("label", str)] if isinstance(table.values.get("label"), str) else table.each("label", str, [])
     index = Index(
         title=table.get("title", str, name),
-        template=table.parsed("file" if by_file else "page", lambda text: _template(text, by_file)),
-        packages=table.each("packages", _distribution),
+        template=table.parsed("file" if by_file else "list" if is_list else "page", lambda t: _template(t, by_file)),
+        is_list=is_list,
+        other_page=table.parsed("other-page", _template, None),
+        packages=table.each("packages", _distribution, *([[]] if "rebuilds" in table.values else [])),
+        rebuilds=table.each("rebuilds", _distribution, []),
         devices=table.each("devices", str, ["*"]),
         versions=table.parsed("versions", _versions, _ANY),
-        label=table.parsed("label", _filled, None),
+        labels=tuple(table.convert("label", lambda t: _filled(t, [*_PLACEHOLDERS, FIRST_TORCH]), t) for t in labels),
         only_torch=table.parsed("only-torch", _versions, _ANY),
         usual_torch=table.parsed("usual-torch", _versions, _ANY),
         community=table.get("community", bool, False),
@@ -168,6 +175,9 @@ def _package(name: str, table: Table, others: dict[str, Table]) -> Package:
         pypi=table.get("pypi", bool, False),
         match_release=table.get("match-release", bool, False),
         torch_for=_by_version(table.table("torch-for"), _versions),
+        best_with=_by_version(table.table("best-with"), _versions),
+        namesake=_namesake(table.table("namesake")) if "namesake" in table.values else None,
+        conda=table.parsed("conda", _conda_name, None),
         by_cuda=_by_version(table.table("by-cuda"), _distribution),
         substitute=table.parsed("substitute", _distribution, None),
         repository=table.parsed("repository", _template, None),
@@ -177,6 +187,31 @@ def _package(name: str, table: Table, others: dict[str, Table]) -> Package:
         checks=tuple(map(_check, own or (others[lender].rows("checks") if lender else ()))),
         examples=table.read_rows("examples", _example),
     )
+
+
+def _namesake(table: Table) -> Namesake:
+    namesake = Namesake(table.get("is", str), table.parsed("versions", _versions))
+    table.finish()
+    return namesake
+
+
+def _conda_name(text: str) -> str:
+    return _distribution(text) and text  # conda keeps its underscores
+
+
+def _patches(name: str, table: Table) -> list[Patch]:
+    """Read one patch, for each of the packages that it lists."""
+    edits = table.read_rows("edits", lambda row: (row.get("find", str), row.get("replace", str)))
+    torch, needed_with = table.parsed("torch", _versions, _ANY), table.parsed("needed-with", Requirement, None)
+    why, name = table.get("why", str), table.convert("", _distribution, name) and name
+
+    def patch(row: Table) -> Patch:
+        package, file = row.parsed("name", _distribution), row.parsed("file", _inner_path)
+        return Patch(name, package, row.each("versions", Version), torch, needed_with, file, edits, why)
+
+    patches = table.read_rows("packages", patch)
+    table.finish()
+    return list(patches)
 
 
 def _undeclared(table: Table) -> Undeclared:

@@ -9,14 +9,17 @@ from fnmatch import fnmatchcase
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelfit.catalog.build_patches import BuildPatch, Toolkits
 from wheelfit.catalog.indexes import Index
+from wheelfit.catalog.patches import Patch
 from wheelfit.catalog.torch_builds import TorchBuilds
 from wheelfit.catalog.versions import ByVersion, within
-from wheelfit.findings import Cause
+from wheelfit.findings import Cause, bad_input
 from wheelfit.target.model import Torch
+from wheelfit.text import listed
 
 _LIBRARY = re.compile(r"\.(so(\.\d+)*|pyd|dll|dylib)$")
 
@@ -63,6 +66,14 @@ class Example:
 
 
 @dataclass(frozen=True)
+class Namesake:
+    """An unrelated project that has a package's name on PyPI."""
+
+    what: str
+    versions: SpecifierSet
+
+
+@dataclass(frozen=True)
 class Package:
     """What is known of one distribution. The defaults describe an ordinary one."""
 
@@ -76,6 +87,11 @@ class Package:
     """Whether pip's index has its compiled wheels too, although a vendor serves it."""
     match_release: bool = False
     torch_for: ByVersion[SpecifierSet] = field(default_factory=ByVersion)
+    best_with: ByVersion[SpecifierSet] = field(default_factory=ByVersion)
+    """Like ``torch_for``, for releases that are of some use with other torches too."""
+    namesake: Namesake | None = None
+    conda: str | None = None
+    """Its name on conda-forge."""
     by_cuda: ByVersion[str] = field(default_factory=ByVersion)
     """The distribution to take in its place, by torch's CUDA."""
     substitute: str | None = None
@@ -107,11 +123,22 @@ class Package:
         return bool(self.compiled) and not self.is_early(version) and not late
 
     def is_early(self, version: Version) -> bool:
-        """Tell whether it is from before the package had ops. Such a release is taken only when asked for."""
-        return self.compiled_since is not None and version < self.compiled_since
+        """Tell whether it is from before the package had ops, or the namesake's. It is taken only when asked for."""
+        return self.is_namesakes(version) or (self.compiled_since is not None and version < self.compiled_since)
+
+    def is_namesakes(self, version: Version) -> bool:
+        return self.namesake is not None and within(version, self.namesake.versions)
+
+    def suits(self, version: Version, torch: Torch) -> bool:
+        """Tell whether this is one of the releases that are best with a torch."""
+        torches = self.best_with.get(Version(version.base_version))
+        return torches is not None and within(torch.release, torches)
 
     def is_asked_plain(self, ranges: Iterable[SpecifierSet]) -> bool:
         """Tell whether version ranges ask for one of the early releases without ops, as ``mmcv==1.7.1`` does."""
+        if self.namesake:
+            bounds = (spec for each in ranges for spec in each if spec.operator in ("==", "~="))
+            return any(self.is_namesakes(Version(spec.version.removesuffix(".*"))) for spec in bounds)
         if self.compiled_since is None:
             return False
         first = Version(self.compiled_since.base_version)
@@ -151,6 +178,7 @@ class Catalog:
     asserted: Mapping[str, ByVersion[str]]
     torches: TorchBuilds
     build_patches: tuple[BuildPatch, ...]
+    patches: tuple[Patch, ...]
     toolkits: Toolkits
     modules: Mapping[str, Requirement]
     """What provides the modules that packages often import without requiring them."""
@@ -158,7 +186,8 @@ class Catalog:
     @property
     def urls(self) -> list[str]:
         """The URLs at which the vendors publish, aliases included."""
-        return [location for index in self.indexes for location in (index.template, *index.aliases)]
+        sites = (index for index in self.indexes if not index.is_list)  # a list's host serves much else
+        return [location for index in sites for location in (index.template, *index.aliases)]
 
     def package(self, name: str) -> Package:
         return self.packages.get(name) or Package(name)
@@ -166,9 +195,26 @@ class Catalog:
     def indexes_for(self, name: str) -> list[Index]:
         return [index for index in self.indexes if name in index.packages]
 
+    def sources_of(self, name: str) -> list[Index]:
+        """List the indexes that serve a package, and those that only rebuild what pip's index has."""
+        return [index for index in self.indexes if name in index.packages or name in index.rebuilds]
+
+    def community_sources(self, names: Iterable[str] | None = None) -> frozenset[str]:
+        """Give the titles of the community's sources: all, or those that ``--allow-source`` names."""
+        titles: dict[str, str] = {canonicalize_name(i.title): i.title for i in self.indexes if i.community}
+        for name in (names := list(titles if names is None else names)):
+            if canonicalize_name(name) not in titles:
+                raise bad_input(f"--allow-source {name}: there is no such source. There are {listed(titles, 20)}.")
+        return frozenset(titles[canonicalize_name(name)] for name in names)
+
+    def patches_for(self, name: str, version: Version, torch: Torch | None) -> list[Patch]:
+        own = (patch for patch in self.patches if patch.package == name and version in patch.versions)
+        return [patch for patch in own if not patch.torch or (torch and within(torch.release, patch.torch))]
+
     def is_vendors_only(self, name: str) -> bool:
         """Tell whether its compiled wheels are kept off pip's index, so that there is none without naming a torch."""
-        return not self.package(name).pypi and any(not index.unless_pypi for index in self.indexes_for(name))
+        package = self.package(name)
+        return not package.pypi and bool(package.namesake or any(not i.unless_pypi for i in self.indexes_for(name)))
 
     def name_for(self, name: str, torch: Torch | None) -> str:
         return (torch and torch.cuda and self.package(name).by_cuda.get(Version(torch.cuda))) or name

@@ -83,6 +83,8 @@ def source_options(parser: Parser, indexes: bool = True, downloads: bool = False
     if indexes:
         add("--refresh", action="store_true", help="ask for every page, although the cache's copy is fresh")
         add("--community", action="store_true", help="also take builds that are not the vendor's own")
+        add("--allow-source", dest="allow_sources", action="append", metavar="NAME", help="the same, of one source")
+        add("--patch", action="store_true", help="edit the known lines that keep an abandoned package from working")
         add("-i", "--index-url", metavar="URL", help="the index for plain packages (default: pip's)")
         add("--extra-index-url", dest="extra_index_urls", action="append", metavar="URL", help="a further index")
         add("-f", "--find-links", action="append", metavar="URL|DIR", help="a further page or folder of wheels")

@@ -25,7 +25,8 @@ def changes(terminal: Terminal, packages: Sequence[PackageEntry], shown: Sequenc
         if (package.action != "keep" or terminal.verbosity > 0) and (package.name, package.url) not in known:
             sign, style = _SIGNS[package.action or "keep"]
             version = f"{package.previous} -> {package.version}" if package.previous else package.version
-            reason = "; ".join(filter(None, [package.reason, "built from source" if package.from_source else ""]))
+            remarks = [package.reason, package.from_source and "built from source", package.patches and "patched"]
+            reason = "; ".join(remark for remark in remarks if isinstance(remark, str))
             rows.append([(f"{sign} {package.name}", style), version, (reason, "dim")])
     terminal.table(rows, " ")
 

@@ -17,6 +17,7 @@ _OTHER_BUILD = "Take a wheel that was built for this torch, or compile one with 
 _GPU_SIDE = re.compile(r"_(cuda|gpu)")
 # What comes with the driver, which a build machine lacks and a GPU machine has; and Python's own.
 _ELSEWHERE = re.compile(r"libcuda\.so|libnvidia-|libnvcuvid|libpython")
+_FFMPEG = re.compile(r"(lib)?(av(util|codec|format|device|filter)|sw(scale|resample))\b")
 _ALWAYS_THE_SYSTEMS = re.compile(r"lib(GL|EGL|glib|gthread|X11|xcb|stdc\+\+|c\.|m\.|gcc_s)")
 
 
@@ -60,6 +61,9 @@ def _faults(
     if others := [name for name in absent if not is_cuda_library(name) and not _ELSEWHERE.match(name)]:
         certain = not more_to_come or any(map(_ALWAYS_THE_SYSTEMS.match, others))
         fix = "Install it with the system's package manager or with conda."
+        if any(map(_FFMPEG.match, others)):  # a package may have a library for each release of it
+            others = ["FFmpeg", *(name for name in others if not _FFMPEG.match(name))]
+            fix = "Install FFmpeg with its shared libraries, as with: apt install ffmpeg"
         yield Cause.SYSTEM_LIB, f"needs {listed(others)}, which is not on this machine", fix, certain
 
 

@@ -62,6 +62,11 @@ class DistFile:
         return bool(self.tags)
 
     @property
+    def is_variant(self) -> bool:
+        """Whether its name has PEP 817's label, so that it may be for some hardware only."""
+        return without_variant_label(self.link.filename) != self.link.filename
+
+    @property
     def to_compile(self) -> bool:
         return self.tree is not None and self.tree.to_compile
 

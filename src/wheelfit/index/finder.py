@@ -76,7 +76,10 @@ class Finder:
     pages: Pages
     tasks: Tasks
     built_wheels: BuiltWheels | None
-    community: bool = False
+    trusted: frozenset[str] = frozenset()
+    """The titles of the community sources that may serve."""
+    patch: bool = False
+    """Whether packages may be patched."""
     vendor_first: bool = False
     """Whether a vendor's index is asked although pip's has the same build."""
     compiles: bool = True
@@ -92,8 +95,14 @@ class Finder:
     def indexes(self, name: str) -> list[Index]:
         """List those that may serve the package for the target's torch."""
         torch = self.target.torch
-        allowed = (index for index in self.catalog.indexes_for(name) if self.community or not index.community)
-        return [index for index in allowed if torch and index.serves(torch)]
+        return [index for index in self.allowed(name) if torch and index.serves(torch)]
+
+    def allowed(self, name: str) -> list[Index]:
+        """List those that may serve the package for some torch."""
+        return [index for index in self.catalog.sources_of(name) if not index.community or index.title in self.trusted]
+
+    def trusting_all(self) -> Finder:
+        return replace(self, trusted=self.catalog.community_sources())
 
     def pages_for(self, name: str, reqs: Sequence[Requirement], source: Source | None = None) -> list[str]:
         return [place.url for place in self._vendor_locations(name, reqs) if source in (None, place.source)]
@@ -157,7 +166,9 @@ class Finder:
         # Compiling what has wheels for other Pythons is slow and often fails, so it is the last resort.
         found = [file for file in found if not offer.is_compiled(file)] or (found if self.compiles else [])
         if not (settings.prefer_binary or package.known) and not all(file.is_wheel for file in found):
-            found.sort(key=lambda file: file.version, reverse=True)
+            found.sort(key=lambda file: (file.link.source is not None, file.version), reverse=True)
+        if (torch := self.target.torch) and package.best_with.rows:
+            found.sort(key=lambda file: not package.suits(file.version, torch))
         return self.as_of(found, settings.as_of) if settings.as_of else found
 
     def uploaded(self, file: DistFile) -> datetime | None:
@@ -217,6 +228,9 @@ class Finder:
             yield self._vendor_locations(name, reqs)
         elif where is Where.PIP or not (indexes or self.catalog.is_vendors_only(name)):
             yield from self._pip_groups(name)
+        elif indexes and all(name in index.rebuilds for index in indexes):
+            yield from [] if pip.only() or self.settings.no_index else [self._vendor_locations(name, reqs)]
+            yield from self._pip_groups(name)
         elif any(index.unless_pypi for index in indexes):
             same = self._torch.device == self.catalog.torches.pypi_device(self._torch, self.target)
             on_pip, vendors = self._pip_groups(name), [self._vendor_locations(name, reqs)]
@@ -241,7 +255,9 @@ class Finder:
         teams = own(place for place in private if place.flat or rules.is_named(place) or self._answers(pip, place))
         yield from [teams, vendors] if self.settings.no_index or rules.in_turn or only else [teams + vendors]
         proxies = (p for p in pip.all() if pip.is_default(p) and p.key != index_key(default_index()))
-        yield own(place for place in proxies if self._answers(pip, place))
+        yield own(
+            place for place in proxies if not self.catalog.package(pip.name).namesake and self._answers(pip, place)
+        )
 
     def _answers(self, pip: PipPlaces, place: Place) -> bool:
         """Tell whether an index can be read. A vendor's package does not depend on one that nobody named."""
@@ -272,11 +288,15 @@ class Finder:
     def _vendor_locations(self, name: str, reqs: Sequence[Requirement]) -> list[Location]:
         locations = []
         for index in self.indexes(name):
-            source = Source(index.title, SourceKind.COMMUNITY if index.community else SourceKind.VENDOR)
-            values = placeholders(self.target, self._torch, name)
+            kind = SourceKind.COMMUNITY if index.community else SourceKind.VENDOR
+            source, values = (
+                Source(index.title, kind, is_list=index.is_list),
+                placeholders(self.target, self._torch, name),
+            )
             urls = self._files(index, name, reqs, values) if index.builds else [index.template.format_map(values)]
-            labels = (index.label.format_map(values),) if index.label else ()
-            locations += [Location(url, index, source, labels) for url in urls]
+            labels = (values["torch"], values["device"], *index.labels) if index.labels else ()
+            other = index.other_page and index.other_page.format_map(values)
+            locations += [Location(url, index, source, labels, other_url=other) for url in urls]
         return locations
 
     def _files(self, index: Index, name: str, reqs: Sequence[Requirement], values: dict[str, str]) -> list[str]:
@@ -288,7 +308,8 @@ class Finder:
             return []
         if not (versions := [version for req in reqs if (version := req.pinned_version)]):
             newest = max(index.known, default=Version("0"))
-            later = {r.version for r in self.on_pip_index(name) if r.version > newest and not r.version.is_prerelease}
+            on_pypi = [] if self.catalog.package(name).namesake else self.on_pip_index(name)
+            later = {r.version for r in on_pypi if r.version > newest and not r.version.is_prerelease}
             versions = sorted({*index.known, *later}, reverse=True)
         allowed = (version for version in versions if all(req.allows(version) for req in reqs))
         return list(filter(None, (index.file_for(version, self._torch, values) for version in allowed)))[:MAX_PROBES]
@@ -298,13 +319,16 @@ class Finder:
             """find-links may name a single file in place of a page."""
             return not place.index and (place.url.endswith(".whl") or is_sdist(place.url))
 
+        def read(place: Location) -> Page:
+            if is_named_file(place):
+                return Page(place.url, partial(list, [Link.to(place.url)]))
+            page = self.pages.get(place.url, place.source)
+            return self.pages.get(place.other_url, place.source) if page.missing and place.other_url else page
+
         for place in locations[1:]:
             if not is_named_file(place):
                 self.pages.prefetch(place.url, place.source)
-        return [
-            Page(s.url, partial(list, [Link.to(s.url)])) if is_named_file(s) else self.pages.get(s.url, s.source)
-            for s in locations
-        ]
+        return list(map(read, locations))
 
     def _offer(self, name: str, plain: bool, locations: Sequence[Location]) -> Offer:
         package, pages = self.catalog.package(name), self._read(locations)
@@ -314,6 +338,7 @@ class Finder:
             for file in filter(None, (parse_file(name, link) for link in links)):
                 taken = place.index is None or place.index.takes(file.version, values)
                 taken &= not place.compiled_only or any(tag.platform != "any" for tag in file.tags)
+                taken &= bool(package.compiled) or not file.is_variant  # only a binary can tell which variant fits
                 if taken and package.is_early(file.version) == plain:
                     yield file
 
@@ -333,7 +358,8 @@ class Finder:
 
         def merit(r: DistFile) -> tuple[object, ...]:
             """Sorting is stable, so among equals the earlier index wins; a file on this machine beats a download."""
-            return r.is_wheel, not r.link.is_community, r.version, -(self.rank(r) or 0), r.build, _is_local(r)
+            source = r.is_wheel, not r.link.is_community
+            return *source, r.version, not r.is_variant, -(self.rank(r) or 0), r.build, _is_local(r)
 
         usable = sorted((file for file in published if self._is_usable(file, package)), key=merit, reverse=True)
         compiled = frozenset(Version(version) for _, versions in compatible for version in versions)

@@ -43,7 +43,11 @@ def for_one_torch(name: str, reqs: list[Requirement], finder: Finder) -> tuple[l
 
 
 def for_every_torch(name: str, reqs: list[Requirement], finder: Finder) -> tuple[list[PackageEntry], list[Finding]]:
-    if not finder.catalog.indexes_for(name) and not finder.catalog.package(name).by_cuda.rows:
+    if (
+        not finder.allowed(name)
+        and not finder.catalog.indexes_for(name)
+        and not finder.catalog.package(name).by_cuda.rows
+    ):
         return for_one_torch(name, reqs, finder)
     series, target = finder.catalog.torches.series, finder.target
     python = Version(target.python_minor)
@@ -94,7 +98,7 @@ def for_every_torch(name: str, reqs: list[Requirement], finder: Finder) -> tuple
 
 def _files(name: str, reqs: list[Requirement], finder: Finder) -> list[DistFile]:
     """List wheels, unless there are only sdists. A fork's and a vendor's pre-releases come last."""
-    fork = finder.catalog.package(name).substitute if finder.community else None
+    fork = finder.catalog.package(name).substitute if finder.trusted else None
     names = [finder.catalog.name_for(name, finder.target.torch), *filter(None, [fork])]
     files = [file for each in names for file in finder.matching(each, reqs)]
     early = replace(finder, settings=replace(finder.settings, pre=True))

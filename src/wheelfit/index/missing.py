@@ -4,14 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from packaging.utils import canonicalize_name
+
 from wheelfit.catalog.requirements import Origin, Requirement, sentences
-from wheelfit.findings import Cause, Finding, Fix, error_finding
+from wheelfit.findings import Cause, Finding, Fix, error_finding, note
 from wheelfit.index.finder import Finder, Offer
 from wheelfit.text import did_you_mean, listed
 
 
 def nothing_published(name: str, reqs: Sequence[Requirement], finder: Finder) -> list[Finding]:
-    """Say why ``finder.matching`` is empty."""
+    """Say why ``finder.matching`` is empty; and how to get a namesake, in case that was meant."""
+    package, found = finder.catalog.package(name), _nothing_published(name, reqs, finder)
+    if package.namesake and not package.is_asked_plain(req.specifier for req in reqs):
+        theirs = [file.version for file in finder.on_pip_index(name) if package.is_namesakes(file.version)][:1]
+        fix = Fix.run("install", f"{name}=={theirs[0]}", text="If you mean that, pin it") if theirs else None
+        message = f"The {name} on PyPI is an unrelated project, {package.namesake.what}, and was not taken."
+        found.append(note(Cause.OTHER_OWNER, message, name, fix))
+    return found
+
+
+def _nothing_published(name: str, reqs: Sequence[Requirement], finder: Finder) -> list[Finding]:
     offer, target = finder.offer(name, reqs), finder.target
     if (hashed := next((n for n in reqs if n.hashes), None)) and finder.matching(
         name, [Requirement(name, hashed.specifier)]
@@ -23,11 +35,24 @@ def nothing_published(name: str, reqs: Sequence[Requirement], finder: Finder) ->
         ]
     req = next((req for req in reqs if req.specifier), reqs[0])
     wanted = f" {sentences([req])}." if req.origin is not Origin.COMMAND_LINE else ""
+    package = finder.catalog.package(name)
+    is_plain = package.is_asked_plain(req.specifier for req in reqs)
     listed_by = finder.catalog.indexes_for(name) if finder.catalog.is_vendors_only(name) else []
-    vendors = [index for index in listed_by if finder.community or not index.community]
+    vendors = [index for index in listed_by if index in finder.allowed(name)]
+    if package.namesake and not is_plain and not vendors:
+        message = f"{name} has no wheels: it is built from {package.repository}.{wanted}"
+        fix = Fix.run("install", f"git+{package.repository}", "--build")
+        return [error_finding(Cause.NO_PREBUILT_WHEEL, message, name, fix if package.repository else None)]
     if listed_by and not vendors:
         message = f"{name} is a community's build, which wheelfit takes only if you ask.{wanted}"
-        return [Finding(Cause.NO_PREBUILT_WHEEL, message, name, "Add --community.")]
+        return [
+            Finding(
+                Cause.NO_PREBUILT_WHEEL,
+                message,
+                name,
+                f"Add --allow-source {canonicalize_name(listed_by[0].title)}, or --community.",
+            )
+        ]
     if vendors and target.torch is None:
         message = f"{name} is built for one torch at a time, and no torch is installed.{wanted}"
         fix = Fix.run("find", name, "--all", text="Describe one with --torch, or list them all")

@@ -16,7 +16,7 @@ from urllib.parse import quote
 
 from wheelfit.network.cache import Cache
 from wheelfit.network.client import Client, HttpError, unreachable
-from wheelfit.network.links import Link, Source, parse_page
+from wheelfit.network.links import Link, Source, parse_list, parse_page
 from wheelfit.network.urls import local_path
 from wheelfit.util.files import decode
 from wheelfit.util.tasks import Tasks
@@ -84,6 +84,8 @@ class Pages:
             found = path.is_file() if path else self._exists(real_url)
             return Page(url, lambda: [replace(Link.to(url), source=source)]) if found else Page(url, status=404)
         answer = self._from_disk(path, url) if path else self._from_server(real_url)
+        if answer["status"] == 403 and source and source.is_list:
+            raise unreachable(real_url, "the server refused access, as GitHub does after 60 requests in an hour")
         if answer["status"] in _MISSING:
             if not path:
                 self._keep(real_url, answer)
@@ -110,7 +112,11 @@ class Pages:
         mirror = self._client.mirror_for(url, source is not None) if real_url != url else None
         base = mirror.vendor_url(answer["url"]) if mirror else answer["url"]
         try:
-            links = parse_page(answer["text"], base, answer["json"])
+            text, is_json = (
+                answer["text"],
+                answer["json"] or answer["text"].startswith("{"),
+            )  # as a file server sends it
+            links = parse_list(text, base) if source and source.is_list else parse_page(text, base, is_json)
         except ValueError as error:
             raise unreachable(real_url, str(error)) from None
         if mirror or source or "@" in answer["text"]:
@@ -132,16 +138,16 @@ class Pages:
         return found
 
     def _from_disk(self, path: Path, url: str) -> dict[str, Any]:
-        """Read a local page. A folder stands for its index.html, or else for the files in it."""
+        """Read a local page. A folder stands for its index.html or index.json, or else for the files in it."""
         try:
             if path.is_dir():
                 url = url.rstrip("/") + "/"
-                if not (path / "index.html").is_file():
+                if not (index := next(filter(Path.is_file, (path / "index.html", path / "index.json")), None)):
                     text = "".join(
                         f'<a href="{quote(file.name, errors="replace")}">' for file in sorted(path.iterdir())
                     )
                     return {"status": 200, "url": url, "text": text, "json": False}
-                path /= "index.html"
+                path = index
             if path.stat().st_size > MAX_PAGE:
                 raise unreachable(url, f"the page is larger than {MAX_PAGE >> 20} MB")
             return {"status": 200, "url": url, "text": decode(path.read_bytes(), path), "json": False}

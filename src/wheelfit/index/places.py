@@ -28,6 +28,8 @@ class Location:
     """Of a page that mixes builds, the part that is this target's."""
     compiled_only: bool = False
     """Whether only wheels for one platform count there."""
+    other_url: str | None = None
+    """What is read in its place if it is missing."""
 
 
 @dataclass(frozen=True)

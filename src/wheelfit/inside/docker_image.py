@@ -1,6 +1,8 @@
 """What an image holds already, and whether a lock fits it."""
 
+import base64
 import glob
+import hashlib
 import json
 import os
 import platform
@@ -8,7 +10,7 @@ import re
 import shutil
 import sys
 from contextlib import suppress
-from importlib.util import find_spec
+from importlib.util import cache_from_source, find_spec
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -70,3 +72,24 @@ def remove_if_unlisted(info: str) -> None:
                 with suppress(FileNotFoundError):
                     os.unlink(path)
             shutil.rmtree(info, ignore_errors=True)
+
+
+def apply_patch(info: str, patch: "Dict[str, Any]") -> None:
+    """Edit a file of a package that has just been installed, and record that as ``sync`` does."""
+    site, names = os.path.dirname(info), os.path.basename(info) + "/PATCHES"
+    with open(os.path.join(site, patch["file"]), "r+b") as file:
+        data = file.read()
+        for old, new in patch["edits"]:
+            data = data.replace(old.encode(), new.encode())
+        file.seek(0)
+        file.truncate(file.write(data))
+    for stale in glob.glob(glob.escape(cache_from_source(file.name).partition(".cpython")[0]) + ".*.pyc"):
+        os.unlink(stale)
+    with open(os.path.join(site, names), "a") as listing:
+        listing.write(patch["name"] + "\n")
+    digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
+    with open(os.path.join(info, "RECORD"), "r+", encoding="utf-8") as record:
+        rows = [row for row in record if not row.startswith((patch["file"] + ",", names + ","))]
+        record.seek(0)
+        record.writelines([*rows, "{},sha256={},{}\n".format(patch["file"], digest, len(data)), names + ",,\n"])
+        record.truncate()

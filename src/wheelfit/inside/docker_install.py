@@ -20,12 +20,12 @@ if TYPE_CHECKING:
 
     from wheelfit.inside.docker_check import check, fail, installed, read_data
     from wheelfit.inside.docker_fetch import fetch
-    from wheelfit.inside.docker_image import remove_if_unlisted, require_a_fit
+    from wheelfit.inside.docker_image import apply_patch, remove_if_unlisted, require_a_fit
     from wheelfit.inside.loadable import loads
 else:
     from docker_check import check, fail, installed, read_data
     from docker_fetch import fetch
-    from docker_image import remove_if_unlisted, require_a_fit
+    from docker_image import apply_patch, remove_if_unlisted, require_a_fit
     from loadable import loads
 
 
@@ -57,6 +57,9 @@ def install(job: "Dict[str, Any]") -> None:
     if wanted and subprocess.call([*pip, *tools, *wanted], env=dict(os.environ, **quiet)):
         fail("environment-unwritable", "pip could not install the locked files; its reason is above.", 3)
     site.addsitedir(own_folder("purelib"))  # the user's own may be new
+    for name, package in job["packages"].items():
+        for patch in package.get("patches", ()):
+            apply_patch(installed()[name][1], patch)
 
 
 def leave_the_check(program: str) -> None:

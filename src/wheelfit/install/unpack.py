@@ -9,7 +9,7 @@ import os
 import shutil
 import warnings
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, BinaryIO
 
@@ -21,6 +21,7 @@ from installer.scripts import Script
 from installer.sources import WheelFile
 from installer.utils import Scheme, construct_record_file, fix_shebang
 
+from wheelfit.catalog.patches import RECORD_OF_PATCHES, Patch, patched
 from wheelfit.findings import Cause, failure
 from wheelfit.install.pending import FOLDER
 from wheelfit.install.stage import Layout, Staged, record_digest
@@ -40,14 +41,17 @@ def stage_wheel(
     folder: Path,
     extra: dict[str, bytes],
     stopped: Callable[[], bool] = lambda: False,
+    patches: Sequence[Patch] = (),
 ) -> list[Staged]:
-    """Return the files land in ``folder`` under numbers, so nothing in the wheel decides where they are written."""
+    """Unpack a wheel into ``folder``. The files get numbers, so nothing in the wheel decides where they are written."""
+    if patches:
+        extra = extra | {RECORD_OF_PATCHES: "".join(f"{patch.name}\n" for patch in patches).encode()}
     _stop_if(stopped)
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     with open_wheel(wheel, filename) as archive:
         source = _Wheel(archive)
-        destination = _Stage(layout, source.distribution, folder, stopped)
+        destination = _Stage(layout, source.distribution, folder, stopped, patches)
         try:
             installer.install(source, destination, extra)
         except (InstallerError, InvalidRecordEntry, AssertionError, KeyError, configparser.Error) as error:
@@ -73,8 +77,10 @@ def _stop_if(stopped: Callable[[], bool]) -> None:
 
 
 class _Stage(WheelDestination):
-    def __init__(self, layout: Layout, name: str, folder: Path, stopped: Callable[[], bool]) -> None:
-        self._stopped = stopped
+    def __init__(
+        self, layout: Layout, name: str, folder: Path, stopped: Callable[[], bool], patches: Sequence[Patch]
+    ) -> None:
+        self._stopped, self._patches = stopped, patches
         self._layout = layout
         self._roots = {
             scheme: str(path / name if scheme == "headers" else path) for scheme, path in layout.scheme.items()
@@ -90,6 +96,8 @@ class _Stage(WheelDestination):
     def write_file(
         self, scheme: Scheme, path: str | os.PathLike[str], stream: BinaryIO, is_executable: bool
     ) -> RecordEntry:
+        if due := [patch for patch in self._patches if patch.file == os.fspath(path)]:
+            stream = io.BytesIO(patched(stream.read().decode(), due).encode())
         if scheme != "scripts":
             return self._write(scheme, os.fspath(path), stream, is_executable)
         with fix_shebang(stream, self._layout.shebang) as script:

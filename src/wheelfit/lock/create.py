@@ -74,7 +74,7 @@ class Locking:
         self.session.observer.step("Recording sizes and hashes")
         entries = Entries(self.draft, self.session, self._sources, self._kept, self._built_from)
         lock = self._lock(plan, tuple(in_parallel(lambda file: entries.entry(file, plan), plan.files)))
-        findings = [*plan.not_judged, *plan.findings, *entries.remarks]
+        findings = [*plan.not_judged, *plan.findings, *plan.patch_notes, *entries.remarks]
         return lock, Report(lock.target, list(_changes(self.old, lock)), list(plan.binaries), findings=findings)
 
     def _lock(self, plan: Plan, packages: tuple[Locked, ...]) -> Lock:
@@ -230,7 +230,8 @@ def _changes(old: Lock | None, lock: Lock) -> Iterator[PackageEntry]:
     """List the packages, with actions that are against the earlier lock."""
     for package in lock.packages:
         before = old.get(package.name) if old else None
-        action = "install" if not before else "keep" if before.pip_url == package.pip_url else "replace"
+        is_same = before and (before.pip_url, before.patches) == (package.pip_url, package.patches)
+        action = "keep" if is_same else "replace" if before else "install"
         previous = str(before.version) if before and action == "replace" and before.version else None
         from_source = not package.filename.endswith(".whl")
         yield PackageEntry(
@@ -242,6 +243,7 @@ def _changes(old: Lock | None, lock: Lock) -> Iterator[PackageEntry]:
             previous,
             package.vendor or (f"from {package.place.key}" if package.place else None),
             from_source,
+            patches=package.patches,
         )
     for gone in old.packages if old else ():
         if not lock.get(gone.name):

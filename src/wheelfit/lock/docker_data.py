@@ -50,7 +50,8 @@ def data_files(lock: Lock, catalog: Catalog, in_image: Callable[[Locked], Locked
         return _filled(
             version=str(package.version),
             file=file(package),
-            exact=package.kind not in (Kind.WHEEL, Kind.SDIST),
+            exact=bool(package.patches) or package.kind not in (Kind.WHEEL, Kind.SDIST),
+            patches=[{"name": p.name, "file": p.file, "edits": p.edits} for p in package.patches_from(catalog)],
             with_torch=package.name == TORCH or catalog.torches.is_companion(package.name),
             rivals=[name for name in family.members if name != package.name] if family and family.exclusive else [],
             tools=list(map(file, package.build_files)),

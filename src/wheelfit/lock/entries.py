@@ -66,6 +66,8 @@ class Entries:
         return replace(
             entry,
             vendor=file.link.source.title if file.link.source else entry.vendor,
+            community=file.link.is_community,
+            patches=tuple(patch.name for step in plan.steps if step.name == name for patch in step.patches),
             place=place,
             built_from=self.built_from.get(entry.url),
             dependencies=tuple(

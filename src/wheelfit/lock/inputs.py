@@ -85,6 +85,8 @@ class Asked:
             indexes=options.indexes or paths(inputs.indexes),
             pre=options.pre or "pre" in inputs.switches,
             community=options.community or "community" in inputs.switches,
+            allow_sources=options.allow_sources or inputs.settings("allow-source"),
+            patch=options.patch or "patch" in inputs.switches,
         )
         constraints = self.constraint_files or paths(inputs.constraint_files)
         backend = self.backend or inputs.setting("backend")
@@ -131,6 +133,7 @@ def inputs_of(request: Request, asked: Asked, project: Project, backend: str | N
 
     named = [req for req in request.requirements if req.origin is Origin.COMMAND_LINE]
     switches = {"pre": options.pre, "community": options.community, f"backend={backend}": backend}
+    switches |= {"patch": options.patch} | {f"allow-source={name}": True for name in options.allow_sources}
     dates = {
         "exclude-newer": cutoff(options.exclude_newer, "--exclude-newer"),
         "as-of": cutoff(options.as_of, "--as-of"),

@@ -11,7 +11,10 @@ from urllib.parse import quote
 
 from packaging.version import Version
 
+from wheelfit.catalog.model import Catalog
+from wheelfit.catalog.patches import Patch
 from wheelfit.catalog.requirements import TORCH, Requirement
+from wheelfit.findings import bad_input
 from wheelfit.network.index_rules import Place
 from wheelfit.network.links import Link, Source
 from wheelfit.network.urls import filename
@@ -57,6 +60,9 @@ class Locked:
     fallback: Locked | None = None
     """The variant to take on a machine that lacks the system libraries of this one."""
     dependencies: tuple[str, ...] = ()
+    community: bool = False
+    """Whether ``vendor`` is not the package's own."""
+    patches: tuple[str, ...] = ()
     place: Place | None = None
     """The index that it came from, if an option or the project's files named that."""
     built_from: str | None = None
@@ -83,6 +89,12 @@ class Locked:
         fragment = "&".join(f"{key}={quote(value)}" for key, value in parts.items() if value)
         return quote(url, safe="%/:@+=?&~,") + (f"#{fragment}" if fragment else "")
 
+    def patches_from(self, catalog: Catalog) -> tuple[Patch, ...]:
+        known = {p.name: p for p in catalog.patches if p.package == self.name and self.version in p.versions}
+        if unknown := [name for name in self.patches if name not in known]:
+            raise bad_input(f"The lock gives {self} the patch {unknown[0]}, which is not known.", "Upgrade wheelfit.")
+        return tuple(known[name] for name in self.patches)
+
     def with_its_own(self) -> Iterator[Locked]:
         """Yield itself, and all that it may take to install it."""
         yield from (self, *self.build_files, *filter(None, [self.fallback]))
@@ -103,7 +115,7 @@ class Inputs:
     groups: tuple[str, ...] = ()
     indexes: tuple[str, ...] = ()
     switches: tuple[str, ...] = ()
-    """``pre`` and ``community``; and with a value, ``backend=``, ``exclude-newer=``, ``as-of=`` and ``override=``."""
+    """The other options that decide the result, each as ``NAME`` or ``NAME=VALUE``: such as ``pre`` and ``as-of=``."""
     expanded: tuple[str, ...] = ()
     """What all of that came to. If it comes to anything else, the lock is stale."""
     constraints: tuple[str, ...] = ()

@@ -121,6 +121,8 @@ def _locked(package: pylock.Package, source: _Source, target: Target, path: Path
         editable=bool(getattr(source, "editable", False)) or own.get("editable", bool, False),
         vendor=own.parsed("vendor", _line, None),
         page=own.parsed("page", lambda text: as_url(_line(text)), None),
+        community=own.get("community", bool, False),
+        patches=own.each("patches", _line, []),
         binaries=tuple(map(_binary, own.rows("binaries"))),
         build_files=nested(own.get("build-tools", list, [])),
         fallback=next(iter(nested([fallback] if fallback else [])), None),

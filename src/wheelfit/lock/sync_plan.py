@@ -10,6 +10,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from wheelfit.catalog.patches import patches_in
 from wheelfit.catalog.requirements import TORCH, Requirement, release_requirements, required_by
 from wheelfit.check.subjects import is_bound
 from wheelfit.findings import Cause, Finding, WheelfitError, bad_input, downgraded, errors, failure, note
@@ -192,7 +193,7 @@ class SyncPlanner:
             file = self.wheels.direct(Requirement(name, url=package.pip_url, editable=package.editable))
         else:
             file = locked_file(package)
-        if dist and self._is_there(file, moves):
+        if dist and self._is_there(file, moves) and set(patches_in(dist)) == set(package.patches):
             return Step(Candidate(name, dist.version, installed=dist), Action.KEEP, "locked")
         if name == TORCH and not moves:  # on the import path, with no metadata
             return Step(Candidate(name, file.version), Action.KEEP, "locked")
@@ -200,7 +201,9 @@ class SyncPlanner:
             self.session.downloads.get(file.link)
         rebuilt = dist and Version(dist.version.public) == Version(file.version.public)
         reason = "locked; another build was installed" if rebuilt else "locked"
-        return Step(Candidate.of(file), Action.REPLACE if dist else Action.INSTALL, reason, dist)
+        reason += f"; built by {package.vendor}" if package.community else ""
+        patches = package.patches_from(self.session.catalog)
+        return Step(Candidate.of(file), Action.REPLACE if dist else Action.INSTALL, reason, dist, patches=patches)
 
     def _is_there(self, file: DistFile, moves: bool) -> bool:
         dist = self.target.packages[file.name]

@@ -84,7 +84,9 @@ def _package(package: Locked, folder: Path) -> dict[str, Any]:
     standard = place and not place.flat and place.key.startswith("http") and place.key
     own = {
         "vendor": package.vendor,
+        "community": package.community or None,
         "page": package.page,
+        "patches": list(package.patches),
         "find-links" if place and place.flat else "index": None if standard else place and spelled_place(place, folder),
         "built-from": package.built_from,
         "editable": (package.kind is Kind.VCS and package.editable) or None,

@@ -34,6 +34,8 @@ class Source:
     kind: SourceKind = SourceKind.VENDOR
     build: str = ""
     """Tells apart the builds of one version that were compiled here."""
+    is_list: bool = False
+    """Whether it publishes a list of releases, and no index."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,26 @@ def parse_page(text: str, base: str, is_json: bool) -> list[Link]:
         with suppress(ValueError):
             base = urljoin(base, parser.base)
     return [link for entry in entries if (link := _link(entry, base))]
+
+
+def parse_list(text: str, base: str) -> list[Link]:
+    """Parse a list of releases: GitHub's as JSON, or any text with the URLs of wheels in it."""
+    entries = {url: {"url": url} for url in re.findall(r"""https?://[^\s"'<>()\[\]]+\.whl\b""", text)}
+
+    def note_an_asset(asset: dict[str, Any]) -> None:
+        if isinstance(url := asset.get("browser_download_url"), str) and url in entries:
+            hashes = {"sha256": str(asset.get("digest")).removeprefix("sha256:")}
+            facts: dict[str, Any] = {
+                "hashes": hashes,
+                "size": asset.get("size"),
+                "upload-time": asset.get("created_at"),
+            }
+            entries[url].update(facts)
+
+    with suppress(ValueError, RecursionError):
+        json.loads(text, object_hook=note_an_asset)
+    # The copy that ``wheelfit mirror`` writes is a page.
+    return [link for entry in entries.values() if (link := _link(entry, base))] or parse_page(text, base, False)
 
 
 def _link(entry: Mapping[str, Any], base: str) -> Link | None:

@@ -12,7 +12,6 @@ from packaging.specifiers import SpecifierSet
 from wheelfit.build.fetch import fetch, source_url
 from wheelfit.build.sources import Sources
 from wheelfit.build.tree import compiles_against
-from wheelfit.catalog.indexes import Index
 from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.catalog.versions import within
 from wheelfit.findings import Cause, Finding, WheelfitError, errors
@@ -59,7 +58,8 @@ def alternatives(problem: Problem, failure: Failure, sources: Sources, invocatio
     sources.session.observer.step("Looking for the nearest that fits")
     with sources.session.pages.budget(MAX_PAGES, TIMEOUT):
         offers = (
-            worded(offer, problem, invocation) for offer in _Search(problem, failure, sources).run(invocation.may_build)
+            worded(offer, problem, invocation, sources.session.trusted)
+            for offer in _Search(problem, failure, sources).run(invocation.may_build)
         )
         return list(islice(filter(None, offers), MOST))
 
@@ -93,7 +93,8 @@ class _Search:
 
     def run(self, may_build: bool) -> Iterator[Offer]:
         failure = self._last
-        for kind in (self._other_version, self._other_torch, self._other_python, self._community, self._source):
+        nearest = self._with_consent, self._other_version, self._other_torch, self._other_python
+        for kind in (*nearest, self._fork, self._source):
             self._left, self._last = MAX_PREFLIGHTS, failure
             try:
                 if (may_build or kind != self._source) and (offer := kind()):
@@ -179,20 +180,28 @@ class _Search:
                     return offer
         return None
 
-    def _community(self) -> Offer | None:
-        if not any(index.community for fault in self._faults for index in self._indexes_for(fault.package or "")):
-            return None
-        for reqs in dict.fromkeys([self._reqs, self._problem.with_forks()]):
-            offer = self._in_place("community", replace(self._finder, community=True), reqs, 6)
-            if offer and any(c.file and c.file.link.is_community for c in offer.chosen.values()):
+    def _with_consent(self) -> Offer | None:
+        """Offer the request as it is: with a community's build, with a patch, or with both."""
+        own, catalog = self._finder, self._catalog
+        names = {*(fault.package or "" for fault in self._faults), *self._preflight.wanted}
+        names |= {variant for name in names for variant in catalog.variants_of(name)}
+        untrusted = any(index not in own.allowed(name) for name in names for index in catalog.sources_of(name))
+        finders = [own.trusting_all()] if untrusted else []
+        if not own.patch and any(catalog.package(name).compiled for name in names):
+            asking = {*(req.name for req in self._reqs), *(req.parent for req in self._last.unmet)}
+            if any(patch.package in asking and patch.needed_with for patch in catalog.patches):
+                finders += [replace(finder, patch=True) for finder in (own, *finders)]
+        for finder in finders:
+            offer = self._in_place("patch" if finder.patch != own.patch else "community", finder, self._reqs, 6)
+            if offer and (offer.community - own.trusted or offer.kind == "patch"):
                 return offer
         return None
 
-    def _indexes_for(self, name: str) -> list[Index]:
-        return [
-            *self._catalog.indexes_for(name),
-            *self._catalog.indexes_for(self._catalog.package(name).substitute or ""),
-        ]
+    def _fork(self) -> Offer | None:
+        if (reqs := self._problem.with_forks()) == self._reqs:
+            return None
+        offer = self._in_place("community", self._finder.trusting_all(), reqs, 6)
+        return offer if offer and offer.community - self._finder.trusted else None
 
     def _source(self) -> Offer | None:
         """Offer to compile: for the torch that is there, or else for one from the time of the source code."""

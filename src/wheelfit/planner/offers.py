@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 
 from wheelfit.catalog.requirements import TORCH, Origin, Requirement
 from wheelfit.findings import WheelfitError
-from wheelfit.planner.invocation import Invocation
+from wheelfit.planner.invocation import Invocation, flags
 from wheelfit.planner.problem import Problem
 from wheelfit.planner.torch_options import TorchOption
 from wheelfit.report import Alternative
@@ -35,8 +36,14 @@ class Offer:
     built: str | None = None
     """The package that has to be compiled."""
 
+    @property
+    def community(self) -> set[str]:
+        """The titles of the community's sources that it uses."""
+        links = (candidate.file.link for candidate in self.chosen.values() if candidate.file)
+        return {link.source.title for link in links if link.source and link.is_community}
 
-def worded(offer: Offer, problem: Problem, invocation: Invocation) -> Alternative | None:
+
+def worded(offer: Offer, problem: Problem, invocation: Invocation, trusted: frozenset[str]) -> Alternative | None:
     """Word an offer. Return None if its command would be the one that has just failed."""
     kind, torch, python, option = offer.kind, offer.target.torch, offer.target.python_minor, offer.new_torch
     verb, reqs = (
@@ -54,7 +61,7 @@ def worded(offer: Offer, problem: Problem, invocation: Invocation) -> Alternativ
     argv += invocation.options.torch_argv() if verb == "lock" and not option else []
     argv += ["--torch-backend", backend] if backend else []
     argv += ["--change-torch"] if option and problem.target.torch and kind != "python" and verb == "install" else []
-    extra = {"community": ["--community"], "source": ["--build"]}.get(kind, [])
+    extra = flags(community=bool(offer.community - trusted), patch=kind == "patch", build=kind == "source")
     dropped = {req.name for req in problem.requirements} - {req.name for req in reqs}
     if dropped & {req.name for req in problem.requirements if req.origin is Origin.FILE} or set(extra) & set(
         invocation.again()
@@ -94,11 +101,12 @@ def worded(offer: Offer, problem: Problem, invocation: Invocation) -> Alternativ
     summary = " with ".join(filter(None, [str(torch) if option else "", summary])) or "the same"
     if kind == "python":
         summary += f", on Python {python}"
-    elif kind == "community":
-        titles = dict.fromkeys(c.file.link.source.title for c in shown if c.file and c.file.link.source)
-        summary += f", from the community ({listed(titles)})"
     elif offer.built:
         summary = f"compile {offer.built} for {torch}, which can take an hour"
+    summary += whose(offer.community - trusted)
+    if kind == "patch":
+        patched = (c.name for c in offer.chosen.values() if catalog.patches_for(c.name, c.version, None) and c in shown)
+        summary += f", with a patch to {listed(patched) or 'a version check'}"
     summary += f", without {listed(sorted(dropped))}" if dropped and kind == "version" else ""
     packages = {c.name: c.version.public for c in shown}
     return Alternative(
@@ -110,6 +118,12 @@ def worded(offer: Offer, problem: Problem, invocation: Invocation) -> Alternativ
         python,
         packages,
     )
+
+
+def whose(titles: Collection[str]) -> str:
+    """Say which community sources an alternative relies on, as the end of its summary."""
+    only = " ".join(f"--allow-source {canonicalize_name(title)}" for title in sorted(titles))
+    return f", built by {listed(sorted(titles))} and not by its vendor ({only} trusts no other)" if titles else ""
 
 
 def _pinned(req: Requirement, offer: Offer, problem: Problem) -> Requirement:

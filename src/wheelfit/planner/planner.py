@@ -110,10 +110,13 @@ class Planner:
     def advice(self, failure: Failure) -> tuple[list[Finding], list[Alternative]]:
         """Complete the findings' commands, and find the nearest requests that the indexes can meet."""
         from wheelfit.planner.alternatives import alternatives
+        from wheelfit.planner.conda_forge import conda_hints
 
         findings = [self.invocation.completed(finding) for finding in failure.findings]
         if self.failed and not self.rejections:  # it installs; the indexes cannot tell what would also work
             return findings, []
+        if not self.sources.session.downloads.client.offline:
+            findings += conda_hints(self.problem, failure.findings)
         try:
             return findings, alternatives(self._named(self.problem), failure, self.sources, self.invocation)
         except WheelfitError:
@@ -184,7 +187,7 @@ class Planner:
         result = with_best_torch(attempts)
         if isinstance(result, Plan):
             return result
-        if session.community and not result.cause.is_environmental and problem.with_forks() != problem.requirements:
+        if session.trusted and not result.cause.is_environmental and problem.with_forks() != problem.requirements:
             with suppress(WheelfitError):
                 forked = with_best_torch(Attempts(replace(problem, requirements=problem.with_forks()), session, wheels))
                 if isinstance(forked, Plan):

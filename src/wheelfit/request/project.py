@@ -17,10 +17,10 @@ from wheelfit.util.dates import cutoff, in_utc
 from wheelfit.util.files import parse_user_toml, read_user_file
 
 # Each key is the option of that name. They are grouped by their type, and map to the fields of ``Options``.
-_FLAGS = {key: key.replace("-", "_") for key in ("pre", "community", "no-index", "no-build-isolation")}
+_FLAGS = {key: key.replace("-", "_") for key in ("pre", "community", "patch", "no-index", "no-build-isolation")}
 _TEXTS = {key: key.replace("-", "_") for key in ("index-url", "mirror", "exclude-newer", "as-of")}
 _LISTS = {"extra-index-url": "extra_index_urls", "find-links": "find_links", "trusted-host": "trusted_hosts"}
-_LISTS |= {"only-binary": "only_binary", "indexes": "indexes"}
+_LISTS |= {"only-binary": "only_binary", "indexes": "indexes", "allow-source": "allow_sources"}
 _OF_LOCKS = {"extra": "extras", "group": "groups", "override": "overrides"}
 _OF_A_TARGET = {
     key: key.replace("-", "_") for key in ("python-version", "platform", "glibc", "torch", "cuda", "driver")

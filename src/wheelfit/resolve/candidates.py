@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from packaging.version import Version
 
+from wheelfit.catalog.patches import Patch, patched, patches_in
 from wheelfit.catalog.requirements import (
     TORCH,
     Origin,
@@ -169,7 +171,9 @@ class Candidates:
         """
         package = self.catalog.package(name)
         is_plain = package.is_asked_plain(req.specifier for req in reqs)
-        depends_on_torch = (self.catalog.indexes_for(name) or package.compiled) and not is_plain
+        depends_on_torch = (
+            self.catalog.indexes_for(name) or self.finder.allowed(name) or package.compiled
+        ) and not is_plain
         if self.policy.chooses_torch and self.target.torch is None and (name == TORCH or depends_on_torch):
             for req in (req for req in reqs if req.url and local_path(req.url) and is_wheel_url(req.url)):
                 self.wheels.local(self.wheels.direct(req))  # if it is not there, no torch helps
@@ -177,8 +181,12 @@ class Candidates:
         present = self.present(name)
         if present and not all(self.meets(present, req) for req in reqs):
             present = None
+        if present and not is_plain and package.is_namesakes(present.version) and name in self.policy.named:
+            present = None
         if self.is_fixed(name):
             yield from filter(None, [present])
+        elif present and self._lacks_a_patch(present) and not any(req.url for req in reqs):
+            yield from map(Candidate.of, nearest_first(self.finder.matching(name, reqs), present.version))
         elif direct := next((req for req in reqs if req.url), None):
             yield from self._direct(direct, reqs, present)
         elif name in self.policy.held:
@@ -194,6 +202,17 @@ class Candidates:
         else:
             yield from filter(None, [present])
             yield from self._with_vendors_builds(self._preferred_first(name, reqs), reqs)
+
+    def patches_for(self, candidate: Candidate) -> list[Patch]:
+        """List the patches that it may get."""
+        is_published = candidate.file is None or not (candidate.file.tree and candidate.file.tree.editable)
+        found = self.catalog.patches_for(candidate.name, candidate.version, self.target.torch)
+        return found if self.finder.patch and is_published else []
+
+    def _lacks_a_patch(self, present: Candidate) -> bool:
+        """Tell whether it lacks one that is needed already, whatever else this install brings."""
+        needed = (patch for patch in self.patches_for(present) if patch.is_needed(installed_versions(self.target)))
+        return present.installed is not None and any(p.name not in patches_in(present.installed) for p in needed)
 
     def _with_vendors_builds(self, files: Sequence[DistFile], reqs: Sequence[Requirement]) -> Iterator[Candidate]:
         """Yield files. One from pip's index that is rejected is followed by its vendor's build of that version."""
@@ -351,10 +370,10 @@ class Candidates:
     def requirements_of(self, candidate: Candidate) -> list[Requirement]:
         if candidate.file and not self.is_opaque(candidate.file):
             metadata = self.wheels.metadata(candidate.file)
-            requires, source = (
-                [*metadata.requires, *([TORCH] if candidate.file.to_compile else [])],
-                metadata.asserts_source,
-            )
+            requires = [*metadata.requires, *([TORCH] if candidate.file.to_compile else [])]
+            source, path = metadata.asserts_source, self.catalog.package(candidate.name).version_asserts
+            with suppress(ValueError):  # a fork that has changed the line
+                source = patched(source, (patch for patch in self.patches_for(candidate) if patch.file == path))
             return release_requirements(candidate.name, candidate.version, requires, source, self.catalog, self.target)
         if candidate.installed is None:
             return release_requirements(candidate.name, candidate.version, (), "", self.catalog, self.target)

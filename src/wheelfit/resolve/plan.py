@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum
 
+from wheelfit.catalog.patches import Patch
 from wheelfit.catalog.requirements import TORCH, Requirement
-from wheelfit.findings import Cause, Finding
+from wheelfit.findings import Cause, Finding, note
 from wheelfit.index.files import DistFile, Tree
 from wheelfit.report import Binary
 from wheelfit.resolve.candidates import Candidate, Policy
@@ -30,6 +31,8 @@ class Step:
     """What is replaced or removed."""
     required: tuple[Requirement, ...] = ()
     """The requirements on the package."""
+    patches: tuple[Patch, ...] = ()
+    """Those that it has once the step is done."""
 
     @property
     def name(self) -> str:
@@ -59,6 +62,11 @@ class Plan:
     @property
     def files(self) -> list[DistFile]:
         return [step.candidate.file for step in self.steps if step.candidate.file]
+
+    @property
+    def patch_notes(self) -> list[Finding]:
+        edits = ((step, patch) for step in self.steps if step.candidate.file for patch in step.patches)
+        return [note(Cause.PATCHED, f"{patch.file} is patched: {patch.why}.", step.name) for step, patch in edits]
 
     @property
     def new_torch(self) -> DistFile | None:

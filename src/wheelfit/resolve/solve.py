@@ -17,6 +17,7 @@ from wheelfit.catalog.requirements import (
     parse_declared,
 )
 from wheelfit.findings import Cause, Finding, WheelfitError, error_finding, errors, note, warning
+from wheelfit.network.links import SourceKind
 from wheelfit.resolve.candidates import Candidate, Candidates, TorchWanted
 from wheelfit.resolve.failures import explain_dead_end
 from wheelfit.resolve.plan import Action, Failure, Plan, Step
@@ -198,13 +199,17 @@ class _Resolution:
 
     def _steps(self, solution: Solution) -> Iterator[Step]:
         order = [root.name for root in self._roots]
+        versions = installed_versions(self._target) | {name: c.version for name, c in solution.chosen.items()}
         for name in sorted(
             solution.chosen, key=lambda name: (order.index(name) if name in order else len(order), name)
         ):
             chosen, old = solution.chosen[name], self._target.packages.get(name)
             action = Action.KEEP if chosen.file is None else Action.REPLACE if old else Action.INSTALL
             reqs = solution.requirements[name]
-            yield Step(chosen, action, self._reason(chosen, reqs), old if chosen.file else None, tuple(reqs))
+            reason, source = self._reason(chosen, reqs), chosen.file and chosen.file.link.source
+            reason += f"; built by {source.title}" if source and source.kind is SourceKind.COMMUNITY else ""
+            patches = tuple(p for p in self._candidates.patches_for(chosen) if chosen.file and p.is_needed(versions))
+            yield Step(chosen, action, reason, old if chosen.file else None, tuple(reqs), patches)
         for dist in self._displaced(solution):
             winner = next(name for name in self._rivals(dist.name) if name in solution.chosen)
             if self._candidates.is_fixed(dist.name):
@@ -265,6 +270,11 @@ class _Resolution:
             yield from self._candidates.verdicts.get(chosen, ())
             if chosen.file and not self._policy.no_deps:
                 yield from self._variants.notes(self._candidates.requirements_of(chosen), solution.chosen)
+            package = self._catalog.package(chosen.name)
+            if chosen.file and package.namesake and package.is_namesakes(chosen.version):
+                yield warning(
+                    Cause.OTHER_OWNER, f"{chosen} is {package.namesake.what}, and no torch extension.", chosen.name
+                )
             if chosen.file and (reason := chosen.file.link.yanked) is not None:
                 message = f"{chosen} was yanked by its publisher{f': {reason}' if reason else ''}."
                 yield warning(Cause.PYTHON_DEPENDENCY, message, chosen.name)

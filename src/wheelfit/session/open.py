@@ -39,13 +39,15 @@ class Session:
     downloads: Downloads
     tasks: Tasks
     observer: Observer
-    community: bool
+    trusted: frozenset[str]
+    """The titles of the community sources that the user allows."""
+    patch: bool
     built: BuiltWheels | None
     """The wheels that were compiled on this machine, if they count."""
     _stack: ExitStack
 
     def finder(self, target: Target) -> Finder:
-        return Finder(target, self.catalog, self.settings, self.pages, self.tasks, self.built, self.community)
+        return Finder(target, self.catalog, self.settings, self.pages, self.tasks, self.built, self.trusted, self.patch)
 
     def scratch(self) -> Path:
         """Make a folder that lasts as long as the command. The cache will not do: it may lie inside a checkout."""
@@ -138,7 +140,8 @@ def open_session(options: Options, settings: PipSettings, catalog: Catalog, obse
             downloads,
             tasks,
             observer,
-            options.community,
+            catalog.community_sources(None if options.community else options.allow_sources),
+            options.patch,
             BuiltWheels(cache.built_folder),
             stack,
         )

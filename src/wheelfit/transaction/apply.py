@@ -39,6 +39,7 @@ def entries(steps: Sequence[Step], wheels: Wheels) -> list[PackageEntry]:
                 previous=str(step.old.version) if step.old and step.action is Action.REPLACE else None,
                 reason=step.reason,
                 from_source=bool(file and (file.tree or not file.is_wheel)),
+                patches=tuple(patch.name for patch in step.patches),
             )
         )
     return found
@@ -54,12 +55,13 @@ def applied(plan: Plan, target: LiveTarget, store: Store, wheels: Wheels) -> Ite
 
     def stage(file: DistFile) -> list[Staged]:
         link, folder = file.link, store.pending / "new" / file.name
+        patches = next(step.patches for step in plan.changes if step.candidate.file == file)
 
         def unpack(download: Path | IO[bytes], filename: str, sha256: str | None) -> list[Staged]:
             origin = file.tree.origin if file.tree else archive_origin(link.url, sha256)
             extra = provenance(origin, link.source is not None or file.direct, file.name in plan.policy.named)
             with writing[file]:
-                return stage_wheel(download, filename, layout, folder, extra, stopped.is_set)
+                return stage_wheel(download, filename, layout, folder, extra, stopped.is_set, patches)
 
         if link.sha256 and (
             files := wheels.read_while_downloading(file, lambda part: unpack(part, link.filename, link.sha256))

@@ -32,7 +32,7 @@ def preview(plan: Plan, wheels: Wheels, observer: Observer) -> Report:
     owners = list(foreign_owners(here, [step.old for step in plan.changes if step.old])) if here else []
     if not errors(owners):
         observer.planned(packages)
-    findings = errors(owners) or [*plan.not_judged, *plan.findings, *owners]
+    findings = errors(owners) or [*plan.not_judged, *plan.findings, *plan.patch_notes, *owners]
     return Report(plan.target, packages, list(plan.binaries), findings=findings)
 
 
