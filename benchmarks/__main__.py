@@ -191,6 +191,27 @@ def scaling(bench):
         say(f"{10 * count} {kind}", times[10 * count], f"{count} {kind}", times[count], 12)
 
 
+def building(bench):
+    """Compile mmcv for the CPU, once with each tool and MAX_JOBS at a time. pip takes about half an hour of CPU."""
+    python, jobs = bench.fresh(True, "torch2.1-cpu"), os.environ.get("MAX_JOBS", "2")
+    bench.run(BIN / "wheelfit", "install", "mmengine", "ninja", "wheel", "pip", "--no-check", "--python", python)
+    variables = {"MAX_JOBS": jobs, "PATH": f"{python.parent}:{os.environ['PATH']}"}
+    ours = [BIN / "wheelfit", "build", "mmcv==2.2.0", "--python", python]
+    pip = [python, "-m", "pip", "wheel", "mmcv==2.2.0", "--no-deps", "--no-build-isolation", "-w", bench.folder / "out"]
+    wall, cpu = {}, {}
+    for name, command in {"first": ours, "again": ours, "pip": pip}.items():
+        before = sum(os.times()[2:4])
+        wall[name] = bench.run(*command, **variables)
+        cpu[name] = sum(os.times()[2:4]) - before
+        print(f"{name}: {wall[name]:.0f} s, and {cpu[name]:.0f} s of CPU", flush=True)
+    say(f"building mmcv, {jobs} at a time", wall["first"], "pip", wall["pip"], 0.5)
+    say("the same, CPU time", cpu["first"], "pip", cpu["pip"], 0.5)
+    say("the same again, unchanged", wall["again"], "the first", wall["first"], 0.2)
+    (bench.folder / "empty").mkdir()
+    bench.run(BIN / "wheelfit", "install", "mmcv==2.2.0", "--python", python, "--mirror", bench.folder / "empty")
+    print("Its ops passed.")
+
+
 # Code that relies on another library's private parts: its file, the text that switches it on, and what replaces that.
 TRICKS = {
     "ISA-L": ("util/archives.py", "member.file_size > 1 << 20", "False"),
@@ -225,15 +246,15 @@ def tricks(bench):
 
 
 def main():
-    jobs = {job.__name__: job for job in (looking, install, rejecting, large, scaling, tricks)}
+    jobs = {job.__name__: job for job in (looking, install, rejecting, large, scaling, tricks, building)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"of {', '.join(jobs)} (default: all)")
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"of {', '.join(jobs)} (default: all but the last)")
     parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
     lab.HOME.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=lab.HOME, prefix="bench-") as folder:
         bench = Bench(Path(folder), options.runs)
-        for name in options.jobs or jobs:
+        for name in options.jobs or list(jobs)[:-1]:
             jobs[name](bench)
 
 

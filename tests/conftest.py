@@ -32,3 +32,7 @@ def acme(world):
 def private(tmp_path):
     with private_index(tmp_path / "private") as made:
         yield made
+
+
+def pytest_addoption(parser):
+    parser.addoption("--real-sites", action="store_true", help="let tests/test_sites.py ask the vendors themselves")

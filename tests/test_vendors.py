@@ -1,88 +1,16 @@
 """The shipped indexes.toml, against pages laid out as the vendors lay them out."""
 
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
 import pytest
 
 from tests.support.market import MM, WINDOW
 from tests.support.native import compile_c
 from tests.support.wheels import make_buildable
+from tests.test_sites import described
 
 LINUX = "cp310-cp310-manylinux1_x86_64"
 OPS = {"mmcv/__init__.py": "", "mmcv/_ext.so": compile_c("int nms;")}
-
-# Spellings from public pip logs: (options, page, file)
-ADDRESSES = [
-    ("1.6.0+cu101 3.6 linux", f"{MM}/cu101/torch1.6.0/index.html", "mmcv_full-1.0.5-cp36-cp36m-manylinux1_x86_64.whl"),
-    ("1.7.1+cu92 3.7 linux", f"{MM}/cu92/torch1.7.0/index.html", "mmcv_full-1.6.1-cp37-cp37m-manylinux1_x86_64.whl"),
-    ("1.10.2+cu102 3.8 windows", f"{MM}/cu102/torch1.10.0/index.html", "mmcv-2.1.0-cp38-cp38-win_amd64.whl"),
-    ("1.8.1+cu102 3.8 linux", f"{MM}/cu102/torch1.8.0/index.html", "mmcv-2.0.0rc3-cp38-cp38-manylinux1_x86_64.whl"),
-    ("2.2.2+cpu 3.10 windows", f"{MM}/cpu/torch2.2.0/index.html", "mmcv-2.2.0-cp310-cp310-win_amd64.whl"),
-    ("1.10.1+cu113 3.8 linux", "dl.fbaipublicfiles.com/detectron2/wheels/cu113/torch1.10/index.html",
-     "detectron2-0.6%2Bcu113-cp38-cp38-linux_x86_64.whl"),
-    ("2.1.2+cu118 3.10 windows", "data.pyg.org/whl/torch-2.1.0+cu118.html",
-     "torch-2.1.0%2Bcu118/torch_scatter-2.1.2%2Bpt21cu118-cp310-cp310-win_amd64.whl"),
-    ("1.10.0+cu111 3.9 linux", "data.pyg.org/whl/torch-1.10.0+cu111.html",
-     "torch-1.10.0%2Bcu113/torch_sparse-0.6.12-cp39-cp39-linux_x86_64.whl"),
-    ("2.9.1+cu128 3.10 linux", "data.pyg.org/whl/torch-2.9.0+cu128.html",
-     "torch-2.9.0%2Bcu128/pyg_lib-0.7.0%2Bpt29cu128-cp310-cp310-manylinux_2_27_x86_64.manylinux_2_28_x86_64.whl"),
-    ("1.9.1+cu111 3.8 windows", "download.pytorch.org/whl/cu111/torch/index.html",
-     "torch-1.9.1%2Bcu111-cp38-cp38-win_amd64.whl"),
-    ("2.0.1+cu118 3.10 linux", "dl.fbaipublicfiles.com/pytorch3d/packaging/wheels/py310_cu118_pyt201/download.html",
-     "pytorch3d-0.7.4-cp310-cp310-linux_x86_64.whl"),
-    ("2.5.1+cu124 3.11 windows", "nvidia-kaolin.s3.us-east-2.amazonaws.com/torch-2.5.1_cu124.html",
-     "torch-2.5.1_cu124/kaolin-0.17.0-cp311-cp311-win_amd64.whl"),
-    ("2.4.1+cu121 3.8 linux", "data.dgl.ai/wheels/torch-2.4/cu121/repo.html",
-     "dgl-2.4.0%2Bcu121-cp38-cp38-manylinux1_x86_64.whl"),
-    ("2.3.0+cpu 3.11 windows", "data.dgl.ai/wheels/repo.html", "dgl-2.2.1-cp311-cp311-win_amd64.whl"),
-    ("2.7.1+cu128 3.12 linux", "whl.natten.org/index.html",
-     "natten-0.21.0%2Btorch270cu128-cp312-cp312-linux_x86_64.whl"),
-    ("2.4.1+cu124 3.10 linux", "docs.gsplat.studio/whl/pt24cu124/gsplat/index.html",
-     "gsplat-1.5.3%2Bpt24cu124-cp310-cp310-linux_x86_64.whl"),
-    ("2.2.2+cu121 3.11 linux", "flashinfer.ai/whl/cu121/torch2.2/flashinfer/index.html",
-     "flashinfer-0.0.3+cu121torch2.2-cp311-cp311-linux_x86_64.whl"),
-]  # fmt: skip
-
-
-def described(text):
-    torch, python, platform = text.split()
-    return "--torch", torch, "--python-version", python, "--platform", platform
-
-
-@pytest.mark.parametrize("mirror", ["server", "folder"])
-@pytest.mark.parametrize(("target", "page", "file"), ADDRESSES)
-def test_find_gives_the_vendors_address(world, target, page, file, mirror):
-    others = [
-        file.replace("cp3", "cp2"),
-        file.replace("x86_64", "s390x").replace("amd64", "arm64"),
-        "other-1-py3-none-any.whl",
-        *([file.replace("torch270", "torch2100"), file.replace("cu128", "cu126")] if "natten" in file else []),
-    ]
-    world.write(f"served/{page}", "".join(f'<a href="{href}">./{unquote(href)}</a><br>' for href in (*others, file)))
-    name = file.rpartition("/")[2].partition("-")[0]
-    result = world.wheelfit("find", name, *described(target), *(["--mirror", "served"] if mirror == "folder" else []))
-    assert [package["url"] for package in result.json["packages"]] == [f"https://{page.rpartition('/')[0]}/{file}"]
-
-
-@pytest.mark.parametrize(
-    ("torch", "file"),
-    [
-        ("2.3.1+cu121", "Dao-AILab/flash-attention/v2.5.8/flash_attn-2.5.8+cu122torch2.3cxx11abiFALSE"),
-        ("2.2.0+cu121", "Dao-AILab/flash-attention/v2.6.3/flash_attn-2.6.3+cu123torch2.2cxx11abiFALSE"),
-        ("2.6.0+cu124", "Dao-AILab/flash-attention/v2.8.3/flash_attn-2.8.3+cu12torch2.6cxx11abiFALSE"),
-        ("2.6.0+cu126", "Dao-AILab/flash-attention/v2.8.3/flash_attn-2.8.3+cu12torch2.6cxx11abiTRUE"),
-        ("2.12.0+cu130", "Dao-AILab/flash-attention/v2.9.9/flash_attn-2.9.9+cu13torch2.12cxx11abiTRUE"),
-        ("2.1.1+cu118", "state-spaces/mamba/v2.2.4/mamba_ssm-2.2.4+cu11torch2.1cxx11abiFALSE"),
-        ("2.1.1+cu118", "Dao-AILab/causal-conv1d/v1.4.0/causal_conv1d-1.4.0+cu118torch2.1cxx11abiFALSE"),
-    ],
-)
-def test_a_vendor_with_no_pages_is_asked_for_each_file(world, torch, file):
-    path = f"github.com/{file.replace('/v', '/releases/download/v')}-cp310-cp310-linux_x86_64.whl"
-    world.write(f"served/{path}", "x" * 1000)
-    world.list_file("flash-attn", make_buildable(world.served / "files", "flash-attn", "2.9.9"))
-    result = world.wheelfit("find", file.rpartition("/")[2].partition("-")[0], *described(f"{torch} 3.10 linux"))
-    assert [unquote(package["url"]) for package in result.json["packages"]] == [f"https://{path}"]
-    assert sum(seen.sent for seen in world.server.asked_for("github.com")) == 1
 
 
 def test_spconv_has_its_cuda_in_its_name(world):

@@ -34,7 +34,7 @@ OPS = [
 ]
 REQUIRES = ["addict", "mmengine>=0.3.0", "numpy", "packaging", "Pillow", "pyyaml", "yapf", "opencv-python>=3"]
 NO_HALF = ["HALF_OPERATORS", "HALF_CONVERSIONS", "BFLOAT16_CONVERSIONS", "HALF2_OPERATORS"]
-NO_OPENCV = "def __getattr__(name):\n    if name.isupper(): return 0\n    raise AttributeError(name)\n"
+NO_OPENCV = "def __getattr__(name):\n    if name[0].isupper(): return 0\n    raise AttributeError(name)\n"
 
 
 def wheel(compiler, build):

@@ -6,9 +6,12 @@ import zipfile
 
 import pytest
 
-from tests.lab.lab import MM, SITE, run
+from tests.lab.lab import MM, SITE, pypi_wheel, run
 from tests.support.wheels import make_wheel, write_wheel
 from tests.support.world import ROOT
+from wheelfit.catalog.load import load_catalog
+from wheelfit.catalog.patches import patched
+from wheelfit.catalog.version_asserts import read_version_asserts
 
 pytestmark = pytest.mark.lab
 
@@ -139,3 +142,21 @@ def test_mmdet_beside_a_lite_mmcv_is_mended(lab):
     assert "mmcv-lite has no compiled ops" in lab.wheelfit(python, "check", code=1).said
     plan = lab.wheelfit(python, "check", "--fix").plan
     assert (plan["mmcv"], plan["mmcv-lite"]) == ("2.1.0", None) and "mmdet" not in plan
+
+
+def test_mmdet_is_patched_for_the_last_mmcv_and_undone(lab):
+    python = lab.copy("torch2.1-cpu")
+    before, request = lab.snapshot(python), ("install", "mmdet==3.3.0", "mmcv==2.2.0")
+    assert "--patch" in lab.wheelfit(python, *request, "--dry-run", code=1).json["alternatives"][0]["command"]
+    assert lab.wheelfit(python, *request, "--patch").statuses("mmdet")["inference_detector", "cpu"] == "passed"
+    lab.wheelfit(python, "undo")
+    assert lab.snapshot(python) == before
+
+
+def test_every_patch_applies_to_the_releases_that_it_names():
+    for patch in load_catalog().patches:
+        for version in patch.versions:
+            with zipfile.ZipFile(pypi_wheel(f"{patch.package}=={version}", "3.10", "linux")) as wheel:
+                text = patched(wheel.read(patch.file).decode(), [patch])
+            compile(text, patch.file, "exec")
+            assert not patch.needed_with or "2.2.0" in read_version_asserts(text)["mmcv"]

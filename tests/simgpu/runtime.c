@@ -51,6 +51,15 @@ int __cudaLaunchKernel(const void *host, dim3 g, dim3 b, void **arguments, size_
     return cudaLaunchKernel(host, g, b, arguments, shared, stream);
 }
 
+int cudaFuncGetAttributes(int *out, const void *host) { /* three size_t, then threads, registers, PTX and binary version */
+    memset(out, 0, 48);
+    out[6] = 1024, out[7] = 32, out[8] = out[9] = simgpu_cards[current].arch;
+    return 0;
+}
+GIVES(cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, int, 1)
+
+GIVES(cudaEventElapsedTime, float, 1)
+
 /* Devices */
 int cudaGetDeviceCount(int *out) { return (*out = simgpu_count()) ? 0 : fail(NO_DEVICE); }
 int cudaSetDevice(int device) { return device < simgpu_count() ? current = device, 0 : fail(INVALID_DEVICE); }
@@ -65,6 +74,7 @@ int cudaGetDeviceProperties(char *out, int device) { /* these offsets hold from 
     memset(out, 0, 640);
     strcpy(out, simgpu_cards[device].name);
     *(size_t *)(out + 288) = 16ul << 30, *(size_t *)(out + 296) = 49152;
+    *(size_t *)(out + 672) = 101376; /* sharedMemPerBlockOptin, in CUDA 13 */
     word[76] = 65536, word[77] = 32, word[80] = word[81] = word[82] = 1024, word[83] = 64;
     word[84] = 2147483647, word[85] = word[86] = 65535;
     major[0] = simgpu_cards[device].arch / 10, major[1] = simgpu_cards[device].arch % 10, word[96] = word[97] = 2;

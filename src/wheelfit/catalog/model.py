@@ -152,7 +152,9 @@ class Package:
         """Return the package with only the checks that apply to this release and torch."""
         checks = (op for op in self.checks if within(self.known_as(version), op.versions))
         built = (op for op in checks if not torch or any(fnmatchcase(torch.device, build) for build in op.builds))
-        return replace(self, checks=tuple(built))
+        return replace(
+            self, checks=tuple(built) if self.is_extension(self.known_as(version)) or not self.compiled else ()
+        )
 
     def compiled_among(self, paths: Iterable[str]) -> list[str]:
         return [path for path in paths if is_library(path) and any(fnmatchcase(path, p) for p in self.compiled)]

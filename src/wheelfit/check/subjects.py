@@ -62,7 +62,10 @@ def known_subject(dist: Distribution, torch: Torch | None, catalog: Catalog, bes
     package = catalog.package(dist.name)
     version = package.known_as(dist.version)
     has_ops = package.is_extension(version) or not package.compiled
-    ops, imports = (package.at(version, torch).checks, package.imports) if has_ops else ((), ())
+    ops, imports = (
+        package.at(version, torch).checks,
+        package.imports if has_ops and not package.is_early(version) else (),
+    )
     examples = (
         example
         for example in package.examples

@@ -97,7 +97,7 @@ def describe(error: BaseException) -> "Dict[str, Any]":
         if cause is None:
             break
         chain.append(cause)
-    lines = ["{}: {}".format(type(each).__name__, each) for each in chain]
+    lines = ["{}: {}".format(type(each).__name__, str(each).strip()) for each in chain]
     # `except ImportError: import other` chains an error that was expected.
     root = next((e for e in chain if e.__cause__ is None and not _is_deliberate(e)), chain[-1])
     attribute = re.match(r"(?:partially initialized )?module '([\w.]+)'", str(root))

@@ -155,7 +155,10 @@ class Candidates:
         file = candidate.file
         if req.url and file and file.link.url != self.wheels.link(req).url:
             return False
-        return req.allows(candidate.version, self.catalog.package(candidate.name).match_release)
+        package = self.catalog.package(candidate.name)
+        if candidate.installed and package.is_namesakes(candidate.version) and req.origin is not Origin.METADATA:
+            return package.is_asked_plain([req.specifier]) and req.allows(candidate.version)
+        return req.allows(candidate.version, package.match_release)
 
     def reject(self, candidate: Candidate, findings: Sequence[Finding]) -> None:
         self.verdicts[candidate] = list(findings)
@@ -180,8 +183,6 @@ class Candidates:
             raise TorchWanted(name)
         present = self.present(name)
         if present and not all(self.meets(present, req) for req in reqs):
-            present = None
-        if present and not is_plain and package.is_namesakes(present.version) and name in self.policy.named:
             present = None
         if self.is_fixed(name):
             yield from filter(None, [present])

@@ -21,6 +21,7 @@ class Instruction:
         self.kind = self.kinds[-1] if self.kinds else ""
         self.out, *self.ins = operands or [""]
         self.is_known = not any(map(UNKNOWN_TYPE.fullmatch, how)) and "cc" not in how
+        self.is_known |= op == "mma" or (op == "cvt" and ("f16x2" in how or "tf32" in how))
 
     def unsupported(self):
         return Unsupported(".".join([self.op, *self.how]))
@@ -75,6 +76,8 @@ class Frame:
         base, plus, offset = operand.partition("+")
         if plus:
             return self.raw(base) + int(offset)
+        if operand.startswith("%lanemask_"):
+            return sum(COMPARE[operand[-2:]](lane, self.names["%laneid"]) << lane for lane in range(32))
         if re.match(r"%(lanemask|clock|globaltimer|n?smid|n?cluster|dynamic_smem)", operand):
             raise Unsupported(operand)
         return self.module.symbols.get(operand, 0)  # a register that was never written may hold anything
@@ -176,6 +179,13 @@ class Frame:
             self.names[register] = ARITHMETIC[step.how[1]](value, self.raw(step.ins[2]) & 1) if step.ins[2:] else value
 
     def do_cvt(self, step):
+        if "f16x2" in step.how:
+            high, low = (encode(value, "f16") for value in self.values(step))
+            self.names[step.out] = high << 16 | low
+            return
+        if "tf32" in step.how:
+            self.names[step.out] = self.raw(step.ins[0]) + 0x1000 & 0xFFFFE000
+            return
         (value,), (to, kind) = self.values(step), step.kinds
         if kind in FLOATS and math.isfinite(value) and step.how[0] in ROUND:
             value = ROUND[step.how[0]](value)
@@ -197,6 +207,52 @@ class Frame:
         self.names.update(
             zip(step.out.split("|"), (offered.get(source if valid else lane, 0), int(valid)), strict=False)
         )
+
+    def do_vote(self, step):
+        offered = yield from self.exchange(self.raw(step.ins[0]) & 1)
+        ballot = sum(value << lane for lane, value in offered.items())
+        choices = {"ballot": ballot, "any": int(ballot > 0), "all": int(all(offered.values()))}
+        self.names[step.out] = next(choices[word] for word in step.how if word in choices)
+
+    # Tensor cores and asynchronous copies
+
+    def do_cp(self, step):
+        if step.how[:2] in (["async", "commit_group"], ["async", "wait_group"], ["async", "wait_all"]):
+            return
+        if step.how[:2] not in (["async", "ca"], ["async", "cg"]):
+            raise step.unsupported()
+        size, taken = self.raw(step.ins[1]), self.raw(step.ins[-1]) & mask(32)
+        data = ctypes.string_at(self.raw(step.ins[0].strip("[] ")) & mask(64), taken) if taken else b""
+        ctypes.memmove(self.address(step, step.out), data.ljust(size, b"\0"), size)
+
+    def do_ldmatrix(self, step):
+        rows = yield from self.exchange(self.address(step, step.ins[0]))
+        group, place = divmod(self.names["%laneid"], 4)
+        for n, register in enumerate(parts(step.out)):
+            if "trans" in step.how:
+                low, high = (load(rows[8 * n + 2 * place + i] + 2 * group, "b16") for i in (0, 1))
+                self.names[register] = high << 16 | low
+            else:
+                self.names[register] = load(rows[8 * n + group] + 4 * place, "b32")
+        yield "warp"
+
+    def do_mma(self, step):
+        *_, shape, _, _, to, kind, _, added = step.how
+        if shape not in ("m16n8k16", "m16n8k8") or (to, added) != ("f32", "f32") or kind not in ("f16", "tf32"):
+            raise step.unsupported()
+
+        def numbers(register):
+            raw = self.raw(register)
+            return [decode(raw, "f16"), decode(raw >> 16, "f16")] if kind == "f16" else [decode(raw & ~0x1FFF, "f32")]
+
+        offered = yield from self.exchange([list(map(numbers, parts(operand))) for operand in step.ins[:2]])
+        group, place = divmod(self.names["%laneid"], 4)
+        sums = [decode(self.raw(register), "f32") for register in parts(step.ins[2])]
+        for n, register in enumerate(parts(step.out)):
+            for lane in range(4):
+                a, b = offered[4 * group + lane][0], offered[4 * (2 * place + n % 2) + lane][1]
+                sums[n] += sum(x * y for k, ys in enumerate(b) for x, y in zip(a[2 * k + n // 2], ys, strict=True))
+            self.names[register] = encode(sums[n], "f32")
 
     # Arithmetic
 
@@ -227,6 +283,11 @@ class Frame:
         self.names[step.out] = encode(value << by if step.op == "shl" else value >> by, step.kind)
 
     do_shr = do_shl
+
+    def do_shf(self, step):
+        low, high, by = (self.raw(operand) & mask(32) for operand in step.ins)
+        both, by = high << 32 | low, by & 31 if "wrap" in step.how else min(by, 32)
+        self.names[step.out] = (both << by >> 32 if "l" in step.how else both >> by) & mask(32)
 
     def do_bfe(self, step):
         value, start, length = map(self.raw, step.ins)

@@ -1,0 +1,156 @@
+"""Repairs of old source code, the compilers that are fetched, and what a build keeps for the next."""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+from packaging.version import Version
+
+from tests.support.market import have_torch
+from tests.support.sources import CPP, tree, write_tree
+from tests.support.world import snapshot
+from wheelfit.build.repairs import Repairs
+from wheelfit.build.tree import patches_for
+from wheelfit.catalog.load import load_catalog
+from wheelfit.inside.steering import with_archs
+from wheelfit.target.model import Torch
+
+OWN_TOOLS = "--no-build-isolation"
+WITH_NINJA = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+
+
+def repaired(folder, name, text, torch="2.14.1"):
+    (folder / name).write_bytes(text)
+    Repairs(folder, patches_for(folder, Torch(Version(torch)), load_catalog())).by_pattern()
+    return (folder / name).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('AT_DISPATCH_FLOATING_TYPES(x.type(), "f", [&] { y.type(), 1; });', ("x.type", "x.scalar_type")),
+        ('AT_DISPATCH_ALL_TYPES_AND(\r\n  at::kHalf,\r\n  xs[0]->type() , "f", g);', ("type()", "scalar_type()")),
+        ('AT_DISPATCH_ALL_TYPES(x.type().scalarType(), "f", g); f(x.type(), 1);', ("", "")),
+        ("#define C(x) AT_CHECK(x.type().is_cuda()) // \xe9", ("AT_CHECK", "TORCH_CHECK")),
+        ("#ifndef AT_CHECK\n#define AT_CHECK(...) TORCH_CHECK(__VA_ARGS__)\n#endif", ("", "")),
+        ("#include <THC/THCAtomics.cuh>\n// #include <THC/THC.h>", ("", "")),
+        ("THCudaCheck(cudaGetLastError());", ("THCudaCheck", "C10_CUDA_CHECK")),
+        ("p = THCudaMalloc(state, n);", ("THCudaMalloc(state, ", "c10::cuda::CUDACachingAllocator::raw_alloc(")),
+        ('THArgCheck(f(a, 2) > 0, 5, "no");', ("THArgCheck(f(a, 2) > 0, 5,", "TORCH_CHECK(f(a, 2) > 0,")),
+    ],
+)
+def test_only_the_fault_is_repaired(tmp_path, old, new):
+    assert repaired(tmp_path, "a.cu", old.encode("latin-1")) == old.replace(*new).encode("latin-1")
+    assert repaired(tmp_path, "a.cu", old.encode("latin-1"), torch="1.4.0") == old.encode("latin-1")
+
+
+def test_a_setups_own_archs_give_way_but_for_a_wanted_chip():
+    flags = ["-O3", "-gencode", "arch=compute_35,code=sm_35", "-arch=sm_52", "-gencode=arch=compute_90a,code=sm_90a"]
+    plain = ["-gencode=arch=compute_80,code=sm_80", "-gencode=arch=compute_80,code=compute_80"]
+    assert with_archs(flags, [80]) == ["-O3", *plain] and with_archs(flags, [80, 90]) == ["-O3", flags[-1], *plain]
+
+
+@pytest.mark.slow
+def test_the_edits_are_listed_and_their_diff_applies(acme):
+    old = "#define TORCH_CHECK(x)\r\nfloat most() { AT_CHECK(1); return FLT_MAX; }\r\n" + CPP.rstrip()
+    source = write_tree(acme.world, tree("False", cuda=False) | {"ops.cpp": old})
+    before = snapshot(source)
+    result = acme.world.wheelfit("build", source, OWN_TOOLS)
+    assert {(edit["file"], edit["line"]) for edit in result.json["repairs"]} == {
+        ("ops.cpp", 1), ("ops.cpp", 2), ("setup.py", 9)
+    }  # fmt: skip
+    assert snapshot(source) == before
+    subprocess.run(result.said.rpartition("your own copy: ")[2].splitlines()[0], shell=True, check=True)
+    assert acme.world.wheelfit("build", source, OWN_TOOLS).json["repairs"] == []
+
+
+@pytest.mark.slow
+def test_a_second_build_compiles_only_what_changed_and_a_precompiled_header_changes_nothing(acme):
+    """The header is a small one with the name of torch's."""
+    world, files = acme.world, tree("False", cuda=False)
+    header = world.write(
+        "system/torch/script.h", "#pragma once\n#ifndef FACTOR\n#define FACTOR 2\n#endif\nint clash();\n"
+    )
+    starts = {"a": "", "b": "", "c": "", "own": "#define FACTOR 3\n", "clash": "#if 0\n"}
+    for name, start in starts.items():
+        end = "#endif\n#define FACTOR 4\nstatic float clash;\n" if name == "clash" else ""
+        files[f"{name}.cpp"] = (
+            f'{start}#include <torch/script.h>\n{end}extern "C" int f_{name}() {{ return FACTOR; }}\n'
+        )
+    sources = ["ops.cpp", *(f"{name}.cpp" for name in starts)]
+    setup = files["setup.py"].replace('CppExtension, ["ops.cpp"]', f"CppExtension, {sources}")
+    files["setup.py"] = setup.replace("**flags)", f"include_dirs=[{str(header.parents[1])!r}], **flags)")
+
+    def build():
+        result = acme.world.wheelfit("build", write_tree(world, files), OWN_TOOLS, "-j1", PATH=WITH_NINJA)
+        log = Path(result.json["log"]).read_text()
+        acme.world.wheelfit("install", result.json["wheel"], "--no-check", "--force-reinstall")
+        values = world.evaluate(f"import acme_ops; print([acme_ops.library['f_' + n]() for n in {list(starts)}])")
+        return log.count("with a precompiled header"), log.count("unchanged since"), values
+
+    assert build() == (3, 0, "[2, 2, 2, 3, 4]")
+    files["a.cpp"] = files["a.cpp"].replace("return FACTOR", "return 7")
+    assert build() == (1, 5, "[7, 2, 2, 3, 4]")
+    header.write_text(header.read_text().replace("FACTOR 2", "FACTOR 5"))
+    assert build() == (3, 2, "[7, 5, 5, 3, 4]")
+
+
+REDIST = "developer.download.nvidia.com/compute/cuda/redist"
+NVCC = """#!/bin/sh
+case "$*" in --version) echo release {},;; --list*) echo sm_80;; *-linux-gnu-g++*) ;; *) {};; esac
+"""
+TOO_NEW = "echo '#error -- unsupported GNU version! gcc versions later than 9 are not supported!'; exit 1"
+
+
+def publish_archives(world, trial=":"):
+    manifest = {"release_date": "2022-10-03"}
+    for part, (name, text) in {
+        "cuda_nvcc": ("bin/nvcc", NVCC.format("11.8", trial)),
+        "cuda_cudart": ("include/cuda_runtime.h", ""),
+    }.items():
+        stem = f"{part}-linux-x86_64-11.8.89-archive"
+        world.write(f"made/{stem}/{name}", text).chmod(0o755)
+        archive = world.write(f"served/{REDIST}/{part}/linux-x86_64/{stem}.tar.xz", "")
+        with tarfile.open(archive, "w:xz") as tar:
+            tar.add(world.folder / "made" / stem, stem)
+        entry = {"relative_path": f"{part}/linux-x86_64/{archive.name}", "size": str(archive.stat().st_size)}
+        manifest[part] = {"linux-x86_64": entry | {"sha256": hashlib.sha256(archive.read_bytes()).hexdigest()}}
+    world.write(f"served/{REDIST}/redistrib_11.8.0.json", json.dumps(manifest))
+    return archive
+
+
+@pytest.fixture
+def build_for_cuda_11(world):
+    have_torch(world, "2.1.2", "cu118")
+    source = write_tree(world, tree())
+    path = f"{world.folder / 'bin'}:/usr/bin:/bin"
+    return lambda **more: world.wheelfit("build", source, "--gpu", "8.0", "--dry-run", PATH=path, **more)
+
+
+def test_nvcc_comes_from_nvidias_archives_by_hash_and_the_headers_by_range(world, build_for_cuda_11):
+    archive, files = publish_archives(world), {"nvidia/cusparse/include/cusparse.h": "", "a.so": os.urandom(4 << 20)}
+    world.publish("cuda-toolkit", "11.8.0", ["nvidia-cusparse-cu11; extra == 'cusparse'"], extras=["cusparse"])
+    world.publish("nvidia-cusparse-cu11", "11.7", files=files)
+    sound = archive.read_bytes()
+    archive.write_bytes(sound + b"x")
+    assert build_for_cuda_11(code=1).causes() == ["hash-mismatch"]
+    archive.write_bytes(sound)
+    assert "nvcc 11.8" in build_for_cuda_11().json["would_compile"]
+    assert list(world.folder.glob("cache/**/cusparse.h"))
+    assert sum(seen.sent for seen in world.server.asked_for("nvidia_cusparse")) < 1 << 20
+    world.server.seen.clear()
+    assert build_for_cuda_11().code == 0 and world.server.seen == []
+
+
+def test_a_compiler_that_is_too_new_gives_way_to_conda_forges(world, build_for_cuda_11):
+    publish_archives(world, TOO_NEW)
+    assert "g++-9" in build_for_cuda_11(code=1).said
+    make = 'mkdir -p "$5/bin" "$5/x/sysroot/usr/include"; echo "$*" > "$5/bin/x86_64-conda-linux-gnu-g++"'
+    world.write("bin/micromamba", f"#!/bin/sh\n{make}").chmod(0o755)
+    build_for_cuda_11()
+    assert "gxx_impl_linux-64=9" in next(world.folder.glob("cache/**/*-g++")).read_text()
