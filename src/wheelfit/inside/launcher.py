@@ -44,7 +44,8 @@ def dependencies(depfile: str) -> "List[str]":
 class Compilation:
     def __init__(self, settings: "Dict[str, Any]", command: "List[str]") -> None:
         self.settings, self.command = settings, command
-        self.source, self.output, self.depfile = (command[command.index(flag) + 1] for flag in ("-c", "-o", "-MF"))
+        self.output, self.depfile = (command[command.index(flag) + 1] for flag in ("-o", "-MF"))
+        self.source = command[command.index("-o") - 1]  # torch writes -c SOURCE -o OUTPUT
         own = {"-c", "-o", "-MF", "-MMD", "-MD", self.source, self.output, self.depfile}
         self.flags = [word for word in command if word not in own]
         compiler = os.stat(shutil.which(command[0]) or command[0])
