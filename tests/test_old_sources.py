@@ -58,11 +58,12 @@ def test_a_setups_own_archs_give_way_but_for_a_wanted_chip():
 @pytest.mark.slow
 def test_the_edits_are_listed_and_their_diff_applies(acme):
     old = "#define TORCH_CHECK(x)\r\nfloat most() { AT_CHECK(1); return FLT_MAX; }\r\n" + CPP.rstrip()
+    old += "\n#define TORCH_CHECK_EQ(a, b)\nvoid same() { CHECK_EQ(1, 1); }"
     source = write_tree(acme.world, tree("False", cuda=False) | {"ops.cpp": old})
     before = snapshot(source)
     result = acme.world.wheelfit("build", source, OWN_TOOLS)
     assert {(edit["file"], edit["line"]) for edit in result.json["repairs"]} == {
-        ("ops.cpp", 1), ("ops.cpp", 2), ("setup.py", 9)
+        ("ops.cpp", 1), ("ops.cpp", 2), ("ops.cpp", 8), ("setup.py", 9)
     }  # fmt: skip
     assert snapshot(source) == before
     subprocess.run(result.said.rpartition("your own copy: ")[2].splitlines()[0], shell=True, check=True)

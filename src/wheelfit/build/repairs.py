@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from wheelfit.catalog.build_patches import BuildPatch
+from wheelfit.catalog.build_patches import BuildPatch, Repair
 
 # gcc writes FILE:LINE:COLUMN: error, and nvcc and MSVC write FILE(LINE): error.
 _ERROR = re.compile(r"^(.+?)(?::\d+:\d+:|\([\d,]+\) ?:) error[ \w#-]*: (.*)", re.MULTILINE)
@@ -33,28 +33,37 @@ class Repairs:
     """By path, the text before and after. Bytes stand for themselves, so that no encoding matters."""
 
     def by_pattern(self) -> None:
-        repairs = [repair for patch in self.patches for repair in patch.repairs]
+        repairs = [repair for patch in self.patches for repair in patch.repairs if not repair.on_error]
         for name in self._files():
-            due = [repair for repair in repairs if any(fnmatchcase(name, files) for files in repair.files)]
-            text = self._read(name) if due else ""
-            for repair in due:
-                lines = [text.count("\n", 0, found.start()) + 1 for found in repair.pattern.finditer(text)]
-                if lines:
-                    self.edits += [Edit(name, line, repair.why) for line in lines]
-                    self._write(name, text := repair.pattern.sub(repair.replace, text))
+            self._repair(name, repairs)
 
     def after_errors(self, log: str) -> bool:
-        """Add the standard headers that a compiler's errors show to be missing. Return whether there were any."""
+        """Make the repairs that a compiler's errors call for. Return whether there were any."""
         includes, count = {k: v for patch in self.patches for k, v in patch.includes.items()}, len(self.edits)
+        repairs = [repair for patch in self.patches for repair in patch.repairs]
         for path, message in _ERROR.findall(log):
             file = Path(os.path.realpath(path))
-            if _UNDECLARED.search(message) and file.is_relative_to(self.copy.resolve()) and file.is_file():
+            if file.is_relative_to(self.copy.resolve()) and file.is_file():
                 name = file.relative_to(self.copy.resolve()).as_posix()
-                for header in (header for header, names in includes.items() if names.search(message)):
-                    if (edit := Edit(name, 1, f"it lacks #include <{header}>")) not in self.edits:
-                        self.edits.append(edit)
+                done = {edit.why for edit in self.edits if edit.file == name}
+                self._repair(
+                    name, [r for r in repairs if r.on_error and r.on_error.search(message) and r.why not in done]
+                )
+                for header in (
+                    h for h, names in includes.items() if _UNDECLARED.search(message) and names.search(message)
+                ):
+                    if (why := f"it lacks #include <{header}>") not in done:
+                        self.edits.append(Edit(name, 1, why))
                         self._write(name, re.sub("^(\xef\xbb\xbf)?", rf"\1#include <{header}>\n", self._read(name)))
         return len(self.edits) > count
+
+    def _repair(self, name: str, repairs: Sequence[Repair]) -> None:
+        due = [repair for repair in repairs if any(fnmatchcase(name, files) for files in repair.files)]
+        text = self._read(name) if due else ""
+        for repair in due:
+            if lines := [text.count("\n", 0, found.start()) + 1 for found in repair.pattern.finditer(text)]:
+                self.edits += [Edit(name, line, repair.why) for line in lines]
+                self._write(name, text := repair.pattern.sub(repair.replace, text))
 
     def diff(self) -> bytes:
         """Write the edits as ``patch -p1`` and ``git apply`` take them."""

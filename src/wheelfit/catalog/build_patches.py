@@ -19,6 +19,8 @@ class Repair:
     pattern: re.Pattern[str]
     replace: str
     why: str
+    on_error: re.Pattern[str] | None = None
+    """If given, only a file in which the compiler reports such an error is repaired."""
 
 
 @dataclass(frozen=True)
