@@ -26,10 +26,16 @@ class BuildHints:
     labels: tuple[tuple[Requirement, str], ...] = ()
     backend: str | None = None
     """The label of a pin on torch itself, which is an order and no hint."""
+    device: str | None = None
+    """The build of torch that a conda file or a README names."""
 
     @property
     def hints(self) -> list[TorchHint]:
-        found = [*(meant for _, meant in self.pages), *(_hint_of(label) for _, label in self.labels)]
+        found = [
+            *(meant for _, meant in self.pages),
+            *(_hint_of(label) for _, label in self.labels),
+            TorchHint(device=self.device),
+        ]
         return [meant for meant in found if meant and meant != TorchHint()]
 
     def remarks(self, torch: Torch | None, chosen: Mapping[str, Version]) -> Iterator[Finding]:
@@ -98,7 +104,7 @@ def extract_hints(request: Request, catalog: Catalog, torch: Torch | None) -> tu
     if len(backends) > 1:
         raise bad_input(f"torch is asked for both as +{backends[0]} and as +{backends[1]}.")
     others = tuple((req, label) for req, label in labels if req.name != TORCH)
-    hints = BuildHints(tuple(dict.fromkeys(pages)), others, backends[0] if backends else None)
+    hints = BuildHints(tuple(dict.fromkeys(pages)), others, backends[0] if backends else None, request.device)
     return replace(request, requirements=reqs, constraints=constraints, settings=settings), hints
 
 

@@ -10,26 +10,29 @@ from pathlib import Path
 from types import MappingProxyType
 from urllib.parse import urljoin
 
-from packaging.requirements import InvalidRequirement
-from packaging.requirements import Requirement as Pep508
-from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.utils import canonicalize_name
 
-from wheelfit.catalog.requirements import Origin, Requirement, applies, parse_declared
+from wheelfit.catalog.requirements import Leeway, Origin, Requirement, applies, parse_declared
+from wheelfit.catalog.versions import supports_python
 from wheelfit.findings import Cause, Finding, bad_input, warning
 from wheelfit.network.index_rules import Place
 from wheelfit.network.pip_config import PipSettings, with_place
-from wheelfit.network.urls import as_url, filename, is_url, local_path, without_variant_label
+from wheelfit.network.urls import as_url, is_url, local_path
 from wheelfit.options import PathLike
+from wheelfit.request.conda import is_condas, read_conda_file
+from wheelfit.request.freeze import without_the_machine
+from wheelfit.request.lines import Line, Lines, Repository
+from wheelfit.request.older_projects import SETUP_FILES, project_values
+from wheelfit.request.parse import UNNAMED, parse_requirement
 from wheelfit.request.pip_syntax import logical_lines, options_in, with_option
+from wheelfit.request.precedence import in_order_of_precedence
 from wheelfit.request.pyproject import Sections, project_requirements
 from wheelfit.request.uv import UvSettings, mentions_uv
-from wheelfit.util.files import parse_user_toml, read_user_file
+from wheelfit.util.files import read_user_file
 
 MAX_INCLUDE_DEPTH = 20
 _NO_SECTIONS = Sections()
-_UNNAMED = "wheelfit-unnamed"
 _LEGACY_PIN = re.compile(r"([\w.-]+\s*)==\s*(?:latest\+([\w.+]+)|([\w.]+)\+([\w.]+\+[\w.+]+))\s*(;.*)?")
-_TREE = re.compile(r"[.~/]|\w:[\\/]|git\+|(https?|file):/|[^@<>=;]*([/\\]|\.(tar\.\w+|tgz|zip)(\[.*\])?$)")
 
 
 @dataclass
@@ -47,6 +50,8 @@ class Request:
     """uv's other settings that decide which versions are chosen, each as ``KEY=VALUE``."""
     overrides: dict[str, list[Requirement]] = field(default_factory=dict)
     """uv's: by package, what stands in for every declared requirement on it."""
+    device: str | None = None
+    """The build of torch that a file's authors had."""
 
     @property
     def names(self) -> list[str]:
@@ -72,10 +77,12 @@ def read_request(
     download: Download = _no_download,
     overrides: Sequence[str] = (),
     edited: Mapping[Path, str] = MappingProxyType({}),
+    survey: Callable[[Path], Repository] | None = None,
 ) -> Request:
     reader = _Reader(Request(settings=settings), markers, sections, download, edited)
     files = [*(Path(text) for text in requirements if is_project_file(text)), *files]
-    if (sections.extras or sections.groups) and not any(map(is_project_file, files)):
+    has_sections = any(is_project_file(file) or os.path.isdir(file) or Path(file).name in SETUP_FILES for file in files)
+    if (sections.extras or sections.groups) and not has_sections:
         raise bad_input("--extra and --group choose from a pyproject.toml, and none was named.")
     for text in requirements:
         if not is_project_file(text):
@@ -83,7 +90,10 @@ def read_request(
     for text in editables:
         reader.add(text, "", constraint=False, editable=True)
     for file in files:
-        reader.include(file, "", constraint=False)
+        if survey and isinstance(file, Path) and file.is_dir():
+            reader.repository(survey(file))
+        else:
+            reader.include(file, "", constraint=False)
     for file in constraint_files:
         reader.include(file, "", constraint=True)
     reader.follow_folders()
@@ -121,6 +131,8 @@ class _Reader:
         self._open: list[str] = []
         self._edited = {path.resolve(): text for path, text in edited.items()}
         self._sourced: set[str] = set()
+        self._folder = Path()
+        """What the paths of requirements start from."""
 
     def add(
         self, text: str, place: str, constraint: bool, hashes: Sequence[str] = (), editable: bool = False
@@ -132,14 +144,14 @@ class _Reader:
             text = legacy[1] + (f"=={legacy[3]}" if legacy[3] else "") + (legacy[5] or "")
         if (marker := parse_declared(f"any;{text.rpartition(';')[2]}")) and not applies(marker, self._markers):
             return None  # before its file is looked for
-        requirement = _requirement(text, prefix, editable)
+        requirement = parse_requirement(text, prefix, editable, self._folder)
         if applies(requirement, self._markers):
             req = replace(
                 Requirement.of(requirement, Origin.FILE if place else Origin.COMMAND_LINE, place),
                 hashes=frozenset(hashes),
                 editable=editable,
             )
-            req = replace(req, name="") if req.name == _UNNAMED else req
+            req = replace(req, name="") if req.name == UNNAMED else req
             if editable and not re.match(r"git\+|file:", req.url or ""):
                 raise bad_input(f"{prefix}-e {text}: only a folder or a git+ URL can be editable.")
             (self.request.constraints if constraint else self.request.requirements).append(req)
@@ -149,14 +161,14 @@ class _Reader:
 
     def override(self, text: str) -> None:
         """Drop what the files say of a package, and take this requirement in its place."""
-        request, name = self.request, canonicalize_name(_requirement(text, "--override: ", False).name)
+        request, name = self.request, canonicalize_name(parse_requirement(text, "--override: ").name)
         request.constraints = [req for req in request.constraints if req.name != name]
         request.requirements = [r for r in request.requirements if r.name != name or r.origin is not Origin.FILE]
         self.add(text, "--override", constraint=False)
 
     def include(self, file: Path | str, place: str, constraint: bool) -> None:
         text = read_user_file(file, place) if isinstance(file, Path) else self._download(file, self.request.settings)
-        if isinstance(file, Path) and is_project_file(file):
+        if isinstance(file, Path) and (is_project_file(file) or file.name in SETUP_FILES):
             self._project(self._edited.get(file.resolve(), text), file, constraint)
             return
         if (real := os.path.realpath(file) if isinstance(file, Path) else file) in self._open:
@@ -166,15 +178,53 @@ class _Reader:
         if not text.strip() and not place:
             self.request.remarks.append(warning(Cause.BAD_INPUT, f"{file} is empty."))
         self._open.append(real)
-        for number, line in logical_lines(text):
-            self._line(line, file, f"{file}:{number}", constraint)
+        if is_condas(str(file), text):
+            self._lines(read_conda_file(text, str(file)), file, constraint)
+        else:
+            lines = [Line(line, f"{file}:{number}") for number, line in logical_lines(text)]
+            self._lines(without_the_machine(lines), file, constraint)
         self._open.pop()
+
+    def repository(self, repository: Repository) -> None:
+        """Read the parts of a repository, each on its own, and settle what they disagree on."""
+        request, before = self.request, self.request.requirements
+        parts: list[list[Requirement]] = []
+        in_order: list[Lines | Path] = [Lines(repository.trees), *repository.files, repository.hints]
+        for part in in_order:
+            request.requirements = []
+            if isinstance(part, Path):
+                self._folder = part.parent if part.parent.name != "requirements" else part.parent.parent
+                self.include(part, "", constraint=False)
+            else:
+                self._lines(part, Path(), False)
+            paths = ((req, local_path(req.url or "")) for req in request.requirements)
+            parts.append([req for req, path in paths if not (path and repository.is_skipped(path))])
+        kept, remarks = in_order_of_precedence(parts, repository.own, request.overrides)
+        request.requirements, self._folder = [*before, *kept], Path()
+        request.remarks += [*repository.remarks, *remarks]
+
+    def _lines(self, found: Lines, file: Path | str, constraint: bool) -> None:
+        request, folder = self.request, self._folder
+        if isinstance(file, Path) and file.suffix in (".yml", ".yaml"):
+            self._folder = file.parent  # conda runs pip there
+        for line in found.lines:
+            count = len(request.requirements)
+            self._line(line.text, file, line.place, constraint)
+            if line.leeway is not Leeway.NONE:
+                request.requirements[count:] = [replace(r, leeway=line.leeway) for r in request.requirements[count:]]
+        request.device, self._folder = request.device or found.device, folder
+        request.remarks += found.remarks()
+        if found.python and not supports_python(str(found.python[0]), self._markers["python_full_version"]):
+            message = (
+                f"{found.python[1]} asks for Python {found.python[0]}, and this is {self._markers['python_version']}."
+            )
+            request.remarks.append(warning(Cause.CONFLICT, message))
 
     def _project(self, text: str, file: Path, constraint: bool) -> None:
         """Read a ``pyproject.toml``, with its settings for uv and those of its workspace."""
-        values, request = parse_user_toml(text, file), self.request
+        values, request = project_values(text, file), self.request
         for requirement, where in project_requirements(values, file, self._sections, self._markers):
-            self.add(requirement, where, constraint)
+            self.add(requirement, _with_line(where, file, text, requirement), constraint)
         own = UvSettings.of(file, values)
         for uv in [own] if own.root is own else [own, own.root]:
             uv.refuse_unsupported()
@@ -186,7 +236,7 @@ class _Reader:
                 self.add(line, where, constraint=True)
             for line, where in uv.lines("override-dependencies"):
                 standing = request.overrides.setdefault(
-                    canonicalize_name(_requirement(line, f"{where}: ", False).name), []
+                    canonicalize_name(parse_requirement(line, f"{where}: ").name), []
                 )
                 standing += [request.constraints.pop()] if self.add(line, where, constraint=True) else []
             request.overrides |= {canonicalize_name(name): [] for name, _ in uv.lines("exclude-dependencies")}
@@ -276,42 +326,8 @@ def located(location: PathLike, beside: Path | str = Path("here")) -> Path | str
     return local_path(as_url(text)) or text
 
 
-def _requirement(text: str, prefix: str, editable: bool) -> Pep508:
-    wheel = re.fullmatch(r"([^@;]+\.whl(?:[?#]\S*)?|\w+://\S+\.whl(?:[?#]\S*)?)(\[[^\]]*\])?\s*(;.*)?", text)
-    if wheel:
-        url = as_url(wheel[1])
-        try:
-            name = parse_wheel_filename(without_variant_label(filename(url)))[0]
-        except InvalidWheelFilename as error:
-            raise bad_input(f"{prefix}{error}") from None
-        if (path := local_path(url)) and not os.path.isfile(path):
-            raise bad_input(f"{prefix}{wheel[1]}: there is no such file.")
-        text = f"{name}{wheel[2] or ''} @ {url} {wheel[3] or ''}".strip()
-    elif _TREE.match(text) or (editable and not re.match(r"[\w.-]+(\[.*\])?\s*@", text)):
-        text = _tree(text, prefix)
-    try:
-        requirement = Pep508(text)
-    except InvalidRequirement as error:
-        raise bad_input(f"{prefix}{text!r} is not a requirement: {_hint(text, error)}") from None
-    url = requirement.url or ""
-    if url and not url.startswith("git+") and not (is_url(url) and as_url(url)):
-        raise bad_input(f"{prefix}{text}: expected an http(s), file or git+ URL.")
-    return requirement
-
-
-def _tree(text: str, prefix: str) -> str:
-    """Write a folder, an sdist or a git URL that has no name before it as a requirement."""
-    found = re.fullmatch(r"(.+?)(\[[\w\s,.-]*\])?\s*(;\s.*)?", text, re.DOTALL)
-    if not found or re.match(r"(hg|svn|bzr)\+", text):
-        raise bad_input(f"{prefix}{text!r}: expected a folder, an sdist or a git+ URL.")
-    url = found[1] if text.startswith("git+") else as_url(found[1])
-    if (path := local_path(url)) and not os.path.exists(path):
-        raise bad_input(f"{prefix}{found[1]}: there is no such folder or file.")
-    return f"{_UNNAMED}{found[2] or ''} @ {url.replace(' ', '%20')} {found[3] or ''}".strip()
-
-
-def _hint(text: str, error: InvalidRequirement) -> str:
-    if single := re.fullmatch(r"([\w.-]+)\s*[= ]\s*(\d[\w.*+]*)", text):
-        return f"did you mean {single[1]}=={single[2]}?"
-    reason = str(error).partition("\n")[0]
-    return f"{reason[:1].lower()}{reason[1:]}."
+def _with_line(place: str, file: Path, text: str, requirement: str) -> str:
+    """Add to a place in a project's file the first line on which an entry begins with that name."""
+    name = re.split(r"[^\w.-]", requirement.strip())[0]
+    found = re.search(rf"""(^\s*|["']){re.escape(name)}(?![\w.-])""", text, re.MULTILINE) if name else None
+    return place.replace(str(file), f"{file}:{text.count(chr(10), 0, found.end()) + 1}", 1) if found else place
