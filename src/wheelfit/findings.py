@@ -47,6 +47,7 @@ class Cause(str, Enum):
     NOT_AN_INSTALL_FAULT = "not-an-install-fault"
     OTHER_OWNER = "other-owner"
     OTHER_ENVIRONMENT = "other-environment"
+    LEFT_OUT = "left-out"
     PATCHED = "patched"
     NOT_CHECKED = "not-checked"
     INTERRUPTED = "interrupted"

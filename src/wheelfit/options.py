@@ -51,6 +51,7 @@ class Options:
     as_of: str | None = None
     overrides: Sequence[str] = ()
     require_hashes: bool = False
+    skip: Sequence[PathLike] = ()
 
     @property
     def describes(self) -> bool:
@@ -95,6 +96,7 @@ class Options:
             "--extra": self.extras,
             "--group": self.groups,
             "--override": self.overrides,
+            "--skip": self.skip,
             **{option: [value] for option, value in single.items() if value is not None},
         }
         flags = {

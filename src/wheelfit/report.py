@@ -148,7 +148,7 @@ def _aimed(finding: Finding, options: Options) -> Finding:
     fix = finding.advice
     if not (fix and fix.command) or fix.is_whole:
         return finding
-    verb, options = fix.command[0], replace(options, extras=(), groups=(), overrides=())
+    verb, options = fix.command[0], replace(options, extras=(), groups=(), overrides=(), skip=())
     options = replace(options, python_version=None) if "--python-version" in fix.command else options
     more = options.target_argv() if verb in ("find", "lock") else replace(options, user=False).place_argv()
     more += options.argv() if verb in ("install", "check", "find", "lock", "build") else []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -13,9 +13,9 @@ from packaging.utils import parse_wheel_filename
 from wheelfit.build.backend import BuildError, Compilation, SourceProject, build_project
 from wheelfit.build.repairs import Repairs
 from wheelfit.build.resources import GB_FOR_A_JOB, job_count
-from wheelfit.build.sources import Sources
+from wheelfit.build.sources import UNDECLARED, Sources
 from wheelfit.build.toolchain import Toolchain, toolchain_for
-from wheelfit.build.tree import has_cuda_sources, patched_copy, patches_for
+from wheelfit.build.tree import build_key, has_cuda_sources, kept_build, patched_copy, patches_for
 from wheelfit.catalog.build_patches import BuildPatch
 from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.findings import (
@@ -59,6 +59,8 @@ class Compiler:
     session: Session
     ignored: frozenset[Cause]
     jobs: int | None = None
+    reuses: bool = False
+    """Whether a folder that has not changed since its last build is left as it was built then."""
 
     def rehearse(self, trees: Sequence[Tree]) -> Report:
         """Check the compilers, and say what would be compiled."""
@@ -68,13 +70,14 @@ class Compiler:
 
     def compile(self, trees: Sequence[Tree]) -> tuple[Report, dict[str, LocalWheel]]:
         """Compile trees, once the compilers have been checked for all. Return the kept wheels by their trees' URLs."""
-        report, wheels = Report(), {}
-        for recipe in [self._prepare(tree) for tree in trees]:
+        report, cache = Report(), self.session.cache
+        wheels = {tree.url: kept for tree in trees if self.reuses and (kept := kept_build(tree, self.target, cache))}
+        for recipe in [self._prepare(tree) for tree in trees if tree.url not in wheels]:
             log = self.session.cache.new_log(recipe.tree.folder.name)
             report.include(Report(findings=recipe.chain.remarks, extra={"log": str(log)}))
             project, repairs = patched_copy(recipe.tree, recipe.patches, self.session.scratch())
             try:
-                wheel = self._run(recipe, project, repairs, log)
+                wheel = self._seeing(wheels.values())._run(recipe, project, repairs, log)
             except WheelfitError as error:
                 report.findings += error.findings
                 break
@@ -90,7 +93,18 @@ class Compiler:
                 PackageEntry(name, str(version), None, path.as_uri(), wheel.sha256, from_source=True)
             )
             wheels[recipe.tree.url] = replace(wheel, path=path)
+            cache.put("trees", build_key(recipe.tree, self.target), {"path": str(path)})
         return report, wheels
+
+    def _seeing(self, wheels: Iterable[LocalWheel]) -> Compiler:
+        """Put earlier builds on the import path, as a setup.py may import one."""
+        folders, here = [], self.target.environment
+        for wheel in wheels:
+            folders.append(self.session.scratch())
+            shutil.unpack_archive(wheel.path, folders[-1], "zip")
+        return replace(
+            self, target=replace(self.target, environment=replace(here, sys_path=(*folders, *here.sys_path)))
+        )
 
     def _prepare(self, tree: Tree) -> _Recipe:
         target, session = self.target, self.session
@@ -129,6 +143,9 @@ class Compiler:
                 stamp(path, target.torch, chain.archs)
                 return LocalWheel(path, path.name, sha256_of(path))
             except BuildError as error:
+                if provide and (needed := UNDECLARED.get(error.missing or "")) and needed not in project.requires:
+                    project = replace(project, requires=[*project.requires, needed])
+                    continue
                 if not repairs.after_errors(log.read_text("utf-8", "replace")):
                     fix = Fix.run("explain", log, text="Read the log, or try")
                     raise WheelfitError(error.findings[0].with_fix(fix)) from None

@@ -15,10 +15,11 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelfit.build.backend import BuildError, BuildKind, SourceProject, WouldCompile, build_project, would_compile
+from wheelfit.build.editable import as_editable
 from wheelfit.build.environment import install_into, resolve_build_requirements
 from wheelfit.build.fetch import fetch
 from wheelfit.build.sdist import unpack
-from wheelfit.build.tree import copy_tree, has_cuda_sources, patched_copy, patches_for
+from wheelfit.build.tree import copy_tree, has_cuda_sources, kept_build, own_files, patched_copy, patches_for
 from wheelfit.catalog.model import is_library
 from wheelfit.findings import Cause, Fix, WheelfitError, bad_input, failure
 from wheelfit.index.files import DistFile, Tree
@@ -34,7 +35,7 @@ from wheelfit.util.archives import LocalWheel, open_wheel
 from wheelfit.util.files import sha256_of
 
 # What an old setup.py imports without saying so, from the days before builds were isolated.
-_UNDECLARED = {"pip": "pip", "numpy": "numpy", "Cython": "cython<3", "pkg_resources": "setuptools<82"}
+UNDECLARED = {"pip": "pip", "numpy": "numpy", "Cython": "cython<3", "pkg_resources": "setuptools<82"}
 _MAX_DEPTH = 4  # of build requirements that have to be built themselves
 
 
@@ -53,6 +54,10 @@ class Sources:
     """By URL, the wheels of the extensions that have been compiled since."""
     extensions: set[str] = field(default_factory=set)
     """The URLs of trees that are known to be extensions, whatever their setup.py does by default."""
+    keeps_torch: bool = False
+    """Whether the installed torch stays, so that an earlier build of a folder may serve."""
+    spares_trees: bool = False
+    """Whether a plain folder too is made editable from a copy, so that its build leaves nothing in it."""
 
     @cached_property
     def wheels(self) -> Wheels:
@@ -82,7 +87,11 @@ class Sources:
     def tree(self, url: str, editable: bool) -> Tree:
         """Fetch the source code at a URL, and build it unless it is a torch extension."""
         tree = self.session.tasks.get((self, url, editable), lambda: self._tree(url, editable))
-        return replace(tree, wheel=self.compiled[url], to_compile=False) if url in self.compiled else tree
+        return (
+            self.session.tasks.get((self, url, editable, "compiled"), lambda: self._with(tree, self.compiled[url]))
+            if url in self.compiled
+            else tree
+        )
 
     def build_files(self, requirements: Sequence[str]) -> list[DistFile]:
         """Resolve build requirements for the target's Python, whatever it has installed."""
@@ -109,23 +118,36 @@ class Sources:
         if editable and (path := local_path(url)) and not path.is_dir():
             raise bad_input(f"-e {path}: only a folder or a git+ URL can be editable.")
         tree = fetch(url, self.session, self.clones if editable else None, url in self.locked_build_files)
+        tree, source = replace(tree, editable=editable), local_path(url) or url
+        project = replace(SourceProject.at(tree.folder, tree.label), config_settings=self._config_settings(url))
+        compiles = project.looks_like_an_extension and any(
+            p.suffix in (".cpp", ".cc", ".cu") for p in own_files(tree.folder)
+        )
+        if compiles and self.keeps_torch and (kept := kept_build(tree, self.target, self.session.cache)):
+            return self._with(tree, kept)
         try:
-            if url not in self.extensions:
-                project = SourceProject.at(tree.folder if editable else self._copy(tree.folder), tree.label)
-                project = replace(project, config_settings=self._config_settings(url))
-                wheel = self._plain(project, url, tree.label, "editable" if editable else "wheel")
-                wheel = replace(wheel, sha256=archive_hash(tree.source) or wheel.sha256)
-                return replace(tree, wheel=wheel, editable=editable)
-        except WouldCompile as error:
-            source = local_path(url) or url
-            if editable:
-                message = f"-e {tree.label} would compile into that folder, and wheelfit leaves a source tree as it is."
-                refusal = bad_input(message) if self.may_compile else error
-                fix = Fix.run("install", source, "--build", text="Compile a copy of it, without -e")
-                raise WheelfitError(refusal.findings[0].with_fix(fix)) from None
+            # Many a setup.py compiles only with some torches, and this one is still to be chosen.
+            if url in self.extensions or (compiles and self.may_compile and not self.keeps_torch):
+                raise would_compile(tree.label)
+            return self._plain_tree(tree, project)
+        except WheelfitError as error:
+            if not (isinstance(error, WouldCompile) or (compiles and error.cause is Cause.BUILD_FAILED)):
+                raise
             if not self.may_compile:
-                raise _advising_a_build(error, source) from None
+                raise _advising_a_build(would_compile(tree.label), source) from None
         return replace(tree, wheel=self._metadata(tree), to_compile=True)
+
+    def _plain_tree(self, tree: Tree, project: SourceProject) -> Tree:
+        if tree.editable and not self.spares_trees:
+            wheel = self._plain(project, tree.url, tree.label, "editable")
+            return replace(tree, wheel=wheel)
+        copy = replace(project, tree=self._copy(tree.folder))
+        wheel = self._plain(copy, tree.url, tree.label, "wheel")
+        return self._with(tree, replace(wheel, sha256=archive_hash(tree.source) or wheel.sha256))
+
+    def _with(self, tree: Tree, wheel: LocalWheel) -> Tree:
+        wheel = as_editable(wheel, tree.folder, self.session.scratch()) if tree.editable else wheel
+        return replace(tree, wheel=wheel, to_compile=False)
 
     def _config_settings(self, name_or_url: str) -> dict[str, str]:
         return {key: value for whose, key, value in self.session.settings.config_settings if whose == name_or_url}
@@ -175,7 +197,9 @@ class Sources:
     def _copy(self, folder: Path) -> Path:
         """Copy a tree, as setuptools writes into it; but not a subdirectory of a checkout, which may use the rest."""
         inside_another = any((parent / ".git").exists() for parent in folder.parents) and not (folder / ".git").exists()
-        if not folder.is_dir() or (inside_another and not SourceProject.at(folder, "").looks_like_an_extension):
+        if not folder.is_dir() or (
+            inside_another and not self.spares_trees and not SourceProject.at(folder, "").looks_like_an_extension
+        ):
             return folder
         return copy_tree(folder, self.session.scratch() / (folder.name or "tree"))
 
@@ -210,7 +234,7 @@ class Sources:
         try:
             built = build_project(project, builder, session.scratch(), install_requirements if isolated else None, kind)
         except BuildError as error:
-            undeclared = _UNDECLARED.get(error.missing or "") if isolated else None
+            undeclared = UNDECLARED.get(error.missing or "") if isolated else None
             if undeclared is None or undeclared in project.requires:
                 raise
             return self._build(replace(project, requires=[*project.requires, undeclared]), url, what, kind)

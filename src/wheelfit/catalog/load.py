@@ -289,7 +289,8 @@ def _build_patch(table: Table) -> BuildPatch:
 def _repair(row: Table) -> Repair:
     pattern = row.parsed("pattern", _pattern)
     new = row.parsed("replace", lambda text: _replacement(_as_bytes(text), pattern))
-    return Repair(row.each("files", str, list(C_FILES)), pattern, new, row.get("why", str))
+    files = row.each("files", str, list(C_FILES))
+    return Repair(files, pattern, new, row.get("why", str), row.parsed("on-error", _pattern, None))
 
 
 def _literal_repair(row: Table) -> Repair:

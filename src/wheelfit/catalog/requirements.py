@@ -39,6 +39,15 @@ class Origin(Enum):
     """The catalog, an assert or the environment calls for it, and no metadata says so."""
 
 
+class Leeway(Enum):
+    """How far a requirement may give way, because it was not written for pip's index."""
+
+    NONE = auto()
+    VERSION = auto()
+    NAME = auto()
+    """It is conda's, and may be left out if the index has no such package."""
+
+
 @dataclass(frozen=True)
 class Requirement:
     """One requirement, with its markers already judged, and who has it."""
@@ -59,6 +68,7 @@ class Requirement:
     """With ``by``, for messages only: the release or the file that has it, and the reason for an undeclared one."""
     cause: Cause = Cause.PYTHON_DEPENDENCY
     """What an environment suffers from when it is unmet."""
+    leeway: Leeway = Leeway.NONE
 
     @classmethod
     def of(cls, declared: Pep508, origin: Origin, by: str = "", parent: str | None = None) -> Requirement:

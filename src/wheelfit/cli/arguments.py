@@ -37,17 +37,23 @@ class Parser(argparse.ArgumentParser):
 def requirement_arguments(parser: Parser, editable: bool = False) -> None:
     parser.usage = "%(prog)s [options] REQUIREMENT..."
     parser.add_argument("requirements", nargs="*", metavar="REQUIREMENT", help="as for pip: mmcv, 'mmdet<3'")
-    for short, name, does in ("-r", "requirement", "read requirements from"), ("-c", "constraint", "limit versions by"):
-        parser.add_argument(short, f"--{name}", action="append", default=[], metavar="FILE", help=f"{does} a file")
     if editable:
         parser.add_argument(
             "-e", "--editable", action="append", default=[], metavar="DIR|URL", help="a checkout, installed in place"
         )
+    file_options(parser)
+
+
+def file_options(parser: Parser) -> None:
+    for short, name, does in ("-r", "requirement", "read requirements from"), ("-c", "constraint", "limit versions by"):
+        parser.add_argument(short, f"--{name}", action="append", default=[], metavar="FILE", help=f"{does} a file")
     does = "take this in place of what the files ask of that package; repeatable"
     parser.add_argument("--override", dest="overrides", action="append", metavar="REQUIREMENT", help=does)
     for name in ("extra", "group"):
         does = f"also this {name} of a pyproject.toml; repeatable"
         parser.add_argument(f"--{name}", dest=f"{name}s", action="append", metavar="NAME", help=does)
+    does = "leave out this folder of a repository; repeatable"
+    parser.add_argument("--skip", action="append", metavar="PATH", help=does)
 
 
 def target_options(parser: Parser, describe: bool = True, hardware: bool = True, writes: bool = False) -> None:

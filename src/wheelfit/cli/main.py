@@ -22,6 +22,7 @@ from wheelfit.text import did_you_mean, listed, redact
 
 COMMANDS = {
     "install": "install what fits this torch and GPU, and run its ops",
+    "setup": "make a cloned repository work, in an environment of its own",
     "check": "run the ops of what is installed",
     "undo": "reverse the last change to the environment",
     "find": "list the wheels published for this torch",

@@ -38,6 +38,7 @@ class Terminal(Observer):
         self.to_json: Callable[[Report], dict[str, Any]] = lambda report: report.to_json()
         self.conclusion: Cell | None = None
         """The last line, after the findings."""
+        self.next_steps: dict[str, str] = {}
         self.environment: str | None = None
         self._bars: Bars | None = None
         self._lock = threading.RLock()
@@ -97,6 +98,8 @@ class Terminal(Observer):
     def close(self) -> None:
         if self.conclusion and self.chatty:
             self.line(self.conclusion)
+            for purpose, line in self.next_steps.items():
+                self.line(f"{purpose}: ", (line, "cyan"))
 
     def step(self, doing: str) -> None:
         if bars := self._progress():

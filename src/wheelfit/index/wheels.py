@@ -176,6 +176,7 @@ class Wheels:
                 checkout = file.tree.folder
                 top = checkout / "src" if (checkout / "src").is_dir() else checkout
                 found = (path for pattern in package.compiled for path in top.glob(pattern))
+                names = [name.rpartition("/in-tree/")[2].removeprefix("src/") for name in names]
                 names += [path.relative_to(top).as_posix() for path in found]
                 if package.version_asserts and (top / package.version_asserts).is_file():
                     source = (top / package.version_asserts).read_text("utf-8-sig", "replace")

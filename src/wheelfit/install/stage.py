@@ -18,6 +18,8 @@ from wheelfit.util.files import sha256_of
 if TYPE_CHECKING:
     from installer.scripts import LauncherKind
 
+IN_TREE = "in-tree"
+"""The folder of an editable wheel's ``.dist-info`` whose files go into the source tree."""
 _LAUNCHERS: dict[str, LauncherKind] = {"x86_64": "win-amd64", "arm64": "win-arm64", "x86": "win-ia32"}
 
 
@@ -36,6 +38,8 @@ class Layout:
     scheme: Mapping[str, Path]
     python: Path
     launcher: LauncherKind
+    tree: Path | None = None
+    """The source folder of an editable install."""
 
     @property
     def shebang(self) -> str:

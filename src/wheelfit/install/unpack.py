@@ -24,7 +24,7 @@ from installer.utils import Scheme, construct_record_file, fix_shebang
 from wheelfit.catalog.patches import RECORD_OF_PATCHES, Patch, patched
 from wheelfit.findings import Cause, failure
 from wheelfit.install.pending import FOLDER
-from wheelfit.install.stage import Layout, Staged, record_digest
+from wheelfit.install.stage import IN_TREE, Layout, Staged, record_digest
 from wheelfit.util.archives import is_safe_name, open_wheel
 
 if TYPE_CHECKING:
@@ -118,6 +118,9 @@ class _Stage(WheelDestination):
         destination = os.path.normpath(os.path.join(self._roots[scheme], path))
         if not is_safe_name(path) or destination == self._roots[scheme] or FOLDER in path.split("/"):
             raise ValueError(f"its member {path!r} would land outside the environment")
+        if self._layout.tree and (inner := path.partition(f".dist-info/{IN_TREE}/")[2]):
+            destination = os.path.normpath(self._layout.tree / inner)
+            path = os.path.relpath(destination, self._roots[scheme]).replace(os.sep, "/")
         self._count += 1
         source = os.path.join(self._folder, str(self._count))
         digest, size = hashlib.sha256(), 0

@@ -86,6 +86,7 @@ class Asked:
             pre=options.pre or "pre" in inputs.switches,
             community=options.community or "community" in inputs.switches,
             allow_sources=options.allow_sources or inputs.settings("allow-source"),
+            skip=options.skip or paths(inputs.settings("skip")),
             patch=options.patch or "patch" in inputs.switches,
         )
         constraints = self.constraint_files or paths(inputs.constraint_files)
@@ -133,6 +134,7 @@ def inputs_of(request: Request, asked: Asked, project: Project, backend: str | N
 
     named = [req for req in request.requirements if req.origin is Origin.COMMAND_LINE]
     switches = {"pre": options.pre, "community": options.community, f"backend={backend}": backend}
+    switches |= {f"skip={path}": True for path in paths(options.skip)}
     switches |= {"patch": options.patch} | {f"allow-source={name}": True for name in options.allow_sources}
     dates = {
         "exclude-newer": cutoff(options.exclude_newer, "--exclude-newer"),

@@ -13,7 +13,7 @@ from wheelfit.options import Options, PathLike
 @dataclass(frozen=True)
 class Invocation:
     verb: str
-    """``install``, ``lock`` or ``check``. The alternatives to ``check --fix`` are installs."""
+    """``install``, ``setup``, ``lock`` or ``check``. The alternatives to ``check --fix`` are installs."""
     options: Options
     place: Sequence[str]
     """The options that name the environment, or the lock file."""

@@ -47,20 +47,23 @@ def worded(offer: Offer, problem: Problem, invocation: Invocation, trusted: froz
     """Word an offer. Return None if its command would be the one that has just failed."""
     kind, torch, python, option = offer.kind, offer.target.torch, offer.target.python_minor, offer.new_torch
     verb, reqs = (
-        "lock" if invocation.verb == "lock" else "install",
+        "install" if invocation.verb == "check" else invocation.verb,
         [_pinned(req, offer, problem) for req in offer.requirements],
     )
     changed = [req for req in reqs if req not in problem.requirements]
-    argv = [word for req in reqs if req.origin is not Origin.FILE for word in req.argv()] + invocation.file_argv()
+    argv = [
+        word for req in reqs if req.origin is not Origin.FILE and verb != "setup" for word in req.argv()
+    ] + invocation.file_argv()
     argv += [word for req in changed if req.origin is Origin.FILE for word in ("--override", req.argv()[-1])]
+    argv = [*invocation.names, *argv] if verb == "setup" else argv
     if option and not any(req.name == TORCH for req in reqs):
-        argv.append(f"torch=={option.torch.version.public}")
+        argv += [*(["--override"] if verb == "setup" else []), f"torch=={option.torch.version.public}"]
     backend = (
         (None if option.file and not option.file.link.source else option.torch.device) if option else problem.backend
     )
     argv += invocation.options.torch_argv() if verb == "lock" and not option else []
     argv += ["--torch-backend", backend] if backend else []
-    argv += ["--change-torch"] if option and problem.target.torch and kind != "python" and verb == "install" else []
+    argv += ["--change-torch"] if option and problem.target.torch and kind != "python" and verb != "lock" else []
     extra = flags(community=bool(offer.community - trusted), patch=kind == "patch", build=kind == "source")
     dropped = {req.name for req in problem.requirements} - {req.name for req in reqs}
     if dropped & {req.name for req in problem.requirements if req.origin is Origin.FILE} or set(extra) & set(

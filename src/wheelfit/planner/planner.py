@@ -4,11 +4,12 @@ These are all the loops that resolve more than once, from the outside in:
 
 1. ``transaction.retry`` plans again once a plan's builds are compiled, and with ``Planner.after`` if its check fails:
    without a build that is to blame, with a package that was found missing, or with the dates of ``hold_back``.
-2. ``Planner._with_builds`` plans again with the source code of each extension of which no wheel fits (``--build``).
-3. ``Planner._with_forks`` plans once more with community forks in place of the named packages (``--community``).
-4. ``choose_torch`` tries the installed torch, and then up to ``MAX_TORCHES`` others.
-5. ``resolve.solve`` resolves again to spare installed packages, and to keep those outside the request working.
-6. ``Provider.solve`` starts over with a package first that keeps being the dead end; and resolvelib backtracks.
+2. ``Planner._with_leeway`` plans again without a version that only conda, a dump or a README asked for.
+3. ``Planner._with_builds`` plans again with the source code of each extension of which no wheel fits (``--build``).
+4. ``Planner._with_forks`` plans once more with community forks in place of the named packages (``--community``).
+5. ``choose_torch`` tries the installed torch, and then up to ``MAX_TORCHES`` others.
+6. ``resolve.solve`` resolves again to spare installed packages, and to keep those outside the request working.
+7. ``Provider.solve`` starts over with a package first that keeps being the dead end; and resolvelib backtracks.
 """
 
 from __future__ import annotations
@@ -21,12 +22,13 @@ from packaging.version import Version
 
 from wheelfit.build.fetch import source_url
 from wheelfit.build.sources import Sources
-from wheelfit.catalog.requirements import TORCH, Origin, Requirement, sentences
+from wheelfit.catalog.requirements import TORCH, Leeway, Origin, Requirement, sentences
 from wheelfit.check.verdict import Verdict
 from wheelfit.findings import Cause, Finding, WheelfitError, errors
 from wheelfit.index.files import is_wheel_url
 from wheelfit.planner.attempts import Attempts
 from wheelfit.planner.choose_torch import with_best_torch
+from wheelfit.planner.ease import MAX_EASINGS, concessions, eased_after, fitted_to_the_index
 from wheelfit.planner.hold_back import Hold, explained, holds_for, with_holds
 from wheelfit.planner.invocation import Invocation
 from wheelfit.planner.problem import Problem, keeps_torch
@@ -61,7 +63,7 @@ class Planner:
             f"Resolving {listed(filter(None, (r.name for r in problem.requirements)), 4)}"
         )
         try:
-            result = self._with_builds(problem)
+            result = self._with_leeway(problem)
         except WheelfitError as error:
             result = Failure(error.findings)
         if isinstance(result, Failure):
@@ -126,6 +128,23 @@ class Planner:
         """Fill in the names of folders and git URLs, which only their metadata tells."""
         named = (replace(req, name=req.name or self.sources.wheels.direct(req).name) for req in problem.requirements)
         return replace(problem, requirements=tuple(named))
+
+    def _with_leeway(self, asked: Problem) -> Plan | Failure:
+        sources = self.sources
+        sources.keeps_torch = not asked.change_torch and keeps_torch(
+            asked.target.torch, asked.requirements, asked.backend
+        )
+        if all(req.leeway is Leeway.NONE for req in asked.requirements):
+            return self._with_builds(asked)
+        problem = fitted_to_the_index(asked, sources.session.finder(asked.target))
+        result = self._with_builds(problem)
+        for _ in range(MAX_EASINGS):
+            if isinstance(result, Plan) or not (eased := eased_after(problem, result)):
+                break
+            result = self._with_builds(problem := eased)
+        if isinstance(result, Plan):
+            return replace(result, findings=(*concessions(asked, problem, result), *result.findings))
+        return result
 
     def _with_builds(self, problem: Problem) -> Plan | Failure:
         sources = self.sources

@@ -224,7 +224,7 @@ class _Resolution:
 
     def _reason(self, chosen: Candidate, reqs: list[Requirement]) -> str:
         if chosen == self._candidates.new_torch and self._target.torch:
-            why = "requested" if TORCH in self._policy.named else "the newest that suits the rest"
+            why = self._requested(reqs) if TORCH in self._policy.named else "the newest that suits the rest"
             return f"{self._target.torch.backend}; {why}"
         if chosen.name in self._policy.rebuilt and chosen.file:
             return "for the new torch"
@@ -234,11 +234,17 @@ class _Resolution:
         unmet = [req for req in reqs if present and not self._candidates.meets(present, req)]
         if chosen.name in self._policy.named and not unmet:
             rebuilt = present and present.version.public == chosen.version.public and not self._policy.reinstall
-            return "requested; another build was installed" if rebuilt else "requested"
+            return self._requested(reqs) + ("; another build was installed" if rebuilt else "")
         telling = unmet or [req for req in reqs if req.is_undeclared and (req.specifier or len(reqs) == 1)]
         if telling:
             return "requested" if telling[0].origin is Origin.COMMAND_LINE else telling[0].sentence()
         return f"for {listed(dict.fromkeys(filter(None, (req.parent or req.by for req in reqs))), 3)}"
+
+    @staticmethod
+    def _requested(reqs: list[Requirement]) -> str:
+        """Name the file and line that ask for a package: one that gives a version, if there is any."""
+        in_files = sorted((req for req in reqs if req.origin is Origin.FILE), key=lambda req: not req.specifier)
+        return f"requested in {in_files[0].by}" if in_files else "requested"
 
     def _remarks(self, solution: Solution) -> Iterator[Finding]:
         yield from self._candidates.remarks

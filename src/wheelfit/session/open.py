@@ -22,6 +22,7 @@ from wheelfit.network.urls import host
 from wheelfit.observer import Observer
 from wheelfit.options import Options, PathLike, as_list
 from wheelfit.request.hints import BuildHints, extract_hints
+from wheelfit.request.lines import Repository
 from wheelfit.request.pyproject import Sections
 from wheelfit.request.read import Request, located, read_request
 from wheelfit.target.model import Target
@@ -92,6 +93,7 @@ def request_for(
 ) -> tuple[Request, BuildHints]:
     """Read what the user asks for. Options in requirements files override the command's, as in pip.
 
+    A folder among the ``files`` is surveyed, and the other files take the place of those that the survey would choose.
     ``edited`` holds texts to read in place of files. ``portable`` is that of ``settings_for``.
     """
 
@@ -101,9 +103,18 @@ def request_for(
                 session.downloads.get(Link.to(session.downloads.client.without_credentials(url))).path
             )
 
+    located_files = [*map(located, files)]
+    has_folder = any(isinstance(file, Path) and file.is_dir() for file in located_files)
+    beside = [file for file in located_files if has_folder and isinstance(file, Path) and not file.is_dir()]
+
+    def survey(folder: Path) -> Repository:
+        from wheelfit.survey.survey import Survey  # slow to load
+
+        return Survey(folder, catalog, options.skip, beside).repository()
+
     request = read_request(
         as_list(requirements),
-        [*map(located, files)],
+        [file for file in located_files if file not in beside],
         [*map(located, constraints)],
         settings_for(target, options, portable),
         target.markers,
@@ -112,6 +123,7 @@ def request_for(
         download,
         options.overrides,
         edited or {},
+        survey,
     )
     return extract_hints(request, catalog, target.torch)
 

@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import IO
 
@@ -55,13 +55,16 @@ def applied(plan: Plan, target: LiveTarget, store: Store, wheels: Wheels) -> Ite
 
     def stage(file: DistFile) -> list[Staged]:
         link, folder = file.link, store.pending / "new" / file.name
+        tree = file.tree.folder if file.tree and file.tree.editable else None
         patches = next(step.patches for step in plan.changes if step.candidate.file == file)
 
         def unpack(download: Path | IO[bytes], filename: str, sha256: str | None) -> list[Staged]:
             origin = file.tree.origin if file.tree else archive_origin(link.url, sha256)
             extra = provenance(origin, link.source is not None or file.direct, file.name in plan.policy.named)
             with writing[file]:
-                return stage_wheel(download, filename, layout, folder, extra, stopped.is_set, patches)
+                return stage_wheel(
+                    download, filename, replace(layout, tree=tree), folder, extra, stopped.is_set, patches
+                )
 
         if link.sha256 and (
             files := wheels.read_while_downloading(file, lambda part: unpack(part, link.filename, link.sha256))

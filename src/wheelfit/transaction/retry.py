@@ -17,6 +17,7 @@ from wheelfit.report import Alternative, Report
 from wheelfit.resolve.plan import Failure, Plan
 from wheelfit.target.detect import read_torch
 from wheelfit.target.model import BuildHost, LiveTarget
+from wheelfit.text import listed
 from wheelfit.transaction.run import Transaction, preview
 
 if TYPE_CHECKING:
@@ -40,7 +41,9 @@ def rehearse(planner: Planning, sources: Sources, jobs: int | None = None) -> Re
         findings, alternatives = planner.advice(plan)
         return Report(findings=findings, alternatives=alternatives)
     report = preview(plan, sources.wheels, sources.session.observer)
-    if plan.builds:
+    if plan.builds and plan.target.environment is None and sources.spares_trees:  # its Python is still to come
+        report.extra = {"would_compile": listed(tree.label for tree in plan.builds)}
+    elif plan.builds:
         report.include(_compiler(plan, (), sources, jobs).rehearse(plan.builds))
     return report
 
@@ -103,7 +106,7 @@ def _compiler(plan: Plan, torch_files: Sequence[DistFile], sources: Sources, job
         install_into(folder := session.scratch(), torch_files, target, sources.wheels)
         aside = replace(target.environment, sys_path=(folder, *target.environment.sys_path))
         target, torch = replace(target, environment=aside), read_torch(folder / TORCH)
-    return Compiler(BuildHost.of(target, torch), session, plan.policy.ignored, jobs)
+    return Compiler(BuildHost.of(target, torch), session, plan.policy.ignored, jobs, not plan.policy.reinstall)
 
 
 def _without_circular_advice(finding: Finding) -> Finding:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 from wheelfit.catalog.requirements import TORCH, installed_requirements
 from wheelfit.check import judge
@@ -20,6 +21,7 @@ from wheelfit.report import Report
 from wheelfit.resolve.plan import Plan
 from wheelfit.session.open import Session
 from wheelfit.target.detect import detect
+from wheelfit.target.installed import Distribution
 from wheelfit.target.model import LiveTarget
 from wheelfit.text import listed, plural
 from wheelfit.transaction.access import Access
@@ -36,6 +38,14 @@ def preview(plan: Plan, wheels: Wheels, observer: Observer) -> Report:
     return Report(plan.target, packages, list(plan.binaries), findings=findings)
 
 
+class OwnProof(Protocol):
+    """A proof of what a repository uses, in place of one of every package that its files name."""
+
+    def uses(self, dist: Distribution) -> bool: ...
+
+    def run(self, target: LiveTarget, settings: CheckSettings) -> Verdict: ...
+
+
 @dataclass(frozen=True)
 class Transaction:
     access: Access
@@ -43,6 +53,7 @@ class Transaction:
     wheels: Wheels
     settings: CheckSettings
     keep_undo: bool = True
+    proof: OwnProof | None = None
 
     def carry_out(self, plan: Plan) -> tuple[Report, Verdict]:
         """Apply a plan and check it. The change stays only if the verdict has no error."""
@@ -102,7 +113,17 @@ class Transaction:
             return Verdict(
                 findings=(note(Cause.NOT_CHECKED, "Nothing was run, as --no-check asked.", fix=Fix.run("check")),)
             )
+        verdict = self._check_packages(plan, target)
+        if self.proof is None or errors(verdict.findings):
+            return verdict
+        own = self.proof.run(target, self.settings)
+        findings = (*verdict.findings, *downgraded(own.findings, plan.policy.ignored))
+        return replace(own, results=(*verdict.results, *own.results), findings=findings)
+
+    def _check_packages(self, plan: Plan, target: LiveTarget) -> Verdict:
         catalog, named = self.session.catalog, plan.policy.named | plan.policy.proved
+        if self.proof:
+            named = frozenset(n for n in named if n in target.packages and self.proof.uses(target.packages[n]))
         names = [s.name for s in plan.steps if s.candidate.file or s.name in named or catalog.package(s.name).known]
         names += [TORCH] if self.settings.require_gpu and TORCH not in names else []
         if not (subjects := subjects_among(names, () if plan.policy.no_deps else named, target, catalog)):
