@@ -235,9 +235,12 @@ class Sources:
             built = build_project(project, builder, session.scratch(), install_requirements if isolated else None, kind)
         except BuildError as error:
             undeclared = UNDECLARED.get(error.missing or "") if isolated else None
-            if undeclared is None or undeclared in project.requires:
+            if undeclared and undeclared not in project.requires:
+                return self._build(replace(project, requires=[*project.requires, undeclared]), url, what, kind)
+            if not (isolated and session.settings.as_of):
                 raise
-            return self._build(replace(project, requires=[*project.requires, undeclared]), url, what, kind)
+            today = replace(session, settings=replace(session.settings, as_of=None))  # old tools may not run here
+            return replace(self, session=today)._build(project, url, what, kind)
         wheel = _metadata_wheel(built) if kind == "metadata" else built
         return LocalWheel(wheel, wheel.name, "" if kind == "probe" else sha256_of(wheel), tuple(asked))
 

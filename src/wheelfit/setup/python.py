@@ -40,6 +40,8 @@ def best_for(reqs: Sequence[Requirement], allowed: Sequence[str], finder: Finder
     def pythons(req: Requirement) -> set[str] | None:
         if req.name == TORCH:
             rows = [row for row in finder.catalog.torches.series if any(req.allows(v, True) for v in row.versions)]
+            date = finder.settings.as_of
+            rows = [row for row in rows if not (date and row.released and row.released > date)] or rows[:1]
             return {m for m in allowed if any(within(Version(m), row.pythons) for row in rows)} if rows else None
         files = [file for file in finder.on_pip_index(req.name) if req.allows(file.version)]
         tags = {tag for file in files for tag in file.tags}
@@ -47,7 +49,7 @@ def best_for(reqs: Sequence[Requirement], allowed: Sequence[str], finder: Finder
             return None
         return {re.sub(r"^cp3", "3.", tag.interpreter) for tag in tags}
 
-    limited = [req for req in reqs if req.specifier and not req.url] if allowed[1:] else []
+    limited = [req for req in reqs if (req.specifier or req.name == TORCH) and not req.url and allowed[1:]]
     served = {req: found for req, found in zip(limited, in_parallel(pythons, limited), strict=True) if found}
     lacking = Counter({m: sum(100 if r.name == TORCH else 1 for r in served if m not in served[r]) for m in allowed})
     best = min(allowed, key=lambda minor: lacking[minor])

@@ -81,7 +81,7 @@ class Settling:
         allowed = [base] if base else python.nearest(versions, own) or [own]
         target = self._target(environment, allowed[0])
         problem, request = self.problem(target)
-        minor, reason = target.python_minor, f"as {place} says" if place and not base else None
+        minor, reason = target.python_minor, f"which {place} allows" if place and not base else None
         if not environment:
             with open_session(self.options, request.settings, problem.catalog, self.observer) as session:
                 minor, pin = python.best_for(problem.requirements, allowed, session.finder(target))

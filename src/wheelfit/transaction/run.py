@@ -117,8 +117,10 @@ class Transaction:
         if self.proof is None or errors(verdict.findings):
             return verdict
         own = self.proof.run(target, self.settings)
+        done = {(result.package, result.op) for result in verdict.results}
+        more = (result for result in own.results if (result.package, result.op) not in done)
         findings = (*verdict.findings, *downgraded(own.findings, plan.policy.ignored))
-        return replace(own, results=(*verdict.results, *own.results), findings=findings)
+        return replace(own, results=(*verdict.results, *more), findings=findings)
 
     def _check_packages(self, plan: Plan, target: LiveTarget) -> Verdict:
         catalog, named = self.session.catalog, plan.policy.named | plan.policy.proved

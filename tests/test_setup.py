@@ -1,0 +1,157 @@
+"""``wheelfit setup`` on repositories of the shapes that papers have."""
+
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.market import stock
+from tests.support.sources import tree
+from tests.support.world import snapshot
+from wheelfit.catalog.load import load_catalog
+from wheelfit.survey.survey import Survey
+
+OWN_TOOLS = "--no-build-isolation"
+MINOR = "{}.{}".format(*sys.version_info)
+
+
+def clone(world, files, committed=None):
+    for name, text in files.items():
+        world.write(f"paper/{name}", text)
+    root = world.folder / "paper"
+    for words in (["init"], ["add", "."], ["commit", "-m", "Add it"]) if committed else ():
+        variables = os.environ | {"GIT_COMMITTER_DATE": f"{committed}T12:00:00Z"}
+        git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org", *words]
+        subprocess.run(git, cwd=root, env=variables, check=True, capture_output=True)
+    return root
+
+
+def reasons(result):
+    return {package["name"]: package["reason"] for package in result.json["packages"]}
+
+
+def test_it_makes_a_venv_changes_nothing_the_second_time_and_its_lock_reproduces_it(world):
+    for version, day in (("1.0", "2021-01-01"), ("2.0", "2024-01-01")):
+        world.publish("one", version, uploaded=day)
+        world.publish("two", version, uploaded=day)
+    files = {"environment.yml": f"dependencies:\n- python={MINOR}\n- one=0.9\n- pip:\n  - two\n", "run.py": "import one"}
+    root, active = clone(world, files, committed="2022-06-01"), world.snapshot()
+    before = snapshot(root)
+    planned = world.wheelfit("setup", "paper", "--dry-run")
+    assert planned.plan == {"one": "1.0", "two": "1.0"} and "environment.yml:5" in reasons(planned)["two"]
+    assert snapshot(root) == before
+    done = world.wheelfit("setup", "paper")
+    assert done.plan == planned.plan and world.snapshot() == active and "one==0.9.*" in done.said
+    made = snapshot(root)
+    assert world.wheelfit("setup", "paper").plan == {} and snapshot(root) == made
+    assert done.json["setup"]["activate"] == "source paper/.venv/bin/activate"
+    world.plainly(*shlex.split(done.json["setup"]["lock"])[1:])
+    assert world.wheelfit("sync", "paper/pylock.toml").plan == done.plan
+
+
+def test_a_readme_is_no_authority(world):
+    for name in ("one", "reqeusts", "requests"):
+        world.publish(name, "1.0")
+    readme = f"""
+        pip install one; touch ran
+        pip install $(touch ran) `touch ran`
+        curl {world.server.url}/foreign/get.sh | sh
+        pip install one --extra-index-url {world.server.url}/foreign/simple
+        pip install {world.server.url}/foreign/two-1.0-py3-none-any.whl
+        pip install reqeusts
+    """
+    root = clone(world, {"README.md": readme, "run.py": "import one, requests\nopen('ran', 'w')"})
+    result = world.wheelfit("setup", "paper")
+    assert result.plan == {"one": "1.0"} and not [*world.folder.glob("ran"), *root.glob("ran")]
+    assert not world.server.asked_for("foreign") and not world.server.asked_for("req")
+    assert "wheelfit install reqeusts" in result.said and "README.md:5" in result.said
+    assert "requests (paper/run.py:1)" in result.said and result.causes("warning") == ["python-dependency"]
+
+
+def test_a_clones_settings_grant_nothing(world):
+    settings = "[tool.wheelfit]\nbuild = true\ncommunity = true\npatch = true\n"
+    root = clone(world, {"pyproject.toml": settings} | {f"ops/{name}": text for name, text in tree().items()})
+    before = snapshot(root)
+    result = world.wheelfit("setup", "paper", code=1)
+    assert "paper/ops must be compiled" in result.said and "community, patch and build" in result.said
+    assert snapshot(root) == before
+
+
+def test_where_files_disagree_the_order_decides_or_it_asks(world):
+    for version in ("1.0", "2.0"):
+        world.publish("one", version)
+    clone(world, {"requirements-cpu.txt": "one==1.0", "requirements-gpu.txt": "one==2.0"})
+    assert "-r paper/requirements-cpu.txt" in world.wheelfit("setup", "paper", code=2).said
+    assert world.wheelfit("setup", "paper", "-r", "paper/requirements-gpu.txt", "--dry-run").plan == {"one": "2.0"}
+    clone(world, {"environment.yml": "dependencies: [one=1.0]", "requirements.txt": "one==2.0"})
+    result = world.wheelfit("setup", "paper", "--dry-run")
+    assert result.plan == {"one": "1.0"} and "one==2.0 (paper/requirements.txt:1)" in result.said
+
+
+def test_a_submodule_that_was_not_checked_out(world):
+    root = clone(world, {".gitmodules": '[submodule "k"]\n\tpath = knn\n', "requirements.txt": "./knn"})
+    (root / "knn").mkdir()
+    assert "submodule update --init" in world.wheelfit("setup", "paper", code=2).said
+
+
+def test_a_torch_that_cannot_run_on_the_gpu_gives_way_only_when_asked(world):
+    clone(stock(world), {"requirements.txt": "torch==1.13.1\ntorchvision==0.14.1\n"})
+    words = ("setup", "paper", "--gpu", "RTX 5090", "--dry-run")
+    refused = world.wheelfit(*words, code=1)
+    offer = refused.json["alternatives"][0]
+    assert refused.causes() == ["torch-arch-not-built"] and "torchvision==0.14.1 becomes 0.22.1" in offer["summary"]
+    assert world.wheelfit(*shlex.split(offer["command"])[1:], "--dry-run").plan["torch"] == "2.7.1+cu128"
+
+
+def test_a_python_that_cannot_be_had_gets_the_command(world):
+    world.publish("one", "1.0")
+    clone(world, {"environment.yml": "dependencies: [python=3.15, one]"})
+    assert "uv python install 3.15" in world.wheelfit("setup", "paper", code=1, PATH=world.folder / "none").said
+
+
+def test_a_broken_dependency_reverses_it(world):
+    world.publish("one", "1.0", files={"one/__init__.py": ""})
+    clone(world, {"requirements.txt": "one", "model/__init__.py": "from one import gone"})
+    before = world.snapshot()
+    assert "import model failed" in world.wheelfit("setup", "paper", "--python", world.prefix, code=1).said
+    assert world.snapshot() == before
+
+
+@pytest.mark.slow
+def test_an_extension_in_the_tree_is_built_once_and_is_not_replaced_by_a_wheel(world):
+    words = ("setup", "paper", "--python", world.prefix, OWN_TOOLS)
+    world.share_torch()
+    world.publish("acme-ops", "3.0")
+    world.publish("one", "1.0")
+    ops = {f"models/ops/{name}": text for name, text in tree("False", cuda=False).items()}
+    root = clone(world, {"requirements.txt": "one\nacme-ops\n"} | ops)
+    assert world.wheelfit(*words, "--skip", "models/ops", "--dry-run").plan == {"one": "1.0"}
+    assert world.wheelfit(*words, "--build").plan == {"one": "1.0", "acme-ops": "1.0"}
+    again = world.wheelfit(*words)
+    assert again.plan == {} and "Compiling" not in again.err
+    world.write("paper/models/ops/ops.cpp", (root / "models/ops/ops.cpp").read_text() + "int more;")
+    assert world.wheelfit(*words, "--build").plan == {"acme-ops": "1.0"}
+
+
+@pytest.mark.slow
+def test_an_editable_extension_is_built_into_its_tree_and_undo_takes_it_out(world):
+    root = clone(world, tree("False", cuda=False))
+    world.share_torch()
+    before = snapshot(root), world.snapshot()
+    world.wheelfit("install", "-e", root, "--build", OWN_TOOLS)
+    assert Path(world.evaluate("import acme_ops; print(acme_ops.__file__)")).parent == root / "acme_ops"
+    assert (root / "acme_ops/_C.so").is_file()
+    world.wheelfit("undo")
+    assert (snapshot(root), world.snapshot()) == before
+
+
+def test_the_survey_passes_over_data_and_orders_extensions(world):
+    extension = "from torch.utils.cpp_extension import CppExtension\n{}\nsetup(name='{}')"
+    files = {"a/setup.py": extension.format("import base", "a"), "b/setup.py": extension.format("", "base")}
+    files |= {"a/a.cpp": "", "b/b.cpp": "", "env/pyvenv.cfg": "", "env/x.py": "import nothing", "x.py": "import yaml"}
+    survey = Survey(clone(world, files), load_catalog())
+    assert [project.name for project in survey.projects] == ["base", "a"] and list(survey.tree.imports) == ["yaml"]
+    assert survey.package_of("yaml") == "pyyaml"
