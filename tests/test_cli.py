@@ -56,7 +56,8 @@ def test_the_plan_says_what_changes_and_why(world):
     world.publish("new", "1.0")
     world.publish("app", "1.0", ["lib>=2", "new"])
     result = world.plainly("install", "app")
-    assert result.out.splitlines()[:3] == [
+    assert result.out.splitlines()[:4] == [
+        f"Environment: {world.prefix}",
         " + app  1.0         requested",
         " ~ lib  1.0 -> 2.0  app 1.0 requires lib>=2",
         " + new  1.0         for app",

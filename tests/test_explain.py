@@ -172,7 +172,7 @@ KINDS = [  # the log, the cause, the package, the advised command
     ),
     (
         "Skipping import of cpp extensions due to incompatible torch version 2.7.0 for torchao version 0.15.0",
-        *("torch-abi-mismatch", "torchao", "check torchao --fix --build"),
+        *("torch-abi-mismatch", "torchao", "check torchao --fix"),
     ),
     (
         "TypeError: GaussianRasterizationSettings.__new__() missing 1 required positional argument: 'blur'",

@@ -37,7 +37,10 @@ def test_it_makes_a_venv_changes_nothing_the_second_time_and_its_lock_reproduces
     for version, day in (("1.0", "2021-01-01"), ("2.0", "2024-01-01")):
         world.publish("one", version, uploaded=day)
         world.publish("two", version, uploaded=day)
-    files = {"environment.yml": f"dependencies:\n- python={MINOR}\n- one=0.9\n- pip:\n  - two\n", "run.py": "import one"}
+    files = {
+        "environment.yml": f"dependencies:\n- python={MINOR}\n- one=0.9\n- pip:\n  - two\n",
+        "run.py": "import one",
+    }
     root, active = clone(world, files, committed="2022-06-01"), world.snapshot()
     before = snapshot(root)
     planned = world.wheelfit("setup", "paper", "--dry-run")

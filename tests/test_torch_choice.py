@@ -78,7 +78,8 @@ def test_an_extension_with_no_other_build_holds_torch(market):
 def test_mmdet_on_a_late_torch_is_offered_an_earlier_one(market):
     market.server.delay = 0.05
     result = plan(market, "mmdet", "--torch", "2.4.0+cu121", *PY310, code=1)
-    first = result.json["alternatives"][0]
+    patch, first, *_ = result.json["alternatives"]
+    assert patch["command"] == "wheelfit install mmdet --patch"
     assert (first["torch"], first["cuda"], first["python"]) == ("2.1.2", "12.1", "3.10")
     assert first["packages"] == {"mmdet": "3.3.0", "mmcv": "2.1.0"}
     assert first["command"] == "wheelfit install mmdet torch==2.1.2 --change-torch"
@@ -117,7 +118,7 @@ def test_each_kind_of_alternative(world):
     assert offered("mmcv", "2.4.0+cu124")["torch"] == "mmcv torch==2.4.0 --change-torch"
     assert "mmcv torch==2.1.2 --python " in offered("mmcv", "2.1.2+cu121", "3.11")["python"]
     late = offered("mmcv", "2.11.0+cu130")
-    assert list(late) == ["torch", "community", "source"] and late["community"] == "mmcv --community"
+    assert list(late) == ["community", "torch", "source"] and late["community"] == "mmcv --community"
     assert (
         plan(world, "mmcv", "--community", "--torch", "2.11.0+cu130", *PY310).plan["mmcv"]
         == "2.2.0+a8073c7pt2.11.0cu130"

@@ -104,8 +104,11 @@ def test_locking_again_loses_nothing(site, name):
 def test_its_lock_is_exported(site, name):
     packages = tomllib.loads(site.put(name).read_text())["packages"]
     exported = {form: site.plainly("export", form, name).out for form in ("requirements", "uv")}
-    needs = tomllib.loads(exported["uv"])["project"]["dependencies"]
-    assert {re.match(r"[\w-]+", need)[0] for need in needs} == {package["name"] for package in packages}
+    names = {package["name"] for package in packages}
+    (site.folder / "pyproject.toml").unlink()  # beside one, the tables are those that can be merged into it
+    needs = tomllib.loads(site.plainly("export", "uv", name).out)["project"]["dependencies"]
+    assert {re.match(r"[\w-]+", need)[0] for need in needs} == names
+    assert "wheelfit" in tomllib.loads(exported["uv"])["dependency-groups"]
     for package in packages:
         pins = [
             v for path, v in walk(package | {"tool": {}}) if path.endswith(("sha256", "commit-id", "directory.path"))

@@ -115,7 +115,11 @@ class Compiler:
         patches = patches_for(tree.folder, target.torch, session.catalog)
         memory = max([patch.memory for patch in patches if patch.memory], default=GB_FOR_A_JOB)
         jobs = job_count(self.jobs, memory, Cause.TOOLCHAIN_MISMATCH in self.ignored)
-        chain = toolchain_for(target, has_cuda_sources(tree.folder), session)
+        try:
+            chain = toolchain_for(target, has_cuda_sources(tree.folder), session)
+        except WheelfitError as error:
+            first, *rest = error.findings
+            raise WheelfitError(replace(first, message=f"To compile {tree.label}: {first.message}"), *rest) from None
         summary = f"{tree.label} for {target.torch}, with {chain}, {plural(jobs, 'file')} at a time"
         return _Recipe(tree, patches, chain, jobs, summary)
 

@@ -51,6 +51,7 @@ def _create(python: Path, folder: Path, with_pip: bool) -> Path:
     for flags in ([], ["--without-pip"]) if with_pip else (["--without-pip"],):
         done = subprocess.run([python, "-B", "-I", "-m", "venv", *flags, folder], capture_output=True, errors="replace")
         if done.returncode == 0 and (made := python_in(folder)):
+            (folder / ".gitignore").write_text("*\n")
             return made
     reason = last_line(done.stderr or done.stdout)
     raise failure(Cause.ENVIRONMENT_UNWRITABLE, f"{python} could not create {folder}: {reason}")
