@@ -6,12 +6,12 @@ import base64
 import netrc
 import os
 import subprocess
-import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache
 from types import MappingProxyType
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import unquote, urljoin, urlsplit
@@ -19,16 +19,16 @@ from urllib.parse import unquote, urljoin, urlsplit
 from wheelfit import __version__
 from wheelfit.findings import Cause, WheelfitError, bad_input, failure
 from wheelfit.network.pip_config import PipSettings
+from wheelfit.network.proxies import proxy_for
 from wheelfit.network.urls import Mirror, host
 from wheelfit.observer import Observer
 
 if TYPE_CHECKING:
-    import ssl
-
     import httpx
 
 T = TypeVar("T")
 MAX_REDIRECTS = 10
+_SLOWEST = 10_000  # bytes a second
 _PASSING = (408, 429, 500, 502, 503, 504, 520, 522, 524, 527)
 _OTHER_WAY = "Check the network and any proxy, or read from a copy with --mirror."
 
@@ -72,7 +72,7 @@ class Client:
         self._settings = settings
         self._vendor_hosts = frozenset(vendor_hosts)
         self._credentials: dict[tuple[str, str], tuple[str, str]] = {}
-        self._clients: dict[bool, httpx.Client] = {}
+        self._clients: dict[tuple[bool, str | None], httpx.Client] = {}
         self._lock = threading.Lock()
         self._closed = threading.Event()
         for url in settings.logins:
@@ -120,18 +120,32 @@ class Client:
         mirror = self.mirror_for(url, vendor)
         return mirror.url_of(url) if mirror else url
 
-    def get(self, url: str, read: Callable[[httpx.Response], T], headers: Callable[[], Mapping[str, str]] = dict) -> T:
-        """Give the response to ``read``; after a passing fault, even midway through the body, ask again."""
+    def get(
+        self,
+        url: str,
+        read: Callable[[httpx.Response], T],
+        headers: Callable[[], Mapping[str, str]] = dict,
+        received: Callable[[], int] | None = None,
+    ) -> T:
+        """Give the response to ``read``; after a passing fault, even midway through the body, ask again.
+
+        A download tells how many bytes it has ``received``, and is never given up while that grows.
+        """
         if self.offline:
             raise unreachable(url, "it is not in the cache, and --offline was given", "Run once without --offline.")
         import httpx
 
-        for attempt in range(self._settings.retries + 1):
+        from wheelfit.network.tls import certificate_fault
+
+        failures = most = 0
+        while True:
             self.stop_if_closed()
-            pause = 0.25 * 2**attempt
+            pause = 0.25 * 2**failures
             try:
                 with closing(self._follow(url, headers())) as response:
                     if response.status_code not in _PASSING:
+                        if received is None:
+                            _with_a_deadline(response, url, 2 * self._settings.timeout)
                         return read(response)
                     reason = f"the server answered HTTP {response.status_code}"
                     if (asked := response.headers.get("Retry-After", "")).isdecimal():
@@ -142,19 +156,28 @@ class Client:
                 reason = f"no answer within {self._settings.timeout:g} s"
             except httpx.RequestError as error:
                 reason = str(error).rstrip(".") or type(error).__name__
-                if why := _certificate_fault(error):
+                if why := certificate_fault(error):
                     fix = f"Name your CA bundle in PIP_CERT, or accept the risk with --trusted-host {host(url)}."
                     raise unreachable(url, f"its certificate is not valid ({why})", fix) from None
-            if attempt < self._settings.retries:
-                self.observer.detail(f"{url}: {reason}; trying again")
-                self._closed.wait(min(pause, 30))
-        raise unreachable(url, reason)
+            if received and received() > most:
+                failures, most, pause = 0, received(), 0.25
+            elif (failures := failures + 1) > self._settings.retries:
+                raise unreachable(url, reason, self._advice(url))
+            self.observer.detail(f"{url}: {reason}; trying again")
+            self._closed.wait(min(pause, 30))
+
+    def _advice(self, url: str) -> str:
+        """Name the setting that led to a URL, if pip's configuration did."""
+        places = (place for index, place in self._settings.origins.items() if url.startswith(index))
+        return next(
+            (f"That index is named by {place}. Check it, the network and any proxy." for place in places), _OTHER_WAY
+        )
 
     def _follow(self, url: str, headers: Mapping[str, str]) -> httpx.Response:
         """Send a request and follow its redirects, giving each hop its own credentials, trust and mirror."""
         first = url
-        for _ in range(MAX_REDIRECTS):
-            client = self._client(verify=not self._is_trusted(url) and (url[:5] != "http:" or self._has_tls_proxy))
+        for _ in range(MAX_REDIRECTS + 1):
+            client = self._client(url)
             timeout = {"timeout": dict.fromkeys(("connect", "read", "write"), self._settings.timeout)}
             request = client.build_request(
                 "GET", url, headers={**headers, **self._authorization(url)}, extensions=timeout
@@ -165,16 +188,7 @@ class Client:
                 return response
             response.close()
             url = self.real_url(self.without_credentials(urljoin(url, response.headers["Location"])))
-        raise unreachable(first, "it redirects in a circle")
-
-    @cached_property
-    def _has_tls_proxy(self) -> bool:
-        """Whether a proxy speaks TLS. If not, plain HTTP need not wait for the system's certificates to load."""
-        proxies = [
-            self._settings.proxy,
-            *(value for name, value in os.environ.items() if name.lower().endswith("_proxy")),
-        ]
-        return any(proxy and proxy.startswith("https:") for proxy in proxies)
+        raise unreachable(first, f"it redirects in a circle, or more than {MAX_REDIRECTS} times")
 
     def _is_trusted(self, url: str) -> bool:
         return bool({host(url), urlsplit(url).netloc.lower()} & {name.lower() for name in self._settings.trusted_hosts})
@@ -191,41 +205,28 @@ class Client:
             login = login[0], _from_keyring(parts.netloc, login[0])
         return {"Authorization": "Basic " + base64.b64encode(":".join(login).encode()).decode()} if login else {}
 
-    def _client(self, verify: bool) -> httpx.Client:
+    def _client(self, url: str) -> httpx.Client:
         import httpx
 
+        from wheelfit.network.tls import tls_context
+
+        settings, proxy = self._settings, proxy_for(url, self._settings.proxy)
+        # Plain HTTP need not wait for the system's certificates to load.
+        verify = not self._is_trusted(url) and any(each.startswith("https:") for each in (url, proxy or ""))
         with self._lock:
-            if verify not in self._clients:
-                proxy = self._settings.proxy
+            if (verify, proxy) not in self._clients:
+                context = tls_context(verify, settings.cert, settings.client_cert)
                 try:
-                    self._clients[verify] = httpx.Client(
-                        verify=self._tls(verify),
-                        proxy=proxy and (proxy if "://" in proxy else f"http://{proxy}"),
+                    through = proxy and httpx.Proxy(proxy, ssl_context=context if proxy[:6] == "https:" else None)
+                    self._clients[verify, proxy] = httpx.Client(
+                        verify=context,
+                        proxy=through or None,
+                        trust_env=False,
                         headers={"User-Agent": f"wheelfit/{__version__}"},
                     )
                 except (ImportError, ValueError, httpx.InvalidURL) as error:
-                    raise bad_input(f"The proxy setting cannot be used: {error}") from None
-            return self._clients[verify]
-
-    def _tls(self, verify: bool) -> ssl.SSLContext:
-        import ssl
-
-        cert, client_cert = (os.path.expanduser(p or "") for p in (self._settings.cert, self._settings.client_cert))
-        try:
-            if not verify:
-                context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-                context.check_hostname = False
-                context.verify_mode = ssl.CERT_NONE
-            elif cert:
-                context = ssl.create_default_context(**{"capath" if os.path.isdir(cert) else "cafile": cert})  # type: ignore[arg-type]
-            else:
-                context = _system_trust()
-            if client_cert:
-                context.load_cert_chain(client_cert)
-        except OSError as error:
-            files = " or ".join(filter(None, (cert, client_cert)))
-            raise bad_input(f"The certificate file {files} cannot be used: {error.strerror or error}.") from None
-        return context
+                    raise bad_input(f"The proxy {proxy} cannot be used: {error}") from None
+            return self._clients[verify, proxy]
 
 
 @cache
@@ -237,24 +238,24 @@ def _from_keyring(service: str, user: str) -> str:
     return ""
 
 
-def _certificate_fault(error: BaseException | None) -> str | None:
-    import ssl
+def _with_a_deadline(response: httpx.Response, url: str, grace: float) -> None:
+    """Give up a body that drips: it has ``grace`` seconds, and one more for each 10 kB."""
+    import httpx
 
-    while error and not isinstance(error, ssl.SSLCertVerificationError):
-        error = error.__cause__ or error.__context__
-    return getattr(error, "verify_message", str(error)) if error else None
+    inner, deadline = response.stream, time.monotonic() + grace
+    assert isinstance(inner, httpx.SyncByteStream)
+    chunks, close = iter(inner), inner.close
 
+    class Timed(httpx.SyncByteStream):
+        def __iter__(self) -> Iterator[bytes]:
+            size = 0
+            for chunk in chunks:
+                size += len(chunk)
+                if time.monotonic() > deadline + size / _SLOWEST:
+                    raise unreachable(url, f"it came too slowly, and was not whole after {grace:g} s")
+                yield chunk
 
-def _system_trust() -> ssl.SSLContext:
-    import ssl
+        def close(self) -> None:
+            close()
 
-    if sys.platform != "linux":
-        import truststore
-
-        return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context = ssl.create_default_context()
-    if not context.cert_store_stats()["x509_ca"]:  # a slim image with no CA bundle
-        import certifi
-
-        context.load_verify_locations(certifi.where())
-    return context
+    response.stream = Timed()

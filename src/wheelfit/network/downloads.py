@@ -155,7 +155,7 @@ class Downloads:
                 with (scratch / "part").open("wb") as part:
                     transfer = _Transfer(self.client, link, real_url, part, seen if earlier else None)
                     transfer.progress = self._watched.get(link.url)
-                    unchanged = self.client.get(real_url, transfer.read, transfer.headers)
+                    unchanged = self.client.get(real_url, transfer.read, transfer.headers, part.tell)
                 if unchanged and earlier:
                     return earlier
                 sha256 = transfer.digest.hexdigest()

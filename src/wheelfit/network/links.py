@@ -17,6 +17,7 @@ from wheelfit.network.urls import filename
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 _NO_NAME = re.compile(r"[/\\\x00-\x1f]")
+_A_FILE = re.compile(r"\.(whl|tar\.gz|zip)\b")
 _ABSOLUTE = re.compile(r"https?://[\w.-]+(:\d{1,4})?/")
 
 
@@ -77,7 +78,8 @@ def parse_page(text: str, base: str, is_json: bool) -> list[Link]:
         parser = _Anchors()
         with suppress(AssertionError):  # how html.parser gives up on some broken declarations
             parser.feed(text)
-        if parser.asks_for_password:
+        has_files = any(_A_FILE.search(entry["url"]) for entry in parser.entries) if parser.leads_elsewhere else True
+        if parser.asks_for_password or not has_files:
             raise ValueError("the server sent a login page in its place")
         entries = parser.entries
         with suppress(ValueError):
@@ -158,6 +160,8 @@ class _Anchors(HTMLParser):
         self.entries: list[dict[str, Any]] = []
         self.base = ""
         self.asks_for_password = False
+        self.leads_elsewhere = False
+        """Whether it has a form to post or a redirect, as a single sign-on does."""
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         values = {name: value or "" for name, value in attrs}
@@ -168,3 +172,8 @@ class _Anchors(HTMLParser):
             self.base = values.get("href", "")
         elif tag == "input" and values.get("type", "").lower() == "password":
             self.asks_for_password = True
+        elif (tag, values.get("method", values.get("http-equiv", "")).lower()) in (
+            ("form", "post"),
+            ("meta", "refresh"),
+        ):
+            self.leads_elsewhere = True

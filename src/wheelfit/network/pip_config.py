@@ -5,7 +5,7 @@ from __future__ import annotations
 import configparser
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
@@ -13,6 +13,7 @@ from urllib.parse import urljoin
 
 from wheelfit.findings import bad_input
 from wheelfit.network.index_rules import IndexRules, Place, uv_variable
+from wheelfit.network.urls import without_secrets
 from wheelfit.util.files import read_user_file
 
 _TRUE = ("1", "true", "yes", "on", "y", "t")
@@ -49,6 +50,8 @@ class PipSettings:
     rules: IndexRules = field(default_factory=IndexRules)
     logins: tuple[str, ...] = ()
     """URLs that may hold credentials, although other settings may have taken their place."""
+    origins: Mapping[str, str] = field(default_factory=dict)
+    """For each index of pip's configuration, the variable or the file that names it."""
 
     @property
     def index_urls(self) -> tuple[str, ...]:
@@ -80,6 +83,7 @@ def default_index() -> str:
 def pip_settings(prefix: Path | None) -> PipSettings:
     """Return the settings that ``pip install`` would have in the environment at ``prefix``."""
     sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
+    files: dict[str, Path] = {}
     for file in _config_files(prefix):
         if os.path.isfile(file) and os.access(file, os.R_OK):
             parser = configparser.RawConfigParser()
@@ -89,6 +93,7 @@ def pip_settings(prefix: Path | None) -> PipSettings:
                 raise bad_input(f"pip's configuration is not valid: {' '.join(str(error).split())}") from None
             for name in sections.keys() & parser.sections():
                 sections[name].update((_key(key), value) for key, value in parser.items(name))
+                files.update((_key(key), file) for key in parser[name])
     variables = {_key(name[4:]): value for name, value in os.environ.items() if name.startswith("PIP_")}
     values = {key: value for layer in (*sections.values(), variables) for key, value in layer.items() if value}
 
@@ -114,6 +119,13 @@ def pip_settings(prefix: Path | None) -> PipSettings:
         configured_index=next(iter(mains), None),
         rules=IndexRules(first=tuple(map(Place, first))),
         logins=(*reversed(mains), *first, *words("extra-index-url"), *links),
+        origins={
+            without_secrets(url): f"PIP_{key.upper().replace('-', '_')}"
+            if variables.get(key)
+            else f"{key} in {files[key]}"
+            for key in ("index-url", "extra-index-url", "find-links")
+            for url in words(key)
+        },
         require_hashes=flag("require-hashes"),
         require_virtualenv=flag("require-virtualenv") or flag("require-venv"),
         keyring=values.get("keyring-provider") in ("subprocess", "import"),

@@ -18,6 +18,10 @@ class NoRanges(Exception):
     """The server will not send parts of this file."""
 
 
+class _NotThisRange(NoRanges):
+    """It may send others."""
+
+
 class RemoteFile(io.RawIOBase):
     """A seekable file for ``zipfile``. It starts by fetching the end, where a zip keeps its directory."""
 
@@ -27,7 +31,7 @@ class RemoteFile(io.RawIOBase):
         self._real_url = real_url
         self._position = 0
         self._parts = list(end)
-        self.size = end[0][0] + len(end[0][1]) if end else self._fetch(f"-{_BLOCK}")
+        self.size = end[0][0] + len(end[0][1]) if end else self._fetch_end()
         end[:] = self._parts[:1]
 
     def seekable(self) -> bool:
@@ -59,11 +63,22 @@ class RemoteFile(io.RawIOBase):
         held = (data[start - at : end - at] for at, data in self._parts if at <= start and end <= at + len(data))
         return next(held, None)
 
+    def _fetch_end(self) -> int:
+        try:
+            return self._fetch(f"-{_BLOCK}")
+        except _NotThisRange:  # some servers take a range only with its start
+            size = self._fetch("0-0")
+            self._parts = []
+            return self._fetch(f"{max(0, size - _BLOCK)}-{size - 1}")
+
     def _fetch(self, span: str) -> int:
         def read(response: httpx.Response) -> int:
             sent = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", response.headers.get("Content-Range", ""))
             if response.status_code != 206 or not sent:
-                raise NoRanges
+                takes_others = (
+                    response.status_code in (400, 416, 501) or response.headers.get("Accept-Ranges") == "bytes"
+                )
+                raise _NotThisRange if takes_others else NoRanges
             self._parts = [*self._parts[-3:], (int(sent[1]), response.read())]
             return int(sent[2])
 

@@ -35,6 +35,7 @@ from wheelfit.network.urls import local_path
 from wheelfit.target.installed import Distribution
 
 MAX_FAILED_BUILDS = 2
+_MAX_REFUSALS = 10
 _CANDIDATES_FAULT = (Cause.BAD_WHEEL, Cause.BUILD_FAILED, Cause.NO_PREBUILT_WHEEL)
 
 
@@ -137,6 +138,7 @@ class Candidates:
         self._filter = binary_filter
         self._filtered: set[Candidate] = set()
         self._failed_builds: Counter[str] = Counter()
+        self._refusals = Counter[str]()
 
     def present(self, name: str) -> Candidate | None:
         """Return the installed one. torch's version is the one in its own ``version.py``."""
