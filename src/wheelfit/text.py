@@ -11,8 +11,10 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote
 
-_USERINFO = re.compile(r"(?<=://)[^/\s]+@")
-_SECRET_QUERY = re.compile(r"(?i)([?&][\w-]*(?:token|key|secret|signature|sig|password|credential)=)[^&#\s]+")
+_USERINFO = re.compile(r"(?<=://)(?:[^/\s]+|[\w.%+-]+:(?!\d+/)[^\s@]+)@")  # a password may hold a slash
+_SECRET_QUERY = re.compile(
+    r"(?i)([?&][\w-]{0,40}(?:token|key|secret|signature|sig|pass(?:word|wd)?|pwd|credentials?|auth\w{0,9}|jwt)=)[^&#\s]+"
+)
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -22,7 +24,10 @@ def parse_toml(text: str) -> dict[str, Any]:
         import tomllib
     else:
         import tomli as tomllib
-    return tomllib.loads(text)
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
 
 
 def redact(text: str) -> str:

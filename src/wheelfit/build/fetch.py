@@ -19,7 +19,7 @@ from wheelfit.index.files import Tree
 from wheelfit.index.finder import Finder
 from wheelfit.network.client import Client, unreachable
 from wheelfit.network.links import Link
-from wheelfit.network.urls import host, local_path
+from wheelfit.network.urls import host, local_path, without_secrets
 from wheelfit.session.open import Session
 from wheelfit.target.installed import archive_origin
 from wheelfit.text import listed
@@ -49,7 +49,7 @@ def fetch(url: str, session: Session, clones: Path | None = None, locked: bool =
         link = Link.to(client.without_credentials(url))
         download, label = session.downloads.get(replace(link, locked=locked and link.sha256 is not None)), link.filename
         folder = unpack(download.path, label, session.scratch())
-        source = archive_origin(link.url, download.sha256)
+        source = archive_origin(without_secrets(link.url), download.sha256)
     return Tree(url, folder / inner, label, replace(source, subdirectory=inner or None))
 
 

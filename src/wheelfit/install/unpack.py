@@ -54,7 +54,9 @@ def stage_wheel(
         destination = _Stage(layout, source.distribution, folder, stopped, patches)
         try:
             installer.install(source, destination, extra)
-        except (InstallerError, InvalidRecordEntry, AssertionError, KeyError, configparser.Error) as error:
+        except configparser.Error as error:
+            raise ValueError(f"its entry points are malformed: {error.message.splitlines()[0]}") from None
+        except (InstallerError, InvalidRecordEntry, AssertionError, KeyError) as error:
             raise ValueError(str(error.args[-1] if error.args else "its entry points are malformed")) from None
     return list(destination.files.values())
 
@@ -70,6 +72,17 @@ class _Wheel(WheelFile):
         """Its ``.data`` folder. A vendor that adds a label to the file's name leaves the folder's as it was."""
         return self._data or super().data_dir
 
+    def read_dist_info(self, filename: str) -> str:
+        """Read a file. Of an entry point that is listed twice, the last holds, as with pip."""
+        text = super().read_dist_info(filename)
+        if filename != "entry_points.txt":
+            return text
+        parser, once = configparser.RawConfigParser(strict=False, delimiters="="), io.StringIO()
+        parser.optionxform = str  # type: ignore[assignment,method-assign]
+        parser.read_string(text, filename)
+        parser.write(once)
+        return once.getvalue()
+
 
 def _stop_if(stopped: Callable[[], bool]) -> None:
     if stopped():
@@ -81,7 +94,7 @@ class _Stage(WheelDestination):
         self, layout: Layout, name: str, folder: Path, stopped: Callable[[], bool], patches: Sequence[Patch]
     ) -> None:
         self._stopped, self._patches = stopped, patches
-        self._layout = layout
+        self._layout, self._name = layout, name
         self._roots = {
             scheme: str(path / name if scheme == "headers" else path) for scheme, path in layout.scheme.items()
         }
@@ -121,6 +134,11 @@ class _Stage(WheelDestination):
         if self._layout.tree and (inner := path.partition(f".dist-info/{IN_TREE}/")[2]):
             destination = os.path.normpath(self._layout.tree / inner)
             path = os.path.relpath(destination, self._roots[scheme]).replace(os.sep, "/")
+        try:
+            os.fsencode(destination)
+        except UnicodeEncodeError:
+            message = f"{self._name} has a file whose name this locale cannot write: {path}"
+            raise failure(Cause.ENVIRONMENT_UNWRITABLE, message, fix="Set PYTHONUTF8=1, or a UTF-8 locale.") from None
         self._count += 1
         source = os.path.join(self._folder, str(self._count))
         digest, size = hashlib.sha256(), 0

@@ -29,7 +29,8 @@ def as_url(location: str, base: Path = Path()) -> str:
             return location
     except ValueError:
         pass
-    raise bad_input(f"{location} is not a valid URL.")
+    fix = "In a password, write / as %2F, ? as %3F and # as %23." if redact(location) != location else None
+    raise bad_input(f"{location} is not a valid URL.", fix)
 
 
 def local_path(url: str) -> Path | None:

@@ -47,7 +47,7 @@ def logical_lines(text: str) -> Iterator[tuple[int, str]]:
     start, joined = 1, ""
     for number, line in enumerate([*text.split("\n"), ""], 1):
         start = start if joined else number
-        line = re.sub(r"(^|\s)#.*", "", line.replace("\u00a0", " ")).rstrip()
+        line = " ".join(re.split(r"\s{80,}", re.sub(r"(^|\s)#.*", "", line.replace("\u00a0", " ")))).rstrip()
         joined += line.removesuffix("\\")
         if not line.endswith("\\"):
             if joined.strip():

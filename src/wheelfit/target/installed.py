@@ -155,7 +155,7 @@ def scan(sys_path: Iterable[Path]) -> Iterator[Distribution]:
         try:
             names = sorted(os.listdir(folder))
         except OSError:
-            continue
+            names = ["EGG-INFO"] if folder.suffix == ".egg" else []  # a zipped one
         for name in names:
             if name.endswith(".egg-link"):
                 links[(folder / _read(folder / name).partition("\n")[0].strip()).resolve()] = folder / name
@@ -182,6 +182,11 @@ def _distribution(info: Path, site: Path, link: Path | None) -> Distribution | N
 
 def _read(path: Path) -> str:
     try:
+        if path.parent.name == "EGG-INFO" and path.parents[1].is_file():
+            import zipfile
+
+            with suppress(KeyError, zipfile.BadZipFile), zipfile.ZipFile(path.parents[1]) as egg:
+                return egg.read(f"EGG-INFO/{path.name}").decode("utf-8", "replace")
         return path.read_text("utf-8", "replace")
     except OSError:
         return ""

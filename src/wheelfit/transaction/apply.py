@@ -18,6 +18,7 @@ from wheelfit.install.journal import Journal
 from wheelfit.install.stage import Layout, Staged, provenance
 from wheelfit.install.store import Store
 from wheelfit.install.swap import write_journal
+from wheelfit.network.urls import without_secrets
 from wheelfit.report import PackageEntry
 from wheelfit.resolve.plan import Action, Plan, Step
 from wheelfit.target.installed import archive_origin
@@ -34,7 +35,7 @@ def entries(steps: Sequence[Step], wheels: Wheels) -> list[PackageEntry]:
                 name=step.name,
                 version=str(step.candidate.version),
                 action=step.action.value,
-                url=file.link.url if file else dist.url if dist else None,
+                url=without_secrets(url) if (url := file.link.url if file else dist and dist.url) else None,
                 sha256=wheels.downloads.known_hash(file.link) if file else dist.sha256 if dist else None,
                 previous=str(step.old.version) if step.old and step.action is Action.REPLACE else None,
                 reason=step.reason,
@@ -59,7 +60,7 @@ def applied(plan: Plan, target: LiveTarget, store: Store, wheels: Wheels) -> Ite
         patches = next(step.patches for step in plan.changes if step.candidate.file == file)
 
         def unpack(download: Path | IO[bytes], filename: str, sha256: str | None) -> list[Staged]:
-            origin = file.tree.origin if file.tree else archive_origin(link.url, sha256)
+            origin = file.tree.origin if file.tree else archive_origin(without_secrets(link.url), sha256)
             extra = provenance(origin, link.source is not None or file.direct, file.name in plan.policy.named)
             with writing[file]:
                 return stage_wheel(
