@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from wheelfit.findings import Finding
 from wheelfit.report import PackageEntry
 
 
@@ -34,3 +35,10 @@ class Observer:
 
     def download_ended(self, name: str) -> None:
         """Show that the download of ``name`` has finished or failed."""
+
+    def committed(self) -> None:
+        """Note that the change now stays, even if the job is interrupted."""
+
+    def warned(self, finding: Finding) -> None:
+        """Show a warning about this machine, such as a cache that cannot be written. The job goes on."""
+        self.message(finding.message)

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
+from wheelfit.catalog.load import load_catalog
+from wheelfit.catalog.requirements import installed_requirements, installed_versions, is_met
+from wheelfit.findings import Cause, Finding, Fix, warning
 from wheelfit.install.store import locked
 from wheelfit.observer import Observer
 from wheelfit.options import Options
@@ -22,6 +26,7 @@ def undo_last_change(options: Options | None = None, *, observer: Observer | Non
             journal = recovered[0] if recovered else store.undo()
         report.packages = [_reversed(package) for package in journal.packages]
         report.changed = True
+        report.findings += _left_unmet({package.name for package in report.packages}, options or Options())
     return report
 
 
@@ -30,3 +35,14 @@ def _reversed(package: dict[str, Any]) -> PackageEntry:
     if action == "replace":
         return PackageEntry(name, str(package.get("previous")), action, previous=version)
     return PackageEntry(name, version, "remove" if action == "install" else "install")
+
+
+def _left_unmet(names: set[str], options: Options) -> Iterator[Finding]:
+    """Warn of the packages, installed by another tool since, that need what was undone."""
+    target, catalog = local_target(options)[0], load_catalog()
+    versions = installed_versions(target)
+    for dist in (dist for dist in target.packages.values() if dist.name not in names):
+        for req in installed_requirements(dist, catalog, target):
+            if req.name in names and not is_met(req, versions, catalog):
+                now = f"{req.name} is now {versions.get(req.name, 'gone')}"
+                yield warning(Cause.CONFLICT, f"{req.sentence()}, and {now}.", dist.name, Fix.run("install", dist.name))

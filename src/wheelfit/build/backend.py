@@ -22,6 +22,7 @@ from wheelfit.target.child import ending, script_command
 from wheelfit.target.model import LiveTarget
 from wheelfit.text import parse_toml
 from wheelfit.util import literals
+from wheelfit.util.processes import kill_group
 
 BUILD_TIMEOUT = 1800
 _LEGACY = {"requires": ["setuptools>=40.8.0", "wheel"], "build-backend": "setuptools.build_meta:__legacy__"}
@@ -232,9 +233,8 @@ def _stop(child: subprocess.Popen[bytes]) -> None:
     if child.poll() is None and sys.platform != "win32":
         with suppress(ProcessLookupError, subprocess.TimeoutExpired):
             os.killpg(child.pid, signal.SIGTERM)
-            child.wait(5)
-    child.kill()
-    child.wait()
+            child.wait(1.5)
+    kill_group(child)
 
 
 def _text(path: Path) -> str:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import re
+import shutil
 import subprocess
 import tempfile
 import time
@@ -18,6 +20,7 @@ from wheelfit.catalog.model import is_library
 from wheelfit.inside.step_verdict import summary
 from wheelfit.target.child import ending, script_command
 from wheelfit.text import last_line
+from wheelfit.util.processes import kill_group
 
 _MOST_OUTPUT = 1 << 16
 
@@ -94,6 +97,7 @@ class Worker:
                 stdout=output,
                 stderr=output,
                 bufsize=0,
+                start_new_session=True,
             )
 
     def preload(self, module: str) -> None:
@@ -118,9 +122,9 @@ class Worker:
         self._send({"job": str(job), **self._change})
 
     def close(self) -> None:
-        self.child.kill()
-        self.child.wait()
         assert self.child.stdin
+        if not self.child.stdin.closed:
+            kill_group(self.child)
         self.child.stdin.close()
         self._scratch.cleanup()
 
@@ -167,6 +171,8 @@ def _one_process(worker: Worker, job: Job, steps: list[Step], failed: list[str])
     results.touch()
     worker.begin(file)
     status = _wait(worker.child, results, job.timeout)
+    if shutil.disk_usage(worker.folder).free < _MOST_OUTPUT:  # so whatever failed, no package is to blame
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), tempfile.gettempdir())
     events: dict[str, dict[str, Any]] = {}
     for line in results.read_text().splitlines():
         with suppress(ValueError):

@@ -5,11 +5,11 @@ from __future__ import annotations
 import gc
 import io
 import json
-import os
 import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib import import_module
 
 from wheelfit import __version__
@@ -19,6 +19,7 @@ from wheelfit.findings import Cause, Finding, WheelfitError, bad_input
 from wheelfit.report import Report
 from wheelfit.target.prefetch import ask_ahead
 from wheelfit.text import did_you_mean, listed, redact
+from wheelfit.util.processes import STOP_SIGNALS
 
 COMMANDS = {
     "install": "install what fits this torch and GPU, and run its ops",
@@ -39,18 +40,23 @@ COMMANDS = {
     "completion": "print a completion script for bash, zsh or fish",
 }
 _LOOK_FIRST = ("install", "check", "find", "inspect", "env")
+_MOST_USED = ("install", "setup", "check", "undo")
 _OVERVIEW = """\
 Install the compiled PyTorch extension that fits, and prove that it runs.
 
 usage: wheelfit COMMAND [options]
 
-{commands}
+{most_used}
+
+more commands:
+{others}
 
 Start with `wheelfit install mmcv`. `wheelfit COMMAND --help` lists the options."""
 
 
 def run() -> None:
-    """Run the program. It is short-lived and has its process to itself, which ``main`` may not."""
+    """Tune the process for a short-lived program, run ``main``, and exit."""
+    sys.stdout, sys.stderr = (stream or io.StringIO() for stream in (sys.stdout, sys.stderr))  # if one was closed
     gc.set_threshold(200_000)
     sys.setswitchinterval(0.001)  # threads that inflate and hash must get the lock back quickly
     # Where click is installed, httpx loads its own command line. `python -m benchmarks tricks` measures the gain.
@@ -65,21 +71,38 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's or Docker's stop is a Ctrl-C
     terminal = Terminal(as_json="--json" in argv)
-    try:
-        report = _run(argv, terminal)
-        if report is None:
-            return 0
-        if terminal.as_json:
-            terminal.plain(json.dumps(terminal.to_json(report), indent=2 if sys.stdout.isatty() else None))
-        terminal.findings(report.findings)
-        terminal.alternatives(report.alternatives)
-        terminal.close()
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it ends
-        return 3
-    return report.exit_code
+    stop = _Stop(terminal)
+    for number in STOP_SIGNALS:  # a scheduler's stop and a hang-up are a Ctrl-C, except under nohup
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, stop)
+    report = _run(argv, terminal)
+    stop.is_armed = False
+    if report is None:
+        return 3 if terminal.output_fault else 0
+    report.findings += terminal.warnings.values()
+    if terminal.as_json:
+        terminal.plain(json.dumps(terminal.to_json(report), indent=2 if sys.stdout.isatty() else None))
+    terminal.findings(report.findings)
+    terminal.alternatives(report.alternatives)
+    terminal.close()
+    if terminal.output_fault:
+        terminal.line(f"The output could not be written: {terminal.output_fault}.", stream=sys.stderr)
+    return report.exit_code or (3 if terminal.output_fault and not report.changed else 0)
+
+
+@dataclass
+class _Stop:
+    """Interrupts the job at a signal. Once its change is committed, it takes a second signal."""
+
+    terminal: Terminal
+    is_armed: bool = True
+    _was_asked: bool = False
+
+    def __call__(self, *_: object) -> None:
+        lets_it_finish, self._was_asked = self.terminal.has_committed and not self._was_asked, True
+        if self.is_armed and not lets_it_finish:
+            raise KeyboardInterrupt
 
 
 def parser_for(name: str) -> Parser:
@@ -98,7 +121,9 @@ def _run(argv: list[str], terminal: Terminal) -> Report | None:
             terminal.plain(f"wheelfit {__version__}")
             return None
         if argv[:1] in ([], ["-h"], ["--help"]):
-            terminal.plain(_OVERVIEW.format(commands="\n".join(f"  {n:11} {does}" for n, does in COMMANDS.items())))
+            rows = {name: f"  {name:11} {does}" for name, does in COMMANDS.items()}
+            most_used = "\n".join(map(rows.pop, _MOST_USED))
+            terminal.plain(_OVERVIEW.format(most_used=most_used, others="\n".join(rows.values())))
             return None
         name = _command(argv)
         arguments = parser_for(name).parse(argv[1:])
@@ -111,10 +136,9 @@ def _run(argv: list[str], terminal: Terminal) -> Report | None:
             terminal.stop_progress()
     except WheelfitError as error:
         return Report(findings=list(error.findings))
-    except BrokenPipeError:
-        raise
     except KeyboardInterrupt:
-        return Report(findings=[Finding(Cause.INTERRUPTED, "Interrupted. Any change under way was reversed.")])
+        what = "The change had been made, and stays" if terminal.has_committed else "Any change under way was reversed"
+        return Report(findings=[Finding(Cause.INTERRUPTED, f"Interrupted. {what}.")], changed=terminal.has_committed)
     except Exception as error:
         if unmet := _own_unmet_requirement():
             fix = "Keep wheelfit in an environment of its own, as pipx and `uv tool install` do."

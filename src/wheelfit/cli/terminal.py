@@ -8,14 +8,15 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any, TextIO
 
 from wheelfit.findings import Finding, Severity
 from wheelfit.observer import Observer
 from wheelfit.report import PackageEntry
-from wheelfit.text import printable, redact
+from wheelfit.text import plural, printable, redact
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 Cell = str | tuple[str, str]
 """Text, or text and its style."""
 
+_NOTES_OF_A_FAILURE = 2
 _STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "bold yellow", Severity.NOTE: "cyan"}
 
 
@@ -40,6 +42,10 @@ class Terminal(Observer):
         """The last line, after the findings."""
         self.next_steps: dict[str, str] = {}
         self.environment: str | None = None
+        self.has_committed = False
+        self.warnings: dict[str, Finding] = {}
+        self.output_fault: str | None = None
+        """Why stdout could not be written, unless its reader had merely seen enough."""
         self._bars: Bars | None = None
         self._lock = threading.RLock()
         self._stopped = False
@@ -49,14 +55,25 @@ class Terminal(Observer):
         return not self.as_json and self.verbosity >= 0
 
     def plain(self, text: str) -> None:
-        print(text + "\n", end="", flush=True)  # in one write, for a file that several processes append to
+        with self._writing_to(sys.stdout):
+            print(text + "\n", end="", flush=True)  # in one write, for a file that several processes append to
+
+    @contextmanager
+    def _writing_to(self, stream: TextIO) -> Iterator[None]:
+        """Drop all further output to a stream that fails, so that the job still ends as it should."""
+        try:
+            yield
+        except OSError as error:
+            if stream is sys.stdout and not isinstance(error, BrokenPipeError):
+                self.output_fault = error.strerror
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
     def line(self, *cells: Cell, stream: TextIO | None = None) -> None:
         if stream is None and self.as_json:
             return
         stream = stream or sys.stdout
         pieces = [_safe(cell) for cell in cells]
-        with self._lock:
+        with self._lock, self._writing_to(stream):
             self._clear()
             if _is_terminal(stream):
                 from rich.text import Text
@@ -80,13 +97,19 @@ class Terminal(Observer):
     def findings(self, findings: Iterable[Finding]) -> None:
         stream = sys.stdout if self.findings_are_results and not self.as_json else sys.stderr
         room = _console(stream).width if _is_terminal(stream) else 0
+        findings = list(findings)
+        notes = [finding for finding in findings if finding.severity is Severity.NOTE]
+        is_a_failure = room and not self.verbosity and any(finding.is_error for finding in findings)
+        spared = notes[_NOTES_OF_A_FAILURE:] if is_a_failure and not self.findings_are_results else []
         for finding in findings:
-            if finding.is_error or self.chatty:
+            if finding.is_error or (self.chatty and finding not in spared):
                 label = f"{finding.severity.value}[{finding.cause.value}]:"
                 message = _wrap(f"{label} {' '.join(finding.message.splitlines())}", room - 2, "  ")[len(label) :]
                 self.line((label, _STYLES[finding.severity]), message, stream=stream)
                 if finding.fix:
                     self.line(("  fix: ", "bold"), finding.fix, stream=stream)  # unwrapped, to be copied
+        if spared and self.chatty:
+            self.line((f"-v shows {plural(len(spared), 'more note')}.", "dim"), stream=stream)
 
     def alternatives(self, alternatives: Sequence[Alternative]) -> None:
         if alternatives and not self.as_json:
@@ -121,6 +144,12 @@ class Terminal(Observer):
     def opened(self, environment: str) -> None:
         self.environment = environment
 
+    def committed(self) -> None:
+        self.has_committed = True
+
+    def warned(self, finding: Finding) -> None:
+        self.warnings[finding.message] = finding
+
     def planned(self, packages: Sequence[PackageEntry]) -> None:
         self.on_plan(packages)
 
@@ -147,7 +176,8 @@ class Terminal(Observer):
 
     def _clear(self) -> None:
         if self._bars:
-            self._bars.stop()
+            with suppress(OSError):  # after a hang-up
+                self._bars.stop()
             self._bars = None
 
 

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import secrets
 import shutil
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from wheelfit.findings import Cause, Finding, WheelfitError, failure, note
+from wheelfit.findings import Cause, Finding, WheelfitError, failure, note, warning
 from wheelfit.install.journal import Journal
 from wheelfit.install.pending import FOLDER, NAME, PENDING
 from wheelfit.observer import Observer
 from wheelfit.target.model import Environment
 from wheelfit.text import listed
+from wheelfit.util.processes import STOP_SIGNALS
 
 _TRASH = "trash"
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
 def unwritable(error: OSError) -> WheelfitError:
@@ -31,7 +34,8 @@ def unwritable(error: OSError) -> WheelfitError:
 class Store:
     """Obtained from ``locked``. While it is held, no other wheelfit writes to the environment."""
 
-    def __init__(self, site: Path, waited: bool = False) -> None:
+    def __init__(self, site: Path, waited: bool = False, on_commit: Callable[[], None] = lambda: None) -> None:
+        self._on_commit = on_commit
         self.site = site
         self.waited = waited
         """Whether another wheelfit held the lock first, and may have changed the environment."""
@@ -69,6 +73,7 @@ class Store:
                 os.rename(self.pending, self._last)
             else:
                 self.discard(self.pending)
+            self._on_commit()
 
     def undo(self) -> Journal:
         if not (self._last / NAME).exists():
@@ -77,13 +82,15 @@ class Store:
         if changed := journal.changed_by_others():
             message = f"Nothing was undone, because another tool has since changed {listed(changed, 3)}."
             raise failure(Cause.CONFLICT, message, fix="Install the versions that you want by name.")
-        try:
-            os.rename(self._last, self.pending)  # from here on, recovery finishes the job
-        except OSError:  # a folder of a lower layer in a Docker image
-            shutil.copytree(self._last, self.pending, symlinks=True, ignore=shutil.ignore_patterns(NAME))
-            os.rename(self._last / NAME, self.pending / NAME)
-            self.discard(self._last)
-        self.abandon()
+        with _uninterrupted():
+            try:
+                os.rename(self._last, self.pending)  # from here on, recovery finishes the job
+            except OSError:  # a folder of a lower layer in a Docker image
+                shutil.copytree(self._last, self.pending, symlinks=True, ignore=shutil.ignore_patterns(NAME))
+                os.rename(self._last / NAME, self.pending / NAME)
+                self.discard(self._last)
+            self.abandon()
+            self._on_commit()
         return journal
 
     @staticmethod
@@ -102,24 +109,30 @@ class Store:
 @contextmanager
 def locked(environment: Environment, observer: Observer) -> Iterator[Store]:
     """Lock an environment for the block. Nothing is left behind unless a change was committed."""
-    from filelock import FileLock, Timeout
+    from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 
-    folder = environment.site / FOLDER
-    lock, waited = FileLock(folder / "lock"), False
+    folder, waited = environment.site / FOLDER, False
+    lock: BaseFileLock = FileLock(folder / "lock")
     try:
         while not lock.is_locked:
-            with suppress(FileNotFoundError):  # the last holder may be removing the folder just now
+            try:
                 folder.mkdir(parents=True, exist_ok=True)
-                try:
-                    lock.acquire(timeout=0)
-                except Timeout:
-                    observer.long_step("Waiting for another wheelfit that is changing this environment")
-                    waited = True
-                    lock.acquire()
+                lock.acquire(timeout=None if waited else 0)
+            except Timeout:
+                observer.long_step(f"Waiting for another wheelfit, which holds {lock.lock_file}")
+                waited = True
+            except FileNotFoundError:  # the last holder is removing the folder just now
+                continue
+            except OSError as error:
+                if error.errno not in _NO_LOCKS or isinstance(lock, SoftFileLock):
+                    raise
+                lock = SoftFileLock(folder / "held")
+                message = f"The file system of {environment.prefix} has no locks, so a file marks it as in use."
+                observer.warned(warning(Cause.ENVIRONMENT_UNWRITABLE, message))
     except OSError as error:
         raise unwritable(error) from None
     try:
-        yield Store(environment.site, waited)
+        yield Store(environment.site, waited, observer.committed)
     except OSError as error:
         raise unwritable(error) from None
     finally:
@@ -136,7 +149,7 @@ def _uninterrupted() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    handlers = {number: signal.signal(number, signal.SIG_IGN) for number in (signal.SIGINT, signal.SIGTERM)}
+    handlers = {number: signal.signal(number, signal.SIG_IGN) for number in STOP_SIGNALS}
     try:
         yield
     finally:

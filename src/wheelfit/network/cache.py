@@ -81,6 +81,14 @@ class Cache:
         with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder:
             yield Path(folder)
 
+    def fault(self) -> str | None:
+        """Say why it cannot be written, if it cannot."""
+        try:
+            with self.scratch():
+                return None
+        except OSError as error:
+            return error.strerror
+
     @property
     def built_folder(self) -> Path:
         return self.folder / _BUILT

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wheelfit.catalog.model import Catalog
+from wheelfit.findings import Cause, warning
 from wheelfit.index.built import BuiltWheels
 from wheelfit.index.finder import Finder
 from wheelfit.index.pages import Pages
@@ -137,7 +138,11 @@ def open_session(options: Options, settings: PipSettings, catalog: Catalog, obse
     client = Client(settings, observer, mirror, hosts, options.offline, bases)
     with ExitStack() as stack:
         cache, tasks = Cache.at(options.cache_dir), Tasks()
-        if options.no_cache_dir:
+        built = BuiltWheels(cache.built_folder) if os.path.isdir(cache.built_folder) else None
+        if fault := not (options.no_cache_dir or options.offline) and cache.fault():
+            message = f"The cache at {cache.folder} cannot be written ({fault}), so nothing is kept."
+            observer.warned(warning(Cause.ENVIRONMENT_UNWRITABLE, message, fix="Name another folder with --cache-dir."))
+        if options.no_cache_dir or fault:
             cache = Cache.at(
                 stack.enter_context(tempfile.TemporaryDirectory(prefix="wheelfit-", ignore_cleanup_errors=True))
             )
@@ -154,6 +159,6 @@ def open_session(options: Options, settings: PipSettings, catalog: Catalog, obse
             observer,
             catalog.community_sources(None if options.community else options.allow_sources),
             options.patch,
-            BuiltWheels(cache.built_folder),
+            built if fault and built else BuiltWheels(cache.built_folder),
             stack,
         )
