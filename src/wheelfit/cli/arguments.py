@@ -11,6 +11,8 @@ from wheelfit.findings import bad_input
 from wheelfit.options import Options
 from wheelfit.text import did_you_mean
 
+_MOST_USED = ("requirement", "python", "gpus", "build", "change_torch", "community", "dry_run")
+
 
 class Parser(argparse.ArgumentParser):
     """Its errors are one line, and reach ``--json`` like any other."""
@@ -22,6 +24,16 @@ class Parser(argparse.ArgumentParser):
     @property
     def actions(self) -> list[argparse.Action]:
         return self._actions
+
+    def format_help(self) -> str:
+        """Lead with the options that most people need, where a command has many."""
+        used = [action for action in self._actions if action.dest in _MOST_USED]
+        if len(self._actions) > 20 and used:
+            first = self.add_argument_group("most used")
+            self._action_groups.insert(1, self._action_groups.pop())
+            for group in self._action_groups:
+                group._group_actions[:] = used if group is first else [a for a in group._group_actions if a not in used]
+        return super().format_help()
 
     def error(self, message: str) -> NoReturn:
         raise bad_input(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")

@@ -31,7 +31,7 @@ def run(given: Namespace, terminal: Terminal, job: Callable[..., Report]) -> Rep
         if terminal.chatty or given.dry_run:
             if terminal.environment and not shown:
                 terminal.line((f"Environment: {terminal.environment}", "dim"))
-            tables.changes(terminal, packages, shown)
+            tables.changes(terminal, packages, shown, whole=given.dry_run)
         shown[:] = packages
 
     terminal.on_plan, started = show_plan, time.monotonic()

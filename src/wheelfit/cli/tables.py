@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from wheelfit.cli.terminal import Cell, Terminal
 from wheelfit.report import Binary, CheckResult, PackageEntry, Status, StepKind
 from wheelfit.text import listed, plural
 
+_LONG_PLAN = 20
 _SIGNS = {"install": ("+", "green"), "replace": ("~", "yellow"), "remove": ("-", "red"), "keep": ("=", "dim")}
 _STATUSES = {
     Status.PASSED: ("passed", "green"),
@@ -17,8 +19,13 @@ _STATUSES = {
 }
 
 
-def changes(terminal: Terminal, packages: Sequence[PackageEntry], shown: Sequence[PackageEntry] = ()) -> None:
-    """Print a plan; or how it differs from one that was ``shown`` before."""
+def changes(
+    terminal: Terminal, packages: Sequence[PackageEntry], shown: Sequence[PackageEntry] = (), whole: bool = True
+) -> None:
+    """Print a plan; or how it differs from one that was ``shown`` before.
+
+    Unless ``whole``, a long one has a single line for the new packages that others bring.
+    """
     known = {(package.name, package.url) for package in shown}
     rows: list[list[Cell]] = []
     for package in packages:
@@ -28,7 +35,11 @@ def changes(terminal: Terminal, packages: Sequence[PackageEntry], shown: Sequenc
             remarks = [package.reason, package.from_source and "built from source", package.patches and "patched"]
             reason = "; ".join(remark for remark in remarks if isinstance(remark, str))
             rows.append([(f"{sign} {package.name}", style), version, (reason, "dim")])
-    terminal.table(rows, " ")
+    is_long = len(rows) > _LONG_PLAN and not whole and terminal.verbosity < 1
+    brought = [row for row in rows if is_long and re.match(r"for [^;]*$", row[2][0]) and row[0][0][0] == "+"]
+    terminal.table([row for row in rows if row not in brought], " ")
+    if brought:
+        terminal.line((f" + {len(brought)} more that these need; -v lists them", "dim"))
 
 
 def lock(terminal: Terminal, entry: Mapping[str, Any]) -> str:
