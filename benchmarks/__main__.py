@@ -120,7 +120,7 @@ def install(bench):
     bench.network.rate, bench.network.latency = 100e6, 0.03
     times = bench.medians({tool: lambda tool=tool: timed(tool, True) for tool in ("wheelfit", "uv")})
     bench.network.rate, bench.network.latency = None, 0
-    say("install, 100 Mbit and 30 ms, cold", times["wheelfit"], "uv + ops", times["uv"], 1.0)
+    say("install, 100 Mbit and 30 ms, cold", times["wheelfit"], "uv + ops", times["uv"], 0.85)
 
 
 def looking(bench):
@@ -161,13 +161,49 @@ def large(bench):
         "uv": [BIN / "uv", "pip", "install"],
     }
 
-    def timed(tool):
+    def timed(tool, cold):
+        if cold:
+            shutil.rmtree(bench.folder / "cache" / tool.upper(), ignore_errors=True)
         measured = [sys.executable, "-c", PEAK, bench.folder / f"{tool}.peak", *commands[tool]]
-        return bench.run(*measured, "torch==2.4.0", "--python", bench.fresh(True, None))
+        return bench.run(*measured, "torch==2.14.1", "--python", bench.fresh(False, None))
 
-    times = bench.medians({tool: lambda tool=tool: timed(tool) for tool in commands}, 1)
-    say("torch 2.4.0 with CUDA 12.1, cold", times["wheelfit"], "uv", times["uv"], 2)
+    timed("uv", True)  # fills the server's copy
+    times = {tool: timed(tool, True) for tool in commands}
+    say("torch 2.14.1 with CUDA, cold", times["wheelfit"], "uv", times["uv"], 1.25)
     say("the same, memory", int((bench.folder / "wheelfit.peak").read_text()) / 1024, "the limit", 300, 1, "MB")
+    times = bench.medians({tool: partial(timed, tool, False) for tool in commands})
+    say("the same, warm", times["wheelfit"], "uv", times["uv"], 3)
+
+
+def resolving(bench):
+    """CPU time, with every page and all metadata cached. Each tool's time to plan one package counts as its start."""
+    python = bench.fresh(True, None)
+    tools = {"wheelfit": [BIN / "wheelfit", "install"], "uv": [BIN / "uv", "pip", "install"]}
+
+    def cpu(tool, request):
+        before = sum(os.times()[2:4])
+        bench.run(*tools[tool], *request.split(), "--dry-run", "--python", python)
+        return sum(os.times()[2:4]) - before
+
+    def both(request):
+        return bench.medians({tool: partial(cpu, tool, request) for tool in tools}, 1)
+
+    start, times = both("six"), both("jupyter pandas matplotlib scikit-learn")
+    say("resolving over 100 packages", times["wheelfit"] - start["wheelfit"], "uv", times["uv"] - start["uv"], 2)
+    for request in ("boto3 aiobotocore", "aiobotocore boto3"):
+        times = both(request)
+        say(request, times["wheelfit"], "uv", times["uv"], 1)
+
+
+def syncing(bench):
+    python, lock = bench.fresh(cold=True), bench.folder / "pylock.toml"
+    bench.run(BIN / "wheelfit", "lock", "mmcv-full", "--python", python, "-o", lock)
+    jobs = {
+        "sync": [BIN / "wheelfit", "sync", lock, "--no-check", "-p", python],
+        "torch": [python, "-c", "import torch"],
+    }
+    times = bench.medians({job: partial(bench.run, *words) for job, words in jobs.items()}, 3 * bench.runs)
+    say("sync with nothing to do", times["sync"], "import torch", times["torch"], 0.5)
 
 
 def scaling(bench):
@@ -246,7 +282,9 @@ def tricks(bench):
 
 
 def main():
-    jobs = {job.__name__: job for job in (looking, install, rejecting, large, scaling, tricks, building)}
+    jobs = {
+        job.__name__: job for job in (looking, install, rejecting, large, resolving, syncing, scaling, tricks, building)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"of {', '.join(jobs)} (default: all but the last)")
     parser.add_argument("--runs", type=int, default=3)

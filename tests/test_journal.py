@@ -108,6 +108,16 @@ def test_an_undo_cut_off_at_every_step(tmp_path, monkeypatch, seed):
             break
 
 
+def test_a_swap_of_two_links_to_one_file_cut_off_before_it_begins(tmp_path):
+    store, path = Store(tmp_path), tmp_path / "big.so"
+    store.pending.mkdir(parents=True)
+    path.write_bytes(b"x")
+    os.link(path, store.pending / "1")
+    Journal.write(tmp_path, store.pending, [str(path)], [Staged(str(store.pending / "1"), str(path), "")], [], [])
+    store.recover()
+    assert path.read_bytes() == b"x"
+
+
 def test_recovery_refuses_to_undo_another_tools_work(tmp_path):
     store, journal, _, new = prepare(tmp_path, random.Random(0))
     journal.apply()

@@ -169,3 +169,10 @@ def test_uv_sync_keeps_what_the_export_names(world, private, rivals):
 
 
 MMCV = {"mmcv/__init__.py": "build = 'fitting'", "mmcv/_ext.so": market.library()}
+
+
+def test_a_folder_whose_wheel_is_for_another_python_does_not_hide_the_index(world):
+    world.publish("lib", "1.0")
+    make_wheel(world.folder / "wheelhouse", "lib", "2.0", python=">=4")
+    world.wheelfit("lock", "lib", "-f", "wheelhouse")
+    assert versions(world) == {"lib": "1.0"}

@@ -23,7 +23,9 @@ from wheelfit.util.archives import MAX_FILES
 KILLS = int(os.environ.get("WHEELFIT_TEST_KILLS", 12))
 # The real program, which sends itself a real signal just before its Nth change to the environment's files.
 SIGNALLED = """
-import os, sys
+import os, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 count, number, prefix = int(sys.argv.pop(1)), int(sys.argv.pop(1)), sys.argv.pop(1)
 def hook(event, arguments):
     global count
@@ -41,20 +43,27 @@ def state(world):
     return {name: value for name, value in world.snapshot().items() if ".wheelfit" not in name}
 
 
-def test_signals_at_random_steps_of_install_undo_and_recovery(world):
+def test_signals_at_random_steps_of_install_setup_undo_and_recovery(world):
     for name in ("a", "b"):
         world.have(name, "1.0", files={f"{name}/old{n % 3}/m{n}.py": f"old = {n}" for n in range(8)})
-        world.publish(name, "2.0", files={f"{name}/old{n % 2}/m{n}.py": f"new = {n}" for n in range(4, 12)})
+        files = {f"{name}/old{n % 2}/m{n}.py": f"new = {n}" for n in range(4, 12)}
+        world.publish(name, "2.0", files=files | {f"{name}/linked.so": bytes(300_000)})
+    paper = world.write("paper/requirements.txt", "a==2.0\nb==2.0").parent
     install, old = ("install", "-U", "a", "b", "--no-check"), state(world)
+    commands = [install, (*install, "--force-reinstall"), ("setup", paper, "-p", world.prefix, "--no-check"), ("undo",)]
     world.wheelfit(*install)
     new, chance, hits = state(world), random.Random(7), 0
     while hits < KILLS:
+        code = 0
         for _ in range(chance.randint(1, 2)):  # the second begins by recovering from the first
-            words, number = chance.choice([install, ("undo",)]), chance.choice([signal.SIGKILL] * 3 + [signal.SIGINT])
+            words = chance.choices(commands, [1, 1, 1, 2])[0]
+            number = chance.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGHUP, signal.SIGINT])
             command = [sys.executable, "-c", SIGNALLED, chance.randint(1, 70), int(number), world.prefix, *words]
+            before = None if code == -9 else state(world)
             code = run(command, world.variables).code
             hits += code in (-9, 130)
             assert code == -9 or state(world) in (old, new)
+            assert code != 130 or before in (None, state(world))
         world.wheelfit("install", "a", "--no-check")
         assert state(world) in (old, new)
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 PathLike = str | os.PathLike[str]
+LINK_MODES = ("clone", "hardlink", "copy")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +53,7 @@ class Options:
     overrides: Sequence[str] = ()
     require_hashes: bool = False
     skip: Sequence[PathLike] = ()
+    link_mode: str | None = None
 
     @property
     def describes(self) -> bool:
@@ -83,7 +85,7 @@ class Options:
     def argv(self) -> list[str]:
         """List those that say where wheels come from and what they must run on, as they are written in a command."""
         single = {"--driver": self.driver, "--mirror": self.mirror, "--cache-dir": self.cache_dir, "-i": self.index_url}
-        single |= {"--exclude-newer": self.exclude_newer, "--as-of": self.as_of}
+        single |= {"--exclude-newer": self.exclude_newer, "--as-of": self.as_of, "--link-mode": self.link_mode}
         repeated: dict[str, Sequence[PathLike]] = {
             "--gpu": self.gpus,
             "--target": self.targets,

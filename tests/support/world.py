@@ -124,7 +124,8 @@ class World:
 
     def start(self, *words, **variables):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        pipes["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
+        # A background job ignores these.
+        pipes["preexec_fn"] = lambda: [signal.signal(n, signal.SIG_DFL) for n in (signal.SIGINT, signal.SIGHUP)]
         return subprocess.Popen([*WHEELFIT, *map(str, words)], env=self.variables | variables, cwd=self.folder, **pipes)
 
     def evaluate(self, code):

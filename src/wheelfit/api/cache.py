@@ -7,10 +7,12 @@ from wheelfit.options import Options
 from wheelfit.report import Report, reporting
 
 
-def manage_cache(options: Options | None = None, *, clean: bool = False, built: bool = False) -> Report:
+def manage_cache(
+    options: Options | None = None, *, clean: bool = False, built: bool = False, prune_to: int | None = None
+) -> Report:
     """Report the cache's place and size in ``extra["cache"]``.
 
-    ``clean`` empties it: of compiled wheels too if ``built``.
+    ``clean`` empties it: of compiled wheels too if ``built``. ``prune_to`` leaves so many bytes beside those.
     """
     report = Report()
     with reporting(report):
@@ -18,7 +20,11 @@ def manage_cache(options: Options | None = None, *, clean: bool = False, built: 
         before = folder.size() + folder.size(built=True)
         if clean:
             folder.clean(built)
-        sizes = {"built": folder.size(built=True)}
-        sizes |= {"size": sizes["built"], "removed": before - sizes["built"]} if clean else {"size": before}
+        elif prune_to is not None:
+            folder.prune(prune_to)
+        sizes = {"built": folder.size(built=True), "size": before}
+        if clean or prune_to is not None:
+            sizes["size"] = folder.size() + sizes["built"]
+            sizes["removed"] = before - sizes["size"]
         report.extra = {"cache": {"dir": str(folder.folder), **sizes}}
     return report

@@ -194,7 +194,7 @@ class _Judge:
             return
         if cause in _A_NEIGHBOURS_FAULT and self._switched_off(trial, outcome):
             return
-        files = [*re.findall(r"[^\s:'\"]+\.(?:so|pyd)\b", evidence), *reversed(outcome.files)]
+        files = [*re.findall(r"(?<![^\s:'\"])[^\s:'\"]+\.(?:so|pyd)\b", evidence), *reversed(outcome.files)]
         inside = [name for name in owners_of_files(files, self._target) if name != TORCH]
         culprit = inside[0] if inside and inside[0] in self._subjects else trial.package
         evidence, subject = self._shortened(evidence), self._subjects.get(culprit)

@@ -8,7 +8,7 @@ from dataclasses import fields
 from typing import NoReturn
 
 from wheelfit.findings import bad_input
-from wheelfit.options import Options
+from wheelfit.options import LINK_MODES, Options
 from wheelfit.text import did_you_mean
 
 _MOST_USED = ("requirement", "python", "gpus", "build", "change_torch", "community", "dry_run")
@@ -97,6 +97,7 @@ def source_options(parser: Parser, indexes: bool = True, downloads: bool = False
     add("--offline", action="store_true", help="use only the cache and local folders")
     if indexes or downloads:
         add("--no-cache-dir", action="store_true", help="neither read nor keep anything in the cache")
+        add("--link-mode", choices=LINK_MODES, help="how large binaries come from the cache (default: clone)")
         add("--trusted-host", dest="trusted_hosts", action="append", metavar="HOST", help="skip its certificate check")
     if indexes:
         add("--refresh", action="store_true", help="ask for every page, although the cache's copy is fresh")

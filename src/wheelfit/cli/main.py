@@ -36,7 +36,7 @@ COMMANDS = {
     "export": "print a lock for pip, uv or a Dockerfile",
     "mirror": "copy all that locks need into a folder",
     "env": "describe the Python, torch, driver and GPUs",
-    "cache": "show or empty the download cache",
+    "cache": "show, prune or empty the download cache",
     "completion": "print a completion script for bash, zsh or fish",
 }
 _LOOK_FIRST = ("install", "check", "find", "inspect", "env")

@@ -54,7 +54,8 @@ class Names:
 
     def is_published(self, name: str) -> bool:
         """Tell whether an install by this name brings the package that is meant."""
-        return name in self._catalog.packages or name in table()["published"]
+        is_listed = name in self._catalog.packages or name in table()["published"]
+        return is_listed and not self._catalog.package(name).namesake
 
     def is_vendored(self, name: str) -> bool:
         return bool(self._catalog.indexes_for(name))

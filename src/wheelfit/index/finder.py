@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -31,6 +32,7 @@ from wheelfit.network.pip_config import PipSettings, default_index
 from wheelfit.network.urls import index_key, local_path
 from wheelfit.target.model import Target, Torch
 from wheelfit.target.tags import ranked_tags, tags_key
+from wheelfit.util.archives import dist_info, open_wheel, read_text
 from wheelfit.util.dates import timestamp
 from wheelfit.util.tasks import Tasks
 
@@ -121,9 +123,18 @@ class Finder:
             key = "offer", tags_key(self.target), self.target.python, torch, name, plain, tuple(locations)
             more = self.tasks.get(key, partial(self._offer, name, plain, locations))
             offer += more
-            if any(_meets(file, reqs) for file in more.usable):
+            if any(_meets(file, reqs) and self._runs_here(file) for file in more.usable):
                 break
         return self._with_own_builds(name, offer) if where is Where.ANYWHERE and not plain else offer
+
+    def _runs_here(self, file: DistFile) -> bool:
+        """Tell whether a wheel in a folder is for this Python. Unlike an index, a folder does not say."""
+        if not (self.settings.rules.in_turn and file.is_wheel and (path := local_path(file.link.url))):
+            return True
+        with suppress(WheelfitError, OSError), open_wheel(path, file.link.filename) as wheel:
+            stated = re.search(r"(?m)^Requires-Python: *(.*\S)", read_text(wheel, f"{dist_info(wheel)}/METADATA"))
+            return supports_python(stated and stated[1], self.target.markers["python_full_version"])
+        return True
 
     def _with_own_builds(self, name: str, offer: Offer) -> Offer:
         """Add the wheels that were compiled here, each after the published ones of its version."""

@@ -58,9 +58,6 @@ def _nothing_published(name: str, reqs: Sequence[Requirement], finder: Finder) -
         fix = Fix.run("find", name, "--all", text="Describe one with --torch, or list them all")
         return [error_finding(Cause.NO_PREBUILT_WHEEL, message, name, fix)]
     if not offer.published and not vendors:
-        if offer.pages and all(page.status == 403 for page in offer.pages):
-            message = f"{offer.pages[0].url} answered HTTP 403, so it is not known whether {name} exists.{wanted}"
-            return [Finding(Cause.INDEX_UNREACHABLE, message, name, "Check the name, the password and any web filter.")]
         known = [*finder.catalog.packages, *target.packages]
         where = listed(page.url.removesuffix(f"{name}/") for page in offer.pages[:1]) or "any index"
         return [Finding(Cause.NOT_FOUND, f"There is no {name} on {where}.{wanted}{did_you_mean(name, known)}", name)]

@@ -114,6 +114,8 @@ class Journal:
         for name in (*self.removed, *(file[0] for file in self.added)):
             _unlink(self._at(name) + _PARTIAL)
         bytecode = Bytecode()
+        # An old file that is still in place may be a link to the same file of the cache as the new one.
+        unmoved = {path for path, backup in self._backups() if not os.path.lexists(backup)}
         for name, staged, _, *stamp in self.added:
             path, source = self._at(name), os.path.join(self.folder, staged)
             if not os.path.lexists(source) and _is_file(path):
@@ -122,8 +124,8 @@ class Journal:
                     with suppress(OSError):
                         os.rmdir(os.path.dirname(compiled))
                 _move(path, source)
-            elif _is_file(path) and list(_stamp(path)) == stamp:  # a move between file systems was cut off
-                os.unlink(path)
+            elif _is_file(path) and list(_stamp(path)) == stamp and path not in unmoved:
+                os.unlink(path)  # a move between file systems was cut off
         for name in reversed(self.made):
             for folder in (os.path.join(self._at(name), "__pycache__"), self._at(name)):
                 with suppress(OSError):

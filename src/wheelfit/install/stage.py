@@ -29,6 +29,8 @@ class Staged:
     destination: str
     digest: str
     """sha256, as RECORD spells it."""
+    member: str = ""
+    """Its name in the wheel, if it was unpacked as it is."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ import os
 import shutil
 import warnings
 import zipfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, BinaryIO
 
@@ -25,7 +26,8 @@ from wheelfit.catalog.patches import RECORD_OF_PATCHES, Patch, patched
 from wheelfit.findings import Cause, failure
 from wheelfit.install.pending import FOLDER
 from wheelfit.install.stage import IN_TREE, Layout, Staged, record_digest
-from wheelfit.util.archives import is_safe_name, open_wheel
+from wheelfit.install.unpacked import Member, Unpacked, is_plain
+from wheelfit.util.archives import LocalWheel, is_safe_name, open_wheel
 
 if TYPE_CHECKING:
     from installer.scripts import ScriptSection
@@ -46,18 +48,49 @@ def stage_wheel(
     """Unpack a wheel into ``folder``. The files get numbers, so nothing in the wheel decides where they are written."""
     if patches:
         extra = extra | {RECORD_OF_PATCHES: "".join(f"{patch.name}\n" for patch in patches).encode()}
+    with open_wheel(wheel, filename) as archive:
+        return _install(archive, layout, folder, extra, stopped, patches)
+
+
+def stage_unpacked(
+    kept: Unpacked, filename: str, layout: Layout, folder: Path, extra: dict[str, bytes], stopped: Callable[[], bool]
+) -> list[Staged] | None:
+    """Stage a wheel from the cache. Return None if it is not there whole."""
+    with suppress(OSError):
+        if (members := kept.members()) is not None:
+            with open_wheel(kept.rest, filename) as archive:
+                return _install(archive, layout, folder, extra, stopped, (), kept.place(members, str(folder)))
+    return None
+
+
+def keep_unpacked(kept: Unpacked, wheel: LocalWheel, files: Sequence[Staged]) -> None:
+    members = ((file, os.stat(file.source)) for file in files if file.member)
+    staged = [(Member(f.member, f.digest, s.st_size, bool(s.st_mode & 0o100)), f.source) for f, s in members]
+    with open_wheel(wheel.path, wheel.filename) as archive:
+        kept.keep(archive, staged)
+
+
+def _install(
+    archive: zipfile.ZipFile,
+    layout: Layout,
+    folder: Path,
+    extra: dict[str, bytes],
+    stopped: Callable[[], bool],
+    patches: Sequence[Patch],
+    placed: Iterable[tuple[Member, str]] = (),
+) -> list[Staged]:
     _stop_if(stopped)
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    with open_wheel(wheel, filename) as archive:
-        source = _Wheel(archive)
-        destination = _Stage(layout, source.distribution, folder, stopped, patches)
-        try:
-            installer.install(source, destination, extra)
-        except configparser.Error as error:
-            raise ValueError(f"its entry points are malformed: {error.message.splitlines()[0]}") from None
-        except (InstallerError, InvalidRecordEntry, AssertionError, KeyError) as error:
-            raise ValueError(str(error.args[-1] if error.args else "its entry points are malformed")) from None
+    source = _Wheel(archive)
+    plain = {name for name in archive.namelist() if is_plain(name)}
+    destination = _Stage(layout, source.distribution, folder, stopped, patches, plain, placed)
+    try:
+        installer.install(source, destination, extra)
+    except configparser.Error as error:
+        raise ValueError(f"its entry points are malformed: {error.message.splitlines()[0]}") from None
+    except (InstallerError, InvalidRecordEntry, AssertionError, KeyError) as error:
+        raise ValueError(str(error.args[-1] if error.args else "its entry points are malformed")) from None
     return list(destination.files.values())
 
 
@@ -91,8 +124,17 @@ def _stop_if(stopped: Callable[[], bool]) -> None:
 
 class _Stage(WheelDestination):
     def __init__(
-        self, layout: Layout, name: str, folder: Path, stopped: Callable[[], bool], patches: Sequence[Patch]
+        self,
+        layout: Layout,
+        name: str,
+        folder: Path,
+        stopped: Callable[[], bool],
+        patches: Sequence[Patch],
+        plain: set[str],
+        placed: Iterable[tuple[Member, str]],
     ) -> None:
+        """Set up. ``plain`` names the wheel's plain members, and ``placed`` those that come from the cache."""
+        self._plain, self._placed = plain, placed
         self._stopped, self._patches = stopped, patches
         self._layout, self._name = layout, name
         self._roots = {
@@ -123,22 +165,36 @@ class _Stage(WheelDestination):
             relative = os.path.relpath(self._roots[other], self._roots[scheme]).replace(os.sep, "/")
             return None if relative == "." else relative + "/"
 
-        last_written = {(where, entry.path): (where, entry) for where, entry in records}
+        last_written = {
+            (where, entry.path): (where, entry) for where, entry in (*self._from_the_cache(scheme), *records)
+        }
         with construct_record_file(list(last_written.values()), prefix) as record:
             self._write(scheme, record_file_path, record, executable=False)
 
-    def _write(self, scheme: Scheme, path: str, stream: BinaryIO, executable: bool) -> RecordEntry:
-        destination = os.path.normpath(os.path.join(self._roots[scheme], path))
+    def _from_the_cache(self, scheme: Scheme) -> Iterator[tuple[Scheme, RecordEntry]]:
+        for member, source in self._placed:
+            _stop_if(self._stopped)
+            destination = self._destination(scheme, member.path)
+            self.files.setdefault(destination, Staged(source, destination, member.digest))
+            yield scheme, RecordEntry(member.path, Hash("sha256", member.digest), member.size)
+
+    def _destination(self, scheme: Scheme, path: str) -> str:
+        destination = os.path.normpath(f"{self._roots[scheme]}{os.sep}{path}")
         if not is_safe_name(path) or destination == self._roots[scheme] or FOLDER in path.split("/"):
             raise ValueError(f"its member {path!r} would land outside the environment")
-        if self._layout.tree and (inner := path.partition(f".dist-info/{IN_TREE}/")[2]):
-            destination = os.path.normpath(self._layout.tree / inner)
-            path = os.path.relpath(destination, self._roots[scheme]).replace(os.sep, "/")
         try:
             os.fsencode(destination)
         except UnicodeEncodeError:
             message = f"{self._name} has a file whose name this locale cannot write: {path}"
             raise failure(Cause.ENVIRONMENT_UNWRITABLE, message, fix="Set PYTHONUTF8=1, or a UTF-8 locale.") from None
+        return destination
+
+    def _write(self, scheme: Scheme, path: str, stream: BinaryIO, executable: bool) -> RecordEntry:
+        destination = self._destination(scheme, path)
+        member = path if path in self._plain and scheme in ("purelib", "platlib") else ""
+        if self._layout.tree and (inner := path.partition(f".dist-info/{IN_TREE}/")[2]):
+            destination = os.path.normpath(self._layout.tree / inner)
+            path = os.path.relpath(destination, self._roots[scheme]).replace(os.sep, "/")
         self._count += 1
         source = os.path.join(self._folder, str(self._count))
         digest, size = hashlib.sha256(), 0
@@ -148,5 +204,5 @@ class _Stage(WheelDestination):
                 _stop_if(self._stopped)
                 digest.update(chunk)
                 size += file.write(chunk)
-        self.files[destination] = Staged(source, destination, record_digest(digest.digest()))
+        self.files[destination] = Staged(source, destination, record_digest(digest.digest()), member)
         return RecordEntry(path, Hash("sha256", self.files[destination].digest), size)

@@ -17,6 +17,7 @@ from typing import Any
 
 from wheelfit.util.files import sha256_of, write_whole
 
+_A_JOB_MAY_LAST = 24 * 3600
 _BUILT = "wheelfit-built-v1"
 _LAYOUT = "wheelfit-v1"  # all that `cache clean` removes, so that a wrong --cache-dir costs nothing
 
@@ -57,8 +58,13 @@ class Cache:
         path = self._file(sha256)
         with suppress(OSError):
             if sha256_of(path) == sha256:
+                with suppress(OSError):
+                    os.utime(path)  # for pruning
                 return path
         return None
+
+    def unpacked(self, sha256: str) -> Path:
+        return self.folder / _LAYOUT / "unpacked" / sha256
 
     def has(self, sha256: str) -> bool:
         return os.path.isfile(self._file(sha256))
@@ -103,12 +109,19 @@ class Cache:
         return self.subfolder("logs") / f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}.log"
 
     def size(self, built: bool = False) -> int:
-        total = 0
-        for folder, _, names in os.walk(self.folder / (_BUILT if built else _LAYOUT)):
-            for name in names:
-                with suppress(OSError):
-                    total += os.lstat(os.path.join(folder, name)).st_size
-        return total
+        return _size(self.folder / (_BUILT if built else _LAYOUT))
+
+    def prune(self, most: int) -> None:
+        """Remove what was used longest ago, until ``most`` bytes are left. Compiled wheels stay."""
+        entries = []
+        for path in (self.folder / _LAYOUT).glob("*/*"):
+            with suppress(OSError):
+                entries.append((path.lstat().st_mtime, _size(path), path))
+        excess = sum(size for _, size, _ in entries) - most
+        for used, size, path in sorted(entries):
+            if excess > 0 and not (path.parent.name == "scratch" and time.time() - used < _A_JOB_MAY_LAST):
+                shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
+                excess -= size
 
     def clean(self, built: bool = False) -> None:
         for name in (_LAYOUT, _BUILT) if built else (_LAYOUT,):
@@ -120,3 +133,12 @@ class Cache:
 
     def _note(self, kind: str, key: str) -> Path:
         return self.folder / _LAYOUT / kind / hashlib.sha256(key.encode(errors="replace")).hexdigest()
+
+
+def _size(path: Path) -> int:
+    total = path.stat().st_size if path.is_file() else 0
+    for folder, _, names in os.walk(path):
+        for name in names:
+            with suppress(OSError):
+                total += os.lstat(os.path.join(folder, name)).st_size
+    return total

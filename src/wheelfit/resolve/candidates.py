@@ -31,6 +31,7 @@ from wheelfit.index.built import is_for
 from wheelfit.index.files import DistFile, is_wheel_url, nearest_first
 from wheelfit.index.finder import Finder, Where
 from wheelfit.index.wheels import Wheels
+from wheelfit.network.client import HttpError
 from wheelfit.network.urls import local_path
 from wheelfit.target.installed import Distribution
 
@@ -315,7 +316,9 @@ class Candidates:
         try:
             return downgraded(judge(), self.policy.ignored)
         except WheelfitError as error:
-            if error.cause not in _CANDIDATES_FAULT:
+            is_refused = isinstance(error, HttpError) and error.status == 403  # a company may block single releases
+            self._refusals[candidate.name] += is_refused
+            if self._refusals[candidate.name] > _MAX_REFUSALS or not (is_refused or error.cause in _CANDIDATES_FAULT):
                 raise
             self._failed_builds[candidate.name] += error.cause is not Cause.BAD_WHEEL
             return [replace(finding, package=candidate.name) for finding in error.findings]

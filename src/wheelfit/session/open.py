@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wheelfit.catalog.model import Catalog
-from wheelfit.findings import Cause, warning
+from wheelfit.findings import Cause, bad_input, warning
 from wheelfit.index.built import BuiltWheels
 from wheelfit.index.finder import Finder
 from wheelfit.index.pages import Pages
@@ -21,12 +21,13 @@ from wheelfit.network.links import Link
 from wheelfit.network.pip_config import PipSettings, pip_settings, with_place
 from wheelfit.network.urls import host
 from wheelfit.observer import Observer
-from wheelfit.options import Options, PathLike, as_list
+from wheelfit.options import LINK_MODES, Options, PathLike, as_list
 from wheelfit.request.hints import BuildHints, extract_hints
 from wheelfit.request.lines import Repository
 from wheelfit.request.pyproject import Sections
 from wheelfit.request.read import Request, located, read_request
 from wheelfit.target.model import Target
+from wheelfit.text import listed
 from wheelfit.util.dates import cutoff
 from wheelfit.util.files import read_user_file
 from wheelfit.util.tasks import Tasks
@@ -46,6 +47,7 @@ class Session:
     patch: bool
     built: BuiltWheels | None
     """The wheels that were compiled on this machine, if they count."""
+    link_mode: str
     _stack: ExitStack
 
     def finder(self, target: Target) -> Finder:
@@ -133,6 +135,8 @@ def request_for(
 def open_session(options: Options, settings: PipSettings, catalog: Catalog, observer: Observer) -> Iterator[Session]:
     """Set up the network, the cache and the background tasks of one command."""
     mirror = os.fspath(options.mirror or os.environ.get("WHEELFIT_MIRROR", ""))
+    if (link_mode := options.link_mode or os.environ.get("WHEELFIT_LINK_MODE") or LINK_MODES[0]) not in LINK_MODES:
+        raise bad_input(f"The link mode {link_mode} is none of {listed(LINK_MODES)}.")
     hosts = set(map(host, catalog.urls))
     bases = {host(i.template): base for i in catalog.indexes if (base := os.environ.get(i.base_variable or ""))}
     client = Client(settings, observer, mirror, hosts, options.offline, bases)
@@ -160,5 +164,6 @@ def open_session(options: Options, settings: PipSettings, catalog: Catalog, obse
             catalog.community_sources(None if options.community else options.allow_sources),
             options.patch,
             built if fault and built else BuiltWheels(cache.built_folder),
+            link_mode,
             stack,
         )

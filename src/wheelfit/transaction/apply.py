@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -18,7 +19,8 @@ from wheelfit.install.journal import Journal
 from wheelfit.install.stage import Layout, Staged, provenance
 from wheelfit.install.store import Store
 from wheelfit.install.swap import write_journal
-from wheelfit.network.urls import without_secrets
+from wheelfit.install.unpacked import Unpacked
+from wheelfit.network.urls import local_path, without_secrets
 from wheelfit.report import PackageEntry
 from wheelfit.resolve.plan import Action, Plan, Step
 from wheelfit.target.installed import archive_origin
@@ -47,32 +49,44 @@ def entries(steps: Sequence[Step], wheels: Wheels) -> list[PackageEntry]:
 
 
 @contextmanager
-def applied(plan: Plan, target: LiveTarget, store: Store, wheels: Wheels) -> Iterator[tuple[Journal, list[Finding]]]:
+def applied(
+    plan: Plan, target: LiveTarget, store: Store, wheels: Wheels, link_mode: str
+) -> Iterator[tuple[Journal, list[Finding]]]:
     """Put a plan in place for the block. It is reversed on the way out, unless the block has committed it."""
-    from wheelfit.install.unpack import stage_wheel  # a dry run does not pay for loading it
+    from wheelfit.install.unpack import keep_unpacked, stage_unpacked, stage_wheel  # a dry run does not pay for these
 
-    environment = target.environment
+    environment, downloads = target.environment, wheels.downloads
     layout = Layout.of(environment.scheme, environment.python, target.platform, target.machine)
+    patches_of = {step.candidate.file: step.patches for step in plan.changes}
 
     def stage(file: DistFile) -> list[Staged]:
-        link, folder = file.link, store.pending / "new" / file.name
-        tree = file.tree.folder if file.tree and file.tree.editable else None
-        patches = next(step.patches for step in plan.changes if step.candidate.file == file)
+        link, folder, patches = file.link, store.pending / "new" / file.name, patches_of[file]
+        own = replace(layout, tree=file.tree.folder) if file.tree and file.tree.editable else layout
+
+        def extra(sha256: str | None) -> dict[str, bytes]:
+            origin = file.tree.origin if file.tree else archive_origin(without_secrets(link.url), sha256)
+            return provenance(origin, link.source is not None or file.direct, file.name in plan.policy.named)
 
         def unpack(download: Path | IO[bytes], filename: str, sha256: str | None) -> list[Staged]:
-            origin = file.tree.origin if file.tree else archive_origin(without_secrets(link.url), sha256)
-            extra = provenance(origin, link.source is not None or file.direct, file.name in plan.policy.named)
             with writing[file]:
-                return stage_wheel(
-                    download, filename, replace(layout, tree=tree), folder, extra, stopped.is_set, patches
-                )
+                return stage_wheel(download, filename, own, folder, extra(sha256), stopped.is_set, patches)
 
-        if link.sha256 and (
-            files := wheels.read_while_downloading(file, lambda part: unpack(part, link.filename, link.sha256))
-        ):
-            return files
+        kept = None
+        if file.is_wheel and not (file.tree or patches):
+            is_remote = link.sha256 and not local_path(downloads.real_url(link))
+            sha256 = link.sha256 if link.sha256 and is_remote else wheels.local(file).sha256
+            kept = Unpacked(downloads.cache.unpacked(sha256), link_mode)
+            with writing[file]:
+                if files := stage_unpacked(kept, link.filename, own, folder, extra(sha256), stopped.is_set):
+                    return files
+        arriving = partial(unpack, filename=link.filename, sha256=link.sha256)
+        files = wheels.read_while_downloading(file, arriving) if link.sha256 else None
         wheel = wheels.local(file)
-        return unpack(wheel.path, wheel.filename, wheel.sha256)
+        files = files or unpack(wheel.path, wheel.filename, wheel.sha256)
+        if kept:
+            with writing[file]:
+                keep_unpacked(kept, wheel, files)
+        return files
 
     # Variants of OpenCV share files. Writing them in their old order leaves the same one on top.
     incoming = [step.candidate.file for step in sorted(plan.changes, key=_installed_at) if step.candidate.file]
@@ -96,4 +110,4 @@ def applied(plan: Plan, target: LiveTarget, store: Store, wheels: Wheels) -> Ite
 
 
 def _installed_at(step: Step) -> float:
-    return os.stat(step.old.info).st_mtime if step.old else 0
+    return os.stat(step.old.info if step.old.info.exists() else step.old.root).st_mtime if step.old else 0

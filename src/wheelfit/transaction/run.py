@@ -76,7 +76,7 @@ class Transaction:
         if early:
             self._preload(plan, early)
         self.session.observer.step(f"Installing {plural(len(plan.changes), 'package')}")
-        with applied(plan, target, store, self.wheels) as (journal, findings):
+        with applied(plan, target, store, self.wheels, self.session.link_mode) as (journal, findings):
             if early:
                 early.note_change(journal.site, [file[0] for file in journal.added], journal.removed)
             after = replace(detect(target.environment.python), driver=target.driver, glibc=target.glibc)

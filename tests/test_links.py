@@ -1,0 +1,65 @@
+"""Wheels that are kept unpacked in the cache, and what environments share through it."""
+
+import random
+import shutil
+import venv
+
+import pytest
+
+from tests.support.world import snapshot
+
+BINARY = b"\0" + random.Random(1).randbytes(300_000)
+FILES = {
+    "lib/__init__.py": "value = 1\n",
+    "lib/table.json": "1" * 300_000,
+    "lib/big.so": BINARY,
+    "lib-1.0.data/scripts/tool": "#!python\nprint(1)\n",
+}
+
+
+@pytest.fixture
+def install(world):
+    world.publish("lib", "1.0", files=FILES, entry_points="[console_scripts]\nrun = lib:main\n")
+
+    def into(name, *words):
+        venv.create(world.folder / name, symlinks=True)
+        world.wheelfit("install", "lib", "--no-check", "--python", name, "--link-mode", "hardlink", *words)
+        return next((world.folder / name).glob("lib/python*/site-packages/lib"))
+
+    return into
+
+
+def test_a_second_install_is_the_same_and_needs_no_wheel(world, install):
+    def installed():
+        return {name: value for name, value in snapshot(world.folder / "a").items() if ".wheelfit" not in name}
+
+    install("a")
+    first = installed()
+    shutil.rmtree(world.folder / "a")
+    shutil.rmtree(next(world.folder.glob("cache/*/files")))
+    world.server.seen.clear()
+    install("a")
+    assert installed() == first and not world.server.asked_for(".whl")
+
+
+def test_only_large_binaries_are_shared_and_an_edit_reaches_no_later_install(install):
+    one, two, copied = install("a"), install("b"), install("c", "--link-mode", "copy")
+    assert {path.name for path in one.iterdir() if path.samefile(two / path.name)} == {"big.so"}
+    for name in ("__init__.py", "table.json", "big.so"):
+        with (one / name).open("r+b") as file:
+            file.write(b"#")
+    assert (two / "__init__.py").read_text() == "value = 1\n" and (copied / "big.so").read_bytes() == BINARY
+    assert snapshot(install("d")) == snapshot(copied)
+
+
+def test_pruning_bounds_the_cache_and_breaks_no_environment_and_no_undo(world, install):
+    folder = install("a")
+    world.publish("lib", "2.0")
+    before = snapshot(folder)
+    world.wheelfit("install", "-U", "lib", "--python", "a")
+    size = world.wheelfit("cache", "size").json["cache"]["size"]
+    assert world.wheelfit("cache", "prune").json["cache"]["removed"] == 0
+    assert 0 < world.wheelfit("cache", "prune", "--keep", "0.0002").json["cache"]["size"] <= 200_000 < size
+    world.wheelfit("cache", "clean")
+    world.wheelfit("undo", "--python", "a")
+    assert snapshot(folder) == before
