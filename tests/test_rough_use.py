@@ -253,3 +253,14 @@ def test_ctrl_c_while_it_loads(world):
     """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True)
     assert (done.returncode, done.stderr) == (-signal.SIGINT, b"")
+
+
+@pytest.mark.parametrize("order", [("sdk", "wrapper"), ("wrapper", "sdk")])
+def test_a_wrapper_that_lags_behind_is_not_searched_to_its_first_release(world, order):
+    for number in range(1, 32):
+        world.publish("core", f"{number}.0")
+        world.publish("sdk", f"{number}.0", [f"core=={number}.0"])
+        if number < 31:
+            world.publish("wrapper", f"{number}.0", [f"core=={number}.0"])
+    assert set(world.wheelfit("install", *order, "--dry-run").plan.values()) == {"30.0"}
+    assert not world.server.asked_for("wrapper-1.0")

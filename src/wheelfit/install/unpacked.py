@@ -68,7 +68,7 @@ class Unpacked:
             for number, member in enumerate(members):
                 path, mode = f"{folder}{os.sep}u{number}", 0o777 if member.is_executable else 0o666
                 if member.stamp is None:
-                    with open(os.open(path, _NEW_FILE, mode), "wb") as file:
+                    with open(os.open(path, _NEW_FILE, mode), "wb", buffering=0) as file:
                         _copy(copied.read, file.write, member.size)
                 elif not self._share(source := os.path.join(self.folder, str(number)), path):
                     shutil.copy(source, path)
@@ -124,7 +124,9 @@ def _copy(read: Callable[[int], bytes], write: Callable[[bytes], int], size: int
     while size:
         if not (chunk := read(min(size, 1 << 20))):
             raise OSError("a file of the cache is cut off")
-        size -= write(chunk)
+        size -= len(chunk)
+        while chunk:  # an unbuffered write may take only a part
+            chunk = chunk[write(chunk) :]
 
 
 def _stamp(path: Path) -> list[int]:

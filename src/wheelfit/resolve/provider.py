@@ -19,6 +19,7 @@ from wheelfit.resolve.variants import Variants
 MAX_ROUNDS = 20_000
 _LOOK_AHEAD = 6
 _PATIENCE = 5  # dead ends at one package, before starting over with that package first
+_CLASHES = 10  # releases in a row that clash with another package's choice, before doing the same
 _FAMILY = "family of "
 
 
@@ -262,14 +263,20 @@ class _Reporter(BaseReporter[Edge, Node, str]):
         self._promoted, self._counts = promoted, Counter[str]()
         self._first_of_round: list[Edge] = []
         self._dead_ends: list[tuple[str, list[Edge]]] = []
-        self._candidate = ""
+        self._candidate, self._clashes = "", 0
 
     def starting_round(self, index: int) -> None:
-        self._first_of_round = []
+        self._first_of_round, self._clashes = [], 0
 
     def rejecting_candidate(self, criterion: Any, candidate: Node) -> None:
         if not self._first_of_round:
             self._first_of_round, self._candidate = list(criterion.iter_requirement()), candidate.key
+        self._clashes += any(
+            parent and parent.key != candidate.key and edge.req.specifier and edge.key not in (TORCH, candidate.key)
+            for edge, parent in criterion.information
+        )
+        if self._clashes == _CLASHES and candidate.key not in self._promoted:
+            raise _StartOver(candidate.key)
 
     def resolving_conflicts(self, causes: Any) -> None:
         self._dead_ends.append((self._candidate, self._first_of_round))

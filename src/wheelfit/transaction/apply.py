@@ -25,6 +25,7 @@ from wheelfit.report import PackageEntry
 from wheelfit.resolve.plan import Action, Plan, Step
 from wheelfit.target.installed import archive_origin
 from wheelfit.target.model import LiveTarget
+from wheelfit.text import redact
 from wheelfit.util.tasks import in_parallel
 
 
@@ -40,7 +41,7 @@ def entries(steps: Sequence[Step], wheels: Wheels) -> list[PackageEntry]:
                 url=without_secrets(url) if (url := file.link.url if file else dist and dist.url) else None,
                 sha256=wheels.downloads.known_hash(file.link) if file else dist.sha256 if dist else None,
                 previous=str(step.old.version) if step.old and step.action is Action.REPLACE else None,
-                reason=step.reason,
+                reason=redact(step.reason),
                 from_source=bool(file and (file.tree or not file.is_wheel)),
                 patches=tuple(patch.name for patch in step.patches),
             )
