@@ -34,7 +34,7 @@ class Handler(BaseHTTPRequestHandler):
         if found := re.fullmatch(r"/simple/([^/]+)/", path):
             page = self.server.page(found[1])
             return self.send_bytes(page, "application/vnd.pypi.simple.v1+json", 600) if page else self.begin(404, 0)
-        if found := re.fullmatch(r"/files/(.+?)(\.metadata)?", path):
+        if found := re.fullmatch(r"/files/([^/]+?)(\.metadata)?", path):
             if found[2]:
                 return self.send_bytes(self.server.metadata(found[1]), "text/plain", 10**8)
             return self.send_file(self.server.file(found[1]), 10**8)

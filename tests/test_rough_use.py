@@ -257,7 +257,7 @@ def test_ctrl_c_while_it_loads(world):
 
 @pytest.mark.parametrize("order", [("sdk", "wrapper"), ("wrapper", "sdk")])
 def test_a_wrapper_that_lags_behind_is_not_searched_to_its_first_release(world, order):
-    for number in range(1, 32):
+    for number in range(1, 46):
         world.publish("core", f"{number}.0")
         world.publish("sdk", f"{number}.0", [f"core=={number}.0"])
         if number < 31:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+from packaging.version import InvalidVersion, Version
 from resolvelib import AbstractProvider, BaseReporter, ResolutionImpossible, ResolutionTooDeep, Resolver
 from resolvelib.structs import RequirementInformation
 
@@ -18,8 +20,7 @@ from wheelfit.resolve.variants import Variants
 
 MAX_ROUNDS = 20_000
 _LOOK_AHEAD = 6
-_PATIENCE = 5  # dead ends at one package, before starting over with that package first
-_CLASHES = 10  # releases in a row that clash with another package's choice, before doing the same
+_PATIENCE = 5  # dead ends or lagging releases of one package, before starting over with that package first
 _FAMILY = "family of "
 
 
@@ -256,6 +257,17 @@ def _edges(req: Requirement) -> list[Edge]:
     return [Edge(req.name, req), *(Edge(f"{req.name}[{extra}]", req) for extra in sorted(req.extras))]
 
 
+def _lags_behind(candidate: Node, information: Iterable[RequirementInformation[Edge, Node]]) -> bool:
+    """Tell whether a candidate wants an older dependency than another package does. Its older releases will too."""
+    own, others = list[Version](), list[Version]()
+    for edge, parent in information:
+        if parent and edge.key != TORCH:
+            with suppress(InvalidVersion):
+                bounds = [Version(spec.version.removesuffix(".*")) for spec in edge.req.specifier]
+                (own if parent == candidate else others).extend(bounds if parent == candidate else sorted(bounds)[:1])
+    return bool(own and others) and max(own) <= max(others)
+
+
 class _Reporter(BaseReporter[Edge, Node, str]):
     """resolvelib reports its last failure, which is about the oldest candidates. Users want the best one's."""
 
@@ -263,19 +275,16 @@ class _Reporter(BaseReporter[Edge, Node, str]):
         self._promoted, self._counts = promoted, Counter[str]()
         self._first_of_round: list[Edge] = []
         self._dead_ends: list[tuple[str, list[Edge]]] = []
-        self._candidate, self._clashes = "", 0
+        self._candidate, self._lagging = "", 0
 
     def starting_round(self, index: int) -> None:
-        self._first_of_round, self._clashes = [], 0
+        self._first_of_round, self._lagging = [], 0
 
     def rejecting_candidate(self, criterion: Any, candidate: Node) -> None:
         if not self._first_of_round:
             self._first_of_round, self._candidate = list(criterion.iter_requirement()), candidate.key
-        self._clashes += any(
-            parent and parent.key != candidate.key and edge.req.specifier and edge.key not in (TORCH, candidate.key)
-            for edge, parent in criterion.information
-        )
-        if self._clashes == _CLASHES and candidate.key not in self._promoted:
+        self._lagging += _lags_behind(candidate, criterion.information)
+        if self._lagging == _PATIENCE and candidate.key not in self._promoted:
             raise _StartOver(candidate.key)
 
     def resolving_conflicts(self, causes: Any) -> None:
