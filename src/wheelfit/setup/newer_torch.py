@@ -18,7 +18,7 @@ from wheelfit.planner.ease import bound_of
 from wheelfit.planner.problem import Problem
 from wheelfit.target.model import Target, Torch
 
-MAX_SERIES = 5
+MAX_SERIES = 8
 
 
 @dataclass(frozen=True)

@@ -95,7 +95,7 @@ class Settling:
     def _with_another_torch(
         self, problem: Problem, offers: Sequence[Move], minor: str, environment: Path | None, is_fixed: bool
     ) -> tuple[str, Report]:
-        pin = next(req for req in problem.on_torch if req.specifier)
+        pin = max((req for req in problem.on_torch if req.specifier), key=lambda req: "==" in str(req.specifier))
         message = f"{pin.by} asks for {pin}, and no build of that runs on {listed(problem.target.driver.kinds)}."
         refusal, options = error_finding(Cause.TORCH_ARCH_NOT_BUILT, message, TORCH), self.options
         for self.move in offers:
