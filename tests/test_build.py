@@ -46,6 +46,7 @@ def test_a_wheel_with_no_gpu_code_is_not_kept(acme):
     assert acme.world.wheelfit("cache", "size").json["cache"]["built"] == 0
 
 
+@pytest.mark.slow
 def test_a_failed_build_shows_the_compilers_error_and_keeps_the_log(acme):
     source = write_tree(acme.world, tree("False", cuda=False) | {"ops.cpp": "#error a fault of its own"})
     result = acme.wheelfit("install", source, "--build", OWN_TOOLS, code=1)
@@ -53,6 +54,7 @@ def test_a_failed_build_shows_the_compilers_error_and_keeps_the_log(acme):
     assert "a fault of its own" in next(acme.world.folder.glob("cache/*/logs/*.log")).read_text()
 
 
+@pytest.mark.slow
 @needs_cuda_torch
 @pytest.mark.parametrize(
     ("release", "trial", "words", "said"),

@@ -56,6 +56,7 @@ def test_the_next_candidate_is_tried(acme):
     assert acme.world.installed() == {"acme-ops": "1.0"} and "wrong-result" in result.causes("warning")
 
 
+@pytest.mark.slow
 def test_a_timeout_is_no_crash_and_costs_no_other_build(acme):
     acme.publish("1.0")
     acme.publish("2.0", body="if (x) sleep(600); return 0;")
@@ -81,6 +82,7 @@ def test_an_op_that_a_build_of_torch_lacks_is_not_run_there():
     assert [op.op for op in ops["cu126"]] == ["sparse24_largest_mask_2d"] and ops["rocm6.3"] == ()
 
 
+@pytest.mark.slow
 def test_only_a_few_candidates_are_tried(acme):
     acme.publish("1.0")
     for version in ("2.0", "3.0", "4.0"):
@@ -188,6 +190,7 @@ def test_the_report_names_no_home_and_no_password(acme):
     assert "~/env" in shown and not any(word in shown for word in ("hunter2", "somebody", acme.world.folder.name))
 
 
+@pytest.mark.slow
 def test_fix_takes_the_nearest_version_or_changes_nothing(acme):
     acme.have("1.4", symbols=(ABSENT_FUNCTION,))
     before = acme.world.snapshot()

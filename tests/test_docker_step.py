@@ -117,6 +117,7 @@ SCENARIOS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_sync_and_the_step_give_one_verdict(world, request, name):
     def acme():
@@ -169,6 +170,7 @@ def test_credentials_reach_their_own_host_and_no_file(world, private, form):
     assert files_with_the_password(world.folder) == []
 
 
+@pytest.mark.slow
 @needs_cuda_torch
 def test_the_one_line_step_leaves_a_check_that_wants_a_gpu(acme):
     world = acme.world

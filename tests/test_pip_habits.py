@@ -152,6 +152,7 @@ def test_an_editable_checkout_brings_the_mmcv_of_its_window_and_a_torch_for_that
     assert snapshot(folder) == before and tools.installed() == {}
 
 
+@pytest.mark.slow
 def test_a_checkout_builds_against_the_targets_torch_and_is_not_compiled_unasked(tools):
     tools.share_torch()
     folder = checkout(tools)

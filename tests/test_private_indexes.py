@@ -29,6 +29,7 @@ def home(world):
     return world.evaluate("import ours; print(ours.home)")
 
 
+@pytest.mark.slow
 def test_no_sequence_of_commands_ends_with_the_public_package(world, private, rivals):
     world.wheelfit("lock", "ours", "lib", "--extra-index-url", private.login)
     commands = [

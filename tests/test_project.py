@@ -30,6 +30,7 @@ def lock_bytes(world):
     return {path.name: path.read_bytes() for path in world.folder.glob("pylock*.toml")}
 
 
+@pytest.mark.slow
 def test_stated_targets_lock_alike_anywhere_and_sync_picks_its_own(world):
     market.stock(world)
     stock(world)

@@ -144,6 +144,7 @@ def test_a_notice_counts_although_another_package_drew_it_first(world):
     assert result.json["proved"] == {"aside": ["import"], "user": []}
 
 
+@pytest.mark.slow
 def test_the_installed_copy_is_proved_and_pythonpath_serves_the_rest(acme):
     world = acme.world
     for path, text in vendor.files().items():
@@ -162,6 +163,7 @@ def test_an_unbuilt_checkout_in_the_current_folder_gets_a_warning(acme):
     assert "ops-missing" in acme.wheelfit("install", "acme-ops").causes("warning")
 
 
+@pytest.mark.slow
 def test_the_run_decides_whether_a_library_is_optional(world):
     world.share_torch()
     bad = {"app/cpu/torch_ops.so": extension(symbols=(ABSENT_FUNCTION,))}

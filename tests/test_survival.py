@@ -80,6 +80,7 @@ def test_a_full_disk(world):
     assert result.causes() == ["environment-unwritable"] and world.snapshot() == before
 
 
+@pytest.mark.slow
 def test_a_read_only_environment_can_be_checked_by_many_at_once(acme):
     world = acme.world
     acme.have("1.0")
@@ -211,6 +212,7 @@ def test_a_page_is_kept_for_as_long_as_its_server_allows(world):
     assert newest() == "1001"
 
 
+@pytest.mark.slow
 def test_the_early_check_never_runs_on_code_that_the_install_has_replaced(acme):
     """torch imports tqdm if it can, and the check's process has imported torch before the swap."""
     world = acme.world

@@ -96,6 +96,7 @@ def test_a_patch_is_made_only_where_asked_and_needed_and_can_be_undone(world, ab
     assert world.snapshot() == before
 
 
+@pytest.mark.slow
 def test_a_locked_patch_is_made_by_sync_and_by_the_dockerfile_step(world, abandoned):
     world.wheelfit("install", "app")
     world.wheelfit("lock", "app", *PATCH)

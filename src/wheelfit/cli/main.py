@@ -86,8 +86,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     terminal.findings(report.findings)
     terminal.alternatives(report.alternatives)
     terminal.close()
-    if terminal.output_fault:
-        terminal.line(f"The output could not be written: {terminal.output_fault}.", stream=sys.stderr)
+    if terminal.output_fault and not isinstance(terminal.output_fault, BrokenPipeError):
+        terminal.line(f"The output could not be written: {terminal.output_fault.strerror}.", stream=sys.stderr)
     return report.exit_code or (3 if terminal.output_fault and not report.changed else 0)
 
 

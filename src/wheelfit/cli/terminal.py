@@ -44,8 +44,7 @@ class Terminal(Observer):
         self.environment: str | None = None
         self.has_committed = False
         self.warnings: dict[str, Finding] = {}
-        self.output_fault: str | None = None
-        """Why stdout could not be written, unless its reader had merely seen enough."""
+        self.output_fault: OSError | None = None
         self._bars: Bars | None = None
         self._lock = threading.RLock()
         self._stopped = False
@@ -64,8 +63,8 @@ class Terminal(Observer):
         try:
             yield
         except OSError as error:
-            if stream is sys.stdout and not isinstance(error, BrokenPipeError):
-                self.output_fault = error.strerror
+            if stream is sys.stdout:
+                self.output_fault = error
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
     def line(self, *cells: Cell, stream: TextIO | None = None) -> None:
