@@ -62,7 +62,7 @@ def test_an_extensions_source_in_install_and_in_lock(acme):
     [line] = acme.world.follow_advice("install", folder, OWN_TOOLS, works="import mine")
     assert line.startswith("wheelfit install ") and "--build" in line
     [line] = acme.world.follow_advice("lock", folder, OWN_TOOLS)
-    assert line.startswith("wheelfit build ")
+    assert line.startswith("wheelfit lock ") and "--build" in line
 
 
 @pytest.mark.slow

@@ -177,3 +177,12 @@ def test_a_folder_whose_wheel_is_for_another_python_does_not_hide_the_index(worl
     make_wheel(world.folder / "wheelhouse", "lib", "2.0", python=">=4")
     world.wheelfit("lock", "lib", "-f", "wheelhouse")
     assert versions(world) == {"lib": "1.0"}
+
+
+def test_a_copy_of_a_public_wheel_on_this_machine_does_not_hide_the_older_ones(world):
+    for version in ("1.0", "2.0"):
+        world.publish("base", version)
+        newest = world.publish("lib", version, [f"base=={version}"])
+    house = world.write(f"wheelhouse/{newest.name}", newest.read_bytes()).parent
+    world.wheelfit("lock", "lib", "base<2", PIP_FIND_LINKS=house.as_uri())
+    assert versions(world) == {"lib": "1.0", "base": "1.0"}

@@ -71,11 +71,7 @@ def test_a_build_that_leaves_its_cuda_ops_out_is_refused_on_every_route(world, c
     write_tree(world, source(world, setup, **{"kernel.cu": ""}))
     for route in ("lib", "./source"):
         assert world.wheelfit("install", route, OWN_TOOLS, code=1).causes() == ["no-prebuilt-wheel"]
-    assert (
-        world.wheelfit("lock", "./source", OWN_TOOLS, code=1)
-        .json["findings"][0]["command"]
-        .startswith("wheelfit build ")
-    )
+    assert "lock ./source --build" in world.wheelfit("lock", "./source", OWN_TOOLS, code=1).said
     assert world.installed() == {}
 
 

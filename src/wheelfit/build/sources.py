@@ -56,6 +56,8 @@ class Sources:
     """The URLs of trees that are known to be extensions, whatever their setup.py does by default."""
     keeps_torch: bool = False
     """Whether the installed torch stays, so that an earlier build of a folder may serve."""
+    reuses_builds: bool = True
+    """False for a lock, which other machines must be able to follow."""
     spares_trees: bool = False
     """Whether a plain folder too is made editable from a copy, so that its build leaves nothing in it."""
 
@@ -123,7 +125,8 @@ class Sources:
         compiles = project.looks_like_an_extension and any(
             p.suffix in (".cpp", ".cc", ".cu") for p in own_files(tree.folder)
         )
-        if compiles and self.keeps_torch and (kept := kept_build(tree, self.target, self.session.cache)):
+        reuses = compiles and self.keeps_torch and self.reuses_builds
+        if reuses and (kept := kept_build(tree, self.target, self.session.cache)):
             return self._with(tree, kept)
         try:
             # Many a setup.py compiles only with some torches, and this one is still to be chosen.

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from wheelfit.catalog.indexes import Index
-from wheelfit.findings import Cause, failure
+from wheelfit.findings import Cause, WheelfitError, failure
 from wheelfit.index.files import parse_file
 from wheelfit.index.pages import Page
 from wheelfit.network.index_rules import Home, Place
 from wheelfit.network.links import Link, Source
 from wheelfit.network.pip_config import PipSettings, default_index
-from wheelfit.network.urls import as_url, index_key
+from wheelfit.network.urls import as_url, index_key, local_path
 from wheelfit.text import listed
+from wheelfit.util.files import sha256_of
 
 
 @dataclass(frozen=True)
@@ -61,15 +63,29 @@ class PipPlaces:
     def groups(self) -> list[list[Place]]:
         """List the places in groups. A later group is asked only if no earlier one has a file that will do."""
         if only := self.only():
-            return [[place] for place in only]
-        if not self.settings.rules.in_turn or len(places := self.all()) < 2:
+            return self._in_turn(only)
+        if not self.settings.rules.in_turn:
             return [self.all()]
-        return [
-            [place]
-            for place in sorted(
-                places, key=lambda place: (self.is_default(place), place.key == index_key(default_index()))
-            )
-        ]
+        return self._in_turn(
+            sorted(self.all(), key=lambda p: (self.is_default(p), p.key == index_key(default_index())))
+        )
+
+    def _in_turn(self, places: list[Place]) -> list[list[Place]]:
+        """Give each place a group of its own, but for one of this machine that only has copies of public files."""
+        default = next(filter(self.is_default, places), None)
+        unnamed = [place for place in places if not (self.is_default(place) or self.settings.rules.is_named(place))]
+        copies = [place for place in unnamed if default and self._is_a_copy(place, default)]
+        return [[*copies, place] if place == default else [place] for place in places if place not in copies]
+
+    def _is_a_copy(self, place: Place, original: Place) -> bool:
+        def digest(link: Link) -> str | None:
+            return link.sha256 or (sha256_of(path) if (path := local_path(link.url)) else None)
+
+        with suppress(WheelfitError, OSError):
+            public = {link.filename: link.sha256 for link in self.links(original)} if self.links(place) else {}
+            pairs = ((link, public.get(link.filename)) for link in self.links(place))
+            return bool(public) and all(sha256 and sha256 == digest(link) for link, sha256 in pairs)
+        return False
 
     def all(self) -> list[Place]:
         return [*map(Place, self.settings.index_urls), *(Place(link, flat=True) for link in self.settings.find_links)]

@@ -53,7 +53,7 @@ class Relocking:
 class Locking:
     def __init__(self, draft: Draft, session: Session, how: Relocking) -> None:
         self.draft, self.session, self.how, self.old = draft, session, how, draft.old
-        self._sources = Sources(draft.target, session)
+        self._sources = Sources(draft.target, session, reuses_builds=False)
         self._wheels = self._sources.wheels
         self._kept = {p.name: p for p in (self.old.packages if self.old else ()) if not how.frees(p.name)}
         if self.old and session.settings.as_of and _as_of(self.old.inputs) != _as_of(draft.inputs):
