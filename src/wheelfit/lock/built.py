@@ -37,7 +37,7 @@ def compile_missing(
 ) -> dict[str, LocalWheel]:
     """Compile the extensions of which no wheel fits. Return their wheels by the URLs of their sources."""
     host = draft.target if draft.target.environment else replace(_here(draft), driver=draft.target.driver)
-    sources = Sources(host.counting([TORCH]), session, may_compile=True)
+    sources = Sources(host.counting([TORCH]), session, may_compile=True, reuses_builds=False)
     planner = Planner(replace(problem, target=sources.target), sources, invocation)
     while isinstance(plan := planner.plan(), Plan) and plan.builds:
         if faults := errors(compile_builds(plan, sources, jobs).findings):

@@ -159,10 +159,9 @@ class Locking:
                     copy = keep_beside(draft.path, wheel.path, wheel.filename, wheel.sha256)
                     wheels[spelled_url(url, folder)] = copy.as_uri()
         self._built_from = {url: source for source, url in wheels.items()}
-        urls = (req.url and wheels.get(spelled_url(req.url, folder), req.url) for req in problem.requirements)
-        return replace(
-            problem, requirements=tuple(replace(r, url=url) for r, url in zip(problem.requirements, urls, strict=True))
-        )
+        built = ((req, req.url and wheels.get(spelled_url(req.url, folder))) for req in problem.requirements)
+        reqs = (replace(req, url=url, editable=False) if url else req for req, url in built)
+        return replace(problem, requirements=tuple(reqs))
 
     def _at_locked_commit(self, req: Requirement) -> Requirement:
         """Keep a branch at its locked commit, for as long as it is asked for in the same words."""
