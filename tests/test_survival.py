@@ -59,11 +59,13 @@ def test_signals_at_random_steps_of_install_setup_undo_and_recovery(world):
             words = chance.choices(commands, [1, 1, 1, 2])[0]
             number = chance.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGHUP, signal.SIGINT])
             command = [sys.executable, "-c", SIGNALLED, chance.randint(1, 70), int(number), world.prefix, *words]
-            before = None if code == -9 else state(world)
+            before, was_killed = state(world), code == -9
             code = run(command, world.variables).code
             hits += code in (-9, 130)
-            assert code == -9 or state(world) in (old, new)
-            assert code != 130 or before in (None, state(world))
+            if code == 130:  # it has changed nothing, though it may have recovered from a kill
+                assert state(world) in ((before, old, new) if was_killed else (before,))
+            elif code != -9:
+                assert state(world) in (old, new)
         world.wheelfit("install", "a", "--no-check")
         assert state(world) in (old, new)
 
