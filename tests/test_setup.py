@@ -4,11 +4,12 @@ import os
 import shlex
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from tests.support.market import stock
+from tests.support.market import ANY_LINUX, stock, torch_files
 from tests.support.sources import tree
 from tests.support.world import snapshot
 from wheelfit.catalog.load import load_catalog
@@ -107,6 +108,24 @@ def test_a_torch_that_cannot_run_on_the_gpu_gives_way_only_when_asked(world):
     offer = refused.json["alternatives"][0]
     assert refused.causes() == ["torch-arch-not-built"] and "torchvision==0.14.1 becomes 0.22.1" in offer["summary"]
     assert world.wheelfit(*shlex.split(offer["command"])[1:], "--dry-run").plan["torch"] == "2.7.1+cu128"
+
+
+def test_an_op_in_the_tree_gets_a_torch_whose_nvcc_can_be_had(world):
+    for version, device in ("1.6.0", "cu102"), ("1.7.1", "cu102"), ("1.7.1+cu110", "cu110"):
+        named = {"files": torch_files(version.partition("+")[0], device), "tag": ANY_LINUX}
+        publish = partial(world.vend, "download.pytorch.org/whl/cu110/torch") if "+" in version else world.publish
+        publish("torch", version, **named)
+    world.publish("numpy", "1.19.5")
+    ops = {f"ops/{name}": text for name, text in tree().items()}
+    clone(world, {"requirements.txt": "torch==1.6.0\n"} | ops)
+    words = ("setup", "paper", "--build", "--dry-run", "--python", "3.7")
+    world.wheelfit = partial(world.wheelfit, PATH=world.folder / "none")  # no Python 3.7, so no compiler is fetched
+    refused = world.wheelfit(*words, code=1)
+    assert refused.causes() == ["toolchain-mismatch"] and "takes nvcc 10.2" in refused.said
+    assert "torch==1.6.0 becomes 1.7.1" in refused.json["alternatives"][0]["summary"]
+    assert world.wheelfit(*words, "--skip", "ops").plan["torch"] == "1.6.0"
+    moved = world.wheelfit(*words, "--change-torch")
+    assert "CUDA 11.0" in moved.json["setup"]["choices"][0] and moved.json["would_compile"]
 
 
 def test_a_python_that_cannot_be_had_gets_the_command(world):

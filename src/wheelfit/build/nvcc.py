@@ -17,6 +17,7 @@ from wheelfit.fit.gpu import runs_on
 from wheelfit.target.model import Environment, Gpu, numbers
 from wheelfit.text import last_line, listed
 
+FIRST_FETCHED = 11  # no older nvcc comes without its whole toolkit
 _NVCC = "nvcc.exe" if os.name == "nt" else "nvcc"
 
 
@@ -100,8 +101,19 @@ def chosen_home() -> tuple[str, Path] | None:
     return next(((name, Path(os.environ[name])) for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)), None)
 
 
-def installed_toolkits(environment: Environment) -> Iterator[Toolkit]:
-    homes = [environment.prefix, *(home for folder in environment.sys_path for home in folder.glob("nvidia/cu[0-9]*"))]
+def can_be_had(cuda: str | None, environment: Environment | None) -> bool:
+    """Tell whether a torch with this CUDA needs no nvcc, or one that is here or is new enough to be fetched."""
+    if cuda is None or numbers(cuda)[0] >= FIRST_FETCHED:
+        return True
+    chosen = chosen_home()
+    kits = [Toolkit.at(chosen[1])] if chosen else installed_toolkits(environment)
+    return any(kit and kit.suits(cuda) for kit in kits)
+
+
+def installed_toolkits(environment: Environment | None) -> Iterator[Toolkit]:
+    homes = []
+    if environment:
+        homes += [environment.prefix, *(home for site in environment.sys_path for home in site.glob("nvidia/cu[0-9]*"))]
     if command := shutil.which(_NVCC):
         real = Path(command).resolve()
         homes.append((Path(command) if "targets" in real.parts else real).parent.parent)  # conda's is a link

@@ -152,9 +152,9 @@ class _Search:
         return None
 
     def _other_python(self) -> Offer | None:
+        """Offer another Python: with the request as it is if possible, and with this torch if there is one."""
         if self._faults[0].cause is Cause.SYSTEM_LIB:  # it would lack the same library
             return None
-        """Offer another Python: with the request as it is if possible, and with this torch if there is one."""
         if self._is_bystander(self._last):
             return None  # any new environment would do, whatever its Python
         own, finders = self._target.python_release[1], []

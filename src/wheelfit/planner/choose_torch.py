@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from packaging.version import Version
 
+from wheelfit.build import nvcc
 from wheelfit.catalog.indexes import TorchHint
 from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.catalog.versions import within
@@ -140,12 +141,13 @@ class _Choice:
             o for o in offered if not faults[o] and not (self._held and self._preflight.request.outdates(o.torch))
         ]
         pins, former = list(self._declared_pins()), problem.former_torch and problem.former_torch.build
+        cudas = {option.torch.cuda for option in running} if problem.needs_nvcc else set()
+        without_nvcc = {cuda for cuda in cudas if not nvcc.can_be_had(cuda, self._target.environment)}
 
-        def merit(option: TorchOption) -> tuple[bool, int]:
+        def merit(option: TorchOption) -> tuple[bool, bool, int]:
             torch = option.torch
-            return torch.build == former, sum(h.agrees_with(torch) for h in hints) + sum(
-                keeps_torch(torch, [p]) for p in pins
-            )
+            votes = sum(hint.agrees_with(torch) for hint in hints) + sum(keeps_torch(torch, [pin]) for pin in pins)
+            return torch.build == former, torch.cuda not in without_nvcc, votes
 
         return sorted(running, key=merit, reverse=True)
 

@@ -22,6 +22,7 @@ from packaging.version import Version
 
 from wheelfit.build.fetch import source_url
 from wheelfit.build.sources import Sources
+from wheelfit.build.tree import has_cuda_sources
 from wheelfit.catalog.requirements import TORCH, Leeway, Origin, Requirement, sentences
 from wheelfit.check.verdict import Verdict
 from wheelfit.findings import Cause, Finding, WheelfitError, errors
@@ -151,6 +152,8 @@ class Planner:
         if not sources.may_compile:
             return self._with_forks(self._named(problem))
         trees = [sources.tree(r.url, r.editable) for r in problem.requirements if r.url and not is_wheel_url(r.url)]
+        if any(tree.to_compile and has_cuda_sources(tree.folder) for tree in trees):
+            problem = replace(problem, needs_nvcc=True)
         result = self._with_forks(self._named(problem)) if all(tree.wheel for tree in trees) else None
         if isinstance(result, Plan):
             return self._with_torch_files(result)
@@ -198,7 +201,7 @@ class Planner:
     @staticmethod
     def _only_torch(problem: Problem) -> Problem:
         reqs, policy = tuple(problem.on_torch or [Requirement(TORCH)]), Policy(ignored=problem.policy.ignored)
-        return replace(problem, target=problem.target.counting(), requirements=reqs, policy=policy)
+        return replace(problem, target=problem.target.counting(), requirements=reqs, policy=policy, needs_nvcc=True)
 
     def _with_forks(self, problem: Problem) -> Plan | Failure:
         session, wheels = self.sources.session, self.sources.wheels

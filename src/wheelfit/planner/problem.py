@@ -29,6 +29,8 @@ class Problem:
     change_torch: bool = False
     backend: str | None = None
     """The build of torch that was asked for."""
+    needs_nvcc: bool = False
+    """Whether CUDA code is to be compiled against the torch."""
     published_torch: DistFile | None = None
     """The file of the target's own torch, where the plan must hold it."""
     former_torch: Torch | None = None

@@ -1,22 +1,25 @@
-"""The nearest plan with a torch that runs on these GPUs, where the authors' own does not."""
+"""The nearest torch that can be used on this machine, where the authors' own cannot."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import islice
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from wheelfit.binary.model import Code
-from wheelfit.catalog.model import Catalog
+from wheelfit.build import nvcc
 from wheelfit.catalog.requirements import TORCH, Leeway, Requirement
-from wheelfit.catalog.torch_builds import Series
+from wheelfit.catalog.torch_builds import Series, TorchBuilds
+from wheelfit.findings import Cause, Finding, error_finding
 from wheelfit.fit.gpu import runs_on
 from wheelfit.planner.ease import bound_of
 from wheelfit.planner.problem import Problem
-from wheelfit.target.model import Target, Torch
+from wheelfit.target.model import Target, Torch, numbers
+from wheelfit.text import listed
 
 MAX_SERIES = 8
 
@@ -46,22 +49,44 @@ class Move:
         return replace(problem, requirements=tuple(reqs), hints=hints, policy=policy, backend=backend)
 
 
-def moves(reqs: Sequence[Requirement], target: Target, catalog: Catalog) -> Iterator[Move]:
-    """Yield the next torches that have code for the GPUs, if none that the requirements allow has."""
-    table, wanted = catalog.torches, [req for req in reqs if req.name == TORCH]
+@dataclass(frozen=True)
+class Usable:
+    """Judges the series of torch, by the table, for a target's GPUs and for the nvcc that can be had."""
 
-    def runs(series: Series) -> bool:
-        torches = (Torch.of(series.versions[-1], build) for build in series.builds if build.startswith("cu"))
-        return any(
-            all(any(runs_on(Code(a, ""), gpu, torch.cuda) for a in table.cubins(torch, target)) for gpu in gpus)
-            for torch in torches
-        )
+    target: Target
+    table: TorchBuilds
+    needs_nvcc: bool
 
-    gpus = target.driver.kinds
-    theirs = [row for row in table.series if any(all(req.allows(v, True) for req in wanted) for v in row.versions)]
-    if gpus and theirs and not any(map(runs, theirs)):
-        own = table.series.index(theirs[-1])
-        others = sorted(filter(runs, table.series), key=lambda row: abs(table.series.index(row) - own))
-        for series in others[:MAX_SERIES]:
-            span = table.time_of(Torch(series.versions[-1]))
-            yield Move(series.versions[-1], series.pythons, span and span[1])
+    def moves(self, reqs: Sequence[Requirement]) -> Iterator[Move]:
+        """Yield the nearest torches that can be used, if none that the requirements allow can."""
+        series, theirs = self.table.series, self._allowed(reqs)
+        if (self.target.driver.gpus or self.needs_nvcc) and theirs and not any(map(self._is_usable, theirs)):
+            own = series.index(theirs[-1])
+            nearest = sorted(series, key=lambda row: abs(series.index(row) - own))
+            for other in islice(filter(self._is_usable, nearest), MAX_SERIES):
+                span = self.table.time_of(Torch(other.versions[-1]))
+                yield Move(other.versions[-1], other.pythons, span and span[1])
+
+    def refusal(self, reqs: Sequence[Requirement]) -> Finding:
+        """Say why the torch that the requirements allow cannot be used."""
+        pin = max((req for req in reqs if req.specifier), key=lambda req: "==" in str(req.specifier))
+        asks, cudas = f"{pin.by} asks for {pin}", [cuda for row in self._allowed(reqs) for cuda in self._running(row)]
+        if not cudas:
+            message = f"{asks}, and no build of that runs on {listed(self.target.driver.kinds)}."
+            return error_finding(Cause.TORCH_ARCH_NOT_BUILT, message, TORCH)
+        cuda = max(cudas, key=numbers)
+        message = f"{asks}. Compiling for that takes nvcc {cuda}, which is not here and is too old to be fetched."
+        return error_finding(Cause.TOOLCHAIN_MISMATCH, message, TORCH, nvcc.how_to_get(cuda))
+
+    def _allowed(self, reqs: Sequence[Requirement]) -> list[Series]:
+        return [row for row in self.table.series if any(all(r.allows(v, True) for r in reqs) for v in row.versions)]
+
+    def _is_usable(self, series: Series) -> bool:
+        return any(not self.needs_nvcc or nvcc.can_be_had(c, self.target.environment) for c in self._running(series))
+
+    def _running(self, series: Series) -> Iterator[str]:
+        """Yield the CUDA of each build that has code for all the GPUs."""
+        for torch in (Torch.of(series.versions[-1], build) for build in series.builds):
+            codes = [Code(arch, "") for arch in self.table.cubins(torch, self.target)]
+            if torch.cuda and all(any(runs_on(c, gpu, torch.cuda) for c in codes) for gpu in self.target.driver.kinds):
+                yield torch.cuda

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
@@ -13,7 +13,7 @@ from packaging.specifiers import SpecifierSet
 from wheelfit.build.git import last_commit
 from wheelfit.build.sources import Sources
 from wheelfit.catalog.requirements import TORCH, Requirement
-from wheelfit.findings import Cause, WheelfitError, error_finding
+from wheelfit.findings import Finding, WheelfitError
 from wheelfit.observer import Observer
 from wheelfit.options import Options, PathLike
 from wheelfit.planner.invocation import Invocation
@@ -27,11 +27,13 @@ from wheelfit.resolve.plan import Plan
 from wheelfit.session.open import open_session, request_for
 from wheelfit.session.targets import any_target
 from wheelfit.setup import python
-from wheelfit.setup.newer_torch import Move, moves
+from wheelfit.setup.newer_torch import Move, Usable
 from wheelfit.survey.survey import Survey
 from wheelfit.target.model import Target
 from wheelfit.text import command, listed, redact
 from wheelfit.util.dates import last_day
+
+_STALE = timedelta(days=180)
 
 
 @dataclass
@@ -47,13 +49,12 @@ class Settling:
     choices: list[str] = field(default_factory=list)
     """Each choice in words, with the place that led to it."""
 
+    _dated_by_commit: bool = False
+
     def __post_init__(self) -> None:
-        date = last_commit(self.survey.root)
-        if (
-            date
-            and not (self.options.as_of or self.options.exclude_newer)
-            and (datetime.now(date.tzinfo) - date).days > 180
-        ):
+        date, is_given = last_commit(self.survey.root), self.options.as_of or self.options.exclude_newer
+        if date and not is_given and datetime.now(date.tzinfo) - date > _STALE:
+            self._dated_by_commit = True
             self.options = replace(self.options, as_of=f"{date.astimezone():%Y-%m-%d}")
             self.choices.append(f"Versions as of {self.options.as_of}, the day of the last commit")
 
@@ -64,7 +65,9 @@ class Settling:
         reqs = [self._sparing_torch(req, target) for req in request.requirements]
         policy = replace(self.policy, overrides=request.overrides)
         problem = Problem(target, survey.catalog, tuple(reqs), tuple(request.constraints), policy, hints)
-        problem = replace(problem, change_torch=self.change_torch, backend=backend_for(self.backend, hints))
+        backend = backend_for(self.backend, hints)
+        needs_nvcc = backend != "cpu" and any(project.has_kernels for project in survey.projects)
+        problem = replace(problem, change_torch=self.change_torch, backend=backend, needs_nvcc=needs_nvcc)
         return self.move.applied(problem) if self.move else problem, request
 
     def _sparing_torch(self, req: Requirement, target: Target) -> Requirement:
@@ -86,49 +89,53 @@ class Settling:
             with open_session(self.options, request.settings, problem.catalog, self.observer) as session:
                 minor, pin = python.best_for(problem.requirements, allowed, session.finder(target))
             reason = f"for {pin} in {pin.by}" if pin else reason
-        offers = list(moves(problem.requirements, target, problem.catalog))
-        if offers and not (target.torch and keeps_torch(target.torch, problem.requirements) and not self.change_torch):
-            return self._with_another_torch(problem, offers, minor, environment, bool(environment or base))
+        usable = Usable(target, problem.catalog.torches, problem.needs_nvcc)
+        stays = keeps_torch(target.torch, problem.requirements) and not self.change_torch
+        if not stays and (moves := list(usable.moves(problem.on_torch))):
+            if environment or base:
+                moves = [move for move in moves if python.nearest(move.pythons, minor)[0] == minor]
+            return self._with_another_torch(problem, moves, usable.refusal(problem.on_torch), minor, environment)
         self.choices += [f"Python {minor}, {reason}"] if reason and not environment else []
         return minor, Report()
 
     def _with_another_torch(
-        self, problem: Problem, offers: Sequence[Move], minor: str, environment: Path | None, is_fixed: bool
+        self, problem: Problem, moves: Sequence[Move], refusal: Finding, minor: str, environment: Path | None
     ) -> tuple[str, Report]:
-        pin = max((req for req in problem.on_torch if req.specifier), key=lambda req: "==" in str(req.specifier))
-        message = f"{pin.by} asks for {pin}, and no build of that runs on {listed(problem.target.driver.kinds)}."
-        refusal, options = error_finding(Cause.TORCH_ARCH_NOT_BUILT, message, TORCH), self.options
-        for self.move in offers:
-            new = python.nearest(self.move.pythons, minor)[0]
-            if is_fixed and new != minor:
-                continue
-            self.options = (
-                replace(options, as_of=last_day(self.move.as_of)) if self.move.as_of and self.choices else options
-            )
-            if not (plan := self._rehearsed(self._target(environment, new))):
-                continue
-            chosen = {step.name: step.candidate.version for step in plan.steps}
-            unmet = (r for r in problem.requirements if r.name in chosen and not r.allows(chosen[r.name], True))
-            changes = [*(f"{req} becomes {chosen[req.name].public}" for req in unmet)]
-            changes += [f"Python {minor} becomes {new}"] if new != minor else []
-            summary, torch = f"{plan.target.torch}: {listed(changes, 12)}", plan.target.torch
-            if self.change_torch:
-                self.choices = [
-                    f"{summary}, for these GPUs",
-                    *([f"Versions as of {self.options.as_of}"] * bool(self.options.as_of)),
-                ]
+        """Take the first move that has a plan, or offer it. With ``--build``, one that has none is taken too."""
+        for move in moves:
+            new = self._make(move, minor)
+            if plan := self._rehearsed(self._target(environment, new)):
+                offer = self._offer(problem, plan, minor)
+                if not self.change_torch:
+                    return minor, Report(findings=[refusal], alternatives=[offer])
+                self.choices = [f"{offer.summary}, for this machine"]
+                self.choices += [f"Versions as of {self.options.as_of}"] if self.options.as_of else []
                 return new, Report()
-            line = redact(command("wheelfit", *self.invocation.again("--change-torch")))
-            versions = {req.name: chosen[req.name].public for req in problem.requirements if req.name in chosen}
-            offer = Alternative(
-                "torch", summary, line, str(self.move.version), torch.cuda if torch else None, new, versions
-            )
-            return minor, Report(findings=[refusal], alternatives=[offer])
+        if moves and self.change_torch and "--build" in self.invocation.flags:
+            new = self._make(moves[0], minor)
+            self.choices = [f"torch {moves[0].version} and Python {new}, for this machine"]
+            return new, Report()
         fix = "No newer torch has all that it needs as wheels. Try again with --change-torch, --community and --build."
-        if self.change_torch and "--build" in self.invocation.flags:
-            self.move = offers[0]
-            return minor if is_fixed else python.nearest(self.move.pythons, minor)[0], Report()
         return minor, Report(findings=[refusal.with_fix(fix)])
+
+    def _make(self, move: Move, minor: str) -> str:
+        """Move to another torch, and to its day unless the user has named one. Return the Python for it."""
+        self.move = move
+        if move.as_of and self._dated_by_commit:
+            self.options = replace(self.options, as_of=last_day(move.as_of))
+        return python.nearest(move.pythons, minor)[0]
+
+    def _offer(self, problem: Problem, plan: Plan, minor: str) -> Alternative:
+        assert self.move
+        chosen = {step.name: step.candidate.version for step in plan.steps}
+        torch, new = plan.target.torch, plan.target.python_minor
+        planned = [req for req in problem.requirements if req.name in chosen]
+        changes = [f"{r} becomes {chosen[r.name].public}" for r in planned if not r.allows(chosen[r.name], True)]
+        changes += [f"Python {minor} becomes {new}"] if new != minor else []
+        line = redact(command("wheelfit", *self.invocation.again("--change-torch")))
+        versions = {req.name: chosen[req.name].public for req in planned}
+        summary = f"{torch}: {listed(changes, 12)}"
+        return Alternative("torch", summary, line, str(self.move.version), torch.cuda if torch else None, new, versions)
 
     def _rehearsed(self, target: Target) -> Plan | None:
         """Plan what comes from indexes. The tree's own folders have no say in the torch."""

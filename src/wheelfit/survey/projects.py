@@ -22,6 +22,8 @@ class Project:
     """Empty where only running its setup.py would tell."""
     is_extension: bool
     """Whether it compiles against torch."""
+    has_kernels: bool
+    """Whether that takes nvcc."""
     setup: str
 
     @property
@@ -54,9 +56,10 @@ def _project(files: Sequence[Path], tree: Tree) -> Project | None:
         return None
     stated = (project_values(texts[file.name], file).get("project") for file in files)
     name = next((str(table["name"]) for table in stated if isinstance(table, dict) and table.get("name")), "")
-    sources = (path for path in tree.matching(r".*\.(cpp|cc|cu)") if path.is_relative_to(folder))
-    compiles = bool(re.search(r"\b(CUDA|Cpp)Extension\b", setup) and next(sources, None))
-    return Project(folder, files[-1], canonicalize_name(name), compiles, setup) if setup or name else None
+    suffixes = {path.suffix for path in tree.matching(r".*\.(cpp|cc|cu)") if path.is_relative_to(folder)}
+    compiles = bool(re.search(r"\b(CUDA|Cpp)Extension\b", setup) and suffixes)
+    has_kernels = compiles and ".cu" in suffixes
+    return Project(folder, files[-1], canonicalize_name(name), compiles, has_kernels, setup) if setup or name else None
 
 
 def _imports(one: Project, other: Project) -> bool:
