@@ -145,6 +145,17 @@ def test_a_build_gets_the_tools_that_old_projects_take_for_granted(world):
     assert world.wheelfit("install", "old").plan == {"old": "1.0"}
 
 
+def test_a_build_that_lacks_numpys_headers_gets_them(world):
+    world.publish("numpy", "1.0", files={"numpy/include/numpy/arrayobject.h": ""})
+    prelude = """
+import subprocess
+include = os.path.join(os.environ["PYTHONPATH"], "numpy/include")
+subprocess.run(["gcc", "-I", include, "-E", "-"], input=b"#include <numpy/arrayobject.h>", check=True)
+"""
+    world.publish_sdist("old", "1.0", prelude=prelude)
+    assert world.wheelfit("install", "old").plan == {"old": "1.0"}
+
+
 def test_a_failed_build_is_not_hidden_by_where_backtracking_ends(world):
     for version in ("1", "2", "3", "4"):
         world.list_file("old", make_buildable(world.served / "files", "old", version, prelude="raise SystemExit('no')"))

@@ -161,9 +161,9 @@ def build_project(
         if "extension" in answer:
             raise would_compile(project.label)
         if "result" not in answer:
-            raise not_built(
-                project.label, reason, answer.get("missing"), compilation.log if compilation else site.with_name("log")
-            )
+            log = compilation.log if compilation else site.with_name("log")
+            header = re.search(rb"fatal error: '?(numpy)/\w+\.h", log.read_bytes())
+            raise not_built(project.label, reason, answer.get("missing") or (header and header[1].decode()), log)
         return answer["result"]
 
     site = scratch / "site"
@@ -188,7 +188,7 @@ def would_compile(label: str) -> WouldCompile:
 
 class BuildError(WheelfitError):
     missing: str | None = None
-    """The module that the build could not import."""
+    """The module that the build could not import, or whose headers it lacked."""
     log: Path | None = None
 
 
