@@ -141,8 +141,9 @@ def test_a_setup_py_that_tells_nothing_without_a_compiler_is_compiled_first(acme
         "setup(\n", "CppExtension('x', []), __import__('os').environ['MAX_JOBS']\nsetup(\n"
     )
     words = "install", write_tree(acme.world, files), "--build", OWN_TOOLS, "--no-check"
-    planned = acme.world.wheelfit(*words, "--dry-run")
-    assert planned.plan == {} and planned.json["would_compile"]
+    acme.world.publish("lib", "1.0")
+    planned = acme.world.wheelfit(*words, "lib", "--dry-run")
+    assert planned.plan == {"lib": "1.0"} and planned.json["would_compile"]
     assert acme.world.wheelfit(*words).plan == {"acme-ops": "1.0"}
 
 

@@ -35,7 +35,7 @@ from wheelfit.planner.invocation import Invocation
 from wheelfit.planner.problem import Problem, keeps_torch
 from wheelfit.report import Alternative
 from wheelfit.resolve.candidates import Policy
-from wheelfit.resolve.plan import Failure, Plan
+from wheelfit.resolve.plan import Failure, Plan, Step
 from wheelfit.text import listed
 from wheelfit.util.dates import last_day
 
@@ -177,7 +177,17 @@ class Planner:
             trees.append(sources.tree(url, False))
             source = Requirement(attempt.unmet[0].name, url=url, origin=Origin.ENVIRONMENT, by="--build")
             problem = replace(problem, constraints=(*problem.constraints, source))
-        return replace(base, steps=(), builds=tuple(t for t in trees if t.to_compile), torch_files=tuple(base.files))
+        steps = self._steps_so_far(problem, base, {tree.url for tree in trees if not tree.wheel})
+        return replace(base, steps=steps, builds=tuple(t for t in trees if t.to_compile), torch_files=tuple(base.files))
+
+    def _steps_so_far(self, problem: Problem, base: Plan, unread: set[str]) -> tuple[Step, ...]:
+        """Plan all but the trees that do not say what they require until they are compiled."""
+        rest = replace(problem, requirements=tuple(req for req in problem.requirements if req.url not in unread))
+        if not unread.isdisjoint(req.url for req in problem.constraints):
+            return ()
+        attempts = Attempts(self._named(rest), self.sources.session, self.sources.wheels)
+        plan = attempts.on(base.target.torch, base.new_torch)
+        return plan.steps if isinstance(plan, Plan) else ()
 
     def _with_torch_files(self, plan: Plan) -> Plan | Failure:
         """List the plan's builds, with the files of the torch that they are compiled against."""

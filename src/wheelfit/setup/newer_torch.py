@@ -78,11 +78,14 @@ class Usable:
         message = f"{asks}. Compiling for that takes nvcc {cuda}, which is not here and is too old to be fetched."
         return error_finding(Cause.TOOLCHAIN_MISMATCH, message, TORCH, nvcc.how_to_get(cuda))
 
+    def can_compile_for(self, cuda: str | None) -> bool:
+        return not self.needs_nvcc or nvcc.can_be_had(cuda, self.target.environment)
+
     def _allowed(self, reqs: Sequence[Requirement]) -> list[Series]:
         return [row for row in self.table.series if any(all(r.allows(v, True) for r in reqs) for v in row.versions)]
 
     def _is_usable(self, series: Series) -> bool:
-        return any(not self.needs_nvcc or nvcc.can_be_had(c, self.target.environment) for c in self._running(series))
+        return any(map(self.can_compile_for, self._running(series)))
 
     def _running(self, series: Series) -> Iterator[str]:
         """Yield the CUDA of each build that has code for all the GPUs."""

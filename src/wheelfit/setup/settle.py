@@ -13,7 +13,7 @@ from packaging.specifiers import SpecifierSet
 from wheelfit.build.git import last_commit
 from wheelfit.build.sources import Sources
 from wheelfit.catalog.requirements import TORCH, Requirement
-from wheelfit.findings import Finding, WheelfitError
+from wheelfit.findings import WheelfitError
 from wheelfit.observer import Observer
 from wheelfit.options import Options, PathLike
 from wheelfit.planner.invocation import Invocation
@@ -94,17 +94,19 @@ class Settling:
         if not stays and (moves := list(usable.moves(problem.on_torch))):
             if environment or base:
                 moves = [move for move in moves if python.nearest(move.pythons, minor)[0] == minor]
-            return self._with_another_torch(problem, moves, usable.refusal(problem.on_torch), minor, environment)
+            return self._with_another_torch(problem, moves, usable, minor, environment)
         self.choices += [f"Python {minor}, {reason}"] if reason and not environment else []
         return minor, Report()
 
     def _with_another_torch(
-        self, problem: Problem, moves: Sequence[Move], refusal: Finding, minor: str, environment: Path | None
+        self, problem: Problem, moves: Sequence[Move], usable: Usable, minor: str, environment: Path | None
     ) -> tuple[str, Report]:
         """Take the first move that has a plan, or offer it. With ``--build``, one that has none is taken too."""
+        refusal = usable.refusal(problem.on_torch)
         for move in moves:
             new = self._make(move, minor)
-            if plan := self._rehearsed(self._target(environment, new)):
+            plan = self._rehearsed(self._target(environment, new))
+            if plan and plan.target.torch and usable.can_compile_for(plan.target.torch.cuda):
                 offer = self._offer(problem, plan, minor)
                 if not self.change_torch:
                     return minor, Report(findings=[refusal], alternatives=[offer])
