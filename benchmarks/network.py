@@ -5,12 +5,15 @@ import json
 import re
 import threading
 import time
-import zipfile
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote
 
+from packaging.utils import canonicalize_name
+
 from wheelfit.catalog.load import load_catalog
+from wheelfit.index.files import parse_file
+from wheelfit.index.wheels import Wheels
 from wheelfit.network.pip_config import pip_settings
 from wheelfit.observer import Observer
 from wheelfit.options import Options
@@ -94,6 +97,7 @@ class Network(ThreadingHTTPServer):
         self._free_at, self._lock, self._links = 0, threading.Lock(), {}
         self._open = open_session(Options(cache_dir=store), pip_settings(None), load_catalog(), Observer())
         self._upstream = self._open.__enter__()
+        self._wheels = Wheels(self._upstream.downloads, self._upstream.catalog, self._upstream.tasks, None)
         self.page, self.file, self.metadata = cache(self._page), cache(self._file), cache(self._metadata)
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -130,5 +134,8 @@ class Network(ThreadingHTTPServer):
         return self._upstream.downloads.get(self._links[filename]).path
 
     def _metadata(self, filename):
-        with zipfile.ZipFile(self.file(filename)) as wheel:
+        def read(wheel):
             return wheel.read(next(n for n in wheel.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", n)))
+
+        name = canonicalize_name(filename.partition("-")[0])
+        return self._wheels.peek(parse_file(name, self._links[filename]), read)

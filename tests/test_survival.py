@@ -18,6 +18,7 @@ from tests.support.world import WHEELFIT, run
 from wheelfit.binary.head import read_head
 from wheelfit.binary.read import read_library
 from wheelfit.binary.torch_symbols import is_torch_symbol
+from wheelfit.install.stage import digest_of
 from wheelfit.util.archives import MAX_FILES
 
 KILLS = int(os.environ.get("WHEELFIT_TEST_KILLS", 12))
@@ -184,6 +185,29 @@ def test_a_link_in_a_wheel_becomes_a_plain_file_and_its_record_is_not_trusted(wo
         not (world.site / "lib/out").is_symlink()
         and "lib/out,sha256=" in (world.site / "lib-1.0.dist-info/RECORD").read_text()
     )
+
+
+@pytest.mark.parametrize("stated_size", [17 << 20, 5])
+def test_a_huge_member_keeps_its_stated_digest_only_if_its_size_is_true(world, stated_size):
+    data, wheel = bytes(17 << 20), world.publish("lib", "1.0")
+    with zipfile.ZipFile(wheel) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    members["lib-1.0.dist-info/RECORD"] += f"lib/huge,sha256={'A' * 43},{stated_size}\n".encode()
+    with zipfile.ZipFile(wheel, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in (members | {"lib/huge": data}).items():
+            archive.writestr(name, content)
+    world.wheelfit("install", wheel)
+    digest = "A" * 43 if stated_size == len(data) else digest_of(world.site / "lib/huge")
+    assert f"lib/huge,sha256={digest},{len(data)}" in (world.site / "lib-1.0.dist-info/RECORD").read_text()
+
+
+@pytest.mark.parametrize("field", ["CRC", "file_size"])
+def test_a_large_member_that_is_not_what_the_zip_states_is_refused(world, field):
+    wheel = world.publish("lib", "1.0")
+    with zipfile.ZipFile(wheel, "a", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("lib/large", bytes(3 << 20))
+        setattr(archive.filelist[-1], field, getattr(archive.filelist[-1], field) + 1)
+    assert "'lib/large' is damaged" in world.wheelfit("install", wheel, code=1).said
 
 
 def test_a_wheel_past_the_limits_is_refused_at_once(world):

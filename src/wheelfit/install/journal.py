@@ -17,6 +17,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -55,8 +56,7 @@ class Journal:
         packages: list[dict[str, Any]],
     ) -> Journal:
         """Write the journal of a swap. Whatever lies where a new file goes is removed too."""
-        displaced = (file.destination for file in add if _is_file(file.destination))
-        removed = list(dict.fromkeys([*remove, *displaced]))
+        removed = list(dict.fromkeys([*remove, *files_among(file.destination for file in add)]))
         needed = _ancestors(file.destination for file in add)
         staying = _ancestors(os.path.join(path, "") for path in keep_folders)
         pruned = [path for path in sorted(_ancestors(removed) - needed - staying) if not os.path.islink(path)]
@@ -107,8 +107,9 @@ class Journal:
                 os.rmdir(self._at(name))
         for name in self.made:
             os.mkdir(self._at(name))
+        stage = os.path.join(self.folder, "")
         for name, staged, *_ in self.added:
-            _move(os.path.join(self.folder, staged), self._at(name))
+            _move(os.path.join(stage, staged), self._at(name))
 
     def reverse(self) -> None:
         for name in (*self.removed, *(file[0] for file in self.added)):
@@ -180,9 +181,15 @@ class Bytecode:
         return self._folders[folder].get(name[:-3], [])
 
 
+def files_among(paths: Iterable[str]) -> Iterator[str]:
+    """Yield those that exist as files or links. Nothing is looked for in a folder that does not exist."""
+    is_folder = cache(os.path.isdir)
+    return (path for path in paths if is_folder(path[: path.rfind(os.sep) + 1]) and _is_file(path))
+
+
 def _ancestors(paths: Iterable[str]) -> set[str]:
     found: set[str] = set()
-    for path in paths:
+    for path in {path[: path.rfind(os.sep) + 1] for path in paths}:
         while (path := os.path.dirname(path)) not in found:
             found.add(path)
     return found

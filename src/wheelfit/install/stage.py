@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from packaging.direct_url import DirectUrl
 
@@ -23,8 +23,7 @@ IN_TREE = "in-tree"
 _LAUNCHERS: dict[str, LauncherKind] = {"x86_64": "win-amd64", "arm64": "win-arm64", "x86": "win-ia32"}
 
 
-@dataclass(frozen=True)
-class Staged:
+class Staged(NamedTuple):
     source: str
     destination: str
     digest: str

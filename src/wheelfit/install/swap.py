@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import hashlib
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from wheelfit.findings import Cause, Finding, Fix, failure, note, warning
-from wheelfit.install.journal import Journal
+from wheelfit.install.journal import Journal, files_among
 from wheelfit.install.owners import EASY_INSTALL, files_of, is_condas, owners_of, without_path_entries
 from wheelfit.install.stage import Staged, digest_of, record_digest
 from wheelfit.install.store import Store
@@ -48,7 +47,7 @@ def write_journal(
     staying = [dist for dist in ours if dist.name not in outgoing]
     add = {file.destination: file for files in incoming.values() for file in files}
     remove = {path: None for dist in leaving for path in files_of(dist, environment)}
-    others = owners_of([*remove, *(path for path in add if os.path.lexists(path))], staying)
+    others = owners_of([*remove, *files_among(add)], staying)
     findings = list(_clashes(incoming, others))
     if (entries := without_path_entries(environment.site, leaving)) is not None:
         source, destination = store.pending / EASY_INSTALL, str(environment.site / EASY_INSTALL)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import configparser
+import csv
 import hashlib
 import io
 import os
+import re
 import shutil
 import warnings
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, BinaryIO
@@ -17,7 +19,7 @@ from typing import IO, TYPE_CHECKING, BinaryIO
 import installer
 from installer.destinations import WheelDestination
 from installer.exceptions import InstallerError
-from installer.records import Hash, InvalidRecordEntry, RecordEntry
+from installer.records import Hash, InvalidRecordEntry, RecordEntry, parse_record_file
 from installer.scripts import Script
 from installer.sources import WheelFile
 from installer.utils import Scheme, construct_record_file, fix_shebang
@@ -31,6 +33,8 @@ from wheelfit.util.archives import LocalWheel, is_safe_name, open_wheel
 
 if TYPE_CHECKING:
     from installer.scripts import ScriptSection
+
+_HUGE = 16 << 20  # hashing the members above it would be a quarter of the work of installing a CUDA torch
 
 # Many wheels ship a stray __pycache__. installer rightly skips it, and need not tell the user.
 warnings.filterwarnings("ignore", "Skip installing", RuntimeWarning)
@@ -83,9 +87,8 @@ def _install(
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     source = _Wheel(archive)
-    plain = {name for name in archive.namelist() if is_plain(name)}
-    destination = _Stage(layout, source.distribution, folder, stopped, patches, plain, placed)
     try:
+        destination = _Stage(layout, source.distribution, folder, stopped, patches, source.plain(), placed)
         installer.install(source, destination, extra)
     except configparser.Error as error:
         raise ValueError(f"its entry points are malformed: {error.message.splitlines()[0]}") from None
@@ -98,12 +101,22 @@ class _Wheel(WheelFile):
     def __init__(self, archive: zipfile.ZipFile) -> None:
         super().__init__(archive)
         tops = {name.partition("/")[0] for name in archive.namelist() if "/" in name}
+        self._sizes = {info.filename: info.file_size for info in archive.infolist() if is_plain(info.filename)}
         self._data = min((top for top in tops if top.endswith(".data") and "-" in top), default=None)
 
     @property
     def data_dir(self) -> str:
         """Its ``.data`` folder. A vendor that adds a label to the file's name leaves the folder's as it was."""
         return self._data or super().data_dir
+
+    def plain(self) -> dict[str, str | None]:
+        """Give its plain members; a huge one with its digest in RECORD, if that has its true size."""
+        digests: dict[str, str | None] = dict.fromkeys(self._sizes)
+        if huge := {name: str(size) for name, size in self._sizes.items() if size > _HUGE}:
+            for path, digest, size in parse_record_file(self.read_dist_info("RECORD").splitlines()):
+                if huge.get(path) == size and (found := re.fullmatch(r"sha256=([\w-]{43})", digest)):
+                    digests[path] = found[1]
+        return digests
 
     def read_dist_info(self, filename: str) -> str:
         """Read a file. Of an entry point that is listed twice, the last holds, as with pip."""
@@ -130,7 +143,7 @@ class _Stage(WheelDestination):
         folder: Path,
         stopped: Callable[[], bool],
         patches: Sequence[Patch],
-        plain: set[str],
+        plain: Mapping[str, str | None],
         placed: Iterable[tuple[Member, str]],
     ) -> None:
         """Set up. ``plain`` names the wheel's plain members, and ``placed`` those that come from the cache."""
@@ -165,18 +178,23 @@ class _Stage(WheelDestination):
             relative = os.path.relpath(self._roots[other], self._roots[scheme]).replace(os.sep, "/")
             return None if relative == "." else relative + "/"
 
-        last_written = {
-            (where, entry.path): (where, entry) for where, entry in (*self._from_the_cache(scheme), *records)
-        }
+        last_written = {(where, entry.path): (where, entry) for where, entry in records}
+        rows = self._from_the_cache(scheme)
         with construct_record_file(list(last_written.values()), prefix) as record:
-            self._write(scheme, record_file_path, record, executable=False)
+            self._write(scheme, record_file_path, io.BytesIO(rows + record.read()), executable=False)
 
-    def _from_the_cache(self, scheme: Scheme) -> Iterator[tuple[Scheme, RecordEntry]]:
+    def _from_the_cache(self, scheme: Scheme) -> bytes:
+        """Take the members that are placed, and return their rows of RECORD. Their names were judged when kept."""
+        root, rows = self._roots[scheme] + os.sep, []
         for member, source in self._placed:
             _stop_if(self._stopped)
-            destination = self._destination(scheme, member.path)
-            self.files.setdefault(destination, Staged(source, destination, member.digest))
-            yield scheme, RecordEntry(member.path, Hash("sha256", member.digest), member.size)
+            is_usual = os.sep == "/" and member.path.isascii() and "./" not in member.path and "//" not in member.path
+            destination = root + member.path if is_usual else self._destination(scheme, member.path)
+            if destination not in self.files:
+                self.files[destination] = Staged(source, destination, member.digest)
+                rows.append((member.path, f"sha256={member.digest}", member.size))
+        csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
+        return text.getvalue().encode()
 
     def _destination(self, scheme: Scheme, path: str) -> str:
         destination = os.path.normpath(f"{self._roots[scheme]}{os.sep}{path}")
@@ -197,12 +215,13 @@ class _Stage(WheelDestination):
             path = os.path.relpath(destination, self._roots[scheme]).replace(os.sep, "/")
         self._count += 1
         source = os.path.join(self._folder, str(self._count))
-        digest, size = hashlib.sha256(), 0
+        digest, size, stated = hashlib.sha256(), 0, None if self._patches else self._plain.get(member)
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
         with open(os.open(source, flags, 0o777 if executable else 0o666), "wb") as file:
             while chunk := stream.read(1 << 20):
                 _stop_if(self._stopped)
-                digest.update(chunk)
+                if not stated:
+                    digest.update(chunk)
                 size += file.write(chunk)
-        self.files[destination] = Staged(source, destination, record_digest(digest.digest()), member)
+        self.files[destination] = Staged(source, destination, stated or record_digest(digest.digest()), member)
         return RecordEntry(path, Hash("sha256", self.files[destination].digest), size)

@@ -14,6 +14,7 @@ import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -68,8 +69,11 @@ class Unpacked:
             for number, member in enumerate(members):
                 path, mode = f"{folder}{os.sep}u{number}", 0o777 if member.is_executable else 0o666
                 if member.stamp is None:
-                    with open(os.open(path, _NEW_FILE, mode), "wb", buffering=0) as file:
-                        _copy(copied.read, file.write, member.size)
+                    descriptor = os.open(path, _NEW_FILE, mode)
+                    try:
+                        _copy(copied.read, partial(os.write, descriptor), member.size)
+                    finally:
+                        os.close(descriptor)
                 elif not self._share(source := os.path.join(self.folder, str(number)), path):
                     shutil.copy(source, path)
                 yield member, path
@@ -95,7 +99,8 @@ class Unpacked:
                     entry = zipfile.ZipInfo(info.filename)
                     entry.external_attr = info.external_attr
                     with wheel.open(info) as source, rest.open(entry, "w", force_zip64=True) as target:
-                        shutil.copyfileobj(source, target)
+                        if not info.filename.endswith(".dist-info/RECORD"):  # a new one is written
+                            shutil.copyfileobj(source, target)
             stamps = {name: _stamp(new / name) for name in ("copied", self.rest.name)}
             (new / "members.json").write_text(json.dumps({"members": members, "stamps": stamps}))
             os.rename(new, self.folder)

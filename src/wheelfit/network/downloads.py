@@ -22,6 +22,8 @@ from wheelfit.util.tasks import Tasks
 if TYPE_CHECKING:
     import httpx
 
+_WORTH_TELLING = 1 << 20
+
 
 @dataclass(frozen=True)
 class File:
@@ -216,7 +218,9 @@ class _Transfer:
             self.digest.update(chunk)
             done += len(chunk)
             self._client.observer.download(self._link.filename, done, total)
-            self._tell_readers(done)
+            if self.progress and done - self.progress.done >= _WORTH_TELLING:
+                self._tell_readers(done)
+        self._tell_readers(done)
         return False
 
     def _tell_readers(self, done: int) -> None:

@@ -48,9 +48,9 @@ def open_wheel(file: Path | IO[bytes], filename: str) -> Iterator[zipfile.ZipFil
 
 
 class _Wheel(zipfile.ZipFile):
-    """Inflates large members with ISA-L where that is installed.
+    """Inflates large members, and checks their CRC, with ISA-L where that is installed.
 
-    This sets a private attribute, and saves 28% of installing a CUDA torch (``python -m benchmarks tricks``).
+    This sets two private attributes, and saves 28% of installing a CUDA torch (``python -m benchmarks tricks``).
     """
 
     def open(self, name: str | zipfile.ZipInfo, *more: Any, **named: Any) -> IO[bytes]:
@@ -58,21 +58,33 @@ class _Wheel(zipfile.ZipFile):
         stream = super().open(member, *more, **named)
         if member.compress_type == zipfile.ZIP_DEFLATED and member.file_size > 1 << 20:
             with suppress(ImportError):
-                vars(stream)["_decompressor"] = _Inflater()
+                vars(stream).update(_decompressor=_Inflater(member), _expected_crc=None)
         return stream
 
 
 class _Inflater:
-    def __init__(self) -> None:
+    def __init__(self, member: zipfile.ZipInfo) -> None:
         from isal import isal_zlib
 
-        self._inner = isal_zlib.decompressobj(-15)
+        self._inner, self._crc32 = isal_zlib.decompressobj(-15), isal_zlib.crc32
+        self._member, self._crc, self._size = member, 0, 0
 
     def decompress(self, data: bytes, most: int) -> bytes:
         try:
-            return bytes(self._inner.decompress(data, most))
+            return self._checked(self._inner.decompress(data, most), self._inner.eof)
         except Exception as error:  # isal has an error class of its own
             raise zlib.error(str(error)) from None
+
+    def flush(self) -> bytes:
+        """Give the last bytes. zipfile calls this once it has no more input."""
+        return self._checked(self._inner.flush(), True)
+
+    def _checked(self, data: bytes, is_last: bool) -> bytes:
+        member = self._member
+        self._crc, self._size = self._crc32(data, self._crc), self._size + len(data)
+        if (is_last or self._size >= member.file_size) and (self._crc, self._size) != (member.CRC, member.file_size):
+            raise zlib.error(f"its member {member.filename!r} is damaged")
+        return data
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._inner, name)
