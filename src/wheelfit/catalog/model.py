@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from functools import cache
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -192,7 +193,7 @@ class Catalog:
         return [location for index in sites for location in (index.template, *index.aliases)]
 
     def package(self, name: str) -> Package:
-        return self.packages.get(name) or Package(name)
+        return self.packages.get(name) or _ordinary(name)
 
     def indexes_for(self, name: str) -> list[Index]:
         return [index for index in self.indexes if name in index.packages]
@@ -236,3 +237,8 @@ class Catalog:
             p.name for p in self.packages.values() if p.version_asserts and p.version_asserts.split("/")[0] == module
         )
         return next(owners, module.replace("_", "-").lower())
+
+
+@cache
+def _ordinary(name: str) -> Package:
+    return Package(name)

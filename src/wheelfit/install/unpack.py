@@ -179,9 +179,9 @@ class _Stage(WheelDestination):
             return None if relative == "." else relative + "/"
 
         last_written = {(where, entry.path): (where, entry) for where, entry in records}
-        rows = self._from_the_cache(scheme)
         with construct_record_file(list(last_written.values()), prefix) as record:
-            self._write(scheme, record_file_path, io.BytesIO(rows + record.read()), executable=False)
+            rows = (self._from_the_cache(scheme) + record.read()).splitlines(keepends=True)
+        self._write(scheme, record_file_path, io.BytesIO(b"".join(sorted(rows))), executable=False)
 
     def _from_the_cache(self, scheme: Scheme) -> bytes:
         """Take the members that are placed, and return their rows of RECORD. Their names were judged when kept."""
