@@ -87,7 +87,7 @@ def ops():
     catalog, lines = load_catalog(), ["import torch", "device = 'cpu'"]
     lines.append("def tensor(data, dtype=torch.float32): return torch.tensor(list(data), dtype=dtype)")
     for name, version in ("mmcv-full", "1.7.1"), ("torchvision", "0.14.1"):
-        lines += [op.code for op in catalog.package(name).at(Version(version)).checks if "cpu" in op.devices]
+        lines += [op.code for op in catalog.package(name).at(Version(version), None).checks if "cpu" in op.devices]
     return "\n".join(lines)
 
 
