@@ -10,9 +10,11 @@ from packaging.specifiers import SpecifierSet
 
 from tests.support.acme import INDEX_FILE
 from wheelfit.catalog.load import load_catalog
+from wheelfit.catalog.requirements import Requirement
 from wheelfit.catalog.version_asserts import read_version_asserts
 from wheelfit.findings import Cause, WheelfitError
 from wheelfit.index.files import parse_file
+from wheelfit.index.offer import Offer
 from wheelfit.network.links import Link, parse_page
 from wheelfit.network.pip_config import PipSettings
 from wheelfit.network.urls import Mirror
@@ -164,3 +166,20 @@ def test_windows(source, window):
 def test_no_address_leaves_a_mirror_folder(tmp_path):
     mirror = Mirror.at(str(tmp_path))
     assert mirror.url_of("https://h.example/a/%2e%2e/../../x.whl") == f"{tmp_path.as_uri()}/h.example/x.whl"
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_an_offer_skips_no_file_that_meets_the_requirements(seed):
+    rng = random.Random(seed)
+
+    def version(*endings):
+        numbers = ".".join(rng.choices("012", k=rng.randint(2, 3)))
+        return rng.choice(["", "", "", "1!"]) + numbers + rng.choice(["", "", "rc1", ".post1", ".dev1", *endings])
+
+    files = tuple(parse_file("a", Link.to(f"{BASE}a-{version('+cpu')}-py3-none-any.whl")) for _ in range(200))
+    for _ in range(100):
+        operators = rng.choices([">=", ">", "<", "<=", "==", "!=", "~=", "==="], k=2)
+        reqs = [Requirement("a", SpecifierSet(operator + version())) for operator in operators]
+        reqs += [Requirement("a", SpecifierSet(rng.choice(["", "==1.*", "!=1.0.*"])))]
+        expected = [file for file in files if all(req.allows(file.version) for req in reqs)]
+        assert list(Offer(usable=files).meeting(reqs)) == expected

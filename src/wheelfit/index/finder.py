@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -22,6 +22,7 @@ from wheelfit.catalog.versions import supports_python, within
 from wheelfit.findings import WheelfitError
 from wheelfit.index.built import BuiltWheels
 from wheelfit.index.files import DistFile, is_sdist, parse_file
+from wheelfit.index.offer import Offer, one_of_each_build
 from wheelfit.index.pages import Page, Pages
 from wheelfit.index.places import Location, PipPlaces
 from wheelfit.index.sift import compatible_links
@@ -37,31 +38,6 @@ from wheelfit.util.dates import timestamp
 from wheelfit.util.tasks import Tasks
 
 MAX_PROBES = 10
-
-
-@dataclass(frozen=True)
-class Offer:
-    """What the indexes hold of one package."""
-
-    pages: tuple[Page, ...]
-    listed: Callable[[], Sequence[DistFile]]
-    compiled: frozenset[Version]
-    """The versions that have compiled wheels for the target's system, if only for other Pythons."""
-    usable: tuple[DistFile, ...]
-    """For the target, best first: wheels from newest to oldest, then sdists."""
-
-    @cached_property
-    def published(self) -> Sequence[DistFile]:
-        """The files for any Python and platform. They can be thousands, and are wanted only to explain a failure."""
-        return self.listed()
-
-    def is_compiled(self, file: DistFile) -> bool:
-        """Tell whether a file is the sdist of a version that has compiled wheels."""
-        return not file.is_wheel and file.version in self.compiled
-
-    def __add__(self, other: Offer) -> Offer:
-        compiled, usable = self.compiled | other.compiled, self.usable + other.usable
-        return Offer(self.pages + other.pages, lambda: [*self.published, *other.published], compiled, usable)
 
 
 class Where(Enum):
@@ -118,12 +94,12 @@ class Finder:
         package = self.catalog.package(name)
         plain = package.is_asked_plain(req.specifier for req in reqs)
         torch = self.target.torch and package.torch_for.rows and self.target.torch.release
-        offer = Offer((), tuple, frozenset(), ())
+        offer = Offer()
         for locations in filter(None, self._places(name, reqs, Where.PIP if plain else where)):
             key = "offer", tags_key(self.target), self.target.python, torch, name, plain, tuple(locations)
             more = self.tasks.get(key, partial(self._offer, name, plain, locations))
             offer += more
-            if any(_meets(file, reqs) and self._runs_here(file) for file in more.usable):
+            if any(map(self._runs_here, more.meeting(reqs))):
                 break
         return self._with_own_builds(name, offer) if where is Where.ANYWHERE and not plain else offer
 
@@ -144,34 +120,19 @@ class Finder:
             if self.rank(own) is not None:
                 later = (n for n, other in enumerate(usable) if not other.is_wheel or other.version < own.version)
                 usable.insert(next(later, len(usable)), own)
-        return replace(offer, usable=tuple(usable))
+        return replace(offer, usable=tuple(usable)) if links else offer
 
     def matching(self, name: str, reqs: Sequence[Requirement], where: Where = Where.ANYWHERE) -> list[DistFile]:
         """List the files that meet every requirement, best first: one for each version, source and build."""
-        offer, pinned, settings = self.offer(name, reqs, where), any(req.is_pin for req in reqs), self.settings
-        package, only_wheels = (
-            self.catalog.package(name),
-            {":all:", name} & set(map(canonicalize_name, settings.only_binary)),
-        )
+        offer, package, settings = self.offer(name, reqs, where), self.catalog.package(name), self.settings
+        pinned = any(req.is_pin for req in reqs)
+        only_wheels = {":all:", name} & set(map(canonicalize_name, settings.only_binary))
         sdists = not only_wheels and (pinned or not (package.version_asserts or package.pypi))
-        best: dict[tuple[Version, Source | None], DistFile] = {}
-        twins: dict[str, DistFile] = {}
-        for file in offer.usable:
-            link = file.link
-            if (
-                (file.is_wheel or sdists)
-                and (link.yanked is None or pinned)
-                and _meets(file, reqs)
-                and self.is_in_time(file)
-            ):
-                held = best.setdefault((file.version, link.source), file)
-                if held.link.yanked is not None and link.yanked is None:
-                    best[file.version, link.source] = file
-                elif _may_be_another_build(file, held):
-                    twins.setdefault(link.sha256 or link.url, file)
-        found = [
-            f for held in best.values() for f in (held, *(t for t in twins.values() if _may_be_another_build(t, held)))
-        ]
+        found = one_of_each_build(
+            file
+            for file in offer.meeting(reqs)
+            if (file.is_wheel or sdists) and (file.link.yanked is None or pinned) and self.is_in_time(file)
+        )
         if not (settings.pre or any(req.specifier.prereleases for req in reqs)):
             found = [file for file in found if not file.version.is_prerelease] or found
         # Compiling what has wheels for other Pythons is slow and often fails, so it is the last resort.
@@ -281,13 +242,7 @@ class Finder:
 
     def _pip_groups(self, name: str) -> list[list[Location]]:
         pip = self.pip_places(name)
-        return [
-            list(map(pip.location, group))
-            for group in self.tasks.get(
-                ("places", name),
-                pip.groups,
-            )
-        ]
+        return [list(map(pip.location, group)) for group in self.tasks.get(("places", name), pip.groups)]
 
     def _pip_locations(self, name: str) -> list[Location]:
         """List all the pages that may have the package, or its dates or sdists."""
@@ -383,21 +338,6 @@ class Finder:
         if torch and built_for is not None and not within(torch.release, built_for):
             return False
         return supports_python(file.link.requires_python, self.target.markers["python_full_version"])
-
-
-def _meets(file: DistFile, reqs: Sequence[Requirement]) -> bool:
-    sha256 = file.link.sha256
-    for req in reqs:  # noqa: SIM110 (all() is slower, and this runs for thousands of files)
-        if (req.hashes and sha256 and sha256 not in req.hashes) or not req.allows(file.version):
-            return False
-    return True
-
-
-def _may_be_another_build(file: DistFile, held: DistFile) -> bool:
-    """Tell whether a wheel has the version and tags of another, but may hold a build for another torch."""
-    alike = (file.version, file.link.source, file.tags) == (held.version, held.link.source, held.tags)
-    same = file is held or (file.link.sha256 or file.link.url) == (held.link.sha256 or held.link.url)
-    return alike and not same and file.link.yanked is None and any(tag.platform != "any" for tag in file.tags)
 
 
 def _is_local(file: DistFile) -> bool:

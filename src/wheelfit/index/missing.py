@@ -8,7 +8,8 @@ from packaging.utils import canonicalize_name
 
 from wheelfit.catalog.requirements import Origin, Requirement, sentences
 from wheelfit.findings import Cause, Finding, Fix, error_finding, note
-from wheelfit.index.finder import Finder, Offer
+from wheelfit.index.finder import Finder
+from wheelfit.index.offer import Offer
 from wheelfit.text import did_you_mean, listed
 
 
