@@ -2,40 +2,30 @@
 
 from __future__ import annotations
 
-import glob
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from string import Formatter
-from typing import Any, TypeVar
+from typing import Any
 
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from wheelfit.catalog.build_patches import C_FILES, BuildPatch, Repair, Toolkits
-from wheelfit.catalog.indexes import DEVICE, FILE_PLACEHOLDERS, FIRST_TORCH, Builds, Index, placeholders
+from wheelfit.catalog import parse
+from wheelfit.catalog.indexes import FIRST_TORCH, Builds, Index
+from wheelfit.catalog.load_patches import read_build_patch, read_patches, read_toolkits
 from wheelfit.catalog.model import Catalog, Example, Family, Namesake, OpCheck, Package, Undeclared
-from wheelfit.catalog.patches import Patch
 from wheelfit.catalog.table import Table
 from wheelfit.catalog.torch_builds import Archs, Series, TorchBuilds
 from wheelfit.catalog.versions import ByVersion
 from wheelfit.findings import Cause, bad_input
 from wheelfit.options import PathLike
-from wheelfit.target.model import Target, Torch
-from wheelfit.text import did_you_mean, listed, parse_toml
-from wheelfit.util import literals
-from wheelfit.util.archives import is_safe_name
+from wheelfit.text import parse_toml
 from wheelfit.util.dates import day_start
 from wheelfit.util.files import parse_user_toml, read_user_file
 
-T = TypeVar("T")
 FORMAT = 1
-_ANY = SpecifierSet()
-_PLACEHOLDERS = list(placeholders(Target("3.10", "linux", "x86_64", {}), Torch(Version("2")), ""))
 
 
 @cache
@@ -82,7 +72,7 @@ def _catalog(root: Table) -> Catalog:
     for name, table in tables.items():
         packages |= {
             twin: replace(packages[name], name=twin, by_cuda=ByVersion())
-            for twin in table.each("also", _distribution, [])
+            for twin in table.each("also", parse.distribution, [])
             if twin not in tables
         }
         table.finish()
@@ -91,11 +81,11 @@ def _catalog(root: Table) -> Catalog:
         indexes=indexes,
         packages=packages,
         families=tuple(_family(name, table) for name, table in root.named("families")),
-        asserted={module: _by_version(table, _distribution) for module, table in root.named("asserted")},
+        asserted={module: parse.by_version(table, parse.distribution) for module, table in root.named("asserted")},
         torches=_torches(root.table("torch")),
-        build_patches=tuple(_build_patch(table) for _, table in root.named("builds")),
-        patches=tuple(patch for name, table in root.named("patches") for patch in _patches(name, table)),
-        toolkits=_toolkits(root.table("toolkits")),
+        build_patches=tuple(read_build_patch(table) for _, table in root.named("builds")),
+        patches=tuple(patch for name, table in root.named("patches") for patch in read_patches(name, table)),
+        toolkits=read_toolkits(root.table("toolkits")),
         modules={name: modules.parsed(name, Requirement) for name in modules.values if name != "source"},
     )
     root.finish()
@@ -106,16 +96,16 @@ def _torches(table: Table) -> TorchBuilds:
     def series(row: Table) -> Series:
         return Series(
             versions=row.each("versions", Version),
-            builds=row.each("builds", _device),
+            builds=row.each("builds", parse.device),
             released=row.parsed("released", day_start, None),
-            pypi=row.parsed("pypi", _device),
+            pypi=row.parsed("pypi", parse.device),
             pypi_on=row.each("pypi-on", str, ["x86_64"]),
-            pythons=row.parsed("pythons", _versions, _ANY),
+            pythons=row.parsed("pythons", parse.versions, parse.ANY_VERSION),
             cxx11_abi=row.each("cxx11-abi", str, []),
         )
 
     def archs(row: Table) -> Archs:
-        cuda, torch = row.parsed("cuda", _versions), row.parsed("torch", _versions, _ANY)
+        cuda, torch = row.parsed("cuda", parse.versions), row.parsed("torch", parse.versions, parse.ANY_VERSION)
         cubins = row.parsed("cubins", lambda text: tuple(map(int, text.split())))
         return Archs(cuda, torch, row.get("machine", str, "x86_64"), cubins)
 
@@ -130,28 +120,32 @@ def _torches(table: Table) -> TorchBuilds:
 
 def _index(name: str, table: Table) -> Index:
     def builds(row: Table) -> Builds:
-        versions, torch = (row.parsed(key, _versions, _ANY) for key in ("versions", "torch"))
-        tag = row.parsed("tag", lambda text: _filled(text, ["version"]), "v{version}")
-        return Builds(versions, torch, _by_version(row.table("cuda"), _filled), tag)
+        versions, torch = (row.parsed(key, parse.versions, parse.ANY_VERSION) for key in ("versions", "torch"))
+        tag = row.parsed("tag", lambda text: parse.filled(text, ["version"]), "v{version}")
+        return Builds(versions, torch, parse.by_version(row.table("cuda"), parse.filled), tag)
+
+    def label(text: str) -> str:
+        return table.convert("label", partial(parse.filled, known=[*parse.PLACEHOLDERS, FIRST_TORCH]), text)
 
     by_file, is_list = "file" in table.values, "list" in table.values
+    url_key = "file" if by_file else "list" if is_list else "page"
     labels = [table.get("label", str)] if isinstance(table.values.get("label"), str) else table.each("label", str, [])
     index = Index(
         title=table.get("title", str, name),
-        template=table.parsed("file" if by_file else "list" if is_list else "page", lambda t: _template(t, by_file)),
+        template=table.parsed(url_key, partial(parse.template, by_file=by_file)),
         is_list=is_list,
-        other_page=table.parsed("other-page", _template, None),
-        packages=table.each("packages", _distribution, *([[]] if "rebuilds" in table.values else [])),
-        rebuilds=table.each("rebuilds", _distribution, []),
+        other_page=table.parsed("other-page", parse.template, None),
+        packages=table.each("packages", parse.distribution, *([[]] if "rebuilds" in table.values else [])),
+        rebuilds=table.each("rebuilds", parse.distribution, []),
         devices=table.each("devices", str, ["*"]),
-        versions=table.parsed("versions", _versions, _ANY),
-        labels=tuple(table.convert("label", lambda t: _filled(t, [*_PLACEHOLDERS, FIRST_TORCH]), t) for t in labels),
-        only_torch=table.parsed("only-torch", _versions, _ANY),
-        usual_torch=table.parsed("usual-torch", _versions, _ANY),
+        versions=table.parsed("versions", parse.versions, parse.ANY_VERSION),
+        labels=tuple(map(label, labels)),
+        only_torch=table.parsed("only-torch", parse.versions, parse.ANY_VERSION),
+        usual_torch=table.parsed("usual-torch", parse.versions, parse.ANY_VERSION),
         community=table.get("community", bool, False),
         unless_pypi=table.get("unless-pypi", bool, False),
         base_variable=table.parsed("base-variable", str, None),
-        aliases=table.each("aliases", _template, []),
+        aliases=table.each("aliases", parse.template, []),
         known=table.each("known", Version, []) if by_file else (),
         builds=table.read_rows("builds", builds) if by_file else (),
     )
@@ -162,7 +156,7 @@ def _index(name: str, table: Table) -> Index:
 
 
 def _package(name: str, table: Table, others: dict[str, Table]) -> Package:
-    lender = table.parsed("checks-of", _distribution, None)
+    lender = table.parsed("checks-of", parse.distribution, None)
     if lender is not None and lender not in others:
         raise table.error("checks-of", f"there is no package {lender}.")
     own = list(table.rows("checks"))
@@ -174,51 +168,32 @@ def _package(name: str, table: Table, others: dict[str, Table]) -> Package:
         compiled_until=table.parsed("compiled-until", Version, None),
         pypi=table.get("pypi", bool, False),
         match_release=table.get("match-release", bool, False),
-        torch_for=_by_version(table.table("torch-for"), _versions),
-        best_with=_by_version(table.table("best-with"), _versions),
+        torch_for=parse.by_version(table.table("torch-for"), parse.versions),
+        best_with=parse.by_version(table.table("best-with"), parse.versions),
         namesake=_namesake(table.table("namesake")) if "namesake" in table.values else None,
-        conda=table.parsed("conda", _conda_name, None),
-        by_cuda=_by_version(table.table("by-cuda"), _distribution),
-        substitute=table.parsed("substitute", _distribution, None),
-        repository=table.parsed("repository", _template, None),
+        conda=table.parsed("conda", parse.conda_name, None),
+        by_cuda=parse.by_version(table.table("by-cuda"), parse.distribution),
+        substitute=table.parsed("substitute", parse.distribution, None),
+        repository=table.parsed("repository", parse.template, None),
         version_asserts=table.parsed("windows", str, None),
         requirements=table.read_rows("needs", _undeclared),
-        imports=table.each("imports", _module, []),
+        imports=table.each("imports", parse.module, []),
         checks=tuple(map(_check, own or (others[lender].rows("checks") if lender else ()))),
         examples=table.read_rows("examples", _example),
     )
 
 
 def _namesake(table: Table) -> Namesake:
-    namesake = Namesake(table.get("is", str), table.parsed("versions", _versions))
+    namesake = Namesake(table.get("is", str), table.parsed("versions", parse.versions))
     table.finish()
     return namesake
-
-
-def _conda_name(text: str) -> str:
-    return _distribution(text) and text  # conda keeps its underscores
-
-
-def _patches(name: str, table: Table) -> list[Patch]:
-    """Read one patch, for each of the packages that it lists."""
-    edits = table.read_rows("edits", lambda row: (row.get("find", str), row.get("replace", str)))
-    torch, needed_with = table.parsed("torch", _versions, _ANY), table.parsed("needed-with", Requirement, None)
-    why, name = table.get("why", str), table.convert("", _distribution, name) and name
-
-    def patch(row: Table) -> Patch:
-        package, file = row.parsed("name", _distribution), row.parsed("file", _inner_path)
-        return Patch(name, package, row.each("versions", Version), torch, needed_with, file, edits, why)
-
-    patches = table.read_rows("packages", patch)
-    table.finish()
-    return list(patches)
 
 
 def _undeclared(table: Table) -> Undeclared:
     return Undeclared(
         requires=table.each("requires", Requirement),
-        versions=table.parsed("versions", _versions, _ANY),
-        torch=table.parsed("torch", _versions, _ANY),
+        versions=table.parsed("versions", parse.versions, parse.ANY_VERSION),
+        torch=table.parsed("torch", parse.versions, parse.ANY_VERSION),
         same_version=table.get("same-version", bool, False),
         why=table.get("why", str, "its index entry says so"),
         cause=table.parsed("cause", Cause, Cause.PYTHON_DEPENDENCY),
@@ -228,10 +203,10 @@ def _undeclared(table: Table) -> Undeclared:
 def _check(table: Table) -> OpCheck:
     check = OpCheck(
         op=table.get("op", str),
-        code=table.parsed("code", str if table.file == str(shipped_file()) else _code),
-        expect=tuple(table.convert("expect", _flat, table.get("expect", list))),
-        devices=table.each("devices", _one_of("cpu", "cuda"), ["cpu", "cuda"]),
-        versions=table.parsed("versions", _versions, _ANY),
+        code=table.parsed("code", str if table.file == str(shipped_file()) else parse.code),
+        expect=tuple(table.convert("expect", parse.numbers, table.get("expect", list))),
+        devices=table.each("devices", parse.one_of("cpu", "cuda"), ["cpu", "cuda"]),
+        versions=table.parsed("versions", parse.versions, parse.ANY_VERSION),
         tolerance=table.get("tolerance", float, 1e-4),
         builds=table.each("builds", str, ["*"]),
     )
@@ -245,8 +220,8 @@ def _example(table: Table) -> Example:
     return Example(
         name=table.get("name", str),
         code=table.get("code", str),
-        versions=table.parsed("versions", _versions, _ANY),
-        beside=table.each("beside", _distribution, []),
+        versions=table.parsed("versions", parse.versions, parse.ANY_VERSION),
+        beside=table.each("beside", parse.distribution, []),
         limitation=table.parsed("limitation", str, None),
     )
 
@@ -255,145 +230,16 @@ def _family(name: str, table: Table) -> Family:
     fallbacks = table.table("without-libraries")
     family = Family(
         name=name,
-        members=table.each("members", _distribution),
-        exclusive=table.parsed("rule", _one_of("one", "any")) == "one",
+        members=table.each("members", parse.distribution),
+        exclusive=table.parsed("rule", parse.one_of("one", "any")) == "one",
         system_libraries=table.each("system-libraries", str, []),
-        without_libraries={canonicalize_name(key): fallbacks.parsed(key, _distribution) for key in fallbacks.values},
+        without_libraries={
+            canonicalize_name(key): fallbacks.parsed(key, parse.distribution) for key in fallbacks.values
+        },
     )
     table.finish()
     return family
 
 
-def _build_patch(table: Table) -> BuildPatch:
-    def variables(key: str) -> dict[str, str]:
-        inner = table.table(key)
-        return {inner.convert(name, _module, name): inner.get(name, str) for name in inner.values}
-
-    includes = table.table("includes")
-    patch = BuildPatch(
-        folders=table.each("folders", _inner_path, []),
-        torch=table.parsed("torch", _versions, _ANY),
-        build_requires=table.each("tools", lambda text: str(Requirement(text)), []),
-        variables=variables("variables"),
-        cuda_variables=variables("cuda-variables"),
-        repairs=(*table.read_rows("edits", _literal_repair), *table.read_rows("repairs", _repair)),
-        includes={header: includes.parsed(header, _pattern) for header in includes.values},
-        drop_flags=table.each("drop-flags", str, []),
-        removed_headers=table.each("removed-headers", str, []),
-        memory=table.get("memory", float, 0.0),
-    )
-    table.finish()
-    return patch
-
-
-def _repair(row: Table) -> Repair:
-    pattern = row.parsed("pattern", _pattern)
-    new = row.parsed("replace", lambda text: _replacement(_as_bytes(text), pattern))
-    files = row.each("files", str, list(C_FILES))
-    return Repair(files, pattern, new, row.get("why", str), row.parsed("on-error", _pattern, None))
-
-
-def _literal_repair(row: Table) -> Repair:
-    file, pattern = glob.escape(row.parsed("file", _inner_path)), re.compile(re.escape(row.parsed("find", _as_bytes)))
-    new = row.parsed("replace", _as_bytes).replace("\\", "\\\\")
-    return Repair((file,), pattern, new, row.get("why", str, "its build patch says so"))
-
-
-def _as_bytes(text: str) -> str:
-    """Spell a text as ``build.repairs`` reads a file in UTF-8: one character for each byte."""
-    return text.encode().decode("latin-1")
-
-
-def _pattern(text: str) -> re.Pattern[str]:
-    try:
-        return re.compile(text, re.MULTILINE)
-    except re.error as error:
-        raise ValueError(f"it is not a regular expression: {error}.") from None
-
-
-def _replacement(text: str, pattern: re.Pattern[str]) -> str:
-    try:
-        pattern.sub(text, "")
-    except (re.error, IndexError) as error:
-        raise ValueError(f"{error}.") from None
-    return text
-
-
-def _toolkits(table: Table) -> Toolkits:
-    releases = tuple(map(str, sorted(table.each("releases", Version))))
-    manifest = table.parsed("manifest", lambda text: _filled(text, ["version"]))
-    toolkits = Toolkits(manifest, releases, table.each("components", str))
-    table.finish()
-    return toolkits
-
-
-def _inner_path(text: str) -> str:
-    if not is_safe_name(text):
-        raise ValueError(f"{text!r} is not a path inside the source tree.")
-    return text
-
-
-def _by_version(table: Table, parse: Callable[[str], T]) -> ByVersion[T]:
-    return ByVersion(tuple((table.convert(key, _versions, key), table.parsed(key, parse)) for key in table.values))
-
-
-@cache
-def _versions(text: str) -> SpecifierSet:
-    return SpecifierSet(f"=={text}" if text[:1].isdigit() else text)
-
-
-def _distribution(text: str) -> str:
-    return canonicalize_name(text, validate=True)
-
-
 def _name(text: str, root: Table) -> str:
-    return root.convert(f"packages.{text}", _distribution, text)
-
-
-def _module(text: str) -> str:
-    if not all(part.isidentifier() for part in text.split(".")):
-        raise ValueError(f"{text!r} is not a module's name.")
-    return text
-
-
-def _code(text: str) -> str:
-    if "result" not in literals.assignments(literals.parse(text)):
-        raise ValueError("expected valid Python, not indented, that assigns to `result`.")
-    return text
-
-
-def _flat(value: object) -> list[float]:
-    if isinstance(value, list):
-        return [number for item in value for number in _flat(item)]
-    if not isinstance(value, int | float):
-        raise ValueError(f"expected numbers, found {value!r}.")
-    return [float(value)]
-
-
-def _one_of(*choices: str) -> Callable[[str], str]:
-    def parse(text: str) -> str:
-        if text not in choices:
-            raise ValueError(f"the choices are {listed(choices)}, not {text!r}.")
-        return text
-
-    return parse
-
-
-def _device(text: str) -> str:
-    if not re.fullmatch(DEVICE, text):
-        raise ValueError(f"expected a build such as cu118, rocm6.2 or cpu, not {text!r}.")
-    return text
-
-
-def _template(text: str, by_file: bool = False) -> str:
-    if not re.match(r"(https?://[^/]|file://)", text):
-        raise ValueError("expected a URL that starts with https://, http:// or file://.")
-    return _filled(text, [*_PLACEHOLDERS, *(FILE_PLACEHOLDERS if by_file else ())])
-
-
-def _filled(text: str, known: Sequence[str] = _PLACEHOLDERS) -> str:
-    for _, field, spec, conversion in Formatter().parse(text):
-        if field is not None and (field not in known or spec or conversion):
-            hint = did_you_mean(field, known) or f" There are {listed(known, 20)}."
-            raise ValueError(f"unknown placeholder {{{field}}}.{hint}")
-    return text
+    return root.convert(f"packages.{text}", parse.distribution, text)
