@@ -34,7 +34,7 @@ def locking(survey: Survey, options: Options, invocation: Invocation, request: R
     assert report.target and report.target.environment
     there, here = report.target.packages, report.target.environment
     unmet = [r.name for r in request.requirements if r.name in there and not r.allows(there[r.name].version, True)]
-    added = [p.name for p in report.packages if p.reason and "(it imports " in p.reason and p.name in there]
+    added = [name for name in report.extra.get("added", ()) if name in there]
     pins = [f"{name}=={there[name].version.public}" for name in dict.fromkeys([*unmet, *added])]
     options = replace(options, overrides=[*options.overrides, *pins], as_of=None, python=None)
     words = ["-r", survey.root, *invocation.file_argv(), "--python", os.path.relpath(here.prefix), *options.argv()]

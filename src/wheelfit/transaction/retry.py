@@ -60,7 +60,9 @@ def install(planner: Planning, sources: Sources, transaction: Transaction, jobs:
             continue
         report, verdict = transaction.carry_out(plan)
         if report.ok:
+            added = [clue.missing.name for _, earlier in failed for clue in earlier.clues if clue.missing]
             report.include(builds)
+            report.include(Report(extra={"added": list(dict.fromkeys(added))} if added else {}))
             return report
         failed.append((report, verdict))
         if (another := planner.after(plan, verdict)) is None:
