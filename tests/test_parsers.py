@@ -1,7 +1,9 @@
 """The readers of text: examples, and seeded properties."""
 
 import json
+import os
 import random
+import sys
 from html import escape
 from urllib.parse import quote
 
@@ -9,6 +11,8 @@ import pytest
 from packaging.specifiers import SpecifierSet
 
 from tests.support.acme import INDEX_FILE
+from tests.support.fuzz import SAMPLES, mutations
+from tests.support.world import ROOT, run
 from wheelfit.catalog.load import load_catalog
 from wheelfit.catalog.requirements import Requirement
 from wheelfit.catalog.version_asserts import read_version_asserts
@@ -28,16 +32,6 @@ REQUIREMENTS = "a[x]>=1,<2 ; os_name == 'posix'  # why\n-f ./wheels\nb==1 \\\n -
 TARGET = {"python": "3.10.4", "platform": "linux", "machine": "x86_64", "torch": "2.1.2", "cuda": "12.1",
           "markers": {"os_name": "posix"}, "driver": "535.1",
           "gpus": [{"name": "A10", "capability": "8.6"}]}  # fmt: skip
-
-
-def mutations(text, seed, count=150):
-    rng = random.Random(seed)
-    for _ in range(count):
-        letters = list(text)
-        for _ in range(rng.randint(1, 4)):
-            at = rng.randrange(len(letters))
-            letters[at : at + rng.randint(0, 6)] = rng.choices("\"'[]{}<>=@#:/\\.,;-\n \0é01a", k=rng.randint(0, 3))
-        yield "".join(letters)
 
 
 def read(file):
@@ -91,6 +85,14 @@ def test_a_damaged_file_is_read_or_refused_by_name(tmp_path, text, reader):
             assert error.cause is Cause.BAD_INPUT and "users-file" in str(error)
             refused += 1
     assert 0 < refused < 150
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SAMPLES)
+def test_no_damage_crashes_a_reader_or_makes_it_run_away(tmp_path, name):
+    variables = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "PIP_CONFIG_FILE": os.devnull}
+    refused = int(run([sys.executable, "-m", "tests.support.fuzz", name, tmp_path], variables, 0, cwd=ROOT).out)
+    assert refused > 0 or name in ("README.md", "releases.json")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])

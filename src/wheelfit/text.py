@@ -25,6 +25,8 @@ def parse_toml(text: str) -> dict[str, Any]:
         import tomllib
     else:
         import tomli as tomllib
+    if re.search(r"""(?m)^\[{0,2}(?:[\w"' \t-]*\.){1000}""", text):  # the parser's memory grows with their square
+        raise ValueError("a key has over 1000 parts")
     try:
         return tomllib.loads(text)
     except RecursionError:

@@ -17,11 +17,11 @@ from wheelfit.request.lines import Line, Lines, is_listed, names
 if TYPE_CHECKING:
     from yaml import Node
 
-_SPEC = re.compile(
-    r"(?:\S+::)?([\w.-]+)\s*(\[.*\])?\s*((?:[<>=!~]*\s*[\w.*+!]+\s*[,|]\s*)*[<>=!~]*\s*[\w.*+!]+)?(?:[= ]\s*(\S+))?"
-)
+_CLAUSE = r"[<>=!~]* ?[\w*][\w.*+!]*"
+_SPEC = re.compile(rf"(?:\S+::)?([\w.-]+) ?(\[.*\])? ?((?:{_CLAUSE}[,|])*{_CLAUSE})?(?:[= ] ?(\S+))?")
+_LONGEST_SPEC = 300
 _LIST = re.compile(r"^(@EXPLICIT|# packages in environment at|# This file may be used to create an env)", re.MULTILINE)
-_EXPORTED = re.compile(r"^\s*(?:- )?[\w.-]+=[\w.!+]+=\w+\s*$", re.MULTILINE)
+_EXPORTED = re.compile(r"^[ \t]*(?:- )?[\w.-]+=[\w.!+]+=\w+[ \t]*$", re.MULTILINE)
 _WINDOWS_ONLY = "; sys_platform == 'win32'"
 
 
@@ -39,7 +39,7 @@ def read_conda_file(text: str, file: str) -> Lines:
     if not file.lower().endswith((".yml", ".yaml")):
         for number, line in enumerate(text.split("\n"), 1):
             if (line := line.partition("#")[0].strip()) and line != "@EXPLICIT":
-                archive = re.fullmatch(r"\w+://\S+/([^/]+)-([^/-]+)-([^/-]+)\.(?:conda|tar\.bz2)", line)
+                archive = re.fullmatch(r"\w+://\S+/([^/]+)-([^/-]+)-([^/-]+)\.(?:conda|tar\.bz2)", line[:1000])
                 add_spec(found, "=".join(archive.groups() if archive else line.split()[:3]), f"{file}:{number}")
         return found
     from_pip = []
@@ -85,8 +85,9 @@ def _dependencies(text: str, file: str) -> Iterator[tuple[str, int, bool]]:
 
 def add_spec(found: Lines, spec: str, place: str) -> None:
     """Add one of conda's match specs, such as ``pytorch::pytorch=1.13=py3.10_cuda11.7_0``."""
-    if not (parts := _SPEC.fullmatch(spec.strip())):
-        raise bad_input(f"{place}: {spec!r} is not a conda package.")
+    tidy = re.sub(r" ?([,|]) ?", r"\1", " ".join(spec.split()))
+    if len(tidy) > _LONGEST_SPEC or not (parts := _SPEC.fullmatch(tidy)):
+        raise bad_input(f"{place}: {spec[:_LONGEST_SPEC]!r} is not a conda package.")
     theirs, build = parts[1], parts[4] or ""
     name, versions = canonicalize_name(theirs), _versions(parts[3] or "")
     if name == "python":

@@ -35,9 +35,10 @@ def without_the_machine(lines: Sequence[Line]) -> Lines:
 
 
 def _is_the_systems(line: Line, name: str) -> bool:
-    return "==" in line.text and (is_listed(name, "freeze", "system") or bool(re.search(r"==\S*ubuntu", line.text)))
+    version = line.text.partition("==")[2].partition(" ")[0]
+    return "==" in line.text and (is_listed(name, "freeze", "system") or "ubuntu" in version)
 
 
 def _is_condas_path(line: Line) -> bool:
-    url = re.fullmatch(r"[\w.-]+ *@ *(file:\S+)", line.text)
+    url = re.fullmatch(r"[\w.-]+ *@ *(file:\S{1,500})", line.text)
     return bool(url and _BUILT_BY_CONDA.search(url[1]) and not os.path.exists(local_path(url[1]) or ""))

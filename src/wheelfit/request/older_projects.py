@@ -35,7 +35,7 @@ def project_values(text: str, file: Path) -> dict[str, Any]:
 def _setup_cfg(text: str, file: Path) -> dict[str, Any]:
     parser = configparser.RawConfigParser(strict=False)
     try:
-        parser.read_string(text, str(file))
+        parser.read_string(re.sub(r"[ \t]{200,}", " ", text), str(file))
     except configparser.Error as error:
         raise bad_input(" ".join(str(error).split())) from None
 
@@ -122,7 +122,8 @@ def _requirement(name: str, row: Table) -> str:
 def _range(text: str) -> str:
     """Translate Poetry's ``^1.2`` and ``~1.2``. Of alternatives, the last is taken."""
     parts = []
-    for operator, version in re.findall(r"([\^~<>=!]*)\s*(\d[\w.*+!-]*)", text.rpartition("|")[2]):
+    text = " ".join(text.rpartition("|")[2].split())
+    for operator, version in re.findall(r"([\^~<>=!]{0,3}) ?(\d[\w.*+!-]*)", text):
         numbers = [int(number) for number in re.findall(r"\d+", re.split(r"[^\d.]", version)[0])]
         if operator in ("^", "~"):
             fixed = next((n for n, number in enumerate(numbers) if number), len(numbers) - 1) if operator == "^" else 1

@@ -329,5 +329,5 @@ def located(location: PathLike, beside: Path | str = Path("here")) -> Path | str
 def _with_line(place: str, file: Path, text: str, requirement: str) -> str:
     """Add to a place in a project's file the first line on which an entry begins with that name."""
     name = re.split(r"[^\w.-]", requirement.strip())[0]
-    found = re.search(rf"""(^\s*|["']){re.escape(name)}(?![\w.-])""", text, re.MULTILINE) if name else None
+    found = re.search(rf"""(^[ \t]*|["']){re.escape(name)}(?![\w.-])""", text, re.MULTILINE) if name else None
     return place.replace(str(file), f"{file}:{text.count(chr(10), 0, found.end()) + 1}", 1) if found else place

@@ -66,9 +66,9 @@ class Commands:
             for span in re.findall(r"`([^`]+)`", line) or [re.sub(r"^(RUN|[$>!%]|\(\w+\) *\$)\s*", "", line)]:
                 if re.search(r"\$\(|<\(", span):  # what it installs depends on a program
                     continue
-                for command in re.split(r"\s*(?:&&|\|\|?|;(?=\s|$))\s*", span):
+                for command in re.split(r"&&|\|\|?|;(?=\s|$)", span):
                     with suppress(ValueError, WheelfitError):
-                        self._command(command, place)
+                        self._command(command.strip(), place)
 
     def _command(self, command: str, place: str) -> None:
         if not re.match(r"cd |git |python|sudo |uv |pip|mim |conda |mamba |micromamba ", command):

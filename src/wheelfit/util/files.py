@@ -14,6 +14,7 @@ from wheelfit.findings import bad_input
 from wheelfit.text import parse_toml
 
 MAX_USER_FILE = 64 << 20
+MAX_DIGITS = 4300  # Python's own limit
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 
@@ -38,7 +39,11 @@ def read_user_file(path: Path, named_at: str = "") -> str:
         raise bad_input(f"{prefix}{path} cannot be read: {getattr(error, 'strerror', error)}.") from None
     if len(data) > MAX_USER_FILE:
         raise bad_input(f"{prefix}{path} is larger than {MAX_USER_FILE >> 20} MB, the limit for a text file.")
-    return decode(data, f"{prefix}{path}")
+    text = decode(data, f"{prefix}{path}")
+    if number := re.search(rf"(?<!\d)\d{{{MAX_DIGITS + 1}}}", text):
+        line = text.count("\n", 0, number.start()) + 1
+        raise bad_input(f"{prefix}{path}:{line}: a number of over {MAX_DIGITS} digits cannot be read.")
+    return text
 
 
 def parse_user_toml(text: str, path: Path) -> dict[str, Any]:

@@ -1,0 +1,139 @@
+"""Reads damaged copies of a sample, under a cap on memory and time: ``python -m tests.support.fuzz NAME DIR``."""
+
+import json
+import os
+import random
+import resource
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from wheelfit.catalog.load import load_catalog
+from wheelfit.findings import WheelfitError
+from wheelfit.lock.read import read_lock
+from wheelfit.network.links import parse_list
+from wheelfit.options import Options
+from wheelfit.request.project import Project
+from wheelfit.session.open import request_for
+from wheelfit.survey.survey import Survey
+from wheelfit.target.describe import markers_for
+from wheelfit.target.model import Target
+
+MEMORY = 1 << 30
+CPU_SECONDS_A_FILE = 10
+TARGET = Target("3.10", "linux", "x86_64", markers_for("3.10", "linux", "x86_64"))
+CATALOG = load_catalog()
+ASSET = {"name": "a-1-py3-none-any.whl", "browser_download_url": "https://h.example/a-1-py3-none-any.whl", "size": 1}
+SAMPLES = {
+    "environment.yml": """name: a
+dependencies:
+  - python=3.10
+  - pytorch::pytorch=1.13=py3.10_cuda11.7_0
+  - numpy>=1.20,<2|2.1
+  - pip:
+    - mmcv==2.0
+""",
+    "conda-list.txt": """@EXPLICIT
+https://h.example/linux-64/numpy-1.2-py310_0.conda
+scipy=1.9=py310_0
+six 1.1 pypi_0
+""",
+    "requirements.txt": """six @ file:///tmp/build/80754af9/six_1/work
+ufw==0.36
+torch==2.1.0+cu118 ; os_name == 'posix'
+""",
+    "poetry/pyproject.toml": """[tool.poetry]
+name = "a"
+[tool.poetry.dependencies]
+python = "^3.9"
+six = { version = "~1.16 || ^2", extras = ["x"], markers = "os_name == 'posix'" }
+""",
+    "uv/pyproject.toml": """[project]
+name = "a"
+requires-python = ">=3.9"
+dependencies = ["six[x]>=1"]
+[dependency-groups]
+dev = ["b", { include-group = "more" }]
+more = ["c"]
+[tool.uv]
+override-dependencies = ["six<2"]
+sources = { six = { index = "own" } }
+index = [{ name = "own", url = "https://h.example/simple", explicit = true }]
+[tool.wheelfit]
+group = ["dev"]
+as-of = "2024-01-01"
+targets.server = { python-version = "3.12", gpu = ["A100"] }
+""",
+    "setup.cfg": """[metadata]
+name = a
+[options]
+python_requires = >=3.8
+install_requires =
+    six>=1
+    b; os_name=='nt'
+""",
+    "setup.py": "from setuptools import setup\nsetup(name='a', install_requires=['six>=1'], python_requires='>=3')\n",
+    "README.md": """```sh
+conda create -n a python=3.8 pytorch=1.9 cudatoolkit=11.1
+git clone https://h.example/b.git && cd b && python setup.py develop
+pip install mmcv-full==1.4.0+cu111 -f https://h.example/cu111 \\
+  -r requirements.txt
+```
+Or `mim install mmdet`.
+""",
+    "pylock.toml": (Path(__file__).parents[1] / "formats/pylock.1.toml").read_text(),
+    "releases.json": json.dumps([{"tag_name": "v1", "assets": [ASSET]}]),
+}
+
+
+def mutations(text, seed, count=150):
+    rng = random.Random(seed)
+    for _ in range(count):
+        letters = list(text)
+        for _ in range(rng.randint(1, 4)):
+            at = rng.randrange(len(letters))
+            letters[at : at + rng.randint(0, 6)] = rng.choices("\"'[]{}<>=@#:/\\.,;-\n \0é01a", k=rng.randint(0, 3))
+        yield "".join(letters)
+
+
+def stretched(text, seed, count):
+    """Each has a few letters many times over, and often a stray one after them. That shows up a slow pattern."""
+    rng = random.Random(seed)
+    for _ in range(count):
+        start = rng.randrange(len(text))
+        end = start + rng.randint(1, 3)
+        yield text[:start] + text[start:end] * 30_000 + rng.choice(["", "", "(", "é"]) + text[end:]
+
+
+def read(file):
+    if file.name == "pylock.toml":
+        read_lock(file, lambda: TARGET)
+    elif file.name == "releases.json":
+        with suppress(ValueError):
+            parse_list(file.read_text("utf-8"), "https://h.example/")
+    elif file.name == "README.md":
+        Survey(file.parent, CATALOG).repository()
+    else:
+        request_for(TARGET, Project.at(file.parent).options(Options(), locking=True), CATALOG, (), [file])
+
+
+def main(name, folder, count=100, seed=1):
+    """Print how many were refused. A file that raises anything else, or takes too long, stays in the folder."""
+    resource.setrlimit(resource.RLIMIT_AS, (MEMORY, MEMORY))
+    signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    os.chdir(folder)
+    file, sample, refused = Path(Path(name).name), SAMPLES[name], 0
+    for text in (sample, *mutations(sample, seed, int(count)), *stretched(sample, seed, int(count) // 4)):
+        file.write_text(text, "utf-8")
+        signal.setitimer(signal.ITIMER_VIRTUAL, CPU_SECONDS_A_FILE)
+        try:
+            read(file)
+        except WheelfitError as error:
+            assert text != sample, error
+            refused += 1
+    print(refused)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
