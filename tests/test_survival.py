@@ -12,9 +12,11 @@ import zipfile
 
 import pytest
 
+from tests import test_trust_and_patches
 from tests.support.acme import page
 from tests.support.native import ABSENT_FUNCTION, TAG, extension, torch_folder
-from tests.support.world import WHEELFIT, run
+from tests.support.sources import tree, write_tree
+from tests.support.world import WHEELFIT, run, snapshot
 from wheelfit.binary.head import read_head
 from wheelfit.binary.read import read_library
 from wheelfit.binary.torch_symbols import is_torch_symbol
@@ -69,6 +71,63 @@ def test_signals_at_random_steps_of_install_setup_undo_and_recovery(world):
                 assert state(world) in (old, new)
         world.wheelfit("install", "a", "--no-check")
         assert state(world) in (old, new)
+
+
+def with_a_patch(world):
+    world.write("patches.toml", test_trust_and_patches.INDEX_FILE)
+    world.have("app", "1.0", ["lib"], files={"app.py": "limit = 1\n"})
+    world.publish("app", "1.0", ["lib"], files={"app.py": "limit = 1\n"})
+    world.publish("lib", "2.0")
+    return "install", "app", *test_trust_and_patches.PATCH
+
+
+def with_a_retry(world):
+    world.publish("app", "1.0", ["lib"], uploaded="2023-06-01", files={"app.py": "from lib import old"})
+    world.publish("lib", "1.0", uploaded="2023-01-01", files={"lib/__init__.py": "old = 1"})
+    world.publish("lib", "2.0", uploaded="2025-01-01")
+    return "install", "app"
+
+
+def with_a_build_in_its_tree(world):
+    world.share_torch()
+    source = write_tree(world, tree("False", cuda=False))
+    return "install", "-e", source, "--build", "--no-build-isolation", "--no-check"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("prepare", [with_a_patch, with_a_retry, with_a_build_in_its_tree])
+def test_signals_all_through_a_patch_a_retry_and_a_build(world, prepare):
+    def whole():
+        return state(world), snapshot(world.folder / "source")
+
+    world.have("bystander", "1.0")
+    words, old, chance = prepare(world), whole(), random.Random(3)
+    world.wheelfit(*words)
+    new, step, code, hits = whole(), 0, None, 0
+    while code != 0:
+        if whole() == new:
+            world.wheelfit("undo")
+        step += chance.randint(1, max(1, 144 // KILLS))
+        number = chance.choice([signal.SIGKILL, signal.SIGHUP, signal.SIGINT])
+        command = [sys.executable, "-c", SIGNALLED, step, int(number), world.prefix, *words]
+        code = run(command, world.variables, cwd=world.folder).code
+        hits += code != 0
+        if code == -9:
+            world.wheelfit("install", "bystander", "--no-check")
+        assert whole() in {0: [new], 130: [old], -9: [old, new]}[code]
+    assert hits > 1 and old != new
+
+
+def test_a_temporary_folder_that_fills_during_the_check_blames_no_package(world):
+    small = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=1m none "$TMPDIR" && exec "$@"', "sh"]
+    variables = world.variables | {"TMPDIR": str(world.write("small/.keep", "").parent)}
+    if subprocess.run([*small, "true"], env=variables, capture_output=True).returncode:
+        pytest.skip("this user may not mount")
+    world.publish("lib", "1.0", files={"lib/__init__.py": "open('../filler', 'wb').write(bytes(2 << 20))"})
+    before = world.snapshot()
+    result = run([*small, *WHEELFIT, "install", "lib", "--json"], variables, 3)
+    assert result.causes() == ["environment-unwritable"] and variables["TMPDIR"] in result.said
+    assert world.snapshot() == before
 
 
 def test_a_full_disk(world):
