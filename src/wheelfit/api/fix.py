@@ -21,7 +21,7 @@ from wheelfit.planner.problem import Problem
 from wheelfit.planner.repair import repair_report, repair_requirements
 from wheelfit.report import Report, reporting, shareable
 from wheelfit.request.project import Project
-from wheelfit.resolve.candidates import Policy
+from wheelfit.resolve.policy import Policy
 from wheelfit.session.open import open_session, request_for
 from wheelfit.session.targets import local_target, require_finished
 from wheelfit.transaction.opening import opened

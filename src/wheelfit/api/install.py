@@ -20,7 +20,7 @@ from wheelfit.planner.problem import Problem
 from wheelfit.report import Report, reporting
 from wheelfit.request.hints import backend_for
 from wheelfit.request.project import Project
-from wheelfit.resolve.candidates import Policy
+from wheelfit.resolve.policy import Policy
 from wheelfit.session.open import open_session, request_for
 from wheelfit.transaction.opening import opened
 from wheelfit.transaction.retry import install, rehearse

@@ -19,7 +19,7 @@ from wheelfit.planner.invocation import Invocation, flags
 from wheelfit.planner.planner import Planner
 from wheelfit.report import Report, reporting
 from wheelfit.request.project import Project
-from wheelfit.resolve.candidates import Policy
+from wheelfit.resolve.policy import Policy
 from wheelfit.session.open import open_session
 from wheelfit.setup import next_steps
 from wheelfit.setup.place import Place, unbuilt, without_grants

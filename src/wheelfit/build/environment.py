@@ -12,8 +12,9 @@ from wheelfit.index.files import DistFile
 from wheelfit.index.finder import Finder
 from wheelfit.index.wheels import Wheels
 from wheelfit.install.stage import Layout
-from wheelfit.resolve.candidates import Candidates, Policy
+from wheelfit.resolve.candidates import Candidates
 from wheelfit.resolve.plan import Failure
+from wheelfit.resolve.policy import Policy
 from wheelfit.resolve.solve import resolve
 from wheelfit.target.model import LiveTarget
 from wheelfit.util.tasks import in_parallel

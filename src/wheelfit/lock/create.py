@@ -25,8 +25,8 @@ from wheelfit.planner.planner import Planner
 from wheelfit.planner.problem import Problem, keeps_torch
 from wheelfit.planner.torch_options import TorchOptions
 from wheelfit.report import PackageEntry, Report
-from wheelfit.resolve.candidates import Policy
 from wheelfit.resolve.plan import Action, Failure, Plan
+from wheelfit.resolve.policy import Policy
 from wheelfit.session.open import Session
 from wheelfit.target.installed import Distribution
 from wheelfit.target.model import Driver, Torch

@@ -22,7 +22,7 @@ from wheelfit.observer import Observer
 from wheelfit.options import Options
 from wheelfit.report import Report
 from wheelfit.request.project import Project
-from wheelfit.resolve.candidates import Policy
+from wheelfit.resolve.policy import Policy
 from wheelfit.session.open import open_session, settings_for
 from wheelfit.target.model import Target
 from wheelfit.transaction.opening import Opened

@@ -19,8 +19,9 @@ from wheelfit.index.wheels import Wheels
 from wheelfit.install.owners import is_condas
 from wheelfit.lock.model import Kind, Lock, Locked
 from wheelfit.resolve.binary_filter import BinaryFilter
-from wheelfit.resolve.candidates import Candidate, Policy
+from wheelfit.resolve.candidates import Candidate
 from wheelfit.resolve.plan import Action, Plan, Step
+from wheelfit.resolve.policy import Policy
 from wheelfit.session.open import Session
 from wheelfit.target.detect import detect, missing_libraries
 from wheelfit.target.installed import Distribution

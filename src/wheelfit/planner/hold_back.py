@@ -13,8 +13,9 @@ from wheelfit.check.verdict import Clue
 from wheelfit.findings import Cause, warning
 from wheelfit.index.finder import Finder
 from wheelfit.network.urls import local_path
-from wheelfit.resolve.candidates import Candidate, Policy
+from wheelfit.resolve.candidates import Candidate
 from wheelfit.resolve.plan import Plan
+from wheelfit.resolve.policy import Policy
 from wheelfit.text import listed
 from wheelfit.util.dates import last_day
 

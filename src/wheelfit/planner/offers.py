@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -44,83 +44,101 @@ class Offer:
 
 
 def worded(offer: Offer, problem: Problem, invocation: Invocation, trusted: frozenset[str]) -> Alternative | None:
-    """Word an offer. Return None if its command would be the one that has just failed."""
-    kind, torch, python, option = offer.kind, offer.target.torch, offer.target.python_minor, offer.new_torch
-    verb, reqs = (
-        "install" if invocation.verb == "check" else invocation.verb,
-        [_pinned(req, offer, problem) for req in offer.requirements],
-    )
-    changed = [req for req in reqs if req not in problem.requirements]
-    argv = [
-        word for req in reqs if req.origin is not Origin.FILE and verb != "setup" for word in req.argv()
-    ] + invocation.file_argv()
-    argv += [word for req in changed if req.origin is Origin.FILE for word in ("--override", req.argv()[-1])]
-    argv = [*invocation.names, *argv] if verb == "setup" else argv
-    if option and not any(req.name == TORCH for req in reqs):
-        argv += [*(["--override"] if verb == "setup" else []), f"torch=={option.torch.version.public}"]
-    backend = (
-        (None if option.file and not option.file.link.source else option.torch.device) if option else problem.backend
-    )
-    argv += invocation.options.torch_argv() if verb == "lock" and not option else []
-    argv += ["--torch-backend", backend] if backend else []
-    argv += ["--change-torch"] if option and problem.target.torch and kind != "python" and verb != "lock" else []
-    extra = flags(community=bool(offer.community - trusted), patch=kind == "patch", build=kind == "source")
-    dropped = {req.name for req in problem.requirements} - {req.name for req in reqs}
-    if dropped & {req.name for req in problem.requirements if req.origin is Origin.FILE} or set(extra) & set(
-        invocation.again()
-    ):
+    """Word an offer. Return None if no command can ask for it, or only the one that has just failed."""
+    offer = replace(offer, requirements=tuple(_pinned(req, offer, problem) for req in offer.requirements))
+    wording, torch = _Wording(offer, problem, invocation, offer.community - trusted), offer.target.torch
+    if not wording.is_new():
         return None
-    if not (
-        changed
-        or dropped
-        or extra
-        or kind == "python"
-        or (option and not problem.may_choose_torch)
-        or backend != problem.backend
-    ):
-        return None
-    place, before = invocation.place, ""
-    if kind == "python" and verb == "lock":
-        place = [
-            "--python-version",
-            python,
-            *replace(invocation.options, python=None, python_version=None).target_argv(),
-        ]
-        place += invocation.place[-2:] if "-o" in invocation.place else []
-    elif kind == "python":
-        before, place = _environment_with(python)
-    line = before + command("wheelfit", verb, *argv, *extra, *invocation.flags, *place, *invocation.options.argv())
-
-    catalog, named = problem.catalog, {req.name for req in reqs}
-    shown = [
-        c
-        for c in offer.chosen.values()
-        if c.name != TORCH
-        if (c.name in named and catalog.package(c.name).known)
-        or (c.file and catalog.is_vendors_only(c.name))
-        or c.name in (r.name for r in changed)
-    ]
-    summary = listed(f"{'' if c.file else 'the installed '}{c.name} {c.version.public}" for c in shown)
-    summary = " with ".join(filter(None, [str(torch) if option else "", summary])) or "the same"
-    if kind == "python":
-        summary += f", on Python {python}"
-    elif offer.built:
-        summary = f"compile {offer.built} for {torch}, which can take an hour"
-    summary += whose(offer.community - trusted)
-    if kind == "patch":
-        patched = (c.name for c in offer.chosen.values() if catalog.patches_for(c.name, c.version, None) and c in shown)
-        summary += f", with a patch to {listed(patched) or 'a version check'}"
-    summary += f", without {listed(sorted(dropped))}" if dropped and kind == "version" else ""
-    packages = {c.name: c.version.public for c in shown}
     return Alternative(
-        kind,
-        summary,
-        redact(line),
+        offer.kind,
+        wording.summary(),
+        redact(wording.command()),
         torch.version.public if torch else "",
         torch.cuda if torch else None,
-        python,
-        packages,
+        offer.target.python_minor,
+        {candidate.name: candidate.version.public for candidate in wording.shown()},
     )
+
+
+class _Wording:
+    def __init__(self, offer: Offer, problem: Problem, invocation: Invocation, untrusted: set[str]) -> None:
+        self._offer, self._problem, self._invocation, self._untrusted = offer, problem, invocation, untrusted
+        self._verb = "install" if invocation.verb == "check" else invocation.verb
+        self._changed = [req for req in offer.requirements if req not in problem.requirements]
+        self._named = {req.name for req in offer.requirements}
+        self._dropped = [req for req in problem.requirements if req.name not in self._named]
+        self._consent = flags(community=bool(untrusted), patch=offer.kind == "patch", build=offer.kind == "source")
+        self._backend = problem.backend
+        if option := offer.new_torch:
+            self._backend = None if option.file and not option.file.link.source else option.torch.device
+
+    def is_new(self) -> bool:
+        offer, problem = self._offer, self._problem
+        if any(req.origin is Origin.FILE for req in self._dropped) or set(self._consent) & {*self._invocation.again()}:
+            return False
+        other_torch = (offer.new_torch and not problem.may_choose_torch) or self._backend != problem.backend
+        return bool(self._changed or self._dropped or self._consent or offer.kind == "python" or other_torch)
+
+    def command(self) -> str:
+        invocation, (before, place) = self._invocation, self._place()
+        words = [*self._requirement_argv(), *self._torch_argv(), *self._consent, *invocation.flags, *place]
+        return before + command("wheelfit", self._verb, *words, *invocation.options.argv())
+
+    def _requirement_argv(self) -> list[str]:
+        typed = [word for req in self._offer.requirements if req.origin is not Origin.FILE for word in req.argv()]
+        in_files = (req for req in self._changed if req.origin is Origin.FILE)
+        overrides = [word for req in in_files for word in ("--override", req.argv()[-1])]
+        named = self._invocation.names if self._verb == "setup" else typed
+        return [*named, *self._invocation.file_argv(), *overrides]
+
+    def _torch_argv(self) -> list[str]:
+        verb, option, argv = self._verb, self._offer.new_torch, []
+        if option and TORCH not in self._named:
+            argv += [*(["--override"] if verb == "setup" else []), f"torch=={option.torch.version.public}"]
+        if verb == "lock" and not option:
+            argv += self._invocation.options.torch_argv()
+        if self._backend:
+            argv += ["--torch-backend", self._backend]
+        if option and self._problem.target.torch and self._offer.kind != "python" and verb != "lock":
+            argv.append("--change-torch")
+        return argv
+
+    def _place(self) -> tuple[str, Sequence[str]]:
+        """Give any command that must come first, and the options that name the environment or the lock."""
+        place, python = self._invocation.place, self._offer.target.python_minor
+        if self._offer.kind != "python":
+            return "", place
+        if self._verb != "lock":
+            return _environment_with(python)
+        target = replace(self._invocation.options, python=None, python_version=None).target_argv()
+        return "", ["--python-version", python, *target, *(place[-2:] if "-o" in place else [])]
+
+    def shown(self) -> list[Candidate]:
+        catalog, changed = self._problem.catalog, {req.name for req in self._changed}
+
+        def matters(candidate: Candidate) -> bool:
+            name = candidate.name
+            is_vendors = bool(candidate.file) and catalog.is_vendors_only(name)
+            is_a_named_extension = name in self._named and catalog.package(name).known
+            return name != TORCH and (name in changed or is_vendors or is_a_named_extension)
+
+        return list(filter(matters, self._offer.chosen.values()))
+
+    def summary(self) -> str:
+        offer, shown, torch = self._offer, self.shown(), self._offer.target.torch
+        packages = listed(f"{'' if c.file else 'the installed '}{c.name} {c.version.public}" for c in shown)
+        summary = " with ".join(filter(None, [str(torch) if offer.new_torch else "", packages])) or "the same"
+        if offer.kind == "python":
+            summary += f", on Python {offer.target.python_minor}"
+        elif offer.built:
+            summary = f"compile {offer.built} for {torch}, which can take an hour"
+        summary += whose(self._untrusted)
+        if offer.kind == "patch":
+            patched = (c.name for c in shown if self._problem.catalog.patches_for(c.name, c.version, None))
+            summary += f", with a patch to {listed(patched) or 'a version check'}"
+        if offer.kind == "version" and self._dropped:
+            summary += f", without {listed(sorted({req.name for req in self._dropped}))}"
+        return summary
 
 
 def whose(titles: Collection[str]) -> str:

@@ -34,8 +34,8 @@ from wheelfit.planner.hold_back import Hold, explained, holds_for, with_holds
 from wheelfit.planner.invocation import Invocation
 from wheelfit.planner.problem import Problem, keeps_torch
 from wheelfit.report import Alternative
-from wheelfit.resolve.candidates import Policy
 from wheelfit.resolve.plan import Failure, Plan, Step
+from wheelfit.resolve.policy import Policy
 from wheelfit.text import listed
 from wheelfit.util.dates import last_day
 

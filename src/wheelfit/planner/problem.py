@@ -13,7 +13,8 @@ from wheelfit.findings import Finding
 from wheelfit.index.files import DistFile
 from wheelfit.planner.preflight import OpenRequest
 from wheelfit.request.hints import BuildHints
-from wheelfit.resolve.candidates import Candidate, Policy
+from wheelfit.resolve.candidates import Candidate
+from wheelfit.resolve.policy import Policy
 from wheelfit.target.installed import Distribution
 from wheelfit.target.model import Target, Torch
 

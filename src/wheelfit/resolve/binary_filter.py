@@ -12,8 +12,9 @@ from wheelfit.findings import Cause, Finding, WheelfitError, downgraded, errors
 from wheelfit.fit.gather import Fitting
 from wheelfit.index.wheels import Wheels
 from wheelfit.report import Binary
-from wheelfit.resolve.candidates import Candidate, Policy
+from wheelfit.resolve.candidates import Candidate
 from wheelfit.resolve.plan import Plan
+from wheelfit.resolve.policy import Policy
 from wheelfit.session.open import Session
 from wheelfit.target.model import Target
 

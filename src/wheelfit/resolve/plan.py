@@ -10,7 +10,8 @@ from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.findings import Cause, Finding, note
 from wheelfit.index.files import DistFile, Tree
 from wheelfit.report import Binary
-from wheelfit.resolve.candidates import Candidate, Policy
+from wheelfit.resolve.candidates import Candidate
+from wheelfit.resolve.policy import Policy
 from wheelfit.target.installed import Distribution
 from wheelfit.target.model import Target
 

@@ -22,8 +22,8 @@ from wheelfit.planner.problem import Problem, keeps_torch
 from wheelfit.report import Alternative, Report
 from wheelfit.request.hints import backend_for
 from wheelfit.request.read import Request
-from wheelfit.resolve.candidates import Policy
 from wheelfit.resolve.plan import Plan
+from wheelfit.resolve.policy import Policy
 from wheelfit.session.open import open_session, request_for
 from wheelfit.session.targets import any_target
 from wheelfit.setup import python
