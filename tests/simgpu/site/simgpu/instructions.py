@@ -294,6 +294,10 @@ class Frame:
         field = decode(value >> (start & 255), f"{step.kind[0]}{length & 255}") if length & 255 else 0
         self.names[step.out] = encode(field, step.kind)
 
+    def do_bmsk(self, step):
+        start, length = (min(n, 32) if "clamp" in step.how else n & 31 for n in map(self.raw, step.ins))
+        self.names[step.out] = mask(length) << start & mask(32)
+
     def do_bfi(self, step):
         field, value, start, length = map(self.raw, step.ins)
         covered = mask(length & 255) << (start & 255)
