@@ -68,9 +68,11 @@ def file_options(parser: Parser) -> None:
     parser.add_argument("--skip", action="append", metavar="PATH", help=does)
 
 
-def target_options(parser: Parser, describe: bool = True, hardware: bool = True, writes: bool = False) -> None:
+def target_options(
+    parser: Parser, describe: bool = True, hardware: bool = True, writes: bool = False, default: str = "the active one"
+) -> None:
     add = parser.add_argument_group("target").add_argument
-    add("-p", "--python", metavar="PATH", help="the environment's Python or folder (default: the active one)")
+    add("-p", "--python", metavar="PATH", help=f"the environment's Python or folder (default: {default})")
     if writes:
         add("--user", action="store_true", help="that Python's folder for this user")
     if hardware:
@@ -102,7 +104,8 @@ def source_options(parser: Parser, indexes: bool = True, downloads: bool = False
     if indexes:
         add("--refresh", action="store_true", help="ask for every page, although the cache's copy is fresh")
         add("--community", action="store_true", help="also take builds that are not the vendor's own")
-        add("--allow-source", dest="allow_sources", action="append", metavar="NAME", help="the same, of one source")
+        does = "as --community, but for one source; repeatable"
+        add("--allow-source", dest="allow_sources", action="append", metavar="NAME", help=does)
         add("--patch", action="store_true", help="edit the known lines that keep an abandoned package from working")
         add("-i", "--index-url", metavar="URL", help="the index for plain packages (default: pip's)")
         add("--extra-index-url", dest="extra_index_urls", action="append", metavar="URL", help="a further index")

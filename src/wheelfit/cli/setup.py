@@ -22,7 +22,7 @@ def configure(parser: arguments.Parser) -> None:
     add("--force-reinstall", action="store_true", help="install the named packages anew")
     arguments.jobs_option(parser)
     install_common.configure(parser)
-    arguments.target_options(parser, describe=False)
+    arguments.target_options(parser, describe=False, default=".venv in DIR")
     arguments.source_options(parser)
 
 
