@@ -57,8 +57,6 @@ def build_wheel(
             result, wheels = (compiler.rehearse(trees), {}) if dry_run else compiler.compile(trees)
             report.include(result)
             if wheel := wheels.get(url):
-                report.extra = {
-                    **report.extra,
-                    "wheel": str(copy_to(wheel.path, Path(output)) if output else wheel.path),
-                }
+                path = copy_to(wheel.path, Path(output)) if output else wheel.path
+                report.include(Report(extra={"wheel": str(path)}))
     return report

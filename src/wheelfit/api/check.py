@@ -37,9 +37,6 @@ def check_packages(
         settings = CheckSettings(require_gpu=require_gpu, timeout=timeout, repeat=repeat)
         ignored, catalog = Cause.parse_all(ignore), load_catalog(options.indexes)
         require_finished(target := report.about(*local_target(options)))
-        names, fitting = (
-            as_list(packages),
-            Fitting(target, catalog, Cache.at(options.cache_dir)),
-        )
-        report.include(diagnose(target, names, fitting, settings, ignored, observer or Observer()))
+        fitting = Fitting(target, catalog, Cache.at(options.cache_dir))
+        report.include(diagnose(target, as_list(packages), fitting, settings, ignored, observer or Observer()))
     return shareable(report)

@@ -119,9 +119,8 @@ def install_packages(
         sources = Sources(target, session, here.clones, may_compile=build)
         planner = Planner(problem, sources, invocation)
         if access:
-            report.include(
-                install(planner, sources, Transaction(access, session, sources.wheels, settings, keep_undo), jobs)
-            )
+            transaction = Transaction(access, session, sources.wheels, settings, keep_undo)
+            report.include(install(planner, sources, transaction, jobs))
         else:
             report.include(rehearse(planner, sources, jobs))
         here.succeeded = report.ok

@@ -66,8 +66,10 @@ def set_up_repository(
         settings = CheckSettings(wanted=check, require_gpu=require_gpu, timeout=timeout)
         policy = Policy(upgrade=upgrade, reinstall=force_reinstall, ignored=Cause.parse_all(ignore))
         options, report.findings = without_grants(Project.at(root), given)
+        options = replace(options, refresh=options.refresh or upgrade)
         survey = Survey(root, load_catalog(options.indexes), options.skip, [*map(Path, requirement_files)])
         kept = flags(policy.ignored, upgrade=upgrade, build=build, require_gpu=require_gpu)
+        kept += flags(break_system_packages=break_system_packages)
         on_torch = [*flags(change_torch=change_torch), *(["--torch-backend", torch_backend] if torch_backend else [])]
         names = [os.fspath(root)] if root != Path() else []
         argv = given.place_argv(venv)

@@ -54,9 +54,8 @@ def sync_lock(
         with opened(
             options, report, observer, venv=venv, dry_run=dry_run, break_system_packages=break_system_packages
         ) as here:
-            lock, catalog = open_lock(
-                lock.path, here.options
-            )  # another tool's is read for the Python that it goes into
+            # Another tool's lock is read anew, for the Python that it goes into.
+            lock, catalog = open_lock(lock.path, here.options)
             logins, stale = review(lock, here.options, locked)
             report.findings += stale
             report.include(sync(lock, catalog, here, how, logins, observer))

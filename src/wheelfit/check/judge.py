@@ -142,9 +142,8 @@ class _Judge:
             return broken[0]
         if outcome.parts:
             message = f"{trial.package}: {len(outcome.parts)} of {trial.label} did not load: {outcome.parts[0].summary}"
-            self._findings[trial.package, Cause.NOT_CHECKED, "lazy"] = (warning if broken else note)(
-                Cause.NOT_CHECKED, message, trial.package
-            )
+            remark = warning if broken else note
+            self._findings[trial.package, Cause.NOT_CHECKED, "lazy"] = remark(Cause.NOT_CHECKED, message, trial.package)
         return outcome
 
     def _excuse(self, trial: Trial, outcome: Outcome) -> Finding | None:

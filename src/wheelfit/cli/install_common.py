@@ -54,10 +54,8 @@ def run(given: Namespace, terminal: Terminal, job: Callable[..., Report]) -> Rep
     if not report.ok:
         terminal.conclusion = ("Nothing was changed.", "bold") if report.packages and not given.dry_run else None
     elif how := report.extra.get("would_compile"):
-        terminal.conclusion = (
-            f"Would compile {how}." + ("" if report.packages else " The rest is known once that is done."),
-            "bold",
-        )
+        rest = "" if report.packages else " The rest is known once that is done."
+        terminal.conclusion = (f"Would compile {how}.{rest}", "bold")
     elif given.dry_run:
         terminal.conclusion = (f"Would change {changes} for {report.target}.", "bold")
     else:

@@ -58,9 +58,9 @@ def checks(terminal: Terminal, results: Sequence[CheckResult]) -> None:
     groups: dict[tuple[str, str, Cell], list[str]] = {}
     for result in results:
         loaded = result.kind is StepKind.GPU_LOAD and result.status is Status.PASSED
-        groups.setdefault(
-            (result.package, result.device, ("loaded", "green") if loaded else _STATUSES[result.status]), []
-        ).append(result.op + (" (GPU only)" if result.gpu_only else ""))
+        status = ("loaded", "green") if loaded else _STATUSES[result.status]
+        ops = groups.setdefault((result.package, result.device, status), [])
+        ops.append(f"{result.op} (GPU only)" if result.gpu_only else result.op)
     order = list(dict.fromkeys(result.package for result in results))
     rows = sorted(groups.items(), key=lambda row: order.index(row[0][0]))
     terminal.table(([package, device, status, listed(ops, 8)] for (package, device, status), ops in rows), " ")

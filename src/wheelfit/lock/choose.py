@@ -41,9 +41,8 @@ def for_this_machine(locks: Sequence[Lock], options: Options, venv: PathLike | N
         return locks[0]
     made = python_in(Path(venv)) if venv else None
     is_new = venv is not None and made is None
-    here = detect(
-        made or (active() or Path(sys.executable) if is_new and not options.python else locate(options.python))
-    )
+    base = (active() or Path(sys.executable)) if is_new and not options.python else None
+    here = detect(made or base or locate(options.python))
     visible = {gpu.capability for gpu in with_hardware(here, options.gpus, options.driver).driver.gpus}
 
     def misfits(lock: Lock) -> list[str]:

@@ -137,11 +137,8 @@ class Locking:
             needs = map(parse_declared, [p.name for p in old.packages] if old.needs is None else old.needs)
             reqs = list(replace(policy, overrides={}).in_force(reqs))
             reqs += [Requirement.of(need, Origin.METADATA, _PREREQUISITE, _PREREQUISITE) for need in needs if need]
-            reqs += (
-                [Requirement(TORCH, origin=Origin.METADATA, by=_PREREQUISITE)]
-                if policy.provided and TORCH in old.requires
-                else []
-            )
+            if policy.provided and TORCH in old.requires:
+                reqs.append(Requirement(TORCH, origin=Origin.METADATA, by=_PREREQUISITE))
         former = old.target.torch if old and draft.keeps_target else None
         if former and not former.cuda and not (backend or draft.options.gpus):
             backend = former.device  # a lock for the CPU or for ROCm stays one
@@ -167,10 +164,9 @@ class Locking:
         """Keep a branch at its locked commit, for as long as it is asked for in the same words."""
         asked = (re.sub(r"://[^/\s]+@", "://", text) for text in (self.old.inputs.expanded if self.old else ()))
         if req.url and any(re.sub(r"://[^/\s]+@", "://", req.url) in text for text in asked):
+            asked_url = f"{without_secrets(req.url)}@".replace("#", "@")
             for package in self._kept.values():
-                if package.kind is Kind.VCS and f"{without_secrets(req.url)}@".replace("#", "@").startswith(
-                    f"git+{package.url}@"
-                ):
+                if package.kind is Kind.VCS and asked_url.startswith(f"git+{package.url}@"):
                     return replace(req, url=package.pip_url)
         return req
 

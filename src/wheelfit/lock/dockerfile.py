@@ -125,6 +125,5 @@ def _gpu_code(lock: Lock) -> Iterator[str]:
             kind: dict.fromkeys(a for binary in package.binaries for a in binary[kind]) for kind in ("cubins", "ptx")
         }
         if any(codes.values()):
-            yield f"GPU code of {package}: " + "; ".join(
-                f"{k} {' '.join(archs)}" for k, archs in codes.items() if archs
-            )
+            kinds = (f"{kind} {' '.join(archs)}" for kind, archs in codes.items() if archs)
+            yield f"GPU code of {package}: {'; '.join(kinds)}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -59,20 +60,19 @@ def drafts(asked: Asked, output: PathLike | None, check: bool = False, retarget:
 def drafts_with(file: Path, text: str, options: Options, extra: str | None, group: str | None) -> list[Draft]:
     """Draft the project's locks as if its ``file`` held ``text``. They take that file, and the extra or group, too."""
     project, found = Project.at(file.parent), []
-    for path, own in (
-        {project.lock_path(n): p for n, p in project.targets.items()} or {Path(DEFAULT_NAME): project}
-    ).items():
+    stated = {project.lock_path(name): own for name, own in project.targets.items()}
+    for path, own in (stated or {Path(DEFAULT_NAME): project}).items():
         asked = Asked(options, (), (), (), (), None, {file: text}).completed(earlier_lock(path, options, False))
-        extras, groups = (
-            tuple(dict.fromkeys([*old, *filter(None, [new])]))
-            for old, new in ((asked.options.extras, extra), (asked.options.groups, group))
-        )
-        files = (
-            asked.files if any(Path(name).resolve() == file.resolve() for name in asked.files) else [*asked.files, file]
-        )
+        extras, groups = _including(asked.options.extras, extra), _including(asked.options.groups, group)
+        has_it = any(Path(name).resolve() == file.resolve() for name in asked.files)
+        files = asked.files if has_it else [*asked.files, file]
         asked = replace(asked, options=replace(asked.options, extras=extras, groups=groups), files=files)
         found.append(_draft(path, asked, own, check=False, retarget=False))
     return found
+
+
+def _including(names: Sequence[str], name: str | None) -> tuple[str, ...]:
+    return tuple(dict.fromkeys([*names, name] if name else names))
 
 
 def _draft(path: Path, given: Asked, project: Project, check: bool, retarget: bool) -> Draft:

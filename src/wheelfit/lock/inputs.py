@@ -133,15 +133,6 @@ def inputs_of(request: Request, asked: Asked, project: Project, backend: str | N
         return tuple(sorted({" ".join([*req.argv()[:-1], spelled(req), *sorted(req.hashes)]) for req in reqs}))
 
     named = [req for req in request.requirements if req.origin is Origin.COMMAND_LINE]
-    switches = {"pre": options.pre, "community": options.community, f"backend={backend}": backend}
-    switches |= {f"skip={path}": True for path in paths(options.skip)}
-    switches |= {"patch": options.patch} | {f"allow-source={name}": True for name in options.allow_sources}
-    dates = {
-        "exclude-newer": cutoff(options.exclude_newer, "--exclude-newer"),
-        "as-of": cutoff(options.as_of, "--as-of"),
-    }
-    switches |= {f"{name}={written(date)}": True for name, date in dates.items() if date}
-    switches |= {f"override={without_secrets(text)}": True for text in options.overrides}
     rules, given = request.settings.rules, {index_key(location) for _, location in options.places()}
     own = [(option[2:], Place(location)) for option, location in options.places()]
     places = [
@@ -166,12 +157,25 @@ def inputs_of(request: Request, asked: Asked, project: Project, backend: str | N
         extras=tuple(sorted(options.extras)),
         groups=tuple(sorted(options.groups)),
         indexes=paths(options.indexes),
-        switches=tuple(switch for switch, given in switches.items() if given),
+        switches=_switches(options, backend, paths(options.skip)),
         expanded=in_full(request.requirements),
         constraints=in_full(request.constraints[: request.own_constraints]),
         places=tuple(dict.fromkeys([*places, *(["no-index"] if options.no_index else [])])),
         project=tuple(sorted({*stated, *project.stated(), *request.stated})),
     )
+
+
+def _switches(options: Options, backend: str | None, skipped: Sequence[str]) -> tuple[str, ...]:
+    switches = {"pre": options.pre, "community": options.community, f"backend={backend}": backend}
+    switches |= {f"skip={path}": True for path in skipped}
+    switches |= {"patch": options.patch} | {f"allow-source={name}": True for name in options.allow_sources}
+    dates = {
+        "exclude-newer": cutoff(options.exclude_newer, "--exclude-newer"),
+        "as-of": cutoff(options.as_of, "--as-of"),
+    }
+    switches |= {f"{name}={written(date)}": True for name, date in dates.items() if date}
+    switches |= {f"override={without_secrets(text)}": True for text in options.overrides}
+    return tuple(switch for switch, given in switches.items() if given)
 
 
 def is_remembered(place: Place, settings: PipSettings, options: Options) -> bool:

@@ -41,13 +41,8 @@ def copy_locks(locks: Sequence[Lock], folder: Path, session: Session) -> Report:
             new = into.store(place, package.sha256 or "", lambda: session.downloads.get(package.link).path)
         except WheelfitError as error:
             return Report(findings=list(error.findings))
-        return Report(
-            packages=[
-                PackageEntry(
-                    package.name, str(package.version), "install" if new else "keep", package.url, package.sha256
-                )
-            ]
-        )
+        action = "install" if new else "keep"
+        return Report(packages=[PackageEntry(package.name, str(package.version), action, package.url, package.sha256)])
 
     session.observer.step(f"Mirroring {plural(len(distinct), 'file')}")
     copied = dict(zip(distinct, in_parallel(copy, distinct), strict=True))
@@ -89,9 +84,7 @@ class Folder:
         self.mirror = Mirror.at(str(self.path))
 
     def place_for(self, package: Locked, taken: dict[str, str]) -> str:
-        """Choose a file's place:
-        its URL's, unless other locked bytes lie there. ``taken`` collects each place's hash.
-        """
+        """Choose a file's place: its URL's, unless other locked bytes lie there. ``taken`` collects the hashes."""
         assert package.sha256
         *own, by_hash = self.mirror.paths_of_locked(package.url, package.sha256)
         for place in own:

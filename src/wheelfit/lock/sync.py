@@ -78,9 +78,8 @@ def sync(lock: Lock, catalog: Catalog, here: Opened, how: Syncing, logins: Seque
         wheels = Sources(target, session, here.clones, build_files).wheels
         named = frozenset(req.name for req in map(parse_declared, lock.inputs.expanded) if req)
         check = how.check.begun(target, stack) if access and lock.target.torch else how.check
-        plan = SyncPlanner(lock, target, session, wheels, Policy(named, ignored=how.ignored), how.exact).plan(
-            how.change_torch
-        )
+        planner = SyncPlanner(lock, target, session, wheels, Policy(named, ignored=how.ignored), how.exact)
+        plan = planner.plan(how.change_torch)
         if access is None:
             return preview(plan, wheels, observer)
         if check.require_gpu:

@@ -39,12 +39,9 @@ def make_locks(drafts: Sequence[Draft], how: Relocking, observer: Observer) -> t
             for locking in lockings:
                 lock, report = locking.run(shared)
                 if lock is None:
-                    name = locking.draft.project.target
-                    report.findings += (
-                        [note(Cause.LOCK_MISMATCH, f"That is for the target {name}. No lock was written.")]
-                        if name
-                        else []
-                    )
+                    if name := locking.draft.project.target:
+                        message = f"That is for the target {name}. No lock was written."
+                        report.findings.append(note(Cause.LOCK_MISMATCH, message))
                     return [], report
                 made.append((lock, report))
             found = _versions(lock for lock, _ in made)

@@ -103,9 +103,7 @@ class Downloads:
         return self.get(link).path.stat().st_size
 
     def _fetch_locked(self, link: Link) -> File:
-        """Fetch from the mirror first, whatever the host;
-        and then from the file's own URL, unless that is a vendor's.
-        """
+        """Fetch from the mirror first, whatever the host; then from the file's own URL, unless that is a vendor's."""
         mirror, own, name = self.client.mirror, self.real_url(link), link.filename
         assert link.sha256
         copies = [f"{mirror.base}/{path}" for path in mirror.paths_of_locked(link.url, link.sha256)] if mirror else []

@@ -45,9 +45,7 @@ class TorchOptions:
 
     @cached_property
     def all(self) -> list[TorchOption]:
-        """All options, newest first;
-        of one version, PyPI's build and then the newest CUDA. CPU and ROCm are among them.
-        """
+        """All options, CPU and ROCm too, newest first. Of one version, PyPI's build and then the newest CUDA."""
         if direct := next((req for req in self._requirements if req.url), None):
             file = self._wheels.direct(direct)
             return [self._option(file.version, self._read_device(file) or "cpu", file)]

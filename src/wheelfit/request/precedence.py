@@ -40,12 +40,8 @@ def in_order_of_precedence(
 
 def _disagree(one: Requirement, other: Requirement) -> bool:
     if one.url or other.url:
-        return (
-            bool(one.name)
-            and one.url != other.url
-            and bool(other.url or other.specifier)
-            and bool(one.url or one.specifier)
-        )
+        both_say_which = all(req.url or req.specifier for req in (one, other))
+        return bool(one.name) and one.url != other.url and both_say_which
     both = one.specifier & other.specifier
     return bool(one.specifier and other.specifier) and not any(both.contains(v, True) for v in _around(both))
 

@@ -102,14 +102,15 @@ def read_request(
     reader.request.own_constraints = len(reader.request.constraints)
     for location in settings.constraints:
         reader.include(located(location), "pip's constraint setting", True)
-    for req in reader.request.requirements if reader.request.settings.require_hashes else ():
-        if not any(
-            other.has_hash
-            for other in (req, *reader.request.constraints, *reader.request.requirements)
-            if other.name == req.name
-        ):
-            raise bad_input(f"{req.sentence()}, and --require-hashes takes no package that has no --hash.")
+    if reader.request.settings.require_hashes:
+        _require_hashes(reader.request)
     return reader.request
+
+
+def _require_hashes(request: Request) -> None:
+    hashed = {req.name for req in (*request.requirements, *request.constraints) if req.has_hash}
+    if req := next((req for req in request.requirements if req.name not in hashed), None):
+        raise bad_input(f"{req.sentence()}, and --require-hashes takes no package that has no --hash.")
 
 
 def is_project_file(name: str | os.PathLike[str]) -> bool:
@@ -235,9 +236,8 @@ class _Reader:
             for line, where in uv.lines("constraint-dependencies"):
                 self.add(line, where, constraint=True)
             for line, where in uv.lines("override-dependencies"):
-                standing = request.overrides.setdefault(
-                    canonicalize_name(parse_requirement(line, f"{where}: ").name), []
-                )
+                name = canonicalize_name(parse_requirement(line, f"{where}: ").name)
+                standing = request.overrides.setdefault(name, [])
                 standing += [request.constraints.pop()] if self.add(line, where, constraint=True) else []
             request.overrides |= {canonicalize_name(name): [] for name, _ in uv.lines("exclude-dependencies")}
         request.requirements = [

@@ -84,11 +84,9 @@ def _detect(options: Options) -> LiveTarget:
     here = target.environment
     if options.user and here.user_scheme is None:
         raise bad_input(f"--user: {here.python} does not look in the user's folder; leave the option out.")
-    return (
-        replace(target, environment=here.installing_to(here.user_scheme))
-        if options.user and here.user_scheme
-        else target
-    )
+    if options.user and here.user_scheme:
+        return replace(target, environment=here.installing_to(here.user_scheme))
+    return target
 
 
 def _saved(options: Options) -> Target | None:
