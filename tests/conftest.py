@@ -1,9 +1,14 @@
+import math
+import time
+
 import pytest
 
 from tests.support.acme import Acme
 from tests.support.private import private_index
 from tests.support.server import serving
 from tests.support.world import World
+
+BEGAN = time.monotonic()
 
 
 @pytest.fixture(autouse=True)
@@ -36,3 +41,10 @@ def private(tmp_path):
 
 def pytest_addoption(parser):
     parser.addoption("--real-sites", action="store_true", help="let tests/test_sites.py ask the vendors themselves")
+    does = "skip the tests that have not begun after so many seconds"
+    parser.addoption("--skip-after", type=float, default=math.inf, metavar="SECONDS", help=does)
+
+
+def pytest_runtest_setup(item):
+    if time.monotonic() - BEGAN > item.config.getoption("--skip-after"):
+        pytest.skip("the time of --skip-after is used up")

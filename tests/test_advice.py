@@ -23,6 +23,7 @@ def test_a_version_that_does_not_exist(world):
     assert world.follow_advice("lock", "lib==1.3") == ["wheelfit lock lib==1.4"]
 
 
+@pytest.mark.slow
 def test_pins_in_a_file_are_overridden(world):
     for name in ("a", "b", "c"):
         world.publish(name, "1.1")

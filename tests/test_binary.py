@@ -131,6 +131,7 @@ def test_a_damaged_zip_is_read_or_refused(tmp_path):
     assert 300 < refused < 1500
 
 
+@pytest.mark.slow
 def test_memory_for_a_library_of_a_gigabyte(world):
     """One container whose cubin fills the file."""
     size, small = 1 << 30, bytearray(extension(gpu_code=container("sm_86")))

@@ -40,6 +40,7 @@ def test_install_builds_only_when_asked_and_once(acme):
 
 
 @needs_nvcc
+@pytest.mark.slow
 def test_a_wheel_with_no_gpu_code_is_not_kept(acme):
     source = write_tree(acme.world, tree("False"))
     assert acme.wheelfit("build", source, "--gpu", "8.0", OWN_TOOLS, code=1).causes() == ["built-without-cuda"]

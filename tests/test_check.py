@@ -18,6 +18,7 @@ from wheelfit.target.model import Torch
 WRONG = "return x + 1;"
 
 
+@pytest.mark.slow
 def test_a_users_vendor_installs_and_is_proved(acme):
     wheel = acme.publish("1.0")
     result = acme.wheelfit("install", "acme-ops")
@@ -39,6 +40,7 @@ def test_a_users_vendor_installs_and_is_proved(acme):
         ('if (x) printf("error in k: no kernel image is available"); return 2 * x;', "arch-not-built", "error in k"),
     ],
 )
+@pytest.mark.slow
 def test_a_failing_op_reverses_the_install_and_the_other_ops_still_run(acme, body, cause, evidence):
     acme.publish("1.0", body=body)
     before = acme.world.snapshot()
@@ -48,6 +50,7 @@ def test_a_failing_op_reverses_the_install_and_the_other_ops_still_run(acme, bod
     assert acme.world.snapshot() == before
 
 
+@pytest.mark.slow
 def test_the_next_candidate_is_tried(acme):
     acme.publish("2.0", ["only-for-two"], body=WRONG)
     acme.publish("1.0")
@@ -65,6 +68,7 @@ def test_a_timeout_is_no_crash_and_costs_no_other_build(acme):
     assert result.statuses("acme-ops")["zero", "cpu"] == "passed" and acme.world.installed() == {}
 
 
+@pytest.mark.slow
 def test_an_op_that_needs_the_driver_to_load_is_not_checked_where_there_is_none(acme):
     if detect(Path(sys.executable)).driver.cuda:
         pytest.skip("this machine has a driver")
@@ -98,6 +102,7 @@ def test_a_neighbours_fault_does_not_cost_the_candidate(acme):
     assert result.causes() == ["python-dependency"] and "undeclared" in result.said
 
 
+@pytest.mark.slow
 def test_another_build_of_the_same_version_is_replaced_once(acme):
     acme.have("1.0", body="return x * 5 - x * 3;")
     acme.publish("1.0")
@@ -116,6 +121,7 @@ def test_the_same_build_from_another_installer_is_kept(acme):
     assert acme.wheelfit("install", "acme-ops", "--dry-run").plan == {}
 
 
+@pytest.mark.slow
 def test_an_installed_dependency_that_fails_is_replaced(acme):
     acme.have("1.0", body=WRONG)
     acme.publish("1.0")
@@ -129,6 +135,7 @@ def test_ignore_keeps_a_failing_build(acme):
     assert acme.world.installed() == {"acme-ops": "1.0"}
 
 
+@pytest.mark.slow
 def test_check_judges_what_another_tool_installed_and_not_a_checkout(acme):
     acme.have("1.0", symbols=(ABSENT_FUNCTION,))
     acme.world.write("acme_ops/__init__.py", "def twice(values): return values * 2")
@@ -138,12 +145,14 @@ def test_check_judges_what_another_tool_installed_and_not_a_checkout(acme):
     assert result.statuses("acme-ops")["twice", "cpu"] == "skipped" and acme.world.snapshot() == before
 
 
+@pytest.mark.slow
 def test_an_unknown_extension_is_loaded_and_reported_as_that(acme):
     acme.world.publish("unknown", "1.0", files={"unknown/__init__.py": "", "unknown/ops.so": extension()}, tag=TAG)
     result = acme.wheelfit("install", "unknown")
     assert result.statuses("unknown")["load unknown/ops.so", "cpu"] == "passed" and "only loaded" in result.said
 
 
+@pytest.mark.slow
 def test_require_gpu_without_one(acme):
     acme.publish("1.0")
     assert acme.wheelfit("install", "acme-ops", "--require-gpu", code=3).causes() == ["no-gpu"]

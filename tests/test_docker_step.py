@@ -158,6 +158,7 @@ def test_a_folder_that_holds_other_files_is_not_overwritten(world):
 
 
 @pytest.mark.parametrize("form", [("--dir", "step"), ()])
+@pytest.mark.slow
 def test_credentials_reach_their_own_host_and_no_file(world, private, form):
     wheel = private.publish("ours", "1.0")
     world.wheelfit("lock", "ours", "--extra-index-url", private.login)

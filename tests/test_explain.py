@@ -232,6 +232,7 @@ def causes(text):
 
 
 @pytest.mark.parametrize("disguise", DISGUISES)
+@pytest.mark.slow
 def test_the_cause_is_named_however_the_text_was_pasted(disguise):
     assert [causes(DISGUISES[disguise](text))[:1] for text, _ in LOGS] == [[cause] for _, cause in LOGS]
 

@@ -110,6 +110,7 @@ def test_a_runtime_that_the_loader_finds_is_only_a_warning(acme, tmp_path):
     assert acme.wheelfit("inspect", wheel, LD_LIBRARY_PATH=tmp_path).causes("warning") == ["cuda-runtime-mismatch"]
 
 
+@pytest.mark.slow
 def test_a_described_target_says_what_it_could_not_judge(acme, tmp_path):
     result = inspect(acme, *DESCRIBED, symbols=(ABSENT_FUNCTION, OLD_ABI_FUNCTION), code=0)
     assert all(gap in result.said for gap in ("torch's symbols", "libstdc++", "--gpu", "--driver"))
@@ -160,6 +161,7 @@ def test_a_wheel_may_bring_its_own_libraries_and_symbols(acme, tmp_path):
 
 
 @needs_cuda_torch
+@pytest.mark.slow
 def test_the_resolver_drops_what_does_not_fit(acme):
     acme.publish("1.0", gpu_code=container("sm_75", "sm_90"))
     acme.publish("2.0", gpu_code=container("sm_75"))
@@ -175,6 +177,7 @@ def test_the_resolver_drops_what_does_not_fit(acme):
 
 
 @needs_cuda_torch
+@pytest.mark.slow
 def test_visible_gpus_and_target_files_count(acme):
     acme.publish("1.0", gpu_code=container("sm_75", "sm_90"))
     acme.publish("2.0", gpu_code=container("sm_75"))
@@ -186,6 +189,7 @@ def test_visible_gpus_and_target_files_count(acme):
 
 
 @needs_cuda_torch
+@pytest.mark.slow
 def test_torch_is_judged_before_any_candidate(acme):
     acme.publish("1.0", gpu_code=container("sm_30"))
     assert acme.wheelfit("install", "acme-ops", "--gpu", "3.0", code=1).causes() == ["torch-arch-not-built"]
@@ -196,6 +200,7 @@ def test_torch_is_judged_before_any_candidate(acme):
 
 
 @needs_cuda_torch
+@pytest.mark.slow
 def test_check_reports_every_fault_of_what_is_installed(acme):
     acme.have("1.0", symbols=(ABSENT_FUNCTION,), gpu_code=container("sm_75"))
     causes = acme.wheelfit("check", "acme-ops", "--gpu", "9.0", "--driver", "390.46", code=1).causes()

@@ -43,6 +43,7 @@ def test_a_pin_never_moves(drifted, pin):
     assert drifted.snapshot() == before
 
 
+@pytest.mark.slow
 def test_fix_moves_an_installed_culprit(drifted):
     drifted.wheelfit("install", "app", "--no-check")
     assert drifted.follow_advice("check", "app", works="import app") == ["wheelfit check app --fix"]
@@ -139,6 +140,7 @@ def test_an_install_whose_first_proof_passes_plans_once(drifted):
     assert drifted.plainly("install", "other", "-v").err.count("Resolving") == 1
 
 
+@pytest.mark.slow
 def test_a_lock_remembers_its_dates(drifted):
     for option in ("--exclude-newer", "--as-of"):
         (drifted.folder / "pylock.toml").unlink(missing_ok=True)

@@ -44,6 +44,7 @@ def test_a_python_script_runs_from_a_path_with_a_space(world, app):
 
 
 @pytest.mark.parametrize("tool", ["pip", "uv"])
+@pytest.mark.slow
 def test_other_tools_list_and_remove_it(world, app, tool):
     before = {name for name, (_, content) in world.snapshot().items() if content}
     world.wheelfit("install", "app", "--no-undo")
@@ -222,6 +223,7 @@ def test_two_installs_at_once(world):
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda how: how.name)
+@pytest.mark.slow
 def test_a_signal_during_the_check(acme, how):
     world, mark = acme.world, acme.world.folder / "importing"
     acme.have("1.0")

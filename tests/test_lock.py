@@ -136,6 +136,7 @@ def test_a_lock_for_windows_made_here(world):
     assert "it is for windows x86_64" in world.wheelfit("sync", "pylock.win.toml", code=1).said
 
 
+@pytest.mark.slow
 def test_torch_is_chosen_locked_and_moved_only_when_asked(world):
     market.stock(world)
     world.wheelfit("lock", "mmdet", "--gpu", "8.6")
@@ -163,6 +164,7 @@ def test_a_torch_that_no_index_has_is_a_prerequisite(world):
     assert "would be empty" in world.wheelfit("sync", "--venv", "empty", code=1).said
 
 
+@pytest.mark.slow
 def test_sync_replaces_another_build_and_judges_the_gpu(acme):
     world = acme.world
     acme.publish("1.0", gpu_code=container("sm_80"))
@@ -198,6 +200,7 @@ def test_no_mirror_or_password_is_written(world):
     assert "hunter2" not in text and f"{world.server.url}/download" not in text and f"https://{market.MM}" in text
 
 
+@pytest.mark.slow
 def test_a_mirror_serves_sync_a_web_server_and_pip(world):
     stock(world)
     world.publish("tool", "1.0")
@@ -223,6 +226,7 @@ def test_a_mirror_serves_sync_a_web_server_and_pip(world):
     assert world.snapshot() == before
 
 
+@pytest.mark.slow
 def test_a_mirror_keeps_two_builds_of_one_address_and_vendors_pages(world):
     market.stock(world)
     market.have_torch(world, "2.1.2", "cu121")

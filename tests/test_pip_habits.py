@@ -141,6 +141,7 @@ def tools(market, real_wheels):
     return market
 
 
+@pytest.mark.slow
 def test_an_editable_checkout_brings_the_mmcv_of_its_window_and_a_torch_for_that(tools):
     folder = checkout(tools)
     result = tools.wheelfit("install", "-e", "mmdetection", "--no-check")
@@ -164,6 +165,7 @@ def test_a_checkout_builds_against_the_targets_torch_and_is_not_compiled_unasked
     assert refused.causes() == ["no-prebuilt-wheel"] and "--build" in refused.said
 
 
+@pytest.mark.slow
 def test_git_addresses(tools):
     repository = tools.folder / "mirror/github.com/acme/lib.git"
     git = ["git", "-C", repository, "-c", "user.name=t", "-c", "user.email=t@example.org"]
@@ -185,6 +187,7 @@ def test_git_addresses(tools):
     assert (tools.prefix / "src/lib/py/setup.py").exists()
 
 
+@pytest.mark.slow
 def test_an_archive_by_its_address(tools):
     make_archive(
         tools.served, "main", "x", {"setup.py": "import setuptools; setuptools.setup(name='lib', version='3')"}

@@ -52,6 +52,7 @@ def test_no_sequence_of_commands_ends_with_the_public_package(world, private, ri
     assert PASSWORD not in str(world.reports[1:]) and public not in (world.folder / "pylock.toml").read_text()
 
 
+@pytest.mark.slow
 def test_the_main_index_is_remembered_and_an_option_moves_a_package(world, private, rivals):
     world.wheelfit("lock", "ours", "-i", private.index)
     world.wheelfit("lock", "-U")
@@ -76,6 +77,7 @@ def test_a_package_from_a_variables_index_does_not_move_when_that_is_unset(world
         '[tool.wheelfit]\nextra-index-url = ["{0}"]',
     ],
 )
+@pytest.mark.slow
 def test_the_projects_own_index_is_used(world, private, rivals, table):
     world.write("pyproject.toml", PROJECT + table.format(private.index))
     world.wheelfit("lock")
@@ -83,6 +85,7 @@ def test_the_projects_own_index_is_used(world, private, rivals, table):
 
 
 @pytest.mark.parametrize("variable", ["UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_EXTRA_INDEX_URL"])
+@pytest.mark.slow
 def test_uvs_variables_are_used(world, private, rivals, variable):
     world.wheelfit("lock", "ours", **{variable: private.index})
     assert home(world) == "private"
@@ -102,6 +105,7 @@ def test_uvs_constraints_overrides_and_path_sources(world, rivals):
 
 
 @pytest.mark.parametrize("place", ["PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "pip.conf", "netrc"])
+@pytest.mark.slow
 def test_sync_finds_credentials_where_pip_does(world, private, place):
     private.publish("ours", "1.0")
     world.wheelfit("lock", "ours", "-i", private.login, "--no-cache-dir")

@@ -104,6 +104,7 @@ def test_a_described_platform_does_not_take_this_machines_glibc(world):
     assert locked(world)["tool"]["wheelfit"]["target"]["glibc"] != world.wheelfit("env").json["target"]["glibc"]
 
 
+@pytest.mark.slow
 def test_add_edits_locks_and_syncs_or_does_nothing(world):
     stock(world)
     world.publish("more", "1.0")

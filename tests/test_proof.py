@@ -44,6 +44,7 @@ def files(init="", **modules):
         ({"space/app/__init__.py": "1 / 0"}, "ZeroDivisionError"),
     ],
 )
+@pytest.mark.slow
 def test_a_broken_package_is_refused_and_check_agrees(world, content, evidence):
     world.publish("app", "1.0", files=content)
     before = world.snapshot()
@@ -76,6 +77,7 @@ def test_what_is_optional_or_lacking_on_this_machine_is_not_a_failure(world, con
     assert world.installed() == {"app": "1.0"} and result.causes(severity) == ["not-checked"]
 
 
+@pytest.mark.slow
 def test_the_report_says_how_deep_the_proof_went(acme):
     example = '[[packages.app.examples]]\nname = "start"\ncode = "import app; assert app.run(tensor([1])) == 2"\n'
     acme.index_file.write_text(acme.index_file.read_text() + example)
@@ -94,6 +96,7 @@ def test_an_empty_top_module_is_no_proof(world):
     assert world.wheelfit("install", "app", code=1).statuses("app")["import app.core", "cpu"] == "failed"
 
 
+@pytest.mark.slow
 def test_an_example_that_shows_a_limit_is_a_warning(acme):
     example = '[[packages.app.examples]]\nname = "resume"\ncode = "1 / 0"\nlimitation = "It cannot resume."\n'
     acme.index_file.write_text(acme.index_file.read_text() + example)
@@ -117,6 +120,7 @@ def test_packages_that_cannot_share_a_process_get_their_own(world):
 
 
 @pytest.mark.parametrize(("init", "cause"), [(DISABLED, "version-window"), (SKIPPED, "ops-missing")])
+@pytest.mark.slow
 def test_a_package_that_switches_itself_off_has_failed(world, init, cause):
     world.share_torch()
     world.publish("app", "2.0", files=files(init) | {"app/plain.so": library()})

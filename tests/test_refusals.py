@@ -88,6 +88,7 @@ def test_with_build_such_a_tree_gets_its_ops(acme):
 
 
 @needs_cuda_torch
+@pytest.mark.slow
 def test_a_package_that_ships_its_kernels_to_compile_them_later_is_plain(world):
     world.share_torch()
     publish_source(
@@ -194,6 +195,7 @@ def test_a_projects_own_extra_keeps_its_marker(world):
     assert world.wheelfit("install", "-r", file, "--extra", "all", "--dry-run").plan == {"lib": "1.0"}
 
 
+@pytest.mark.slow
 def test_a_preloaded_library_counts(acme, tmp_path):
     build = linked_to(tmp_path, "libnewer.so.6", "NEWER_3.4")
     acme.publish("1.0", **build | {"body": "extern int stub; return stub + 2 * x;"})

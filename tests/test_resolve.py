@@ -15,6 +15,7 @@ def plan(world, *words, **more):
 
 
 @pytest.mark.parametrize("form", ["json", "html", "file"])
+@pytest.mark.slow
 def test_yanked_requires_python_tags_and_pre_releases(world, form):
     world.server.json = form == "json"
     if form == "file":

@@ -184,6 +184,7 @@ def test_a_cache_that_cannot_be_written_and_a_file_system_with_no_locks(world):
     assert len(world.wheelfit("undo").plan) == 1 == len(world.installed())
 
 
+@pytest.mark.slow
 def test_no_secret_is_printed_or_written(world):
     def secret(path, query=""):
         return f"{world.server.url.replace('://', '://me:hunter2@')}/{path}{query}"

@@ -34,6 +34,7 @@ def reasons(result):
     return {package["name"]: package["reason"] for package in result.json["packages"]}
 
 
+@pytest.mark.slow
 def test_it_makes_a_venv_changes_nothing_the_second_time_and_its_lock_reproduces_it(world):
     for version, day in (("1.0", "2021-01-01"), ("2.0", "2024-01-01")):
         world.publish("one", version, uploaded=day)
@@ -56,6 +57,7 @@ def test_it_makes_a_venv_changes_nothing_the_second_time_and_its_lock_reproduces
     assert world.wheelfit("sync", "paper/pylock.toml").plan == done.plan
 
 
+@pytest.mark.slow
 def test_a_readme_is_no_authority(world):
     for name in ("one", "reqeusts", "requests"):
         world.publish(name, "1.0")

@@ -46,6 +46,7 @@ def state(world):
     return {name: value for name, value in world.snapshot().items() if ".wheelfit" not in name}
 
 
+@pytest.mark.slow
 def test_signals_at_random_steps_of_install_setup_undo_and_recovery(world):
     for name in ("a", "b"):
         world.have(name, "1.0", files={f"{name}/old{n % 3}/m{n}.py": f"old = {n}" for n in range(8)})
@@ -168,6 +169,7 @@ def test_a_cache_on_another_file_system(world):
 
 
 @pytest.mark.parametrize("fault", ["none", "dropped", "stalled", "no ranges", "restarted", "other bytes ahead"])
+@pytest.mark.slow
 def test_a_large_wheel_is_unpacked_as_it_arrives(world, fault):
     data = random.Random(1).randbytes(9 << 20)
     wheel = world.publish("big", "1.0", files={"big/data": data, "big/zeros": bytes(3 << 20)})
@@ -208,6 +210,7 @@ def test_a_large_wheel_that_is_not_the_promised_one(world):
 
 
 @pytest.mark.parametrize(("symbols", "fits"), [((ABSENT_FUNCTION,), False), ((), True)])
+@pytest.mark.slow
 def test_a_wheel_for_another_torch_is_refused_from_its_first_bytes(acme, symbols, fits):
     library = extension(symbols=symbols) + random.Random(2).randbytes(17 << 20)
     wheel = acme.world.vend(page(), "acme-ops", "1.0", files={"acme_ops/_C.so": library}, tag=TAG)
@@ -279,6 +282,7 @@ def test_a_wheel_past_the_limits_is_refused_at_once(world):
     assert result.causes() == ["bad-wheel"] and str(MAX_FILES) in result.said
 
 
+@pytest.mark.slow
 def test_a_page_is_kept_for_as_long_as_its_server_allows(world):
     def intercept(handler):
         listing = "".join(f'<a href="/files/lib-{n}-py3-none-any.whl">x</a>' for n in range(1, len(asked) + 1000))

@@ -18,6 +18,7 @@ from wheelfit.target.tags import ranked_tags
 MIXED = "NVIDIA A10:86;Tesla T4:75;NVIDIA A10:86"
 
 
+@pytest.mark.slow
 def test_env_agrees_with_torch_itself_and_writes_nothing(world):
     world.share_torch()
     before = world.snapshot()

@@ -42,6 +42,7 @@ def test_a_new_torchs_own_libraries_have_the_last_word(market):
     assert market.wheelfit("install", "torch", "--gpu", "8.0", "--no-check").plan["torch"] == "2.11.0"
 
 
+@pytest.mark.slow
 def test_change_torch_moves_the_extensions_and_undo_brings_all_back(market):
     have_torch(market, "2.11.0", "cu130")
     market.wheelfit("install", "torchvision", "--no-check", "--no-undo")
@@ -101,6 +102,7 @@ def test_no_torch_is_offered_that_lacks_the_gpu(market):
     assert "--gpu 'RTX 5090'" in result.json["alternatives"][0]["command"]
 
 
+@pytest.mark.slow
 def test_each_kind_of_alternative(world):
     stock(world, CP310)
     files = {"mmcv/_ext.so": library()}
@@ -125,6 +127,7 @@ def test_each_kind_of_alternative(world):
     )
 
 
+@pytest.mark.slow
 def test_the_search_gives_up_within_its_pages(market):
     market.server.intercept = lambda handler: "github.io" in handler.path and handler.answer(503)
     for name in ("kaolin", "pytorch3d", "flash-attn", "torch-scatter"):

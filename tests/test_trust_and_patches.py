@@ -84,6 +84,7 @@ def assert_is_patched(world):
     assert rows["app.py"] == f"sha256={digest_of(world.site / 'app.py')}"
 
 
+@pytest.mark.slow
 def test_a_patch_is_made_only_where_asked_and_needed_and_can_be_undone(world, abandoned):
     assert "patched" not in world.plainly("install", "app", "lib==1.0", "--dry-run", *PATCH).out
     world.wheelfit("install", "app", "--no-undo", *PATCH[1:])

@@ -90,6 +90,7 @@ def test_an_installed_mmdet_has_a_say(openmmlab):
     assert openmmlab.wheelfit("install", "mmcv", "--dry-run").plan["mmcv"] == "2.1.0"
 
 
+@pytest.mark.slow
 def test_one_flavour_of_mmcv_at_a_time(openmmlab):
     assert for_torch(openmmlab, "1.13.1", "mmcv", "mmcv-full", code=1).causes() == ["conflict"]
     with_torch(openmmlab, "1.13.1")
@@ -107,6 +108,7 @@ def test_a_flavour_that_is_in_use_is_not_removed(openmmlab):
     assert result.causes() == ["conflict"] and "app 1.0 (installed) requires mmcv-full" in result.said
 
 
+@pytest.mark.slow
 def test_mmcv_without_ops_needs_a_pin(openmmlab):
     assert for_torch(openmmlab, "2.5.0", "mmcv", code=1).causes() == ["no-prebuilt-wheel"]
     for pin in ("mmcv==1.7.1", "mmcv<2", "mmcv==1.*"):
