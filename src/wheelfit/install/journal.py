@@ -107,9 +107,8 @@ class Journal:
                 os.rmdir(self._at(name))
         for name in self.made:
             os.mkdir(self._at(name))
-        stage = os.path.join(self.folder, "")
         for name, staged, *_ in self.added:
-            _move(os.path.join(stage, staged), self._at(name))
+            _move(os.path.join(self.folder, staged), self._at(name))
 
     def reverse(self) -> None:
         for name in (*self.removed, *(file[0] for file in self.added)):
