@@ -5,25 +5,28 @@ import os
 import random
 import sys
 from html import escape
+from itertools import groupby
 from urllib.parse import quote
 
 import pytest
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from tests.support.acme import INDEX_FILE
 from tests.support.fuzz import SAMPLES, mutations
 from tests.support.world import ROOT, run
 from wheelfit.catalog.load import load_catalog
-from wheelfit.catalog.requirements import Requirement
+from wheelfit.catalog.requirements import Requirement, applies, extra_requirements, parse_declared, release_requirements
 from wheelfit.catalog.version_asserts import read_version_asserts
 from wheelfit.findings import Cause, WheelfitError
-from wheelfit.index.files import parse_file
-from wheelfit.index.offer import Offer
+from wheelfit.index.files import parse_file, release_of
+from wheelfit.index.offer import Shelf
 from wheelfit.network.links import Link, parse_page
 from wheelfit.network.pip_config import PipSettings
 from wheelfit.network.urls import Mirror
 from wheelfit.request.read import read_request
 from wheelfit.target.describe import markers_for
+from wheelfit.target.model import Target
 from wheelfit.target.saved import read_targets
 from wheelfit.util.files import decode
 
@@ -178,10 +181,35 @@ def test_an_offer_skips_no_file_that_meets_the_requirements(seed):
         numbers = ".".join(rng.choices("012", k=rng.randint(2, 3)))
         return rng.choice(["", "", "", "1!"]) + numbers + rng.choice(["", "", "rc1", ".post1", ".dev1", *endings])
 
-    files = tuple(parse_file("a", Link.to(f"{BASE}a-{version('+cpu')}-py3-none-any.whl")) for _ in range(200))
+    files = [parse_file("a", Link.to(f"{BASE}a-{version('+cpu')}-py3-none-any.whl")) for _ in range(200)]
+    files.sort(key=lambda file: file.version, reverse=True)
+    releases = {release: list(same) for release, same in groupby(files, lambda file: release_of(file.version))}
+    shelf = Shelf(sorted(releases), releases.get)
     for _ in range(100):
         operators = rng.choices([">=", ">", "<", "<=", "==", "!=", "~=", "==="], k=2)
         reqs = [Requirement("a", SpecifierSet(operator + version())) for operator in operators]
         reqs += [Requirement("a", SpecifierSet(rng.choice(["", "==1.*", "!=1.0.*"])))]
         expected = [file for file in files if all(req.allows(file.version) for req in reqs)]
-        assert list(Offer(usable=files).meeting(reqs)) == expected
+        assert shelf.meeting(reqs) == expected
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_requirement_that_applies_is_skipped_as_another_extras(seed):
+    rng, target = random.Random(seed), Target("3.10.0", "linux", "x86_64", {"os_name": "posix"})
+    atoms = ["extra == 'a'", 'extra=="A_b"', "extra != 'a'", "'a' == extra", "os_name == 'posix'", "os_name == 'nt'"]
+
+    def marker(depth):
+        if not depth or rng.random() < 0.3:
+            return rng.choice(atoms)
+        joined = marker(depth - 1) + rng.choice([" and ", " and ", " or ", "\tor ", "or "]) + marker(depth - 1)
+        return f"({joined})" if rng.random() < 0.3 else joined
+
+    lines = [f"p{n}; {marker(2)}".replace("extraor", "extra or") for n in range(300)]
+
+    def applying(extra):
+        return {line.partition(";")[0] for line in lines if applies(parse_declared(line), target.markers, extra)}
+
+    found = release_requirements("x", Version("1"), lines, "", load_catalog(), target)
+    assert {req.name for req in found} == applying("") | applying("mim")
+    for extra in "a", "a-b":
+        assert {req.name for req in extra_requirements(lines, extra, target, "", "x")} == applying(extra) - applying("")

@@ -25,6 +25,8 @@ from wheelfit.target.model import Target, Torch
 
 TORCH = "torch"
 _RANGES_EXTRA = "mim"  # repeats the range in the metadata, less exactly than the assert
+_OF_AN_EXTRA = re.compile(r"""(?:;|\band) ?extra ?== ?["']([\w.-]+)["']$""")
+_EITHER = re.compile(r"\bor\b")
 
 
 class Origin(Enum):
@@ -147,9 +149,17 @@ def _forgiving(text: str) -> Pep508 | None:
     return None
 
 
+def _lines_for(requires: Iterable[str], extra: str = "") -> Iterator[str]:
+    """Skip the Requires-Dist lines that are plainly another extra's. They are most lines, and slow to parse."""
+    for text in requires:
+        found = _OF_AN_EXTRA.search(text)
+        if not found or (extra and canonicalize_name(found[1]) == extra) or _EITHER.search(text):
+            yield text
+
+
 def unreadable(requires: Iterable[str], markers: Mapping[str, str]) -> Iterator[str]:
     """Yield the Requires-Dist lines that may apply here and that are not followed as they are written."""
-    for text in requires:
+    for text in _lines_for(requires):
         parsed = parse_declared(text)
         try:
             if parsed is None or (
@@ -169,7 +179,8 @@ def applies(requirement: Pep508, markers: Mapping[str, str], extra: str = "") ->
 
 def extra_requirements(requires: Iterable[str], extra: str, target: Target, by: str, name: str) -> list[Requirement]:
     """List the requirements that ``extra`` adds to the package ``name``, which messages call ``by``."""
-    declared = (r for r in map(parse_declared, requires) if r and applies(r, target.markers, extra))
+    lines = _lines_for(requires, canonicalize_name(extra))
+    declared = (r for r in map(parse_declared, lines) if r and applies(r, target.markers, extra))
     return [Requirement.of(r, Origin.METADATA, by, name) for r in declared if not applies(r, target.markers)]
 
 
@@ -182,7 +193,8 @@ def release_requirements(
     def applying(declared: Iterable[Pep508 | None]) -> list[Requirement]:
         return [Requirement.of(r, Origin.METADATA, by, name) for r in declared if r and applies(r, target.markers)]
 
-    reqs, bare = applying(map(parse_declared, requires)), Requirement(TORCH, origin=Origin.METADATA, parent=name, by=by)
+    reqs = applying(map(parse_declared, _lines_for(requires)))
+    bare = Requirement(TORCH, origin=Origin.METADATA, parent=name, by=by)
     if package.version_asserts:
         asserted = [
             replace(bare, name=catalog.asserted_distribution(module, lowest(versions)), specifier=versions)

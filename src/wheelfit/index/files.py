@@ -17,6 +17,9 @@ from wheelfit.network.links import Link
 from wheelfit.network.urls import without_variant_label
 from wheelfit.util.archives import LocalWheel
 
+Release = tuple[int, ...]
+"""The epoch and the numbers of a version. Its pre-releases, post-releases and local builds have the same."""
+
 _SDIST = re.compile(r"(.+)\.(?:tar\.gz|tgz|tar\.bz2|tar\.xz|zip)")
 
 
@@ -69,6 +72,14 @@ class DistFile:
     @property
     def to_compile(self) -> bool:
         return self.tree is not None and self.tree.to_compile
+
+
+def release_of(version: Version) -> Release:
+    """Give a version's release, without the zeros at the end: 2.1 is 2.1.0."""
+    numbers = version.release
+    while numbers[-1:] == (0,):
+        numbers = numbers[:-1]
+    return version.epoch, *numbers
 
 
 def is_sdist(name: str) -> bool:

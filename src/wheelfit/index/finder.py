@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import Enum, auto
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 from packaging.tags import Tag
 from packaging.utils import canonicalize_name
@@ -21,11 +21,11 @@ from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.catalog.versions import supports_python, within
 from wheelfit.findings import WheelfitError
 from wheelfit.index.built import BuiltWheels
-from wheelfit.index.files import DistFile, is_sdist, parse_file
-from wheelfit.index.offer import Offer, one_of_each_build
+from wheelfit.index.files import DistFile, Release, is_sdist, parse_file
+from wheelfit.index.offer import Offer, Shelf, one_of_each_build
 from wheelfit.index.pages import Page, Pages
 from wheelfit.index.places import Location, PipPlaces
-from wheelfit.index.sift import compatible_links
+from wheelfit.index.sift import sifted
 from wheelfit.network.client import HttpError
 from wheelfit.network.index_rules import Place
 from wheelfit.network.links import Link, Source, SourceKind
@@ -99,7 +99,7 @@ class Finder:
             key = "offer", tags_key(self.target), self.target.python, torch, name, plain, tuple(locations)
             more = self.tasks.get(key, partial(self._offer, name, plain, locations))
             offer += more
-            if any(map(self._runs_here, more.meeting(reqs))):
+            if any(self._runs_here(file) for files in more.shelves[0].by_release(reqs) for file in files):
                 break
         return self._with_own_builds(name, offer) if where is Where.ANYWHERE and not plain else offer
 
@@ -113,35 +113,46 @@ class Finder:
         return True
 
     def _with_own_builds(self, name: str, offer: Offer) -> Offer:
-        """Add the wheels that were compiled here, each after the published ones of its version."""
         links = self.built_wheels.links(name, self.target.torch) if self.built_wheels and self.target.torch else ()
-        usable = list(offer.usable)
-        for own in filter(None, (parse_file(name, link) for link in links)):
-            if self.rank(own) is not None:
-                later = (n for n, other in enumerate(usable) if not other.is_wheel or other.version < own.version)
-                usable.insert(next(later, len(usable)), own)
-        return replace(offer, usable=tuple(usable)) if links else offer
+        built = tuple(file for link in links if (file := parse_file(name, link)) and self.rank(file) is not None)
+        return replace(offer, built=built) if built else offer
 
     def matching(self, name: str, reqs: Sequence[Requirement], where: Where = Where.ANYWHERE) -> list[DistFile]:
         """List the files that meet every requirement, best first: one for each version, source and build."""
+        return list(self.best_first(name, reqs, where))
+
+    def best_first(self, name: str, reqs: Sequence[Requirement], where: Where = Where.ANYWHERE) -> Iterator[DistFile]:
+        """Yield what ``matching`` lists. Where the newest is simply the best, older releases are read on demand."""
         offer, package, settings = self.offer(name, reqs, where), self.catalog.package(name), self.settings
         pinned = any(req.is_pin for req in reqs)
         only_wheels = {":all:", name} & set(map(canonicalize_name, settings.only_binary))
         sdists = not only_wheels and (pinned or not (package.version_asserts or package.pypi))
-        found = one_of_each_build(
-            file
-            for file in offer.meeting(reqs)
-            if (file.is_wheel or sdists) and (file.link.yanked is None or pinned) and self.is_in_time(file)
-        )
-        if not (settings.pre or any(req.specifier.prereleases for req in reqs)):
-            found = [file for file in found if not file.version.is_prerelease] or found
-        # Compiling what has wheels for other Pythons is slow and often fails, so it is the last resort.
-        found = [file for file in found if not offer.is_compiled(file)] or (found if self.compiles else [])
-        if not (settings.prefer_binary or package.known) and not all(file.is_wheel for file in found):
-            found.sort(key=lambda file: (file.link.source is not None, file.version), reverse=True)
+        pre = settings.pre or any(req.specifier.prereleases for req in reqs)
+        has_other_order = package.known or settings.prefer_binary or settings.as_of or offer.built or self.indexes(name)
+        is_newest_best = len(offer.shelves) == 1 and not has_other_order
+        seen, has_good = list[DistFile](), False
+        for files in offer.shelves[0].by_release(reqs) if is_newest_best else [offer.meeting(reqs)]:
+            found = one_of_each_build(
+                file
+                for file in files
+                if (file.is_wheel or sdists) and (file.link.yanked is None or pinned) and self.is_in_time(file)
+            )
+            good = [file for file in found if (pre or not file.version.is_prerelease) and not offer.is_compiled(file)]
+            seen += found
+            has_good |= bool(good)
+            yield from self._in_order(good, package)
+        if not has_good:
+            found = [file for file in seen if pre or not file.version.is_prerelease] or seen
+            # Compiling what has wheels for other Pythons is slow and often fails, so it is the last resort.
+            found = [file for file in found if not offer.is_compiled(file)] or (found if self.compiles else [])
+            yield from self._in_order(found, package)
+
+    def _in_order(self, files: list[DistFile], package: Package) -> list[DistFile]:
+        if not (self.settings.prefer_binary or package.known) and not all(file.is_wheel for file in files):
+            files.sort(key=lambda file: (file.link.source is not None, file.version), reverse=True)
         if (torch := self.target.torch) and package.best_with.rows:
-            found.sort(key=lambda file: not package.suits(file.version, torch))
-        return self.as_of(found, settings.as_of) if settings.as_of else found
+            files.sort(key=lambda file: not package.suits(file.version, torch))
+        return self.as_of(files, self.settings.as_of) if self.settings.as_of else files
 
     def uploaded(self, file: DistFile) -> datetime | None:
         """Tell when a file was published. Vendors do not say, so theirs have that version's date on pip's index."""
@@ -311,25 +322,26 @@ class Finder:
         def listed() -> list[DistFile]:
             return [file for place, page in zip(locations, pages, strict=True) for file in meant(place, page.links)]
 
-        compatible = [
-            compatible_links(name, page, place.source, self.target, self.pages.cache)
-            for place, page in zip(locations, pages, strict=True)
-        ]
-        published = [
-            file for place, (links, _) in zip(locations, compatible, strict=True) for file in meant(place, links)
-        ]
         for place, page in zip(locations, pages, strict=True):
             if page.status == 403 and not (place.index or place.compiled_only or listed()):
                 raise HttpError(page.url, page.status)
+        kept = [
+            (place, sifted(name, page, place.source, self.target, self.pages.cache))
+            for place, page in zip(locations, pages, strict=True)
+        ]
 
-        def merit(r: DistFile) -> tuple[object, ...]:
-            """Sorting is stable, so among equals the earlier index wins; a file on this machine beats a download."""
-            source = r.is_wheel, not r.link.is_community
-            return *source, r.version, not r.is_variant, -(self.rank(r) or 0), r.build, _is_local(r)
+        @cache
+        def usable(release: Release) -> list[DistFile]:
+            files = (file for place, page in kept for file in meant(place, page.links(release)))
+            return sorted((file for file in files if self._is_usable(file, package)), key=self._merit, reverse=True)
 
-        usable = sorted((file for file in published if self._is_usable(file, package)), key=merit, reverse=True)
-        compiled = frozenset(Version(version) for _, versions in compatible for version in versions)
-        return Offer(tuple(pages), listed, compiled, tuple(usable))
+        shelf = Shelf(sorted({release: None for _, page in kept for release in page.rows}), usable)
+        return Offer(tuple(pages), listed, frozenset(v for _, page in kept for v in page.compiled), (shelf,))
+
+    def _merit(self, file: DistFile) -> tuple[object, ...]:
+        """Sorting is stable, so among equals the earlier index wins; a file on this machine beats a download."""
+        source = file.is_wheel, not file.link.is_community
+        return *source, file.version, not file.is_variant, -(self.rank(file) or 0), file.build, _is_local(file)
 
     def _is_usable(self, file: DistFile, package: Package) -> bool:
         if self.rank(file) is None and (file.is_wheel or package.is_extension(file.version)):

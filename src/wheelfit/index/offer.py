@@ -6,58 +6,87 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from operator import itemgetter
+from itertools import chain
 
 from packaging.version import Version
 
 from wheelfit.catalog.requirements import Requirement
-from wheelfit.index.files import DistFile
+from wheelfit.index.files import DistFile, Release, release_of
 from wheelfit.index.pages import Page
 from wheelfit.network.links import Source
 
-_Release = tuple[int, ...]
+
+@dataclass(frozen=True)
+class Shelf:
+    """The files of some pages that the target can use. They can be thousands, so a release is read on demand."""
+
+    releases: Sequence[Release]
+    """All that the pages list, from the oldest."""
+    files: Callable[[Release], list[DistFile]]
+    """Best first."""
+
+    def by_release(self, reqs: Sequence[Requirement]) -> Iterator[list[DistFile]]:
+        """Yield the files that meet all requirements, from the newest release. None beyond the bounds is read."""
+        start, end = 0, len(self.releases)
+        for spec in (spec for req in reqs for spec in req.specifier if not spec.version.endswith("*")):
+            if spec.operator in (">=", ">", "==", "~="):
+                start = max(start, bisect_left(self.releases, release_of(Version(spec.version))))
+            if spec.operator in ("<=", "<", "=="):
+                end = min(end, bisect_right(self.releases, release_of(Version(spec.version))))
+        limiting = [req for req in reqs if req.specifier or req.hashes]
+        for release in reversed(self.releases[start:end]):
+            yield [file for file in self.files(release) if _meets(file, limiting)]
+
+    def meeting(self, reqs: Sequence[Requirement]) -> list[DistFile]:
+        """List those files best first: wheels from newest to oldest, then the community's, then sdists."""
+        return sorted(chain.from_iterable(self.by_release(reqs)), key=lambda f: (not f.is_wheel, f.link.is_community))
 
 
 @dataclass(frozen=True)
 class Offer:
     pages: tuple[Page, ...] = ()
     listed: Callable[[], Sequence[DistFile]] = tuple
-    compiled: frozenset[Version] = frozenset()
+    compiled: frozenset[str] = frozenset()
     """The versions that have compiled wheels for the target's system, if only for other Pythons."""
-    usable: tuple[DistFile, ...] = ()
-    """For the target, best first: wheels from newest to oldest, then sdists."""
+    shelves: tuple[Shelf, ...] = ()
+    """One for each group of pages, in the order in which they were asked."""
+    built: tuple[DistFile, ...] = ()
+    """The wheels that were compiled here."""
 
     @cached_property
     def published(self) -> Sequence[DistFile]:
-        """The files for any Python and platform. They can be thousands, and are wanted only to explain a failure."""
+        """The files for any Python and platform, which are wanted only to explain a failure."""
         return self.listed()
+
+    @cached_property
+    def usable(self) -> list[DistFile]:
+        return self.meeting(())
+
+    def lists(self, version: Version) -> bool:
+        """Tell whether a version's release is there, for any Python and platform."""
+        return any(release_of(version) in shelf.releases for shelf in self.shelves)
 
     def is_compiled(self, file: DistFile) -> bool:
         """Tell whether a file is the sdist of a version that has compiled wheels."""
-        return not file.is_wheel and file.version in self.compiled
-
-    def meeting(self, reqs: Sequence[Requirement]) -> Iterator[DistFile]:
-        """Yield the usable files that meet all requirements, best first. Only those between the bounds are tested."""
-        rows, release = self._by_release, itemgetter(0)
-        start, end = 0, len(rows)
-        for spec in (spec for req in reqs for spec in req.specifier if not spec.version.endswith("*")):
-            if spec.operator in (">=", ">", "==", "~="):
-                start = max(start, bisect_left(rows, _release(Version(spec.version)), key=release))
-            if spec.operator in ("<=", "<", "=="):
-                end = min(end, bisect_right(rows, _release(Version(spec.version)), key=release))
-        limiting = [req for req in reqs if req.specifier or req.hashes]
-        files = (self.usable[place] for place in sorted(map(itemgetter(1), rows[start:end])))
-        return (file for file in files if _meets(file, limiting))
+        return not file.is_wheel and file.version in self._compiled
 
     @cached_property
-    def _by_release(self) -> list[tuple[_Release, int]]:
-        return sorted((_release(file.version), place) for place, file in enumerate(self.usable))
+    def _compiled(self) -> frozenset[Version]:
+        return frozenset(map(Version, self.compiled))
+
+    def meeting(self, reqs: Sequence[Requirement]) -> list[DistFile]:
+        """List the usable files that meet all requirements, best first. One built here follows its version's others."""
+        files = [file for shelf in self.shelves for file in shelf.meeting(reqs)]
+        for own in (file for file in self.built if _meets(file, reqs)):
+            later = (n for n, other in enumerate(files) if not other.is_wheel or other.version < own.version)
+            files.insert(next(later, len(files)), own)
+        return files
 
     def __add__(self, other: Offer) -> Offer:
         if not self.pages:
             return other
-        compiled, usable = self.compiled | other.compiled, self.usable + other.usable
-        return Offer(self.pages + other.pages, lambda: [*self.published, *other.published], compiled, usable)
+        compiled, shelves = self.compiled | other.compiled, self.shelves + other.shelves
+        return Offer(self.pages + other.pages, lambda: [*self.published, *other.published], compiled, shelves)
 
 
 def one_of_each_build(files: Iterable[DistFile]) -> list[DistFile]:
@@ -72,14 +101,6 @@ def one_of_each_build(files: Iterable[DistFile]) -> list[DistFile]:
         elif file.is_wheel and _may_be_another_build(file, held):
             twins.setdefault(link.sha256 or link.url, file)
     return [f for held in best.values() for f in (held, *(t for t in twins.values() if _may_be_another_build(t, held)))]
-
-
-def _release(version: Version) -> _Release:
-    """Give the epoch and the numbers, without the zeros at the end: 2.1 is 2.1.0."""
-    numbers = version.release
-    while numbers[-1:] == (0,):
-        numbers = numbers[:-1]
-    return version.epoch, *numbers
 
 
 def _meets(file: DistFile, reqs: Sequence[Requirement]) -> bool:

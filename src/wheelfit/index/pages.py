@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     import httpx
 
 MAX_PAGE = 128 << 20
-_LONG = 1 << 15
 _MAX_AGE = 3600
 _ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1, */*;q=0.01"
 _MISSING = (403, 404, 410)  # an S3 bucket answers 403 for a key that it lacks
@@ -37,7 +36,7 @@ class Page:
     read: Callable[[], Sequence[Link]] = tuple
     status: int = 200
     digest: str | None = None
-    """Of a long page, so that what was concluded from it can be kept, and it need not be parsed again."""
+    """Of a page from a server, so that what was concluded from it can be kept, and it need not be parsed again."""
 
     @cached_property
     def links(self) -> Sequence[Link]:
@@ -88,19 +87,19 @@ class Pages:
             raise unreachable(real_url, "the server refused access, as GitHub does after 60 requests in an hour")
         if answer["status"] in _MISSING:
             if not path:
-                self._keep(real_url, answer)
+                self.cache.put("pages", real_url, answer)
             return Page(url, status=answer["status"])
+        digest = f"{answer['digest']} {source}" if "digest" in answer else None
         if "text" not in answer:
-            return Page(url, partial(self._links, url, real_url, source, answer), digest=f"{answer['digest']} {source}")
+            return Page(url, partial(self._links, url, real_url, source, answer), digest=digest)
         links = self._links(url, real_url, source, answer)
         if not path:
             self._keep(real_url, answer)  # only now, so that a login page is not kept
-        return Page(url, lambda: links, digest=f"{answer['digest']} {source}" if "digest" in answer else None)
+        return Page(url, lambda: links, digest=digest)
 
     def _keep(self, real_url: str, answer: dict[str, Any]) -> None:
-        """Cache a page, with a long text apart. One with credentials in it is parsed each time, to learn them."""
-        if len(answer["text"]) > _LONG and not re.search(r"://[^/\s\"']*@", answer["text"]):
-            answer["digest"] = hashlib.sha256(f"{real_url} {answer['url']} {answer['text']}".encode()).hexdigest()
+        """Cache a page. The text of one that has a digest is kept apart, as it is seldom read again."""
+        if "digest" in answer:
             self.cache.put("texts", real_url, {"digest": answer["digest"], "text": answer["text"]})
             answer = {key: value for key, value in answer.items() if key != "text"}
         self.cache.put("pages", real_url, answer)
@@ -108,14 +107,15 @@ class Pages:
     def _links(self, url: str, real_url: str, source: Source | None, answer: dict[str, Any]) -> list[Link]:
         if "text" not in answer:
             kept = self.cache.get("texts", real_url)
-            answer = answer | kept if kept and kept["digest"] == answer["digest"] else self._ask(real_url, None)
+            if kept and kept["digest"] == answer["digest"]:
+                answer = answer | kept
+            else:
+                self._keep(real_url, answer := self._ask(real_url, None))
         mirror = self._client.mirror_for(url, source is not None) if real_url != url else None
         base = mirror.vendor_url(answer["url"]) if mirror else answer["url"]
         try:
-            text, is_json = (
-                answer["text"],
-                answer["json"] or answer["text"].startswith("{"),
-            )  # as a file server sends it
+            text = answer["text"]
+            is_json = answer["json"] or text.startswith("{")  # as a file server sends it
             links = parse_list(text, base) if source and source.is_list else parse_page(text, base, is_json)
         except ValueError as error:
             raise unreachable(real_url, str(error)) from None
@@ -167,27 +167,38 @@ class Pages:
             headers["If-None-Match"] = cached["etag"]
 
         def read(response: httpx.Response) -> dict[str, Any]:
-            status = response.status_code
-            control = response.headers.get("Cache-Control", "")
-            age = None if re.search("no-(cache|store)", control) else re.search(r"max-age=(\d{1,9})", control)
-            timing = {"at": time.time(), "age": min(int(age[1]), _MAX_AGE) if age and status not in _MISSING else 0}
-            if status == 304 and cached:
-                self.cache.put("pages", real_url, cached | timing)
-                return cached | timing
-            if status != 200 and status not in _MISSING:
-                raise HttpError(real_url, status)
-            body = bytearray()
-            for chunk in response.iter_bytes():
-                body += chunk
-                if len(body) > MAX_PAGE:
-                    raise unreachable(real_url, f"the page is larger than {MAX_PAGE >> 20} MB")
-            return {
-                "status": status,
-                "url": str(response.url),
-                "text": body.decode("utf-8", "replace") if status == 200 else "",
-                "json": "json" in response.headers.get("Content-Type", ""),
-                "etag": response.headers.get("ETag"),
-                **timing,
-            }
+            is_same = response.status_code == 304 and cached
+            answer = _freshness(response) | ({} if is_same else _body(response, real_url))
+            if cached and (is_same or answer.get("digest", "") == cached.get("digest")):
+                self.cache.put("pages", real_url, kept := cached | {k: v for k, v in answer.items() if k != "text"})
+                return kept
+            return answer
 
         return self._client.get(real_url, read, lambda: headers)
+
+
+def _freshness(response: httpx.Response) -> dict[str, Any]:
+    control = response.headers.get("Cache-Control", "")
+    age = None if re.search("no-(cache|store)", control) else re.search(r"max-age=(\d{1,9})", control)
+    return {"at": time.time(), "age": min(int(age[1]), _MAX_AGE) if age and response.status_code not in _MISSING else 0}
+
+
+def _body(response: httpx.Response, real_url: str) -> dict[str, Any]:
+    """Read a page. One with credentials in it gets no digest, so that it is parsed each time and they are learned."""
+    if (status := response.status_code) != 200 and status not in _MISSING:
+        raise HttpError(real_url, status)
+    body = bytearray()
+    for chunk in response.iter_bytes():
+        body += chunk
+        if len(body) > MAX_PAGE:
+            raise unreachable(real_url, f"the page is larger than {MAX_PAGE >> 20} MB")
+    answer = {
+        "status": status,
+        "url": str(response.url),
+        "text": body.decode("utf-8", "replace") if status == 200 else "",
+        "json": "json" in response.headers.get("Content-Type", ""),
+        "etag": response.headers.get("ETag"),
+    }
+    if status == 200 and not (b"@" in body and re.search(rb"://[^/\s\"']*@", body)):
+        answer["digest"] = hashlib.sha256(f"{real_url} {response.url} ".encode() + body).hexdigest()
+    return answer

@@ -1,43 +1,48 @@
-"""Cutting an index page down to the files for one Python and platform. The result is cached."""
+"""Cutting an index page down to the files for one Python and platform, by release. The result is cached."""
 
 from __future__ import annotations
 
-from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
 
-from packaging.tags import parse_tag
-
-from wheelfit.index.files import parse_file
+from wheelfit.index.files import Release, parse_file, release_of
 from wheelfit.index.pages import Page
 from wheelfit.network.cache import Cache
 from wheelfit.network.links import Link, Source
-from wheelfit.network.urls import without_variant_label
 from wheelfit.target.model import Target
 from wheelfit.target.tags import ranked_tags, tags_key
 
 
-def compatible_links(
-    name: str, page: Page, source: Source | None, target: Target, cache: Cache
-) -> tuple[list[Link], list[str]]:
-    """Drop the wheels for other Pythons and platforms, which are most; and list the compiled versions."""
+@dataclass(frozen=True)
+class Sifted:
+    """A page without the wheels for other Pythons and platforms, which are most."""
+
+    rows: dict[Release, list[dict[str, Any]]]
+    """For each release on the page, the fields of the links that are left."""
+    compiled: list[str]
+    """The versions that have compiled wheels for the target's system, if only for other Pythons."""
+    source: Source | None
+
+    def links(self, release: Release) -> list[Link]:
+        return [Link(**row, source=self.source) for row in self.rows.get(release, ())]
+
+
+def sifted(name: str, page: Page, source: Source | None, target: Target, cache: Cache) -> Sifted:
     key = f"{page.digest} {page.url} {name} {tags_key(target)}"
-    if page.digest and (kept := cache.get("links-3", key)):
-        return [Link(**row, source=source) for row in kept["links"]], kept["compiled"]
-    links, compiled, fits = [], dict[str, None](), dict[str, bool]()
-    ranks = ranked_tags(target)
-    system = {"windows": "-win"}.get(target.platform, target.platform)
-    for link in page.links:
-        if link.filename.endswith(".whl"):
-            tag = "-".join(without_variant_label(link.filename)[:-4].split("-")[-3:])
-            if tag not in fits:
-                fits[tag] = False
-                with suppress(ValueError):
-                    fits[tag] = any(each in ranks for each in parse_tag(tag))
-            if system in tag and (file := parse_file(name, link)):
-                compiled[str(file.version)] = None
-            if not fits[tag]:
-                continue
-        links.append(link)
-    if page.digest:
-        rows = [{field: value for field, value in vars(link).items() if field != "source"} for link in links]
-        cache.put("links-3", key, {"links": rows, "compiled": list(compiled)})
-    return links, list(compiled)
+    if not (kept := page.digest and cache.get("links-4", key)):
+        kept = _sift(name, page, target)
+        if page.digest:
+            cache.put("links-4", key, kept)
+    return Sifted({tuple(release): rows for release, rows in kept["releases"]}, kept["compiled"], source)
+
+
+def _sift(name: str, page: Page, target: Target) -> dict[str, Any]:
+    releases, compiled = dict[Release, list[dict[str, Any]]](), dict[str, None]()
+    accepted, system = ranked_tags(target).keys(), {"windows": "win"}.get(target.platform, target.platform)
+    for file in filter(None, (parse_file(name, link) for link in page.links)):
+        rows = releases.setdefault(release_of(file.version), [])
+        if any(system in tag.platform for tag in file.tags):
+            compiled[str(file.version)] = None
+        if not (file.is_wheel and accepted.isdisjoint(file.tags)):
+            rows.append({k: v for k, v in vars(file.link).items() if k != "source" and v not in (None, False)})
+    return {"releases": sorted(releases.items()), "compiled": list(compiled)}

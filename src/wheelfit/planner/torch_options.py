@@ -103,9 +103,9 @@ class TorchOptions:
         tabled = {v for series in self._table.series if within(python, series.pythons) for v in series.versions}
         allowed = {version for version in tabled | on_pip if all(req.allows(version) for req in self._requirements)}
         # A company's index that holds some torches back does so on purpose.
-        listed = {Torch(file.version).release for file in self._finder.offer(TORCH, (), Where.PIP).published}
+        listed = set(filter(self._finder.offer(TORCH, (), Where.PIP).lists, allowed))
         limit = self._finder.settings.exclude_newer
-        for version in allowed & listed or allowed:
+        for version in listed or allowed:
             if self._target.platform == "macos" or (
                 limit and (self._finder.released(TORCH, version) or limit) >= limit
             ):

@@ -161,7 +161,8 @@ class Candidates:
             yield from self._named(present, reqs)
         else:
             yield from filter(None, [present])
-            yield from self._with_vendors_builds(self._preferred_first(name, reqs), reqs)
+            best, is_vended = self._preferred_first(name, reqs), self.finder.indexes(name)
+            yield from self._with_vendors_builds(list(best), reqs) if is_vended else map(Candidate.of, best)
 
     def patches_for(self, candidate: Candidate) -> list[Patch]:
         """List the patches that it may get."""
@@ -178,12 +179,15 @@ class Candidates:
         """Yield files. One from pip's index that is rejected is followed by its vendor's build of that version."""
         for file in files:
             yield (candidate := Candidate.of(file))
-            if not file.link.source and self.is_rejected(candidate) and self.finder.indexes(file.name):
+            if not file.link.source and self.is_rejected(candidate):
                 same = self.finder.matching(file.name, [*reqs, Requirement.pin(file.name, file.version)], Where.VENDORS)
                 yield from (Candidate.of(other) for other in same if other not in files)
 
-    def _preferred_first(self, name: str, reqs: Sequence[Requirement]) -> list[DistFile]:
-        files, near = self.finder.matching(name, reqs), self.policy.near.get(name)
+    def _preferred_first(self, name: str, reqs: Sequence[Requirement]) -> Iterable[DistFile]:
+        policy = self.policy
+        if not (policy.neighbours_as_of or name in policy.pinned or name in policy.near or name in policy.shared):
+            return self.finder.best_first(name, reqs)
+        files, near = self.finder.matching(name, reqs), policy.near.get(name)
         if self.policy.neighbours_as_of and not (name in self.policy.named or self.catalog.package(name).known):
             return self.finder.as_of(files, self.policy.neighbours_as_of)
         exact = [
@@ -210,7 +214,7 @@ class Candidates:
             yield from map(Candidate.of, self._preferred_first(name, reqs))
             return
         try:
-            files = self.finder.matching(name, reqs) if policy.upgrade else self._preferred_first(name, reqs)
+            files = list(self.finder.best_first(name, reqs) if policy.upgrade else self._preferred_first(name, reqs))
         except WheelfitError as error:
             if error.cause is not Cause.INDEX_UNREACHABLE or policy.upgrade or policy.reinstall:
                 raise

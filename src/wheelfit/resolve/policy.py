@@ -8,10 +8,7 @@ from datetime import datetime
 
 from packaging.version import Version
 
-from wheelfit.catalog.requirements import (
-    Origin,
-    Requirement,
-)
+from wheelfit.catalog.requirements import Origin, Requirement
 from wheelfit.findings import Cause
 
 

@@ -24,7 +24,7 @@ _PATIENCE = 5  # dead ends or lagging releases of one package, before starting o
 _FAMILY = "family of "
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Edge:
     """A requirement on a package, on one extra of it, or on the single seat of its family."""
 
@@ -85,6 +85,7 @@ class Provider(AbstractProvider[Edge, Node, str]):
         self._limits = limits
         self._requirements: dict[str, list[Requirement]] = {}  # the latest that each package was looked up with
         self._edges: dict[Node, list[Edge]] = {}
+        self._met_by: dict[Edge, Node] = {}
         self._tried: set[str] = set()
         self._troubled: set[str] = set()
         self._promoted: set[str] = set()
@@ -189,7 +190,7 @@ class Provider(AbstractProvider[Edge, Node, str]):
             for candidate in found:
                 node = Node(identifier, candidate)
                 usable = node not in banned and not self._candidates.is_rejected(candidate)
-                if usable and self._is_within_limits(node) and all(self.is_satisfied_by(e, node) for e in edges):
+                if usable and self._is_within_limits(node) and all(self._meets(node, edge) for edge in edges):
                     yield node
 
         return matches
@@ -202,11 +203,19 @@ class Provider(AbstractProvider[Edge, Node, str]):
         )
 
     def is_satisfied_by(self, requirement: Edge, candidate: Node) -> bool:
-        if requirement.key.startswith(_FAMILY):
-            return requirement.req.name == candidate.candidate.name
-        if requirement.exactly:
-            return requirement.exactly == candidate.candidate
-        return not requirement.impossible and self._candidates.meets(candidate.candidate, requirement.req)
+        """Tell whether a pin still holds. resolvelib asks that of every pin in every round, so a yes is remembered."""
+        if self._met_by.get(requirement) is not candidate:
+            if not self._meets(candidate, requirement):
+                return False
+            self._met_by[requirement] = candidate
+        return True
+
+    def _meets(self, node: Node, edge: Edge) -> bool:
+        if edge.key.startswith(_FAMILY):
+            return edge.req.name == node.candidate.name
+        if edge.exactly:
+            return edge.exactly == node.candidate
+        return not edge.impossible and self._candidates.meets(node.candidate, edge.req)
 
     def get_dependencies(self, candidate: Node) -> list[Edge]:
         if candidate not in self._edges:
@@ -248,7 +257,7 @@ class Provider(AbstractProvider[Edge, Node, str]):
     def _fetch_older(self, candidate: Candidate, reqs: Sequence[Requirement]) -> None:
         """Prefetch older releases. A package that has had one candidate dropped tends to drop several."""
         if candidate.file and not any(n.url for n in reqs) and not self._candidates.is_opaque(candidate.file):
-            files = self._candidates.finder.matching(candidate.name, reqs)
+            files = self._candidates.finder.best_first(candidate.name, reqs)
             for file in islice((r for r in files if r.version < candidate.version), _LOOK_AHEAD):
                 self._candidates.wheels.prefetch(file)
 
