@@ -11,7 +11,7 @@ import pytest
 from tests.support.world import snapshot
 from wheelfit.findings import WheelfitError
 from wheelfit.install.journal import Journal
-from wheelfit.install.stage import Staged, record_digest
+from wheelfit.install.stage import TREE, Staged, record_digest
 from wheelfit.install.store import Store
 
 WRITES = ("replace", "rename", "mkdir", "rmdir", "unlink", "chmod")
@@ -39,8 +39,11 @@ def prepare(folder, rng):
         (site / path).write_bytes(data)
     before, staged = snapshot(site), []
     store.pending.mkdir(parents=True)
+    homes = rng.choice([[None], ["one"], ["one"], ["one", "one", "two", None]])  # numbered, or in a wheel's tree
     for number, (path, data) in enumerate(new.items()):
-        (source := store.pending / str(number)).write_bytes(data)
+        source = store.pending / (f"{wheel}/{TREE}/{path}" if (wheel := rng.choice(homes)) else str(number))
+        source.parent.mkdir(parents=True, exist_ok=True)
+        source.write_bytes(data)
         staged.append(Staged(str(source), str(site / path), record_digest(hashlib.sha256(data).digest())))
     journal = Journal.write(site, store.pending, [str(site / path) for path in old], staged, [site], [])
     return store, journal, before, new
@@ -58,7 +61,7 @@ def cut_off(monkeypatch, work, after, across_devices=False):
         def call(*arguments, **more):
             if next(left, None) is None:
                 raise Killed
-            if across_devices and name == "replace" and not str(arguments[0]).endswith("-part"):
+            if across_devices and name in ("replace", "rename") and not str(arguments[0]).endswith("-part"):
                 raise OSError(errno.EXDEV, "cross-device link")
             return real(*arguments, **more)
 
@@ -106,6 +109,18 @@ def test_an_undo_cut_off_at_every_step(tmp_path, monkeypatch, seed):
         assert contents(store.site) in ((before, after) if killed else (before,))
         if not killed:
             break
+
+
+def test_a_new_folder_of_one_wheel_is_renamed_whole(tmp_path):
+    store, staged = Store(tmp_path), []
+    for wheel, path in ("one", "shared/one/deep/a.py"), ("one", "shared/a.py"), ("two", "shared/two/a.py"):
+        (source := store.pending / wheel / TREE / path).parent.mkdir(parents=True, exist_ok=True)
+        source.write_text(wheel)
+        staged.append(Staged(str(source), str(tmp_path / path), ""))
+    inodes = {name: (store.pending / name / TREE / "shared" / name).stat().st_ino for name in ("one", "two")}
+    Journal.write(tmp_path, store.pending, [], staged, [tmp_path], []).apply()
+    assert {name: (tmp_path / "shared" / name).stat().st_ino for name in inodes} == inodes
+    assert (tmp_path / "shared/a.py").read_text() == "one"
 
 
 def test_a_swap_of_two_links_to_one_file_cut_off_before_it_begins(tmp_path):

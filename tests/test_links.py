@@ -63,3 +63,18 @@ def test_pruning_bounds_the_cache_and_breaks_no_environment_and_no_undo(world, i
     world.wheelfit("cache", "clean")
     world.wheelfit("undo", "--python", "a")
     assert snapshot(folder) == before
+
+
+def test_wheels_that_share_a_folder_install_from_the_cache_as_they_did_at_first(world):
+    many = {f"space/one/m{n % 7}/f{n}.py": f"x = {n}" for n in range(2100)}
+    world.publish(
+        "one", "1.0", files=many | {"space/both/a.py": "one", "space/both/big.so": BINARY, "space/./é.py": ""}
+    )
+    world.publish("two", "1.0", files={"space/both/a.py": "two", "space/two/a.py": ""})
+    before, results = snapshot(world.site), []
+    for _ in range(2):
+        world.wheelfit("install", "one", "two", "--no-check")
+        results.append({name: value for name, value in snapshot(world.site).items() if ".wheelfit" not in name})
+        world.wheelfit("undo")
+        assert snapshot(world.site) == before
+    assert results[0] == results[1] and len(list(world.folder.glob("cache/*/unpacked/*"))) == 2

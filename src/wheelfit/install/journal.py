@@ -2,8 +2,9 @@
 
 The journal is written whole before the first rename, and never updated. Progress is read from the files themselves:
 a new file is either in the stage or in place, and an old one is either in place or among the backups. Reversing moves
-each back, so it can itself be cut off and begun again. Only files are renamed, because Docker's overlay file system
-refuses to rename a folder of a lower layer. Paths are relative to site-packages, so a copied environment undoes itself.
+each back, so it can itself be cut off and begun again. A new folder may be renamed in whole. Otherwise only files are
+renamed, because Docker's overlay file system refuses to rename a folder of a lower layer. Paths are relative to
+site-packages, so a copied environment undoes itself.
 """
 
 from __future__ import annotations
@@ -23,11 +24,12 @@ from typing import Any
 
 from wheelfit.findings import Cause, failure
 from wheelfit.install.pending import NAME
-from wheelfit.install.stage import Staged, digest_of
+from wheelfit.install.stage import TREE, Staged, digest_of
 from wheelfit.util.files import write_whole
 
 FORMAT = 1
 _PARTIAL = ".wheelfit-part"
+_IN_A_TREE = f"{os.sep}{TREE}{os.sep}"
 
 
 @dataclass(frozen=True)
@@ -55,8 +57,8 @@ class Journal:
         keep_folders: Iterable[Path],
         packages: list[dict[str, Any]],
     ) -> Journal:
-        """Write the journal of a swap. Whatever lies where a new file goes is removed too."""
-        removed = list(dict.fromkeys([*remove, *files_among(file.destination for file in add)]))
+        """Write the journal of a swap. ``remove`` must hold whatever lies where a new file goes."""
+        removed = list(dict.fromkeys(remove))
         needed = _ancestors(file.destination for file in add)
         staying = _ancestors(os.path.join(path, "") for path in keep_folders)
         pruned = [path for path in sorted(_ancestors(removed) - needed - staying) if not os.path.islink(path)]
@@ -105,26 +107,42 @@ class Journal:
         for name, _ in reversed(self.pruned):
             with suppress(OSError):
                 os.rmdir(self._at(name))
+        staged_whole, placed = self._staged_whole(), set()
         for name in self.made:
-            os.mkdir(self._at(name))
+            if _parent(name) in placed or (name in staged_whole and _renamed(staged_whole[name], self._at(name))):
+                placed.add(name)
+            else:
+                os.mkdir(self._at(name))
         for name, staged, *_ in self.added:
-            _move(os.path.join(self.folder, staged), self._at(name))
+            if _parent(name) not in placed:
+                _move(os.path.join(self.folder, staged), self._at(name))
+
+    def _staged_whole(self) -> dict[str, str]:
+        """Find the new folders whose files all come from one wheel's tree, and where each lies there."""
+        trees: dict[str, set[str]] = {name: set() for name in self.made}
+        for folder, tree in {(_parent(name), staged.removesuffix(name)) for name, staged, *_ in self.added}:
+            while folder in trees:
+                trees[folder].add(tree)
+                folder = _parent(folder)
+        alone = {name: os.path.join(self.folder, found.pop()) for name, found in trees.items() if len(found) == 1}
+        return {name: tree + name for name, tree in alone.items() if tree.endswith(_IN_A_TREE)}
 
     def reverse(self) -> None:
         for name in (*self.removed, *(file[0] for file in self.added)):
             _unlink(self._at(name) + _PARTIAL)
-        bytecode = Bytecode()
+        bytecode, make_folder = Bytecode(), cache(os.makedirs)
         # An old file that is still in place may be a link to the same file of the cache as the new one.
         unmoved = {path for path, backup in self._backups() if not os.path.lexists(backup)}
         for name, staged, _, *stamp in self.added:
             path, source = self._at(name), os.path.join(self.folder, staged)
-            if not os.path.lexists(source) and _is_file(path):
+            if not os.path.lexists(source) and is_file(path):
                 for compiled in bytecode.of(path):  # written by whoever has imported it since
                     _unlink(compiled)
                     with suppress(OSError):
                         os.rmdir(os.path.dirname(compiled))
+                make_folder(_parent(source), exist_ok=True)  # it is gone if it was renamed whole
                 _move(path, source)
-            elif _is_file(path) and list(_stamp(path)) == stamp and path not in unmoved:
+            elif is_file(path) and list(_stamp(path)) == stamp and path not in unmoved:
                 os.unlink(path)  # a move between file systems was cut off
         for name in reversed(self.made):
             for folder in (os.path.join(self._at(name), "__pycache__"), self._at(name)):
@@ -144,13 +162,13 @@ class Journal:
         changed, in_place = [], set()
         for name, staged, digest, *stamp in self.added:
             path = self._at(name)
-            untouched = _is_file(path) and list(_stamp(path)) == stamp
+            untouched = is_file(path) and list(_stamp(path)) == stamp
             if untouched or not os.path.lexists(os.path.join(self.folder, staged)):
                 in_place.add(path)
                 if not untouched and digest_of(path) != digest:
                     changed.append(path)
         for path, backup in self._backups():
-            taken = path not in in_place and not path.endswith(".pyc") and _is_file(path)
+            taken = path not in in_place and not path.endswith(".pyc") and is_file(path)
             if taken and os.path.lexists(backup) and _stamp(path) != _stamp(backup):
                 changed.append(path)
         return changed
@@ -180,10 +198,9 @@ class Bytecode:
         return self._folders[folder].get(name[:-3], [])
 
 
-def files_among(paths: Iterable[str]) -> Iterator[str]:
-    """Yield those that exist as files or links. Nothing is looked for in a folder that does not exist."""
-    is_folder = cache(os.path.isdir)
-    return (path for path in paths if is_folder(path[: path.rfind(os.sep) + 1]) and _is_file(path))
+def _parent(path: str) -> str:
+    """Do as ``os.path.dirname`` does for a normal path, in a fraction of its time."""
+    return path.rpartition(os.sep)[0]
 
 
 def _ancestors(paths: Iterable[str]) -> set[str]:
@@ -194,7 +211,8 @@ def _ancestors(paths: Iterable[str]) -> set[str]:
     return found
 
 
-def _is_file(path: str) -> bool:
+def is_file(path: str) -> bool:
+    """Tell whether a path is a file, or a link to anything."""
     return os.path.islink(path) or os.path.isfile(path)
 
 
@@ -206,6 +224,13 @@ def _stamp(path: str) -> tuple[int, int]:
 def _unlink(path: str) -> None:
     with suppress(FileNotFoundError, NotADirectoryError):
         os.unlink(path)
+
+
+def _renamed(source: str, destination: str) -> bool:
+    with suppress(OSError):
+        os.rename(source, destination)
+        return True
+    return False
 
 
 def _move(source: str, destination: str) -> None:

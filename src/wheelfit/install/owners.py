@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from wheelfit.findings import Cause, failure
-from wheelfit.install.journal import Bytecode
+from wheelfit.install.journal import Bytecode, is_file
 from wheelfit.target.installed import Distribution
 from wheelfit.target.model import Environment
 
@@ -32,7 +32,7 @@ def files_of(dist: Distribution, environment: Environment) -> list[str]:
     roots = tuple(os.path.join(root, "") for root in environment.scheme.values())
     bytecode = Bytecode()
     paths = [*listed, *_walk(dist.info), *(compiled for path in listed for compiled in bytecode.of(path))]
-    return [p for p in dict.fromkeys(paths) if p.startswith(roots) and (os.path.isfile(p) or os.path.islink(p))]
+    return [p for p in dict.fromkeys(paths) if p.startswith(roots) and is_file(p)]
 
 
 def conda_files(dist: Distribution, environment: Environment) -> list[str]:

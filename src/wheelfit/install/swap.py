@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from wheelfit.findings import Cause, Finding, Fix, failure, note, warning
-from wheelfit.install.journal import Journal, files_among
+from wheelfit.install.journal import Journal, is_file
 from wheelfit.install.owners import EASY_INSTALL, files_of, is_condas, owners_of, without_path_entries
 from wheelfit.install.stage import Staged, digest_of, record_digest
 from wheelfit.install.store import Store
@@ -47,16 +49,22 @@ def write_journal(
     staying = [dist for dist in ours if dist.name not in outgoing]
     add = {file.destination: file for files in incoming.values() for file in files}
     remove = {path: None for dist in leaving for path in files_of(dist, environment)}
-    others = owners_of([*remove, *files_among(add)], staying)
-    findings = list(_clashes(incoming, others))
     if (entries := without_path_entries(environment.site, leaving)) is not None:
         source, destination = store.pending / EASY_INSTALL, str(environment.site / EASY_INSTALL)
         store.pending.mkdir(exist_ok=True)
         source.write_bytes(entries)
         add[destination] = Staged(str(source), destination, record_digest(hashlib.sha256(entries).digest()))
-    unshared = [path for path in remove if path not in others]
-    roots = environment.scheme.values()
-    return Journal.write(environment.site, store.pending, unshared, list(add.values()), roots, packages), findings
+    in_the_way = _files_among(add)
+    others = owners_of([*remove, *in_the_way], staying)
+    findings = list(_clashes(incoming, others))
+    removed, roots = [*(path for path in remove if path not in others), *in_the_way], environment.scheme.values()
+    return Journal.write(environment.site, store.pending, removed, list(add.values()), roots, packages), findings
+
+
+def _files_among(paths: Iterable[str]) -> list[str]:
+    """List those that exist as files or links. Nothing is looked for in a folder that does not exist."""
+    is_folder = cache(os.path.isdir)
+    return [path for path in paths if is_folder(path[: path.rfind(os.sep) + 1]) and is_file(path)]
 
 
 def _clashes(incoming: Mapping[str, Sequence[Staged]], others: Mapping[str, Distribution]) -> Iterator[Finding]:

@@ -13,6 +13,7 @@ import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, BinaryIO
 
@@ -27,7 +28,7 @@ from installer.utils import Scheme, construct_record_file, fix_shebang
 from wheelfit.catalog.patches import RECORD_OF_PATCHES, Patch, patched
 from wheelfit.findings import Cause, failure
 from wheelfit.install.pending import FOLDER
-from wheelfit.install.stage import IN_TREE, Layout, Staged, record_digest
+from wheelfit.install.stage import IN_TREE, TREE, Layout, Staged, record_digest
 from wheelfit.install.unpacked import Member, Unpacked, is_plain
 from wheelfit.util.archives import LocalWheel, is_safe_name, open_wheel
 
@@ -52,6 +53,7 @@ def stage_wheel(
     """Unpack a wheel into ``folder``. The files get numbers, so nothing in the wheel decides where they are written."""
     if patches:
         extra = extra | {RECORD_OF_PATCHES: "".join(f"{patch.name}\n" for patch in patches).encode()}
+    _clear(folder, stopped)
     with open_wheel(wheel, filename) as archive:
         return _install(archive, layout, folder, extra, stopped, patches)
 
@@ -60,10 +62,12 @@ def stage_unpacked(
     kept: Unpacked, filename: str, layout: Layout, folder: Path, extra: dict[str, bytes], stopped: Callable[[], bool]
 ) -> list[Staged] | None:
     """Stage a wheel from the cache. Return None if it is not there whole."""
-    with suppress(OSError):
+    with suppress(OSError, UnicodeEncodeError):  # a lasting fault is reported when the wheel itself is unpacked
         if (members := kept.members()) is not None:
+            _clear(folder, stopped)
+            kept.place(members, str(folder / TREE), partial(_stop_if, stopped))
             with open_wheel(kept.rest, filename) as archive:
-                return _install(archive, layout, folder, extra, stopped, (), kept.place(members, str(folder)))
+                return _install(archive, layout, folder, extra, stopped, (), members)
     return None
 
 
@@ -74,6 +78,12 @@ def keep_unpacked(kept: Unpacked, wheel: LocalWheel, files: Sequence[Staged]) ->
         kept.keep(archive, staged)
 
 
+def _clear(folder: Path, stopped: Callable[[], bool]) -> None:
+    _stop_if(stopped)
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+
+
 def _install(
     archive: zipfile.ZipFile,
     layout: Layout,
@@ -81,11 +91,8 @@ def _install(
     extra: dict[str, bytes],
     stopped: Callable[[], bool],
     patches: Sequence[Patch],
-    placed: Iterable[tuple[Member, str]] = (),
+    placed: Sequence[Member] = (),
 ) -> list[Staged]:
-    _stop_if(stopped)
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
     source = _Wheel(archive)
     try:
         destination = _Stage(layout, source.distribution, folder, stopped, patches, source.plain(), placed)
@@ -144,7 +151,7 @@ class _Stage(WheelDestination):
         stopped: Callable[[], bool],
         patches: Sequence[Patch],
         plain: Mapping[str, str | None],
-        placed: Iterable[tuple[Member, str]],
+        placed: Sequence[Member],
     ) -> None:
         """Set up. ``plain`` names the wheel's plain members, and ``placed`` those that come from the cache."""
         self._plain, self._placed = plain, placed
@@ -185,13 +192,11 @@ class _Stage(WheelDestination):
 
     def _from_the_cache(self, scheme: Scheme) -> bytes:
         """Take the members that are placed, and return their rows of RECORD. Their names were judged when kept."""
-        root, rows = self._roots[scheme] + os.sep, []
-        for member, source in self._placed:
-            _stop_if(self._stopped)
-            is_usual = os.sep == "/" and member.path.isascii() and "./" not in member.path and "//" not in member.path
-            destination = root + member.path if is_usual else self._destination(scheme, member.path)
-            if destination not in self.files:
-                self.files[destination] = Staged(source, destination, member.digest)
+        root, tree, rows = self._roots[scheme], os.path.join(self._folder, TREE), []
+        for member in self._placed:
+            path = os.sep + os.path.normpath(member.path)
+            if root + path not in self.files:
+                self.files[root + path] = Staged(tree + path, root + path, member.digest)
                 rows.append((member.path, f"sha256={member.digest}", member.size))
         csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
         return text.getvalue().encode()

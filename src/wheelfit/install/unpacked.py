@@ -11,7 +11,7 @@ import os
 import shutil
 import sys
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -63,20 +63,24 @@ class Unpacked:
         shutil.rmtree(self.folder, ignore_errors=True)
         return None
 
-    def place(self, members: Sequence[Member], folder: str) -> Iterator[tuple[Member, str]]:
-        """Put each member into a stage, and yield it with its place there."""
+    def place(self, members: Sequence[Member], root: str, may_go_on: Callable[[], None]) -> None:
+        """Lay the members out under a new folder, as they lie in the wheel."""
+        for folder in sorted({member.path.rpartition("/")[0] for member in members}):
+            os.makedirs(os.path.join(root, folder), exist_ok=True)
         with open(self.folder / "copied", "rb", buffering=1 << 20) as copied:
             for number, member in enumerate(members):
-                path, mode = f"{folder}{os.sep}u{number}", 0o777 if member.is_executable else 0o666
+                may_go_on()
+                path = f"{root}/{member.path}"
                 if member.stamp is None:
-                    descriptor = os.open(path, _NEW_FILE, mode)
+                    descriptor = os.open(path, _NEW_FILE, 0o777 if member.is_executable else 0o666)
                     try:
                         _copy(copied.read, partial(os.write, descriptor), member.size)
                     finally:
                         os.close(descriptor)
+                elif os.path.lexists(path):  # on a file system that ignores case
+                    raise FileExistsError(path)
                 elif not self._share(source := os.path.join(self.folder, str(number)), path):
                     shutil.copy(source, path)
-                yield member, path
 
     def keep(self, wheel: zipfile.ZipFile, staged: Sequence[tuple[Member, str]]) -> None:
         """Keep a verified wheel from its stage; but not if its binaries would have to be copied."""
