@@ -25,7 +25,7 @@ from wheelfit.target.model import Target, Torch
 
 TORCH = "torch"
 _RANGES_EXTRA = "mim"  # repeats the range in the metadata, less exactly than the assert
-_OF_AN_EXTRA = re.compile(r"""(?:;|\band) ?extra ?== ?["']([\w.-]+)["']$""")
+_OF_AN_EXTRA = re.compile(r""".*(?:;| and) ?extra ?== ?["']([\w.-]+)["']""")
 _EITHER = re.compile(r"\bor\b")
 
 
@@ -152,7 +152,7 @@ def _forgiving(text: str) -> Pep508 | None:
 def _lines_for(requires: Iterable[str], extra: str = "") -> Iterator[str]:
     """Skip the Requires-Dist lines that are plainly another extra's. They are most lines, and slow to parse."""
     for text in requires:
-        found = _OF_AN_EXTRA.search(text)
+        found = _OF_AN_EXTRA.fullmatch(text)
         if not found or (extra and canonicalize_name(found[1]) == extra) or _EITHER.search(text):
             yield text
 

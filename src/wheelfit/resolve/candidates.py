@@ -93,6 +93,7 @@ class Candidates:
         self.verdicts: dict[Candidate, list[Finding]] = {}
         self.remarks: list[Finding] = []
         self._filter = binary_filter
+        self._requirements: dict[Candidate, list[Requirement]] = {}
         self._filtered: set[Candidate] = set()
         self._failed_builds: Counter[str] = Counter()
         self._refusals = Counter[str]()
@@ -334,6 +335,11 @@ class Candidates:
             yield about(str(candidate), problem, Cause.VERSION_WINDOW, name)
 
     def requirements_of(self, candidate: Candidate) -> list[Requirement]:
+        if candidate not in self._requirements:
+            self._requirements[candidate] = self._read_requirements(candidate)
+        return self._requirements[candidate]
+
+    def _read_requirements(self, candidate: Candidate) -> list[Requirement]:
         if candidate.file and not self.is_opaque(candidate.file):
             metadata = self.wheels.metadata(candidate.file)
             requires = [*metadata.requires, *([TORCH] if candidate.file.to_compile else [])]

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -129,15 +130,15 @@ class Provider(AbstractProvider[Edge, Node, str]):
     def look_ahead(self, reqs: Iterable[Requirement]) -> None:
         """Fetch in the background what the resolver will most likely ask for next."""
         for req in reqs:
-            self._tasks.start((self._candidates, req.name, str(req.specifier)), self._warming(req))
+            self._tasks.start((self._candidates, req.name, str(req.specifier)), partial(self._fetch_best, req))
 
-    def _warming(self, req: Requirement) -> Callable[[], None]:
-        def warm() -> None:
-            best = next(self._candidates.ordered(req.name, self._constrained(req.name, [req])), None)
-            if best and best.file and not self._candidates.is_opaque(best.file):
-                self._candidates.wheels.prefetch(best.file)
-
-        return warm
+    def _fetch_best(self, req: Requirement) -> None:
+        candidates = self._candidates
+        best = next(candidates.ordered(req.name, self._constrained(req.name, [req])), None)
+        if not (best and best.file and best.file.is_wheel) or candidates.is_opaque(best.file):
+            return
+        if self._suits_torch(reqs := self._followed(candidates.requirements_of(best))):
+            self.look_ahead(req for req in reqs if not req.url)  # a URL may have to be built
 
     def _constrained(self, name: str, reqs: Iterable[Requirement]) -> list[Requirement]:
         return list(dict.fromkeys([*reqs, *(req for req in self._limits.constraints if req.name == name)]))
@@ -240,19 +241,26 @@ class Provider(AbstractProvider[Edge, Node, str]):
         else:
             reqs = candidates.requirements_of_extra(candidate, node.key[len(name) + 1 : -1])
             edges = [Edge(name, Requirement(name), exactly=candidate)]
-        if candidates.policy.no_deps:
-            reqs = [req for req in reqs if req.name == TORCH and candidates.is_fixed(TORCH)]
-        if candidates.policy.metadata_only and not candidates.policy.follows_all:
-            reqs = [req for req in reqs if candidates.catalog.package(req.name).known]
-        reqs = [aimed for req in candidates.policy.in_force(reqs) for aimed in self._variants.redirect(req)]
-        # torch first: a release for another torch is dropped before any page of its other requirements is read.
-        reqs.sort(key=lambda req: (req.name != TORCH, req.cause is not Cause.VERSION_WINDOW))
-        torch = candidates.present(TORCH) if candidates.is_fixed(TORCH) else None
-        if not torch or all(candidates.meets(torch, req) for req in reqs if req.name == TORCH):
+        if self._suits_torch(reqs := self._followed(reqs)):
             self.look_ahead(reqs)
             if errors(candidates.verdict(candidate, asked)):
                 return refused
         return [*edges, *(edge for req in reqs for edge in _edges(req))]
+
+    def _followed(self, reqs: Iterable[Requirement]) -> list[Requirement]:
+        """Keep the requirements that the policy follows, and aim them at the right variants. torch's come first."""
+        candidates, policy = self._candidates, self._candidates.policy
+        if policy.no_deps:
+            reqs = [req for req in reqs if req.name == TORCH and candidates.is_fixed(TORCH)]
+        if policy.metadata_only and not policy.follows_all:
+            reqs = [req for req in reqs if candidates.catalog.package(req.name).known]
+        aimed = (aimed for req in policy.in_force(reqs) for aimed in self._variants.redirect(req))
+        return sorted(aimed, key=lambda req: (req.name != TORCH, req.cause is not Cause.VERSION_WINDOW))
+
+    def _suits_torch(self, reqs: Iterable[Requirement]) -> bool:
+        """Tell whether a release is for this torch. If not, no page of its other requirements need be read."""
+        torch = self._candidates.present(TORCH) if self._candidates.is_fixed(TORCH) else None
+        return not torch or all(self._candidates.meets(torch, req) for req in reqs if req.name == TORCH)
 
     def _fetch_older(self, candidate: Candidate, reqs: Sequence[Requirement]) -> None:
         """Prefetch older releases. A package that has had one candidate dropped tends to drop several."""
