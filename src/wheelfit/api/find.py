@@ -74,7 +74,7 @@ def _from_the_community(
 ) -> list[Alternative]:
     """Offer the same search with ``--community``, if that finds all that this one has not."""
     from wheelfit.planner.alternatives import MAX_PAGES, TIMEOUT  # slow to load
-    from wheelfit.planner.offers import whose
+    from wheelfit.planner.proposals import whose
 
     torch, best = finder.target.torch, []
     with suppress(WheelfitError), finder.pages.budget(MAX_PAGES, TIMEOUT):

@@ -15,8 +15,8 @@ from wheelfit.build.tree import compiles_against
 from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.findings import Cause, WheelfitError, errors
 from wheelfit.planner.invocation import Invocation
-from wheelfit.planner.offers import Offer, worded
 from wheelfit.planner.problem import Problem
+from wheelfit.planner.proposals import Proposal, worded
 from wheelfit.planner.search import MAX_PREFLIGHTS, UNUSUAL_BUILDS, USUAL_BUILDS, WRONG_TORCH, Requirements, Search
 from wheelfit.planner.torch_options import TorchOption, TorchOptions
 from wheelfit.report import Alternative
@@ -44,11 +44,11 @@ def alternatives(problem: Problem, failure: Failure, sources: Sources, invocatio
         return []
     sources.session.observer.step("Looking for the nearest that fits")
     with sources.session.pages.budget(MAX_PAGES, TIMEOUT):
-        offers = (
-            worded(offer, problem, invocation, sources.session.trusted)
-            for offer in _Changes(problem, failure, sources).run(invocation.may_build)
+        proposals = (
+            worded(proposal, problem, invocation, sources.session.trusted)
+            for proposal in _Changes(problem, failure, sources).run(invocation.may_build)
         )
-        return list(islice(filter(None, offers), MOST))
+        return list(islice(filter(None, proposals), MOST))
 
 
 class _Changes:
@@ -63,26 +63,26 @@ class _Changes:
         self._moved = False
         """Whether another torch has been found that works with this Python."""
 
-    def run(self, may_build: bool) -> Iterator[Offer]:
+    def run(self, may_build: bool) -> Iterator[Proposal]:
         failure = self._search.last
         nearest = self._with_consent, self._other_version, self._other_torch, self._other_python
         for kind in (*nearest, self._fork, self._source):
             self._search.left, self._search.last = MAX_PREFLIGHTS, failure
             try:
-                if (may_build or kind != self._source) and (offer := kind()):
-                    yield offer
+                if (may_build or kind != self._source) and (proposal := kind()):
+                    yield proposal
             except WheelfitError as error:
                 self._session.observer.detail(str(error))
 
-    def _other_version(self) -> Offer | None:
+    def _other_version(self) -> Proposal | None:
         """Let the pins at fault move to their nearest versions, one after another. A range is the user's will."""
         reqs = self._reqs
         for _ in range(MAX_CHANGED_PINS):
             if (eased := self._eased(reqs, self._search.last)) == reqs:
                 return None
             reqs, self._search.left = eased, MAX_PREFLIGHTS
-            if offer := self._search.in_place("version", self._finder, reqs, 12):
-                return offer
+            if proposal := self._search.in_place("version", self._finder, reqs, 12):
+                return proposal
         return None
 
     def _eased(self, reqs: Requirements, failure: Failure) -> Requirements:
@@ -112,18 +112,18 @@ class _Changes:
         others = self._target.packages.keys() - {TORCH, *(req.name for req in self._reqs)}
         return failure.cause is Cause.CONFLICT and not failure.unmet and errors(failure.findings)[0].package in others
 
-    def _other_torch(self) -> Offer | None:
+    def _other_torch(self) -> Proposal | None:
         if (self._problem.not_rebuildable and self._old) or not self._catalog.package(
             self._faults[0].package or ""
         ).known:
             return None
         for reqs in dict.fromkeys([_unpinned(self._reqs, lambda name: name == TORCH), self._without_torch_pins()]):
-            if offer := self._search.elsewhere("torch", self._finder, reqs, USUAL_BUILDS + UNUSUAL_BUILDS):
+            if proposal := self._search.elsewhere("torch", self._finder, reqs, USUAL_BUILDS + UNUSUAL_BUILDS):
                 self._moved = True
-                return offer
+                return proposal
         return None
 
-    def _other_python(self) -> Offer | None:
+    def _other_python(self) -> Proposal | None:
         """Offer another Python: with the request as it is if possible, and with this torch if there is one."""
         if self._faults[0].cause is Cause.SYSTEM_LIB:  # it would lack the same library
             return None
@@ -138,23 +138,23 @@ class _Changes:
             same = [Requirement.pin(TORCH, self._search.keeps.release)]
             for finder in finders:
                 if (chosen := self._search.resolve(finder, self._reqs)) is not None:
-                    offer = (
+                    proposal = (
                         self._search.elsewhere("python", finder, self._reqs, 1, same)
                         if TORCH in chosen
-                        else Offer("python", finder.target, self._reqs, chosen)
+                        else Proposal("python", finder.target, self._reqs, chosen)
                     )
-                    if offer:
-                        return offer
+                    if proposal:
+                        return proposal
         if self._moved and not any(req.is_pin for req in self._problem.on_torch):
             return None
         for reqs in dict.fromkeys([self._reqs, *([] if self._moved else [self._without_torch_pins()])]):
             for finder in finders:
                 self._search.left = MAX_PREFLIGHTS // 2
-                if offer := self._search.with_any_torch("python", finder.on(None), reqs, USUAL_BUILDS):
-                    return offer
+                if proposal := self._search.with_any_torch("python", finder.on(None), reqs, USUAL_BUILDS):
+                    return proposal
         return None
 
-    def _with_consent(self) -> Offer | None:
+    def _with_consent(self) -> Proposal | None:
         """Offer the request as it is: with a community's build, with a patch, or with both."""
         own, catalog = self._finder, self._catalog
         names = {*(fault.package or "" for fault in self._faults), *self._search.preflight.wanted}
@@ -166,18 +166,20 @@ class _Changes:
             if any(patch.package in asking and patch.needed_with for patch in catalog.patches):
                 finders += [replace(finder, patch=True) for finder in (own, *finders)]
         for finder in finders:
-            offer = self._search.in_place("patch" if finder.patch != own.patch else "community", finder, self._reqs, 6)
-            if offer and (offer.community - own.trusted or offer.kind == "patch"):
-                return offer
+            proposal = self._search.in_place(
+                "patch" if finder.patch != own.patch else "community", finder, self._reqs, 6
+            )
+            if proposal and (proposal.community - own.trusted or proposal.kind == "patch"):
+                return proposal
         return None
 
-    def _fork(self) -> Offer | None:
+    def _fork(self) -> Proposal | None:
         if (reqs := self._problem.with_forks()) == self._reqs:
             return None
-        offer = self._search.in_place("community", self._finder.trusting_all(), reqs, 6)
-        return offer if offer and offer.community - self._finder.trusted else None
+        proposal = self._search.in_place("community", self._finder.trusting_all(), reqs, 6)
+        return proposal if proposal and proposal.community - self._finder.trusted else None
 
-    def _source(self) -> Offer | None:
+    def _source(self) -> Proposal | None:
         """Offer to compile: for the torch that is there, or else for one from the time of the source code."""
         lacking = [f.package for f in self._faults if f.package and self._catalog.package(f.package).compiled]
         if not lacking and self._faults[0].package == TORCH and not self._problem.on_torch:
@@ -194,7 +196,7 @@ class _Changes:
         folder = fetch(url, self._session).folder if is_old else None
         if self._search.keeps:
             fits = folder is None or compiles_against(folder, self._search.keeps, self._catalog)
-            return Offer("source", self._target, self._reqs, {}, built=lacking[0]) if fits else None
+            return Proposal("source", self._target, self._reqs, {}, built=lacking[0]) if fits else None
         options = TorchOptions(self._finder, self._wheels, self._search.on_torch(self._reqs), self._problem.backend)
 
         def too_new_by(option: TorchOption) -> timedelta:
@@ -205,7 +207,7 @@ class _Changes:
         running = (o for o in order if o.file and options.is_default(o) and not options.faults(o))
         option = next((o for o in running if folder is None or compiles_against(folder, o.torch, self._catalog)), None)
         return (
-            Offer("source", replace(self._target, torch=option.torch), self._reqs, {}, option, lacking[0])
+            Proposal("source", replace(self._target, torch=option.torch), self._reqs, {}, option, lacking[0])
             if option
             else None
         )

@@ -10,9 +10,9 @@ from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.catalog.versions import within
 from wheelfit.findings import Cause, Finding, WheelfitError, errors
 from wheelfit.index.finder import Finder
-from wheelfit.planner.offers import Offer
 from wheelfit.planner.preflight import Preflight
 from wheelfit.planner.problem import Problem, keeps_torch
+from wheelfit.planner.proposals import Proposal
 from wheelfit.planner.torch_options import TorchOption, TorchOptions
 from wheelfit.resolve.candidates import Candidate
 from wheelfit.resolve.plan import Failure
@@ -50,14 +50,14 @@ class Search:
         self.keeps = self._old if not wrong and keeps_torch(self._old, self._reqs, problem.backend) else None
         """The torch that an alternative may leave in place."""
 
-    def in_place(self, kind: str, finder: Finder, reqs: Requirements, most: int) -> Offer | None:
+    def in_place(self, kind: str, finder: Finder, reqs: Requirements, most: int) -> Proposal | None:
         """Try with the torch that is there; or, if it cannot stay, with any that the request allows."""
         if not self.keeps:
             return self.with_any_torch(kind, finder, reqs, most) if self._problem.may_choose_torch else None
         chosen = self.resolve(finder, reqs)
-        return None if chosen is None else Offer(kind, finder.target, reqs, chosen)
+        return None if chosen is None else Proposal(kind, finder.target, reqs, chosen)
 
-    def with_any_torch(self, kind: str, finder: Finder, reqs: Requirements, most: int) -> Offer | None:
+    def with_any_torch(self, kind: str, finder: Finder, reqs: Requirements, most: int) -> Proposal | None:
         bare = finder.on(None)
         for req in reqs:  # a pin with no file for this Python is quick to find, and no torch helps
             if req.is_pin and not (
@@ -70,13 +70,13 @@ class Search:
                 return None
         result = self._preflight_for(bare, reqs).resolve(bare, follows_all=True)
         if not isinstance(result, Failure):
-            return Offer(kind, bare.target, reqs, result)
+            return Proposal(kind, bare.target, reqs, result)
         self.last = self.last if result.wants_torch else result
         return self.elsewhere(kind, finder, reqs, most) if result.wants_torch else None
 
     def elsewhere(
         self, kind: str, finder: Finder, reqs: Requirements, most: int, only: Sequence[Requirement] = ()
-    ) -> Offer | None:
+    ) -> Proposal | None:
         """Find the nearest torch that has the extensions. ``most`` limits the minor releases and builds tried."""
         options = TorchOptions(finder, self._wheels, [*only, *self.on_torch(reqs)])
         old, here = self._old, finder.target.python == self._target.python
@@ -99,7 +99,7 @@ class Search:
             moved, before = finder.on(option.torch), self.last
             try:
                 if (chosen := self.resolve(moved, reqs)) is not None and options.file(option):
-                    return Offer(kind, moved.target, reqs, chosen, option)
+                    return Proposal(kind, moved.target, reqs, chosen, option)
             except WheelfitError as error:
                 self._session.observer.detail(str(error))
             if self.last is not before and not self._catalog.package(self.last.findings[0].package or "").known:

@@ -25,7 +25,7 @@ from wheelfit.text import command, listed, redact
 
 
 @dataclass(frozen=True)
-class Offer:
+class Proposal:
     """A request that the indexes can meet."""
 
     kind: str
@@ -43,41 +43,43 @@ class Offer:
         return {link.source.title for link in links if link.source and link.is_community}
 
 
-def worded(offer: Offer, problem: Problem, invocation: Invocation, trusted: frozenset[str]) -> Alternative | None:
+def worded(proposal: Proposal, problem: Problem, invocation: Invocation, trusted: frozenset[str]) -> Alternative | None:
     """Word an offer. Return None if no command can ask for it, or only the one that has just failed."""
-    offer = replace(offer, requirements=tuple(_pinned(req, offer, problem) for req in offer.requirements))
-    wording, torch = _Wording(offer, problem, invocation, offer.community - trusted), offer.target.torch
+    proposal = replace(proposal, requirements=tuple(_pinned(req, proposal, problem) for req in proposal.requirements))
+    wording, torch = _Wording(proposal, problem, invocation, proposal.community - trusted), proposal.target.torch
     if not wording.is_new():
         return None
     return Alternative(
-        offer.kind,
+        proposal.kind,
         wording.summary(),
         redact(wording.command()),
         torch.version.public if torch else "",
         torch.cuda if torch else None,
-        offer.target.python_minor,
+        proposal.target.python_minor,
         {candidate.name: candidate.version.public for candidate in wording.shown()},
     )
 
 
 class _Wording:
-    def __init__(self, offer: Offer, problem: Problem, invocation: Invocation, untrusted: set[str]) -> None:
-        self._offer, self._problem, self._invocation, self._untrusted = offer, problem, invocation, untrusted
+    def __init__(self, proposal: Proposal, problem: Problem, invocation: Invocation, untrusted: set[str]) -> None:
+        self._proposal, self._problem, self._invocation, self._untrusted = proposal, problem, invocation, untrusted
         self._verb = "install" if invocation.verb == "check" else invocation.verb
-        self._changed = [req for req in offer.requirements if req not in problem.requirements]
-        self._named = {req.name for req in offer.requirements}
+        self._changed = [req for req in proposal.requirements if req not in problem.requirements]
+        self._named = {req.name for req in proposal.requirements}
         self._dropped = [req for req in problem.requirements if req.name not in self._named]
-        self._consent = flags(community=bool(untrusted), patch=offer.kind == "patch", build=offer.kind == "source")
+        self._consent = flags(
+            community=bool(untrusted), patch=proposal.kind == "patch", build=proposal.kind == "source"
+        )
         self._backend = problem.backend
-        if option := offer.new_torch:
+        if option := proposal.new_torch:
             self._backend = None if option.file and not option.file.link.source else option.torch.device
 
     def is_new(self) -> bool:
-        offer, problem = self._offer, self._problem
+        proposal, problem = self._proposal, self._problem
         if any(req.origin is Origin.FILE for req in self._dropped) or set(self._consent) & {*self._invocation.again()}:
             return False
-        other_torch = (offer.new_torch and not problem.may_choose_torch) or self._backend != problem.backend
-        return bool(self._changed or self._dropped or self._consent or offer.kind == "python" or other_torch)
+        other_torch = (proposal.new_torch and not problem.may_choose_torch) or self._backend != problem.backend
+        return bool(self._changed or self._dropped or self._consent or proposal.kind == "python" or other_torch)
 
     def command(self) -> str:
         invocation, (before, place) = self._invocation, self._place()
@@ -85,28 +87,28 @@ class _Wording:
         return before + command("wheelfit", self._verb, *words, *invocation.options.argv())
 
     def _requirement_argv(self) -> list[str]:
-        typed = [word for req in self._offer.requirements if req.origin is not Origin.FILE for word in req.argv()]
+        typed = [word for req in self._proposal.requirements if req.origin is not Origin.FILE for word in req.argv()]
         in_files = (req for req in self._changed if req.origin is Origin.FILE)
         overrides = [word for req in in_files for word in ("--override", req.argv()[-1])]
         named = self._invocation.names if self._verb == "setup" else typed
         return [*named, *self._invocation.file_argv(), *overrides]
 
     def _torch_argv(self) -> list[str]:
-        verb, option, argv = self._verb, self._offer.new_torch, []
+        verb, option, argv = self._verb, self._proposal.new_torch, []
         if option and TORCH not in self._named:
             argv += [*(["--override"] if verb == "setup" else []), f"torch=={option.torch.version.public}"]
         if verb == "lock" and not option:
             argv += self._invocation.options.torch_argv()
         if self._backend:
             argv += ["--torch-backend", self._backend]
-        if option and self._problem.target.torch and self._offer.kind != "python" and verb != "lock":
+        if option and self._problem.target.torch and self._proposal.kind != "python" and verb != "lock":
             argv.append("--change-torch")
         return argv
 
     def _place(self) -> tuple[str, Sequence[str]]:
         """Give any command that must come first, and the options that name the environment or the lock."""
-        place, python = self._invocation.place, self._offer.target.python_minor
-        if self._offer.kind != "python":
+        place, python = self._invocation.place, self._proposal.target.python_minor
+        if self._proposal.kind != "python":
             return "", place
         if self._verb != "lock":
             return _environment_with(python)
@@ -122,21 +124,21 @@ class _Wording:
             is_a_named_extension = name in self._named and catalog.package(name).known
             return name != TORCH and (name in changed or is_vendors or is_a_named_extension)
 
-        return list(filter(matters, self._offer.chosen.values()))
+        return list(filter(matters, self._proposal.chosen.values()))
 
     def summary(self) -> str:
-        offer, shown, torch = self._offer, self.shown(), self._offer.target.torch
+        proposal, shown, torch = self._proposal, self.shown(), self._proposal.target.torch
         packages = listed(f"{'' if c.file else 'the installed '}{c.name} {c.version.public}" for c in shown)
-        summary = " with ".join(filter(None, [str(torch) if offer.new_torch else "", packages])) or "the same"
-        if offer.kind == "python":
-            summary += f", on Python {offer.target.python_minor}"
-        elif offer.built:
-            summary = f"compile {offer.built} for {torch}, which can take an hour"
+        summary = " with ".join(filter(None, [str(torch) if proposal.new_torch else "", packages])) or "the same"
+        if proposal.kind == "python":
+            summary += f", on Python {proposal.target.python_minor}"
+        elif proposal.built:
+            summary = f"compile {proposal.built} for {torch}, which can take an hour"
         summary += whose(self._untrusted)
-        if offer.kind == "patch":
+        if proposal.kind == "patch":
             patched = (c.name for c in shown if self._problem.catalog.patches_for(c.name, c.version, None))
             summary += f", with a patch to {listed(patched) or 'a version check'}"
-        if offer.kind == "version" and self._dropped:
+        if proposal.kind == "version" and self._dropped:
             summary += f", without {listed(sorted({req.name for req in self._dropped}))}"
         return summary
 
@@ -147,15 +149,15 @@ def whose(titles: Collection[str]) -> str:
     return f", built by {listed(sorted(titles))} and not by its vendor ({only} trusts no other)" if titles else ""
 
 
-def _pinned(req: Requirement, offer: Offer, problem: Problem) -> Requirement:
+def _pinned(req: Requirement, proposal: Proposal, problem: Problem) -> Requirement:
     """Pin what the search has unpinned to the version that it found."""
     was_pinned = req not in problem.requirements and any(
         old.name == req.name and old.specifier for old in problem.requirements
     )
-    if req.name == TORCH and offer.new_torch:
-        return replace(req, specifier=SpecifierSet(f"=={offer.new_torch.torch.version.public}"))
-    if was_pinned and req.name in offer.chosen:
-        return replace(req, specifier=SpecifierSet(f"=={offer.chosen[req.name].version.public}"))
+    if req.name == TORCH and proposal.new_torch:
+        return replace(req, specifier=SpecifierSet(f"=={proposal.new_torch.torch.version.public}"))
+    if was_pinned and req.name in proposal.chosen:
+        return replace(req, specifier=SpecifierSet(f"=={proposal.chosen[req.name].version.public}"))
     return req
 
 
