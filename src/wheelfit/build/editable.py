@@ -9,6 +9,7 @@ from pathlib import Path
 
 from wheelfit.catalog.model import is_library
 from wheelfit.install.stage import IN_TREE, record_digest
+from wheelfit.install.unpacked import is_plain
 from wheelfit.util.archives import LocalWheel, dist_info, open_wheel
 from wheelfit.util.files import sha256_of
 
@@ -18,9 +19,7 @@ def as_editable(wheel: LocalWheel, folder: Path, scratch: Path) -> LocalWheel:
     with open_wheel(wheel.path, wheel.filename) as archive:
         info, comment = dist_info(archive), archive.comment
         members = {name: archive.read(name) for name in archive.namelist() if not name.endswith("/")}
-    packaged = [
-        name for name in members if "/" in name and not name.partition("/")[0].endswith((".dist-info", ".data"))
-    ]
+    packaged = [name for name in members if "/" in name and is_plain(name)]
     modules = [name for name in members if name.endswith(".py") and ".data/" not in name]
     root = max([folder, *sorted(folder.glob("*/"))], key=lambda top: sum((top / name).is_file() for name in modules))
     built = {name: members[name] for name in packaged if is_library(name) or not os.path.lexists(root / name)}

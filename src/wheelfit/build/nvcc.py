@@ -136,11 +136,12 @@ def host_compilers() -> list[str]:
     if os.name == "nt":
         return []
     names = [os.environ["CXX"]] if os.environ.get("CXX") else ["g++", "c++", *(f"g++-{n}" for n in range(20, 4, -1))]
-    found = {os.path.realpath(path): path for name in reversed(names) if (path := shutil.which(name.split()[-1]))}
+    found: dict[str, str] = {}
+    for path in filter(None, (shutil.which(name.split()[-1]) for name in names)):
+        found.setdefault(os.path.realpath(path), path)
     if not found:
         raise mismatch(f"There is no C++ compiler: {names[0]} was not found.", "Install one, as with: apt install g++")
-    order = [shutil.which(name.split()[-1]) for name in names]
-    return sorted(found.values(), key=order.index)
+    return list(found.values())
 
 
 def _output(*command: object) -> tuple[bool, str]:

@@ -39,14 +39,8 @@ def free_memory(root: Path = Path("/")) -> float | None:
     with suppress(OSError):
         limits += [int(kb) * 1024 for kb in re.findall(r"MemAvailable: *(\d+)", (root / "proc/meminfo").read_text())]
         for controller, group in re.findall(r"^\d+:(memory|):/(.*)", (root / "proc/self/cgroup").read_text(), re.M):
+            name = "memory.limit_in_bytes" if controller else "memory.max"
             for level in (Path(group), *Path(group).parents):
-                file = (
-                    root
-                    / "sys/fs/cgroup"
-                    / controller
-                    / level
-                    / ("memory.limit_in_bytes" if controller else "memory.max")
-                )
                 with suppress(OSError, ValueError):
-                    limits.append(int(file.read_text()))
+                    limits.append(int((root / "sys/fs/cgroup" / controller / level / name).read_text()))
     return min(limits) / 1e9 if limits else None

@@ -107,14 +107,10 @@ def _predictions(
             if any(passed(dist.name, device) for device in devices):
                 disproved = (*_LOADING, Cause.OPS_MISSING, Cause.BUILT_WITHOUT_CUDA)
             fix = Fix.run("check", dist.name, "--fix", *(["--build"] if dist.source and not package.compiled else []))
-            found += [
-                fault.with_fix(fix)
-                if fault.is_error
-                and (fault.blames_build or fault.cause not in (Cause.DRIVER_TOO_OLD, Cause.SYSTEM_LIB))
-                else fault
-                for fault in faults
-                if not (fault.is_error and fault.cause in disproved)
-            ]
+            for fault in faults:
+                is_the_machines = fault.cause in (Cause.DRIVER_TOO_OLD, Cause.SYSTEM_LIB) and not fault.blames_build
+                if not (fault.is_error and fault.cause in disproved):
+                    found.append(fault.with_fix(fix) if fault.is_error and not is_the_machines else fault)
     return described, found
 
 

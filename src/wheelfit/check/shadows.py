@@ -39,9 +39,8 @@ def hidden_by_checkouts(subjects: Sequence[Subject], environment: Environment) -
 
 
 def _hidden(subjects: Sequence[Subject], path: Sequence[Path]) -> Iterator[tuple[Distribution, str, Path]]:
-    others = [
-        folder.resolve() for folder in path if not (folder / "os.py").exists()
-    ]  # the standard library rightly hides backports
+    # The standard library rightly hides backports.
+    others = [folder.resolve() for folder in path if not (folder / "os.py").exists()]
     for subject in subjects:
         dist, home = subject.dist, subject.dist.code_root.resolve()
         before = others[: others.index(home)] if home in others else others

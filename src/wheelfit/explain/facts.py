@@ -127,14 +127,12 @@ def read_facts(log: Log) -> Facts:
         text,
     ):
         built_for, its_label, number, torch, label = both.groups("")
-        its_cuda = (
-            _cuda_of(its_label)
-            if its_label
-            else f"{int(number) // 100}.{int(number) % 100}"
-            if number.isdecimal()
-            else None
-        )
-        its_cuda = "" if number == "None" else its_cuda
+        if number == "None":
+            its_cuda = ""
+        elif its_label:
+            its_cuda = _cuda_of(its_label)
+        else:
+            its_cuda = f"{int(number) // 100}.{int(number) % 100}" if number.isdecimal() else None
     stated = last(_TORCH_CUDA)
     abi = last(r"(?i)(?:_GLIBCXX_USE_CXX11_ABI|cxx11_abi\(\))\W{1,4}(0|1|True|False)\b")
     numpy = last(r"(?im)(?:^|\] )numpy[ =:]+([12])\.\d+\.\d")

@@ -75,7 +75,7 @@ class Fitting:
             siblings, base = by_file_name(found.libraries), root or target.environment.scheme["platlib"]
             for path, library in found.libraries.items():
                 linkings[path] = self._link(self._loader, library, base / path, siblings, reqs)
-        coming = any(n.name not in (*target.packages, *_BRINGS_NO_LIBRARY) for n in reqs) and root is None
+        coming = any(req.name not in (*target.packages, *_BRINGS_NO_LIBRARY) for req in reqs) and root is None
         more_to_come = coming and not self.catalog.package(name).compiled
         package = self.catalog.package(name)
         return judge_extension(
@@ -143,6 +143,8 @@ class Fitting:
     ) -> Linking:
         linking = loader.link(library, at, siblings)
         # A package loads its dependencies' libraries by importing them first.
-        dists = [self.target.packages[n.name] for n in reqs if n.name in self.target.packages and n.name != TORCH]
+        dists = [
+            self.target.packages[req.name] for req in reqs if req.name in self.target.packages and req.name != TORCH
+        ]
         brought = {os.path.basename(path) for dist in dists for path in dist.files} if linking.libraries else set()
         return replace(linking, libraries=tuple(name for name in linking.libraries if name not in brought))

@@ -286,7 +286,7 @@ class Finder:
         if not (versions := [version for req in reqs if (version := req.pinned_version)]):
             newest = max(index.known, default=Version("0"))
             on_pypi = [] if self.catalog.package(name).namesake else self.on_pip_index(name)
-            later = {r.version for r in on_pypi if r.version > newest and not r.version.is_prerelease}
+            later = {file.version for file in on_pypi if file.version > newest and not file.version.is_prerelease}
             versions = sorted({*index.known, *later}, reverse=True)
         allowed = (version for version in versions if all(req.allows(version) for req in reqs))
         return list(filter(None, (index.file_for(version, self._torch, values) for version in allowed)))[:MAX_PROBES]

@@ -59,7 +59,9 @@ def for_every_torch(name: str, reqs: list[Requirement], finder: Finder) -> tuple
         for device in ("cpu", *row.builds)
     }
     builds |= {target.torch.build} if target.torch else set()
-    newer = [r.version for r in finder.on_pip_index(TORCH) if not finder.catalog.torches.knows(Torch(r.version))]
+    newer = [
+        file.version for file in finder.on_pip_index(TORCH) if not finder.catalog.torches.knows(Torch(file.version))
+    ]
     builds |= {
         (Version(v.public), device) for v in newer if not v.is_prerelease for device in ("cpu", *series[-1].builds)
     }
@@ -72,8 +74,8 @@ def for_every_torch(name: str, reqs: list[Requirement], finder: Finder) -> tuple
             torch.device == finder.catalog.torches.pypi_device(torch, target)
             or finder.catalog.name_for(name, torch) != name
         )
-        found = (r for r in _files(name, wanted, there) if r.is_wheel and (r.link.source or pypis))
-        return [replace(_entry(r), torch=str(torch.version), device=torch.device, cuda=torch.cuda) for r in found]
+        found = (file for file in _files(name, wanted, there) if file.is_wheel and (file.link.source or pypis))
+        return [replace(_entry(file), torch=str(torch.version), device=torch.device, cuda=torch.cuda) for file in found]
 
     if entries := [entry for found in in_parallel(on, torches, 16) for entry in found]:
         return entries, []
@@ -102,7 +104,7 @@ def _files(name: str, reqs: list[Requirement], finder: Finder) -> list[DistFile]
     names = [finder.catalog.name_for(name, finder.target.torch), *filter(None, [fork])]
     files = [file for each in names for file in finder.matching(each, reqs)]
     early = replace(finder, settings=replace(finder.settings, pre=True))
-    files += [r for each in names for r in early.matching(each, reqs) if r.link.source and r not in files]
+    files += [file for each in names for file in early.matching(each, reqs) if file.link.source and file not in files]
     return [file for file in files if file.is_wheel] or files
 
 

@@ -26,7 +26,7 @@ def nothing_published(name: str, reqs: Sequence[Requirement], finder: Finder) ->
 
 def _nothing_published(name: str, reqs: Sequence[Requirement], finder: Finder) -> list[Finding]:
     offer, target = finder.offer(name, reqs), finder.target
-    if (hashed := next((n for n in reqs if n.hashes), None)) and finder.matching(
+    if (hashed := next((req for req in reqs if req.hashes), None)) and finder.matching(
         name, [Requirement(name, hashed.specifier)]
     ):
         return [
@@ -98,11 +98,15 @@ def _what_there_is(offer: Offer, req: Requirement, finder: Finder) -> str:
         return "every match is yanked, and is taken only when pinned with =="
     if here and not any(file.is_wheel for file in here):
         return "there is only source code to compile"
-    if versions := sorted({r.version for r in offer.usable if r.is_wheel and r not in allowed}, reverse=True):
+    if versions := sorted(
+        {file.version for file in offer.usable if file.is_wheel and file not in allowed}, reverse=True
+    ):
         return f"there {'are' if len(versions) > 1 else 'is'} only {listed(versions, 5)}"
     if any(finder.rank(file) is not None for file in allowed) and finder.catalog.package(req.name).torch_for.rows:
         return "those for this Python were built for other torches"
-    pythons = {(t.interpreter[2:3], t.interpreter[3:]) for r in allowed for t in r.tags if t.interpreter[:3] == "cp3"}
+    pythons = {
+        (t.interpreter[2:3], t.interpreter[3:]) for file in allowed for t in file.tags if t.interpreter[:3] == "cp3"
+    }
     minors = sorted({int(minor) for _, minor in pythons if minor.isdecimal()})
     if minors and finder.target.python_release[1] not in minors:
         return f"its wheels are for Python {listed((f'3.{minor}' for minor in minors), 10)}"

@@ -113,7 +113,7 @@ def keep_compiled(folder: str) -> None:
 def warm_up() -> str:
     """Import what the parent names, until it sends a job. End if the install has since changed any of that.
 
-    This reaches into ``sys.modules``, and saves 14% of a warm ``install mmcv-full`` (``python -m benchmarks tricks``).
+    This reaches into ``sys.modules``. ``python -m benchmarks tricks`` measures the gain.
     """
     at_start, sought = set(sys.modules), set()
 

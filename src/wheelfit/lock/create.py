@@ -213,7 +213,7 @@ class Locking:
             return options.file(option) if option else None
         if dist.checkout or not dist.record or (here and is_condas(dist, here)):
             return None
-        wheels = (r for r in finder.matching(name, [Requirement.pin(name, dist.version)]) if r.is_wheel)
+        wheels = (file for file in finder.matching(name, [Requirement.pin(name, dist.version)]) if file.is_wheel)
         return next((file for file in wheels if self._wheels.is_installed(file, dist)), None)
 
 

@@ -120,7 +120,10 @@ class Cache:
         excess = sum(size for _, size, _ in entries) - most
         for used, size, path in sorted(entries):
             if excess > 0 and not (path.parent.name == "scratch" and time.time() - used < _A_JOB_MAY_LAST):
-                shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
+                if path.is_dir():
+                    shutil.rmtree(path, ignore_errors=True)
+                else:
+                    path.unlink(missing_ok=True)
                 excess -= size
 
     def clean(self, built: bool = False) -> None:

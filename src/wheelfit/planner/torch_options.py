@@ -49,13 +49,15 @@ class TorchOptions:
         if direct := next((req for req in self._requirements if req.url), None):
             file = self._wheels.direct(direct)
             return [self._option(file.version, self._read_device(file) or "cpu", file)]
-        wheels = [r for r in self._finder.matching(TORCH, self._requirements, Where.PIP) if r.is_wheel]
+        wheels = [file for file in self._finder.matching(TORCH, self._requirements, Where.PIP) if file.is_wheel]
         on_pip = [self._option(file.version, self._device(file), file) for file in wheels]
         if self._backend:
             own = self._finder.on(Torch.of(Version("0"), self._backend)).matching(
                 TORCH, self._requirements, Where.VENDORS
             )
-            listed = [self._option(r.version, self._backend, r) for r in own if self._is_build(r, self._backend)]
+            listed = [
+                self._option(file.version, self._backend, file) for file in own if self._is_build(file, self._backend)
+            ]
             found = [*listed, *(option for option in on_pip if option.torch.device == self._backend)]
         else:
             found = [*on_pip, *self._expected({option.torch.release for option in on_pip})]

@@ -189,17 +189,15 @@ class Candidates:
         if not (policy.neighbours_as_of or name in policy.pinned or name in policy.near or name in policy.shared):
             return self.finder.best_first(name, reqs)
         files, near = self.finder.matching(name, reqs), policy.near.get(name)
-        if self.policy.neighbours_as_of and not (name in self.policy.named or self.catalog.package(name).known):
-            return self.finder.as_of(files, self.policy.neighbours_as_of)
+        if policy.neighbours_as_of and not (name in policy.named or self.catalog.package(name).known):
+            return self.finder.as_of(files, policy.neighbours_as_of)
         exact = [
             file
-            for version in filter(None, [self.policy.pinned.get(name), near])
+            for version in filter(None, [policy.pinned.get(name), near])
             if all(req.allows(version) for req in reqs)
             for file in self.finder.matching(name, [*reqs, Requirement.pin(name, version)])
         ]
-        exact += [
-            f for version in self.policy.shared.get(name, ()) for f in files if f.is_wheel and f.version == version
-        ]
+        exact += [f for version in policy.shared.get(name, ()) for f in files if f.is_wheel and f.version == version]
         return list(dict.fromkeys([*exact, *(nearest_first(files, near) if near else files)]))
 
     def _named(self, present: Candidate, reqs: Sequence[Requirement]) -> Iterator[Candidate]:
@@ -224,7 +222,7 @@ class Candidates:
             raise
         version = Version(self.catalog.package(name).known_as(present.version).public)
         same = [file for file in files if Version(file.version.public) == version]
-        newer = [r for r in files if policy.upgrade and Version(r.version.public) > version]
+        newer = [file for file in files if policy.upgrade and Version(file.version.public) > version]
         yield from map(Candidate.of, newer)
         builds = [file for file in same if file.link.source and vended]
         foreign = builds and not any(self._is_installed(file, present) for file in same)
@@ -285,33 +283,32 @@ class Candidates:
             return [replace(finding, package=candidate.name) for finding in error.findings]
 
     def _faults(self, candidate: Candidate, reqs: Sequence[Requirement]) -> Iterator[Finding]:
-        name, file, package = candidate.name, candidate.file, self.catalog.package(candidate.name)
+        name, file = candidate.name, candidate.file
         if file is None:
             return
-        filename = file.link.filename
         if file.is_wheel and self.finder.rank(file) is None:
-            raise failure(Cause.NO_PREBUILT_WHEEL, f"{filename} is not for {self.target}.")
+            raise failure(Cause.NO_PREBUILT_WHEEL, f"{file.link.filename} is not for {self.target}.")
         if self.is_opaque(file):
             return
         if not file.is_wheel and self._failed_builds[name] >= MAX_FAILED_BUILDS:
             raise WheelfitError(
                 about(str(candidate), "was not tried, as newer sdists had failed", Cause.BUILD_FAILED, name)
             )
-        if (
-            self.finder.settings.require_hashes
-            and not self.policy.metadata_only
-            and not any(req.has_hash for req in reqs)
-        ):
+        if not self.policy.metadata_only and (mismatch := self._hash_mismatch(file, reqs)):
+            yield Finding(Cause.HASH_MISMATCH, mismatch, name)
+        else:
+            yield from self._metadata_faults(candidate, file, reqs)
+
+    def _hash_mismatch(self, file: DistFile, reqs: Sequence[Requirement]) -> str | None:
+        if self.finder.settings.require_hashes and not any(req.has_hash for req in reqs):
             raise bad_input(f"{sentences(reqs)}, and --require-hashes takes no package that has no --hash.")
         for req in reqs:
-            if (
-                req.hashes
-                and not self.policy.metadata_only
-                and (sha256 := self.wheels.local(file).sha256) not in req.hashes
-            ):
-                message = f"{file.link.url} has sha256 {sha256}, which {req.by} does not list."
-                yield Finding(Cause.HASH_MISMATCH, message, name)
-                return
+            if req.hashes and (sha256 := self.wheels.local(file).sha256) not in req.hashes:
+                return f"{file.link.url} has sha256 {sha256}, which {req.by} does not list."
+        return None
+
+    def _metadata_faults(self, candidate: Candidate, file: DistFile, reqs: Sequence[Requirement]) -> Iterator[Finding]:
+        name, filename, package = candidate.name, file.link.filename, self.catalog.package(candidate.name)
         metadata = self.wheels.metadata(file)
         if not supports_python(metadata.requires_python, self.target.markers["python_full_version"]):
             problem = f"requires Python {metadata.requires_python}, and this is {self.target.python}"

@@ -58,7 +58,9 @@ def inspect_package(req: Requirement, fitting: Fitting, session: Session, wheels
             raise failure(Cause.BAD_WHEEL, f"{name} {version} ({path}) is damaged: {reason}.", name)
     if package.is_extension(version) and not package.compiled_among(paths):
         findings.append(Finding(Cause.OPS_MISSING, f"{name} {version} holds no compiled ops.", name))
-    for pin in (n for n in reqs if n.name == TORCH and target.torch and not n.allows(target.torch.version, True)):
+    for pin in (
+        req for req in reqs if req.name == TORCH and target.torch and not req.allows(target.torch.version, True)
+    ):
         findings.append(Finding(Cause.TORCH_ABI_MISMATCH, f"{pin.sentence()}, and this is {target.torch}.", name))
     if all(map(is_bound_to_torch, found.libraries.values())):
         reqs.append(Requirement(TORCH))  # no run follows that could show its only libraries to be optional

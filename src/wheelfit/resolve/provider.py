@@ -264,9 +264,9 @@ class Provider(AbstractProvider[Edge, Node, str]):
 
     def _fetch_older(self, candidate: Candidate, reqs: Sequence[Requirement]) -> None:
         """Prefetch older releases. A package that has had one candidate dropped tends to drop several."""
-        if candidate.file and not any(n.url for n in reqs) and not self._candidates.is_opaque(candidate.file):
+        if candidate.file and not any(req.url for req in reqs) and not self._candidates.is_opaque(candidate.file):
             files = self._candidates.finder.best_first(candidate.name, reqs)
-            for file in islice((r for r in files if r.version < candidate.version), _LOOK_AHEAD):
+            for file in islice((each for each in files if each.version < candidate.version), _LOOK_AHEAD):
                 self._candidates.wheels.prefetch(file)
 
 

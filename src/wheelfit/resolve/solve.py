@@ -17,6 +17,7 @@ from wheelfit.catalog.requirements import (
     parse_declared,
 )
 from wheelfit.findings import Cause, Finding, WheelfitError, error_finding, errors, note, warning
+from wheelfit.index.files import DistFile
 from wheelfit.network.links import SourceKind
 from wheelfit.resolve.candidates import Candidate, Candidates, TorchWanted
 from wheelfit.resolve.failures import explain_dead_end
@@ -246,6 +247,18 @@ class _Resolution:
         in_files = sorted((req for req in reqs if req.origin is Origin.FILE), key=lambda req: not req.specifier)
         return f"requested in {in_files[0].by}" if in_files else "requested"
 
+    def _dates(self, files: Sequence[DistFile]) -> Iterator[Finding]:
+        """Name the files that are, or may be, newer than the date that was asked for."""
+        finder, limit = self._candidates.finder, self._candidates.finder.settings.as_of
+        if not (limit or finder.settings.exclude_newer):
+            return
+        if undated := listed(f"{file.name} {file.version}" for file in files if not finder.uploaded(file)):
+            yield warning(Cause.NOT_CHECKED, f"No index gives a date for {undated}, so it may be newer than you asked.")
+        if limit and (later := [file for file in files if (when := finder.uploaded(file)) and when >= limit]):
+            names = listed(f"{file.name} {file.version}" for file in later)
+            message = f"Nothing from before {last_day(limit)} would do in place of {names}."
+            yield note(Cause.PYTHON_DEPENDENCY, message, later[0].name)
+
     def _remarks(self, solution: Solution) -> Iterator[Finding]:
         yield from self._candidates.remarks
         for candidate, findings in self._candidates.verdicts.items():
@@ -254,24 +267,7 @@ class _Resolution:
                 # An index with no Requires-Python on its pages makes this routine.
                 if newer and (fault.cause is not Cause.NO_PREBUILT_WHEEL or self._is_settled(candidate.name)):
                     yield warning(fault.cause, f"Not taken: {fault.message}", fault.package)
-        finder, files = (
-            self._candidates.finder,
-            [c.file for c in solution.chosen.values() if c.file and not c.file.direct],
-        )
-        dated = finder.settings.exclude_newer or finder.settings.as_of
-        if dated and (undated := [f"{file.name} {file.version}" for file in files if not finder.uploaded(file)]):
-            yield warning(
-                Cause.NOT_CHECKED, f"No index gives a date for {listed(undated)}, so it may be newer than you asked."
-            )
-        if (limit := finder.settings.as_of) and (
-            later := [f for f in files if (when := finder.uploaded(f)) and when >= limit]
-        ):
-            names = listed(f"{file.name} {file.version}" for file in later)
-            yield note(
-                Cause.PYTHON_DEPENDENCY,
-                f"Nothing from before {last_day(limit)} would do in place of {names}.",
-                later[0].name,
-            )
+        yield from self._dates([c.file for c in solution.chosen.values() if c.file and not c.file.direct])
         for chosen in solution.chosen.values():
             yield from self._candidates.verdicts.get(chosen, ())
             if chosen.file and not self._policy.no_deps:

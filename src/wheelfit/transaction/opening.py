@@ -48,10 +48,10 @@ def opened(
     described_by: Catalog | None = None,
 ) -> Iterator[Opened]:
     """Open the environment, and record it in the report. With ``described_by``, a dry run may be for one elsewhere."""
-    made: list[Opened] = []
+    result: Opened | None = None
 
     def succeeded() -> bool:
-        return bool(made) and made[0].succeeded
+        return result is not None and result.succeeded
 
     with ExitStack() as stack:
         if venv is not None:
@@ -59,12 +59,12 @@ def opened(
             options = replace(options, python=python)
         if dry_run:
             target, findings = any_target(options, described_by) if described_by else local_target(options)
-            made.append(Opened(options, report.about(target, findings), None))
+            result = Opened(options, report.about(target, findings), None)
         else:
             access = stack.enter_context(open_for_writing(options, observer, break_system_packages))
             clones = stack.enter_context(home_of_clones(access.target, succeeded))
-            made.append(Opened(options, report.about(access.target, access.findings), access, clones))
-        if here := made[0].target.environment:
+            result = Opened(options, report.about(access.target, access.findings), access, clones)
+        if here := result.target.environment:
             observer.opened(str(venv or here.prefix))
             report.findings += passed_over(here, options)
-        yield made[0]
+        yield result

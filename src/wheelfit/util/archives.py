@@ -50,7 +50,7 @@ def open_wheel(file: Path | IO[bytes], filename: str) -> Iterator[zipfile.ZipFil
 class _Wheel(zipfile.ZipFile):
     """Inflates large members, and checks their CRC, with ISA-L where that is installed.
 
-    This sets two private attributes, and saves 28% of installing a CUDA torch (``python -m benchmarks tricks``).
+    This sets two private attributes. ``python -m benchmarks tricks`` measures the gain.
     """
 
     def open(self, name: str | zipfile.ZipInfo, *more: Any, **named: Any) -> IO[bytes]:

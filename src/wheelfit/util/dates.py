@@ -18,9 +18,8 @@ def timestamp(text: str) -> datetime | None:
     """Parse an RFC 3339 timestamp, or return None."""
     with suppress(ValueError, OverflowError):
         if found := _TIMESTAMP.fullmatch(text):
-            return datetime.fromisoformat(f"{found[1]}T{found[2]}{found[3].upper().replace('Z', '+00:00')}").astimezone(
-                timezone.utc
-            )
+            day, time, zone = found[1], found[2], found[3].upper().replace("Z", "+00:00")
+            return datetime.fromisoformat(f"{day}T{time}{zone}").astimezone(timezone.utc)
     return None
 
 
