@@ -4,12 +4,15 @@ import random
 import sys
 
 import pytest
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 import wheelfit
 from tests.support.market import CP310, have_torch, library, stock
 from tests.support.wheels import make_archive
 from tests.support.world import snapshot
 from wheelfit.findings import Cause, WheelfitError
+from wheelfit.network.links import parse_page
 from wheelfit.util.dates import cutoff, written
 
 
@@ -144,3 +147,28 @@ def test_a_wheel_that_is_not_there_is_the_fault_and_not_the_torch(machine_with, 
     url = (tmp_path / "mamba_ssm-1.0.1-py3-none-any.whl").as_uri()
     result = machine_with().wheelfit("install", f"mamba-ssm @ {url}", "--dry-run")
     assert result.causes() == ["index-unreachable"] and url in result.json["findings"][0]["message"]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_newest_release_is_taken_however_its_versions_are_written(machine_with, seed):
+    rng, machine = random.Random(seed), machine_with()
+    endings = ["", "", ".0", "rc1", ".post1", ".dev1"]
+    texts = (".".join(rng.choices(["0", "1", "2", "10"], k=2)) + rng.choice(endings) for _ in range(30))
+    yanked = {Version(text): rng.random() < 0.2 for text in texts}
+    for version, is_yanked in yanked.items():
+        machine.indexes.publish("lib", str(version), yanked=is_yanked)
+    for bound in rng.sample(sorted({version.base_version for version in yanked}), 5):
+        allowed = SpecifierSet(rng.choice(["<", "<=", "!=", ">"]) + bound)
+        best = max(allowed.filter(version for version in yanked if not yanked[version]), default=None)
+        result = machine.wheelfit("install", f"lib{allowed}", "--dry-run")
+        assert result.plan == ({"lib": str(best)} if best else {}), allowed
+
+
+def test_a_page_with_no_etag_is_parsed_again_only_once_it_has_changed(machine_with, monkeypatch):
+    machine, parsed = machine_with(), []
+    monkeypatch.setattr("wheelfit.index.pages.parse_page", lambda *page: parsed.append(page) or parse_page(*page))
+    for version, total in ("1.0", 1), ("2.0", 2):
+        machine.indexes.publish("lib", version)
+        for _ in range(2):
+            assert machine.wheelfit("install", "lib", "--dry-run").plan == {"lib": version}
+        assert len(parsed) == total
