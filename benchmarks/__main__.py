@@ -4,7 +4,9 @@ Each figure is the median of interleaved runs, after one that fills the server's
 """
 
 import argparse
+import json
 import os
+import resource
 import shutil
 import statistics
 import subprocess
@@ -15,13 +17,14 @@ import zipfile
 from functools import partial
 from pathlib import Path
 
-from packaging.version import Version
-
 import wheelfit
 from benchmarks.network import Network
 from tests.lab import lab
 from tests.support.wheels import make_wheel, write_wheel
 from wheelfit.catalog.load import load_catalog, shipped_file
+from wheelfit.check.subjects import subjects_among
+from wheelfit.check.trials import trials_for
+from wheelfit.target.detect import detect
 
 BIN = Path(sys.executable).parent
 PAGE = f"{lab.MM}/cpu/torch1.13.0"
@@ -82,17 +85,23 @@ def say(job, ours, peer, theirs, bar, unit="s"):
     )
 
 
-def ops():
-    """What wheelfit's check runs, for the peers."""
-    catalog, lines = load_catalog(), ["import torch", "device = 'cpu'"]
+def proof(bench):
+    """The steps of wheelfit's check of mmcv-full, as a script for the peers."""
+    python = bench.fresh(cold=True)
+    command = [BIN / "wheelfit", "install", "mmcv-full", "--python", python, "--json"]
+    checks = json.loads(subprocess.run(command, env=bench.variables, capture_output=True, check=True).stdout)["checks"]
+    target = detect(python)
+    subjects = subjects_among({check["package"] for check in checks}, ["mmcv-full"], target, load_catalog())
+    trials = trials_for(subjects, target.torch, has_numpy=True, gpus=(), repeat=1)
+    assert [trial.label for trial in trials] == [check["op"] for check in checks if check["runs"]]
+    lines = ["import torch", "device = 'cpu'"]
     lines.append("def tensor(data, dtype=torch.float32): return torch.tensor(list(data), dtype=dtype)")
-    for name, version in ("mmcv-full", "1.7.1"), ("torchvision", "0.14.1"):
-        lines += [op.code for op in catalog.package(name).at(Version(version), None).checks if "cpu" in op.devices]
-    return "\n".join(lines)
+    return "\n".join([*lines, *(trial.step.code for trial in trials)])
 
 
 def install(bench):
-    """The peers get the right page and pins, and then run the same ops."""
+    """The peers get the right page and pins, and then run the same proof."""
+    script = proof(bench)
     page, tools = f"{bench.network.url}/{PAGE}/index.html", bench.folder / "mim"
     base = lab.base_env("torch1.13-cpu") / "bin/python"
     pip = [base, "-m", "pip", "install", "--target", tools]
@@ -111,16 +120,16 @@ def install(bench):
     def timed(tool, cold):
         python = bench.fresh(cold)
         seconds = bench.run(*commands[tool](python))
-        return seconds if tool == "wheelfit" else seconds + bench.run(python, "-c", ops())
+        return seconds if tool == "wheelfit" else seconds + bench.run(python, "-c", script)
 
     for job, cold in ("install, loopback, cold", True), ("install, loopback, warm", False):
         times = bench.medians({tool: lambda tool=tool, cold=cold: timed(tool, cold) for tool in commands})
         for peer, bar in ("uv", 1.25), ("pip", 0.5), ("mim", 0.5):
-            say(job, times["wheelfit"], f"{peer} + ops", times[peer], bar)
+            say(job, times["wheelfit"], f"{peer} + proof", times[peer], bar)
     bench.network.rate, bench.network.latency = 100e6, 0.03
     times = bench.medians({tool: lambda tool=tool: timed(tool, True) for tool in ("wheelfit", "uv")})
     bench.network.rate, bench.network.latency = None, 0
-    say("install, 100 Mbit and 30 ms, cold", times["wheelfit"], "uv + ops", times["uv"], 0.85)
+    say("install, 100 Mbit and 30 ms, cold", times["wheelfit"], "uv + proof", times["uv"], 0.85)
 
 
 def looking(bench):
@@ -176,23 +185,26 @@ def large(bench):
 
 
 def resolving(bench):
-    """CPU time, with every page and all metadata cached. Each tool's time to plan one package counts as its start."""
+    """CPU time. Each tool's time to plan one package counts as its start."""
     python = bench.fresh(True, None)
     tools = {"wheelfit": [BIN / "wheelfit", "install"], "uv": [BIN / "uv", "pip", "install"]}
 
-    def cpu(tool, request):
-        before = sum(os.times()[2:4])
+    def cpu(tool, request, cold):
+        if cold:
+            shutil.rmtree(bench.folder / "cache" / tool.upper(), ignore_errors=True)
+        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
         bench.run(*tools[tool], *request.split(), "--dry-run", "--python", python)
-        return sum(os.times()[2:4]) - before
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
-    def both(request):
-        return bench.medians({tool: partial(cpu, tool, request) for tool in tools}, 1)
+    def both(request, cold=False):
+        return bench.medians({tool: partial(cpu, tool, request, cold) for tool in tools}, 1 if cold else None)
 
     start, times = both("six"), both("jupyter pandas matplotlib scikit-learn")
     say("resolving over 100 packages", times["wheelfit"] - start["wheelfit"], "uv", times["uv"] - start["uv"], 2)
     for request in ("boto3 aiobotocore", "aiobotocore boto3"):
-        times = both(request)
-        say(request, times["wheelfit"], "uv", times["uv"], 1)
+        for cache in ("cold", "warm"):
+            times = both(request, cache == "cold")
+            say(f"{request}, {cache}", times["wheelfit"], "uv", times["uv"], 1)
 
 
 def syncing(bench):
@@ -251,6 +263,7 @@ def building(bench):
 # Code that relies on another library's private parts: its file, the text that switches it on, and what replaces that.
 TRICKS = {
     "ISA-L": ("util/archives.py", "member.file_size > 1 << 20", "False"),
+    "larger reads": ("network/client.py", "httpcore.HTTP11Connection.READ_NUM_BYTES", "_"),
     "the early worker": ("check/settings.py", "self.wanted and target.torch", "False"),
     "no httpx command line": ("cli/main.py", 'sys.modules["httpx._main"]', "_"),
 }
@@ -269,7 +282,7 @@ def tricks(bench):
     large = ["install", "torch==1.13.1", "--no-deps", "--no-check"], True, None
     warm = ["install", "mmcv-full"], False
     dry = ["install", "mmcv-full", "--dry-run"], False
-    for number, (name, job) in enumerate(zip(TRICKS, (large, warm, dry), strict=True)):
+    for number, (name, job) in enumerate(zip(TRICKS, (large, large, warm, dry), strict=True)):
         for copy in ("with", f"without{number}"):
             shutil.copytree(source, bench.folder / copy / "wheelfit", dirs_exist_ok=True)
             shutil.copy(shipped_file(), bench.folder / copy / "wheelfit/catalog")
