@@ -58,7 +58,6 @@ def run() -> None:
     """Tune the process for a short-lived program, run ``main``, and exit."""
     sys.stdout, sys.stderr = (stream or io.StringIO() for stream in (sys.stdout, sys.stderr))  # if one was closed
     gc.set_threshold(200_000)
-    sys.setswitchinterval(0.001)  # threads that inflate and hash must get the lock back quickly
     # Where click is installed, httpx loads its own command line. `python -m benchmarks tricks` measures the gain.
     sys.modules["httpx._main"] = None  # type: ignore[assignment]
     status = main()
