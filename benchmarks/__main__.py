@@ -263,7 +263,6 @@ def building(bench):
 # Code that relies on another library's private parts: its file, the text that switches it on, and what replaces that.
 TRICKS = {
     "ISA-L": ("util/archives.py", "member.file_size > 1 << 20", "False"),
-    "larger reads": ("network/client.py", "httpcore.HTTP11Connection.READ_NUM_BYTES", "_"),
     "the early worker": ("check/settings.py", "self.wanted and target.torch", "False"),
     "no httpx command line": ("cli/main.py", 'sys.modules["httpx._main"]', "_"),
 }
@@ -282,7 +281,7 @@ def tricks(bench):
     large = ["install", "torch==1.13.1", "--no-deps", "--no-check"], True, None
     warm = ["install", "mmcv-full"], False
     dry = ["install", "mmcv-full", "--dry-run"], False
-    for number, (name, job) in enumerate(zip(TRICKS, (large, large, warm, dry), strict=True)):
+    for number, (name, job) in enumerate(zip(TRICKS, (large, warm, dry), strict=True)):
         for copy in ("with", f"without{number}"):
             shutil.copytree(source, bench.folder / copy / "wheelfit", dirs_exist_ok=True)
             shutil.copy(shipped_file(), bench.folder / copy / "wheelfit/catalog")
