@@ -223,7 +223,7 @@ class _Stage(WheelDestination):
         digest, size, stated = hashlib.sha256(), 0, None if self._patches else self._plain.get(member)
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
         with open(os.open(source, flags, 0o777 if executable else 0o666), "wb") as file:
-            while chunk := stream.read(1 << 19):
+            while chunk := stream.read(2 << 20):
                 _stop_if(self._stopped)
                 if not stated:
                     digest.update(chunk)

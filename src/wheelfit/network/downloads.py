@@ -22,7 +22,7 @@ from wheelfit.util.tasks import Tasks
 if TYPE_CHECKING:
     import httpx
 
-_WORTH_TELLING = 1 << 20
+_BATCH = 2 << 20  # each write and hash hands over the GIL, which is costly for the 16 kB that TLS gives at a time
 
 
 @dataclass(frozen=True)
@@ -203,28 +203,34 @@ class _Transfer:
         if status == 200:
             self._part.seek(done := 0)
             self._part.truncate()
-            self._tell_readers(0)
             self.digest = hashlib.sha256()
+            self._write(b"")  # a reader must learn that the file has begun anew
             self.validator = _validator(response.headers)
         elif status != 206 or not response.headers.get("Content-Range", "").startswith(f"bytes {done}-"):
             raise HttpError(self._real_url, status)
         length = response.headers.get("Content-Length", "")
         total = done + int(length) if length.isdecimal() else self._link.size
-        for chunk in response.iter_raw():
-            self._client.stop_if_closed()
-            self._part.write(chunk)
-            self.digest.update(chunk)
-            done += len(chunk)
-            self._client.observer.download(self._link.filename, done, total)
-            if self.progress and done - self.progress.done >= _WORTH_TELLING:
-                self._tell_readers(done)
-        self._tell_readers(done)
+        batch = bytearray()
+        try:
+            for chunk in response.iter_raw():
+                self._client.stop_if_closed()
+                batch += chunk
+                done += len(chunk)
+                self._client.observer.download(self._link.filename, done, total)
+                if len(batch) >= _BATCH:
+                    full, batch = batch, bytearray()
+                    self._write(full)
+        finally:  # what came before a cut is kept, to go on from
+            self._write(batch)
         return False
 
-    def _tell_readers(self, done: int) -> None:
+    def _write(self, data: bytes | bytearray) -> None:
+        """Add to the file, and tell those who read it as it grows."""
+        self._part.write(data)
+        self._part.flush()
+        self.digest.update(data)
         if self.progress:
-            self._part.flush()
-            self.progress.advance(Path(self._part.name), done)
+            self.progress.advance(Path(self._part.name), self._part.tell())
 
 
 def _validator(headers: Mapping[str, str]) -> str | None:
