@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
+from wheelfit.catalog.requirements import TORCH
 from wheelfit.findings import Finding
 from wheelfit.index.files import DistFile
 from wheelfit.index.wheels import Wheels
@@ -93,8 +94,10 @@ def applied(
     incoming = [step.candidate.file for step in sorted(plan.changes, key=_installed_at) if step.candidate.file]
     writing, stopped = {file: threading.Lock() for file in incoming}, threading.Event()
     try:
-        largest_first = sorted(incoming, key=lambda file: file.link.size or math.inf, reverse=True)
-        staged = dict(zip(largest_first, in_parallel(stage, largest_first), strict=True))
+        largest_first = sorted(incoming, key=_likely_size, reverse=True)
+        # Small wheels wait for the network. torch's are bound by the CPU, where more threads only fight for the GIL.
+        threads = min(6, (os.cpu_count() or 1) + 1) if any(file.name == TORCH for file in incoming) else 8
+        staged = dict(zip(largest_first, in_parallel(stage, largest_first, threads), strict=True))
         summary = [asdict(entry) for entry in entries(plan.changes, wheels)]
         outgoing = [step.name for step in plan.changes]
         files = {file.name: staged[file] for file in incoming}
@@ -108,6 +111,11 @@ def applied(
             with lock:  # no thread may write into the stage once it is cleared
                 pass
         store.abandon()
+
+
+def _likely_size(file: DistFile) -> tuple[bool, float]:
+    """Rank a wheel by the work of unpacking it. torch takes longest, and its own index gives no sizes."""
+    return file.name == TORCH, file.link.size or math.inf
 
 
 def _installed_at(step: Step) -> float:
