@@ -39,7 +39,7 @@ COMMANDS = {
     "cache": "show, prune or empty the download cache",
     "completion": "print a completion script for bash, zsh or fish",
 }
-_LOOK_FIRST = ("install", "check", "find", "inspect", "env")
+_LOOK_FIRST = ("install", "sync", "check", "find", "inspect", "env")
 _MOST_USED = ("install", "setup", "check", "undo")
 _OVERVIEW = """\
 Install the compiled PyTorch extension that fits, and prove that it runs.
