@@ -8,9 +8,9 @@ import zipfile
 from pathlib import Path
 
 from wheelfit.catalog.model import is_library
-from wheelfit.install.stage import IN_TREE, record_digest
+from wheelfit.install.stage import record_digest
 from wheelfit.install.unpacked import is_plain
-from wheelfit.util.archives import LocalWheel, dist_info, open_wheel
+from wheelfit.util.archives import IN_TREE, LocalWheel, dist_info, open_wheel
 from wheelfit.util.files import sha256_of
 
 

@@ -22,7 +22,7 @@ from wheelfit.network.links import Link
 from wheelfit.network.ranges import NoRanges, RemoteFile
 from wheelfit.network.streaming import StaleRead, StreamingReader
 from wheelfit.target.installed import Distribution, record_hashes
-from wheelfit.util.archives import LocalWheel, dist_info, open_wheel, read_text
+from wheelfit.util.archives import IN_TREE, LocalWheel, dist_info, open_wheel, read_text
 from wheelfit.util.tasks import Tasks
 
 if TYPE_CHECKING:
@@ -176,7 +176,7 @@ class Wheels:
                 checkout = file.tree.folder
                 top = checkout / "src" if (checkout / "src").is_dir() else checkout
                 found = (path for pattern in package.compiled for path in top.glob(pattern))
-                names = [name.rpartition("/in-tree/")[2].removeprefix("src/") for name in names]
+                names = [name.rpartition(f"/{IN_TREE}/")[2].removeprefix("src/") for name in names]
                 names += [path.relative_to(top).as_posix() for path in found]
                 if package.version_asserts and (top / package.version_asserts).is_file():
                     source = (top / package.version_asserts).read_text("utf-8-sig", "replace")

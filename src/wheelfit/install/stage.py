@@ -18,8 +18,6 @@ from wheelfit.util.files import sha256_of
 if TYPE_CHECKING:
     from installer.scripts import LauncherKind
 
-IN_TREE = "in-tree"
-"""The folder of an editable wheel's ``.dist-info`` whose files go into the source tree."""
 TREE = ".tree"
 """The folder of a wheel's stage in which files lie as they will in site-packages."""
 _LAUNCHERS: dict[str, LauncherKind] = {"x86_64": "win-amd64", "arm64": "win-arm64", "x86": "win-ia32"}

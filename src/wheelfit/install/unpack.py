@@ -28,9 +28,9 @@ from installer.utils import Scheme, construct_record_file, fix_shebang
 from wheelfit.catalog.patches import RECORD_OF_PATCHES, Patch, patched
 from wheelfit.findings import Cause, failure
 from wheelfit.install.pending import FOLDER
-from wheelfit.install.stage import IN_TREE, TREE, Layout, Staged, record_digest
+from wheelfit.install.stage import TREE, Layout, Staged, record_digest
 from wheelfit.install.unpacked import Member, Unpacked, is_plain
-from wheelfit.util.archives import LocalWheel, is_safe_name, open_wheel
+from wheelfit.util.archives import IN_TREE, LocalWheel, is_safe_name, open_wheel
 
 if TYPE_CHECKING:
     from installer.scripts import ScriptSection

@@ -14,6 +14,8 @@ from typing import IO, Any
 
 from wheelfit.findings import Cause, failure
 
+IN_TREE = "in-tree"
+"""The folder of an editable wheel's ``.dist-info`` whose files go into the source tree."""
 MAX_FILES = 500_000
 MAX_UNPACKED = 32 << 30
 MAX_TEXT = 64 << 20
