@@ -94,8 +94,8 @@ def test_a_damaged_file_is_read_or_refused_by_name(tmp_path, text, reader):
 @pytest.mark.parametrize("name", SAMPLES)
 def test_no_damage_crashes_a_reader_or_makes_it_run_away(tmp_path, name):
     variables = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "PIP_CONFIG_FILE": os.devnull}
-    refused = int(run([sys.executable, "-m", "tests.support.fuzz", name, tmp_path], variables, 0, cwd=ROOT).out)
-    assert refused > 0 or name in ("README.md", "releases.json")
+    noticed = int(run([sys.executable, "-m", "tests.support.fuzz", name, tmp_path], variables, 0, cwd=ROOT).out)
+    assert noticed > 0
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])

@@ -6,11 +6,10 @@ import random
 import resource
 import signal
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 from wheelfit.catalog.load import load_catalog
-from wheelfit.findings import WheelfitError
+from wheelfit.findings import WheelfitError, bad_input
 from wheelfit.lock.read import read_lock
 from wheelfit.network.links import parse_list
 from wheelfit.options import Options
@@ -107,32 +106,38 @@ def stretched(text, seed, count):
 
 
 def read(file):
+    """Return what was found in a file that is searched. Any other is read whole, or refused."""
+    if file.name == "README.md":
+        return Survey(file.parent, CATALOG).repository().hints
+    if file.name == "releases.json":
+        try:
+            return parse_list(file.read_text("utf-8"), "https://h.example/")
+        except ValueError as error:
+            raise bad_input(str(error)) from None
     if file.name == "pylock.toml":
         read_lock(file, lambda: TARGET)
-    elif file.name == "releases.json":
-        with suppress(ValueError):
-            parse_list(file.read_text("utf-8"), "https://h.example/")
-    elif file.name == "README.md":
-        Survey(file.parent, CATALOG).repository()
     else:
         request_for(TARGET, Project.at(file.parent).options(Options(), locking=True), CATALOG, (), [file])
+    return None
 
 
 def main(name, folder, count=100, seed=1):
-    """Print how many were refused. A file that raises anything else, or takes too long, stays in the folder."""
+    """Print how many were refused or read otherwise. A file that crashes, or takes too long, stays in the folder."""
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY, MEMORY))
     signal.signal(signal.SIGVTALRM, signal.default_int_handler)
     os.chdir(folder)
-    file, sample, refused = Path(Path(name).name), SAMPLES[name], 0
-    for text in (sample, *mutations(sample, seed, int(count)), *stretched(sample, seed, int(count) // 4)):
+    file, sample, noticed = Path(Path(name).name), SAMPLES[name], 0
+    file.write_text(sample, "utf-8")
+    whole = read(file)
+    assert read(file) == whole
+    for text in (*mutations(sample, seed, int(count)), *stretched(sample, seed, int(count) // 4)):
         file.write_text(text, "utf-8")
         signal.setitimer(signal.ITIMER_VIRTUAL, CPU_SECONDS_A_FILE)
         try:
-            read(file)
-        except WheelfitError as error:
-            assert text != sample, error
-            refused += 1
-    print(refused)
+            noticed += read(file) != whole
+        except WheelfitError:
+            noticed += 1
+    print(noticed)
 
 
 if __name__ == "__main__":
