@@ -14,7 +14,7 @@ from urllib.parse import urljoin
 
 from filelock import FileLock
 
-from wheelfit.build.nvcc import FIRST_FETCHED, Toolkit, mismatch
+from wheelfit.build.nvcc import Toolkit, mismatch
 from wheelfit.build.sdist import unpack
 from wheelfit.build.sources import Sources
 from wheelfit.catalog.requirements import TORCH, parse_declared
@@ -39,9 +39,6 @@ class Getter:
     target: BuildHost
     cuda: str
     session: Session
-
-    def can_get_nvcc(self) -> bool:
-        return self.target.platform == "linux" and numbers(self.cuda)[0] >= FIRST_FETCHED
 
     def nvcc(self) -> Toolkit:
         """Take the first of PyPI, conda-forge and NVIDIA's archives that has it. Raise why none has."""

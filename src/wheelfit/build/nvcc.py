@@ -14,7 +14,7 @@ from pathlib import Path
 from wheelfit.binary.model import Code
 from wheelfit.findings import Cause, WheelfitError, failure
 from wheelfit.fit.gpu import runs_on
-from wheelfit.target.model import Environment, Gpu, numbers
+from wheelfit.target.model import Environment, Gpu, Target, numbers
 from wheelfit.text import last_line, listed
 
 FIRST_FETCHED = 11  # no older nvcc comes without its whole toolkit
@@ -101,12 +101,16 @@ def chosen_home() -> tuple[str, Path] | None:
     return next(((name, Path(os.environ[name])) for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)), None)
 
 
-def can_be_had(cuda: str | None, environment: Environment | None) -> bool:
-    """Tell whether a torch with this CUDA needs no nvcc, or one that is here or is new enough to be fetched."""
-    if cuda is None or numbers(cuda)[0] >= FIRST_FETCHED:
+def can_be_fetched(cuda: str, target: Target) -> bool:
+    return target.platform == "linux" and numbers(cuda)[0] >= FIRST_FETCHED
+
+
+def can_be_had(cuda: str | None, target: Target) -> bool:
+    """Tell whether a torch with this CUDA needs no nvcc, or one that is here or can be fetched."""
+    if cuda is None or can_be_fetched(cuda, target):
         return True
     chosen = chosen_home()
-    kits = [Toolkit.at(chosen[1])] if chosen else installed_toolkits(environment)
+    kits = [Toolkit.at(chosen[1])] if chosen else installed_toolkits(target.environment)
     return any(kit and kit.suits(cuda) for kit in kits)
 
 

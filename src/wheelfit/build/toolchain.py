@@ -65,15 +65,16 @@ def toolchain_for(target: BuildHost, cuda_sources: bool, session: Session) -> To
 def _toolkit(target: BuildHost, getter: Getter, remarks: list[Finding]) -> Toolkit:
     """Return the one that the user named, or else the best here, or else one that is fetched."""
     cuda, chosen = getter.cuda, nvcc.chosen_home()
+    can_fetch = nvcc.can_be_fetched(cuda, target)
     named = Toolkit.at(chosen[1]) if chosen else None
     if chosen and named and not named.suits(cuda):
-        fix = f"Let wheelfit find or fetch one: unset {chosen[0]}" if getter.can_get_nvcc() else nvcc.how_to_get(cuda)
+        fix = f"Let wheelfit find or fetch one: unset {chosen[0]}" if can_fetch else nvcc.how_to_get(cuda)
         raise mismatch(f"{chosen[0]} names {named}, and {target.torch} requires nvcc {cuda}.", fix)
     found = [named] if named else list(nvcc.installed_toolkits(target.environment))
     kit = min((kit for kit in found if kit.suits(cuda)), key=lambda kit: kit.version != cuda, default=None)
     there = f"there is only {listed(found, 2)}" if found else "there is none"
     lack = f"{target.torch} requires nvcc {cuda}, and {there}"
-    if not (kit or getter.can_get_nvcc()):
+    if not (kit or can_fetch):
         raise mismatch(f"{lack}.", nvcc.how_to_get(cuda))
     try:
         kit = kit or getter.nvcc()

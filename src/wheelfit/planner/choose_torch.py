@@ -142,7 +142,7 @@ class _Choice:
         ]
         pins, former = list(self._declared_pins()), problem.former_torch and problem.former_torch.build
         cudas = {option.torch.cuda for option in running} if problem.needs_nvcc else set()
-        without_nvcc = {cuda for cuda in cudas if not nvcc.can_be_had(cuda, self._target.environment)}
+        without_nvcc = {cuda for cuda in cudas if not nvcc.can_be_had(cuda, self._target)}
 
         def merit(option: TorchOption) -> tuple[bool, bool, int]:
             torch = option.torch

@@ -75,11 +75,11 @@ class Usable:
             message = f"{asks}, and no build of that runs on {listed(self.target.driver.kinds)}."
             return error_finding(Cause.TORCH_ARCH_NOT_BUILT, message, TORCH)
         cuda = max(cudas, key=numbers)
-        message = f"{asks}. Compiling for that takes nvcc {cuda}, which is not here and is too old to be fetched."
+        message = f"{asks}. Compiling for that takes nvcc {cuda}, which is not here and cannot be fetched."
         return error_finding(Cause.TOOLCHAIN_MISMATCH, message, TORCH, nvcc.how_to_get(cuda))
 
     def can_compile_for(self, cuda: str | None) -> bool:
-        return not self.needs_nvcc or nvcc.can_be_had(cuda, self.target.environment)
+        return not self.needs_nvcc or nvcc.can_be_had(cuda, self.target)
 
     def _allowed(self, reqs: Sequence[Requirement]) -> list[Series]:
         return [row for row in self.table.series if any(all(r.allows(v, True) for r in reqs) for v in row.versions)]
