@@ -1,5 +1,6 @@
 """What scenario tables cannot say."""
 
+import json
 import random
 import sys
 
@@ -172,3 +173,33 @@ def test_a_page_with_no_etag_is_parsed_again_only_once_it_has_changed(machine_wi
         for _ in range(2):
             assert machine.wheelfit("install", "lib", "--dry-run").plan == {"lib": version}
         assert len(parsed) == total
+
+
+@pytest.fixture(params=["torch", "mine"])
+def reached_late(machine_with, request, tmp_path):
+    """``net`` leads to torch or to an editable install, which cannot use the numpy that the newest ``cv`` needs."""
+    machine = machine_with()
+    if request.param == "torch":
+        have_torch(machine, "2.1.2", "cpu")
+    else:
+        origin = json.dumps({"url": tmp_path.as_uri(), "dir_info": {"editable": True}})
+        machine.have("mine", "2.1.2", ["numpy<2"], files={"mine-2.1.2.dist-info/direct_url.json": origin})
+    for release in "1.26", "2.0":
+        machine.indexes.publish("numpy", release)
+        machine.indexes.publish("cv", release, [f"numpy>={release}"])
+    for minor in range(40):
+        machine.indexes.publish("bystander", f"1.{minor}", ["numpy"])
+    machine.indexes.publish("net", "1.0", [request.param])
+    return machine
+
+
+def test_a_late_clash_does_not_walk_through_a_bystanders_releases(reached_late):
+    plan = reached_late.wheelfit("install", "cv", "bystander", "net", "--dry-run").plan
+    assert plan == {"cv": "1.26", "bystander": "1.39", "net": "1.0", "numpy": "1.26"}
+    assert sum(path.startswith("/files/bystander") for path in reached_late.indexes.seen) < 20
+
+
+def test_a_late_clash_that_cannot_be_avoided_names_both_sides(reached_late):
+    result = reached_late.wheelfit("install", "cv>=2", "bystander", "net", "--dry-run")
+    assert result.causes() == ["conflict"] and "bystander 1" not in result.said
+    assert "cv 2.0 requires numpy>=2.0" in result.said and "2.1.2 requires numpy<2" in result.said

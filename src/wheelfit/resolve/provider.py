@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -99,6 +99,16 @@ class Provider(AbstractProvider[Edge, Node, str]):
                 return self._resolve(roots)
             except _StartOver as again:
                 self._promoted.add(again.key)
+                self._constrain_if_fixed(again.key)
+
+    def _constrain_if_fixed(self, name: str) -> None:
+        """Apply from the start the requirements of a package that cannot move, such as torch.
+
+        Putting it first does not help while only other packages lead to it.
+        """
+        if self._candidates.is_fixed(name) and (fixed := self._candidates.present(name)):
+            reqs = self._followed(self._candidates.requirements_of(fixed))
+            self._limits = replace(self._limits, constraints=(*self._limits.constraints, *reqs))
 
     def _resolve(self, roots: Sequence[Requirement]) -> Solution:
         reporter = _Reporter(self._promoted)
