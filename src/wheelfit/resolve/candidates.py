@@ -111,6 +111,10 @@ class Candidates:
         editable = dist is not None and dist.checkout is not None and name not in self.policy.named
         return editable or (name == TORCH and self.target.torch is not None)
 
+    def fixed(self, name: str) -> Candidate | None:
+        """Return the only candidate of a package that cannot move."""
+        return self.present(name) if self.is_fixed(name) else None
+
     def meets(self, candidate: Candidate, req: Requirement) -> bool:
         file = candidate.file
         if req.url and file and file.link.url != self.wheels.link(req).url:

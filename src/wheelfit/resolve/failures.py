@@ -34,7 +34,7 @@ def _explain(dead_end: DeadEnd, candidates: Candidates) -> list[Finding]:
     if rejected:
         return _every_reason(rejected, candidates)
     narrowing = [req for req in reqs if req.specifier or req.url] or reqs
-    if candidates.is_fixed(name) and (present := candidates.present(name)):
+    if present := candidates.fixed(name):
         unmet = [req for req in narrowing if not candidates.meets(present, req)] or narrowing
         if name == TORCH:
             message = f"{sentences(unmet)}, but this is {candidates.target.torch}."

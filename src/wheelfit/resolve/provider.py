@@ -106,7 +106,7 @@ class Provider(AbstractProvider[Edge, Node, str]):
 
         Putting it first does not help while only other packages lead to it.
         """
-        if self._candidates.is_fixed(name) and (fixed := self._candidates.present(name)):
+        if fixed := self._candidates.fixed(name):
             reqs = self._followed(self._candidates.requirements_of(fixed))
             self._limits = replace(self._limits, constraints=(*self._limits.constraints, *reqs))
 
@@ -269,7 +269,7 @@ class Provider(AbstractProvider[Edge, Node, str]):
 
     def _suits_torch(self, reqs: Iterable[Requirement]) -> bool:
         """Tell whether a release is for this torch. If not, no page of its other requirements need be read."""
-        torch = self._candidates.present(TORCH) if self._candidates.is_fixed(TORCH) else None
+        torch = self._candidates.fixed(TORCH)
         return not torch or all(self._candidates.meets(torch, req) for req in reqs if req.name == TORCH)
 
     def _fetch_older(self, candidate: Candidate, reqs: Sequence[Requirement]) -> None:
