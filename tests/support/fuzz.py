@@ -127,14 +127,17 @@ def main(name, folder, count=100, seed=1):
     signal.signal(signal.SIGVTALRM, signal.default_int_handler)
     os.chdir(folder)
     file, sample, noticed = Path(Path(name).name), SAMPLES[name], 0
-    file.write_text(sample, "utf-8")
-    whole = read(file)
-    assert read(file) == whole
-    for text in (*mutations(sample, seed, int(count)), *stretched(sample, seed, int(count) // 4)):
+
+    def read_in_time(text):
         file.write_text(text, "utf-8")
         signal.setitimer(signal.ITIMER_VIRTUAL, CPU_SECONDS_A_FILE)
+        return read(file)
+
+    whole = read_in_time(sample)
+    assert read_in_time(sample) == whole
+    for text in (*mutations(sample, seed, int(count)), *stretched(sample, seed, int(count) // 4)):
         try:
-            noticed += read(file) != whole
+            noticed += read_in_time(text) != whole
         except WheelfitError:
             noticed += 1
     print(noticed)
