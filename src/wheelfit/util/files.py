@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import re
-import secrets
 from collections import deque
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from wheelfit.findings import bad_input
 from wheelfit.text import parse_toml
+from wheelfit.util.owned import Owned
 
 MAX_USER_FILE = 64 << 20
 MAX_DIGITS = 4300  # Python's own limit
@@ -70,15 +69,5 @@ def sha256_of(path: Path) -> str:
 
 
 def write_whole(path: Path, data: bytes, durable: bool = False) -> None:
-    """Write a file so that readers see the old or the new; with ``durable``, also after a power cut."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{secrets.token_hex(8)}.tmp")
-    try:
-        with temporary.open("wb") as file:
-            file.write(data)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
-        os.replace(temporary, path)
-    finally:
-        temporary.unlink(missing_ok=True)
+    """Write a file of wheelfit's own, or one that the user named as the output, whole or not at all."""
+    Owned(files=[path]).write(path, data, durable)
