@@ -241,6 +241,7 @@ class Finder:
         yield own(
             place for place in proxies if not self.catalog.package(pip.name).namesake and self._answers(pip, place)
         )
+        yield from (own([place]) for place in rules.last)
 
     def _answers(self, pip: PipPlaces, place: Place) -> bool:
         """Tell whether an index can be read. A vendor's package does not depend on one that nobody named."""

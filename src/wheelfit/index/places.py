@@ -64,11 +64,11 @@ class PipPlaces:
         """List the places in groups. A later group is asked only if no earlier one has a file that will do."""
         if only := self.only():
             return self._in_turn(only)
+        last = [[place] for place in self.settings.rules.last]
         if not self.settings.rules.in_turn:
-            return [self.all()]
-        return self._in_turn(
-            sorted(self.all(), key=lambda p: (self.is_default(p), p.key == index_key(default_index())))
-        )
+            return [self.all(), *last]
+        default_last = sorted(self.all(), key=lambda p: (self.is_default(p), p.key == index_key(default_index())))
+        return [*self._in_turn(default_last), *last]
 
     def _in_turn(self, places: list[Place]) -> list[list[Place]]:
         """Give each place a group of its own, but for one of this machine that only has copies of public files."""
@@ -94,8 +94,9 @@ class PipPlaces:
         """Keep a locked package on its index. One from an index that nobody named may move to one that is named now."""
         if home.place:
             return [home.place]
-        places, rules = [*self.settings.rules.first, *self.all()], self.settings.rules
-        new = [place for place in places if place.key in rules.newly_named and self.links(place)]
+        rules = self.settings.rules
+        places = [*rules.first, *self.all(), *rules.last]
+        new = [p for p in places if p.key in rules.newly_named and p not in rules.last and self.links(p)]
         same = [p for p in places if any(home.url == k.url or home.sha256 == k.sha256 for k in self.links(p))]
         beside = same or [p for p in places if self._shelf(home.url) in (self._shelf(k.url) for k in self.links(p))]
         if not (new or beside):

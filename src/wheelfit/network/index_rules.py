@@ -37,6 +37,8 @@ class Home:
 class IndexRules:
     first: tuple[Place, ...] = ()
     """uv's indexes: the first that has a package is the only one for it."""
+    last: tuple[Place, ...] = ()
+    """Poetry's supplemental sources: each is asked only if no place before it has a file that will do."""
     pinned: Mapping[str, Place] = field(default_factory=dict)
     """By package, the only place for it."""
     named: tuple[Place, ...] = ()
