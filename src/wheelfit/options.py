@@ -113,8 +113,6 @@ class Options:
         pairs = (word for option, values in repeated.items() for value in values for word in (option, os.fspath(value)))
         return [*pairs, *(flag for flag, given in flags.items() if given)]
 
-    words, target_words, torch_words = argv, target_argv, torch_argv  # their names in 0.1.0
-
 
 def as_list(words: Sequence[str] | str) -> list[str]:
     return [words] if isinstance(words, str) else list(words)

@@ -1,7 +1,6 @@
 """Laying the stored files out on this machine. A tree of files is one JSON object, from path to entry."""
 
 import base64
-import hashlib
 import json
 import os
 import platform
@@ -12,6 +11,8 @@ from tests.support.server import serving
 from tests.support.world import World
 
 DATA = Path(__file__).parent / "data"
+ACME = "--indexes acme.toml"
+ELSEWHERE = "--platform linux --python-version 3.9"
 
 
 def load(name):
@@ -46,9 +47,6 @@ class Site(World):
         for place, entry in load(name).items():
             path = (folder or self.folder) / self.filled(place)
             data = self.filled(entry["text"]).encode() if "text" in entry else base64.b64decode(entry.get("base64", ""))
-            if entry.get("note"):  # its checksum, and often its name, depend on the server's address
-                data = sha256(data).encode() + b"\n" + data
-                path = path.with_name(sha256(self.filled(entry["key"]).encode())) if "key" in entry else path
             path.parent.mkdir(parents=True, exist_ok=True)
             if place.endswith("/"):
                 path.mkdir(exist_ok=True)
@@ -59,8 +57,15 @@ class Site(World):
                 os.utime(path, ns=(entry["mtime"], entry["mtime"]))
 
 
-def sha256(data):
-    return hashlib.sha256(data).hexdigest()
+def walk(value, path=""):
+    """Yield each value in some JSON, with a path such as ``target.gpus[].name``."""
+    yield path, value
+    if isinstance(value, list):
+        for item in value:
+            yield from walk(item, f"{path}[]")
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield from walk(item, f"{path}.{key}".lstrip("."))
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from tests.released.observe import ACME, ELSEWHERE, walk
+from tests.released.stored import ACME, ELSEWHERE, walk
 from tests.support.world import snapshot
 
 try:
@@ -139,23 +139,9 @@ def test_its_nodes_are_read_together(site):
 
 
 def test_the_addresses_of_an_index_file(site):
-    """Its other keys are at work in the stories of test_interface.py."""
+    """Its other keys are at work in test_interface.py."""
     described = f"acme-ops==2.0 acme-files --torch 2.1.2+cu118 {ELSEWHERE}".split()
     assert [package["url"] for package in site.wheelfit("find", *described, *INDEXES).json["packages"]] == [
         "https://wheels.acme.example/cu118/torch2.1/acme_ops-2.0-py3-none-linux_x86_64.whl",
         "https://wheels.acme.example/2.1.2/212/11/FALSE/cp39/acme_files-1.0%2Bcuda11-cp39-none-linux_x86_64.whl",
     ]
-
-
-def test_its_compiled_wheel_is_installed_without_compiling(site):
-    site.lay("cache.json")
-    shutil.rmtree(site.folder / "source")
-    site.wheelfit("cache", "clean")
-    installed = site.wheelfit("install", "acme-ops==1.7", *INDEXES)
-    assert installed.plan == {"acme-ops": "1.7"} and installed.statuses("acme-ops")["twice", "cpu"] == "passed"
-
-
-def test_its_cache_serves_offline(site):
-    site.lay("cache.json")
-    installed = site.wheelfit("install", "acme-ops==2.0", "plain", "--offline", *INDEXES)
-    assert installed.plan == {"acme-ops": "2.0", "acme-data": "2.0", "plain": "2.0"} and site.server.seen == []

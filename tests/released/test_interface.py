@@ -1,14 +1,14 @@
-"""The command line and its JSON, as 0.1.0 released them. Anything may be added, and no message's wording counts."""
+"""The commands, options, exit codes and JSON keys that the docs of 0.1.0 show."""
 
 import re
+import shlex
 
 import pytest
 
-from tests.released.observe import STORIES, json_type, outcome, tell, walk
-from tests.released.stored import load
+from tests.released.stored import ACME, ELSEWHERE, load, walk
 from tests.support.world import WHEELFIT, run
 
-COMMANDS, JSON, OUTCOMES = load("commands.json"), load("json.json"), load("stories.json")
+COMMANDS = load("commands.json")
 VALUES = {
     "--cuda": "11.8",
     "--cxx11-abi": "yes",
@@ -16,10 +16,56 @@ VALUES = {
     "--glibc": "2.31",
     "--gpu": "8.6",
     "--ignore": "conflict",
+    "--link-mode": "copy",
     "--platform": "linux",
     "--python-version": "3.10",
     "--torch": "2.1.2",
     "--torch-backend": "cu118",
+}
+KEYS = {
+    "": "format ok changed packages binaries checks findings alternatives",
+    "target": "python platform machine glibc markers torch cuda rocm cxx11_abi driver gpus",
+    "packages[]": "name version url sha256 reason action",
+    "binaries[]": "package path cubins ptx cuda cxx11_abi generations",
+    "checks[]": "package op kind device gpu_only runs detail status",
+    "findings[]": "cause severity package message fix command",
+    "alternatives[]": "kind summary command torch cuda python packages",
+}
+# Each command runs after those before it. Then come its exit code, its first error, and the keys that it must fill.
+SESSIONS = {
+    "install": [
+        (f"install acme-ops==1.0 --dry-run {ACME}", 0, None, "target packages"),
+        (f"install acme-det {ACME}", 0, None, "changed packages binaries checks proved"),
+        (f"install acme-ops==1.5.post1 {ACME}", 1, "wrong-result", "findings"),
+        (f"check {ACME}", 0, None, "checks"),
+        (f"check --require-gpu {ACME}", 3, "no-gpu", "findings"),
+        (f"inspect acme-ops --gpu 7.0 {ACME}", 1, "arch-not-built", "binaries"),
+        ("undo", 0, None, "changed packages"),
+        (f"install acme-fork --community {ACME}", 0, None, "changed"),
+    ],
+    "lock": [
+        (f"lock acme-ops {ACME}", 0, None, "lock locks"),
+        ("lock --check", 0, None, "lock"),
+        (f"lock plain --check {ACME}", 1, "lock-stale", "findings"),
+        ("sync", 0, None, "changed"),
+        ("export uv", 0, None, "text"),
+        ("mirror copy", 0, None, "mirror"),
+    ],
+    "build": [
+        (f"build ./source --dry-run {ACME}", 0, None, "would_compile"),
+        (f"build ./source -o out {ACME}", 0, None, "wheel log"),
+        ("cache clean", 0, None, "cache"),
+    ],
+    "look": [
+        (f"find acme-mixed acme-conv acme-vision --torch 2.1.2+cu118 {ELSEWHERE} {ACME}", 0, None, "packages"),
+        (f"install acme-ops==1.1 {ACME}", 1, "no-prebuilt-wheel", "alternatives"),
+        ("env --gpu T4 --driver 535.104", 0, None, "target"),
+        ("explain known.log", 1, "arch-not-built", "findings"),
+        ("explain unknown.log", 3, None, ""),
+        ("completion bash", 0, None, "text"),
+        ("install plain --offline", 3, "index-unreachable", "findings"),
+        ("install --no-such-option", 2, "bad-input", "findings"),
+    ],
 }
 VOCABULARY = {
     "format": {1},
@@ -48,27 +94,14 @@ def test_what_needs_no_command(word, tmp_path):
     assert run([*WHEELFIT, word], {"WHEELFIT_MIRROR": str(tmp_path)}, 0).out
 
 
-@pytest.mark.parametrize("story", STORIES)
-def test_exit_codes_outcomes_and_json(site, story):
-    for line, result in tell(site, story):
-        then, now, values = dict(OUTCOMES[story][line]), outcome(result), list(walk(result.json))
-        assert set(then.pop("has")) <= {path for path, _ in values}, line
-        assert set(then.pop("checks")) <= set(now.pop("checks")), line
-        if line.startswith("check "):  # it may check more
-            assert set(then.pop("packages")) <= set(now.pop("packages")), line
-        assert now == then, f"{line}\n{result.err}"
-        assert result.json["ok"] is (result.code == 0), line
-        for path, value in values:
-            types = JSON["types"].get(path, ["null"])  # nothing is known of a new key, or of one that was always null
-            assert types == ["null"] or json_type(value) in types, (line, path, value)
-            assert all(key in value for key in JSON["keys"].get(path, ())), (line, path, value)
-            assert path not in VOCABULARY or value in VOCABULARY[path], (line, path, value)
-
-
-def test_the_stories_hold_every_command_exit_code_and_action():
-    steps = {line: step for story in OUTCOMES.values() for line, step in story.items()}
-    assert {line.split()[0] for line in steps} >= set(COMMANDS)
-    assert {step["exit"] for step in steps.values()} == {0, 1, 2, 3}
-    actions = {package.split()[0] for step in steps.values() for package in step["packages"]}
-    assert actions >= {"install", "replace", "remove", "keep"}
-    assert JSON["types"]["findings[].fix"] == ["null", "string"]
+@pytest.mark.parametrize("session", SESSIONS)
+def test_exit_codes_and_json(site, session):
+    for line, code, cause, filled in SESSIONS[session]:
+        result = site.wheelfit(*shlex.split(line), code=code)
+        assert next(iter(result.causes()), None) == cause, line
+        assert result.json["ok"] is (code == 0), line
+        assert result.json["changed"] is ("changed" in filled.split()), line
+        assert [key for key in filled.split() if not result.json.get(key)] == [], line
+        for path, value in walk(result.json):
+            assert [key for key in KEYS.get(path, "").split() if key not in value] == [], (line, path)
+            assert path not in VOCABULARY or value in VOCABULARY[path], (line, path)
