@@ -31,7 +31,7 @@ from wheelfit.target.detect import detect
 from wheelfit.target.installed import archive_hash
 from wheelfit.target.locate import locate
 from wheelfit.target.model import LiveTarget, Target
-from wheelfit.util.archives import LocalWheel, open_wheel
+from wheelfit.util.archives import LocalWheel, dist_info, open_wheel, read_text
 from wheelfit.util.files import sha256_of
 
 # What an old setup.py imports without saying so, from the days before builds were isolated.
@@ -94,6 +94,18 @@ class Sources:
             if url in self.compiled
             else tree
         )
+
+    def metadata(self, folder: Path) -> str:
+        """Return a folder's core metadata, from its backend's hooks. The folder stays as it is."""
+        SourceProject.at(folder, str(folder))  # for its clear errors
+        copy = copy_tree(folder, self.session.scratch() / (folder.resolve().name or "tree"))
+        project = SourceProject.at(copy, str(folder))
+        try:
+            wheel = self._build(project, folder.resolve().as_uri(), project.label, "metadata")
+        except BuildError as error:
+            raise self._with_log(error, copy.name) from None
+        with open_wheel(wheel.path, wheel.filename) as archive:
+            return read_text(archive, f"{dist_info(archive)}/METADATA")
 
     def build_files(self, requirements: Sequence[str]) -> list[DistFile]:
         """Resolve build requirements for the target's Python, whatever it has installed."""
