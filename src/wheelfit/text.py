@@ -14,7 +14,8 @@ from urllib.parse import quote
 _USERINFO = re.compile(r"(?<=://)(?:[^/\s]+|[\w.%+-]+:(?!\d+/)[^\s@]+)@")  # a password may hold a slash
 _SECRET_QUERY = re.compile(
     r"(?i)([?&][\w-]{0,40}"
-    r"(?:token|key|secret|signature|sig|pass(?:word|wd)?|pwd|credentials?|auth\w{0,9}|jwt)=)[^&#\s]+"
+    r"(?:token|key|secret|signature|sig|pass(?:word|wd)?|pwd|credentials?|auth\w{0,9}|jwt)=)"
+    r"(?!\$\{[A-Z0-9_]+\}(?![\w%$=+/-]))[^&#\s]+"  # a variable's name is no secret
 )
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 

@@ -14,16 +14,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
+from wheelfit.network import variables
 from wheelfit.network.cache import Cache
-from wheelfit.network.client import Client, HttpError, unreachable
+from wheelfit.network.client import Client, HttpError, unreachable, url_of
 from wheelfit.network.links import Link, Source, parse_list, parse_page
-from wheelfit.network.urls import local_path
+from wheelfit.network.urls import cache_key, local_path
 from wheelfit.util.files import decode
 from wheelfit.util.tasks import Tasks
 
 if TYPE_CHECKING:
     import httpx
 
+_LOGIN = re.compile(r"""(?<=://)[^/\s"'<>]*@""")
 MAX_PAGE = 128 << 20
 _MAX_AGE = 3600
 _ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1, */*;q=0.01"
@@ -87,7 +89,7 @@ class Pages:
             raise unreachable(real_url, "the server refused access, as GitHub does after 60 requests in an hour")
         if answer["status"] in _MISSING:
             if not path:
-                self.cache.put("pages", real_url, answer)
+                self._keep(real_url, answer)
             return Page(url, status=answer["status"])
         digest = f"{answer['digest']} {source}" if "digest" in answer else None
         if "text" not in answer:
@@ -98,15 +100,20 @@ class Pages:
         return Page(url, lambda: links, digest=digest)
 
     def _keep(self, real_url: str, answer: dict[str, Any]) -> None:
-        """Cache a page. The text of one that has a digest is kept apart, as it is seldom read again."""
+        """Cache a page. The text of one that has a digest is kept apart, as it is seldom read again.
+
+        One whose links hold credentials is kept without them, and so serves only ``--offline``.
+        """
         if "digest" in answer:
-            self.cache.put("texts", real_url, {"digest": answer["digest"], "text": answer["text"]})
+            self.cache.put("texts", cache_key(real_url), {"digest": answer["digest"], "text": answer["text"]})
             answer = {key: value for key, value in answer.items() if key != "text"}
-        self.cache.put("pages", real_url, answer)
+        elif _LOGIN.search(answer.get("text", "")):
+            answer = answer | {"text": _LOGIN.sub("", answer["text"]), "etag": None, "age": 0}
+        self.cache.put("pages", cache_key(real_url), answer)
 
     def _links(self, url: str, real_url: str, source: Source | None, answer: dict[str, Any]) -> list[Link]:
         if "text" not in answer:
-            kept = self.cache.get("texts", real_url)
+            kept = self.cache.get("texts", cache_key(real_url))
             if kept and kept["digest"] == answer["digest"]:
                 answer = answer | kept
             else:
@@ -115,6 +122,8 @@ class Pages:
         base = mirror.vendor_url(answer["url"]) if mirror else answer["url"]
         try:
             text = answer["text"]
+            variables.pass_on(real_url, answer["url"])
+            variables.pass_on(answer["url"], text)
             is_json = answer["json"] or text.startswith("{")  # as a file server sends it
             links = parse_list(text, base) if source and source.is_list else parse_page(text, base, is_json)
         except ValueError as error:
@@ -125,7 +134,7 @@ class Pages:
         return links
 
     def _exists(self, real_url: str) -> bool:
-        if self._client.offline and (known := self.cache.get("probes", real_url)):
+        if self._client.offline and (known := self.cache.get("probes", cache_key(real_url))):
             return bool(known["found"])
 
         def read(response: httpx.Response) -> bool:
@@ -134,7 +143,7 @@ class Pages:
             return response.status_code not in _MISSING
 
         found = self._client.get(real_url, read, lambda: {"Range": "bytes=0-0"})
-        self.cache.put("probes", real_url, {"found": found})
+        self.cache.put("probes", cache_key(real_url), {"found": found})
         return found
 
     def _from_disk(self, path: Path, url: str) -> dict[str, Any]:
@@ -157,7 +166,7 @@ class Pages:
             raise unreachable(str(path), error.strerror or str(error), "Check the folder's permissions.") from None
 
     def _from_server(self, real_url: str) -> dict[str, Any]:
-        cached = self.cache.get("pages", real_url)
+        cached = self.cache.get("pages", cache_key(real_url))
         fresh = cached and not self._refresh and 0 <= time.time() - cached["at"] < cached["age"]
         return cached if cached and (fresh or self._client.offline) else self._ask(real_url, cached)
 
@@ -170,7 +179,8 @@ class Pages:
             is_same = response.status_code == 304 and cached
             answer = _freshness(response) | ({} if is_same else _body(response, real_url))
             if cached and (is_same or answer.get("digest", "") == cached.get("digest")):
-                self.cache.put("pages", real_url, kept := cached | {k: v for k, v in answer.items() if k != "text"})
+                kept = cached | {key: value for key, value in answer.items() if key != "text"}
+                self.cache.put("pages", cache_key(real_url), kept)
                 return kept
             return answer
 
@@ -184,7 +194,7 @@ def _freshness(response: httpx.Response) -> dict[str, Any]:
 
 
 def _body(response: httpx.Response, real_url: str) -> dict[str, Any]:
-    """Read a page. One with credentials in it gets no digest, so that it is parsed each time and they are learned."""
+    """Read a page. One with credentials or variables gets no digest, so that it is parsed and they are learned."""
     if (status := response.status_code) != 200 and status not in _MISSING:
         raise HttpError(real_url, status)
     body = bytearray()
@@ -192,13 +202,16 @@ def _body(response: httpx.Response, real_url: str) -> dict[str, Any]:
         body += chunk
         if len(body) > MAX_PAGE:
             raise unreachable(real_url, f"the page is larger than {MAX_PAGE >> 20} MB")
+    url = url_of(response)
+    text = variables.conceal(body.decode("utf-8", "replace"), url) if status == 200 else ""
     answer = {
         "status": status,
-        "url": str(response.url),
-        "text": body.decode("utf-8", "replace") if status == 200 else "",
+        "url": url,
+        "text": text,
         "json": "json" in response.headers.get("Content-Type", ""),
         "etag": response.headers.get("ETag"),
     }
-    if status == 200 and not (b"@" in body and re.search(rb"://[^/\s\"']*@", body)):
-        answer["digest"] = hashlib.sha256(f"{real_url} {response.url} ".encode() + body).hexdigest()
+    has_secrets = "${" in url or "${" in text or ("@" in text and _LOGIN.search(text))
+    if status == 200 and not has_secrets:
+        answer["digest"] = hashlib.sha256(f"{real_url} {url} ".encode() + body).hexdigest()
     return answer

@@ -70,8 +70,9 @@ def place_of(file: DistFile, finder: Finder, draft: Draft) -> tuple[Place | None
         if (links := pip.links(place))
     }
     own = next((place for place, links in listing.items() if file.link.url in (link.url for link in links)), None)
-    if own is None and listing:
-        message = f"{next(iter(listing)).key} has {file.name}, but none that will do, so {file.link.url} was locked."
+    passed_over = [place for place in listing if place not in settings.rules.last]
+    if own is None and passed_over:
+        message = f"{passed_over[0].key} has {file.name}, but none that will do, so {file.link.url} was locked."
         return None, [warning(Cause.OTHER_OWNER, message, file.name, "Make sure that this is the same project.")]
     recorded = own and (
         settings.rules.is_named(own) or own == getattr(settings.rules.homes.get(file.name), "place", None)

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import base64
-import netrc
-import os
-import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import replace
-from functools import cache
 from types import MappingProxyType
 from typing import TYPE_CHECKING, TypeVar
-from urllib.parse import unquote, urljoin, urlsplit
+from urllib.parse import quote, urljoin, urlsplit
 
 from wheelfit import __version__
 from wheelfit.findings import Cause, WheelfitError, bad_input, failure
+from wheelfit.network import variables
+from wheelfit.network.credentials import Credentials, Login
 from wheelfit.network.pip_config import PipSettings
 from wheelfit.network.proxies import proxy_for
 from wheelfit.network.urls import Mirror, host
@@ -30,6 +28,7 @@ T = TypeVar("T")
 MAX_REDIRECTS = 10
 _SLOWEST = 10_000  # bytes a second
 _PASSING = (408, 429, 500, 502, 503, 504, 520, 522, 524, 527)
+_REFUSED = (401, 403, 404)  # GitLab answers 404 to another project's token
 _OTHER_WAY = "Check the network and any proxy, or read from a copy with --mirror."
 
 
@@ -71,14 +70,19 @@ class Client:
         self.observer = observer
         self._settings = settings
         self._vendor_hosts = frozenset(vendor_hosts)
-        self._credentials: dict[tuple[str, str], tuple[str, str]] = {}
+        self._credentials = Credentials(settings.keyring)
         self._clients: dict[tuple[bool, str | None], httpx.Client] = {}
         self._lock = threading.Lock()
         self._closed = threading.Event()
         for url in settings.logins:
-            self.without_credentials(url)
-        self.mirror = Mirror.at(self.without_credentials(mirror)) if mirror else None
-        self._bases = {name: Mirror.at(self.without_credentials(base), name) for name, base in bases.items()}
+            variables.allow(url)
+            self._credentials.add_index(url)
+        self.mirror = self._mirror_at(variables.hide_secrets("WHEELFIT_MIRROR", mirror)) if mirror else None
+        self._bases = {name: self._mirror_at(base, name) for name, base in bases.items()}
+
+    def _mirror_at(self, location: str, only_host: str | None = None) -> Mirror:
+        variables.allow(location)
+        return Mirror.at(self.without_credentials(location), only_host)
 
     @contextmanager
     def short_timeout(self, timeout: float) -> Iterator[None]:
@@ -100,16 +104,17 @@ class Client:
             raise failure(Cause.INTERRUPTED, "The job has ended.")
 
     def without_credentials(self, url: str) -> str:
-        """Take the credentials out of a URL. They are kept, and sent to that origin alone."""
-        try:
-            parts = urlsplit(url)
-        except ValueError:
-            return url
-        if parts.username is None:
-            return url
-        netloc = parts.netloc.rpartition("@")[2]
-        self._credentials[parts.scheme, netloc.lower()] = unquote(parts.username), unquote(parts.password or "")
-        return parts._replace(netloc=netloc).geturl()
+        """Take the credentials out of a URL. They are kept, and never sent to another origin."""
+        return self._credentials.take_from(url)
+
+    def authenticated_url(self, url: str) -> str:
+        """Return a URL as git needs it: with its variables filled in, and with the credentials that it came with."""
+        login = self._credentials.stated_login(url) if url.startswith("http") else None
+        filled = variables.fill(url)
+        if login is None:
+            return filled
+        user, password = (quote(part, safe="") for part in login)
+        return filled.replace("://", f"://{user}:{password}@" if password else f"://{user}@", 1)
 
     def mirror_for(self, url: str, vendor: bool = False) -> Mirror | None:
         """Find the mirror of a URL. ``vendor`` says that a vendor's page gave the URL, whatever its host."""
@@ -151,11 +156,11 @@ class Client:
                     if (asked := response.headers.get("Retry-After", "")).isdecimal():
                         pause = int(asked)
             except (httpx.InvalidURL, httpx.UnsupportedProtocol, UnicodeError) as error:
-                raise unreachable(url, f"the URL is not valid ({error})") from None
+                raise unreachable(url, variables.conceal(f"the URL is not valid ({error})")) from None
             except httpx.TimeoutException:
                 reason = f"no answer within {self._settings.timeout:g} s"
             except httpx.RequestError as error:
-                reason = str(error).rstrip(".") or type(error).__name__
+                reason = variables.conceal(str(error)).rstrip(".") or type(error).__name__
                 if why := certificate_fault(error):
                     fix = f"Name your CA bundle in PIP_CERT, or accept the risk with --trusted-host {host(url)}."
                     raise unreachable(url, f"its certificate is not valid ({why})", fix) from None
@@ -177,33 +182,38 @@ class Client:
         """Send a request and follow its redirects, giving each hop its own credentials, trust and mirror."""
         first = url
         for _ in range(MAX_REDIRECTS + 1):
-            client = self._client(url)
-            timeout = {"timeout": dict.fromkeys(("connect", "read", "write"), self._settings.timeout)}
-            request = client.build_request(
-                "GET", url, headers={**headers, **self._authorization(url)}, extensions=timeout
-            )
-            response = client.send(request, stream=True)
-            self.observer.detail(f"GET {url} {response.status_code}")
+            response = self._send_with_a_login(url, headers)
             if not response.has_redirect_location:
                 return response
             response.close()
-            url = self.real_url(self.without_credentials(urljoin(url, response.headers["Location"])))
+            location = variables.conceal(response.headers["Location"], url)
+            variables.pass_on(url, location)
+            url = self.real_url(self.without_credentials(urljoin(url, location)))
         raise unreachable(first, f"it redirects in a circle, or more than {MAX_REDIRECTS} times")
+
+    def _send_with_a_login(self, url: str, headers: Mapping[str, str]) -> httpx.Response:
+        """Send a request with each login that may be the URL's, until one is not refused."""
+        logins = self._credentials.logins_for(url)
+        for login in logins[:-1]:
+            response = self._send(url, headers, login)
+            if response.status_code not in (_REFUSED if login else (401,)):
+                return response
+            response.close()
+        return self._send(url, headers, logins[-1])
+
+    def _send(self, url: str, headers: Mapping[str, str], login: Login | None) -> httpx.Response:
+        if login:
+            headers = {**headers, "Authorization": "Basic " + base64.b64encode(":".join(login).encode()).decode()}
+        client = self._client(url)
+        timeout = {"timeout": dict.fromkeys(("connect", "read", "write"), self._settings.timeout)}
+        request = client.build_request("GET", variables.fill(url), headers=headers, extensions=timeout)
+        response = client.send(request, stream=True)
+        response.extensions["url"] = url
+        self.observer.detail(f"GET {url} {response.status_code}")
+        return response
 
     def _is_trusted(self, url: str) -> bool:
         return bool({host(url), urlsplit(url).netloc.lower()} & {name.lower() for name in self._settings.trusted_hosts})
-
-    def _authorization(self, url: str) -> dict[str, str]:
-        parts = urlsplit(url)
-        login = self._credentials.get((parts.scheme, parts.netloc.lower()))
-        if login is None:
-            with suppress(OSError, netrc.NetrcParseError, UnicodeError):
-                file = os.environ.get("NETRC") or os.path.expanduser("~/_netrc" if os.name == "nt" else "~/.netrc")
-                if entry := netrc.netrc(file).hosts.get(host(url)):  # not its default entry, which names no host
-                    login = entry[0], entry[2] or ""
-        elif self._settings.keyring and not login[1]:
-            login = login[0], _from_keyring(parts.netloc, login[0])
-        return {"Authorization": "Basic " + base64.b64encode(":".join(login).encode()).decode()} if login else {}
 
     def _client(self, url: str) -> httpx.Client:
         import httpx
@@ -229,13 +239,9 @@ class Client:
             return self._clients[verify, proxy]
 
 
-@cache
-def _from_keyring(service: str, user: str) -> str:
-    """Ask the keyring program for a password, as pip does where its keyring-provider says so."""
-    with suppress(OSError, subprocess.SubprocessError):
-        command = ["keyring", "get", service, user]
-        return subprocess.check_output(command, stdin=subprocess.DEVNULL, text=True, timeout=60).rstrip("\r\n")
-    return ""
+def url_of(response: httpx.Response) -> str:
+    """Return the URL that gave a response, after any redirects, with references in place of variables' values."""
+    return str(response.extensions["url"])
 
 
 def _with_a_deadline(response: httpx.Response, url: str, grace: float) -> None:

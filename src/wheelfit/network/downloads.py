@@ -15,7 +15,7 @@ from wheelfit.network.cache import Cache
 from wheelfit.network.client import Client, HttpError, unreachable
 from wheelfit.network.links import Link
 from wheelfit.network.streaming import Progress
-from wheelfit.network.urls import local_path
+from wheelfit.network.urls import cache_key, local_path
 from wheelfit.util.files import sha256_of
 from wheelfit.util.tasks import Tasks
 
@@ -46,7 +46,7 @@ class Downloads:
 
     def is_cached(self, link: Link) -> bool:
         """Tell whether the file can be had without downloading it."""
-        seen = {} if link.sha256 else self.cache.get("addresses", self.real_url(link)) or {}
+        seen = {} if link.sha256 else self.cache.get("addresses", cache_key(self.real_url(link))) or {}
         cached = (sha256 := link.sha256 or seen.get("sha256")) and self.cache.has(sha256)  # if it has not changed
         return bool(cached or link.url in self._done or local_path(self.real_url(link)))
 
@@ -146,7 +146,7 @@ class Downloads:
                 raise unreachable(str(path), error.strerror or str(error), "Check its permissions.") from None
         if link.sha256 and (path := self.cache.file(link.sha256)):
             return File(path, link.sha256)
-        seen = None if link.sha256 else self.cache.get("addresses", real_url)
+        seen = None if link.sha256 else self.cache.get("addresses", cache_key(real_url))
         earlier = seen and (path := self.cache.file(seen["sha256"])) and File(path, seen["sha256"])
         if earlier and self.client.offline:
             return earlier
@@ -159,7 +159,7 @@ class Downloads:
                 if unchanged and earlier:
                     return earlier
                 sha256 = transfer.digest.hexdigest()
-                self.cache.put("addresses", real_url, {"sha256": sha256, "validator": transfer.validator})
+                self.cache.put("addresses", cache_key(real_url), {"sha256": sha256, "validator": transfer.validator})
                 return File(self.cache.keep(scratch / "part", sha256), sha256)
         except OSError as error:
             raise cache_error(self.cache, error) from None

@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
 from wheelfit.findings import bad_input
+from wheelfit.network import variables
 from wheelfit.text import redact
 
 _LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|::1")
@@ -110,6 +111,11 @@ def without_secrets(text: str) -> str:
     text = re.sub(r"(ssh://[^/\s:@]+):[^/\s]*@", r"\1@", text)
     text = re.sub(r"(?<!ssh)://[^/\s]+@", "://", text)
     return re.sub(r"\?[^\s#]*", lambda query: query[0] if redact(query[0]) == query[0] else "", text)
+
+
+def cache_key(url: str) -> str:
+    """Return what tells a URL's content from another's. It holds variables' values, so store only its hash."""
+    return variables.fill(url, strict=False)
 
 
 def index_key(location: str) -> str:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from wheelfit.findings import bad_input
+from wheelfit.network import variables
 from wheelfit.network.pip_config import PipSettings, with_place
 from wheelfit.network.urls import is_url
 from wheelfit.text import did_you_mean
@@ -43,7 +44,7 @@ _FLAGS = (
 
 
 def logical_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Yield the lines without comments, with continued lines joined and ``${VARIABLES}`` filled in."""
+    """Yield the lines without comments, with continued lines joined and ``${VARIABLES}`` expanded."""
     start, joined = 1, ""
     for number, line in enumerate([*text.split("\n"), ""], 1):
         start = start if joined else number
@@ -51,7 +52,7 @@ def logical_lines(text: str) -> Iterator[tuple[int, str]]:
         joined += line.removesuffix("\\")
         if not line.endswith("\\"):
             if joined.strip():
-                yield start, re.sub(r"\$\{([A-Z0-9_]+)\}", lambda m: os.environ.get(m[1], m[0]), joined.strip())
+                yield start, variables.expand(joined.strip())
             joined = ""
 
 

@@ -1,0 +1,245 @@
+"""Variables in URLs. A URL keeps the reference, ``${NAME}``, and the value is filled in only as a request is sent.
+
+So whatever writes a URL writes the reference. One is filled in only for an origin that the user's own files, settings
+or lock wrote it for: an index's page or a wheel's metadata cannot ask for a variable.
+
+Where a variable holds a whole URL, each token in it has a name of its own: ``NAME_PART_2`` is the second part of that
+URL after the host.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from wheelfit.findings import WheelfitError, bad_input
+from wheelfit.network.secret_shapes import (
+    is_build_label,
+    is_ordinary,
+    is_secret_name,
+    is_token,
+    parts_of,
+    variable_holding,
+)
+
+REFERENCE = re.compile(r"\$\{([A-Z0-9_]+)\}")  # as in pip
+_PART = re.compile(r"(.+)_PART_([1-9]\d{0,3})")
+_URL = re.compile(r"""(?i)(?P<scheme>https?|ssh|git)://(?:[^/\s]*@)?(?P<host>[^/?#\s"']+)(?P<rest>[^#\s"']*)""")
+_FILE_NAME = r"""(?<![^/"'>])[^/\s"'<>?&=]+\.(?:whl|tar\.\w+|tgz|zip)\b"""
+
+_allowed: dict[tuple[str, str], str | None] = {}
+"""By origin and name, the references that may be filled in; with the value, where no variable of that name has it."""
+
+
+@dataclass(frozen=True)
+class _Value:
+    """Where a variable's value lies in a text."""
+
+    name: str
+    start: int
+    end: int
+
+
+def expand(line: str) -> str:
+    """Fill in ``${NAME}`` as pip does, but leave the references in the path and the query of a server's URL.
+
+    Versions, a file's name and a git revision are filled in there too, as they say what is asked for.
+    """
+    text, values, position = "", [], 0
+    for found in REFERENCE.finditer(line):
+        text += line[position : found.start()]
+        value = os.environ.get(found[1]) or found[0]
+        values.append(_Value(found[1], len(text), len(text) + len(value)))
+        text += value
+        position = found.end()
+    return _with_references(text + line[position:], values) if values else line
+
+
+def hide_secrets(name: str, value: str) -> str:
+    """Return the value of the variable or setting ``name``, with the tokens in its URLs as references."""
+    return _with_references(value, [_Value(name, 0, len(value))])
+
+
+def restore_references(text: str) -> str:
+    """Put references back into the URLs of a command's argument, where the shell has filled in a secret."""
+    names = ((part, variable_holding(part[0])) for url in _URL.finditer(text) for part in _parts(url))
+    return _with_references(text, [_Value(name, *part.span()) for part, name in names if name])
+
+
+def allow(url: str) -> None:
+    """Let the references in a URL that the user wrote be filled in for its origin."""
+    for origin, name in _references(url):
+        allow_at(origin, name)
+
+
+def allow_at(origin: str, name: str) -> None:
+    _allowed.setdefault((origin, name), None)
+
+
+def pass_on(source: str, text: str) -> None:
+    """Let the URLs that the server at ``source`` sent use the references that it was given. It knows their values."""
+    known = _values_at(origin_of(source))
+    for origin, name in _references(text) if known else ():
+        if name in known and _value(origin, name) is None:
+            _allowed[origin, name] = known[name]
+
+
+def used_in(texts: Iterable[str]) -> dict[str, list[str]]:
+    """Return the variables that would be filled into the URLs of some texts, each with its origins."""
+    found: dict[str, set[str]] = {}
+    for text in texts:
+        for origin, name in _references(text):
+            if (origin, name) in _allowed:
+                found.setdefault(name, set()).add(origin)
+    return {name: sorted(found[name]) for name in sorted(found)}
+
+
+def fill(url: str, strict: bool = True) -> str:
+    """Return the URL to send. A variable that is not set is an error if ``strict``, and else stays a reference."""
+    origin = origin_of(url) if "${" in url else ""
+
+    def value_of(reference: re.Match[str]) -> str:
+        value = _value(origin, reference[1])
+        if value is None and strict and (origin, reference[1]) in _allowed:
+            raise _not_set(reference[1], url)
+        return value or reference[0]
+
+    return REFERENCE.sub(value_of, url)
+
+
+def conceal(text: str, source: str | None = None) -> str:
+    """Turn values back into references: those that the server at ``source`` was given, or else all."""
+    origins = {origin for origin, _ in list(_allowed)} if source is None else {origin_of(source)}
+    values = {value: name for origin in sorted(origins) for name, value in sorted(_values_at(origin).items())}
+    for value in sorted(values, key=len, reverse=True):
+        text = _without_value(text, values[value], value)
+    return text
+
+
+def origin_of(url: str) -> str:
+    """Return a URL's scheme, host and port; or nothing, if it is not a server's."""
+    found = _URL.search(url)
+    return f"{found['scheme']}://{found['host']}".lower() if found else ""
+
+
+def source_of(name: str) -> str:
+    """Return the variable that gives a reference its value."""
+    part = _PART.fullmatch(name)
+    return part[1] if part else name
+
+
+def describe(name: str) -> str:
+    """Return a reference's name, with what it stands for where that is not a variable of the user's."""
+    part = _PART.fullmatch(name)
+    return f"{name} (part {part[2]} after the host in {part[1]})" if part else name
+
+
+def _not_set(name: str, url: str) -> WheelfitError:
+    if (source := source_of(name)) == name:
+        return bad_input(f"{url} needs the variable {name}, which is not set.", f"Set {name}.")
+    message = f"{url} needs a token from {source}, which names no such URL on that host."
+    return bad_input(message, f"Set {source} to the URL with its token, or {name} to the token alone.")
+
+
+def _references(text: str) -> Iterator[tuple[str, str]]:
+    """Yield the origin and the name of each reference in the URLs of a text."""
+    for url in _URL.finditer(text) if "${" in text else ():
+        for name in REFERENCE.findall(url["rest"]):
+            yield origin_of(url[0]), name
+
+
+def _value(origin: str, name: str) -> str | None:
+    if (origin, name) not in _allowed:
+        return None
+    if value := os.environ.get(name) or _allowed[origin, name]:
+        return value
+    part = _PART.fullmatch(name)
+    return _numbered_parts(part[1], os.environ.get(part[1], ""), origin).get(name) if part else None
+
+
+def _values_at(origin: str) -> dict[str, str]:
+    names = [name for other, name in list(_allowed) if other == origin]
+    return {name: value for name in names if (value := _value(origin, name))}
+
+
+def _numbered_parts(name: str, value: str, origin: str) -> dict[str, str]:
+    """Name the parts of a variable's value. Of the URLs in it, only those on ``origin`` count."""
+    if urls := list(_URL.finditer(value)):
+        parts = [part for url in urls if origin_of(url[0]) == origin for part in _parts(url)]
+    else:
+        parts = list(parts_of(value, 0, len(value)))
+    return {f"{name}_PART_{number}": part[0] for number, part in enumerate(parts, 1)}
+
+
+def _parts(url: re.Match[str]) -> Iterator[re.Match[str]]:
+    return parts_of(url.string, *url.span("rest"))
+
+
+def _with_references(text: str, values: list[_Value]) -> str:
+    """Put references in place of the ``values`` that lie in URLs, and allow them."""
+    pieces, position = [], 0
+    for url in _URL.finditer(text):
+        inside = (value for value in values if value.start < url.end() and value.end > url.start("rest"))
+        for hidden in (each for value in inside for each in _hidden(value, url)):
+            allow_at(origin_of(url[0]), hidden.name)
+            pieces += [text[position : hidden.start], f"${{{hidden.name}}}"]
+            position = hidden.end
+    return "".join([*pieces, text[position:]])
+
+
+def _hidden(value: _Value, url: re.Match[str]) -> Iterator[_Value]:
+    """Yield what becomes a reference of a value in a URL: all of it, its tokens, or nothing."""
+    text = url.string[value.start : value.end]
+    is_inside = url.start("rest") < value.start and value.end <= url.end()
+    spans_segments = "/" in text and value.start < _naming(url).stop  # relative links count a path's segments
+    if spans_segments or not is_inside:
+        yield from _tokens(value, url)
+        return
+    is_unset = text == f"${{{value.name}}}"
+    says_what_is_asked = is_build_label(text) or value.start in _naming(url)
+    if is_unset or is_secret_name(value.name) or not says_what_is_asked:
+        yield value
+
+
+def _naming(url: re.Match[str]) -> range:
+    """Return where a URL's file name or git revision lies. If it has neither, that is an empty end of its path."""
+    path = url["rest"].partition("?")[0]
+    if url.string.endswith("git+", 0, url.start()) and "@" in path:
+        start = path.rindex("@")
+    else:
+        name = re.search(_FILE_NAME, path)
+        start = name.start() if name else len(path)
+    return range(url.start("rest") + start, url.start("rest") + len(path))
+
+
+def _tokens(value: _Value, url: re.Match[str]) -> Iterator[_Value]:
+    """Yield the tokens in a value that spans several parts of a URL."""
+    origin, text = origin_of(url[0]), url.string[value.start : value.end]
+    names = {part: name for name, part in reversed(_numbered_parts(value.name, text, origin).items())}
+    is_all_secret = is_secret_name(value.name) and "://" not in text
+    previous = ""
+    for part in _parts(url):
+        start, end = max(part.start(), value.start), min(part.end(), value.end)
+        token = url.string[start:end]
+        may_be_hidden = token in names and end - 1 not in _naming(url) and not REFERENCE.search(token)
+        if may_be_hidden and (is_all_secret or is_token(token, previous)):
+            _allowed[origin, names[token]] = token
+            yield _Value(names[token], start, end)
+        previous = part[0]
+
+
+def _without_value(text: str, name: str, value: str) -> str:
+    """Replace a value by its reference. An ordinary word is replaced only where it is a whole part of a URL."""
+    spellings = dict.fromkeys([value, quote(value, safe="")])
+    if not any(spelling in text for spelling in spellings):
+        return text
+    either = "|".join(map(re.escape, spellings))
+    if is_ordinary(value) and not (is_secret_name(name) and len(value) > 5):
+        pattern = rf"""(?<=[/=?])({either})(?![^/?&#"'\s\\])"""
+    else:
+        pattern = rf"(?:(?<![A-Za-z0-9])|(?<=%[0-9A-F]{{2}}))({either})(?![A-Za-z0-9])"
+    hosts_and_files = rf"""://[^/\s"'<>?]*|{_FILE_NAME}"""
+    return re.sub(f"{hosts_and_files}|{pattern}", lambda found: f"${{{name}}}" if found[1] else found[0], text)
