@@ -151,6 +151,9 @@ def main() -> None:
     if os.path.abspath(sys.path[0]) == os.path.dirname(os.path.abspath(__file__)):
         del sys.path[0]
     faulthandler.enable()
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):  # an embedded Python ignores PYTHONIOENCODING
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
     with open(sys.argv[1] if len(sys.argv) > 1 else warm_up()) as file:
         job = json.load(file)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

@@ -18,8 +18,11 @@ class ChildError(Exception):
 
 
 def script_command(python: Path, script: str, *flags: str) -> list[str]:
-    """Make the command. ``-B`` keeps the child from writing bytecode into an environment that must stay as it was."""
-    return [str(python), "-B", *flags, str(INSIDE / f"{script}.py")]
+    """Return the command that runs a script. It starts with the scripts' folder as ``sys.path[0]``, in any Python.
+
+    ``-B`` keeps the child from writing bytecode into an environment that must stay as it was.
+    """
+    return [str(python), "-B", *flags, str(INSIDE / "start.py"), script]
 
 
 class Question:
