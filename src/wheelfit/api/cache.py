@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from wheelfit.findings import Cause, note
+from wheelfit.network import prune
 from wheelfit.network.cache import Cache
 from wheelfit.options import Options
 from wheelfit.report import Report, reporting
@@ -19,12 +21,15 @@ def manage_cache(
         folder = Cache.at((options or Options()).cache_dir)
         before = folder.size() + folder.size(built=True)
         if clean:
-            folder.clean(built)
+            prune.clean(folder, built)
         elif prune_to is not None:
-            folder.prune(prune_to)
+            prune.prune(folder, prune_to)
         sizes = {"built": folder.size(built=True), "size": before}
         if clean or prune_to is not None:
             sizes["size"] = folder.size() + sizes["built"]
-            sizes["removed"] = before - sizes["size"]
+            sizes["removed"] = max(0, before - sizes["size"])
+            if prune.running_since(folder) is not None:
+                message = "Another wheelfit is using the cache, so what it may need was kept."
+                report.findings.append(note(Cause.OTHER_OWNER, message))
         report.extra = {"cache": {"dir": str(folder.folder), **sizes}}
     return report

@@ -10,14 +10,15 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from wheelfit.util.files import sha256_of, write_whole
+from wheelfit.util.files import sha256_of
+from wheelfit.util.owned import Owned
 
-_A_JOB_MAY_LAST = 24 * 3600
+JOB_LOCK = "job.lock"
 _BUILT = "wheelfit-built-v1"
 _LAYOUT = "wheelfit-v1"  # all that `cache clean` removes, so that a wrong --cache-dir costs nothing
 
@@ -37,6 +38,26 @@ class Cache:
             chosen = platformdirs.user_cache_dir("wheelfit", appauthor=False)
         return cls(Path(os.path.abspath(os.path.expanduser(chosen))))
 
+    @property
+    def owned(self) -> Owned:
+        """The part of the folder that is wheelfit's."""
+        return Owned(folders=[self.entries, self.built_folder])
+
+    @property
+    def entries(self) -> Path:
+        return self.folder / _LAYOUT
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Mark a job as running for the block, so that pruning spares what it uses."""
+        from filelock import FileLock
+
+        with ExitStack() as stack:
+            with suppress(OSError):  # a cache that is read-only, or has no locks
+                folder = stack.enter_context(self.scratch())
+                stack.enter_context(FileLock(folder / JOB_LOCK))
+            yield
+
     def get(self, kind: str, key: str) -> dict[str, Any] | None:
         with suppress(OSError, ValueError):
             checksum, _, data = self._note(kind, key).read_bytes().partition(b"\n")
@@ -47,7 +68,8 @@ class Cache:
     def put(self, kind: str, key: str, value: dict[str, Any]) -> None:
         data = json.dumps(value).encode()
         with suppress(OSError):  # only speed is lost
-            write_whole(self._note(kind, key), hashlib.sha256(data).hexdigest().encode() + b"\n" + data)
+            checksum = hashlib.sha256(data).hexdigest().encode()
+            Owned(folders=[self.entries / kind]).write(self._note(kind, key), checksum + b"\n" + data)
 
     def memo(self, key: str, work: Callable[[], str]) -> str:
         if (kept := self.get("memos", key)) is None:
@@ -57,14 +79,14 @@ class Cache:
     def file(self, sha256: str) -> Path | None:
         path = self._file(sha256)
         with suppress(OSError):
-            if sha256_of(path) == sha256:
-                with suppress(OSError):
-                    os.utime(path)  # for pruning
+            os.utime(path)  # first, so that pruning spares it from now on
+        with suppress(OSError):
+            if sha256_of(path) == sha256 and path.exists():
                 return path
         return None
 
     def unpacked(self, sha256: str) -> Path:
-        return self.folder / _LAYOUT / "unpacked" / sha256
+        return self.entries / "unpacked" / f"{sha256}-2"
 
     def has(self, sha256: str) -> bool:
         return os.path.isfile(self._file(sha256))
@@ -73,7 +95,7 @@ class Cache:
         """Move a file in from a scratch folder."""
         path = self._file(sha256)
         path.parent.mkdir(parents=True, exist_ok=True)
-        os.replace(temporary, path)
+        Owned(folders=[self.entries / "scratch", path.parent]).move(temporary, path)
         return path
 
     def keep_copy(self, file: Path, sha256: str) -> Path:
@@ -82,7 +104,7 @@ class Cache:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        parent = self.folder / _LAYOUT / "scratch"
+        parent = self.entries / "scratch"
         parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder:
             yield Path(folder)
@@ -101,7 +123,7 @@ class Cache:
 
     def subfolder(self, kind: str) -> Path:
         """Make a lasting folder for logs, toolkits or bytecode."""
-        (folder := self.folder / _LAYOUT / kind).mkdir(parents=True, exist_ok=True)
+        (folder := self.entries / kind).mkdir(parents=True, exist_ok=True)
         return folder
 
     def new_log(self, name: str) -> Path:
@@ -109,36 +131,17 @@ class Cache:
         return self.subfolder("logs") / f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}.log"
 
     def size(self, built: bool = False) -> int:
-        return _size(self.folder / (_BUILT if built else _LAYOUT))
-
-    def prune(self, most: int) -> None:
-        """Remove what was used longest ago, until ``most`` bytes are left. Compiled wheels stay."""
-        entries = []
-        for path in (self.folder / _LAYOUT).glob("*/*"):
-            with suppress(OSError):
-                entries.append((path.lstat().st_mtime, _size(path), path))
-        excess = sum(size for _, size, _ in entries) - most
-        for used, size, path in sorted(entries):
-            if excess > 0 and not (path.parent.name == "scratch" and time.time() - used < _A_JOB_MAY_LAST):
-                if path.is_dir():
-                    shutil.rmtree(path, ignore_errors=True)
-                else:
-                    path.unlink(missing_ok=True)
-                excess -= size
-
-    def clean(self, built: bool = False) -> None:
-        for name in (_LAYOUT, _BUILT) if built else (_LAYOUT,):
-            with suppress(FileNotFoundError):
-                shutil.rmtree(self.folder / name)
+        return size_of(self.built_folder if built else self.entries)
 
     def _file(self, sha256: str) -> Path:
-        return self.folder / _LAYOUT / "files" / sha256
+        return self.entries / "files" / sha256
 
     def _note(self, kind: str, key: str) -> Path:
-        return self.folder / _LAYOUT / kind / hashlib.sha256(key.encode(errors="replace")).hexdigest()
+        return self.entries / kind / hashlib.sha256(key.encode(errors="replace")).hexdigest()
 
 
-def _size(path: Path) -> int:
+def size_of(path: Path) -> int:
+    """Return the bytes in a file or a folder."""
     total = path.stat().st_size if path.is_file() else 0
     for folder, _, names in os.walk(path):
         for name in names:
