@@ -1,7 +1,9 @@
 """Wheels that are kept unpacked in the cache, and what environments share through it."""
 
+import os
 import random
 import shutil
+import threading
 import venv
 
 import pytest
@@ -21,9 +23,9 @@ FILES = {
 def install(world):
     world.publish("lib", "1.0", files=FILES, entry_points="[console_scripts]\nrun = lib:main\n")
 
-    def into(name, *words):
+    def into(name, *words, mode="hardlink"):
         venv.create(world.folder / name, symlinks=True)
-        world.wheelfit("install", "lib", "--no-check", "--python", name, "--link-mode", "hardlink", *words)
+        world.wheelfit("install", "lib", "--no-check", "--python", name, *words, WHEELFIT_LINK_MODE=mode)
         return next((world.folder / name).glob("lib/python*/site-packages/lib"))
 
     return into
@@ -52,6 +54,69 @@ def test_only_large_binaries_are_shared_and_an_edit_reaches_no_later_install(ins
     assert snapshot(install("d")) == snapshot(copied)
 
 
+def test_by_default_no_environment_can_change_another(install):
+    folders = [install("a", mode=None), install("b", mode=None), install("linked"), install("c", mode=None)]
+    assert [(folder / "big.so").stat().st_nlink for folder in folders] == [1, 1, 2, 1]
+    with (folders[0] / "big.so").open("r+b") as file:
+        file.write(b"#")
+    assert [(folder / "big.so").read_bytes() == BINARY for folder in folders] == [False, True, True, True]
+
+
+@pytest.mark.parametrize("mode", [None, "hardlink"])
+def test_each_install_has_its_own_umask(install, mode):
+    usual = os.umask(0o077)
+    try:
+        private = install("a")
+        os.umask(0o022)
+        public = install("b", mode=mode)
+    finally:
+        os.umask(usual)
+    assert [(folder / "big.so").stat().st_mode & 0o777 for folder in (private, public)] == [0o700, 0o755]
+
+
+@pytest.mark.parametrize("mode", [None, "hardlink"])
+def test_a_damaged_cache_is_never_installed(world, install, mode):
+    """Each of its files in turn has a bit flipped, with its size and time kept."""
+    expected = snapshot(install("first", mode="copy"))
+    install("seed")
+    names = sorted(path.name for path in world.folder.glob("cache/*/unpacked/*/*"))
+    assert len(names) == 4
+    for name in names:
+        install("seed", "--force-reinstall")
+        (path,) = world.folder.glob(f"cache/*/unpacked/*/{name}")
+        status, data = path.stat(), bytearray(path.read_bytes())
+        data[len(data) // 2] ^= 1
+        path.write_bytes(data)
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+        assert snapshot(install(f"after-{name}", mode=mode)) == expected
+        assert not path.exists() or path.read_bytes() != data
+
+
+@pytest.mark.parametrize("words", [["prune", "--keep", "0"], ["clean"]], ids=" ".join)
+def test_pruning_spares_an_install_that_is_running(world, words):
+    unused = world.publish("unused", "1.0")
+    world.wheelfit("install", "unused", "--dry-run")
+    world.publish("app", "1.0", ["slow"])
+    world.publish("slow", "1.0")
+    reached, go_on = threading.Event(), threading.Event()
+
+    def hold(handler):
+        if "simple/slow" in handler.path:
+            reached.set()
+            go_on.wait(60)
+
+    world.server.intercept = hold
+    job = world.start("install", "app", "--no-check")
+    assert reached.wait(60)
+    pruned = world.wheelfit("cache", *words)
+    go_on.set()
+    errors = job.communicate()[1]
+    assert job.returncode == 0, errors
+    assert pruned.causes("note") == ["other-owner"]
+    assert not any(path.read_bytes() == unused.read_bytes() for path in world.folder.glob("cache/*/files/*"))
+    assert set(world.installed()) == {"app", "slow"}
+
+
 def test_pruning_bounds_the_cache_and_breaks_no_environment_and_no_undo(world, install):
     folder = install("a")
     world.publish("lib", "2.0")
@@ -73,7 +138,7 @@ def test_wheels_that_share_a_folder_install_from_the_cache_as_they_did_at_first(
     world.publish("two", "1.0", files={"space/both/a.py": "two", "space/two/a.py": ""})
     before, results = snapshot(world.site), []
     for _ in range(2):
-        world.wheelfit("install", "one", "two", "--no-check")
+        world.wheelfit("install", "one", "two", "--no-check", "--link-mode", "hardlink", "--ignore", "conflict")
         results.append({name: value for name, value in snapshot(world.site).items() if ".wheelfit" not in name})
         world.wheelfit("undo")
         assert snapshot(world.site) == before

@@ -99,7 +99,11 @@ def source_options(parser: Parser, indexes: bool = True, downloads: bool = False
     add("--offline", action="store_true", help="use only the cache and local folders")
     if indexes or downloads:
         add("--no-cache-dir", action="store_true", help="neither read nor keep anything in the cache")
-        add("--link-mode", choices=LINK_MODES, help="how large binaries come from the cache (default: clone)")
+        add(
+            "--link-mode",
+            choices=LINK_MODES,
+            help="how large binaries come from the cache (default: clone)",
+        )
         add("--trusted-host", dest="trusted_hosts", action="append", metavar="HOST", help="skip its certificate check")
     if indexes:
         add("--refresh", action="store_true", help="ask for every page, although the cache's copy is fresh")

@@ -1,26 +1,33 @@
 """Wheels that are kept unpacked in the cache, so that a second install inflates nothing.
 
-Only large binaries are shared with environments, by reflink or hard link. All other files lie end to end in one file,
-and are copied out of it, so that editing one changes nothing else.
+Large binaries lie in files of their own, and are placed by reflink or by copy; by hard link only if the user asks.
+All other files lie end to end in one file, and are copied out of it. Every byte is verified as it is placed.
 """
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 import shutil
 import sys
 import zipfile
+import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
+
+from wheelfit.util.files import sha256_of
+from wheelfit.util.owned import Owned
 
 _LARGE = 1 << 18
+_CHUNK = 1 << 20
 _FICLONE = 0x40049409
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+_LISTING = "members"
+_SMALL_FILES = "copied"
 
 
 class Member(NamedTuple):
@@ -30,8 +37,13 @@ class Member(NamedTuple):
     digest: str
     size: int
     is_executable: bool
-    stamp: Sequence[int] | None = None
-    """For a shared file, what shows that it has not been changed through a link."""
+    crc: int = 0
+    """The wheel's own CRC-32 of it."""
+    is_large: bool = False
+
+
+class DamagedCache(OSError):
+    """A file of the cache no longer holds what the wheel holds."""
 
 
 def is_plain(name: str) -> bool:
@@ -40,7 +52,7 @@ def is_plain(name: str) -> bool:
 
 @dataclass(frozen=True)
 class Unpacked:
-    """One wheel's folder in the cache. It appears whole, by a rename, and counts as absent once it is damaged."""
+    """One wheel's folder in the cache. It appears whole, by a rename, and is dropped once it is damaged."""
 
     folder: Path
     link_mode: str
@@ -51,93 +63,144 @@ class Unpacked:
         return self.folder / "rest.zip"
 
     def members(self) -> list[Member] | None:
-        try:
-            listing = json.loads((self.folder / "members.json").read_bytes())
-            members = [Member(*row) for row in listing["members"]]
-            stamps = listing["stamps"] | {str(n): m.stamp for n, m in enumerate(members) if m.stamp}
-            if all(_stamp(self.folder / name) == stamp for name, stamp in stamps.items()):
-                os.utime(self.folder)  # for pruning
-                return members
-        except (OSError, ValueError, KeyError, TypeError):
-            pass
-        shutil.rmtree(self.folder, ignore_errors=True)
+        """Return the plain members, or None if the wheel is not kept."""
+        with suppress(OSError):
+            os.utime(self.folder)  # first, so that pruning spares it from now on
+        with suppress(OSError):
+            checksum, _, text = (self.folder / _LISTING).read_bytes().partition(b"\n")
+            if checksum == hashlib.sha256(text).hexdigest().encode():
+                listing = json.loads(text)
+                if listing["rest"] == sha256_of(self.rest):
+                    return [Member(*row) for row in listing["members"]]
+        self._owned.discard(self.folder)
         return None
 
     def place(self, members: Sequence[Member], root: str, may_go_on: Callable[[], None]) -> None:
-        """Lay the members out under a new folder, as they lie in the wheel."""
+        """Lay the members out under a new folder, as they lie in the wheel. Raises OSError if one is damaged."""
         for folder in sorted({member.path.rpartition("/")[0] for member in members}):
             os.makedirs(os.path.join(root, folder), exist_ok=True)
-        with open(self.folder / "copied", "rb", buffering=1 << 20) as copied:
-            for number, member in enumerate(members):
-                may_go_on()
-                path = f"{root}/{member.path}"
-                if member.stamp is None:
-                    descriptor = os.open(path, _NEW_FILE, 0o777 if member.is_executable else 0o666)
-                    try:
-                        _copy(copied.read, partial(os.write, descriptor), member.size)
-                    finally:
-                        os.close(descriptor)
-                elif os.path.lexists(path):  # on a file system that ignores case
-                    raise FileExistsError(path)
-                elif not self._share(source := os.path.join(self.folder, str(number)), path):
-                    shutil.copy(source, path)
+        try:
+            with open(self.folder / _SMALL_FILES, "rb", buffering=_CHUNK) as small_files:
+                for number, member in enumerate(members):
+                    may_go_on()
+                    if member.is_large:
+                        self._place_large(member, self.folder / str(number), f"{root}/{member.path}")
+                    else:
+                        with _create(f"{root}/{member.path}", member) as file:
+                            _copy(member, small_files, file)
+        except (DamagedCache, FileNotFoundError):
+            self._owned.discard(self.folder)
+            raise
 
     def keep(self, wheel: zipfile.ZipFile, staged: Sequence[tuple[Member, str]]) -> None:
-        """Keep a verified wheel from its stage; but not if its binaries would have to be copied."""
-        new, members = self.folder.with_name(f"{self.folder.name}.{os.urandom(4).hex()}"), []
+        """Keep a verified wheel from its stage; but not if that would take a second copy of its large binaries."""
+        new = self.folder.with_name(f"{self.folder.name}.{os.urandom(4).hex()}")
         try:
             new.mkdir(parents=True)
-            with open(new / "copied", "wb") as copied:
-                for number, (member, path) in enumerate(staged):
-                    with open(path, "rb", buffering=0) as file:
-                        if member.size < _LARGE or b"\0" not in file.read(4096) or member.path.endswith(".py"):
-                            file.seek(0)
-                            _copy(file.read, copied.write, member.size)
-                            members.append(member)
-                        elif self._share(path, str(new / str(number))):
-                            members.append(member._replace(stamp=_stamp(new / str(number))))
-                        else:
-                            return
-            with zipfile.ZipFile(new / self.rest.name, "w") as rest:
-                for info in (info for info in wheel.infolist() if not is_plain(info.filename)):
-                    entry = zipfile.ZipInfo(info.filename)
-                    entry.external_attr = info.external_attr
-                    with wheel.open(info) as source, rest.open(entry, "w", force_zip64=True) as target:
-                        if not info.filename.endswith(".dist-info/RECORD"):  # a new one is written
-                            shutil.copyfileobj(source, target)
-            stamps = {name: _stamp(new / name) for name in ("copied", self.rest.name)}
-            (new / "members.json").write_text(json.dumps({"members": members, "stamps": stamps}))
-            os.rename(new, self.folder)
+            members = self._keep_members(wheel, staged, new)
+            if members is not None:
+                _keep_rest(wheel, new / self.rest.name)
+                text = json.dumps({"members": members, "rest": sha256_of(new / self.rest.name)}).encode()
+                (new / _LISTING).write_bytes(hashlib.sha256(text).hexdigest().encode() + b"\n" + text)
+                self._owned.move(new, self.folder)
         except OSError:
             pass  # only speed is lost
         finally:
-            shutil.rmtree(new, ignore_errors=True)
+            self._owned.discard(new)
 
-    def _share(self, source: str, destination: str) -> bool:
-        if self.link_mode == "clone" and sys.platform == "linux":
-            import fcntl
+    @property
+    def _owned(self) -> Owned:
+        return Owned(folders=[self.folder.parent])
 
-            with suppress(OSError), open(source, "rb") as old, open(destination, "xb") as new:
-                fcntl.ioctl(new, _FICLONE, old.fileno())
-                shutil.copymode(source, destination)
-                return True
-            Path(destination).unlink(missing_ok=True)
-        if self.link_mode != "copy":
-            with suppress(OSError):
-                os.link(source, destination)
-                return True
+    def _keep_members(
+        self, wheel: zipfile.ZipFile, staged: Sequence[tuple[Member, str]], folder: Path
+    ) -> list[Member] | None:
+        """Put the staged members into ``folder``. Return None if a large one cannot be shared with the stage."""
+        members = [
+            member._replace(crc=wheel.getinfo(member.path).CRC, is_large=_is_large_binary(member, path))
+            for member, path in staged
+        ]
+        paths = [path for _, path in staged]
+        for number, member in enumerate(members):
+            if member.is_large and not self._share(paths[number], folder / str(number), member):
+                return None
+        with open(folder / _SMALL_FILES, "xb") as small_files:
+            for member, path in zip(members, paths, strict=True):
+                if not member.is_large:
+                    with open(path, "rb", buffering=0) as file:
+                        _copy(member, file, small_files)
+        return members
+
+    def _share(self, staged: str, kept: Path, member: Member) -> bool:
+        if self.link_mode == "hardlink":
+            return _link(staged, kept)
+        with open(staged, "rb") as source, _create(kept, member) as file:
+            return self.link_mode == "clone" and _clone(source, file)
+
+    def _place_large(self, member: Member, kept: Path, path: str) -> None:
+        with open(kept, "rb") as source:
+            if os.fstat(source.fileno()).st_size != member.size:
+                raise DamagedCache(member.path)
+            with _create(path, member) as file:
+                # A link shares its mode, so one that was made under another umask will not do.
+                links = self.link_mode == "hardlink" and os.stat(path).st_mode == os.stat(kept).st_mode
+                is_shared = links or (self.link_mode == "clone" and _clone(source, file))
+                _copy(member, source, None if is_shared else file)
+        if links:
+            Owned(files=[path]).remove(path)
+            if not _link(kept, path):
+                shutil.copy(kept, path)
+
+
+def _is_large_binary(member: Member, path: str) -> bool:
+    if member.size < _LARGE or member.path.endswith(".py"):
         return False
+    with open(path, "rb") as file:
+        return b"\0" in file.read(4096)
 
 
-def _copy(read: Callable[[int], bytes], write: Callable[[bytes], int], size: int) -> None:
-    while size:
-        if not (chunk := read(min(size, 1 << 20))):
-            raise OSError("a file of the cache is cut off")
-        size -= len(chunk)
-        while chunk:  # an unbuffered write may take only a part
-            chunk = chunk[write(chunk) :]
+def _keep_rest(wheel: zipfile.ZipFile, path: Path) -> None:
+    with zipfile.ZipFile(path, "x") as rest:
+        for info in wheel.infolist():
+            if is_plain(info.filename):
+                continue
+            entry = zipfile.ZipInfo(info.filename)
+            entry.external_attr = info.external_attr
+            with wheel.open(info) as source, rest.open(entry, "w", force_zip64=True) as target:
+                if not info.filename.endswith(".dist-info/RECORD"):  # a new one is written
+                    shutil.copyfileobj(source, target)
 
 
-def _stamp(path: Path) -> list[int]:
-    status = os.stat(path)
-    return [status.st_size, status.st_mtime_ns, status.st_mode]
+def _create(path: str | Path, member: Member) -> BinaryIO:
+    """Open a new file, with the mode that the umask gives it."""
+    return open(os.open(path, _NEW_FILE, 0o777 if member.is_executable else 0o666), "wb")
+
+
+def _copy(member: Member, source: BinaryIO, destination: BinaryIO | None) -> None:
+    """Read a member's bytes and verify them. Write them to ``destination`` too, if that is given."""
+    left, crc = member.size, 0
+    while left and (chunk := source.read(min(left, _CHUNK))):
+        left -= len(chunk)
+        crc = zlib.crc32(chunk, crc)
+        if destination:
+            destination.write(chunk)
+    if left or crc != member.crc:
+        raise DamagedCache(member.path)
+
+
+def _clone(source: BinaryIO, destination: BinaryIO) -> bool:
+    """Make a reflink, and return whether the file system could."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):
+            fcntl.ioctl(destination, _FICLONE, source.fileno())
+            return True
+    return False
+
+
+def _link(source: str | Path, destination: str | Path) -> bool:
+    with suppress(OSError):
+        os.link(source, destination)
+        return True
+    return False
