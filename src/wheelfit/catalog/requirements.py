@@ -16,6 +16,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from wheelfit.catalog.any_of import AnyOf
 from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.version_asserts import lowest, read_version_asserts
 from wheelfit.catalog.versions import within
@@ -45,6 +46,8 @@ class Leeway(Enum):
     """How far a requirement may give way, because it was not written for pip's index."""
 
     NONE = auto()
+    SYSTEM = auto()
+    """It may be left out if it is published only for another operating system. Its versions hold."""
     VERSION = auto()
     NAME = auto()
     """It is conda's, and may be left out if the index has no such package."""
@@ -104,12 +107,19 @@ class Requirement:
     def __str__(self) -> str:
         if self.url:
             return f"{self.name} @ {self.url}" if self.name else self.url
-        return self.name + ",".join(sorted(map(str, self.specifier), key=lambda text: ("~=><!".index(text[0]), text)))
+        return self.name + (str(self.specifier) if isinstance(self.specifier, AnyOf) else self._bounds)
+
+    @property
+    def _bounds(self) -> str:
+        return ",".join(sorted(map(str, self.specifier), key=lambda text: ("~=><!".index(text[0]), text)))
 
     def argv(self) -> list[str]:
         """Write it as it is written on a command line."""
         named = self.name + (f"[{','.join(sorted(self.extras))}]" if self.extras else "")
-        return [*(["-e"] if self.editable else []), named + str(self).removeprefix(self.name)]
+        return [
+            *(["-e"] if self.editable else []),
+            named + (str(self).removeprefix(self.name) if self.url else self._bounds),
+        ]
 
     def allows(self, version: Version, by_release: bool = False) -> bool:
         """Tell whether a version meets it.
@@ -120,6 +130,8 @@ class Requirement:
             return True
         if not by_release:
             return False
+        if isinstance(self.specifier, AnyOf):
+            return any(replace(self, specifier=choice).allows(version, True) for choice in self.specifier.choices)
         public = SpecifierSet(",".join(str(spec).partition("+")[0] for spec in self.specifier))
         return within(Torch(version).release, public)
 
