@@ -1,4 +1,4 @@
-"""The files that state requirements in other terms than pip's: conda's, dumps, Poetry's and setuptools'."""
+"""The files that state requirements in other terms than pip's: conda's, dumps, Poetry's and pixi's."""
 
 import random
 from pathlib import Path
@@ -36,6 +36,20 @@ c = { version = "*", extras = ["x"] }
 d = { version = "1.0", optional = true }
 e = [{ version = "1.0", python = "<3.5" }, { version = ">=2", python = ">=3.5" }]
 """
+PIXI = """\
+[workspace]
+channels = ["conda-forge", { channel = "pytorch", priority = 1 }]
+[dependencies]
+python = "3.*"
+a = { version = "1.0.*|>=2,<3", build = "py*" }
+[target.unix.pypi-dependencies]
+b = { version = ">=1", extras = ["x"], index = "http://corp.test/simple" }
+c = { git = "https://corp.test/c", tag = "v1" }
+[feature.x.pypi-options]
+find-links = [{ path = "." }]
+[environments]
+default = { features = ["x"] }
+"""
 FREEZE = """\
 certifi @ file:///croot/certifi_1671487769961/work/certifi
 python-apt==2.0.1+ubuntu0.20.4.1
@@ -47,7 +61,7 @@ tqdm==4.64.1
 def read(folder, name, text):
     (folder / "more.txt").write_text("einops\n")
     (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    return read_request([], [folder / name], [], PipSettings(), default_environment())
+    return read_request([], [folder / name], [], PipSettings(), default_environment(), relaxes=True)
 
 
 def asked(request):
@@ -86,11 +100,9 @@ def test_a_dump_loses_its_machine_and_each_line_is_named(tmp_path):
     assert all(f"requirements.txt:{line})" in said for line in (1, 2, 3))
 
 
-def test_poetrys_tables_and_setup_cfg(tmp_path):
-    poetry = {"a": {">=0.4.2", "<0.5"}, "b": {">=1.2", "<1.3"}, "c": set(), "e": {">=2"}}
+def test_poetrys_tables(tmp_path):
+    poetry = {"a": {">=0.4.2", "<0.5.0"}, "b": {">=1.2", "<1.3"}, "c": set(), "e": {">=2"}}
     assert asked(read(tmp_path, "pyproject.toml", POETRY)) == poetry
-    setup = "[metadata]\nname = paper\n[options]\ninstall_requires =\n  a>=1  # why\n  b; python_version<'3'\n"
-    assert asked(read(tmp_path, "setup.cfg", setup)) == {"a": {">=1"}}
 
 
 @pytest.mark.parametrize(
@@ -101,7 +113,6 @@ def test_poetrys_tables_and_setup_cfg(tmp_path):
         ("env.yml", "dependencies:\n  - pip:\n    - [a]\n", "env.yml:3: expected a package"),
         ("env.yml", "dependencies:\n  - pip:\n    - -r gone.txt\n", "env.yml:3"),
         ("r.txt", "a\nours @ file:///home/ann/ours\n", "r.txt:2"),
-        ("setup.cfg", "[options]\nno key\n", "line 2"),
     ],
 )
 def test_bad_input_names_its_place(tmp_path, name, text, said):
@@ -111,7 +122,8 @@ def test_bad_input_names_its_place(tmp_path, name, text, said):
 
 
 @pytest.mark.parametrize(
-    ("name", "text"), [("env.yml", ENVIRONMENT), ("pyproject.toml", POETRY), ("requirements.txt", FREEZE)]
+    ("name", "text"),
+    [("env.yml", ENVIRONMENT), ("pyproject.toml", POETRY), ("pixi.toml", PIXI), ("requirements.txt", FREEZE)],
 )
 def test_a_damaged_file_is_read_or_refused(tmp_path, name, text):
     chance, refused = random.Random(15), 0

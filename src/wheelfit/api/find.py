@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from wheelfit.build.metadata import folder_metadata
 from wheelfit.catalog.load import load_catalog
 from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.findings import WheelfitError, bad_input, errors
@@ -44,7 +45,9 @@ def find_wheels(
         target = report.about(*any_target(options, catalog))
         if not requirements and not requirement_files:
             raise bad_input("Name a package, as in: wheelfit find mmcv")
-        request, hints = request_for(target, options, catalog, requirements, requirement_files, constraint_files)
+        request, hints = request_for(
+            target, options, catalog, requirements, requirement_files, constraint_files, metadata=folder_metadata
+        )
         report.findings += request.remarks
         if direct := next((req for req in request.requirements if req.url), None):
             raise bad_input(f"find looks names up on indexes, and {direct.url} is a file already.")

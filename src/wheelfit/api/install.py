@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
+from wheelfit.build.metadata import folder_metadata
 from wheelfit.build.sources import Sources
 from wheelfit.catalog.load import load_catalog
 from wheelfit.check.devices import require_a_gpu
@@ -18,6 +19,7 @@ from wheelfit.planner.invocation import Invocation, flags
 from wheelfit.planner.planner import Planner
 from wheelfit.planner.problem import Problem
 from wheelfit.report import Report, reporting
+from wheelfit.request.freeze import advising
 from wheelfit.request.hints import backend_for
 from wheelfit.request.project import Project
 from wheelfit.resolve.policy import Policy
@@ -97,7 +99,14 @@ def install_packages(
         )
         options, target, access = here.options, here.target, here.access
         request, hints = request_for(
-            target, options, catalog, requirements, requirement_files, constraint_files, editables
+            target,
+            options,
+            catalog,
+            requirements,
+            requirement_files,
+            constraint_files,
+            editables,
+            metadata=folder_metadata,
         )
         report.findings += request.remarks
         backend = backend_for(torch_backend or project.backend, hints)
@@ -123,5 +132,6 @@ def install_packages(
             report.include(install(planner, sources, transaction, jobs))
         else:
             report.include(rehearse(planner, sources, jobs))
+        report.findings = advising(report.findings, request.if_refused)
         here.succeeded = report.ok
     return report

@@ -18,6 +18,7 @@ from wheelfit.lock.update import make_locks, save_all
 from wheelfit.observer import Observer
 from wheelfit.options import Options, PathLike, as_list
 from wheelfit.report import Report, reporting
+from wheelfit.request.freeze import advising
 
 
 def lock_packages(
@@ -59,4 +60,5 @@ def lock_packages(
         if not check:
             made, refusal = make_locks(wanted, how, observer)
             report.include(save_all(made) if made else refusal)
+            report.findings = advising(report.findings, wanted[0].request.if_refused)
     return report

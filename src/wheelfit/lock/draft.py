@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from wheelfit.build.metadata import folder_metadata
 from wheelfit.catalog.load import load_catalog
 from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.requirements import TORCH
@@ -86,7 +87,9 @@ def _draft(path: Path, given: Asked, project: Project, check: bool, retarget: bo
     else:
         target, findings = _kept(old, options, catalog) if old and keeps else _found(old, options, catalog)
     files = (asked.requirements, asked.files, asked.constraint_files, asked.editables)
-    request, hints = request_for(target, options, catalog, *files, asked.edited, portable=bool(project.target))
+    request, hints = request_for(
+        target, options, catalog, *files, asked.edited, portable=bool(project.target), metadata=folder_metadata
+    )
     # The build that was asked for before gives way to one that the files ask for now.
     own = backend_for(given.backend or (None if hints.backend or project.backend else asked.backend), hints)
     inputs = inputs_of(request, asked, project, own, path.absolute().parent)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from wheelfit.catalog.requirements import TORCH, parse_declared
+from wheelfit.catalog.requirements import TORCH, Leeway, parse_declared
 from wheelfit.findings import Cause, Finding, Fix, error_finding
 from wheelfit.lock.draft import Draft
 from wheelfit.lock.model import Inputs, Lock
@@ -43,10 +43,11 @@ def _other_inputs(draft: Draft, lock: Lock) -> Iterator[str]:
 
 def _other_packages(draft: Draft, lock: Lock) -> Iterator[str]:
     versions = {**lock.requires, **{package.name: package.version for package in lock.packages}}
-    for req in draft.request.requirements:
+    firm = [req for req in draft.request.requirements if req.leeway is Leeway.NONE]  # conda's may have given way
+    for req in firm:
         if (version := versions.get(req.name)) and not req.allows(version, by_release=True):
             yield f"it holds {req.name} {version}, and {req} is asked for"
-    wanted = dict.fromkeys(filter(None, draft.request.names), "the project")
+    wanted = dict.fromkeys((req.name for req in firm if req.name), "the project")
     wanted |= {need.name: "a prerequisite" for need in map(parse_declared, lock.needs or ()) if need}
     wanted |= {name: package.name for package in lock.packages for name in package.dependencies}
     for name, by in wanted.items():

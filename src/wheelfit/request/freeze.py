@@ -1,12 +1,14 @@
-"""The lines of a ``pip freeze`` that belong to the machine on which it was made."""
+"""The lines of a ``pip freeze`` that belong to the machine on which it was made. Only ``setup`` acts on this guess."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from wheelfit.catalog.requirements import Leeway
+from wheelfit.findings import Cause, Finding, Fix
 from wheelfit.network.urls import local_path
 from wheelfit.request.lines import Line, Lines, is_listed
 
@@ -16,27 +18,46 @@ _BUILT_BY_CONDA = re.compile(
 _BY_NAME = "the path of what conda had built, which is installed by its name"
 
 
-def without_the_machine(lines: Sequence[Line]) -> Lines:
+def of_another_machine(lines: Sequence[Line], platform: str) -> list[Line]:
+    """Return the lines which suggest that a file is a dump of another machine's packages."""
+    return [line for line in lines if _is_the_systems(line) or _is_condas_path(line) or _is_windows(line, platform)]
+
+
+def advising(findings: Sequence[Finding], fix: Fix | None) -> list[Finding]:
+    """Give the advice for a dump to each refusal that a dump can cause, and that has no command yet."""
+    causes = (Cause.NOT_FOUND, Cause.CONFLICT, Cause.NO_PREBUILT_WHEEL, Cause.BUILD_FAILED)
+
+    def is_open(finding: Finding) -> bool:
+        return finding.is_error and finding.cause in causes and not (finding.advice and finding.advice.command)
+
+    return [finding.with_fix(fix) if fix and is_open(finding) else finding for finding in findings]
+
+
+def without_the_machine(lines: Sequence[Line], platform: str) -> Lines:
     """Leave out a system's and conda's own packages, and take those that conda built by their names."""
-    found = Lines()
-    names = [re.split(r"[^\w.-]", line.text)[0] for line in lines]
-    is_a_dump = any(map(_is_condas_path, lines)) or any(map(_is_the_systems, lines, names))
-    for line, name in zip(lines, names, strict=True):
-        if _is_the_systems(line, name) or (is_a_dump and is_listed(name, "freeze", "beside")):
-            found.leave_out(name, line.place, "what belongs to the author's system or conda")
+    found, is_a_dump = Lines(), bool(of_another_machine(lines, platform))
+    for line in lines:
+        if _is_the_systems(line) or (is_a_dump and is_listed(line.name, "freeze", "beside")):
+            found.leave_out(line.name, line.place, "what belongs to the author's system or conda")
+        elif _is_windows(line, platform):
+            found.leave_out(line.name, line.place, "what is only for Windows")
         elif _is_condas_path(line):
-            found.leave_out(name, line.place, _BY_NAME)
-            found.lines.append(Line(name, line.place, Leeway.NAME))
-        elif is_a_dump and name and is_listed(name, "conda", "windows") and ";" not in line.text:
-            found.lines.append(Line(f"{line.text}; sys_platform == 'win32'", line.place))
+            found.leave_out(line.name, line.place, _BY_NAME)
+            found.lines.append(Line(line.name, line.place, Leeway.NAME))
+        elif line.name:
+            found.lines.append(replace(line, leeway=Leeway.VERSION if is_a_dump else Leeway.SYSTEM))
         else:
-            found.lines.append(Line(line.text, line.place, Leeway.VERSION) if is_a_dump else line)
+            found.lines.append(line)
     return found
 
 
-def _is_the_systems(line: Line, name: str) -> bool:
+def _is_the_systems(line: Line) -> bool:
     version = line.text.partition("==")[2].partition(" ")[0]
-    return "==" in line.text and (is_listed(name, "freeze", "system") or "ubuntu" in version)
+    return "==" in line.text and (is_listed(line.name, "freeze", "system") or "ubuntu" in version)
+
+
+def _is_windows(line: Line, platform: str) -> bool:
+    return platform != "win32" and ";" not in line.text and is_listed(line.name, "conda", "windows")
 
 
 def _is_condas_path(line: Line) -> bool:

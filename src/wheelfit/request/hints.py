@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from packaging.specifiers import SpecifierSet
@@ -13,6 +13,8 @@ from wheelfit.catalog.indexes import DEVICE, TorchHint
 from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.requirements import TORCH, Origin, Requirement
 from wheelfit.findings import Cause, Finding, bad_input, note, warning
+from wheelfit.network.index_rules import Place
+from wheelfit.network.pip_config import PipSettings, default_index
 from wheelfit.request.read import Request
 from wheelfit.target.describe import parse_build
 from wheelfit.target.model import Torch, numbers
@@ -90,6 +92,7 @@ def extract_hints(request: Request, catalog: Catalog, torch: Torch | None) -> tu
     rules = replace(
         old.rules,
         first=tuple(place for place in old.rules.first if keeps(place.location, not place.flat)),
+        last=tuple(place for place in old.rules.last if keeps(place.location, not place.flat)),
         pinned={name: place for name, place in old.rules.pinned.items() if name not in vended},
     )
     settings = replace(
@@ -97,15 +100,32 @@ def extract_hints(request: Request, catalog: Catalog, torch: Torch | None) -> tu
         rules=rules,
         find_links=tuple(url for url in old.find_links if keeps(url, False)),
         extra_index_urls=tuple(url for url in old.extra_index_urls if keeps(url, True)),
-        index_url=old.index_url if old.index_url is None or keeps(old.index_url, True) else old.configured_index,
     )
-    reqs, constraints = [*map(unlabelled, request.requirements)], [*map(unlabelled, request.constraints)]
+    if old.index_url is not None and not keeps(old.index_url, True):
+        settings = _without_main_index(settings)
+    locked = [_for_any_build(req, catalog, vended) for req in request.locked]
+    reqs, constraints = [*map(unlabelled, request.requirements)], [*map(unlabelled, [*request.constraints, *locked])]
     backends = sorted({*on_torch, *(d for req, label in labels if req.name == TORCH and (d := _hint_of(label).device))})
     if len(backends) > 1:
         raise bad_input(f"torch is asked for both as +{backends[0]} and as +{backends[1]}.")
     others = tuple((req, label) for req, label in labels if req.name != TORCH)
     hints = BuildHints(tuple(dict.fromkeys(pages)), others, backends[0] if backends else None, request.device)
     return replace(request, requirements=reqs, constraints=constraints, settings=settings), hints
+
+
+def _without_main_index(settings: PipSettings) -> PipSettings:
+    """Let pip's own index stand in for a vendor's. Nobody named it, so it must not outbid an index that was named."""
+    extra = settings.extra_index_urls
+    if not any(settings.rules.is_named(Place(url)) for url in extra):
+        return replace(settings, index_url=settings.configured_index)
+    last = (*settings.rules.last, Place(settings.configured_index or default_index()))
+    return replace(settings, index_url=extra[0], extra_index_urls=extra[1:], rules=replace(settings.rules, last=last))
+
+
+def _for_any_build(req: Requirement, catalog: Catalog, vended: Container[str]) -> Requirement:
+    """Drop the hashes of a locked package whose build wheelfit picks."""
+    is_picked = req.name in vended or catalog.package(req.name).known or catalog.indexes_for(req.name)
+    return replace(req, hashes=frozenset()) if is_picked and not req.url else req
 
 
 def _is_near(meant: TorchHint, torch: Torch) -> bool:

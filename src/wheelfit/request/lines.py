@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cache
@@ -13,7 +15,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from wheelfit.catalog.requirements import Leeway
-from wheelfit.findings import Cause, Finding, note
+from wheelfit.findings import Cause, Finding, WheelfitError, warning
+from wheelfit.network.index_rules import Place
+from wheelfit.network.urls import as_url, is_url
 from wheelfit.text import listed, parse_toml
 
 
@@ -23,6 +27,14 @@ class Line:
     """As in a requirements file."""
     place: str
     leeway: Leeway = Leeway.NONE
+    versions: SpecifierSet | None = None
+    """In place of those in the text, which cannot hold a union."""
+    editable: bool = False
+    hashes: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return canonicalize_name(re.split(r"[^\w.-]", self.text)[0]) if not self.text.startswith("-") else ""
 
 
 @dataclass
@@ -33,13 +45,17 @@ class Lines:
     """The build of torch that its authors had. It is a hint: another may be chosen."""
     left_out: dict[str, list[str]] = field(default_factory=dict)
     """By the reason, each entry with its place."""
+    findings: list[Finding] = field(default_factory=list)
+    indexes: dict[str, Place] = field(default_factory=dict)
+    """By package, the only index for it."""
 
     def leave_out(self, entry: str, place: str, why: str) -> None:
         self.left_out.setdefault(why, []).append(f"{entry} ({place})")
 
     def remarks(self) -> Iterator[Finding]:
         for why, entries in self.left_out.items():
-            yield note(Cause.LEFT_OUT, f"Left out {why}: {listed(entries, len(entries))}.")
+            yield warning(Cause.LEFT_OUT, f"Left out {why}: {listed(entries, len(entries))}.")
+        yield from self.findings
 
 
 @dataclass(frozen=True)
@@ -54,6 +70,16 @@ class Repository:
     """The packages of which the tree has its own copy."""
     remarks: list[Finding]
     is_skipped: Callable[[Path], bool]
+    literals: Callable[[Path], dict[str, Any] | None]
+    """Returns the ``[project]`` table of a setup.py or setup.cfg, if that is certain without running anything."""
+
+
+def index_url(text: str) -> str:
+    """Return an index's URL from a project's file. Raise ValueError if it is none."""
+    with suppress(WheelfitError):
+        if is_url(text):
+            return as_url(text)
+    raise ValueError("expected an http(s) or file URL.")
 
 
 @cache
@@ -61,6 +87,13 @@ def names() -> dict[str, Any]:
     return parse_toml(Path(__file__).with_name("names.toml").read_text("utf-8"))
 
 
+@cache
+def _listed(table: str, key: str) -> tuple[frozenset[str], list[str]]:
+    entries = names()[table][key]
+    return frozenset(entries), [entry for entry in entries if "*" in entry]
+
+
 def is_listed(name: str, table: str, key: str) -> bool:
     name = name if name.startswith("_") else canonicalize_name(name)
-    return any(fnmatchcase(name, pattern) for pattern in names()[table][key])
+    exact, patterns = _listed(table, key)
+    return name in exact or any(fnmatchcase(name, pattern) for pattern in patterns)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from packaging.dependency_groups import resolve_dependency_groups
 from packaging.errors import ExceptionGroup
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
+from wheelfit.catalog.any_of import choices_of
 from wheelfit.catalog.requirements import applies, parse_declared
 from wheelfit.catalog.table import Table
 from wheelfit.catalog.versions import supports_python
@@ -30,16 +34,14 @@ def project_requirements(
     values: dict[str, Any], file: Path, sections: Sections, markers: Mapping[str, str]
 ) -> Iterator[tuple[str, str]]:
     """Yield each requirement in the ``values`` of ``file``, with its place."""
-    python = markers["python_full_version"]
     if "lock-version" in values:
         raise bad_input(f"{file} is a lock file.", Fix.run("sync", file, text="Install it with"))
     project = values.get("project", {} if sections.groups else None)
     if not isinstance(project, dict) or "dependencies" in _list(project.get("dynamic", []), f"{file}: project.dynamic"):
         message = f"{file} does not list its dependencies under [project]."
         raise bad_input(message, "Name its requirements file with -r.")
-    if not supports_python(wanted := str(project.get("requires-python", "")), python):
-        message = f"{file} requires Python {wanted}, and the target has {python.removesuffix('.99')}."
-        raise failure(Cause.CONFLICT, message, fix="Name another with --python or --python-version.")
+    with suppress(InvalidSpecifier):  # as pip does
+        require_python(SpecifierSet(str(project.get("requires-python", ""))), file, markers)
     own, seen = canonicalize_name(str(project.get("name", ""))), set[str]()
     extras, groups = _table(project.get("optional-dependencies")), _table(values.get("dependency-groups"))
 
@@ -75,6 +77,43 @@ def project_requirements(
         except ExceptionGroup as error:
             raise bad_input(f"{place}: {str(error.exceptions[0]).splitlines()[0].rstrip('.')}.") from None
         yield from entries(list(items), place)
+
+
+def project_of_metadata(metadata: str, markers: Mapping[str, str]) -> dict[str, Any]:
+    """Return a backend's core metadata as a ``[project]`` table, with its markers judged."""
+    from packaging.metadata import parse_email
+
+    fields = parse_email(metadata)[0]
+    extras: dict[str, list[str]] = {extra: [] for extra in fields.get("provides_extra", [])}
+    dependencies = []
+    for text in fields.get("requires_dist", []):
+        requirement = parse_declared(text)
+        if requirement is None or requirement.marker is None:
+            dependencies.append(text)
+            continue
+        plain = re.split(r"\s;" if requirement.url else ";", text)[0]
+        if applies(requirement, markers):
+            dependencies.append(plain)
+            continue
+        for extra, texts in extras.items():
+            if applies(requirement, markers, extra):
+                texts.append(plain)
+    return {
+        "name": fields.get("name", ""),
+        "requires-python": fields.get("requires_python", ""),
+        "dependencies": dependencies,
+        "optional-dependencies": extras,
+    }
+
+
+def allows_python(versions: SpecifierSet, python: str) -> bool:
+    return any(supports_python(str(choice), python) for choice in choices_of(versions))
+
+
+def require_python(versions: SpecifierSet, file: Path, markers: Mapping[str, str]) -> None:
+    if not allows_python(versions, python := markers["python_full_version"]):
+        message = f"{file} requires Python {versions}, and the target has {python.removesuffix('.99')}."
+        raise failure(Cause.CONFLICT, message, fix="Name another with --python or --python-version.")
 
 
 def _table(value: object) -> dict[str, Any]:

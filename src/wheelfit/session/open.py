@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import os
+import re
+import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wheelfit.catalog.model import Catalog
-from wheelfit.findings import Cause, bad_input, warning
+from wheelfit.findings import Cause, Finding, bad_input, warning
 from wheelfit.index.built import BuiltWheels
 from wheelfit.index.finder import Finder
 from wheelfit.index.pages import Pages
+from wheelfit.network import variables
 from wheelfit.network.cache import Cache
 from wheelfit.network.client import Client
 from wheelfit.network.downloads import Downloads
@@ -93,11 +96,14 @@ def request_for(
     editables: Sequence[PathLike] = (),
     edited: Mapping[Path, str] | None = None,
     portable: bool = False,
+    metadata: Callable[[Path, Target, Session], str] | None = None,
+    relaxes: bool = False,
 ) -> tuple[Request, BuildHints]:
     """Read what the user asks for. Options in requirements files override the command's, as in pip.
 
     A folder among the ``files`` is surveyed, and the other files take the place of those that the survey would choose.
-    ``edited`` holds texts to read in place of files. ``portable`` is that of ``settings_for``.
+    ``edited`` holds texts to read in place of files. ``portable`` is that of ``settings_for``, and ``relaxes``
+    that of ``read_request``. ``metadata`` asks a folder's build backend.
     """
 
     def download(url: str, settings: PipSettings) -> str:
@@ -105,6 +111,15 @@ def request_for(
             return read_user_file(
                 session.downloads.get(Link.to(session.downloads.client.without_credentials(url))).path
             )
+
+    remarks: list[Finding] = []
+
+    def backend(folder: Path, settings: PipSettings) -> str:
+        if metadata is None:
+            raise bad_input(f"Only its build backend can tell what {folder} requires, and this command runs none.")
+        remarks.extend(_run_for_another_target(folder / "setup.py", target))
+        with open_session(options, settings, catalog, Observer()) as session:
+            return metadata(folder, target, session)
 
     located_files = [*map(located, files)]
     has_folder = any(isinstance(file, Path) and file.is_dir() for file in located_files)
@@ -127,8 +142,22 @@ def request_for(
         options.overrides,
         edited or {},
         survey,
+        backend,
+        relaxes,
+        [*(["--python", str(target.environment.python)] if target.environment else []), *options.argv()],
     )
+    request.remarks += remarks
     return extract_hints(request, catalog, target.torch)
+
+
+def _run_for_another_target(setup: Path, target: Target) -> Iterator[Finding]:
+    """Warn of a setup.py that looks at the machine, where the target is not the one on which it runs."""
+    here = sys.platform, "{}.{}".format(*sys.version_info)
+    if target.environment or here == (target.markers["sys_platform"], target.python_minor) or not setup.is_file():
+        return
+    if re.search(r"\b(platform|version_info|os\.name)\b", read_user_file(setup)):
+        message = f"{setup} looks at the system or the Python, and it ran on this machine, not on the target."
+        yield warning(Cause.NOT_CHECKED, message, fix="State those dependencies with environment markers.")
 
 
 @contextmanager
@@ -138,7 +167,11 @@ def open_session(options: Options, settings: PipSettings, catalog: Catalog, obse
     if (link_mode := options.link_mode or os.environ.get("WHEELFIT_LINK_MODE") or LINK_MODES[0]) not in LINK_MODES:
         raise bad_input(f"The link mode {link_mode} is none of {listed(LINK_MODES)}.")
     hosts = set(map(host, catalog.urls))
-    bases = {host(i.template): base for i in catalog.indexes if (base := os.environ.get(i.base_variable or ""))}
+    bases = {
+        host(index.template): variables.hide_secrets(name, os.environ[name])
+        for index in catalog.indexes
+        if (name := index.base_variable) and os.environ.get(name)
+    }
     client = Client(settings, observer, mirror, hosts, options.offline, bases)
     with ExitStack() as stack:
         cache, tasks = Cache.at(options.cache_dir), Tasks()
@@ -150,6 +183,7 @@ def open_session(options: Options, settings: PipSettings, catalog: Catalog, obse
             cache = Cache.at(
                 stack.enter_context(tempfile.TemporaryDirectory(prefix="wheelfit-", ignore_cleanup_errors=True))
             )
+        stack.enter_context(cache.in_use())
         stack.callback(tasks.close, wait=0.05)  # long enough for a dropped download to clear its scratch folder
         stack.callback(client.close)
         pages, downloads = Pages(client, cache, tasks, options.refresh), Downloads(client, cache, tasks)

@@ -40,7 +40,7 @@ class Move:
                 req = replace(req, specifier=SpecifierSet(f"=={self.version}"))
             elif package.torch_for.rows or problem.catalog.torches.is_companion(req.name):
                 req = replace(req, specifier=SpecifierSet())
-            elif req.leeway is Leeway.NONE and not req.url:
+            elif req.leeway in (Leeway.NONE, Leeway.SYSTEM) and not req.url:
                 req = replace(req, leeway=Leeway.VERSION)
             near |= {req.name: version} if (version := bound_of(req)) else {}
             reqs += [] if problem.catalog.torches.is_companion(req.name) else [req]

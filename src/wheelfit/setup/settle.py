@@ -11,7 +11,9 @@ from pathlib import Path
 from packaging.specifiers import SpecifierSet
 
 from wheelfit.build.git import last_commit
+from wheelfit.build.metadata import folder_metadata
 from wheelfit.build.sources import Sources
+from wheelfit.catalog.any_of import choices_of
 from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.findings import WheelfitError
 from wheelfit.observer import Observer
@@ -21,6 +23,7 @@ from wheelfit.planner.planner import Planner
 from wheelfit.planner.problem import Problem, keeps_torch
 from wheelfit.report import Alternative, Report
 from wheelfit.request.hints import backend_for
+from wheelfit.request.lines import Lines
 from wheelfit.request.read import Request
 from wheelfit.resolve.plan import Plan
 from wheelfit.resolve.policy import Policy
@@ -61,8 +64,22 @@ class Settling:
     def problem(self, target: Target) -> tuple[Problem, Request]:
         survey, files = self.survey, self.invocation.files
         inputs: Sequence[PathLike] = [survey.root, *files]
-        request, hints = request_for(target, self.options, survey.catalog, (), inputs, self.invocation.constraints)
-        reqs = [self._sparing_torch(req, target) for req in request.requirements]
+        request, hints = request_for(
+            target,
+            self.options,
+            survey.catalog,
+            (),
+            inputs,
+            self.invocation.constraints,
+            metadata=folder_metadata,
+            relaxes=True,
+        )
+        reqs, spared = [self._sparing_torch(req, target) for req in request.requirements], Lines()
+        for old, new in zip(request.requirements, reqs, strict=True):
+            dist = target.packages.get(old.name)
+            if old != new and not (dist and old.allows(dist.version, by_release=True)):
+                spared.leave_out(str(old), old.by, "the versions that would replace the installed torch")
+        request.remarks += spared.remarks()
         policy = replace(self.policy, overrides=request.overrides)
         problem = Problem(target, survey.catalog, tuple(reqs), tuple(request.constraints), policy, hints)
         backend = backend_for(self.backend, hints)
@@ -81,7 +98,8 @@ class Settling:
         """Choose the Python, unless an ``environment`` or a ``base`` decides. Refuse a torch that cannot run."""
         own = "{}.{}".format(*sys.version_info)
         versions, place = self.survey.python or (SpecifierSet(), "")
-        allowed = [base] if base else python.nearest(versions, own) or [own]
+        minors = {minor for choice in choices_of(versions) for minor in python.nearest(choice, own)}
+        allowed = [base] if base else [m for m in python.nearest(SpecifierSet(), own) if m in minors] or [own]
         target = self._target(environment, allowed[0])
         problem, request = self.problem(target)
         minor, reason = target.python_minor, f"which {place} allows" if place and not base else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -60,7 +61,7 @@ class Commands:
         for number, line in _joined(read_user_file(file)):
             place = f"{file}:{number}"
             if (image := re.match(r"FROM +python:(3\.\d+)", line)) and not self.wanted.python:
-                add_spec(self.wanted, f"python={image[1]}", place)
+                add_spec(self.wanted, f"python={image[1]}", place, sys.platform)
             if line.startswith(("#", "RUN")) or line == "```":  # a new part starts from the root again
                 self._here, self._clone = self.root, ""
             for span in re.findall(r"`([^`]+)`", line) or [re.sub(r"^(RUN|[$>!%]|\(\w+\) *\$)\s*", "", line)]:
@@ -122,7 +123,7 @@ class Commands:
             elif word.startswith("-"):
                 continue
             elif not is_pip:
-                add_spec(named, word, place)
+                add_spec(named, word, place, sys.platform)
             elif "://" in word:
                 self.foreign.append(([word], place))
             elif word.startswith(".") or "/" in word:

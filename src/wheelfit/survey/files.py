@@ -6,13 +6,14 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from wheelfit.findings import Finding, bad_input
+from wheelfit.findings import Cause, Finding, bad_input, note
 from wheelfit.request.conda import is_an_export
-from wheelfit.request.lines import Lines
-from wheelfit.request.older_projects import project_values
+from wheelfit.request.manifest import SETUP_FILES, is_poetrys
+from wheelfit.request.pixi import has_pixi
+from wheelfit.survey.metadata import certain_project, stated_project
 from wheelfit.survey.tree import Tree
 from wheelfit.text import command, listed
-from wheelfit.util.files import read_user_file
+from wheelfit.util.files import parse_user_toml, read_user_file
 
 _ENVIRONMENTS = r"(envs?/)?[\w.-]*(env|conda)[\w.-]*\.ya?ml"
 _USUAL_ENVIRONMENT = r"(environment|env|conda|conda[_-]env)\.ya?ml"
@@ -29,11 +30,12 @@ def requirement_files(tree: Tree, named: Sequence[Path]) -> tuple[list[Path], li
     """List them in order of precedence: the ``named`` ones, conda's, pip's, and the project's own metadata."""
     environments = [path for path in tree.matching(_ENVIRONMENTS) if "dependencies" in read_user_file(path)]
     environments += [path for path in tree.matching(_USUAL_ENVIRONMENT) if path not in environments]
-    pips, dropped = tree.matching(_REQUIREMENTS), Lines()
+    pips = tree.matching(_REQUIREMENTS)
     named = [path for path in named if not _NOT_TO_RUN.search(path.stem)]
     conda = _among(environments, tree.matching(_USUAL_ENVIRONMENT), named)
     pip = _among(pips, tree.matching(_USUAL_REQUIREMENTS), named)
     metadata = [path for path in tree.matching(r"pyproject\.toml|setup\.cfg|setup\.py") if _lists_any(path)][:1]
+    metadata = [*tree.matching(r"pixi\.toml"), *metadata]
     if pip and conda and conda[0] not in named and is_an_export(read_user_file(conda[0])):
         conda = []  # all of somebody's machine, where the authors' own list is there too
     unsure = conda if conda[1:] else pip if pip[1:] and pip != tree.matching(_USUAL_REQUIREMENTS) else []
@@ -44,9 +46,9 @@ def requirement_files(tree: Tree, named: Sequence[Path]) -> tuple[list[Path], li
             raise bad_input(f"{listed(unsure)} are alternatives, and nothing says which is meant.", fix)
         conda, pip = ([], pip) if unsure is conda else (conda, [])
     chosen = sorted([*conda, *pip, *metadata], key=lambda path: path not in named)
-    for path in (path for path in (*environments, *pips) if path not in chosen):
-        dropped.left_out.setdefault("these files, any of which -r takes", []).append(str(path))
-    return chosen, list(dropped.remarks())
+    dropped = [str(path) for path in (*environments, *pips) if path not in chosen]
+    message = f"Left out these files, any of which -r takes: {listed(dropped, len(dropped))}."
+    return chosen, [note(Cause.LEFT_OUT, message)] if dropped else []
 
 
 def _among(files: list[Path], usual: list[Path], named: Sequence[Path]) -> list[Path]:
@@ -62,5 +64,8 @@ def _is_a_part(path: Path) -> bool:
 
 
 def _lists_any(file: Path) -> bool:
-    project = project_values(read_user_file(file), file).get("project")
-    return isinstance(project, dict) and bool(project.get("dependencies"))
+    """Return whether a file is read for its dependencies. The others' come with the folder, when that is built."""
+    if file.name in SETUP_FILES:
+        return bool((certain_project(file) or {}).get("dependencies"))
+    values = parse_user_toml(read_user_file(file), file)
+    return is_poetrys(file, values) or has_pixi(file, values) or bool(stated_project(file).get("dependencies"))

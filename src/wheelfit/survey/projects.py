@@ -9,7 +9,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from wheelfit.request.older_projects import project_values
+from wheelfit.survey.metadata import stated_project
 from wheelfit.survey.tree import Tree
 from wheelfit.util.files import read_user_file
 
@@ -54,8 +54,7 @@ def _project(files: Sequence[Path], tree: Tree) -> Project | None:
         return None
     if re.search(r"^package(-mode)?\s*=\s*false", texts.get("pyproject.toml", ""), re.MULTILINE):
         return None
-    stated = (project_values(texts[file.name], file).get("project") for file in files)
-    name = next((str(table["name"]) for table in stated if isinstance(table, dict) and table.get("name")), "")
+    name = next((str(table["name"]) for table in map(stated_project, files) if table.get("name")), "")
     suffixes = {path.suffix for path in tree.matching(r".*\.(cpp|cc|cu)") if path.is_relative_to(folder)}
     compiles = bool(re.search(r"\b(CUDA|Cpp)Extension\b", setup) and suffixes)
     has_kernels = compiles and ".cu" in suffixes

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from packaging.markers import default_environment
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
@@ -18,13 +20,15 @@ from wheelfit.findings import Cause, Finding, Fix, bad_input, note, warning
 from wheelfit.options import PathLike
 from wheelfit.request.conda import is_condas, read_conda_file
 from wheelfit.request.lines import Line, Lines, Repository
-from wheelfit.request.older_projects import project_values
+from wheelfit.request.manifest import python_of
+from wheelfit.request.toml_places import TomlPlaces
 from wheelfit.survey.commands import Commands
 from wheelfit.survey.files import requirement_files
+from wheelfit.survey.metadata import certain_project, stated_project
 from wheelfit.survey.projects import Project, empty_submodules, projects_in
 from wheelfit.survey.tree import Tree
 from wheelfit.text import command, listed
-from wheelfit.util.files import read_user_file
+from wheelfit.util.files import parse_user_toml, read_user_file
 
 
 @dataclass(frozen=True)
@@ -80,15 +84,18 @@ class Survey:
 
     def _pythons(self) -> Iterator[tuple[SpecifierSet, str]]:
         for file in self._files[0]:
-            if is_condas(file.name, text := read_user_file(file)) and (
-                found := read_conda_file(text, str(file)).python
-            ):
+            text, found = read_user_file(file), None
+            if file.suffix == ".toml":
+                here = {key: str(value) for key, value in default_environment().items()}
+                found = python_of(TomlPlaces(file, text), parse_user_toml(text, file), here)
+            elif is_condas(file.name, text):
+                found = read_conda_file(text, str(file), sys.platform).python
+            if found:
                 yield found
         for file in self.tree.matching(r"\.python-version"):
             yield from ((SpecifierSet(f"=={v}.*"), f"{file}:1") for v in re.findall(r"^3\.\d+", read_user_file(file)))
         for file in self.tree.matching(r"pyproject\.toml|setup\.cfg|setup\.py"):
-            project = project_values(read_user_file(file), file).get("project")
-            if isinstance(project, dict) and (wanted := project.get("requires-python")):
+            if wanted := stated_project(file).get("requires-python"):
                 try:
                     yield SpecifierSet(str(wanted)), str(file)
                 except InvalidSpecifier:
@@ -104,7 +111,7 @@ class Survey:
         own = frozenset({*known, *skipped, *(project.name for project in self.projects)} - {""})
         trees = [self._line(project) for project in self.projects]
         remarks += [*self._files[1], *self._submodules()]
-        return Repository(trees, self._files[0], hints, own, remarks, self._is_skipped)
+        return Repository(trees, self._files[0], hints, own, remarks, self._is_skipped, certain_project)
 
     def _line(self, project: Project) -> Line:
         in_place, place = self.commands.folders.get(project.folder, (not project.is_extension, str(project.file)))

@@ -1,0 +1,235 @@
+"""pixi's tables, in a ``pixi.toml`` or under ``[tool.pixi]``."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from wheelfit.catalog.table import Table
+from wheelfit.findings import Cause, bad_input, warning
+from wheelfit.network.index_rules import Place
+from wheelfit.network.pip_config import PipSettings
+from wheelfit.network.urls import as_url
+from wheelfit.request.conda import SYSTEMS, add_spec, warn_of_channel
+from wheelfit.request.lines import Line, Lines, index_url
+from wheelfit.request.toml_places import TomlPlaces
+from wheelfit.request.uv import UvSettings
+from wheelfit.text import did_you_mean
+
+_CONDA_TABLES = ("build-dependencies", "host-dependencies", "dependencies")
+_OF_A_TARGET = (*_CONDA_TABLES, "constraints", "pypi-dependencies", "dev", "activation", "tasks")
+_OF_A_SOLVE = ("platforms", "channels", "channel-priority", "solve-strategy", "system-requirements")
+_OF_A_FEATURE = (*_OF_A_TARGET, *_OF_A_SOLVE, "target", "pypi-options")
+_OF_A_FILE = ("build-number", "file-name", "subdir", "license", "md5", "sha256")
+_MACHINES = {"x86_64": "64", "amd64": "64"}
+
+
+@dataclass(frozen=True)
+class _Part:
+    """A feature or one of its targets, with its dotted name."""
+
+    table: Table
+    path: str
+
+    def inner(self, *keys: str) -> _Part:
+        table = self.table
+        for key in keys:
+            table = table.table(key)
+        return _Part(table, ".".join(filter(None, [self.path, *keys])))
+
+
+@dataclass(frozen=True)
+class PixiEnvironment:
+    """The features of one environment, as far as they apply to a target."""
+
+    root: _Part
+    places: TomlPlaces
+    markers: Mapping[str, str]
+    features: Sequence[str]
+    has_default: bool = True
+
+    @classmethod
+    def of(
+        cls, values: dict[str, Any], places: TomlPlaces, markers: Mapping[str, str], asked: Sequence[str] = ()
+    ) -> PixiEnvironment:
+        """Choose the default environment, or the one that is ``asked`` for. Other names there add a feature each."""
+        root = _Part(Table(values, str(places.file)), "")
+        root = root if places.file.name == "pixi.toml" else root.inner("tool", "pixi")
+        environments = root.table.table("environments")
+        chosen = [name for name in asked if name in environments.values]
+        features, has_default = [name for name in asked if name not in chosen], False
+        for name in chosen or ["default"]:
+            if isinstance(environments.values.get(name, []), list):
+                features, has_default = [*features, *environments.each(name, str, [])], True
+            else:
+                features += environments.table(name).each("features", str, [])
+                has_default |= not environments.table(name).get("no-default-feature", bool, False)
+        return cls(root, places, markers, list(dict.fromkeys(features)), has_default)
+
+    def require_features(self, also: Sequence[str]) -> None:
+        """Refuse a feature that neither pixi's tables have, nor the project's extras and groups in ``also``."""
+        known = [*self.root.table.table("feature").values, *self.root.table.table("environments").values, "default"]
+        for name in self.features:
+            if name not in known and canonicalize_name(name) not in also:
+                hint = did_you_mean(name, [*known, *also])
+                raise bad_input(f"{self.places.file} has no environment, feature, extra or group {name}.{hint}")
+
+    def requirements(self) -> Lines:
+        found = Lines()
+        for name, part in self._entries(*_CONDA_TABLES):
+            self._add_conda(found, name, part)
+        for name, part in self._entries("pypi-dependencies"):
+            self._add_pypi(found, name, part)
+        for name, part in self._entries("dev"):
+            found.leave_out(name, self.places.of(name, part.path), "what only pixi can build")
+        for part in (self._workspace, *self._features()):
+            self._warn_of_channels(found, part)
+        if (lock := self.places.file.with_name("pixi.lock")).is_file():
+            message = f"{lock} is not read: its files are conda's. The versions may differ from those in it."
+            found.findings.append(warning(Cause.NOT_CHECKED, message))
+        return found
+
+    def constraints(self) -> Lines:
+        found = Lines()
+        for name, part in self._entries("constraints"):
+            self._add_conda(found, name, part)
+        return found
+
+    def overrides(self) -> Lines:
+        found = Lines()
+        by_name: dict[str, tuple[str, _Part]] = {}
+        for options in self._options():
+            part = options.inner("dependency-overrides")
+            by_name |= {canonicalize_name(name): (name, part) for name in part.table.values}
+        for name, part in by_name.values():
+            self._add_pypi(found, name, part)
+        return found
+
+    def laid_over(self, settings: PipSettings) -> PipSettings:
+        """Apply ``pypi-options``. pixi hands them to uv, so they mean what uv's settings do."""
+        uv: dict[str, Any] = {"extra-index-url": [], "find-links": [], "no-build-package": []}
+        for options in self._options():
+            _add_options(uv, options.table)
+        if date := self._workspace.table.values.get("exclude-newer"):
+            uv["exclude-newer"] = date
+        folder = self.places.file.parent
+        stated = UvSettings(Table(uv, str(self.places.file), "pypi-options."), folder)
+        stated.refuse_unsupported()
+        return stated.laid_over(settings)
+
+    @property
+    def _workspace(self) -> _Part:
+        return self.root.inner("workspace" if "workspace" in self.root.table.values else "project")
+
+    def _features(self) -> list[_Part]:
+        known = self.root.table.table("feature").values
+        features = [self.root.inner("feature", name) for name in self.features if name in known]
+        for feature in features:
+            feature.table.finish(also=_OF_A_FEATURE)
+        return [self.root, *features] if self.has_default or "default" in self.features else features
+
+    def _options(self) -> list[_Part]:
+        return [part.inner("pypi-options") for part in (self._workspace, *self._features())]
+
+    def _entries(self, *keys: str) -> Iterator[tuple[str, _Part]]:
+        """Yield each package with its table. In one feature, a later table's entry takes the place of an earlier."""
+        for feature in self._features():
+            by_name: dict[str, tuple[str, _Part]] = {}
+            for key in keys:
+                for target in self._targets(feature):
+                    part = target.inner(key)
+                    by_name |= {canonicalize_name(name): (name, part) for name in part.table.values}
+            yield from by_name.values()
+
+    def _targets(self, feature: _Part) -> list[_Part]:
+        systems = SYSTEMS.get(self.markers["sys_platform"], ("",))
+        machine = self.markers["platform_machine"].lower()
+        selectors = (*systems, f"{systems[0]}-{_MACHINES.get(machine, machine)}")
+        targets = feature.table.table("target")
+        for name in targets.values:
+            if not re.fullmatch(r"unix|linux|osx|win|(linux|osx|win|emscripten|wasi|zos|freebsd)-\w+", name):
+                raise targets.error(name, "expected a platform such as linux-64, or linux, osx, unix or win.")
+            targets.table(name).finish(also=_OF_A_TARGET)
+        return [feature, *(feature.inner("target", name) for name in targets.values if name in selectors)]
+
+    def _add_conda(self, found: Lines, name: str, part: _Part) -> None:
+        place, row = self.places.of(name, part.path), _row(part.table, name)
+        if row.values.keys() & {"path", "git", "url"}:
+            found.leave_out(name, place, "what only pixi can build")
+            return
+        if "version" in row.values and len(row.values) == 1:  # it may end in a build
+            spec = f"{name} {row.get('version', str)}"
+        else:
+            keys = (f"{key}='{row.get(key, str)}'" for key in ("version", "build", "channel") if key in row.values)
+            spec = f"{name}[{','.join(keys)}]"
+        row.finish(also=_OF_A_FILE)
+        add_spec(found, spec, place, self.markers["sys_platform"])
+
+    def _add_pypi(self, found: Lines, name: str, part: _Part) -> None:
+        row = _row(part.table, name)
+        extras, version = ",".join(row.each("extras", str, [])), row.get("version", str, "*").strip()
+        if not re.match(r"[<>=!~]|\*$", version):
+            raise bad_input(f"{self.places.of(name, part.path)}: {name}: {version!r} needs an operator, such as ==.")
+        text = name + (f"[{extras}]" if extras else "")
+        url = _url(row, self.places.file.parent)
+        text += f" @ {url}" if url else version.removeprefix("*")
+        if marker := row.get("env-markers", str, ""):
+            text += f" ; {marker}"
+        if index := row.parsed("index", index_url, ""):
+            found.indexes[canonicalize_name(name)] = Place(index)
+        found.lines.append(Line(text, self.places.of(name, part.path), editable=row.get("editable", bool, False)))
+        row.finish(also=("subdirectory",))
+
+    def _warn_of_channels(self, found: Lines, part: _Part) -> None:
+        for channel in part.table.get("channels", list, []):
+            name = channel.get("channel", "") if isinstance(channel, dict) else channel
+            warn_of_channel(found, str(name), self.places.of("channels", part.path), "each conda package")
+
+
+def has_pixi(file: Path, values: dict[str, Any]) -> bool:
+    return file.name == "pixi.toml" or "pixi" in Table(values, str(file)).table("tool").values
+
+
+def _row(table: Table, name: str) -> Table:
+    """Return a dependency's table. A string is its version."""
+    return Table({"version": value}, table.file) if isinstance(value := table.values[name], str) else table.table(name)
+
+
+def _url(row: Table, folder: Path) -> str | None:
+    inner = f"#subdirectory={row.get('subdirectory', str)}" if "subdirectory" in row.values else ""
+    if git := row.get("git", str, ""):
+        revision = next((f"@{row.get(key, str)}" for key in ("rev", "tag", "branch") if key in row.values), "")
+        return f"git+{git.removeprefix('git+')}{revision}{inner}"
+    if url := row.get("url", str, ""):
+        return url + inner
+    if "path" in row.values:
+        return as_url(row.get("path", str), folder) + inner
+    return None
+
+
+def _add_options(uv: dict[str, Any], options: Table) -> None:
+    """Add one feature's ``pypi-options``, under uv's names."""
+    for key, ours in (
+        ("index-url", "index-url"),
+        ("index-strategy", "index-strategy"),
+        ("prerelease-mode", "prerelease"),
+    ):
+        if value := options.get(key, str, ""):
+            uv[ours] = value
+    uv["extra-index-url"] += options.each("extra-index-urls", index_url, [])
+    for row in options.rows("find-links"):
+        uv["find-links"].append(row.get("url", str, "") or row.get("path", str))
+    if isinstance(options.values.get("no-build"), list):
+        uv["no-build-package"] += options.each("no-build", str)
+    elif options.get("no-build", bool, False):
+        uv["no-build"] = True
+    if options.values.get("no-build-isolation"):
+        uv["no-build-isolation"] = True
+    if options.values.get("no-binary"):
+        uv["no-binary"] = True
+    options.finish(also=("no-build-isolation", "no-binary", "dependency-overrides", "skip-wheel-filename-check"))

@@ -1,0 +1,216 @@
+"""A Poetry project's dependencies. poetry-core decides what its tables mean."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from poetry.core.constraints.version import Version
+from poetry.core.factory import Factory
+from poetry.core.packages.dependency import Dependency
+from poetry.core.packages.path_dependency import PathDependency
+from poetry.core.packages.project_package import ProjectPackage
+from poetry.core.pyproject.toml import PyProjectTOML
+
+from wheelfit.catalog.table import Table
+from wheelfit.findings import bad_input
+from wheelfit.network.pip_config import PipSettings
+from wheelfit.request.lines import Line, Lines
+from wheelfit.request.poetry_sources import PoetrySources
+from wheelfit.request.poetry_versions import pythons, specifier_of, with_stars
+from wheelfit.request.pyproject import Sections
+from wheelfit.request.toml_places import TomlPlaces
+from wheelfit.text import did_you_mean
+
+_OF_PROJECT = ("dependencies", "optional-dependencies", "dynamic")
+_OF_POETRY = ("dependencies", "dev-dependencies", "group", "extras")
+
+
+@dataclass(frozen=True)
+class PoetryProject:
+    values: dict[str, Any]
+    places: TomlPlaces
+
+    @cached_property
+    def _root(self) -> Table:
+        return Table(self.values, str(self.places.file))
+
+    @cached_property
+    def _poetry(self) -> Table:
+        return self._root.table("tool").table("poetry")
+
+    @cached_property
+    def name(self) -> str:
+        return canonicalize_name(self._root.table("project").get("name", str, self._poetry.get("name", str, "")))
+
+    @cached_property
+    def sources(self) -> PoetrySources:
+        return PoetrySources.of(self._poetry)
+
+    @cached_property
+    def python(self) -> SpecifierSet:
+        """The Pythons that it is for."""
+        versions = SpecifierSet()
+        for table, key in (
+            (self._root.table("project"), "requires-python"),
+            (self._poetry.table("dependencies"), "python"),
+        ):
+            with reading(self.places.of(key), key):
+                versions &= pythons(table.get(key, str, "*"))
+        return versions
+
+    def dependencies(self, sections: Sections, markers: Mapping[str, str]) -> list[tuple[Dependency, str]]:
+        """Return those that apply to a target, each with its place."""
+        extras = self.extras(sections.extras, markers)
+        found = []
+        for group in dict.fromkeys(["main", *map(canonicalize_name, sections.groups)]):
+            for dependency in self._group(group):
+                place = self._place(dependency, group)
+                with reading(place, dependency.name):
+                    if dependency.name != self.name and _applies(dependency, extras, markers):
+                        found.append((dependency, place))
+        return found
+
+    def extras(self, asked: Sequence[str], markers: Mapping[str, str]) -> set[str]:
+        """Return the extras that are asked for, with those that these include by naming the project itself."""
+        known, found = self._package.extras, list(map(canonicalize_name, asked))
+        for name in found:
+            if name not in known:
+                raise bad_input(f"{self.places.file} has no extra {name}.{did_you_mean(name, known)}")
+            for dependency in known[name]:
+                if dependency.name == self.name and _applies(dependency, {name}, markers):
+                    found += sorted(dependency.extras.difference(found))
+        return set(found)
+
+    def lines(self, dependencies: Sequence[tuple[Dependency, str]], settings: PipSettings) -> Lines:
+        found = Lines()
+        for dependency, place in dependencies:
+            with reading(place, dependency.name):
+                found.lines.append(_line(dependency, place))
+                if dependency.source_name and (index := self.sources.place(dependency.source_name, settings)):
+                    found.indexes.setdefault(dependency.name, index)
+            found.device = found.device or _device(dependency)
+        return found
+
+    def _group(self, name: str) -> list[Dependency]:
+        if self._package.has_dependency_group(name):
+            with reading(str(self.places.file), f"group {name}"):
+                return self._package.dependency_group(name).dependencies_for_locking
+        if name != "main":
+            known = self._package.dependency_group_names(include_optional=True)
+            raise bad_input(f"{self.places.file} has no group {name}.{did_you_mean(name, known)}")
+        return []
+
+    def _place(self, dependency: Dependency, group: str) -> str:
+        if group == "main":
+            tables = "project", "project.optional-dependencies", "tool.poetry.dependencies"
+            return self.places.of(dependency.name, *tables)
+        tables = "dependency-groups", f"tool.poetry.group.{group}.dependencies", "tool.poetry.dev-dependencies"
+        return f"{self.places.of(dependency.name, *tables)} (group {group})"
+
+    @cached_property
+    def _package(self) -> ProjectPackage:
+        """Its dependencies alone. A fault in the rest, such as a licence file that is missing, is for the build."""
+        project = self._root.table("project").values
+        poetry = deepcopy({key: self._poetry.values[key] for key in _OF_POETRY if key in self._poetry.values})
+        data = {
+            "project": {"name": "any", **{key: project[key] for key in _OF_PROJECT if key in project}},
+            "dependency-groups": self.values.get("dependency-groups", {}),
+            "tool": {"poetry": {"package-mode": False, **poetry}},
+        }
+        for path, table in _dependency_tables(Table(poetry, str(self.places.file), "tool.poetry.")):
+            table.pop("python", None)
+            for name in table:
+                with reading(self.places.of(name, path), name):
+                    table[name] = self._checked(name, table[name])
+        package = ProjectPackage("any", "0")
+        with reading(str(self.places.file), "Poetry's tables"):
+            if errors := Factory.validate(data)["errors"]:
+                raise ValueError(errors[0])
+            Factory.configure_package(package, _Tables(self.places.file, data), self.places.file.absolute().parent)
+        return package
+
+    def _checked(self, name: str, value: object) -> object:
+        """Return one entry as poetry-core takes it today. Trying each alone lets an error name its line."""
+        if isinstance(value, list):
+            return [self._checked(name, row) for row in value]
+        if isinstance(value, str):
+            value = with_stars(value)
+        elif isinstance(value, dict):
+            value = value | {key: with_stars(value[key]) for key in ("version", "python") if key in value}
+            if Factory.validate({"tool": {"poetry": {"package-mode": False, "dependencies": {name: value}}}})["errors"]:
+                raise ValueError(f"Poetry takes no dependency with these keys and values: {', '.join(value)}")
+        else:
+            raise ValueError(f"expected a string or a table, found {value!r}")
+        Factory.create_dependency(name, value, root_dir=self.places.file.absolute().parent)
+        return value
+
+
+class _Tables(PyProjectTOML):
+    """A pyproject.toml that has been read already."""
+
+    def __init__(self, path: Path, values: dict[str, Any]) -> None:
+        super().__init__(path)
+        self._values = values
+
+    @property
+    def data(self) -> dict[str, Any]:
+        return self._values
+
+
+@contextmanager
+def reading(place: str, what: str) -> Iterator[None]:
+    """Turn what poetry-core raises for bad input, which has no common base, into an error that names the place."""
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, AttributeError, AssertionError, RuntimeError, OSError) as error:
+        reason = str(error).partition("\n")[0].rstrip(".") or "it cannot be read"
+        raise bad_input(f"{place}: {what}: {reason}.") from None
+
+
+def _dependency_tables(poetry: Table) -> Iterator[tuple[str, dict[str, Any]]]:
+    for key in ("dependencies", "dev-dependencies"):
+        yield f"tool.poetry.{key}", poetry.table(key).values
+    for name, group in poetry.named("group"):
+        yield f"tool.poetry.group.{name}.dependencies", group.table("dependencies").values
+
+
+def _applies(dependency: Dependency, extras: set[str], markers: Mapping[str, str]) -> bool:
+    is_by_marker = dependency.marker.without_extras() != dependency.marker
+    if dependency.is_optional() and not is_by_marker and extras.isdisjoint(dependency.in_extras):
+        return False
+    return dependency.marker.validate({**markers, "extra": extras})
+
+
+def _line(dependency: Dependency, place: str) -> Line:
+    if dependency.is_direct_origin():
+        editable = bool(getattr(dependency, "develop", False))
+        return Line(direct_reference(dependency), place, editable=editable)
+    versions = specifier_of(dependency.constraint)
+    if dependency.allows_prereleases():
+        versions &= ">=0.dev0"
+    return Line(dependency.complete_pretty_name, place, versions=versions)
+
+
+def direct_reference(dependency: Dependency) -> str:
+    """Write a git, URL or path dependency as ``name @ URL``."""
+    if isinstance(dependency, PathDependency):
+        inner = f"#subdirectory={dependency.source_subdirectory}" if dependency.source_subdirectory else ""
+        return f"{dependency.complete_pretty_name} @ {dependency.full_path.as_uri()}{inner}"
+    return dependency.base_pep_508_name_resolved
+
+
+def _device(dependency: Dependency) -> str | None:
+    """Return the build that the label in a range on torch hints at, as in ``^2.0.1+cu118``."""
+    if dependency.name != "torch" or isinstance(dependency.constraint, Version):
+        return None
+    label = re.search(r">=?[\w.]+\+(cpu|cu\d+|rocm[\d.]+)", str(dependency.constraint))
+    return label[1] if label else None
