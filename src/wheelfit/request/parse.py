@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from packaging.requirements import InvalidRequirement
 from packaging.requirements import Requirement as Pep508
@@ -36,13 +37,22 @@ def parse_requirement(text: str, prefix: str, editable: bool = False, folder: Pa
     except InvalidRequirement as error:
         raise bad_input(f"{prefix}{text!r} is not a requirement: {_hint(text, error)}") from None
     url = requirement.url or ""
-    if url and not url.startswith("git+") and not (is_url(url) and as_url(url)):
-        raise bad_input(f"{prefix}{text}: expected an http(s), file or git+ URL.")
+    if url:
+        _check_url(url, f"{prefix}{text}")
     if (path := local_path(url.partition("#")[0])) and prefix and not os.path.exists(path):
         raise bad_input(
             f"{prefix}{text}: there is no such folder or file.", "If an index has it, write its name alone."
         )
     return requirement
+
+
+def _check_url(url: str, said: str) -> None:
+    try:
+        urlsplit(url)
+    except ValueError:
+        raise bad_input(f"{said}: that is not a valid URL.") from None
+    if not url.startswith("git+") and not (is_url(url) and as_url(url)):
+        raise bad_input(f"{said}: expected an http(s), file or git+ URL.")
 
 
 def _tree(text: str, prefix: str, folder: Path) -> str:
@@ -51,6 +61,7 @@ def _tree(text: str, prefix: str, folder: Path) -> str:
     if not found or re.match(r"(hg|svn|bzr)\+", text):
         raise bad_input(f"{prefix}{text!r}: expected a folder, an sdist or a git+ URL.")
     url = found[1] if text.startswith("git+") else as_url(found[1], folder)
+    _check_url(url, f"{prefix}{text}")
     if (path := local_path(url)) and not os.path.exists(path):
         raise bad_input(f"{prefix}{found[1]}: there is no such folder or file.")
     return f"{UNNAMED}{found[2] or ''} @ {url.replace(' ', '%20')} {found[3] or ''}".strip()
