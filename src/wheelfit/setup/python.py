@@ -22,6 +22,7 @@ from wheelfit.session.open import Session
 from wheelfit.target import conda
 from wheelfit.target.detect import detect
 from wheelfit.target.locate import locate, python_in
+from wheelfit.util.owned import Owned
 from wheelfit.util.tasks import in_parallel
 
 MINORS = [f"3.{minor}" for minor in range(6, 16)]
@@ -75,8 +76,10 @@ def fetched(minor: str, session: Session) -> Path:
         if python := installed(minor):
             return python
         reasons.append(f"uv said: {done.stderr.strip().partition(chr(10))[0]}")
-    if conda.program():
-        shutil.rmtree(_home(minor), ignore_errors=True)
+    if python_in(_home(minor)):  # environments may depend on it, so it is not made anew
+        reasons.append(f"the one in {_home(minor)} does not run; delete that folder to get another")
+    elif conda.program():
+        Owned(folders=[_home(minor)]).discard(_home(minor))  # what is left of an attempt that was cut off
         reason = conda.create(_home(minor), [f"python={minor}", "pip"], client.offline)
         if python := installed(minor):
             return python
