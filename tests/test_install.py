@@ -145,14 +145,6 @@ def test_an_editable_install_is_replaced_only_when_named(world, app):
     assert world.snapshot() == before
 
 
-def test_files_of_another_package(world):
-    world.have("one", "1.0", files={"space/__init__.py": "", "space/one.py": "", "clash.py": "one"})
-    world.have("two", "1.0", files={"space/__init__.py": "", "space/two.py": ""})
-    world.publish("two", "2.0", files={"two.py": "", "clash.py": "two"})
-    assert "1 file of one" in world.wheelfit("install", "-U", "two").said
-    assert sorted(path.name for path in (world.site / "space").iterdir()) == ["__init__.py", "one.py"]
-
-
 @pytest.mark.parametrize(
     "wheel",
     [

@@ -51,3 +51,9 @@ def test_what_appeared_beside_a_made_folder_stays(tmp_path):
         owned.make_folder(tmp_path / "src/mine")
     owned.remove_made()
     assert sorted(snapshot(tmp_path)) == ["src", "src/mine"]
+
+
+def test_a_rewritten_file_keeps_its_mode(place):
+    (place / "ours/inner/file").chmod(0o600)
+    Owned(folders=[place / "ours"]).write(place / "ours/inner/file", b"new")
+    assert (place / "ours/inner/file").stat().st_mode & 0o777 == 0o600

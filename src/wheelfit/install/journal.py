@@ -12,10 +12,11 @@ from __future__ import annotations
 import errno
 import json
 import os
+import secrets
 import shutil
 import stat
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -25,10 +26,11 @@ from typing import Any
 from wheelfit.findings import Cause, failure
 from wheelfit.install.pending import NAME
 from wheelfit.install.stage import TREE, Staged, digest_of
-from wheelfit.util.files import write_whole
+from wheelfit.util.owned import Owned, remove_if_empty
 
 FORMAT = 1
 _PARTIAL = ".wheelfit-part"
+_FIELDS = ("removed", "added", "pruned", "made", "packages", "partial")
 _IN_A_TREE = f"{os.sep}{TREE}{os.sep}"
 
 
@@ -46,6 +48,8 @@ class Journal:
     """New folders; parents first."""
     packages: list[dict[str, Any]]
     """What the change was, for the user."""
+    partial: str
+    """The ending of a file's name while it is copied between file systems. No file of the user's can have it."""
 
     @classmethod
     def write(
@@ -63,6 +67,10 @@ class Journal:
         staying = _ancestors(os.path.join(path, "") for path in keep_folders)
         pruned = [path for path in sorted(_ancestors(removed) - needed - staying) if not os.path.islink(path)]
         prefix, stage = os.path.join(site, ""), os.path.join(folder, "")
+        links = tuple(os.path.join(path, "") for path in removed if os.path.islink(path))
+
+        def is_new(path: str) -> bool:
+            return not os.path.isdir(path) or os.path.join(path, "").startswith(links)
 
         def relative(path: str) -> str:
             return path[len(prefix) :] if path.startswith(prefix) else os.path.relpath(path, site)
@@ -73,12 +81,13 @@ class Journal:
             removed=[relative(path) for path in removed],
             added=[(relative(f.destination), f.source.removeprefix(stage), f.digest, *_stamp(f.source)) for f in add],
             pruned=[(relative(path), stat.S_IMODE(os.stat(path).st_mode)) for path in pruned],
-            made=[relative(path) for path in sorted(needed) if not os.path.isdir(path)],
+            made=[relative(path) for path in sorted(needed) if is_new(path)],
             packages=packages,
+            partial=f".{secrets.token_hex(4)}{_PARTIAL}",
         )
         (folder / "old").mkdir(parents=True, exist_ok=True)
-        fields = {key: getattr(journal, key) for key in ("removed", "added", "pruned", "made", "packages")}
-        write_whole(folder / NAME, json.dumps({"format": FORMAT, **fields}).encode(), durable=True)
+        fields = {key: getattr(journal, key) for key in _FIELDS}
+        Owned(folders=[folder]).write(folder / NAME, json.dumps({"format": FORMAT, **fields}).encode(), durable=True)
         return journal
 
     @classmethod
@@ -96,26 +105,30 @@ class Journal:
                 pruned=[(str(path), int(mode)) for path, mode in fields["pruned"]],
                 made=[str(path) for path in fields["made"]],
                 packages=[dict(package) for package in fields["packages"]],
+                partial=str(fields.get("partial", _PARTIAL)),
             )
         except (KeyError, TypeError, ValueError):
             fix = f"To keep the environment as it is now, delete {folder}."
             raise failure(Cause.INTERRUPTED_INSTALL, f"{folder / NAME} is damaged.", fix=fix) from None
 
     def apply(self) -> None:
+        """Swap the files. One that has appeared where a new one goes is not overwritten: that is an error."""
+        owned = Owned(files=map(self._at, self.removed), folders=[self.folder])
         for path, backup in self._backups():
-            _move(path, backup)
+            self._move(owned, path, backup)
         for name, _ in reversed(self.pruned):
-            with suppress(OSError):
-                os.rmdir(self._at(name))
+            remove_if_empty(self._at(name))
         staged_whole, placed = self._staged_whole(), set()
         for name in self.made:
-            if _parent(name) in placed or (name in staged_whole and _renamed(staged_whole[name], self._at(name))):
+            if _parent(name) in placed or (
+                name in staged_whole and _renamed(owned, staged_whole[name], self._at(name))
+            ):
                 placed.add(name)
             else:
                 os.mkdir(self._at(name))
         for name, staged, *_ in self.added:
             if _parent(name) not in placed:
-                _move(os.path.join(self.folder, staged), self._at(name))
+                self._move(owned, os.path.join(self.folder, staged), self._at(name))
 
     def _staged_whole(self) -> dict[str, str]:
         """Find the new folders whose files all come from one wheel's tree, and where each lies there."""
@@ -127,27 +140,44 @@ class Journal:
         alone = {name: os.path.join(self.folder, found.pop()) for name, found in trees.items() if len(found) == 1}
         return {name: tree + name for name, tree in alone.items() if tree.endswith(_IN_A_TREE)}
 
+    @property
+    def new_files(self) -> list[str]:
+        return [self._at(file[0]) for file in self.added]
+
+    @property
+    def changed_folders(self) -> set[str]:
+        """The folders whose entries the swap changes."""
+        names = (*self.removed, *self.made, *(file[0] for file in self.added))
+        return {str(self.folder / "old"), *map(self._at, set(map(_parent, names)))}
+
     def reverse(self) -> None:
-        for name in (*self.removed, *(file[0] for file in self.added)):
-            _unlink(self._at(name) + _PARTIAL)
+        paths = [*map(self._at, self.removed), *self.new_files]
+        partial_copies = [path + self.partial for path in paths]
+        owned = Owned(files=[*paths, *partial_copies], folders=[self.folder])
+        for path in partial_copies:
+            if os.path.lexists(path):
+                owned.remove(path)
+        self._take_out_new_files(owned)
+        for name in reversed(self.made):
+            if not os.path.islink(self._at(name)):
+                remove_if_empty(os.path.join(self._at(name), "__pycache__"))
+                remove_if_empty(self._at(name))
+        self._put_back_old_files(owned)
+
+    def _take_out_new_files(self, owned: Owned) -> None:
         bytecode, make_folder = Bytecode(), cache(os.makedirs)
         # An old file that is still in place may be a link to the same file of the cache as the new one.
         unmoved = {path for path, backup in self._backups() if not os.path.lexists(backup)}
         for name, staged, _, *stamp in self.added:
             path, source = self._at(name), os.path.join(self.folder, staged)
             if not os.path.lexists(source) and is_file(path):
-                for compiled in bytecode.of(path):  # written by whoever has imported it since
-                    _unlink(compiled)
-                    with suppress(OSError):
-                        os.rmdir(os.path.dirname(compiled))
+                bytecode.remove(path)  # written by whoever has imported it since
                 make_folder(_parent(source), exist_ok=True)  # it is gone if it was renamed whole
-                _move(path, source)
+                self._move(owned, path, source)
             elif is_file(path) and list(_stamp(path)) == stamp and path not in unmoved:
-                os.unlink(path)  # a move between file systems was cut off
-        for name in reversed(self.made):
-            for folder in (os.path.join(self._at(name), "__pycache__"), self._at(name)):
-                with suppress(OSError):
-                    os.rmdir(folder)
+                owned.remove(path)  # a move between file systems was cut off
+
+    def _put_back_old_files(self, owned: Owned) -> None:
         for name, mode in self.pruned:
             os.makedirs(self._at(name), exist_ok=True)
             if stat.S_IMODE(os.stat(self._at(name)).st_mode) != mode:
@@ -155,23 +185,58 @@ class Journal:
         for path, backup in self._backups():
             if os.path.lexists(backup):
                 os.makedirs(os.path.dirname(path), exist_ok=True)
-                _move(backup, path)
+                self._move(owned, backup, path)
+
+    def rewritten(self) -> list[str]:
+        """Return the new files that something has written again since, in a place where there was none before."""
+        removed = set(self.removed)
+        files = ((self._at(name), stamp) for name, _, _, *stamp in self.added if name not in removed)
+        return [path for path, stamp in files if is_file(path) and list(_stamp(path)) != stamp]
+
+    def disown(self, paths: Container[str]) -> None:
+        """Have ``reverse`` leave these new files in place. It does so for any file that is still in the stage."""
+        for name, staged, *_ in self.added:
+            if self._at(name) in paths:
+                (self.folder / staged).parent.mkdir(parents=True, exist_ok=True)
+                (self.folder / staged).touch()
 
     def changed_by_others(self) -> list[str]:
-        """Return the files that reversing would take from, or put over, another tool's work."""
+        """Return the paths that reversing would take from, or put over, another tool's work."""
         changed, in_place = [], set()
         for name, staged, digest, *stamp in self.added:
             path = self._at(name)
-            untouched = is_file(path) and list(_stamp(path)) == stamp
+            untouched = is_file(path) and _has_stamp(path, stamp)
             if untouched or not os.path.lexists(os.path.join(self.folder, staged)):
                 in_place.add(path)
                 if not untouched and digest_of(path) != digest:
                     changed.append(path)
         for path, backup in self._backups():
-            taken = path not in in_place and not path.endswith(".pyc") and is_file(path)
-            if taken and os.path.lexists(backup) and _stamp(path) != _stamp(backup):
+            if path not in in_place and os.path.lexists(backup) and self._is_taken(path, backup, in_place):
                 changed.append(path)
         return changed
+
+    def _is_taken(self, path: str, backup: str, ours: Container[str]) -> bool:
+        """Return whether something that is not the swap's own lies where an old file would go back."""
+        if is_file(path):
+            return not path.endswith(".pyc") and _stamp(path) != _stamp(backup)
+        if os.path.isdir(path) and path not in map(self._at, self.made):
+            return True
+        inside = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
+        return any(file not in ours and not file.endswith((".pyc", self.partial)) for file in inside)
+
+    def _move(self, owned: Owned, source: str, destination: str) -> None:
+        """Move a file. It never writes into an existing one, which conda and uv may share with other environments."""
+        try:
+            _replace(owned, source, destination)
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            copy = destination + self.partial
+            copying = Owned(files=[copy, *filter(owned.covers, [destination])])
+            copying.remove(copy)
+            shutil.copy2(source, copy, follow_symlinks=False)
+            copying.move(copy, destination)
+            owned.remove(source)
 
     def _at(self, name: str) -> str:
         return os.path.normpath(os.path.join(self.site, name))
@@ -194,8 +259,15 @@ class Bytecode:
             by_module = self._folders[folder] = {}
             with suppress(OSError):
                 for entry in list(os.scandir(os.path.join(folder, "__pycache__"))):
-                    by_module.setdefault(entry.name.partition(".cpython-")[0], []).append(entry.path)
+                    if entry.name.endswith(".pyc"):
+                        by_module.setdefault(entry.name.partition(".cpython-")[0], []).append(entry.path)
         return self._folders[folder].get(name[:-3], [])
+
+    def remove(self, module: str) -> None:
+        if compiled := self.of(module):
+            for path in compiled:
+                Owned(files=compiled).remove(path)
+            remove_if_empty(os.path.dirname(compiled[0]))
 
 
 def _parent(path: str) -> str:
@@ -221,36 +293,24 @@ def _stamp(path: str) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def _unlink(path: str) -> None:
-    with suppress(FileNotFoundError, NotADirectoryError):
-        os.unlink(path)
+def _has_stamp(path: str, stamp: Sequence[int]) -> bool:
+    """Return whether a file has its recorded size and time. A power cut during the swap can have left it empty."""
+    size, modified = _stamp(path)
+    return modified == stamp[1] and size in (stamp[0], 0)
 
 
-def _renamed(source: str, destination: str) -> bool:
+def _renamed(owned: Owned, source: str, destination: str) -> bool:
     with suppress(OSError):
-        os.rename(source, destination)
+        owned.move(source, destination)
         return True
     return False
 
 
-def _move(source: str, destination: str) -> None:
-    """Move a file. It never writes into an existing one, which conda and uv may share with other environments."""
-    try:
-        _replace(source, destination)
-    except OSError as error:
-        if error.errno != errno.EXDEV:
-            raise
-        _unlink(destination + _PARTIAL)
-        shutil.copy2(source, destination + _PARTIAL, follow_symlinks=False)
-        os.replace(destination + _PARTIAL, destination)
-        os.unlink(source)
-
-
-def _replace(source: str, destination: str) -> None:
+def _replace(owned: Owned, source: str, destination: str) -> None:
     """Rename a file, with retries on Windows, where a virus scanner holds each new one open for a moment."""
     for pause in (0.05, 0.2, 0.5, 1) if os.name == "nt" else ():
         try:
-            return os.replace(source, destination)
+            return owned.move(source, destination)
         except PermissionError:
             time.sleep(pause)
-    return os.replace(source, destination)
+    return owned.move(source, destination)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import os
 import secrets
 import shutil
 import signal
@@ -13,11 +12,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from wheelfit.findings import Cause, Finding, WheelfitError, failure, note, warning
+from wheelfit.install.flush import flush
 from wheelfit.install.journal import Journal
+from wheelfit.install.owners import listed_by
 from wheelfit.install.pending import FOLDER, NAME, PENDING
 from wheelfit.observer import Observer
+from wheelfit.target.installed import scan
 from wheelfit.target.model import Environment
 from wheelfit.text import listed
+from wheelfit.util.owned import Owned, remove_if_empty
 from wheelfit.util.processes import STOP_SIGNALS
 
 _TRASH = "trash"
@@ -41,6 +44,7 @@ class Store:
         """Whether another wheelfit held the lock first, and may have changed the environment."""
         self.pending = site / FOLDER / PENDING
         self._last = site / FOLDER / "last"
+        self._owned = Owned(folders=[site / FOLDER])
 
     @property
     def is_pending(self) -> bool:
@@ -70,40 +74,47 @@ class Store:
         with _uninterrupted():
             self.discard(self._last)
             if keep_backup:
-                os.rename(self.pending, self._last)
+                self._owned.move(self.pending, self._last)
             else:
                 self.discard(self.pending)
             self._on_commit()
+            with suppress(OSError):  # the change stays; at worst a power cut makes the next command reverse it
+                flush(self.pending.parent)
 
     def undo(self) -> Journal:
+        """Reverse the last change. A file stays if another tool's package has since brought it too."""
         if not (self._last / NAME).exists():
             raise failure(Cause.NOT_FOUND, "There is nothing to undo: wheelfit keeps only its last change.")
         journal = Journal.read(self.site, self._last)
         if changed := journal.changed_by_others():
             message = f"Nothing was undone, because another tool has since changed {listed(changed, 3)}."
             raise failure(Cause.CONFLICT, message, fix="Install the versions that you want by name.")
+        undone = {package.get("name") for package in journal.packages}
+        others = [dist for dist in scan([self.site]) if dist.name not in undone]
         with _uninterrupted():
+            journal.disown(listed_by(journal.rewritten(), others))
             try:
-                os.rename(self._last, self.pending)  # from here on, recovery finishes the job
+                self._owned.move(self._last, self.pending)  # from here on, recovery finishes the job
             except OSError:  # a folder of a lower layer in a Docker image
                 shutil.copytree(self._last, self.pending, symlinks=True, ignore=shutil.ignore_patterns(NAME))
-                os.rename(self._last / NAME, self.pending / NAME)
+                self._owned.move(self._last / NAME, self.pending / NAME)
                 self.discard(self._last)
             self.abandon()
             self._on_commit()
         return journal
 
-    @staticmethod
-    def discard(folder: Path) -> None:
-        (folder / NAME).unlink(missing_ok=True)  # first: without its files, a journal would mislead
-        for each in (folder.with_name(_TRASH), folder):
-            shutil.rmtree(each, ignore_errors=True)
+    def discard(self, folder: Path) -> None:
+        trash = folder.with_name(_TRASH)
+        if not folder.is_symlink():
+            self._owned.remove(folder / NAME)  # first: without its files, a journal would mislead
+        self._owned.discard(trash)
+        self._owned.discard(folder)
         # Windows lets a loaded library be renamed but not deleted, and it must not block the next change.
         for path in [path for path in folder.rglob("*") if path.is_file()] if folder.exists() else ():
             with suppress(OSError):
-                folder.with_name(_TRASH).mkdir(exist_ok=True)
-                os.rename(path, folder.with_name(_TRASH) / secrets.token_hex(8))
-        shutil.rmtree(folder, ignore_errors=True)
+                trash.mkdir(exist_ok=True)
+                self._owned.move(path, trash / secrets.token_hex(8))
+        self._owned.discard(folder)
 
 
 @contextmanager
@@ -136,11 +147,9 @@ def locked(environment: Environment, observer: Observer) -> Iterator[Store]:
     except OSError as error:
         raise unwritable(error) from None
     finally:
-        with suppress(OSError):  # filelock notices a lock file that was unlinked under it, and starts over
-            os.unlink(folder / "lock")
+        Owned(folders=[folder]).discard(folder / "lock")  # filelock notices that, and a waiter starts over
         lock.release()
-        with suppress(OSError):
-            os.rmdir(folder)
+        remove_if_empty(folder)
 
 
 @contextmanager

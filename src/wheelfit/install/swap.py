@@ -2,20 +2,41 @@
 
 from __future__ import annotations
 
+import csv
 import hashlib
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
-from wheelfit.findings import Cause, Finding, Fix, failure, note, warning
+from wheelfit.findings import Cause, Finding, Fix, WheelfitError, downgraded, errors, note, warning
+from wheelfit.install.clashes import NOBODY, Clashes
 from wheelfit.install.journal import Journal, is_file
-from wheelfit.install.owners import EASY_INSTALL, files_of, is_condas, owners_of, without_path_entries
+from wheelfit.install.links import without_following_links
+from wheelfit.install.owners import EASY_INSTALL, Owner, Owners, is_condas, without_path_entries
 from wheelfit.install.stage import Staged, digest_of, record_digest
 from wheelfit.install.store import Store
 from wheelfit.target.installed import Distribution
 from wheelfit.target.model import Environment
+from wheelfit.target.overlap import is_code
 from wheelfit.text import listed, plural
+
+
+@dataclass(frozen=True)
+class Swap:
+    """What a plan changes, once its wheels are staged."""
+
+    incoming: Mapping[str, Sequence[Staged]]
+    """By package, in the plan's order. Of two equal claims to a file, the earlier holds."""
+    outgoing: Sequence[str]
+    planned: Collection[str]
+    """The packages that the plan installs or keeps."""
+    forced: bool
+    """Whether conflicts are to be ignored."""
+    summary: list[dict[str, Any]]
 
 
 def foreign_owners(environment: Environment, outgoing: Sequence[Distribution]) -> Iterator[Finding]:
@@ -36,48 +57,140 @@ def foreign_owners(environment: Environment, outgoing: Sequence[Distribution]) -
         yield note(Cause.OTHER_OWNER, message, condas[0].name)
 
 
-def write_journal(
-    environment: Environment,
-    store: Store,
-    incoming: Mapping[str, Sequence[Staged]],
-    outgoing: Sequence[str],
-    packages: list[dict[str, Any]],
-) -> tuple[Journal, list[Finding]]:
-    """Write the journal that swaps the ``outgoing`` packages for the ``incoming`` files. Of two, the later wins."""
-    ours = [dist for dist in environment.distributions if environment.owns(dist)]
-    leaving = [dist for dist in ours if dist.name in outgoing]
-    staying = [dist for dist in ours if dist.name not in outgoing]
-    add = {file.destination: file for files in incoming.values() for file in files}
-    remove = {path: None for dist in leaving for path in files_of(dist, environment)}
-    if (entries := without_path_entries(environment.site, leaving)) is not None:
-        source, destination = store.pending / EASY_INSTALL, str(environment.site / EASY_INSTALL)
-        store.pending.mkdir(exist_ok=True)
-        source.write_bytes(entries)
-        add[destination] = Staged(str(source), destination, record_digest(hashlib.sha256(entries).digest()))
-    in_the_way = _files_among(add)
-    others = owners_of([*remove, *in_the_way], staying)
-    findings = list(_clashes(incoming, others))
-    removed, roots = [*(path for path in remove if path not in others), *in_the_way], environment.scheme.values()
-    return Journal.write(environment.site, store.pending, removed, list(add.values()), roots, packages), findings
+def write_journal(environment: Environment, store: Store, swap: Swap) -> tuple[Journal, list[Finding]]:
+    """Write the journal of a swap. Raises WheelfitError if two packages cannot both have the files that they need."""
+    changes = _FileChanges(environment, swap)
+    findings = downgraded(changes.decide(), [Cause.CONFLICT] if swap.forced else [])
+    if errors(findings):
+        raise WheelfitError(*errors(findings))
+    changes.drop_lost_files_from_records()
+    changes.drop_path_entries(store.pending)
+    add, roots = list(changes.add.values()), environment.scheme.values()
+    return Journal.write(environment.site, store.pending, changes.remove, add, roots, swap.summary), findings
 
 
-def _files_among(paths: Iterable[str]) -> list[str]:
-    """List those that exist as files or links. Nothing is looked for in a folder that does not exist."""
-    is_folder = cache(os.path.isdir)
+class _FileChanges:
+    """The files that a swap removes and adds."""
+
+    def __init__(self, environment: Environment, swap: Swap) -> None:
+        self._environment = environment
+        self._incoming = swap.incoming
+        self._owners = Owners(environment, swap.outgoing)
+        self._clashes = Clashes(environment.site, swap.incoming, environment.packages, swap.planned, swap.forced)
+        self._roots = tuple(os.path.join(root, "") for root in environment.scheme.values())
+        self._writers: dict[str, str] = {}
+        self._lost: dict[str, set[str]] = defaultdict(set)
+        """By incoming package, the paths that will hold another's contents."""
+        self.add: dict[str, Staged] = {}
+        self.remove: list[str] = []
+
+    def decide(self) -> list[Finding]:
+        """Fill ``add`` and ``remove``, and return what there is to say of files that have several owners."""
+        for name, files in self._incoming.items():
+            for file in files:
+                self._claim(name, file)
+        leaving = self._owners.to_remove()
+        leaving, findings = without_following_links(self._environment, self._owners, leaving, self.add)
+        in_the_way = _files_among(self.add, links=filter(os.path.islink, leaving))
+        others = self._owners.staying([*leaving, *in_the_way])
+        self.remove = [path for path in leaving if path not in others]
+        cleared = set(self.remove)
+        for path in in_the_way:
+            if path not in cleared:
+                self._settle(path, others.get(path))
+        shared = {path: others[path] for path in leaving if path in others and path not in self.add}
+        return [*findings, *self._clashes.findings(), *self._left_behind(shared)]
+
+    def drop_lost_files_from_records(self) -> None:
+        """Keep each RECORD true, so that uninstalling a package does not take a file that another has won."""
+        for name, lost in self._lost.items():
+            record = next(file for file in self._incoming[name] if _is_in_dist_info(file, self._environment, "RECORD"))
+            root = Path(record.destination).parents[1]
+            lines = Path(record.source).read_bytes().decode().splitlines(keepends=True)
+            rows = zip(lines, csv.reader(lines), strict=True)
+            text = "".join(line for line, row in rows if os.path.normpath(root / row[0]) not in lost)
+            self.add[record.destination] = _stage(Path(record.source), record.destination, text.encode())
+
+    def drop_path_entries(self, stage: Path) -> None:
+        """Take the leaving eggs and old editable installs out of ``easy-install.pth``."""
+        site = self._environment.site
+        if (entries := without_path_entries(site, self._owners.leaving)) is not None:
+            path = str(site / EASY_INSTALL)
+            stage.mkdir(exist_ok=True)
+            self.add[path] = _stage(stage / EASY_INSTALL, path, entries)
+            self.remove.append(path)
+
+    def _claim(self, name: str, file: Staged) -> None:
+        path = file.destination
+        earlier = self.add.get(path)
+        if earlier and earlier.digest == file.digest:
+            return
+        if earlier:
+            rival = self._writers[path]
+            if not self._clashes.newcomer_wins(name, file, rival, earlier.source):
+                self._lost[name].add(path)
+                return
+            self._lost[rival].add(path)
+        self.add[path], self._writers[path] = file, name
+
+    def _settle(self, path: str, owner: Owner | None) -> None:
+        """Replace or keep a file that lies where a new one goes, and that is not the leaving packages' alone."""
+        name, file = self._writers[path], self.add[path]
+        digest, holder = digest_of(path), owner.name if owner else NOBODY
+        if not path.startswith(self._roots):  # a build's output in a checkout; its stage has made sure of that place
+            self.remove.append(path)
+        elif digest == file.digest:
+            del self.add[path]
+        elif self._may_replace(file, digest, owner) or self._clashes.newcomer_wins(name, file, holder, path):
+            self.remove.append(path)
+        else:
+            del self.add[path]
+            self._lost[name].add(path)
+
+    def _may_replace(self, file: Staged, digest: str | None, owner: Owner | None) -> bool:
+        """Return whether the file in the way is a planned package's, although it is not being removed with that."""
+        path = file.destination
+        if owner is None:
+            return _is_in_dist_info(file, self._environment) or self._owners.is_in_a_leaving_conda_package(path)
+        if not self._owners.is_leaving_with(path, digest):
+            return False
+        if owner.dist:
+            self._clashes.record(self._writers[path], owner.name, path)
+        return True
+
+    def _left_behind(self, shared: Mapping[str, Owner]) -> Iterator[Finding]:
+        """Warn of code that stays for the sake of another package, although it is the leaving one's version."""
+        paths: dict[Distribution, list[str]] = defaultdict(list)
+        for path, owner in shared.items():
+            if owner.dist and is_code(path) and self._owners.is_leaving_with(path, digest := digest_of(path)):
+                recorded = owner.dist.record.get(Path(os.path.relpath(path, owner.dist.root)).as_posix())
+                if recorded and recorded != f"sha256={digest}":
+                    paths[owner.dist].append(path)
+        for dist, found in paths.items():
+            message = f"{dist} keeps {plural(len(found), 'file')} that another package overwrote, such as {found[0]}."
+            fix = Fix.run("install", f"{dist.name}=={dist.version}", "--force-reinstall", "--no-deps")
+            yield warning(Cause.OTHER_OWNER, message, dist.name, fix)
+
+
+def _is_in_dist_info(file: Staged, environment: Environment, name: str = "") -> bool:
+    """Return whether a file lies in its wheel's own ``.dist-info``, and has ``name`` if that is given."""
+    path = Path(file.destination)
+    info = path.parent if name else next((p for p in path.parents if p.suffix == ".dist-info"), path)
+    is_own = info.suffix == ".dist-info" and info.parent in environment.scheme.values()
+    return is_own and name in ("", path.name)
+
+
+def _stage(source: Path, destination: str, data: bytes) -> Staged:
+    source.write_bytes(data)
+    return Staged(str(source), destination, record_digest(hashlib.sha256(data).digest()))
+
+
+def _files_among(paths: Iterable[str], links: Iterable[str]) -> list[str]:
+    """Return those that exist as files or links. Nothing is looked for behind ``links``, which are to be removed."""
+    behind = tuple(os.path.join(link, "") for link in links)
+
+    @cache
+    def is_folder(folder: str) -> bool:
+        return os.path.isdir(folder) and not folder.startswith(behind)
+
     return [path for path in paths if is_folder(path[: path.rfind(os.sep) + 1]) and is_file(path)]
-
-
-def _clashes(incoming: Mapping[str, Sequence[Staged]], others: Mapping[str, Distribution]) -> Iterator[Finding]:
-    for name, files in incoming.items():
-        taken: dict[str, list[str]] = {}
-        for file in files:
-            path = file.destination
-            if path in others and digest_of(path) != file.digest:
-                taken.setdefault(others[path].name, []).append(path)
-        for owner, paths in taken.items():
-            what = f"{plural(len(paths), 'file')} of {owner}, such as {paths[0]}"
-            if owner == "torch":
-                raise failure(Cause.CONFLICT, f"{name} would overwrite {what}.", name)
-            yield warning(
-                Cause.OTHER_OWNER, f"{name} overwrote {what}.", name, Fix.run("undo", text="To get them back")
-            )

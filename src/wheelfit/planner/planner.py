@@ -118,6 +118,8 @@ class Planner:
         findings = [self.invocation.completed(finding) for finding in failure.findings]
         if self.failed and not self.rejections:  # it installs; the indexes cannot tell what would also work
             return findings, []
+        if any(finding.advice and finding.advice.again == ("--ignore", "conflict") for finding in failure.findings):
+            return findings, []  # packages hold the same files, as they would on any other Python or torch
         if not self.sources.session.downloads.client.offline:
             findings += conda_hints(self.problem, failure.findings)
         try:

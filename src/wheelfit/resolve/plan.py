@@ -34,6 +34,8 @@ class Step:
     """The requirements on the package."""
     patches: tuple[Patch, ...] = ()
     """Those that it has once the step is done."""
+    stands_in_for: tuple[str, ...] = ()
+    """The other variants of it that were asked for."""
 
     @property
     def name(self) -> str:

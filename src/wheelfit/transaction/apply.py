@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import IO
 
 from wheelfit.catalog.requirements import TORCH
-from wheelfit.findings import Finding
+from wheelfit.findings import Cause, Finding
 from wheelfit.index.files import DistFile
 from wheelfit.index.wheels import Wheels
 from wheelfit.install.journal import Journal
 from wheelfit.install.stage import Layout, Staged, provenance
 from wheelfit.install.store import Store
-from wheelfit.install.swap import write_journal
+from wheelfit.install.swap import Swap, write_journal
 from wheelfit.install.unpacked import Unpacked
 from wheelfit.network.urls import local_path, without_secrets
 from wheelfit.report import PackageEntry
@@ -90,8 +90,7 @@ def applied(
                 keep_unpacked(kept, wheel, files)
         return files
 
-    # Variants of OpenCV share files. Writing them in their old order leaves the same one on top.
-    incoming = [step.candidate.file for step in sorted(plan.changes, key=_installed_at) if step.candidate.file]
+    incoming = plan.files
     writing, stopped = {file: threading.Lock() for file in incoming}, threading.Event()
     try:
         largest_first = sorted(incoming, key=_likely_size, reverse=True)
@@ -101,7 +100,9 @@ def applied(
         summary = [asdict(entry) for entry in entries(plan.changes, wheels)]
         outgoing = [step.name for step in plan.changes]
         files = {file.name: staged[file] for file in incoming}
-        journal, findings = write_journal(environment, store, files, outgoing, summary)
+        planned = {step.name for step in plan.steps if step.action is not Action.REMOVE}
+        swap = Swap(files, outgoing, planned, Cause.CONFLICT in plan.policy.ignored, summary)
+        journal, findings = write_journal(environment, store, swap)
         journal.apply()
         yield journal, findings
     finally:
@@ -116,7 +117,3 @@ def applied(
 def _likely_size(file: DistFile) -> tuple[bool, float]:
     """Rank a wheel by the work of unpacking it. torch takes longest, and its own index gives no sizes."""
     return file.name == TORCH, file.link.size or math.inf
-
-
-def _installed_at(step: Step) -> float:
-    return os.stat(step.old.info if step.old.info.exists() else step.old.root).st_mtime if step.old else 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -15,6 +16,7 @@ from wheelfit.check.verdict import Verdict
 from wheelfit.findings import Cause, Fix, WheelfitError, downgraded, errors, note
 from wheelfit.fit.gather import Fitting
 from wheelfit.index.wheels import Wheels
+from wheelfit.install.flush import Flush
 from wheelfit.install.swap import foreign_owners
 from wheelfit.observer import Observer
 from wheelfit.report import Report
@@ -76,12 +78,16 @@ class Transaction:
         if early:
             self._preload(plan, early)
         self.session.observer.step(f"Installing {plural(len(plan.changes), 'package')}")
-        with applied(plan, target, store, self.wheels, self.session.link_mode) as (journal, findings):
+        with (
+            applied(plan, target, store, self.wheels, self.session.link_mode) as (journal, findings),
+            closing(Flush(journal.new_files, journal.changed_folders)) as flush,
+        ):
             if early:
                 early.note_change(journal.site, [file[0] for file in journal.added], journal.removed)
             after = replace(detect(target.environment.python), driver=target.driver, glibc=target.glibc)
             verdict = self._misfits(plan, after) or self._check(plan, after)
             if not errors(verdict.findings):
+                flush.wait()
                 store.commit(self.keep_undo)
         return after, replace(verdict, findings=(*findings, *verdict.findings))
 

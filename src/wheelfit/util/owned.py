@@ -71,6 +71,8 @@ class Owned:
         temporary = Path(path).with_name(f".{secrets.token_hex(8)}.tmp")
         try:
             with temporary.open("xb") as file:
+                with suppress(FileNotFoundError):
+                    shutil.copymode(path, temporary)
                 file.write(data)
                 if durable:
                     file.flush()
