@@ -9,7 +9,6 @@ from tests.support.native import ABSENT_FUNCTION, extension
 from tests.support.sources import TORCH, needs_cuda_torch, needs_nvcc, tree, write_tree
 from tests.support.wheels import make_archive, make_wheel
 from wheelfit.build.resources import free_memory
-from wheelfit.build.tree import copy_tree
 
 OWN_TOOLS = "--no-build-isolation"  # the index of these tests has no setuptools
 
@@ -74,23 +73,6 @@ def test_what_cannot_work_is_refused_before_any_of_the_source_runs(acme, release
     source = write_tree(acme.world, tree() | {"setup.py": "raise SystemExit('it ran')"})
     result = acme.wheelfit("build", source, "--gpu", "8.0", *words, code=1, CUDA_HOME=acme.world.folder / "kit")
     assert result.causes() == ["toolchain-mismatch"] and said in result.said
-
-
-def test_the_copy_has_nothing_of_earlier_builds_and_no_way_back(tmp_path):
-    kept = ["setup.py", "build/script.py", "third_party/libvendor.so", "src/a.cu"]
-    for name in (
-        *kept,
-        "pkg/_ext.cpython-310-x86_64-linux-gnu.so",
-        "src/a.o",
-        "sub/build/temp.linux/x",
-        "env/pyvenv.cfg",
-    ):
-        (tmp_path / "tree" / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / "tree" / name).touch()
-    (tmp_path / "tree/link").symlink_to(tmp_path / "tree/src")
-    copy = copy_tree(tmp_path / "tree", tmp_path / "copy")
-    assert {p.relative_to(copy).as_posix() for p in copy.rglob("*") if p.is_file()} == set(kept)
-    assert (copy / "link").resolve() == copy / "src"
 
 
 def test_a_jobs_memory_limit_counts(tmp_path):

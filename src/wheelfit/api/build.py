@@ -56,7 +56,8 @@ def build_wheel(
             compiler, trees = Compiler(host, session, ignored, jobs), [fetch(url, session)]
             result, wheels = (compiler.rehearse(trees), {}) if dry_run else compiler.compile(trees)
             report.include(result)
-            if wheel := wheels.get(url):
+            if compiled := wheels.get(url):
+                wheel = compiled.wheel
                 path = copy_to(wheel.path, Path(output)) if output else wheel.path
                 report.include(Report(extra={"wheel": str(path)}))
     return report

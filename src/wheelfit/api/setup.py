@@ -105,10 +105,10 @@ def set_up_repository(
         if here.access and require_gpu:
             require_a_gpu(here.access.target, keeps_torch=False)
         session = stack.enter_context(open_session(options, request.settings, survey.catalog, observer))
-        sources = Sources(here.target, session, here.clones, may_compile=build, spares_trees=True)
+        sources = Sources(here.target, session, here.clones, may_compile=build)
         planner = Planner(problem, sources, invocation)
         if here.access is None:
-            report.include(rehearse(planner, sources, jobs))
+            report.include(rehearse(planner, sources, jobs, makes_its_python=True))
             return report
         transaction = Transaction(here.access, session, sources.wheels, settings, keep_undo, RepositoryProof(survey))
         report.include(install(planner, sources, transaction, jobs))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
@@ -96,10 +96,14 @@ def heads_of_wheel(wheel: zipfile.ZipFile, paths: Sequence[str]) -> Contents | N
 
 
 def of_folder(root: Path, paths: Iterable[str]) -> Contents:
+    return of_files({path: root / path for path in paths})
+
+
+def of_files(places: Mapping[str, Path]) -> Contents:
     contents = Contents()
-    for path in paths:
+    for path, place in places.items():
         try:
-            with (root / path).open("rb") as file:
+            with place.open("rb") as file:
                 contents.add(path, file)
         except OSError as error:
             contents.malformed[path] = f"it cannot be read ({error.strerror})"

@@ -13,10 +13,11 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from wheelfit.build.editable import developed_wheel, metadata_wheel
 from wheelfit.findings import Cause, Finding, WheelfitError
 from wheelfit.target.child import ending, script_command
 from wheelfit.target.model import LiveTarget
@@ -26,12 +27,6 @@ from wheelfit.util.processes import kill_group
 
 BUILD_TIMEOUT = 1800
 _LEGACY = {"requires": ["setuptools>=40.8.0", "wheel"], "build-backend": "setuptools.build_meta:__legacy__"}
-_HOOKS = {
-    "wheel": "build_wheel",
-    "editable": "build_editable",
-    "metadata": "prepare_metadata_for_build_wheel",
-    "probe": "get_requires_for_build_wheel",
-}
 _TORCH = re.compile(r"(?i)torch\s*($|[<>=!~;\[])")
 
 BuildKind = Literal["wheel", "editable", "metadata", "probe"]
@@ -88,6 +83,18 @@ class SourceProject:
     def links_torch_by_cmake(self) -> bool:
         return bool(re.search(r"\bfind_package\(\s*Torch\b", _text(self.tree / "CMakeLists.txt")))
 
+    def building_in(self, scratch: Path) -> SourceProject:
+        """Have setuptools keep its ``build`` folder in ``scratch``: an old one brings deleted modules back.
+
+        A project that names that folder keeps it where it expects it.
+        """
+        named = self.setup + _text(self.tree / "setup.cfg") + _text(self.tree / "pyproject.toml")
+        if "DIST_EXTRA_CONFIG" in os.environ or re.search(r"""["'/]build["'/\\]|build[-_](base|lib)\s*=""", named):
+            return self
+        settings = f"[build]\nbuild_base = {str(scratch / 'build').replace('%', '%%')}\n"
+        (scratch / "setup.cfg").write_text(settings, "utf-8")
+        return replace(self, variables={**self.variables, "DIST_EXTRA_CONFIG": str(scratch / "setup.cfg")})
+
     @property
     def build_requires(self) -> list[str]:
         """Its build requirements, but for torch, which is the target's."""
@@ -128,53 +135,91 @@ def build_project(
     kind: BuildKind = "wheel",
     compilation: Compilation | None = None,
 ) -> Path:
-    """Build a wheel, or its ``.dist-info`` folder, in ``scratch``. Without ``install_requirements``, do not isolate.
+    """Build a wheel in ``scratch``. Without ``install_requirements``, do not isolate.
 
     Raises ``WouldCompile`` for a torch extension, unless ``compilation`` is given or only metadata is asked for.
-    A ``probe`` builds nothing: it only lets the setup.py believe that there is a GPU, to see whether it would compile.
+    The wheel of ``metadata`` may hold nothing else. A ``probe`` builds nothing: it only lets the setup.py believe that
+    there is a GPU, to see whether it would compile.
     """
     if project.links_torch_by_cmake and not compilation and kind != "metadata":
         raise would_compile(project.label)
-    has_torch = target.torch is not None and target.torch.folder is not None
-    uses_torch = (project.imports_torch and not project.hides_torch) or compilation is not None
-    sees_target = install_requirements is None or (uses_torch and has_torch)
+    (scratch / "out").mkdir()
+    hooks = _Hooks(project, target, scratch, kind, compilation, install_requirements is not None, scratch / "site")
+    asking = "get_requires_for_build_editable" if kind == "editable" else "get_requires_for_build_wheel"
+    if install_requirements:
+        stated = [*project.build_requires, *(compilation.build_requires if compilation else ())]
+        install_requirements(stated, hooks.site)
+        asked = [] if kind == "probe" else hooks.call(asking) or []
+        if more := [text for text in asked if text not in stated and not _TORCH.match(text)]:
+            hooks = replace(hooks, site=scratch / "larger-site")
+            install_requirements([*stated, *more], hooks.site)
+    if kind == "probe":
+        hooks.call(asking)
+        return scratch
+    return hooks.build()
 
-    def call(hook: str, site: Path) -> Any:
-        reply = scratch / f"{hook}.json"
-        job = {
-            "hook": hook,
-            "backend": project.backend,
-            "backend_path": project.backend_path,
-            "site": str(site),
-            "beside": [str(folder) for folder in target.environment.sys_path] if sees_target else [],
-            "torch": uses_torch and ("real" if has_torch else "stand-in"),
-            "compile": compilation and compilation.steering(project.tree, scratch),
-            "probe": kind == "probe",
-            "config": [project.config_settings] if project.config_settings else [],
-            "out": str(scratch / "out"),
-            "answer": str(reply),
-        }
-        flags = ("-s", "-S") if install_requirements else ()
-        argv = [*script_command(target.environment.python, "build_wheel", *flags), json.dumps(job)]
-        reason = _run(argv, project, site, compilation) or "its build ended without a result"
+
+@dataclass(frozen=True)
+class _Hooks:
+    project: SourceProject
+    target: LiveTarget
+    scratch: Path
+    kind: BuildKind
+    compilation: Compilation | None
+    is_isolated: bool
+    site: Path
+    """Holds the build requirements."""
+
+    def build(self) -> Path:
+        if self.kind == "metadata" and (info := self._made_by("prepare_metadata_for_build_wheel")):
+            return metadata_wheel(info)
+        hook = "build_editable" if self.kind == "editable" else "build_wheel"
+        if wheel := self._made_by(hook):
+            return wheel
+        # Before 64, which Python 3.6 cannot have, setuptools makes an editable install only with its own command.
+        if self.kind == "editable" and self.project.backend.startswith("setuptools."):
+            info, developed = self._made_by("prepare_metadata_for_build_wheel"), self._made_by("develop")
+            if info and developed:
+                return developed_wheel(info, developed)
+        raise not_built(self.project.label, f"its build backend has no {hook}")
+
+    def _made_by(self, hook: str) -> Path | None:
+        name = self.call(hook)
+        return None if name is None else self.scratch / "out" / os.path.basename(str(name))
+
+    def call(self, hook: str) -> Any:
+        """Return a hook's result, or None if the backend does not have it."""
+        project, reply = self.project, self.scratch / f"{hook}.json"
+        flags = ("-s", "-S") if self.is_isolated else ()
+        job = json.dumps({"hook": hook, "answer": str(reply), **self._job()})
+        argv = [*script_command(self.target.environment.python, "build_wheel", *flags), job]
+        reason = _run(argv, project, self.site, self.compilation) or "its build ended without a result"
         answer = json.loads(reply.read_bytes()) if reply.exists() else {}
         if "extension" in answer:
             raise would_compile(project.label)
         if "result" not in answer:
-            log = compilation.log if compilation else site.with_name("log")
+            log = self.compilation.log if self.compilation else self.site.with_name("log")
             header = re.search(rb"fatal error: '?(numpy)/\w+\.h", log.read_bytes())
             raise not_built(project.label, reason, answer.get("missing") or (header and header[1].decode()), log)
         return answer["result"]
 
-    site = scratch / "site"
-    (scratch / "out").mkdir()
-    if install_requirements:
-        stated = [*project.build_requires, *(compilation.build_requires if compilation else ())]
-        install_requirements(stated, site)
-        asked = [] if kind in ("metadata", "probe") else call(f"get_requires_for_build_{kind}", site)
-        if more := [text for text in asked if text not in stated and not _TORCH.match(text)]:
-            install_requirements([*stated, *more], site := scratch / "larger-site")
-    return scratch / "out" / os.path.basename(str(call(_HOOKS[kind], site)))
+    def _job(self) -> dict[str, Any]:
+        project, compilation, torch = self.project, self.compilation, self.target.torch
+        has_torch = torch is not None and torch.folder is not None
+        uses_torch = (project.imports_torch and not project.hides_torch) or compilation is not None
+        sees_target = not self.is_isolated or (uses_torch and has_torch)
+        return {
+            "backend": project.backend,
+            "backend_path": project.backend_path,
+            "site": str(self.site),
+            "isolated": self.is_isolated,
+            "beside": [str(folder) for folder in self.target.environment.sys_path] if sees_target else [],
+            "torch": uses_torch and ("real" if has_torch else "stand-in"),
+            "compile": compilation and compilation.steering(project.tree, self.scratch),
+            "kind": self.kind,
+            "config": [project.config_settings] if project.config_settings else [],
+            "out": str(self.scratch / "out"),
+        }
 
 
 class WouldCompile(WheelfitError):

@@ -1,41 +1,129 @@
-"""An editable install from an ordinary wheel of a folder, so that nothing is built in the user's tree."""
+"""Making the wheels of a copy, and of a setuptools that has no hook for editables, fit for the checkout itself."""
 
 from __future__ import annotations
 
+import csv
 import hashlib
+import io
 import os
 import zipfile
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
+from wheelfit.build import git
+from wheelfit.build.copies import Copy
 from wheelfit.catalog.model import is_library
+from wheelfit.findings import Cause, failure
 from wheelfit.install.stage import record_digest
-from wheelfit.install.unpacked import is_plain
+from wheelfit.text import command
 from wheelfit.util.archives import IN_TREE, LocalWheel, dist_info, open_wheel
 from wheelfit.util.files import sha256_of
+from wheelfit.util.folders import is_left_by_a_tool
 
 
-def as_editable(wheel: LocalWheel, folder: Path, scratch: Path) -> LocalWheel:
-    """Replace a wheel's modules by a path file. What its build has added to its packages goes into ``folder``."""
+class Member(NamedTuple):
+    data: bytes
+    is_executable: bool = False
+
+
+def for_the_original(wheel: LocalWheel, copy: Copy, scratch: Path, outputs: Collection[str] = ()) -> LocalWheel:
+    """Return a copy's wheel with its paths leading to the original. Installing it puts the ``outputs`` there."""
     with open_wheel(wheel.path, wheel.filename) as archive:
         info, comment = dist_info(archive), archive.comment
-        members = {name: archive.read(name) for name in archive.namelist() if not name.endswith("/")}
-    packaged = [name for name in members if "/" in name and is_plain(name)]
-    modules = [name for name in members if name.endswith(".py") and ".data/" not in name]
-    root = max([folder, *sorted(folder.glob("*/"))], key=lambda top: sum((top / name).is_file() for name in modules))
-    built = {name: members[name] for name in packaged if is_library(name) or not os.path.lexists(root / name)}
-    inner = root.relative_to(folder).as_posix()
-    kept = {name: data for name, data in members.items() if name not in packaged and not (root / name).is_file()}
-    kept |= {name: data for name, data in members.items() if name not in packaged and is_library(name)}
-    kept |= {f"{info}/{IN_TREE}/{os.path.normpath(f'{inner}/{name}')}": data for name, data in built.items()}
-    digest = hashlib.sha256(b"".join(built.values())).hexdigest()  # so that another build is another install
-    kept[f"__editable__.{info.removesuffix('.dist-info')}.pth"] = os.fsencode(f"# {digest}\n{root}\n")
-    kept.pop(f"{info}/RECORD", None)
-    rows = (
-        f'"{name}",sha256={record_digest(hashlib.sha256(data).digest())},{len(data)}\n' for name, data in kept.items()
-    )
-    kept[f"{info}/RECORD"] = f"{''.join(rows)}{info}/RECORD,,\n".encode()
-    with zipfile.ZipFile(path := scratch / wheel.filename, "w") as out:
-        out.comment = comment
-        for name, data in kept.items():
-            out.writestr(zipfile.ZipInfo(name), data)
-    return LocalWheel(path, wheel.filename, sha256_of(path), wheel.build_requires)
+        files = (each for each in archive.infolist() if not each.is_dir())
+        members = {each.filename: Member(archive.read(each), bool(each.external_attr >> 16 & 0o100)) for each in files}
+    for name in outputs:
+        path = copy.folder / name
+        members[f"{info}/{IN_TREE}/{name}"] = Member(path.read_bytes(), os.access(path, os.X_OK))
+    for name, member in members.items():
+        if b"\0" not in member.data:
+            members[name] = member._replace(data=copy.with_real_paths(member.data))
+    path = _write_wheel(scratch / wheel.filename, info, members, comment)
+    return replace(wheel, path=path, sha256=sha256_of(path))
+
+
+def outputs_to_place(written: Collection[str], copy: Copy) -> list[str]:
+    """Choose which of the files that ``build_editable`` wrote in a copy go into the checkout.
+
+    What the checkout ships stays as it is. If that is a library which was compiled anew, the old one would be loaded,
+    so that is an error.
+    """
+    tracked, chosen = set(git.tracked_files(copy.original)), []
+    for name in written:
+        place = copy.original / name
+        if _is_scratch(name, copy.folder):
+            continue
+        if not os.path.lexists(place):
+            chosen.append(name)
+        elif not (place in tracked or place.is_symlink()):
+            chosen += [name] if tracked or is_library(name) else []  # without git, a module may be the user's own
+        elif is_library(name) and not _are_equal(place, copy.folder / name):
+            message = f"{place} is part of the checkout, and an editable install would have to replace it."
+            raise failure(Cause.CONFLICT, message, fix=f"If it is only an old build, delete it: {command('rm', place)}")
+    return chosen
+
+
+def _is_scratch(name: str, tree: Path) -> bool:
+    """Tell whether a file is only a step on the way to a library."""
+    parents = Path(name).parents[:-1]
+    if name.endswith((".o", ".obj", ".pyc")) or any(parent.name == ".eggs" for parent in parents):
+        return True
+    if any(parent.name.startswith("__editable__.") for parent in parents) or is_library(name):
+        return False
+    return any(is_left_by_a_tool(tree / parent) for parent in parents)
+
+
+def _are_equal(one: Path, other: Path) -> bool:
+    return one.is_file() and sha256_of(one) == sha256_of(other)
+
+
+def developed_wheel(metadata: Path, developed: Path) -> Path:
+    """Make an editable wheel from a ``.dist-info`` folder and the folder that ``setup.py develop`` has filled."""
+    stem = _stem_of(metadata)
+    info = f"{stem}.dist-info"
+    files = (path for path in metadata.rglob("*") if path.is_file())
+    members = {f"{info}/{path.relative_to(metadata).as_posix()}": Member(path.read_bytes()) for path in files}
+    members[f"{info}/WHEEL"] = Member(b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+    for link in developed.glob("*.egg-link"):
+        members[f"__editable__.{stem}.pth"] = Member(link.read_bytes().splitlines()[0] + b"\n")
+    for script in developed.glob("scripts/*"):
+        members[f"{stem}.data/scripts/{script.name}"] = Member(script.read_bytes(), is_executable=True)
+    return _write_wheel(developed / f"{stem}-py3-none-any.whl", info, members)
+
+
+def metadata_wheel(metadata: Path) -> Path:
+    """Make a wheel that holds only the METADATA of a ``.dist-info`` folder."""
+    stem = _stem_of(metadata)
+    members = {f"{stem}.dist-info/METADATA": Member((metadata / "METADATA").read_bytes())}
+    return _write_wheel(metadata.with_name(f"{stem}-py3-none-any.whl"), f"{stem}.dist-info", members)
+
+
+def _stem_of(metadata: Path) -> str:
+    from packaging.metadata import parse_email
+    from packaging.utils import canonicalize_name
+    from packaging.version import Version
+
+    try:
+        fields = parse_email((metadata / "METADATA").read_bytes())[0]
+        return f"{canonicalize_name(fields['name']).replace('-', '_')}-{Version(fields['version'])}"
+    except (OSError, KeyError, ValueError):
+        message = f"The build backend's {metadata.name} has no valid name and version."
+        raise failure(Cause.BUILD_FAILED, message) from None
+
+
+def _write_wheel(path: Path, info: str, members: Mapping[str, Member], comment: bytes = b"") -> Path:
+    record = io.StringIO()
+    rows = csv.writer(record, lineterminator="\n")
+    with zipfile.ZipFile(path, "x") as wheel:
+        wheel.comment = comment
+        for name, (data, is_executable) in members.items():
+            if name != f"{info}/RECORD":
+                entry = zipfile.ZipInfo(name)
+                entry.external_attr = (0o100755 if is_executable else 0o100644) << 16
+                wheel.writestr(entry, data)
+                rows.writerow((name, f"sha256={record_digest(hashlib.sha256(data).digest())}", len(data)))
+        rows.writerow((f"{info}/RECORD", "", ""))
+        wheel.writestr(zipfile.ZipInfo(f"{info}/RECORD"), record.getvalue())
+    return path

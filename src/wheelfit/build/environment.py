@@ -17,6 +17,7 @@ from wheelfit.resolve.plan import Failure
 from wheelfit.resolve.policy import Policy
 from wheelfit.resolve.solve import resolve
 from wheelfit.target.model import LiveTarget
+from wheelfit.util.owned import Owned
 from wheelfit.util.tasks import in_parallel
 
 
@@ -37,7 +38,8 @@ def install_into(folder: Path, files: Sequence[DistFile], target: LiveTarget, wh
 
     scheme = {"purelib": folder, "platlib": folder, "data": folder, "scripts": folder / "bin", "headers": folder / "h"}
     layout = Layout.of(scheme, target.environment.python, target.platform, target.machine)
+    scratch = Owned(folders=[folder])
     for file, wheel in zip(files, in_parallel(wheels.local, files), strict=True):
         for staged in stage_wheel(wheel.path, wheel.filename, layout, folder / ".stage" / file.name, {}):
             os.makedirs(os.path.dirname(staged.destination), exist_ok=True)
-            os.replace(staged.source, staged.destination)
+            scratch.move(staged.source, staged.destination)

@@ -10,12 +10,15 @@ from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
 
-from wheelfit.build.backend import BuildError, Compilation, SourceProject, build_project
+from wheelfit.build.backend import BuildError, BuildKind, Compilation, SourceProject, build_project
+from wheelfit.build.copies import Copy, full_copy
+from wheelfit.build.editable import for_the_original, outputs_to_place
+from wheelfit.build.kept import Compiled, KeptBuild, Watch, built_from, hash_of, keep_build, kept_build, source_hashes
 from wheelfit.build.repairs import Repairs
 from wheelfit.build.resources import GB_FOR_A_JOB, job_count
 from wheelfit.build.sources import UNDECLARED, Sources
 from wheelfit.build.toolchain import Toolchain, toolchain_for
-from wheelfit.build.tree import build_key, has_cuda_sources, kept_build, patched_copy, patches_for
+from wheelfit.build.tree import has_cuda_sources, patched, patches_for
 from wheelfit.catalog.build_patches import BuildPatch
 from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.findings import (
@@ -54,6 +57,16 @@ class _Recipe:
 
 
 @dataclass(frozen=True)
+class _Result:
+    """What one tree was compiled into, before it is judged."""
+
+    wheel: LocalWheel
+    editable: LocalWheel | None
+    sources: dict[str, str]
+    outputs: dict[str, str]
+
+
+@dataclass(frozen=True)
 class Compiler:
     target: BuildHost
     session: Session
@@ -68,33 +81,60 @@ class Compiler:
         remarks = [finding for recipe in recipes for finding in recipe.chain.remarks]
         return Report(findings=remarks, extra={"would_compile": "; and ".join(recipe.summary for recipe in recipes)})
 
-    def compile(self, trees: Sequence[Tree]) -> tuple[Report, dict[str, LocalWheel]]:
+    def compile(self, trees: Sequence[Tree]) -> tuple[Report, dict[str, Compiled]]:
         """Compile trees, once the compilers have been checked for all. Return the kept wheels by their trees' URLs."""
         report, cache = Report(), self.session.cache
         wheels = {tree.url: kept for tree in trees if self.reuses and (kept := kept_build(tree, self.target, cache))}
         for recipe in [self._prepare(tree) for tree in trees if tree.url not in wheels]:
             log = self.session.cache.new_log(recipe.tree.folder.name)
             report.include(Report(findings=recipe.chain.remarks, extra={"log": str(log)}))
-            project, repairs = patched_copy(recipe.tree, recipe.patches, self.session.scratch())
+            hashes, copy = source_hashes(recipe.tree.folder), full_copy(recipe.tree.folder, self.session.scratch())
+            project, repairs = patched(copy, recipe.tree.label, recipe.patches)
             try:
-                wheel = self._seeing(wheels.values())._run(recipe, project, repairs, log)
+                compiler = self._seeing(each.wheel for each in wheels.values())
+                result = compiler._build(recipe, project, repairs, copy, hashes, log)
             except WheelfitError as error:
                 report.findings += error.findings
                 break
             finally:
                 earlier, told = report.extra.get("repairs", []), _told(repairs, recipe.tree, log.with_suffix(".diff"))
                 report.include(replace(told, extra={"repairs": [*earlier, *told.extra["repairs"]]}))
-            report.include(self._judge(wheel, recipe.chain, log))
+            report.include(self._judge(result.wheel, recipe.chain, log))
             if not report.ok:
                 break
-            name, version, *_ = parse_wheel_filename(wheel.filename)
-            path = BuiltWheels(self.session.cache.built_folder).keep(wheel.path, name, wheel.sha256, self.target.torch)
-            report.packages.append(
-                PackageEntry(name, str(version), None, path.as_uri(), wheel.sha256, from_source=True)
-            )
-            wheels[recipe.tree.url] = replace(wheel, path=path)
-            cache.put("trees", build_key(recipe.tree, self.target), {"path": str(path)})
+            wheels[recipe.tree.url] = kept = self._keep(recipe.tree, result)
+            name, version, *_ = parse_wheel_filename(kept.wheel.filename)
+            url = kept.wheel.path.as_uri()
+            report.packages.append(PackageEntry(name, str(version), None, url, kept.wheel.sha256, from_source=True))
         return report, wheels
+
+    def _build(
+        self, recipe: _Recipe, project: SourceProject, repairs: Repairs, copy: Copy, hashes: dict[str, str], log: Path
+    ) -> _Result:
+        """Build the wheel that is judged and kept. An editable install comes first, and leaves its objects for that."""
+        self.session.observer.message(f"Compiling {recipe.summary}. The log: {log}")
+        tree, watch = recipe.tree, Watch(copy.folder)
+        wheel = self._run(recipe, project, repairs, log, "editable" if tree.editable else "wheel")
+        read, editable, outputs = watch.read(), None, {}
+        if tree.editable:
+            written = watch.written(but={edit.file for edit in repairs.edits})
+            outputs = {name: hash_of(copy.folder / name) for name in outputs_to_place(written, copy)}
+            editable = for_the_original(wheel, copy, self.session.scratch(), outputs)
+            wheel = self._run(recipe, project, repairs, log, "wheel")
+        return _Result(wheel, editable, built_from(tree, hashes, read, wheel), outputs)
+
+    def _keep(self, tree: Tree, result: _Result) -> Compiled:
+        store, torch = BuiltWheels(self.session.cache.built_folder), self.target.torch
+        wheel, editable = result.wheel, result.editable
+        name = parse_wheel_filename(wheel.filename)[0]
+        kept = KeptBuild(
+            str(store.keep(wheel.path, name, wheel.sha256, torch)),
+            str(store.keep(editable.path, f"{name}/editable", editable.sha256, torch)) if editable else None,
+            result.sources,
+            result.outputs,
+        )
+        keep_build(tree, self.target, self.session.cache, kept)
+        return kept.wheels()
 
     def _seeing(self, wheels: Iterable[LocalWheel]) -> Compiler:
         """Put earlier builds on the import path, as a setup.py may import one."""
@@ -123,7 +163,7 @@ class Compiler:
         summary = f"{tree.label} for {target.torch}, with {chain}, {plural(jobs, 'file')} at a time"
         return _Recipe(tree, patches, chain, jobs, summary)
 
-    def _run(self, recipe: _Recipe, project: SourceProject, repairs: Repairs, log: Path) -> LocalWheel:
+    def _run(self, recipe: _Recipe, project: SourceProject, repairs: Repairs, log: Path, kind: BuildKind) -> LocalWheel:
         """Build; and again, with the objects so far, for as long as the errors show a header to be missing."""
         session, chain, target = self.session, recipe.chain, self.target
         variables = {**chain.variables, "MAX_JOBS": str(recipe.jobs), **project.variables}
@@ -139,11 +179,10 @@ class Compiler:
             on_line=_Progress(project.label, session.observer).see,
         )
         provide = Sources(target, session).provide if session.settings.build_isolation else None
-        session.observer.message(f"Compiling {recipe.summary}. The log: {log}")
         project = replace(project, variables=variables)
         while True:
             try:
-                path = build_project(project, target, session.scratch(), provide, "wheel", compilation)
+                path = build_project(project, target, session.scratch(), provide, kind, compilation)
                 stamp(path, target.torch, chain.archs)
                 return LocalWheel(path, path.name, sha256_of(path))
             except BuildError as error:

@@ -26,6 +26,7 @@ from wheelfit.target import conda
 from wheelfit.target.model import BuildHost, numbers
 from wheelfit.util.archives import is_safe_name
 from wheelfit.util.files import read_user_file
+from wheelfit.util.owned import Owned
 
 FIRST_ON_PYPI = 13  # before it, NVIDIA's nvcc package holds no nvcc
 FIRST_ON_CONDA = 12
@@ -106,7 +107,7 @@ class Getter:
         with FileLock(f"{folder}.lock"):
             if not (folder / ".complete").exists():
                 self.session.observer.long_step(f"Fetching {name} into the cache")
-                shutil.rmtree(folder, ignore_errors=True)
+                Owned(folders=[folder.parent]).discard(folder)
                 fill(folder)
                 folder.mkdir(exist_ok=True)
                 (folder / ".complete").touch()

@@ -1,20 +1,29 @@
-"""Checking out a ``git+`` URL, as pip spells it."""
+"""Running git: for a ``git+`` URL as pip spells it, and to ask about a checkout."""
 
 from __future__ import annotations
 
 import os
 import re
+import shutil
 import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from wheelfit.findings import Cause, WheelfitError, bad_input, failure
+from wheelfit.network import variables
+from wheelfit.network.client import unreachable
+from wheelfit.network.urls import without_secrets
+from wheelfit.text import command, redact
+from wheelfit.util.owned import Owned
 
 TIMEOUT = 1800
+_FETCHED = "refs/wheelfit/fetched"
+_OF_ANOTHER_CHECKOUT = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")  # set while a git hook runs
 _NO_SUCH = re.compile(r"not found|does not (exist|appear to be)|couldn't find remote ref|not our ref", re.IGNORECASE)
 
 
@@ -40,29 +49,170 @@ class Repository:
         )
 
 
+class Head(NamedTuple):
+    commit: str
+    branch: str | None
+
+
 def check_out(repository: Repository, folder: Path, redirects: Mapping[str, str]) -> None:
-    """Clone a repository.
+    """Clone a repository into a new or empty folder.
 
-    ``redirects`` maps the start of a URL to what is read in its place, for submodules too.
+    ``redirects`` maps the start of a URL to what is read in its place, for submodules too. git keeps none of them.
     """
-    settings = _settings(redirects)
     folder.parent.mkdir(parents=True, exist_ok=True)
-    _git(repository, folder.parent, *settings, "clone", "--quiet", "--", repository.url, str(folder))
-    if revision := repository.revision:
-        known = (
-            name
-            for name in (f"origin/{revision}", revision)
-            if _run(folder, "rev-parse", "--verify", f"{name}^{{commit}}").returncode == 0
-        )
-        if (found := next(known, None)) is None:
-            _git(repository, folder, *settings, "fetch", "--quiet", "origin", revision)
-        _git(repository, folder, "checkout", "--quiet", "--detach", found or "FETCH_HEAD")
-    if (folder / ".gitmodules").exists():
-        _git(repository, folder, *settings, "submodule", "update", "--quiet", "--init", "--recursive")
+    _git(repository, folder.parent, *_settings(redirects), "clone", "--quiet", "--", repository.url, str(folder))
+    if repository.revision:
+        head = _known_head(folder, repository.revision) or _fetch_head(repository, folder, redirects)
+        switch(folder, head)
+    update_submodules(repository, folder, redirects)
 
 
-def commit_of(repository: Repository, folder: Path) -> str:
-    return _git(repository, folder, "rev-parse", "HEAD").strip()
+def wanted_head(repository: Repository, folder: Path, redirects: Mapping[str, str] | None) -> Head:
+    """Find what a revision stands for now, in a clone. Without ``redirects``, only the clone is asked."""
+    revision = repository.revision or _ask(folder, "symbolic-ref", "refs/remotes/origin/HEAD") or "HEAD"
+    revision = revision.removeprefix("refs/remotes/origin/")
+    if _ask(folder, "config", "remote.origin.url") != repository.url:  # it may hold a login
+        _git(repository, folder, "config", "remote.origin.url", repository.url)
+    known = _known_head(folder, revision)
+    if known and (redirects is None or known.commit.startswith(revision)):
+        return known
+    if redirects is None:
+        raise offline(repository)
+    _fetch(repository, folder, redirects, "origin")
+    with suppress(WheelfitError):  # git refuses to move a tag, which may be the user's own
+        _fetch(repository, folder, redirects, "--tags", "origin")
+    known = _known_head(folder, revision)
+    if known and (known.branch or known.commit.startswith(revision)):
+        return known
+    return _fetch_head(repository, folder, redirects)
+
+
+def _known_head(folder: Path, revision: str) -> Head | None:
+    if revision != "HEAD" and (commit := _commit(folder, f"refs/remotes/origin/{revision}")):
+        return Head(commit, revision)
+    commit = _commit(folder, revision)
+    return Head(commit, None) if commit else None
+
+
+def _fetch_head(repository: Repository, folder: Path, redirects: Mapping[str, str]) -> Head:
+    _fetch(repository, folder, redirects, "origin", f"+{repository.revision or 'HEAD'}:{_FETCHED}")
+    commit = _git(repository, folder, "rev-parse", f"{_FETCHED}^{{commit}}").strip()
+    _git(repository, folder, "update-ref", f"{_FETCHED}-{commit}", commit)  # so that it is not taken for the user's
+    return Head(commit, None)
+
+
+def _fetch(repository: Repository, folder: Path, redirects: Mapping[str, str], *argv: str) -> None:
+    try:
+        _git(repository, folder, *_settings(redirects), "fetch", "--quiet", *argv)
+    finally:
+        _conceal_fetched_urls(folder)
+
+
+def update_submodules(repository: Repository, folder: Path, redirects: Mapping[str, str] | None) -> None:
+    if not (folder / ".gitmodules").exists():
+        return
+    argv = ["submodule", "update", "--quiet", "--recursive", "--no-fetch" if redirects is None else "--init"]
+    try:
+        _git(repository, folder, "submodule", "sync", "--quiet", "--recursive")
+        _git(repository, folder, *_settings(redirects or {}), *argv)
+    finally:
+        _conceal_fetched_urls(folder)
+
+
+def _conceal_fetched_urls(folder: Path) -> None:
+    """Take the values of variables out of FETCH_HEAD, where git writes a URL as it was really read."""
+    top = folder / ".git" if (folder / ".git").is_dir() else folder
+    for file in [*top.glob("FETCH_HEAD"), *top.glob("modules/**/FETCH_HEAD")]:
+        text = os.fsdecode(file.read_bytes())
+        if (concealed := variables.conceal(text)) != text:
+            Owned(files=[file]).write(file, os.fsencode(concealed))
+
+
+def head_of(folder: Path) -> Head:
+    commit = _git(Repository(str(folder), None), folder, "rev-parse", "HEAD").strip()
+    return Head(commit, _ask(folder, "symbolic-ref", "--quiet", "HEAD").removeprefix("refs/heads/") or None)
+
+
+def without_loss(folder: Path, head: Head) -> Head:
+    """Return ``head``; but without its branch, if the clone's branch of that name has other commits."""
+    own = _commit(folder, f"refs/heads/{head.branch}") if head.branch else ""
+    return head if not own or _is_ancestor(folder, own, head.commit) else Head(head.commit, None)
+
+
+def switch(folder: Path, head: Head) -> None:
+    """Check out a commit. git carries edits over, and refuses if one of them, or an ignored file, would be lost."""
+    where = ["-B", head.branch] if head.branch else ["--detach"]
+    is_new_branch = head.branch and not _commit(folder, f"refs/heads/{head.branch}")
+    done = _run(folder, "checkout", "--quiet", "--no-overwrite-ignore", *where, head.commit)
+    if done.returncode:
+        said = " ".join(done.stderr.decode(errors="replace").partition("\nPlease")[0].split()).removeprefix("error: ")
+        fix = f"Commit that work on a branch, or put it aside: {command('git', '-C', folder, 'stash', '--all')}"
+        raise failure(Cause.CONFLICT, f"{folder} cannot move to {head.commit[:12]}: {said.rstrip('.')}.", fix=fix)
+    if is_new_branch:
+        _run(folder, "branch", "--quiet", f"--set-upstream-to=origin/{head.branch}")
+
+
+def is_clone_of(repository: Repository, folder: Path) -> bool:
+    def plain(url: str) -> str:
+        return without_secrets(url).rstrip("/").removesuffix(".git")
+
+    url = _ask(folder, "config", "remote.origin.url") if (folder / ".git").exists() else ""
+    return bool(url) and plain(url) in (plain(repository.url), plain(variables.fill(repository.url, strict=False)))
+
+
+def is_on_a_ref(folder: Path) -> bool:
+    """Tell whether a branch or a tag leads to the commit that is checked out."""
+    return bool(_ask(folder, "for-each-ref", "--count=1", "--contains", "HEAD"))
+
+
+def is_ahead_by_own_commits(folder: Path, commit: str) -> bool:
+    own = _ask(folder, "rev-list", "-1", "HEAD", "--not", "--remotes")
+    return bool(own) and _is_ancestor(folder, commit, "HEAD")
+
+
+def offline(repository: Repository) -> WheelfitError:
+    return unreachable(repository.url, "--offline was given", "Run once without --offline.")
+
+
+def top_of(folder: Path) -> Path | None:
+    """Return the checkout that a folder is part of. One that merely lies in a checkout, untracked, has none."""
+    top = _ask(folder, "rev-parse", "--show-toplevel")
+    return Path(top).resolve() if top and _ask(folder, "ls-files", "--", ".") else None
+
+
+def tracked_files(folder: Path) -> list[Path]:
+    """List the files and submodules below a folder that git tracks; none, if it is in no checkout."""
+    return [folder / name for name in _ask(folder, "ls-files", "-z").split("\0") if name]
+
+
+def copy_state(checkout: Path, place: Path) -> None:
+    """Make a ``.git`` with a checkout's commit, refs and index. It borrows the objects, and writes only to itself."""
+    if not _ask(checkout, "rev-parse", "--git-dir"):
+        return
+    place.parent.mkdir(parents=True, exist_ok=True)
+    if _run(place.parent, "clone", "--quiet", "--mirror", "--shared", "--", str(checkout), place.name).returncode:
+        return  # a build that needs git says so
+    _run(place, "config", "core.bare", "false")
+    _run(place, "config", "remote.origin.url", _ask(checkout, "config", "remote.origin.url"))
+    for name in ("HEAD", "index", "info/exclude"):
+        with suppress(FileNotFoundError):
+            shutil.copy2(checkout / _ask(checkout, "rev-parse", "--git-path", name), place / name)
+
+
+def _commit(folder: Path, name: str) -> str:
+    return _ask(folder, "rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")
+
+
+def _is_ancestor(folder: Path, older: str, newer: str) -> bool:
+    return _run(folder, "merge-base", "--is-ancestor", older, newer).returncode == 0
+
+
+def _ask(folder: Path, *argv: str) -> str:
+    """Return git's answer; or nothing, if it has none or there is no git."""
+    if shutil.which("git") is None or not folder.is_dir():
+        return ""
+    done = _run(folder, *argv)
+    return "" if done.returncode else os.fsdecode(done.stdout).rstrip("\r\n")
 
 
 def last_commit(folder: Path) -> datetime | None:
@@ -74,11 +224,11 @@ def last_commit(folder: Path) -> datetime | None:
 
 
 def _run(folder: Path, *argv: str) -> subprocess.CompletedProcess[bytes]:
-    variables = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
-    variables |= {"GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
+    env = {name: value for name, value in os.environ.items() if name not in _OF_ANOTHER_CHECKOUT}
+    env |= {"GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
     try:
         return subprocess.run(
-            ["git", *argv], cwd=folder, env=variables, stdin=subprocess.DEVNULL, capture_output=True, timeout=TIMEOUT
+            ["git", *argv], cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=TIMEOUT
         )
     except FileNotFoundError:
         raise bad_input("A git+ URL needs git, and there is none on PATH.") from None
@@ -89,7 +239,7 @@ def _run(folder: Path, *argv: str) -> subprocess.CompletedProcess[bytes]:
 def _git(repository: Repository, folder: Path, *argv: str) -> str:
     done = _run(folder, *argv)
     if done.returncode:
-        said = done.stderr.decode(errors="replace")
+        said = redact(variables.conceal(done.stderr.decode(errors="replace")))
         reason = next((line for line in said.splitlines() if line.startswith(("fatal:", "error:"))), said.strip())
         cause = Cause.NOT_FOUND if _NO_SUCH.search(reason) else Cause.INDEX_UNREACHABLE
         raise failure(
@@ -103,12 +253,14 @@ def copy_bare(repository: Repository, folder: Path, redirects: Mapping[str, str]
     folder.mkdir(parents=True, exist_ok=True)
     _git(repository, folder, "init", "--quiet", "--bare")
     wanted = ["+HEAD:refs/heads/default", "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"]
-    _git(repository, folder, *_settings(redirects), "fetch", "--quiet", "--", repository.url, *wanted)
+    _fetch(repository, folder, redirects, "--", repository.url, *wanted)
     _git(repository, folder, "symbolic-ref", "HEAD", "refs/heads/default")
     _git(repository, folder, "update-server-info")
 
 
 def _settings(redirects: Mapping[str, str]) -> list[str]:
-    settings = [word for old, new in redirects.items() for word in ("-c", f"url.{new}.insteadOf={old}")]
+    settings = []
+    for old, new in redirects.items():
+        settings += ["-c", f"url.{new.replace('=', '%3D')}.insteadOf={old}"]  # the first = would end the key
     local = any(new.startswith("file:") for new in redirects.values())
     return [*settings, "-c", "protocol.file.allow=always"] if local else settings

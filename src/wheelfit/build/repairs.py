@@ -11,6 +11,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from wheelfit.catalog.build_patches import BuildPatch, Repair
+from wheelfit.util.owned import Owned
 
 # gcc writes FILE:LINE:COLUMN: error, and nvcc and MSVC write FILE(LINE): error.
 _ERROR = re.compile(r"^(.+?)(?::\d+:\d+:|\([\d,]+\) ?:) error[ \w#-]*: (.*)", re.MULTILINE)
@@ -88,5 +89,5 @@ class Repairs:
 
     def _write(self, name: str, text: str) -> None:
         self._texts[name] = self._texts[name][0] if name in self._texts else self._read(name), text
-        (self.copy / name).unlink()  # it may be a link to the user's own
+        Owned(folders=[self.copy]).remove(self.copy / name)  # it may be a link to the user's own
         (self.copy / name).write_bytes(text.encode("latin-1"))

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import sys
-import zipfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-from packaging.version import Version
-
 from wheelfit.build.backend import BuildError, BuildKind, SourceProject, WouldCompile, build_project, would_compile
-from wheelfit.build.editable import as_editable
+from wheelfit.build.clones import Clones
+from wheelfit.build.copies import full_copy, sealed_copy
+from wheelfit.build.editable import for_the_original
 from wheelfit.build.environment import install_into, resolve_build_requirements
 from wheelfit.build.fetch import fetch
+from wheelfit.build.kept import Compiled, kept_build
 from wheelfit.build.sdist import unpack
-from wheelfit.build.tree import copy_tree, has_cuda_sources, kept_build, own_files, patched_copy, patches_for
+from wheelfit.build.tree import has_cuda_sources, patched, patches_for
+from wheelfit.build.walk import has_sources
 from wheelfit.catalog.model import is_library
 from wheelfit.findings import Cause, Fix, WheelfitError, bad_input, failure
 from wheelfit.index.files import DistFile, Tree
@@ -43,14 +44,14 @@ _MAX_DEPTH = 4  # of build requirements that have to be built themselves
 class Sources:
     target: Target
     session: Session
-    clones: Path | None = None
-    """Where an editable install of a git URL keeps its code. None: nowhere lasting, as for a dry run."""
+    clones: Clones | None = None
+    """Given by a command that installs. Without them it is a dry run, which builds a folder only in a sealed copy."""
     locked_build_files: Mapping[str, Sequence[DistFile]] = field(default_factory=dict)
     """By the URL of some source code, the files to build it with. Any others are resolved."""
     may_compile: bool = False
     """Whether a torch extension's tree is left for the plan to compile, and not refused."""
     depth: int = 0
-    compiled: dict[str, LocalWheel] = field(default_factory=dict)
+    compiled: dict[str, Compiled] = field(default_factory=dict)
     """By URL, the wheels of the extensions that have been compiled since."""
     extensions: set[str] = field(default_factory=set)
     """The URLs of trees that are known to be extensions, whatever their setup.py does by default."""
@@ -58,8 +59,6 @@ class Sources:
     """Whether the installed torch stays, so that an earlier build of a folder may serve."""
     reuses_builds: bool = True
     """False for a lock, which other machines must be able to follow."""
-    spares_trees: bool = False
-    """Whether a plain folder too is made editable from a copy, so that its build leaves nothing in it."""
 
     @cached_property
     def wheels(self) -> Wheels:
@@ -86,24 +85,17 @@ class Sources:
         cache.put("built", key, {"sha256": wheel.sha256, "filename": wheel.filename, "tools": wheel.build_requires})
         return replace(wheel, path=path, sha256=download.sha256)
 
-    def tree(self, url: str, editable: bool) -> Tree:
-        """Fetch the source code at a URL, and build it unless it is a torch extension."""
-        tree = self.session.tasks.get((self, url, editable), lambda: self._tree(url, editable))
-        return (
-            self.session.tasks.get((self, url, editable, "compiled"), lambda: self._with(tree, self.compiled[url]))
-            if url in self.compiled
-            else tree
-        )
+    def tree(self, url: str, editable: bool, name: str = "") -> Tree:
+        """Fetch the source code at a URL, and build it unless it is a torch extension. ``name`` is its package's."""
+        tree = self.session.tasks.get((self, url, editable), lambda: self._tree(url, editable, name))
+        return _with(tree, self.compiled[url]) if url in self.compiled else tree
 
     def metadata(self, folder: Path) -> str:
         """Return a folder's core metadata, from its backend's hooks. The folder stays as it is."""
-        SourceProject.at(folder, str(folder))  # for its clear errors
-        copy = copy_tree(folder, self.session.scratch() / (folder.resolve().name or "tree"))
-        project = SourceProject.at(copy, str(folder))
         try:
-            wheel = self._build(project, folder.resolve().as_uri(), project.label, "metadata")
+            wheel = self._metadata(folder, folder.resolve().as_uri(), str(folder))
         except BuildError as error:
-            raise self._with_log(error, copy.name) from None
+            raise self._with_log(error, folder.resolve().name) from None
         with open_wheel(wheel.path, wheel.filename) as archive:
             return read_text(archive, f"{dist_info(archive)}/METADATA")
 
@@ -126,43 +118,44 @@ class Sources:
             prefer_binary=True,
             only_binary=(":all:",) if self.depth + 1 >= _MAX_DEPTH else old.only_binary,
         )
-        return Sources(self.target.counting(), replace(self.session, settings=settings), depth=self.depth + 1)
+        session = replace(self.session, settings=settings)
+        return Sources(self.target.counting(), session, self.clones, depth=self.depth + 1)
 
-    def _tree(self, url: str, editable: bool) -> Tree:
+    def _tree(self, url: str, editable: bool, name: str) -> Tree:
         if editable and (path := local_path(url)) and not path.is_dir():
             raise bad_input(f"-e {path}: only a folder or a git+ URL can be editable.")
-        tree = fetch(url, self.session, self.clones if editable else None, url in self.locked_build_files)
-        tree, source = replace(tree, editable=editable), local_path(url) or url
+        tree = fetch(url, self.session, self.clones if editable else None, url in self.locked_build_files, name)
+        tree = replace(tree, editable=editable)
         project = replace(SourceProject.at(tree.folder, tree.label), config_settings=self._config_settings(url))
-        compiles = project.looks_like_an_extension and any(
-            p.suffix in (".cpp", ".cc", ".cu") for p in own_files(tree.folder)
-        )
+        compiles = project.looks_like_an_extension and has_sources(tree.folder, ".cpp", ".cc", ".cu")
         reuses = compiles and self.keeps_torch and self.reuses_builds
         if reuses and (kept := kept_build(tree, self.target, self.session.cache)):
-            return self._with(tree, kept)
+            return _with(tree, kept)
+        return self._built_or_to_compile(tree, project, compiles)
+
+    def _built_or_to_compile(self, tree: Tree, project: SourceProject, compiles: bool) -> Tree:
         try:
             # Many a setup.py compiles only with some torches, and this one is still to be chosen.
-            if url in self.extensions or (compiles and self.may_compile and not self.keeps_torch):
+            if tree.url in self.extensions or (compiles and self.may_compile and not self.keeps_torch):
                 raise would_compile(tree.label)
-            return self._plain_tree(tree, project)
+            return replace(tree, wheel=self._plain_tree(tree, project))
         except WheelfitError as error:
             if not (isinstance(error, WouldCompile) or (compiles and error.cause is Cause.BUILD_FAILED)):
                 raise
             if not self.may_compile:
-                raise _advising_a_build(would_compile(tree.label), source) from None
-        return replace(tree, wheel=self._metadata(tree), to_compile=True)
+                raise _advising_a_build(would_compile(tree.label), local_path(tree.url) or tree.url) from None
+        return replace(tree, wheel=self._metadata_of_an_extension(tree), to_compile=True)
 
-    def _plain_tree(self, tree: Tree, project: SourceProject) -> Tree:
-        if tree.editable and not self.spares_trees:
-            wheel = self._plain(project, tree.url, tree.label, "editable")
-            return replace(tree, wheel=wheel)
-        copy = replace(project, tree=self._copy(tree.folder))
-        wheel = self._plain(copy, tree.url, tree.label, "wheel")
-        return self._with(tree, replace(wheel, sha256=archive_hash(tree.source) or wheel.sha256))
-
-    def _with(self, tree: Tree, wheel: LocalWheel) -> Tree:
-        wheel = as_editable(wheel, tree.folder, self.session.scratch()) if tree.editable else wheel
-        return replace(tree, wheel=wheel, to_compile=False)
+    def _plain_tree(self, tree: Tree, project: SourceProject) -> LocalWheel:
+        """Build a tree where it is, as pip does. A dry run, and a folder that is read-only, use a copy."""
+        kind: BuildKind = "editable" if tree.editable else "wheel"
+        is_dry = self.clones is None and tree.source.dir_info is not None
+        if not is_dry and os.access(tree.folder, os.W_OK):
+            wheel = self._plain(project, tree.url, tree.label, kind)
+            return replace(wheel, sha256=archive_hash(tree.source) or wheel.sha256)
+        copy = (sealed_copy if is_dry else full_copy)(tree.folder, self.session.scratch())
+        wheel = self._plain(replace(project, tree=copy.folder), tree.url, tree.label, kind)
+        return for_the_original(wheel, copy, self.session.scratch())
 
     def _config_settings(self, name_or_url: str) -> dict[str, str]:
         return {key: value for whose, key, value in self.session.settings.config_settings if whose == name_or_url}
@@ -198,25 +191,27 @@ class Sources:
                 return WheelfitError(error.findings[0].with_fix(f"Its log is {kept}"))
         return error
 
-    def _metadata(self, tree: Tree) -> LocalWheel | None:
+    def _metadata(self, folder: Path, url: str, label: str) -> LocalWheel:
+        """Ask a backend for a tree's metadata, in a copy that has the catalog's patches."""
+        if not (folder / "setup.cfg").is_file():
+            SourceProject.at(folder, label)  # for its clear errors
+        copy = sealed_copy(folder, self.session.scratch())
+        if not (copy.folder / "setup.py").exists():
+            (copy.folder / "pyproject.toml").touch()  # with that, setuptools takes a setup.cfg alone
+        project = replace(SourceProject.at(copy.folder, label), config_settings=self._config_settings(url))
+        if project.looks_like_an_extension:
+            project = patched(copy, label, patches_for(folder, self.target.torch, self.session.catalog))[0]
+        return for_the_original(self._build(project, url, label, "metadata"), copy, self.session.scratch())
+
+    def _metadata_of_an_extension(self, tree: Tree) -> LocalWheel | None:
         """Ask an extension's setup.py what it requires. Return None if it will not say without a compiler."""
-        patches = patches_for(tree.folder, self.target.torch, self.session.catalog)
         try:
-            return self._build(patched_copy(tree, patches, self.session.scratch())[0], tree.url, tree.label, "metadata")
+            return self._metadata(tree.folder, tree.url, tree.label)
         except WheelfitError as error:
-            if error.cause is not Cause.BUILD_FAILED:
+            if error.cause is not Cause.BUILD_FAILED and not isinstance(error, WouldCompile):
                 raise
             self.session.observer.detail(str(error))
             return None
-
-    def _copy(self, folder: Path) -> Path:
-        """Copy a tree, as setuptools writes into it; but not a subdirectory of a checkout, which may use the rest."""
-        inside_another = any((parent / ".git").exists() for parent in folder.parents) and not (folder / ".git").exists()
-        if not folder.is_dir() or (
-            inside_another and not self.spares_trees and not SourceProject.at(folder, "").looks_like_an_extension
-        ):
-            return folder
-        return copy_tree(folder, self.session.scratch() / (folder.name or "tree"))
 
     @cached_property
     def _builder(self) -> LiveTarget:
@@ -246,8 +241,10 @@ class Sources:
 
         session.observer.long_step(f"{'Reading' if kind in ('metadata', 'probe') else 'Building'} {what}")
         isolated = session.settings.build_isolation or here is not self
+        scratch = session.scratch()
+        to_build = project.building_in(scratch) if kind == "wheel" else project
         try:
-            built = build_project(project, builder, session.scratch(), install_requirements if isolated else None, kind)
+            wheel = build_project(to_build, builder, scratch, install_requirements if isolated else None, kind)
         except BuildError as error:
             undeclared = UNDECLARED.get(error.missing or "") if isolated else None
             if undeclared and undeclared not in project.requires:
@@ -256,33 +253,13 @@ class Sources:
                 raise
             today = replace(session, settings=replace(session.settings, as_of=None))  # old tools may not run here
             return replace(self, session=today)._build(project, url, what, kind)
-        wheel = _metadata_wheel(built) if kind == "metadata" else built
         return LocalWheel(wheel, wheel.name, "" if kind == "probe" else sha256_of(wheel), tuple(asked))
 
 
-@contextmanager
-def home_of_clones(target: LiveTarget, keep: Callable[[], bool]) -> Iterator[Path]:
-    """Give the folder where pip keeps the clones of editable installs. New ones are removed unless ``keep()``."""
-    home = (target.environment.prefix if target.environment.virtual else Path.cwd()) / "src"
-    before = {home, *home.glob("*")} if home.exists() else set()
-    try:
-        yield home
-    finally:
-        if not keep():
-            for new in {home, *home.glob("*")} - before:
-                shutil.rmtree(new, ignore_errors=True)
+def _with(tree: Tree, compiled: Compiled) -> Tree:
+    return replace(tree, wheel=compiled.editable if tree.editable else compiled.wheel, to_compile=False)
 
 
 def _advising_a_build(error: WouldCompile, source: object) -> WheelfitError:
     fix = Fix("Compile it first, and then ask for it by name", ("build", str(source)), again=("--build",))
     return WheelfitError(error.findings[0].with_fix(fix))
-
-
-def _metadata_wheel(info: Path) -> Path:
-    from packaging.metadata import parse_email
-
-    fields = parse_email((info / "METADATA").read_bytes())[0]
-    stem = f"{canonicalize_name(fields['name']).replace('-', '_')}-{Version(fields['version'])}"
-    with zipfile.ZipFile(path := info.with_name(f"{stem}-py3-none-any.whl"), "w") as wheel:
-        wheel.write(info / "METADATA", f"{stem}.dist-info/METADATA")
-    return path

@@ -61,5 +61,5 @@ class Excuses:
 
     def _can_do_without_libraries(self, subject: Subject) -> bool:
         dist, paths = subject.dist, [path for path, _ in subject.loads]
-        wanted = any(self._failed_libraries.get(os.path.realpath(dist.code_root / path)) for path in paths)
+        wanted = any(self._failed_libraries.get(os.path.realpath(dist.locate(path))) for path in paths)
         return not wanted and may_be_optional(paths, dist.files, declares_torch(dist.requires, self._target))

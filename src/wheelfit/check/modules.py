@@ -31,7 +31,7 @@ def loads_lazily(dist: Distribution, main: str) -> bool:
 
 def _init_of(dist: Distribution, package: str) -> bytes:
     try:
-        return (dist.code_root / package.replace(".", "/") / "__init__.py").read_bytes()
+        return dist.locate(f"{package.replace('.', '/')}/__init__.py").read_bytes()
     except OSError:
         return b""
 
@@ -45,10 +45,12 @@ def owner_of(module: str, target: Target) -> Distribution | None:
 
 def owners_of_files(files: Iterable[str], target: LiveTarget) -> list[str]:
     """Name the installed packages that hold these files, in the same order and each once."""
-    checkouts = [dist.code_root for dist in target.packages.values() if dist.checkout]
-    folders = sorted({*target.environment.sys_path, *checkouts}, reverse=True)  # the longest of nested ones first
+    packages = {dist.locate(top): top for dist in target.packages.values() if dist.checkout for top in dist.top_level}
+    places = dict.fromkeys(target.environment.sys_path, "") | packages
     modules = []
     for path in (Path(os.path.realpath(file)) for file in files if os.path.isabs(file)):
-        if path.parent != INSIDE.resolve() and (folder := next(filter(path.is_relative_to, folders), None)):
-            modules.append(".".join(path.relative_to(folder).parts[:2]).removesuffix(".py"))
+        folder = next((place for place in (path.with_suffix(""), *path.parents) if place in places), None)
+        if folder and path.parent != INSIDE.resolve():
+            parts = Path(places[folder], path.with_suffix("").relative_to(folder)).parts
+            modules.append(".".join(parts[:2]))
     return list(dict.fromkeys(dist.name for module in dict.fromkeys(modules) if (dist := owner_of(module, target))))

@@ -15,7 +15,8 @@ from wheelfit.target.model import Environment
 
 def homes_of(subjects: Sequence[Subject], environment: Environment) -> dict[str, str]:
     """Map the subjects' top-level packages that a folder on the import path hides to their installed copies."""
-    return {top: str(dist.code_root) for dist, top, _ in _hidden(subjects, environment.sys_path)}
+    places = {top: dist.locate(top) for dist, top, _ in _hidden(subjects, environment.sys_path)}
+    return {top: str(place.parent) for top, place in places.items() if place.name == top}
 
 
 def hidden_by_checkouts(subjects: Sequence[Subject], environment: Environment) -> Iterator[Finding]:
@@ -42,9 +43,10 @@ def _hidden(subjects: Sequence[Subject], path: Sequence[Path]) -> Iterator[tuple
     # The standard library rightly hides backports.
     others = [folder.resolve() for folder in path if not (folder / "os.py").exists()]
     for subject in subjects:
-        dist, home = subject.dist, subject.dist.code_root.resolve()
-        before = others[: others.index(home)] if home in others else others
+        dist = subject.dist
         for top in sorted({module.partition(".")[0] for module in subject.imports}.intersection(dist.top_level)):
+            home = dist.locate(top).parent.resolve()
+            before = others[: others.index(home)] if home in others else others
             copies = (f for f in before if os.path.isfile(f / top / "__init__.py") or os.path.isfile(f / f"{top}.py"))
             if folder := next(copies, None):
                 yield dist, top, folder

@@ -83,7 +83,7 @@ def is_bound(dist: Distribution, catalog: Catalog) -> bool:
 def _loads(dist: Distribution) -> Iterator[tuple[str, str]]:
     mentions_torch = any(requirement.lower().startswith(TORCH) for requirement in dist.requires)
     for name in filter(is_library, dist.files):
-        path = dist.code_root / name
+        path = dist.locate(name)
         with suppress(OSError, Malformed):
             outline = read_file(path, symbols=False, gpu_code=False)
             if not outline or not (mentions_torch or any(map(is_torch_library, outline.needed))):

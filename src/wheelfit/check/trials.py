@@ -86,7 +86,7 @@ def _of_subject(subject: Subject, torch: Torch | None, devices: Sequence[str], r
         yield Trial(lazy, label, StepKind.IMPORT, may_be_optional=True)
     for path, code in subject.loads:
         yield Trial(step(label := f"load {path}", code, torch=True), label, StepKind.LOAD)
-        if torch and torch.cuda and devices[1:] and (gpu_code := gpu_load_code(subject.dist.code_root / path)):
+        if torch and torch.cuda and devices[1:] and (gpu_code := gpu_load_code(subject.dist.locate(path))):
             for gpu in devices[1:]:
                 on_gpu = Step(f"{name} {label} {gpu}", gpu_code, gpu, (f"{name} {label}", gpu), package=name)
                 yield Trial(on_gpu, f"the GPU code of {path}", StepKind.GPU_LOAD)

@@ -51,7 +51,7 @@ class Fitting:
         return found
 
     def of_installed(self, dist: Distribution) -> Contents:
-        return contents.of_folder(dist.code_root, filter(is_library, dist.files))
+        return contents.of_files({name: dist.locate(name) for name in dist.files if is_library(name)})
 
     def is_extension(self, name: str, found: Contents) -> bool:
         return bool(self.catalog.package(name).compiled) or any(map(is_bound_to_torch, found.libraries.values()))

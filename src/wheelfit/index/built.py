@@ -13,6 +13,7 @@ from pathlib import Path
 from wheelfit.network.links import Link, Source, SourceKind
 from wheelfit.target.model import Torch
 from wheelfit.util.archives import ZIP_FAULTS
+from wheelfit.util.owned import Owned
 
 OWN_BUILD = "your build"
 _STAMP = b"wheelfit: "
@@ -25,7 +26,8 @@ class BuiltWheels:
     def keep(self, wheel: Path, name: str, sha256: str, torch: Torch) -> Path:
         place = self._row(name, torch) / sha256 / wheel.name
         place.parent.mkdir(parents=True, exist_ok=True)
-        os.replace(shutil.copyfile(wheel, place.with_suffix(".part")), place)
+        part = shutil.copyfile(wheel, place.with_suffix(f".{os.getpid()}.part"))
+        Owned(folders=[self.folder]).move(part, place)
         return place
 
     def links(self, name: str, torch: Torch) -> Iterator[Link]:
@@ -71,4 +73,10 @@ def copy_to(wheel: Path, folder: Path) -> Path:
     if place.exists() and read(place) != stamped:
         name, version, *rest = wheel.name.split("-")
         place = folder / "-".join([name, version, "_".join(["0", *stamped.split()]), *rest[-3:]])
-    return Path(shutil.copy(wheel, place))
+    part = place.with_suffix(f".{os.getpid()}.part")
+    owned = Owned(files=[part, place])  # a rename, as the old one may be a link to a file elsewhere
+    try:
+        owned.move(shutil.copy(wheel, part), place)
+    finally:
+        owned.discard(part)
+    return place

@@ -37,6 +37,8 @@ class Tree:
     to_compile: bool = False
     """Whether it is a torch extension that has not been compiled yet."""
     editable: bool = False
+    is_fresh: bool = False
+    """Whether it is a lasting clone that this command has made, or moved to another commit."""
 
     @property
     def origin(self) -> DirectUrl:

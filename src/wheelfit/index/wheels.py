@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import IO, TYPE_CHECKING, Protocol, TypeVar, cast
 
 from packaging.utils import canonicalize_name
@@ -17,11 +20,13 @@ from wheelfit.catalog.requirements import Requirement
 from wheelfit.findings import Cause, Fix, WheelfitError, bad_input, failure
 from wheelfit.index.built import stamp_of
 from wheelfit.index.files import DistFile, Tree, parse_file
+from wheelfit.index.same_build import holds_the_same, holds_the_same_code
 from wheelfit.network.downloads import Downloads, File
 from wheelfit.network.links import Link
 from wheelfit.network.ranges import NoRanges, RemoteFile
 from wheelfit.network.streaming import StaleRead, StreamingReader
-from wheelfit.target.installed import Distribution, record_hashes
+from wheelfit.target.editables import ImportPlaces, is_pointer
+from wheelfit.target.installed import Distribution
 from wheelfit.util.archives import IN_TREE, LocalWheel, dist_info, open_wheel, read_text
 from wheelfit.util.tasks import Tasks
 
@@ -38,7 +43,7 @@ class Builder(Protocol):
 
     def sdist(self, file: DistFile, download: File) -> LocalWheel: ...
 
-    def tree(self, url: str, editable: bool) -> Tree: ...
+    def tree(self, url: str, editable: bool, name: str = "") -> Tree: ...
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,7 @@ class Wheels:
         """Find the file that a requirement's URL leads to. Anything but a wheel is built to find out."""
         link, url, tree = self.link(req), req.url or "", None
         if not link.filename.endswith(".whl"):
-            tree = self._build.tree(url, req.editable)
+            tree = self._build.tree(url, req.editable, req.name)
             if tree.wheel is None:
                 message = f"{tree.label} does not say what it holds until it is compiled."
                 raise failure(Cause.BUILD_FAILED, message, req.name, Fix.run("install", url, "--build"))
@@ -108,9 +113,11 @@ class Wheels:
         """Tell whether ``dist`` is this very build. Name and version cannot tell: vendors reuse them."""
         if dist.sha256 and not file.tree and (file.link.sha256 or dist.url == file.link.url or not file.is_wheel):
             return dist.sha256 == (file.link.sha256 or self.downloads.get(file.link).sha256)
-        record = record_hashes(self.peek(file, lambda wheel: read_text(wheel, f"{dist_info(wheel)}/RECORD")))
-        code = {path: digest for path, digest in record.items() if ".dist-info/" not in path and ".data/" not in path}
-        return bool(code) and all(digest and dist.record.get(path) == digest for path, digest in code.items())
+        if file.tree and (file.tree.is_fresh or dist.origin != file.tree.origin):
+            return False
+        if file.direct:
+            return self.peek(file, partial(holds_the_same, dist))
+        return self.peek(file, partial(holds_the_same_code, dist))
 
     def read_by_range(self, file: DistFile, read: Callable[[zipfile.ZipFile], T], least: int = 0) -> T | None:
         """Apply ``read`` to a remote wheel by HTTP range.
@@ -172,14 +179,12 @@ class Wheels:
                 if package.version_asserts in names and package.version_asserts
                 else ""
             )
-            if file.tree and file.tree.editable:  # an editable wheel only points there
-                checkout = file.tree.folder
-                top = checkout / "src" if (checkout / "src").is_dir() else checkout
-                found = (path for pattern in package.compiled for path in top.glob(pattern))
-                names = [name.rpartition(f"/{IN_TREE}/")[2].removeprefix("src/") for name in names]
-                names += [path.relative_to(top).as_posix() for path in found]
-                if package.version_asserts and (top / package.version_asserts).is_file():
-                    source = (top / package.version_asserts).read_text("utf-8-sig", "replace")
+            if file.tree and file.tree.editable and (package.compiled or package.version_asserts):
+                places = _places_of(wheel)
+                names = [*names, *_names_in_the_checkout(wheel, file.tree.folder, places, package.compiled)]
+                asserts = places.locate(package.version_asserts) if package.version_asserts else None
+                if asserts and asserts.is_file():
+                    source = asserts.read_text("utf-8-sig", "replace")
             libraries = [name for name in names if package.compiled and is_library(name)]
             metadata = _parse(read_text(wheel, f"{dist_info(wheel)}/METADATA"), libraries, source)
             return replace(metadata, built_for=stamp_of(wheel))
@@ -202,6 +207,24 @@ class Wheels:
 
         path, mark, query = self.downloads.real_url(link).partition("?")
         return client.get(f"{path}.metadata{mark}{query}", read)
+
+
+def _places_of(editable: zipfile.ZipFile) -> ImportPlaces:
+    return ImportPlaces.of(
+        {name: read_text(editable, name) for name in editable.namelist() if is_pointer(name)}, Path()
+    )
+
+
+def _names_in_the_checkout(
+    editable: zipfile.ZipFile, checkout: Path, places: ImportPlaces, patterns: Sequence[str]
+) -> Iterator[str]:
+    """Yield the files that an editable wheel will put into its checkout, and those there that may match a pattern."""
+    for name in editable.namelist():
+        inner = name.partition(f".dist-info/{IN_TREE}/")[2]
+        if inner and (found := places.name_of(checkout.resolve() / inner)):
+            yield found
+    for top in {re.split(r"[/.*]", pattern)[0] for pattern in patterns} - {""}:
+        yield from places.files(top)
 
 
 def _parse(text: str, libraries: list[str], asserts_source: str) -> Metadata:

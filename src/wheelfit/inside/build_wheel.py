@@ -3,6 +3,7 @@
 import importlib
 import json
 import os
+import runpy
 import site
 import sys
 import types
@@ -25,7 +26,7 @@ def disarm(extension: "Any", job: "Any") -> None:
     """Keep a setup.py from compiling against torch: stop it there, or let it go on if only metadata is wanted."""
 
     def declare(name: str, *_: "Any", **__: "Any") -> "Any":
-        if job["hook"] != "prepare_metadata_for_build_wheel":
+        if job["kind"] != "metadata" or job["hook"] == "build_wheel":
             reply(job, extension=name)
             os._exit(0)  # no `except` in a setup.py can catch this
         return importlib.import_module("setuptools").Extension(name, [])
@@ -65,11 +66,36 @@ def pretend_a_gpu(torch: "Any", arch: int) -> None:
     answer("get_device_properties", types.SimpleNamespace(major=major, minor=minor, name="GPU"))
 
 
-def call_hook(job: "Any") -> "Any":
-    sys.path[:1] = [os.path.abspath(path) for path in job["backend_path"]]
+def set_up_the_path(job: "Any") -> None:
+    """Put the backend's own folders first, and then the build requirements. sys.path[0] is this script's folder."""
+    rest = sys.path[1:]
+    if job["isolated"]:  # the ._pth file of an embedded Python imports site whatever the flags say
+        rest = [folder for folder in rest if os.path.basename(folder) not in ("site-packages", "dist-packages")]
+    sys.path[:] = [os.path.abspath(path) for path in job["backend_path"]]
+    sys.path += [folder for folder in dict.fromkeys([job["site"], *rest]) if folder not in sys.path]
     site.addsitedir(job["site"])
     site.setquit()  # Python was started without site, and a setup.py may call exit()
     sys.path += [folder for folder in job["beside"] if folder not in sys.path]
+
+
+def develop(out: str) -> str:
+    """Run ``setup.py develop`` into a folder of its own, and return its name. Entry points get no scripts there."""
+    command = importlib.import_module("setuptools.command.develop").develop
+    command.install_wrapper_scripts = lambda *_: None
+    folder = os.path.join(out, "developed")
+    os.makedirs(os.path.join(folder, "scripts"))
+    places = ["--install-dir", folder, "--script-dir", os.path.join(folder, "scripts")]
+    sys.argv = ["setup.py", "develop", "--no-deps", "--multi-version", *places]
+    sys.path.insert(0, os.getcwd())
+    if os.path.exists("setup.py"):
+        runpy.run_path(os.path.abspath("setup.py"), run_name="__main__")
+    else:
+        importlib.import_module("setuptools").setup()
+    return "developed"
+
+
+def call_hook(job: "Any") -> "Any":
+    set_up_the_path(job)
     module, _, attributes = job["backend"].partition(":")
     backend = importlib.import_module(module)
     for name in filter(None, attributes.split(".")):
@@ -84,14 +110,15 @@ def call_hook(job: "Any") -> "Any":
                 pretend_a_gpu(sys.modules["torch"], arch)
         else:
             disarm(extension, job)
-        if job["probe"]:
+        if job["kind"] == "probe":
             pretend_a_gpu(sys.modules["torch"], 80)
             vars(extension).update(CUDA_HOME=getattr(extension, "CUDA_HOME", None) or "cuda")
-    if job["hook"].startswith("get_"):
-        return getattr(backend, job["hook"])(*job["config"]) if hasattr(backend, job["hook"]) else []
+    if job["hook"] == "develop":
+        return develop(job["out"])
     if not hasattr(backend, job["hook"]):
-        sys.exit("its build backend has no " + job["hook"])
-    return getattr(backend, job["hook"])(job["out"], *job["config"])
+        return None
+    out = [] if job["hook"].startswith("get_") else [job["out"]]
+    return getattr(backend, job["hook"])(*out, *job["config"])
 
 
 def main() -> None:

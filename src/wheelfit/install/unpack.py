@@ -8,7 +8,6 @@ import hashlib
 import io
 import os
 import re
-import shutil
 import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -31,6 +30,7 @@ from wheelfit.install.pending import FOLDER
 from wheelfit.install.stage import TREE, Layout, Staged, record_digest
 from wheelfit.install.unpacked import Member, Unpacked, is_plain
 from wheelfit.util.archives import IN_TREE, LocalWheel, is_safe_name, open_wheel
+from wheelfit.util.owned import Owned
 
 if TYPE_CHECKING:
     from installer.scripts import ScriptSection
@@ -80,7 +80,7 @@ def keep_unpacked(kept: Unpacked, wheel: LocalWheel, files: Sequence[Staged]) ->
 
 def _clear(folder: Path, stopped: Callable[[], bool]) -> None:
     _stop_if(stopped)
-    shutil.rmtree(folder, ignore_errors=True)
+    Owned(folders=[folder]).discard(folder)  # the stage of an attempt that was given up
     folder.mkdir(parents=True)
 
 
@@ -162,6 +162,7 @@ class _Stage(WheelDestination):
         }
         self._folder = str(folder)
         self._count = 0
+        self._in_the_checkout: set[str] = set()
         self.files: dict[str, Staged] = {}
 
     def write_script(self, name: str, module: str, attr: str, section: ScriptSection) -> RecordEntry:
@@ -185,7 +186,9 @@ class _Stage(WheelDestination):
             relative = os.path.relpath(self._roots[other], self._roots[scheme]).replace(os.sep, "/")
             return None if relative == "." else relative + "/"
 
-        last_written = {(where, entry.path): (where, entry) for where, entry in records}
+        # A file of the checkout is not recorded, so that no uninstall deletes it.
+        ours = ((where, entry) for where, entry in records if entry.path not in self._in_the_checkout)
+        last_written = {(where, entry.path): (where, entry) for where, entry in ours}
         with construct_record_file(list(last_written.values()), prefix) as record:
             rows = (self._from_the_cache(scheme) + record.read()).splitlines(keepends=True)
         self._write(scheme, record_file_path, io.BytesIO(b"".join(sorted(rows))), executable=False)
@@ -217,7 +220,7 @@ class _Stage(WheelDestination):
         member = path if path in self._plain and scheme in ("purelib", "platlib") else ""
         if self._layout.tree and (inner := path.partition(f".dist-info/{IN_TREE}/")[2]):
             destination = os.path.normpath(self._layout.tree / inner)
-            path = os.path.relpath(destination, self._roots[scheme]).replace(os.sep, "/")
+            self._in_the_checkout.add(path)
         self._count += 1
         source = os.path.join(self._folder, str(self._count))
         digest, size, stated = hashlib.sha256(), 0, None if self._patches else self._plain.get(member)

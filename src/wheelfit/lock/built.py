@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,6 +21,7 @@ from wheelfit.target.saved import difference
 from wheelfit.transaction.retry import compile_builds
 from wheelfit.util.archives import LocalWheel
 from wheelfit.util.files import sha256_of
+from wheelfit.util.owned import Owned
 
 
 def can_compile_for(draft: Draft) -> bool:
@@ -42,13 +42,12 @@ def compile_missing(
     while isinstance(plan := planner.plan(), Plan) and plan.builds:
         if faults := errors(compile_builds(plan, sources, jobs).findings):
             raise WheelfitError(*faults)
-    return sources.compiled
+    return {url: compiled.wheel for url, compiled in sources.compiled.items()}
 
 
 def keep_beside(lock: Path, wheel: Path, filename: str, sha256: str) -> Path:
     """Copy a wheel that was compiled here to the lock's folder, as the lock must outlive the cache."""
     copy = lock.absolute().parent / "wheels" / sha256[:12] / filename
     if not copy.is_file() or sha256_of(copy) != sha256:
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(wheel, copy)
+        Owned(files=[copy]).write(copy, wheel.read_bytes())  # its folder is named after these very bytes
     return copy

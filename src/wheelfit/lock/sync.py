@@ -59,7 +59,8 @@ def review(lock: Lock, options: Options, must_be_fresh: bool) -> tuple[tuple[str
     found = staleness(draft, lock)
     if must_be_fresh and found:
         raise WheelfitError(*found)
-    return draft.request.settings.logins, [finding.softened() for finding in found]
+    urls = (req.url for req in draft.request.requirements if req.url)
+    return (*draft.request.settings.logins, *urls), [finding.softened() for finding in found]
 
 
 def settings_to_fetch(target: Target, options: Options, logins: Sequence[str]) -> PipSettings:

@@ -247,13 +247,18 @@ class Candidates:
     def _direct(
         self, direct: Requirement, reqs: Sequence[Requirement], present: Candidate | None
     ) -> Iterator[Candidate]:
-        if present and direct.name not in self.policy.named:
+        if present and direct.name not in self.policy.named and self._was_asked_for_before(direct):
             yield present
         file = self.wheels.direct(direct)
         if all(self.meets(Candidate.of(file), req) for req in reqs):
             if present and not (self.policy.reinstall or file.to_compile) and self._is_installed(file, present):
                 yield present
             yield Candidate.of(file)
+
+    def _was_asked_for_before(self, direct: Requirement) -> bool:
+        """Tell whether an installed package declares this very URL, so that what is there was installed for it."""
+        declared = (text for dist in self.target.packages.values() for text in dist.requires if "@" in text)
+        return any(req and req.url == direct.url for req in map(parse_declared, declared))
 
     def is_opaque(self, file: DistFile) -> bool:
         """Tell whether a file is not to be opened: a preflight knows extensions and sdists from the catalog alone."""

@@ -17,6 +17,8 @@ from packaging.direct_url import ArchiveInfo, DirectUrl, DirectUrlValidationErro
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from wheelfit.target.editables import ImportPlaces, is_pointer
+
 
 def _headers(metadata: str) -> dict[str, list[str]]:
     """Return the fields of a METADATA or PKG-INFO file, by lower-case name."""
@@ -124,29 +126,43 @@ class Distribution:
             return Path(url2pathname(urlsplit(self.origin.url).path))
         return None
 
+    @cached_property
+    def _places(self) -> ImportPlaces | None:
+        """Where an editable install's code lies, as its backend has said."""
+        if self.link:
+            return ImportPlaces((self.root,), {})
+        if self.checkout is None:
+            return None
+        return ImportPlaces.of({name: _read(self.root / name) for name in self.record if is_pointer(name)}, self.root)
+
+    def locate(self, name: str) -> Path:
+        """Return the place of one of its ``files``, or of a folder of them."""
+        if self._places is None or name in self.record:
+            return self.root / name
+        return self._places.locate(name) or self.root / name
+
     @property
     def code_root(self) -> Path:
-        """The folder that holds its import packages."""
-        if self.checkout is None or self.link:
-            return self.root
-        return self.checkout / "src" if (self.checkout / "src").is_dir() else self.checkout
+        """The folder that holds its first import package."""
+        return self.locate(self.top_level[0]).parent if self._places and self.top_level else self.root
 
     @cached_property
     def top_level(self) -> tuple[str, ...]:
         """The names that it can be imported by."""
         names = {path.split("/")[0].split(".")[0] for path in self.record if path.endswith((".py", ".so", ".pyd"))}
-        if not names or self.checkout:
-            names = set(self.read("top_level.txt").split()) or {self.name.replace("-", "_")}
+        own = self.name.replace("-", "_")
+        if not names or self._places:
+            names = set(self.read("top_level.txt").split()) or (self._places and self._places.tops(own)) or {own}
         return tuple(sorted(name for name in names if name.isidentifier()))
 
     @cached_property
     def files(self) -> tuple[str, ...]:
-        """Its files as paths from ``code_root``: the recorded ones, or those found in its import packages."""
+        """Its files, named as in a wheel: the recorded ones, or those found in its import packages."""
         if self.record and not self.checkout:
             return tuple(self.record)
-        root = self.code_root
-        found = [path for name in self.top_level for path in (*(root / name).rglob("*"), *root.glob(f"{name}.*"))]
-        return tuple(sorted(path.relative_to(root).as_posix() for path in found if path.is_file()))
+        places = self._places or ImportPlaces((self.root,), {})
+        recorded = (name for name in self.record if name.partition("/")[0] in self.top_level)
+        return tuple(sorted({*recorded, *(name for top in self.top_level for name in places.files(top))}))
 
 
 def scan(sys_path: Iterable[Path]) -> Iterator[Distribution]:

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from wheelfit.build.sources import home_of_clones
+from wheelfit.build.clones import Clones, open_clones
 from wheelfit.catalog.model import Catalog
 from wheelfit.observer import Observer
 from wheelfit.options import Options, PathLike
@@ -25,9 +25,9 @@ class Opened:
     target: Target
     access: Access | None
     """None in a dry run."""
-    clones: Path | None = None
+    clones: Clones | None = None
     succeeded: bool = False
-    """Unless the command sets this, a new environment and new clones are removed again."""
+    """Unless the command sets this, a new environment and new clones are removed again, and moved clones go back."""
 
     @property
     def live(self) -> LiveTarget:
@@ -62,7 +62,7 @@ def opened(
             result = Opened(options, report.about(target, findings), None)
         else:
             access = stack.enter_context(open_for_writing(options, observer, break_system_packages))
-            clones = stack.enter_context(home_of_clones(access.target, succeeded))
+            clones = stack.enter_context(open_clones(access.target.environment, observer, succeeded))
             result = Opened(options, report.about(access.target, access.findings), access, clones)
         if here := result.target.environment:
             observer.opened(str(venv or here.prefix))

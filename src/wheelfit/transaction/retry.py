@@ -34,14 +34,14 @@ class Planning(Protocol):
     def advice(self, failure: Failure) -> tuple[list[Finding], list[Alternative]]: ...
 
 
-def rehearse(planner: Planning, sources: Sources, jobs: int | None = None) -> Report:
-    """Plan, and check the compilers if the plan has builds."""
+def rehearse(planner: Planning, sources: Sources, jobs: int | None = None, makes_its_python: bool = False) -> Report:
+    """Plan, and check the compilers if the plan has builds, unless the command has still to make the environment."""
     plan = planner.plan()
     if isinstance(plan, Failure):
         findings, alternatives = planner.advice(plan)
         return Report(findings=findings, alternatives=alternatives)
     report = preview(plan, sources.wheels, sources.session.observer)
-    if plan.builds and plan.target.environment is None and sources.spares_trees:  # its Python is still to come
+    if plan.builds and plan.target.environment is None and makes_its_python:
         report.extra = {"would_compile": listed(tree.label for tree in plan.builds)}
     elif plan.builds:
         report.include(_compiler(plan, (), sources, jobs).rehearse(plan.builds))

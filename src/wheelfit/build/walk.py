@@ -1,0 +1,71 @@
+"""Going through a source tree, without its data sets, its environments, and what builds have left."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from enum import Enum, auto
+from pathlib import Path
+
+from wheelfit.util.folders import is_data_file, is_data_folder, is_data_set, is_left_by_a_tool
+
+
+class Kind(Enum):
+    FOLDER = auto()
+    SOURCE = auto()
+    DATA = auto()
+    DATA_SET = auto()
+    """A folder that is not gone into."""
+    LINK = auto()
+    GIT = auto()
+    """The ``.git`` of a repository or a submodule."""
+
+
+def walk(folder: Path, among_data: bool = False) -> Iterator[tuple[Path, Kind]]:
+    """Yield what a folder holds, parents first. Links are not followed."""
+    try:
+        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+    except PermissionError:
+        return  # no build could read it either
+    for entry in entries:
+        path = folder / entry.name
+        if entry.name == ".git":
+            yield path, Kind.GIT
+        elif entry.is_symlink():
+            yield path, Kind.LINK
+        elif entry.is_file():
+            yield path, Kind.DATA if is_data_file(entry.name, entry.stat().st_size, among_data) else Kind.SOURCE
+        elif entry.is_dir() and not is_left_by_a_tool(path):
+            yield from _walk_into(path, among_data)
+
+
+def _walk_into(folder: Path, among_data: bool) -> Iterator[tuple[Path, Kind]]:
+    if is_data_set(folder, among_data):
+        yield folder, Kind.DATA_SET
+    else:
+        yield folder, Kind.FOLDER
+        yield from walk(folder, among_data or is_data_folder(str(folder)))
+
+
+def source_files(tree: Path) -> Iterator[Path]:
+    """Yield the files that are no data, also those behind links."""
+    seen, folders = {tree.resolve()}, [tree]
+    while folders:
+        for path, kind in walk(folders.pop()):
+            if kind is Kind.SOURCE or (kind is Kind.LINK and _leads_to_source(path)):
+                yield path
+            elif kind is Kind.LINK and os.path.isdir(path) and not is_data_folder(str(path)):
+                real = path.resolve()
+                if not any(real.is_relative_to(other) or other.is_relative_to(real) for other in seen):
+                    seen.add(real)
+                    folders += [] if is_left_by_a_tool(path) or is_data_set(path, among_data=True) else [path]
+
+
+def _leads_to_source(link: Path) -> bool:
+    return os.path.isfile(link) and not is_data_file(link.name, os.path.getsize(link), among_data=False)
+
+
+def has_sources(tree: Path, *suffixes: str) -> bool:
+    """Tell whether a tree has a source file with one of the suffixes, outside its hidden folders."""
+    found = (path for path, kind in walk(tree) if kind in (Kind.SOURCE, Kind.LINK) and path.suffix in suffixes)
+    return any(not any(part.startswith(".") for part in path.relative_to(tree).parts) for path in found)

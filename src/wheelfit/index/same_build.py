@@ -1,0 +1,79 @@
+"""Telling whether what is installed came from a given wheel, by their files."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import re
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from wheelfit.target.installed import Distribution, record_hashes
+from wheelfit.util.archives import IN_TREE, dist_info, read_text
+
+_OF_THE_INSTALLER = re.compile(
+    r".*\.pyc|[^/]*\.dist-info/(RECORD(\.\w+)?|INSTALLER|REQUESTED|(direct_url|provenance_url|uv_\w+)\.json)"
+)
+_DATA = re.compile(r"[^/]*\.data/(\w+)/(.*)")
+
+
+def holds_the_same_code(dist: Distribution, wheel: zipfile.ZipFile) -> bool:
+    """Tell whether a wheel's code and scripts are installed. The metadata may differ, as a vendor's label does."""
+    record = record_hashes(read_text(wheel, f"{dist_info(wheel)}/RECORD"))
+    files = {name: digest for name, digest in record.items() if ".dist-info/" not in name}
+    code = {name: digest for name, digest in files.items() if not _DATA.fullmatch(name)} or files
+    return bool(code) and all(_row_of(name, digest, dist, wheel) for name, digest in code.items())
+
+
+def holds_the_same(dist: Distribution, wheel: zipfile.ZipFile) -> bool:
+    """Tell whether installing a wheel would change nothing: no file is new, changed or gone."""
+    info, matched = dist_info(wheel), set()
+    record = record_hashes(read_text(wheel, f"{info}/RECORD"))
+    for name in wheel.namelist():
+        if name.endswith("/") or _OF_THE_INSTALLER.fullmatch(name):
+            continue
+        if name.startswith(f"{info}/{IN_TREE}/") and dist.checkout:
+            if _content(dist.checkout / name.removeprefix(f"{info}/{IN_TREE}/")) != wheel.read(name):
+                return False
+        elif row := _row_of(name, record.get(name) or _digest(wheel.read(name)), dist, wheel):
+            matched.add(row)
+        else:
+            return False
+    launchers = set(re.findall(r"(?m)^\s*([^\s=\[][^=\n]*?)\s*=", dist.read("entry_points.txt")))
+    left = (row for row in dist.record if row not in matched and not _OF_THE_INSTALLER.fullmatch(row))
+    return all(row.startswith("../") and Path(row).name.removesuffix(".exe") in launchers for row in left)
+
+
+def _row_of(name: str, digest: str, dist: Distribution, wheel: zipfile.ZipFile) -> str | None:
+    """Find the row of an installed RECORD that holds a wheel's member as it is."""
+    data = _DATA.fullmatch(name)
+    if data is None or data[1] in ("purelib", "platlib"):
+        row = data[2] if data else name
+        return row if digest and dist.record.get(row) == digest else None
+    rows = _rows_named(data[2], dist.record)
+    if found := next((row for row in rows if dist.record[row] == digest), None):
+        return found
+    if data[1] == "scripts" and rows and (script := wheel.read(name)).startswith(b"#!python"):
+        body = script.partition(b"\n")[2]
+        return next((row for row in rows if _without_shebang(_content(dist.root / row)) == body), None)
+    return None
+
+
+def _rows_named(end: str, record: Mapping[str, str]) -> list[str]:
+    return [row for row in record if row == end or row.endswith(f"/{end}")]
+
+
+def _without_shebang(script: bytes | None) -> bytes | None:
+    return script and re.sub(rb"\A#!(/bin/sh\n'''exec'.*\n' '''|.*)\n", b"", script)
+
+
+def _content(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except OSError:
+        return None
+
+
+def _digest(data: bytes) -> str:
+    return "sha256=" + base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
