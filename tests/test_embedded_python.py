@@ -1,4 +1,4 @@
-"""Pythons that do not put a script's folder on ``sys.path``: with ``PYTHONSAFEPATH``, or embedded with a ``._pth`` file."""
+"""Pythons that do not put a script's folder on ``sys.path``: with PYTHONSAFEPATH, or with a ``._pth`` file."""
 
 import json
 import os

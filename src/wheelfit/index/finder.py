@@ -30,7 +30,7 @@ from wheelfit.network.client import HttpError
 from wheelfit.network.index_rules import Place
 from wheelfit.network.links import Link, Source, SourceKind
 from wheelfit.network.pip_config import PipSettings, default_index
-from wheelfit.network.urls import index_key, local_path
+from wheelfit.network.urls import host, index_key, local_path
 from wheelfit.target.model import Target, Torch
 from wheelfit.target.tags import ranked_tags, tags_key
 from wheelfit.util.archives import dist_info, open_wheel, read_text
@@ -177,8 +177,20 @@ class Finder:
 
     def is_in_time(self, file: DistFile) -> bool:
         """Tell whether ``--exclude-newer`` allows a file. One whose date is unknown is allowed."""
-        limit = self.settings.exclude_newer
+        limit = self._age_limit(file)
         return limit is None or (when := self.uploaded(file)) is None or when < limit
+
+    def _age_limit(self, file: DistFile) -> datetime | None:
+        if self.settings.exclude_newer_places and file.name not in self.settings.exclude_newer_packages:
+            limits = self.tasks.get(("age limits", file.name), partial(self._limits_by_url, file.name))
+            return limits.get(file.link.url, self.settings.exclude_newer)
+        return self.settings.age_limit(file.name)
+
+    def _limits_by_url(self, name: str) -> dict[str, datetime | None]:
+        """Return the limit for each file of a package that lies on an index with a limit of its own."""
+        pip, limits = self.pip_places(name), self.settings.exclude_newer_places
+        places = [place for group in pip.groups() for place in group if place in limits]
+        return {link.url: limits[place] for place in reversed(places) for link in pip.links(place)}
 
     def as_of(self, files: Sequence[DistFile], limit: datetime) -> list[DistFile]:
         """Put first the files that existed before ``limit``, in their order, and then the others from the earliest."""
@@ -250,7 +262,10 @@ class Finder:
         return False
 
     def pip_places(self, name: str) -> PipPlaces:
-        return PipPlaces(name, self.settings, self._read)
+        return PipPlaces(name, self.settings, self._read, self._is_vendors)
+
+    def _is_vendors(self, place: Place) -> bool:
+        return host(place.location) in map(host, self.catalog.urls)
 
     def _pip_groups(self, name: str) -> list[list[Location]]:
         pip = self.pip_places(name)

@@ -93,7 +93,10 @@ def _what_there_is(offer: Offer, req: Requirement, finder: Finder) -> str:
     here = [file for file in offer.usable if file in allowed]
     if here and not any(map(finder.is_in_time, here)):
         first = min(filter(None, map(finder.uploaded, here)))
-        return f"the first is from {first:%Y-%m-%d}, which --exclude-newer rules out"
+        settings = finder.settings
+        is_general = settings.exclude_newer and req.name not in settings.exclude_newer_packages
+        origin = settings.exclude_newer_origin if is_general else "uv's exclude-newer for it"
+        return f"the first is from {first:%Y-%m-%d}, which {origin} rules out"
     if here and all(file.link.yanked is not None for file in here):
         return "every match is yanked, and is taken only when pinned with =="
     if here and not any(file.is_wheel for file in here):

@@ -11,7 +11,8 @@ from wheelfit.catalog.indexes import Index
 from wheelfit.findings import Cause, WheelfitError, failure
 from wheelfit.index.files import parse_file
 from wheelfit.index.pages import Page
-from wheelfit.network.index_rules import Home, Place
+from wheelfit.network.client import HttpError
+from wheelfit.network.index_rules import Home, Place, Strategy
 from wheelfit.network.links import Link, Source
 from wheelfit.network.pip_config import PipSettings, default_index
 from wheelfit.network.urls import as_url, index_key, local_path
@@ -39,6 +40,7 @@ class PipPlaces:
     name: str
     settings: PipSettings
     read: Callable[[Sequence[Location]], list[Page]]
+    is_vendors: Callable[[Place], bool]
 
     def location(self, place: Place) -> Location:
         url = as_url(place.location)
@@ -58,17 +60,45 @@ class PipPlaces:
             return [rules.pinned[self.name]]
         if home := rules.homes.get(self.name):
             return self._near(home)
-        return next(([place] for place in rules.first if self.links(place)), [])
+        if rules.strategy is not Strategy.FIRST_INDEX:
+            return []
+        return next(([place] for place in self._first() if self._has_package(place)), [])
+
+    def _first(self) -> tuple[Place, ...]:
+        return () if self.settings.no_index else self.settings.rules.first
+
+    def _has_package(self, place: Place) -> bool:
+        """Return whether one of uv's indexes lists the package. One that refuses access may well have it."""
+        page = self.read([self.location(place)])[0]
+        if page.status == 403 and place not in self.settings.rules.lenient and not self.is_vendors(place):
+            raise HttpError(page.url, page.status)
+        return bool(self.links(place))
 
     def groups(self) -> list[list[Place]]:
         """List the places in groups. A later group is asked only if no earlier one has a file that will do."""
-        if only := self.only():
+        rules = self.settings.rules
+        only = self.only()
+        if only and (self.name in rules.pinned or self.name in rules.homes):
             return self._in_turn(only)
-        last = [[place] for place in self.settings.rules.last]
-        if not self.settings.rules.in_turn:
-            return [self.all(), *last]
-        default_last = sorted(self.all(), key=lambda p: (self.is_default(p), p.key == index_key(default_index())))
-        return [*self._in_turn(default_last), *last]
+        if only:
+            return self._with_find_links(only[0])
+        first = self._first() if rules.strategy is Strategy.FIRST_MATCH else ()
+        groups = [group for place in first if self._has_package(place) for group in self._with_find_links(place)]
+        if rules.in_turn:
+            groups += self._in_turn(sorted(self.all(), key=self._default_last))
+        else:
+            groups.append(self.all())
+        return [*groups, *([place] for place in rules.last)]
+
+    def _default_last(self, place: Place) -> tuple[bool, bool]:
+        return self.is_default(place), place.key == index_key(default_index())
+
+    def _with_find_links(self, index: Place) -> list[list[Place]]:
+        """Return one of uv's indexes together with the find-links that uv would know of."""
+        rules = self.settings.rules
+        pages = (Place(link, flat=True) for link in self.settings.find_links)
+        places = [*(page for page in pages if page in rules.beside or rules.is_named(page)), index]
+        return [[place] for place in places] if rules.in_turn else [places]
 
     def _in_turn(self, places: list[Place]) -> list[list[Place]]:
         """Give each place a group of its own, but for one of this machine that only has copies of public files."""
@@ -88,14 +118,17 @@ class PipPlaces:
         return False
 
     def all(self) -> list[Place]:
-        return [*map(Place, self.settings.index_urls), *(Place(link, flat=True) for link in self.settings.find_links)]
+        """Return the places that are asked for a package that is tied to none."""
+        first = () if self.settings.rules.strategy is Strategy.FIRST_INDEX else self._first()
+        pages = (Place(link, flat=True) for link in self.settings.find_links)
+        return list(dict.fromkeys([*first, *map(Place, self.settings.index_urls), *pages]))
 
     def _near(self, home: Home) -> list[Place]:
         """Keep a locked package on its index. One from an index that nobody named may move to one that is named now."""
         if home.place:
             return [home.place]
         rules = self.settings.rules
-        places = [*rules.first, *self.all(), *rules.last]
+        places = [*self._first(), *self.all(), *rules.last]
         new = [p for p in places if p.key in rules.newly_named and p not in rules.last and self.links(p)]
         same = [p for p in places if any(home.url == k.url or home.sha256 == k.sha256 for k in self.links(p))]
         beside = same or [p for p in places if self._shelf(home.url) in (self._shelf(k.url) for k in self.links(p))]

@@ -88,7 +88,14 @@ def _draft(path: Path, given: Asked, project: Project, check: bool, retarget: bo
         target, findings = _kept(old, options, catalog) if old and keeps else _found(old, options, catalog)
     files = (asked.requirements, asked.files, asked.constraint_files, asked.editables)
     request, hints = request_for(
-        target, options, catalog, *files, asked.edited, portable=bool(project.target), metadata=folder_metadata
+        target,
+        options,
+        catalog,
+        *files,
+        asked.edited,
+        portable=bool(project.target),
+        metadata=folder_metadata,
+        project=project.folder,
     )
     # The build that was asked for before gives way to one that the files ask for now.
     own = backend_for(given.backend or (None if hints.backend or project.backend else asked.backend), hints)

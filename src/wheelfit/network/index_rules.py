@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from urllib.parse import quote
+from enum import Enum
 
-from wheelfit.network.urls import index_key, is_url
+from wheelfit.network.urls import index_key
 
 
 @dataclass(frozen=True)
@@ -33,10 +31,28 @@ class Home:
     """Known only if an option or the project's files named it."""
 
 
+class Strategy(Enum):
+    """uv's ``index-strategy``: which of its indexes serve a package."""
+
+    FIRST_INDEX = "first-index"
+    """Only the first that has it."""
+    FIRST_MATCH = "unsafe-first-match"
+    """The first that has a file that will do."""
+    BEST_MATCH = "unsafe-best-match"
+    """All of them, as in pip."""
+
+
 @dataclass(frozen=True)
 class IndexRules:
     first: tuple[Place, ...] = ()
-    """uv's indexes: the first that has a package is the only one for it."""
+    """uv's indexes, which come before pip's."""
+    strategy: Strategy = Strategy.FIRST_INDEX
+    beside: tuple[Place, ...] = ()
+    """uv's find-links, which are read together with whichever index serves."""
+    lenient: tuple[Place, ...] = ()
+    """Those of uv's indexes that answer 403 for a package that they lack."""
+    has_default: bool = True
+    """False if uv's settings turn the default index off."""
     last: tuple[Place, ...] = ()
     """Poetry's supplemental sources: each is asked only if no place before it has a file that will do."""
     pinned: Mapping[str, Place] = field(default_factory=dict)
@@ -51,19 +67,3 @@ class IndexRules:
 
     def is_named(self, place: Place) -> bool:
         return any(place.key == other.key for other in self.named)
-
-
-def uv_variable(name: str) -> list[str]:
-    """List the URLs in one of uv's variables, whose entries may be written NAME=URL."""
-    entries = re.split(r"[\s,]+" if name == "UV_FIND_LINKS" else r"\s+", os.environ.get(name, ""))
-    parts = (re.fullmatch(r"(?:([\w.-]+)=)?(.+)", entry) for entry in entries)
-    return [with_uv_login(found[1] or "", found[2]) for found in parts if found]
-
-
-def with_uv_login(name: str, url: str) -> str:
-    """Put into an index's URL the credentials that uv's variables hold for its name."""
-    start = "UV_INDEX_" + re.sub(r"\W", "_", name.upper())
-    user, password = (quote(os.environ.get(f"{start}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD"))
-    if not (name and is_url(url) and (user or password)):
-        return url
-    return re.sub(r"://([^/]*@)?", lambda _: f"://{user}:{password}@", url, count=1)

@@ -1,4 +1,4 @@
-"""pip's settings, from its configuration files and ``PIP_*`` variables; with uv's index variables laid over them."""
+"""pip's settings, from its configuration files and ``PIP_*`` variables."""
 
 from __future__ import annotations
 
@@ -6,17 +6,22 @@ import configparser
 import os
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from urllib.parse import urljoin
 
 from wheelfit.findings import bad_input
-from wheelfit.network.index_rules import IndexRules, Place, uv_variable
+from wheelfit.network.index_rules import IndexRules, Place
 from wheelfit.network.urls import without_secrets
+from wheelfit.network.variables import hide_secrets
+from wheelfit.util.dates import pip_cutoff
 from wheelfit.util.files import read_user_file
 
 _TRUE = ("1", "true", "yes", "on", "y", "t")
+AGE_OPTION = "--exclude-newer"
+_PLACES = ("index-url", "extra-index-url", "find-links")
 _ALIASES = {"default-timeout": "timeout", "pypi-url": "index-url"}
 
 
@@ -24,7 +29,7 @@ _ALIASES = {"default-timeout": "timeout", "pypi-url": "index-url"}
 class PipSettings:
     index_url: str | None = None
     configured_index: str | None = None
-    """The index of pip's own configuration, whatever the options say."""
+    """The index of this machine's configuration, whatever the options say."""
     extra_index_urls: tuple[str, ...] = ()
     no_index: bool = False
     find_links: tuple[str, ...] = ()
@@ -39,6 +44,11 @@ class PipSettings:
     pre: bool = False
     prefer_binary: bool = False
     exclude_newer: datetime | None = None
+    exclude_newer_origin: str = ""
+    """The option, variable or setting that gave it."""
+    exclude_newer_packages: Mapping[str, datetime | None] = field(default_factory=dict)
+    exclude_newer_places: Mapping[Place, datetime | None] = field(default_factory=dict)
+    """uv's limits for single packages and indexes, which come before ``exclude_newer`` in that order."""
     as_of: datetime | None = None
     config_settings: tuple[tuple[str, str, str], ...] = ()
     """For build backends: a requirement's name or URL, a key and a value."""
@@ -55,9 +65,25 @@ class PipSettings:
 
     @property
     def index_urls(self) -> tuple[str, ...]:
-        return (
-            () if self.no_index else tuple(dict.fromkeys([self.index_url or default_index(), *self.extra_index_urls]))
-        )
+        if self.no_index:
+            return ()
+        default = [self.index_url or default_index()] if self.rules.has_default else []
+        return tuple(dict.fromkeys([*default, *self.extra_index_urls]))
+
+    def age_limit(self, name: str) -> datetime | None:
+        """Return the time before which a package's files must have been uploaded, on an index with no own limit."""
+        return self.exclude_newer_packages.get(name, self.exclude_newer)
+
+
+def with_age_limit(settings: PipSettings, limit: datetime | None, origin: str) -> PipSettings:
+    """Add a limit on the age of files. Of two, the earlier one holds; but ``--exclude-newer`` always does."""
+    if origin == AGE_OPTION:
+        return replace(settings, exclude_newer=limit, exclude_newer_origin=origin)
+    if settings.exclude_newer_origin == AGE_OPTION:
+        return settings
+    if limit is None or (settings.exclude_newer and settings.exclude_newer <= limit):
+        return settings
+    return replace(settings, exclude_newer=limit, exclude_newer_origin=origin)
 
 
 def with_place(settings: PipSettings, option: str, location: str) -> PipSettings:
@@ -65,7 +91,7 @@ def with_place(settings: PipSettings, option: str, location: str) -> PipSettings
     named = (*settings.rules.named, Place(location, option == "--find-links"))
     settings = replace(settings, rules=replace(settings.rules, named=named), logins=(*settings.logins, location))
     if option == "--index-url":
-        return replace(settings, index_url=location)
+        return replace(settings, index_url=location, rules=replace(settings.rules, has_default=True))
     if option == "--find-links":
         return replace(settings, find_links=(*settings.find_links, location))
     if option == "--extra-index-url":
@@ -80,61 +106,80 @@ def default_index() -> str:
     return urljoin(str(DEFAULT_INDEX), "/simple/")
 
 
+@dataclass(frozen=True)
+class _Values:
+    """pip's settings as text, and the variable or the file that gave each."""
+
+    texts: dict[str, str]
+    origins: dict[str, str]
+
+    def get(self, key: str) -> str | None:
+        return self.texts.get(key)
+
+    def words(self, key: str) -> tuple[str, ...]:
+        return tuple(self.texts.get(key, "").split())
+
+    def flag(self, key: str) -> bool:
+        return self.texts.get(key, "").lower() in _TRUE
+
+    def number(self, key: str, default: float) -> float:
+        with suppress(ValueError):
+            if 0 <= (value := float(self.texts.get(key, default))) < 1e6:
+                return value
+        raise bad_input(f"pip's setting {key} is {self.texts[key]!r}, which is not a usable number.")
+
+
+def _read_values(prefix: Path | None) -> _Values:
+    sections: dict[str, dict[str, tuple[str, str]]] = {"global": {}, "install": {}}
+    for file in _config_files(prefix):
+        parser = _parse(file)
+        for name in sections.keys() & parser.sections():
+            sections[name].update({_key(key): (text, f"{_key(key)} in {file}") for key, text in parser.items(name)})
+    variables = {_key(name[4:]): (text, name) for name, text in os.environ.items() if name.startswith("PIP_")}
+    values = _Values({}, {})
+    for layer in (*sections.values(), variables):
+        for key, (text, origin) in layer.items():
+            if text:
+                values.texts[key] = hide_secrets(_variable(key), text) if key in (*_PLACES, "constraint") else text
+                values.origins[key] = origin
+    return values
+
+
+def _parse(file: Path) -> configparser.RawConfigParser:
+    parser = configparser.RawConfigParser()
+    if os.path.isfile(file) and os.access(file, os.R_OK):  # pip too passes over one that it may not read
+        try:
+            parser.read_string(read_user_file(file), str(file))
+        except configparser.Error as error:
+            raise bad_input(f"pip's configuration is not valid: {' '.join(str(error).split())}") from None
+    return parser
+
+
+def _variable(key: str) -> str:
+    return f"PIP_{key.upper().replace('-', '_')}"
+
+
 def pip_settings(prefix: Path | None) -> PipSettings:
     """Return the settings that ``pip install`` would have in the environment at ``prefix``."""
-    sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
-    files: dict[str, Path] = {}
-    for file in _config_files(prefix):
-        if os.path.isfile(file) and os.access(file, os.R_OK):
-            parser = configparser.RawConfigParser()
-            try:
-                parser.read_string(read_user_file(file), str(file))
-            except configparser.Error as error:
-                raise bad_input(f"pip's configuration is not valid: {' '.join(str(error).split())}") from None
-            for name in sections.keys() & parser.sections():
-                sections[name].update((_key(key), value) for key, value in parser.items(name))
-                files.update((_key(key), file) for key in parser[name])
-    variables = {_key(name[4:]): value for name, value in os.environ.items() if name.startswith("PIP_")}
-    values = {key: value for layer in (*sections.values(), variables) for key, value in layer.items() if value}
-
-    def words(key: str) -> tuple[str, ...]:
-        return tuple(values.get(key, "").split())
-
-    def flag(key: str) -> bool:
-        return values.get(key, "").lower() in _TRUE
-
-    def number(key: str, default: float) -> float:
-        try:
-            if 0 <= (value := float(values.get(key, default))) < 1e6:
-                return value
-        except ValueError:
-            pass
-        raise bad_input(f"pip's setting {key} is {values[key]!r}, which is not a usable number.")
-
-    mains = [*uv_variable("UV_DEFAULT_INDEX"), *uv_variable("UV_INDEX_URL"), *filter(None, [values.get("index-url")])]
-    first = [*uv_variable("UV_INDEX"), *uv_variable("UV_EXTRA_INDEX_URL")]
-    links = (*words("find-links"), *uv_variable("UV_FIND_LINKS"))
+    values = _read_values(prefix)
+    words, flag, number = values.words, values.flag, values.number
+    age_origin = values.origins.get("uploaded-prior-to", "")
     return PipSettings(
-        index_url=next(iter(mains), None),
-        configured_index=next(iter(mains), None),
-        rules=IndexRules(first=tuple(map(Place, first))),
-        logins=(*reversed(mains), *first, *words("extra-index-url"), *links),
-        origins={
-            without_secrets(url): f"PIP_{key.upper().replace('-', '_')}"
-            if variables.get(key)
-            else f"{key} in {files[key]}"
-            for key in ("index-url", "extra-index-url", "find-links")
-            for url in words(key)
-        },
+        index_url=values.get("index-url"),
+        configured_index=values.get("index-url"),
+        logins=tuple(url for key in _PLACES for url in words(key)),
+        origins={without_secrets(url): values.origins[key] for key in _PLACES for url in words(key)},
+        exclude_newer=pip_cutoff(values.get("uploaded-prior-to"), age_origin),
+        exclude_newer_origin=age_origin,
         require_hashes=flag("require-hashes"),
         require_virtualenv=flag("require-virtualenv") or flag("require-venv"),
         keyring=values.get("keyring-provider") in ("subprocess", "import"),
         extra_index_urls=words("extra-index-url"),
         no_index=flag("no-index"),
-        find_links=links,
+        find_links=words("find-links"),
         constraints=words("constraint"),
         trusted_hosts=words("trusted-host"),
-        only_binary=tuple(values.get("only-binary", "").replace(",", " ").split()),
+        only_binary=tuple(name for word in words("only-binary") for name in word.split(",") if name),
         cert=values.get("cert") or os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE"),
         client_cert=values.get("client-cert"),
         proxy=values.get("proxy"),
@@ -142,7 +187,7 @@ def pip_settings(prefix: Path | None) -> PipSettings:
         retries=int(number("retries", PipSettings.retries)),
         pre=flag("pre"),
         prefer_binary=flag("prefer-binary"),
-        build_isolation="no-build-isolation" not in values or flag("no-build-isolation"),  # pip reads it inverted
+        build_isolation=not values.get("no-build-isolation") or flag("no-build-isolation"),  # pip reads it inverted
         break_system_packages=flag("break-system-packages"),
     )
 

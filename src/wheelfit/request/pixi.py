@@ -18,7 +18,8 @@ from wheelfit.network.urls import as_url
 from wheelfit.request.conda import SYSTEMS, add_spec, warn_of_channel
 from wheelfit.request.lines import Line, Lines, index_url
 from wheelfit.request.toml_places import TomlPlaces
-from wheelfit.request.uv import UvSettings
+from wheelfit.request.uv_config import UvConfig
+from wheelfit.request.uv_files import UvFile
 from wheelfit.text import did_you_mean
 
 _CONDA_TABLES = ("build-dependencies", "host-dependencies", "dependencies")
@@ -117,8 +118,8 @@ class PixiEnvironment:
             _add_options(uv, options.table)
         if date := self._workspace.table.values.get("exclude-newer"):
             uv["exclude-newer"] = date
-        folder = self.places.file.parent
-        stated = UvSettings(Table(uv, str(self.places.file), "pypi-options."), folder)
+        file = self.places.file
+        stated = UvConfig((UvFile(Table(uv, str(file), "pypi-options."), file, is_projects=True),))
         stated.refuse_unsupported()
         return stated.laid_over(settings)
 

@@ -31,12 +31,14 @@ from wheelfit.request.pip_syntax import logical_lines, options_in, with_option
 from wheelfit.request.precedence import in_order_of_precedence
 from wheelfit.request.pyproject import Sections, allows_python
 from wheelfit.request.toml_places import TomlPlaces
-from wheelfit.request.uv import UvSettings, mentions_uv
+from wheelfit.request.uv import UvProject, mentions_uv
+from wheelfit.request.uv_config import UvConfig
 from wheelfit.text import listed
 from wheelfit.util.files import parse_user_toml, read_user_file
 
 MAX_INCLUDE_DEPTH = 20
 _NO_SECTIONS = Sections()
+_NO_UV = UvConfig()
 _LEGACY_PIN = re.compile(r"([\w.-]+\s*)==\s*(?:latest\+([\w.+]+)|([\w.]+)\+([\w.]+\+[\w.+]+))\s*(;.*)?")
 
 
@@ -96,13 +98,15 @@ def read_request(
     backend: Backend = _no_backend,
     relaxes: bool = False,
     setup_options: Sequence[str] = (),
+    uv: UvConfig = _NO_UV,
 ) -> Request:
     """Read a request. Only if it ``relaxes``, as ``setup`` does, may a line of one of pip's files give way.
 
-    ``setup_options`` aim the ``setup`` command that is advised for a dump.
+    ``setup_options`` aim the ``setup`` command that is advised for a dump. ``uv`` is laid over ``settings`` already.
     """
     reader = _Reader(Request(settings=settings), markers, sections, download, backend, edited, relaxes, setup_options)
     reader.overridden = {Line(text.strip(), "").name for text in overrides}
+    reader.take_uv(uv)
     files = [*(Path(text) for text in requirements if is_project_file(text)), *files]
     has_sections = any(is_project_file(file) or os.path.isdir(file) or Path(file).name in SETUP_FILES for file in files)
     if (sections.extras or sections.groups) and not has_sections:
@@ -119,11 +123,14 @@ def read_request(
             reader.include(file, "", constraint=False)
     for file in constraint_files:
         reader.include(file, "", constraint=True)
+    reader.apply_overrides()
     reader.follow_folders()
     reader.overridden = set()
     for text in overrides:
         reader.override(text)
     reader.request.own_constraints = len(reader.request.constraints)
+    for line, where in uv.lines("constraint-dependencies", of_project=False):
+        reader.add(line, where, constraint=True)
     for location in settings.constraints:
         reader.include(located(location), "pip's constraint setting", True)
     if reader.request.settings.require_hashes:
@@ -166,6 +173,7 @@ class _Reader:
         self._open: list[str] = []
         self._edited = {path.resolve(): text for path, text in edited.items()}
         self._sourced: set[str] = set()
+        self._uv = _NO_UV
         self._folder = Path()
         """What the paths of requirements start from."""
 
@@ -354,26 +362,37 @@ class _Reader:
         request = self.request
         manifest, values = self._manifest(text, file)
         self._take(manifest, file, constraint)
-        own = UvSettings.of(file, values)
-        for uv in [own] if own.root is own else [own, own.root]:
-            uv.refuse_unsupported()
-            request.settings = uv.laid_over(request.settings)
-            request.stated += [
-                f"{k}={uv.table.values[k]}" for k in ("exclude-newer", "prerelease") if k in uv.table.values
-            ]
-            for line, where in uv.lines("constraint-dependencies"):
-                self.add(line, where, constraint=True)
-            for line, where in uv.lines("override-dependencies"):
-                name = canonicalize_name(parse_requirement(line, f"{where}: ").name)
-                standing = request.overrides.setdefault(name, [])
-                standing += [request.constraints.pop()] if self.add(line, where, constraint=True) else []
-            request.overrides |= {canonicalize_name(name): [] for name, _ in uv.lines("exclude-dependencies")}
-        request.requirements = [
-            replace(new, extras=new.extras | old.extras)
-            for old in request.requirements
-            for new in (request.overrides.get(old.name, [old]) if old.origin is Origin.FILE else [old])
-        ]
-        self._sources(own, self._sections)
+        project = UvProject.of(file, values)
+        more = self._uv.beyond(project)
+        request.settings = more.laid_over(request.settings)
+        self.take_uv(more)
+        self._uv.refuse_unsupported()
+        self.apply_overrides()
+        self._sources(project, self._sections)
+
+    def take_uv(self, uv: UvConfig) -> None:
+        """Take in what uv's configuration says of requirements. This machine's constraints come later, with pip's."""
+        request, self._uv = self.request, self._uv.joined(uv)
+        request.stated += uv.stated()
+        request.remarks += uv.remarks()
+        request.device = request.device or uv.device()
+        for line, where in uv.lines("constraint-dependencies", of_project=True):
+            self.add(line, where, constraint=True)
+        for line, where in uv.lines("override-dependencies"):
+            name = canonicalize_name(parse_requirement(line, f"{where}: ").name)
+            standing = request.overrides.setdefault(name, [])
+            if self.add(line, where, constraint=True):
+                standing.append(request.constraints.pop())
+        request.overrides |= {canonicalize_name(name): [] for name, _ in uv.lines("exclude-dependencies")}
+
+    def apply_overrides(self) -> None:
+        """Put the overrides in place of what files ask for. A package that has been given its source keeps that."""
+        kept = []
+        for old in self.request.requirements:
+            is_settled = old.origin is not Origin.FILE or (old.url and old.name in self._sourced)
+            standing = [old] if is_settled else self.request.overrides.get(old.name, [old])
+            kept += [replace(new, extras=new.extras | old.extras) for new in standing]
+        self.request.requirements = list(dict.fromkeys(kept))
 
     def follow_folders(self) -> None:
         """Apply the uv and Poetry sources of the folders that are asked for, and of those that these lead to."""
@@ -384,30 +403,27 @@ class _Reader:
             if (path := local_path(req.url or "")) and path not in seen and (path / "pyproject.toml").is_file()
         ]:
             seen.add(folders[0])
-            if mentions_uv(folders[0]) and (uv := UvSettings.at(folders[0])):
-                self._sources(uv, _NO_SECTIONS)
+            if mentions_uv(folders[0]) and (project := UvProject.at(folders[0])):
+                self._sources(project, _NO_SECTIONS)
             self._tie(poetry_indexes(folders[0] / "pyproject.toml", self._markers, self.request.settings))
 
-    def _sources(self, own: UvSettings, sections: Sections) -> None:
+    def _sources(self, project: UvProject, sections: Sections) -> None:
         """Tie packages to their sources. Of two for one package, the one that was read first holds."""
         request = self.request
-        for uv in (own, own.root):
-            for name, source, editable in uv.sources(sections, self._markers):
-                if name in self._sourced:
-                    continue
-                if isinstance(source, Place):
-                    self._tie({name: source})
-                    continue
-                self._sourced.add(name)
-                if tied := self.add(
-                    f"{name} @ {source}", f"{uv.table.file} (tool.uv.sources)", True, editable=editable
-                ):
-                    request.requirements = [
-                        replace(req, url=tied.url, editable=editable, specifier=tied.specifier)
-                        if req.name == name and not req.url
-                        else req
-                        for req in request.requirements
-                    ]
+        for owner, (name, source, editable) in self._uv.sources(project, sections, self._markers):
+            if name in self._sourced:
+                continue
+            if isinstance(source, Place):
+                self._tie({name: source})
+                continue
+            self._sourced.add(name)
+            if tied := self.add(f"{name} @ {source}", f"{owner.table.file} (tool.uv.sources)", True, editable=editable):
+                request.requirements = [
+                    replace(req, url=tied.url, editable=editable, specifier=tied.specifier)
+                    if req.name == name and not req.url
+                    else req
+                    for req in request.requirements
+                ]
 
     def _line(self, line: Line, file: Path | str, constraint: bool) -> None:
         text, place = line.text, line.place

@@ -21,14 +21,15 @@ from wheelfit.network.cache import Cache
 from wheelfit.network.client import Client
 from wheelfit.network.downloads import Downloads
 from wheelfit.network.links import Link
-from wheelfit.network.pip_config import PipSettings, pip_settings, with_place
-from wheelfit.network.urls import host
+from wheelfit.network.pip_config import AGE_OPTION, PipSettings, pip_settings, with_age_limit, with_place
+from wheelfit.network.urls import host, is_url
 from wheelfit.observer import Observer
 from wheelfit.options import LINK_MODES, Options, PathLike, as_list
 from wheelfit.request.hints import BuildHints, extract_hints
 from wheelfit.request.lines import Repository
 from wheelfit.request.pyproject import Sections
-from wheelfit.request.read import Request, located, read_request
+from wheelfit.request.read import Request, is_project_file, located, read_request
+from wheelfit.request.uv_config import UvConfig
 from wheelfit.target.model import Target
 from wheelfit.text import listed
 from wheelfit.util.dates import cutoff
@@ -63,16 +64,20 @@ class Session:
         )
 
 
-def settings_for(target: Target, options: Options, portable: bool = False) -> PipSettings:
-    """Lay the options over pip's settings for the target's environment.
+def settings_for(target: Target, options: Options, portable: bool = False, uv: UvConfig | None = None) -> PipSettings:
+    """Lay uv's settings over pip's for the target's environment, and the options over both.
 
     If ``portable``, leave out those of this machine's settings that would change which versions are chosen.
+    Without ``uv``, only those of its settings count that belong to no project.
     """
     pip = pip_settings(target.environment.prefix if target.environment else None)
     if portable:
         pip = replace(pip, constraints=(), pre=False, only_binary=(), prefer_binary=False, find_links=())
     for option, location in options.places():
         pip = with_place(pip, option, location)
+    if options.exclude_newer is not None:
+        pip = with_age_limit(pip, cutoff(options.exclude_newer, AGE_OPTION), AGE_OPTION)
+    pip = (uv or UvConfig.of_machine(options)).laid_over(pip)
     return replace(
         pip,
         trusted_hosts=(*pip.trusted_hosts, *options.trusted_hosts),
@@ -81,7 +86,6 @@ def settings_for(target: Target, options: Options, portable: bool = False) -> Pi
         only_binary=(*pip.only_binary, *(name for names in options.only_binary for name in names.split(","))),
         build_isolation=pip.build_isolation and not options.no_build_isolation,
         require_hashes=options.require_hashes or pip.require_hashes,
-        exclude_newer=cutoff(options.exclude_newer, "--exclude-newer"),
         as_of=cutoff(options.as_of, "--as-of"),
     )
 
@@ -98,12 +102,14 @@ def request_for(
     portable: bool = False,
     metadata: Callable[[Path, Target, Session], str] | None = None,
     relaxes: bool = False,
+    project: Path | None = None,
 ) -> tuple[Request, BuildHints]:
     """Read what the user asks for. Options in requirements files override the command's, as in pip.
 
     A folder among the ``files`` is surveyed, and the other files take the place of those that the survey would choose.
     ``edited`` holds texts to read in place of files. ``portable`` is that of ``settings_for``, and ``relaxes``
-    that of ``read_request``. ``metadata`` asks a folder's build backend.
+    that of ``read_request``. ``metadata`` asks a folder's build backend. ``project`` is the folder whose settings
+    for uv count if no project's file is named.
     """
 
     def download(url: str, settings: PipSettings) -> str:
@@ -130,11 +136,12 @@ def request_for(
 
         return Survey(folder, catalog, options.skip, beside).repository()
 
+    uv = _uv_config(options, [*as_list(requirements), *located_files], portable, project)
     request = read_request(
         as_list(requirements),
         [file for file in located_files if file not in beside],
         [*map(located, constraints)],
-        settings_for(target, options, portable),
+        settings_for(target, options, portable, uv),
         target.markers,
         [os.fspath(path) for path in editables],
         Sections(options.extras, options.groups),
@@ -145,9 +152,17 @@ def request_for(
         backend,
         relaxes,
         [*(["--python", str(target.environment.python)] if target.environment else []), *options.argv()],
+        uv,
     )
     request.remarks += remarks
     return extract_hints(request, catalog, target.torch)
+
+
+def _uv_config(options: Options, named: Sequence[Path | str], portable: bool, project: Path | None) -> UvConfig:
+    """Find uv's settings for the requirements and files that a command has ``named``."""
+    clones = [file for file in named if isinstance(file, Path) and file.is_dir()]
+    projects = [Path(file).parent for file in named if not is_url(str(file)) and is_project_file(file)]
+    return UvConfig.find(options, projects or ([project] if project else []), portable, next(iter(clones), None))
 
 
 def _run_for_another_target(setup: Path, target: Target) -> Iterator[Finding]:
