@@ -37,6 +37,7 @@ def source(name, url=None, priority=None):
         ('">=1.2,<1.3,!=1.2.5"', "1.2.4"),
         ('"<2,!=1.3.*"', "1.2.5"),
         ('"*"', "3.0"),
+        ('">=3.0rc1"', "3.0"),
         ('{ version = "*", allow-prereleases = true }', "4.0rc1"),
         ('{ version = "1.0", python = "3.10" }', "1.0"),
         ('{ version = "1.0", python = "3.9" }', None),

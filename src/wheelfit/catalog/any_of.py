@@ -13,7 +13,7 @@ class AnyOf(SpecifierSet):
 
     def __init__(self, choices: Sequence[SpecifierSet]) -> None:
         self.choices = tuple(choices)
-        super().__init__(_enclosing(choices), prereleases=any(choice.prereleases for choice in choices) or None)
+        super().__init__(_enclosing(choices), prereleases=any(choice.prereleases for choice in choices))
 
     def contains(self, item: Version | str, prereleases: bool | None = None, installed: bool | None = None) -> bool:
         return any(choice.contains(item, prereleases, installed) for choice in self.choices)

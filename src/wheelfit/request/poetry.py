@@ -20,6 +20,7 @@ from poetry.core.packages.path_dependency import PathDependency
 from poetry.core.packages.project_package import ProjectPackage
 from poetry.core.pyproject.toml import PyProjectTOML
 
+from wheelfit.catalog.any_of import any_of, choices_of
 from wheelfit.catalog.table import Table
 from wheelfit.findings import bad_input
 from wheelfit.network.pip_config import PipSettings
@@ -196,7 +197,9 @@ def _line(dependency: Dependency, place: str) -> Line:
         return Line(direct_reference(dependency), place, editable=editable)
     versions = specifier_of(dependency.constraint)
     if dependency.allows_prereleases():
-        versions &= ">=0.dev0"
+        versions &= ">=0.dev0"  # to pip, a bound that is a pre-release allows them all
+    else:  # to Poetry it does not
+        versions = any_of(SpecifierSet(choice, prereleases=False) for choice in choices_of(versions))
     return Line(dependency.complete_pretty_name, place, versions=versions)
 
 

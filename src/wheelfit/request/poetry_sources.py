@@ -67,6 +67,7 @@ class PoetrySources:
             for place in filter(None, primary):
                 settings = with_place(settings, "--find-links" if place.flat else "--extra-index-url", place.location)
         else:
+            later += settings.rules.first
             later += [place for place in settings.rules.named if place.location in settings.index_urls]
             settings = _with_only(settings, list(filter(None, primary)))
         for place in filter(None, last):
@@ -77,7 +78,8 @@ class PoetrySources:
 def _with_only(settings: PipSettings, places: list[Place]) -> PipSettings:
     """Put these in place of pip's indexes, any of which could serve a public package under a private one's name."""
     indexes = [place.location for place in places if not place.flat]
-    settings = replace(settings, extra_index_urls=(), no_index=settings.no_index or not indexes)
+    rules = replace(settings.rules, first=(), has_default=bool(indexes))
+    settings = replace(settings, extra_index_urls=(), rules=rules)
     for number, url in enumerate(indexes):
         settings = with_place(settings, "--extra-index-url" if number else "--index-url", url)
     for place in places:
