@@ -229,7 +229,7 @@ def release_requirements(
 def installed_requirements(dist: Distribution, catalog: Catalog, target: Target) -> list[Requirement]:
     path = catalog.package(dist.name).version_asserts
     try:
-        source = (dist.code_root / path).read_bytes() if path else b""
+        source = dist.locate(path).read_bytes() if path else b""
     except OSError:
         source = b""
     return release_requirements(dist.name, dist.version, dist.requires, source, catalog, target)

@@ -6,11 +6,13 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from wheelfit.catalog.requirements import Leeway
 from wheelfit.findings import Cause, Finding, Fix
 from wheelfit.network.urls import local_path
 from wheelfit.request.lines import Line, Lines, is_listed
+from wheelfit.text import listed
 
 _BUILT_BY_CONDA = re.compile(
     r"/(conda-bld|feedstock_root|croot\w*|\w*ci\w*|tmp/build/[0-9a-f]+|abs_\w+|bld)/.*\bwork\b"
@@ -20,7 +22,14 @@ _BY_NAME = "the path of what conda had built, which is installed by its name"
 
 def of_another_machine(lines: Sequence[Line], platform: str) -> list[Line]:
     """Return the lines which suggest that a file is a dump of another machine's packages."""
-    return [line for line in lines if _is_the_systems(line) or _is_condas_path(line) or _is_windows(line, platform)]
+    pips = (line for line in lines if line.leeway is Leeway.NONE)
+    return [line for line in pips if _is_the_systems(line) or _is_condas_path(line) or _is_windows(line, platform)]
+
+
+def advice_for(file: Path, foreign: Sequence[Line], setup: tuple[str, ...]) -> Fix:
+    names = listed((line.name for line in foreign), 3)
+    text = f"{file} looks like a dump of another machine's packages ({names}). To take what this one can have"
+    return Fix(text, setup, is_whole=True)
 
 
 def advising(findings: Sequence[Finding], fix: Fix | None) -> list[Finding]:
@@ -33,21 +42,21 @@ def advising(findings: Sequence[Finding], fix: Fix | None) -> list[Finding]:
     return [finding.with_fix(fix) if fix and is_open(finding) else finding for finding in findings]
 
 
-def without_the_machine(lines: Sequence[Line], platform: str) -> Lines:
+def without_the_machine(read: Lines, platform: str) -> Lines:
     """Leave out a system's and conda's own packages, and take those that conda built by their names."""
-    found, is_a_dump = Lines(), bool(of_another_machine(lines, platform))
-    for line in lines:
-        if _is_the_systems(line) or (is_a_dump and is_listed(line.name, "freeze", "beside")):
+    found, is_a_dump = replace(read, lines=[]), bool(of_another_machine(read.lines, platform))
+    for line in read.lines:
+        if line.leeway is not Leeway.NONE or not line.name:  # conda's own, or an option
+            found.lines.append(line)
+        elif _is_the_systems(line) or (is_a_dump and is_listed(line.name, "freeze", "beside")):
             found.leave_out(line.name, line.place, "what belongs to the author's system or conda")
         elif _is_windows(line, platform):
             found.leave_out(line.name, line.place, "what is only for Windows")
         elif _is_condas_path(line):
             found.leave_out(line.name, line.place, _BY_NAME)
             found.lines.append(Line(line.name, line.place, Leeway.NAME))
-        elif line.name:
-            found.lines.append(replace(line, leeway=Leeway.VERSION if is_a_dump else Leeway.SYSTEM))
         else:
-            found.lines.append(line)
+            found.lines.append(replace(line, leeway=Leeway.VERSION if is_a_dump else Leeway.SYSTEM))
     return found
 
 
