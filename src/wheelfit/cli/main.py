@@ -16,6 +16,7 @@ from wheelfit import __version__
 from wheelfit.cli.arguments import Parser, output_options
 from wheelfit.cli.terminal import Terminal
 from wheelfit.findings import Cause, Finding, WheelfitError, bad_input
+from wheelfit.network.variables import restore_references
 from wheelfit.report import Report
 from wheelfit.target.prefetch import ask_ahead
 from wheelfit.text import did_you_mean, listed, redact
@@ -125,7 +126,7 @@ def _run(argv: list[str], terminal: Terminal) -> Report | None:
             terminal.plain(_OVERVIEW.format(most_used=most_used, others="\n".join(rows.values())))
             return None
         name = _command(argv)
-        arguments = parser_for(name).parse(argv[1:])
+        arguments = parser_for(name).parse([restore_references(word) for word in argv[1:]])
         if name in _LOOK_FIRST and not vars(arguments).get("venv"):
             ask_ahead(arguments.python)
         terminal.verbosity = arguments.verbose - arguments.quiet

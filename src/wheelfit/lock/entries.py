@@ -14,6 +14,7 @@ from wheelfit.lock.built import keep_beside
 from wheelfit.lock.draft import Draft
 from wheelfit.lock.homes import place_of
 from wheelfit.lock.model import Kind, Locked
+from wheelfit.network import variables
 from wheelfit.network.index_rules import Place
 from wheelfit.network.links import SourceKind
 from wheelfit.resolve.plan import Plan
@@ -23,6 +24,24 @@ from wheelfit.target.model import Target
 from wheelfit.text import redact
 
 _OF_A_BINARY = ("path", "cubins", "ptx", "cuda", "cxx11_abi", "required")
+
+
+def _without_values(package: Locked) -> Locked:
+    """Return an earlier lock's entry with references in place of variables' values, which 0.1.0 wrote out."""
+    return replace(
+        package,
+        url=variables.conceal(package.url, package.url),
+        build_files=tuple(map(_without_values, package.build_files)),
+        fallback=package.fallback and _without_values(package.fallback),
+    )
+
+
+def _has_new_variables(url: str, earlier: str) -> bool:
+    """Return whether a host's URL now holds other variables, as after its token was changed or renamed."""
+    used = variables.used_in([url])
+    return (
+        bool(used) and variables.origin_of(url) == variables.origin_of(earlier) and used != variables.used_in([earlier])
+    )
 
 
 @dataclass
@@ -41,7 +60,7 @@ class Entries:
         binaries = [binary for binary in plan.binaries if binary.package == name]
         exact = file.direct or file.link.source or binaries or name == TORCH
         entry = self._tree(file, file.tree) if file.tree else self._file(file, Kind.ARCHIVE if exact else None)
-        before = self.kept.get(name)
+        before = _without_values(self.kept[name]) if name in self.kept else None
         if before and before.url == entry.url and entry.sha256 != before.sha256 and not file.direct:
             message = f"The publisher has replaced {entry.url}: its sha256 is now {entry.sha256}, not {before.sha256}."
             raise failure(Cause.HASH_MISMATCH, message, name, f"To take the new file, add --upgrade-package {name}.")
@@ -54,6 +73,7 @@ class Entries:
             and stays
             and (before.vendor == OWN_BUILD or name in self.session.settings.rules.homes)
             and not self._has_moved(before, file, place)
+            and not _has_new_variables(entry.url, before.url)
         ):
             entry = replace(entry, url=before.url, vendor=before.vendor)
         if before and before.pip_url == entry.pip_url:
@@ -68,6 +88,7 @@ class Entries:
             vendor=file.link.source.title if file.link.source else entry.vendor,
             community=file.link.is_community,
             patches=tuple(patch.name for step in plan.steps if step.name == name for patch in step.patches),
+            stands_in_for=tuple(other for step in plan.steps if step.name == name for other in step.stands_in_for),
             place=place,
             built_from=self.built_from.get(entry.url),
             dependencies=tuple(

@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from wheelfit.lock.model import Lock
+from wheelfit.network.variables import describe
 from wheelfit.text import listed, printable
 
 
 def comments(lock: Lock, *more: str) -> Iterator[str]:
     """Write the comments at an export's head. Each stays one line, whatever the lock or its name holds."""
     reqs = [f"Prerequisites, which no index has: {listed(lock.prerequisites, 99)}."] if lock.requires else []
+    if lock.variables:
+        reqs.append(f"Variables, which must be set: {listed(map(describe, lock.variables), 99)}.")
     for line in (f"Exported by wheelfit from {lock.path.name}, for {lock.target}.", *reqs, *more):
         yield "# " + " ".join(printable(line).split()).rstrip("\\")
 

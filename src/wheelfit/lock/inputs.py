@@ -145,7 +145,9 @@ def inputs_of(request: Request, asked: Asked, project: Project, backend: str | N
         for place in rules.named
         if place.key not in given and is_remembered(place, request.settings, options)
     ]
-    stated += [f"source={name} from {spelled_place(place, folder)}" for name, place in rules.pinned.items()]
+    stated += [
+        f"source={name} from {_spelled_source(place, request.settings, folder)}" for name, place in rules.pinned.items()
+    ]
     stated += [
         f"override={' or '.join(map(spelled, reqs)) or f'no {name}'}" for name, reqs in request.overrides.items()
     ]
@@ -163,6 +165,12 @@ def inputs_of(request: Request, asked: Asked, project: Project, backend: str | N
         places=tuple(dict.fromkeys([*places, *(["no-index"] if options.no_index else [])])),
         project=tuple(sorted({*stated, *project.stated(), *request.stated})),
     )
+
+
+def _spelled_source(place: Place, settings: PipSettings, folder: Path) -> str:
+    """Write the index that a package is tied to. The default one has another address on each machine."""
+    defaults = map(index_key, filter(None, [default_index(), settings.configured_index]))
+    return "default" if place.key in defaults and not settings.rules.is_named(place) else spelled_place(place, folder)
 
 
 def _switches(options: Options, backend: str | None, skipped: Sequence[str]) -> tuple[str, ...]:

@@ -15,6 +15,7 @@ from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.patches import Patch
 from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.findings import bad_input
+from wheelfit.network import variables
 from wheelfit.network.index_rules import Place
 from wheelfit.network.links import Link, Source
 from wheelfit.network.urls import filename
@@ -67,6 +68,8 @@ class Locked:
     """The index that it came from, if an option or the project's files named that."""
     built_from: str | None = None
     """For a wheel that ``lock --build`` compiled from a folder or a URL, that as the inputs spell it."""
+    stands_in_for: tuple[str, ...] = ()
+    """The other variants of this package that were required, and that it takes the place of."""
 
     @property
     def filename(self) -> str:
@@ -87,7 +90,7 @@ class Locked:
         url = f"git+{self.url}@{self.commit}" if self.kind is Kind.VCS else self.url
         parts = {"sha256": self.sha256, "subdirectory": self.subdirectory}
         fragment = "&".join(f"{key}={quote(value)}" for key, value in parts.items() if value)
-        return quote(url, safe="%/:@+=?&~,") + (f"#{fragment}" if fragment else "")
+        return variables.quoted(url, safe="%/:@+=?&~,") + (f"#{fragment}" if fragment else "")
 
     def patches_from(self, catalog: Catalog) -> tuple[Patch, ...]:
         known = {p.name: p for p in catalog.patches if p.package == self.name and self.version in p.versions}
@@ -152,6 +155,11 @@ class Lock:
     def is_ours(self) -> bool:
         """Whether wheelfit made it. Another tool's lock has no target or inputs of its own."""
         return self.inputs != Inputs() or self.needs is not None
+
+    @property
+    def variables(self) -> list[str]:
+        """The variables that must be set to fetch its files."""
+        return list(variables.used_in(file.url for package in self.packages for file in package.with_its_own()))
 
     def get(self, name: str) -> Locked | None:
         return next((package for package in self.packages if package.name == name), None)

@@ -20,7 +20,8 @@ from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.table import Table
 from wheelfit.findings import Cause, WheelfitError, bad_input, failure
 from wheelfit.lock.model import Inputs, Kind, Lock, Locked, input_key
-from wheelfit.lock.write import FORMAT
+from wheelfit.lock.write import FORMATS
+from wheelfit.network import variables
 from wheelfit.network.index_rules import Place
 from wheelfit.network.urls import as_url, is_url, without_variant_label
 from wheelfit.options import Options, PathLike
@@ -51,12 +52,15 @@ def read_lock(path: Path, local: Callable[[], Target]) -> Lock:
     if "lock-version" not in values:
         raise bad_input(f"{path} is not a lock file: it has no lock-version.", "Make one with wheelfit lock.")
     own = root.table("tool").table("wheelfit")
-    if own.values and (found := own.get("format", int)) != FORMAT:
-        raise bad_input(f"{path} is in format {found}, and this wheelfit reads format {FORMAT}: upgrade wheelfit.")
+    if own.values and (found := own.get("format", int)) not in FORMATS:
+        raise bad_input(
+            f"{path} is in format {found}, and this wheelfit reads up to format {FORMATS[-1]}: upgrade wheelfit."
+        )
     document = _validated(values, path)
     if not own.values:
         target = replace(local().described(), torch=None)
         return Lock(path, target, _select(document, target, path))
+    _allow_variables(own.table("variables"))
     stated, inputs = own.get("target", dict), own.table("inputs")
     target = parse_target(stated, f"{path}: tool.wheelfit")
     target = replace(target, driver=replace(target.driver, named=bool(target.driver.gpus)))
@@ -70,6 +74,15 @@ def read_lock(path: Path, local: Callable[[], Target]) -> Lock:
         chose_torch=stated.get("chose_torch") is True,
         needs=own.each("requires-need", lambda text: str(Requirement(text))) if "requires-need" in own.values else None,
     )
+
+
+def _allow_variables(table: Table) -> None:
+    """Let each variable that a lock lists be filled in for the origins that it lists, and for no others."""
+    for name in table.values:
+        if not variables.REFERENCE.fullmatch(f"${{{name}}}"):
+            raise table.error(name, "a variable's name takes capital letters, digits and _.")
+        for origin in table.each(name, _line):
+            variables.allow_at(origin, name)
 
 
 def _validated(values: Mapping[str, Any], path: Path) -> pylock.Pylock:
@@ -128,6 +141,7 @@ def _locked(package: pylock.Package, source: _Source, target: Target, path: Path
         fallback=next(iter(nested([fallback] if fallback else [])), None),
         dependencies=tuple(str(entry.get("name")) for entry in package.dependencies or ()),
         place=Place(as_url(index, path.parent), flat=bool(links)) if index else None,
+        stands_in_for=own.each("stands-in-for", _name, []),
         built_from=own.parsed("built-from", _line, None),
     )
     return _with_sound_file(locked, place) if locked.is_file else locked
@@ -136,7 +150,7 @@ def _locked(package: pylock.Package, source: _Source, target: Target, path: Path
 def _with_sound_file(locked: Locked, place: str) -> Locked:
     if not re.fullmatch(r"[0-9a-f]{64}", locked.sha256 or ""):
         raise bad_input(f"{place}: expected a sha256 of 64 hexadecimal digits.")
-    if not re.fullmatch(r"\w[\w.+!-]*", locked.filename, re.ASCII):
+    if not re.fullmatch(r"\w[\w.+!-]*", variables.REFERENCE.sub("x", locked.filename), re.ASCII):
         raise bad_input(f"{place}: {locked.filename!r} is not the name of a wheel or an archive.")
     if not locked.filename.endswith(".whl"):
         return locked
@@ -164,6 +178,10 @@ def _line(text: str) -> str:
     if not _ONE_LINE.fullmatch(text):
         raise ValueError("expected one line of text.")
     return text
+
+
+def _name(text: str) -> str:
+    return canonicalize_name(text, validate=True)
 
 
 def _pin(text: str) -> tuple[str, Version]:

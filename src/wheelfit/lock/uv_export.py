@@ -22,10 +22,12 @@ from wheelfit.lock.exports import comments
 from wheelfit.lock.model import Kind, Lock, Locked
 from wheelfit.lock.write import platform_marker, relative_path
 from wheelfit.network.urls import host, index_key, is_url, local_path
+from wheelfit.network.variables import used_in
 from wheelfit.request.uv import LEFT_OUT_BY_EXPORT
 from wheelfit.util.files import parse_user_toml, read_user_file
 
 GROUP = "wheelfit"
+_OUR_ENVIRONMENT = re.compile(r"sys_platform == '\w+' and platform_machine == '\w+' and python_version == '[\d.]+'")
 
 
 def uv_tables(lock: Lock, catalog: Catalog, write: bool) -> str:
@@ -40,15 +42,38 @@ def uv_tables(lock: Lock, catalog: Catalog, write: bool) -> str:
         tables = _for_a_project(lock, catalog, root)
         notes.append("Merge these tables into pyproject.toml, as wheelfit export uv --write does.")
         if write:
+            _refuse_to_replace_the_users(root)
             _merge(tables, file)
     elif write:
         raise bad_input(f"--write needs a {file} with a [project] table.")
     else:
-        sources = {package.name: _source(package, lock) for package in lock.packages}
-        needs = [f"{p.name}=={p.version}" if p.kind in (Kind.WHEEL, Kind.SDIST) else p.name for p in lock.packages]
-        project = {"requires-python": f"=={lock.target.python_minor}.*", "dependencies": needs}
-        tables = {"project": project, "tool": {"uv": _settings(lock, catalog, root.table("none"), sources)}}
+        tables = _as_a_project(lock, catalog, root)
     return "\n".join([*comments(lock, *notes), tomli_w.dumps(tables)])
+
+
+def _as_a_project(lock: Lock, catalog: Catalog, root: Table) -> dict[str, Any]:
+    needs, sources = [], {}
+    for package in lock.packages:
+        if used_in([package.url]):  # uv fills variables into a requirement, but not into a source
+            needs.append(f"{package.name} @ {package.pip_url}")
+        else:
+            is_by_version = package.kind in (Kind.WHEEL, Kind.SDIST)
+            needs.append(f"{package.name}=={package.version}" if is_by_version else package.name)
+            sources[package.name] = _source(package, lock)
+    project = {"requires-python": f"=={lock.target.python_minor}.*", "dependencies": needs}
+    return {"project": project, "tool": {"uv": _settings(lock, catalog, root.table("none"), sources)}}
+
+
+def _refuse_to_replace_the_users(root: Table) -> None:
+    """Refuse a project that has its own value for a key that the export replaces. An export leaves all three keys."""
+    uv, groups = root.table("tool").table("uv"), root.table("dependency-groups")
+    environments, defaults = uv.values.get("environments", []), uv.values.get("default-groups", [])
+    is_ours = isinstance(environments, list) and bool(_OUR_ENVIRONMENT.fullmatch(", ".join(map(str, environments))))
+    if environments and not is_ours:
+        raise uv.error("environments", "--write would replace it. Remove it, or merge the tables by hand.")
+    was_exported = is_ours and (defaults == "all" or (isinstance(defaults, list) and GROUP in defaults))
+    if groups.values.get(GROUP) and not was_exported:
+        raise groups.error(GROUP, "--write would replace it, and did not write it. Rename it.")
 
 
 def _for_a_project(lock: Lock, catalog: Catalog, root: Table) -> dict[str, Any]:
@@ -80,6 +105,7 @@ def _has_dev_group(root: Table) -> bool:
 
 def _settings(lock: Lock, catalog: Catalog, uv: Table, sources: dict[str, Any]) -> dict[str, Any]:
     variants = {name for package in lock.packages for name in catalog.variants_of(package.name)}
+    variants |= {name for package in lock.packages for name in package.stands_in_for}
     left_out = sorted({*lock.requires, *(name for name in variants if not lock.get(name))})
     overrides = [text for text in uv.each("override-dependencies", str, []) if LEFT_OUT_BY_EXPORT not in text]
     known = {index_key(url) for row in uv.rows("index") if is_url(url := row.get("url", str))}
@@ -87,7 +113,7 @@ def _settings(lock: Lock, catalog: Catalog, uv: Table, sources: dict[str, Any]) 
     indexes = [
         {"name": re.sub(r"\W+", "-", url.partition("://")[2]), "url": url} | ({"format": "flat"} if place.flat else {})
         for url, place in places.items()
-        if url not in known
+        if url not in known and not used_in([url])  # uv fills no variable into an index's URL
     ]
     settings = {
         "environments": [f"{platform_marker(lock.target)} and python_version == '{lock.target.python_minor}'"],
@@ -108,6 +134,17 @@ def _source(package: Locked, lock: Lock) -> dict[str, Any]:
     return {"url": replace(package, subdirectory=None, sha256=None).pip_url, **inner}
 
 
+def _set(table: Any, key: str, value: Any) -> None:
+    """Set a key. A list is edited in place, so that the comments on the items that stay are kept."""
+    items = table.get(key)
+    if not (isinstance(items, list) and isinstance(value, list)):
+        table[key] = items if items == value else value
+        return
+    for item in [item for item in items if item not in value]:
+        items.remove(item)
+    items.extend([item for item in value if item not in items])
+
+
 def _merge(tables: dict[str, Any], file: Path) -> None:
     document, settings = pyproject.load(file), dict(tables["tool"]["uv"])
     entries = tomlkit.array().multiline(True)
@@ -115,7 +152,8 @@ def _merge(tables: dict[str, Any], file: Path) -> None:
     pyproject.table_at(document, ["dependency-groups"], file)[GROUP] = entries
     sources, indexes = settings.pop("sources", {}), settings.pop("index", [])
     uv = pyproject.table_at(document, ["tool", "uv"], file)
-    uv.update({key: value for key, value in settings.items() if uv.get(key) != value})
+    for key, value in settings.items():
+        _set(uv, key, value)
     for name, source in sources.items():
         pyproject.table_at(document, ["tool", "uv", "sources"], file)[name] = source
     for index in indexes:

@@ -10,15 +10,18 @@ from typing import Any
 import tomli_w
 from packaging.pylock import is_valid_pylock_path
 
-from wheelfit.findings import Cause, warning
+from wheelfit.findings import Cause, note, warning
 from wheelfit.lock.model import Kind, Lock, Locked, input_key
+from wheelfit.network import variables
 from wheelfit.network.index_rules import Place
 from wheelfit.network.urls import local_path
 from wheelfit.report import Report
 from wheelfit.target.model import Target
+from wheelfit.text import listed
 from wheelfit.util.files import write_whole
 
-FORMAT = 1
+FORMATS = (1, 2)
+"""A lock is in format 2 if its URLs hold variables, which a reader of format 1 would send as they are."""
 _OF_ONE_MACHINE = ("markers", "executable", "kind")
 
 
@@ -31,14 +34,21 @@ def save(lock: Lock) -> Report:
     if not is_valid_pylock_path(path):
         message = f"pip and uv take only pylock.toml or pylock.NAME.toml, not {path.name}."
         report.findings.append(warning(Cause.BAD_INPUT, message))
+    if names := lock.variables:
+        message = f"{path} holds {listed(map(variables.describe, names))} by name, so sync needs that set too."
+        fix = "pip and uv cannot read such a lock. For them, run wheelfit export requirements."
+        report.findings.append(note(Cause.NOT_CHECKED, message, fix=fix))
     return report
 
 
 def dumps(lock: Lock) -> str:
     target, folder = lock.target, lock.path.absolute().parent
     inputs = {input_key(key): list(values) for key, values in asdict(lock.inputs).items()}
+    packages = [_package(package, folder) for package in sorted(lock.packages, key=lambda package: package.name)]
+    used = variables.used_in([tomli_w.dumps({"packages": packages, "inputs": inputs})])
     own = {
-        "format": FORMAT,
+        "format": 2 if used else 1,
+        **({"variables": used} if used else {}),
         "requires": [f"{name}=={version}" for name, version in sorted(lock.requires.items())],
         **({} if lock.needs is None else {"requires-need": list(lock.needs)}),
         "target": _filled({k: v for k, v in target.to_json().items() if k not in _OF_ONE_MACHINE})
@@ -51,7 +61,6 @@ def dumps(lock: Lock) -> str:
         "requires-python": f"=={target.python_minor}.*",
         "environments": [platform_marker(target)],
     }
-    packages = [_package(package, folder) for package in sorted(lock.packages, key=lambda package: package.name)]
     return tomli_w.dumps({**head, "packages": packages, "tool": {"wheelfit": own}})
 
 
@@ -88,6 +97,7 @@ def _package(package: Locked, folder: Path) -> dict[str, Any]:
         "page": package.page,
         "patches": list(package.patches),
         "find-links" if place and place.flat else "index": None if standard else place and spelled_place(place, folder),
+        "stands-in-for": sorted(package.stands_in_for),
         "built-from": package.built_from,
         "editable": (package.kind is Kind.VCS and package.editable) or None,
         "binaries": [_filled(dict(binary)) for binary in package.binaries],

@@ -110,6 +110,14 @@ def fill(url: str, strict: bool = True) -> str:
     return REFERENCE.sub(value_of, url)
 
 
+def quoted(url: str, safe: str) -> str:
+    """Percent-encode a URL, but for the references that may be filled in. No other tool can then fill in the rest."""
+    text = quote(url, safe=safe)
+    for name in used_in([url]):
+        text = text.replace(quote(f"${{{name}}}"), f"${{{name}}}")
+    return text
+
+
 def conceal(text: str, source: str | None = None) -> str:
     """Turn values back into references: those that the server at ``source`` was given, or else all."""
     origins = {origin for origin, _ in list(_allowed)} if source is None else {origin_of(source)}
