@@ -25,7 +25,7 @@ def run_step(world, *export, code=0, **variables):
     """Do what the step's COPY and RUN lines say."""
     give_pip(world)
     text, script = world.plainly("export", "dockerfile", *export).out.replace("\\\n", ""), ["set -e", "mkdir -p opt"]
-    for line in text.replace("/tmp/wheelfit.pyz", "step.pyz").replace("/opt/wheelfit", "opt").splitlines():
+    for line in text.replace("/opt/wheelfit", "opt").splitlines():
         word, _, rest = re.sub(r"--(mount|chmod)=\S+", "", line).partition(" ")
         script += {"RUN": [rest], "COPY": ["cp -r " + rest.replace("/program", "/program/.")]}.get(word, [])
     settings = world.variables | {"WHEELFIT_PYTHON": str(world.python)} | {k: str(v) for k, v in variables.items()}
@@ -110,6 +110,8 @@ SCENARIOS = {
     "one 503": (answering(lambda handler, count: count == 1 and handler.answer(503)), None),
     "cut short": (answering(lambda handler, count: count == 1 and handler.send_file(cut_after=99)), None),
     "no password": (answering(lambda handler, count: handler.answer(401)), "index-unreachable"),
+    "refused": (answering(lambda handler, count: handler.answer(403)), "index-unreachable"),
+    "no urllib": (answering(lambda h, count: "urllib" in h.headers["User-Agent"] and h.answer(403)), None),
     "ROCm lock, CPU torch": (other_torch("rocm5.6", "cpu"), "lock-mismatch"),
     "other C++ ABI": (other_torch("cpu", "cpu", "-D_GLIBCXX_USE_CXX11_ABI=1"), "lock-mismatch"),
     "other Python": (other_python, "lock-mismatch"),
@@ -157,23 +159,22 @@ def test_a_folder_that_holds_other_files_is_not_overwritten(world):
     assert mine.read_text() == "mine"
 
 
-@pytest.mark.parametrize("form", [("--dir", "step"), ()])
 @pytest.mark.slow
-def test_credentials_reach_their_own_host_and_no_file(world, private, form):
+def test_credentials_reach_their_own_host_and_no_file(world, private):
     wheel = private.publish("ours", "1.0")
     world.wheelfit("lock", "ours", "--extra-index-url", private.login)
-    assert "--secret id=netrc" in run_step(world, *form, code=3).err
+    assert "--secret id=netrc" in run_step(world, code=3).err
     shutil.copy(wheel, world.served)
     elsewhere = {"Location": f"{world.server.url}/{wheel.name}".replace("127.0.0.1", "localhost")}
     refuses, private.server.intercept = private.server.intercept, lambda h: refuses(h) or h.answer(302, b"", elsewhere)
-    run_step(world, *form, NETRC=private.netrc, WHEELFIT_MIRROR="")
+    run_step(world, NETRC=private.netrc, WHEELFIT_MIRROR="")
     assert world.installed()["ours"] == "1.0" and "Authorization" not in world.server.seen[-1].headers
     assert files_with_the_password(world.folder) == []
 
 
 @pytest.mark.slow
 @needs_cuda_torch
-def test_the_one_line_step_leaves_a_check_that_wants_a_gpu(acme):
+def test_the_step_leaves_a_check_that_wants_a_gpu(acme):
     world = acme.world
     acme.publish("1.0")
     acme.offer_torchs_needs()
@@ -196,3 +197,65 @@ def test_condas_package_is_replaced_without_its_neighbours_in_a_namespace(world)
     world.write(world.prefix / "conda-meta/space-a-1.0-0.json", json.dumps({"files": listed}))
     run_step(world, "--dir", "step")
     assert sorted(path.name for path in (world.site / "space").glob("*.py")) == ["a.py", "b.py"]
+
+
+def test_what_condas_package_holds_beside_the_locked_one_stays(world):
+    world.publish("one", "2.0", files={"one/__init__.py": ""})
+    world.wheelfit("lock", "one")
+    texts = {"one/old.py": "", "one/shared.py": "", "two/__init__.py": ""}
+    texts |= {f"{name}-1.0.egg-info/top_level.txt": name for name in ("one", "two")}
+    listed = [str(world.write(world.site / name, text).relative_to(world.prefix)) for name, text in texts.items()]
+    world.write(world.prefix / "conda-meta/both-1.0-0.json", json.dumps({"files": listed}))
+    world.write(world.prefix / "conda-meta/third-1.0-0.json", json.dumps({"files": [listed[1]]}))
+    run_step(world, PYTHONSAFEPATH="1")
+    assert [name for name in texts if not (world.site / name).exists()] == [
+        "one/old.py",
+        "one-1.0.egg-info/top_level.txt",
+    ]
+
+
+def lock_apart(world, *names):
+    """Lock packages one by one, and join the locks: as 0.1.0 locked them, whatever files they share."""
+    for name in names:
+        world.wheelfit("lock", name, "-o", f"pylock.{name}.toml")
+    first, *others = ((world.folder / f"pylock.{name}.toml").read_text() for name in names)
+    packages = (text[text.index("[[packages]]") : text.index("[tool.wheelfit]")] for text in others)
+    world.write("pylock.toml", first.replace("[tool.wheelfit]", "".join(packages) + "[tool.wheelfit]"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("path", "code", "said"), [("run/_core.so", 1, "error"), ("tests/data.txt", 0, "warning")])
+def test_two_locked_packages_do_not_write_one_file_in_silence(world, path, code, said):
+    for name in ("one", "two"):
+        world.publish(name, "1.0", files={path: name, "same.txt": "", f"{name}.py": ""})
+    lock_apart(world, "one", "two")
+    assert re.search(rf"{said}\[conflict\]: one and two both install .*{path}, with", run_step(world, code=code).err)
+
+
+@pytest.mark.slow
+def test_torchs_library_stays_beside_one_for_another_cuda(world):
+    library = "nvidia/nccl/lib/libnccl.so.2"
+    for cuda in ("12", "13"):
+        world.publish(f"nvidia-nccl-cu{cuda}", "2.0", files={library: cuda})
+    files = market.torch_files("2.1.2", "cpu")
+    world.vend(
+        "download.pytorch.org/whl/cpu/torch",
+        "torch",
+        "2.1.2+cpu",
+        ["nvidia-nccl-cu13"],
+        files=files,
+        tag=market.ANY_LINUX,
+    )
+    world.publish("numpy", "1.26.4")
+    world.wheelfit("lock", "torch", "nvidia-nccl-cu12", "--torch", "2.1.2+cpu")
+    assert "The one that torch uses stays" in run_step(world, code=None).err  # this torch runs no op
+    assert (world.site / library).read_text() == "13" and "nvidia-nccl-cu12" in world.installed()
+
+
+def test_a_vendors_403_is_reported_with_its_status(world):
+    market.stock(world)
+    world.wheelfit("lock", "torch", "--torch", "2.1.2+cpu")
+    world.server.intercept = lambda handler: handler.answer(403)
+    world.server.seen.clear()
+    assert "(HTTP 403)" in run_step(world, code=None).err
+    assert {seen.headers["User-Agent"].split()[0] for seen in world.server.seen} == {"wheelfit"}

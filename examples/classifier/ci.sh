@@ -3,7 +3,7 @@
 set -eu
 
 wheelfit lock --check
-wheelfit export dockerfile server --dir docker >/dev/null
+wheelfit export dockerfile server >/dev/null
 git diff --exit-code docker
 
 wheelfit sync laptop --locked --venv .venv

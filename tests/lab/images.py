@@ -27,7 +27,7 @@ class Images:
         """Make the image ``base``: a shell, glibc and one of the lab's environments."""
         base = self.buildah("from", "scratch").out.strip()
         root = self.buildah("mount", base).out.strip()
-        tools = ["/bin/sh", "/bin/rm", "/bin/mkdir", "/bin/chown", "/usr/bin/base64"]
+        tools = ["/bin/sh", "/bin/rm", "/bin/mkdir", "/bin/chown"]
         linked = re.findall(r"/\S+\.so\S*", subprocess.check_output(["ldd", *tools], text=True))
         libc = os.path.dirname(next(path for path in linked if "libc.so" in path))
         glibc = [f"{libc}/lib{name}" for name in ("m.so.6", "dl.so.2", "pthread.so.0", "rt.so.1", "util.so.1")]

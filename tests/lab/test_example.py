@@ -47,7 +47,7 @@ def test_it_locks_alike_anywhere_and_each_target_syncs(lab, laptop):
         assert lab.run(python, "-B", "main.py").out == OUTPUT
 
     (lab.folder / "torch1.13-cpu").rename(lab.folder / ".venv")
-    lab.wheelfit(laptop, "export", "dockerfile", "server", "--dir", "docker")
+    lab.wheelfit(laptop, "export", "dockerfile", "server")
     lab.run("sh", "-c", "git init -q && git add docker")
     assert lab.run("sh", "ci.sh", PATH=f"{Path(sys.executable).parent}:{lab.variables['PATH']}").out.endswith(OUTPUT)
 
@@ -55,7 +55,7 @@ def test_it_locks_alike_anywhere_and_each_target_syncs(lab, laptop):
 @needs_buildah
 def test_its_image_is_built_from_a_private_index(lab, laptop, images):
     def export(lock):
-        step = lab.wheelfit(laptop, "export", "dockerfile", lock, "--dir", "docker").json["text"]
+        step = lab.wheelfit(laptop, "export", "dockerfile", lock).json["text"]
         assert step in (lab.folder / "Dockerfile").read_text()
         for name in ("Dockerfile", "main.py", "docker"):
             lab.run("cp", "-r", name, "context")

@@ -54,13 +54,14 @@ def test_python_3_7s_pip_takes_the_export(lab):
 
 
 @needs_buildah
-def test_the_one_line_step_is_built_into_a_slim_image_with_python_3_8(lab, images):
+def test_the_step_is_built_into_a_slim_image_with_python_3_8(lab, images):
     images.make_base(lab.python("torch1.11-cpu-py38").parents[1])
     lock_and_mirror(lab, "torch1.11-cpu-py38", "mmcv-full")
     step = lab.wheelfit(lab.python("torch1.11-cpu-py38"), "export", "dockerfile", "--mirror", "copy").json["text"]
     context = lab.folder / "context"
     context.mkdir()
-    os.rename(lab.folder / "copy", context / "copy")
+    for name in ("copy", "docker"):
+        os.rename(lab.folder / name, context / name)
     (context / "Dockerfile").write_text(f"FROM localhost/base\n{step}")
     wheel = next(context.rglob("mmcv_full*.whl"))
     sound = wheel.read_bytes()
@@ -77,4 +78,4 @@ def test_the_one_line_step_is_built_into_a_slim_image_with_python_3_8(lab, image
     assert "ops passed on the CPU" in start("--", "python", "-c", f"import torch; {MMCV_FULL}")
     assert "error[cpu-torch]" in start("--require-gpu", code=1)
     left = [name for _, _, names in os.walk(root) for name in names]
-    assert [name for name in left if re.search(r"^(mmcv|opencv).*\.whl$|journal\.json|wheelfit\.pyz", name)] == []
+    assert [name for name in left if re.search(r"^(mmcv|opencv).*\.whl$|journal\.json", name)] == []

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
-from wheelfit.findings import Cause, Fix, bad_input, warning
+from wheelfit.findings import Cause, Finding, Fix, bad_input, note, warning
 from wheelfit.lock import exports
 from wheelfit.lock.choose import one_lock
-from wheelfit.lock.dockerfile import DockerStep
-from wheelfit.lock.model import DEFAULT_NAME
+from wheelfit.lock.dockerfile import DEFAULT_FOLDER, DockerStep
+from wheelfit.lock.model import DEFAULT_NAME, Lock
 from wheelfit.lock.read import open_lock
 from wheelfit.lock.uv_export import uv_tables
 from wheelfit.lock.write import relative_path
+from wheelfit.network import variables
 from wheelfit.options import Options, PathLike
 from wheelfit.report import Report, reporting
 from wheelfit.text import listed
@@ -28,7 +30,8 @@ def export_lock(
 ) -> Report:
     """Write the lock ``file`` into ``extra["text"]``, in the ``form`` ``requirements``, ``dockerfile`` or ``uv``.
 
-    A Dockerfile step keeps its program and data in ``folder``. ``write`` merges uv's tables into ``pyproject.toml``.
+    A Dockerfile step keeps its program and data in ``folder``, which is ``docker`` by default. ``write`` merges uv's
+    tables into ``pyproject.toml``.
     """
     options, report = options or Options(), Report()
     with reporting(report, options):
@@ -42,20 +45,32 @@ def export_lock(
             text = uv_tables(lock, catalog, write)
         elif form == "dockerfile":
             step = DockerStep(lock, catalog, os.fspath(options.mirror) if options.mirror else None)
-            text = step.in_one_line() if folder is None else step.with_files(Path(folder))
+            text = step.with_files(Path(DEFAULT_FOLDER if folder is None else folder))
         else:
             raise bad_input(f"There is no export {form}; there are requirements, dockerfile and uv.")
         report.extra = {"text": text}
-        if form != "dockerfile" and (patched := [package for package in lock.packages if package.patches]):
-            message = f"pip and uv will install {listed(patched)} without the lock's patches."
-            report.findings.append(
-                warning(Cause.PATCHED, message, fix=Fix.run("sync", lock.path, text="After them, run"))
-            )
-        beside = lock.path.absolute().parent
-        local = [p.name for p in lock.packages if p.url.startswith("file:") and not relative_path(p.url, beside)]
-        if local and form == "dockerfile" and not options.mirror:
-            message = f"The files of {listed(local, 3)} are on this machine, where a build cannot see them."
-            report.findings.append(
-                warning(Cause.NOT_FOUND, message, fix="Run wheelfit mirror DIR, and export with --mirror DIR.")
-            )
+        report.findings += _remarks_on_a_step(lock, options) if form == "dockerfile" else _remarks(lock, form)
     return report
+
+
+def _remarks(lock: Lock, form: str) -> Iterator[Finding]:
+    if patched := [package for package in lock.packages if package.patches]:
+        message = f"pip and uv will install {listed(patched)} without the lock's patches."
+        yield warning(Cause.PATCHED, message, fix=Fix.run("sync", lock.path, text="After them, run"))
+    names = listed(map(variables.describe, lock.variables))
+    if names and form == "uv":
+        message = f"uv needs {names} to be set, and writes the values into uv.lock."
+        yield warning(Cause.NOT_CHECKED, message, fix="Do not commit uv.lock.")
+    elif names:
+        yield note(Cause.NOT_CHECKED, f"pip and uv need {names} to be set.")
+
+
+def _remarks_on_a_step(lock: Lock, options: Options) -> Iterator[Finding]:
+    beside = lock.path.absolute().parent
+    local = [p.name for p in lock.packages if p.url.startswith("file:") and not relative_path(p.url, beside)]
+    if local and not options.mirror:
+        message = f"The files of {listed(local, 3)} are on this machine, where a build cannot see them."
+        yield warning(Cause.NOT_FOUND, message, fix="Run wheelfit mirror DIR, and export with --mirror DIR.")
+    if names := sorted(set(map(variables.source_of, lock.variables))):
+        secrets = " ".join(f"--secret id={name},env={name}" for name in names)
+        yield note(Cause.NOT_CHECKED, f"The build needs {listed(names)}.", fix=f"Add to docker build: {secrets}")

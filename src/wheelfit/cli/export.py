@@ -17,7 +17,7 @@ def configure(parser: arguments.Parser) -> None:
     )
     add = parser.add_argument
     add("file", nargs="?", type=Path, metavar="FILE|TARGET", help="default: pylock.toml, or the project's one target")
-    add("--dir", metavar="DIR", help="dockerfile: keep the step's program and data here, as plain files to commit")
+    add("--dir", metavar="DIR", help="dockerfile: the folder for the step's program and data (default: docker)")
     add("--write", action="store_true", help="uv: merge the tables into pyproject.toml")
     arguments.target_options(parser, describe=False, hardware=False)
     arguments.source_options(parser, indexes=False)

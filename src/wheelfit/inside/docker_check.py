@@ -96,7 +96,7 @@ def run(program: str, steps: "List[Data]") -> "Dict[str, Data]":
         job, results = os.path.join(folder, "job"), os.path.join(folder, "results")
         with open(job, "w") as file, open(results, "w"):
             json.dump({"steps": steps, "failed": [], "results": results}, file)
-        command = [sys.executable, "-B", os.path.join(program, "run_steps.py"), job]
+        command = [sys.executable, "-B", os.path.join(program, "start.py"), "run_steps", job]
         try:
             subprocess.run(command, cwd=folder, stdout=output, stderr=output, timeout=TIMEOUT)
         except subprocess.TimeoutExpired:

@@ -3,16 +3,12 @@
 import atexit
 import base64
 import hashlib
-import netrc
 import os
 import re
 import shutil
 import ssl
-import subprocess
-import sys
 import tempfile
 import time
-from contextlib import suppress
 from functools import lru_cache
 from http.client import HTTPException, IncompleteRead
 from urllib.error import HTTPError
@@ -24,10 +20,13 @@ if TYPE_CHECKING:
     from typing import IO, Any, Dict, List, Optional
 
     from wheelfit.inside.docker_check import fail
+    from wheelfit.inside.docker_secrets import filled, logins_for, pip_setting, values_for
 else:
     from docker_check import fail
+    from docker_secrets import filled, logins_for, pip_setting, values_for
 
-SECRET = "/run/secrets/netrc"
+USER_AGENT = "wheelfit (Dockerfile step)"  # PyTorch's CDN refuses urllib's own
+GIVE_CREDENTIALS = "Give the build your credentials with --secret id=netrc,src=$HOME/.netrc"
 RETRIES = 4
 
 
@@ -43,38 +42,15 @@ def cache() -> str:
     return folder
 
 
-@lru_cache()
-def pip_setting(key: str) -> "List[str]":
-    return (
-        " ".join(re.findall(r"^\S+\.{}='(.*)'$".format(key), _pip_config(), re.MULTILINE)).replace("\\n", " ").split()
-    )
-
-
-@lru_cache()
-def _pip_config() -> str:
-    command = [sys.executable, "-m", "pip", "config", "list"]
-    return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL).stdout.decode("utf-8", "replace")
-
-
-def login_for(url: str) -> "Optional[str]":
-    """Find USER:PASSWORD for a URL: in the mirror's URL or in one of pip's with that origin, or in a netrc file."""
-    parts = urlsplit(url)
-    named = [url for key in ("index-url", "extra-index-url", "find-links") for url in pip_setting(key)]
-    for other in map(urlsplit, [os.environ.get("WHEELFIT_MIRROR", ""), *reversed(named)]):
-        if other.username and (other.scheme, other.netloc.rpartition("@")[2]) == (parts.scheme, parts.netloc):
-            return unquote(other.username) + ":" + unquote(other.password or "")
-    for file in (SECRET, os.environ.get("NETRC") or os.path.expanduser("~/.netrc")):
-        with suppress(OSError, KeyError, ValueError, netrc.NetrcParseError):
-            user, _, password = netrc.netrc(file).hosts[parts.hostname or ""]
-            return "{}:{}".format(user, password or "")
-    return None
-
-
 class Login(BaseHandler):
-    """Gives each request its own host's credentials, so that a redirect carries none along."""
+    """Gives each request its own URL's credentials, so that a redirect carries none along."""
+
+    def __init__(self, turn: int) -> None:
+        self.turn = turn
 
     def http_request(self, request: "Any") -> "Any":
-        login = login_for(request.full_url)
+        request.add_unredirected_header("User-Agent", USER_AGENT)
+        login = logins_for(request.full_url)[: self.turn + 1][-1]
         if login:
             request.add_unredirected_header("Authorization", "Basic " + base64.b64encode(login.encode()).decode())
         return request
@@ -92,28 +68,51 @@ class Trust(HTTPSHandler):
         return super().https_open(request)
 
 
-def download(url: str, into: "IO[bytes]") -> bool:
-    """Write what a URL holds, and try again after a passing fault. Return False if it holds nothing."""
+def open_url(url: str) -> "Any":
+    """Open a URL with each login that may be its own, until one is not refused."""
+    path, mark, query = url.partition("?")
+    real_url = filled(path.replace("+", "%2B") + mark + query)  # S3 reads a bare + as a space
+    logins = logins_for(real_url)
+    for turn, login in enumerate(logins[:-1]):
+        try:
+            return build_opener(Login(turn), Trust).open(real_url, timeout=60)
+        except HTTPError as error:
+            if error.code not in ((401, 403, 404) if login else (401,)):
+                raise
+    return build_opener(Login(len(logins)), Trust).open(real_url, timeout=60)
+
+
+def download(url: str, into: "IO[bytes]") -> int:
+    """Write what a URL holds, and try again after a passing fault. Return 200, or the status of a missing file."""
     for attempt in range(RETRIES + 1):
         into.seek(0)
         into.truncate()
         try:
-            with build_opener(Login, Trust).open(url.replace("+", "%2B"), timeout=60) as response:
+            with open_url(url) as response:
                 shutil.copyfileobj(response, into)
                 if getattr(response, "length", None):
                     raise IncompleteRead(b"", response.length)
             into.flush()
-            return True
-        except (OSError, HTTPException) as error:
-            status, reason = error.code if isinstance(error, HTTPError) else None, error
+            return 200
+        except (OSError, HTTPException, ValueError) as error:
+            status, reason = error.code if isinstance(error, HTTPError) else 0, str(error)
         if status in (403, 404, 410) or url.startswith("file:"):
-            return False
+            return status or 404
         if status == 401:
-            hint = "Give the build your credentials with --secret id=netrc,src=$HOME/.netrc"
-            fail("index-unreachable", "{} refused access (HTTP 401). {}".format(url, hint), 3)
+            fail("index-unreachable", "{} refused access (HTTP 401). {}".format(url, GIVE_CREDENTIALS), 3)
         if attempt < RETRIES:
             time.sleep(0.25 * 2**attempt)
+    for reference, value in values_for(url).items():
+        reason = reason.replace(value, reference)
     return fail("index-unreachable", "{} could not be read: {}".format(url, reason), 3)
+
+
+def git_settings(files: "List[str]") -> "Dict[str, str]":
+    """Return the variable that has git fill in the repositories' URLs, so that pip neither prints nor records them."""
+    urls = [file[4:].partition("#")[0].rpartition("@")[0] for file in files if file.startswith("git+") and "${" in file]
+    rules = ["url.{}.insteadOf={}".format(filled(url), url) for url in urls]
+    quoted = ["'{}'".format(rule.replace("'", "%27")) for rule in rules]
+    return {"GIT_CONFIG_PARAMETERS": " ".join([*quoted, os.environ.get("GIT_CONFIG_PARAMETERS", "")])} if rules else {}
 
 
 def places(url: str, file: "Dict[str, Any]") -> "List[str]":
@@ -141,21 +140,32 @@ def fetch(file: "Dict[str, Any]") -> str:
     path = os.path.join(cache(), sha256, unquote(os.path.basename(urlsplit(url).path)))
     if not (os.path.isfile(path) and digest(path) == sha256):
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        _store(places(url, file), url, sha256, path)
+        _store(url, file, sha256, path)
     return "file://" + quote(path) + "#" + rest if rest else path
 
 
-def _store(urls: "List[str]", origin: str, sha256: str, path: str) -> None:
-    wrong = []  # type: List[str]
-    for url in urls:
-        if wrong and url == origin:  # a damaged mirror is reported, and not passed over
+def _store(origin: str, file: "Dict[str, Any]", sha256: str, path: str) -> None:
+    statuses = {}  # type: Dict[str, int]
+    for url in places(origin, file):
+        if 200 in statuses.values() and url == origin:  # a damaged mirror is reported, and not passed over
             break
         with tempfile.NamedTemporaryFile(dir=cache()) as part:
-            if download(url, part):
-                if digest(part.name) == sha256:
-                    shutil.copyfile(part.name, path)
-                    return
-                wrong.append(url)
-    if wrong:
-        fail("hash-mismatch", wrong[0] + " is not the locked file: it was replaced or damaged.")
-    fail("not-found", "The locked file is not at {}: it was removed, or never mirrored.".format(urls[0]))
+            statuses[url] = download(url, part)
+            if statuses[url] == 200 and digest(part.name) == sha256:
+                shutil.copyfile(part.name, path)
+                return
+    _give_up(statuses, None if file["vendor"] else origin)
+
+
+def _give_up(statuses: "Dict[str, int]", own_url: "Optional[str]") -> None:
+    """End the build, by what each place answered. A 403 is how a vendor's or a mirror's S3 bucket says 404."""
+    for url, status in statuses.items():
+        if status == 200:
+            fail("hash-mismatch", url + " is not the locked file: it was replaced or damaged.")
+        if status == 403 and url == own_url:
+            fail("index-unreachable", "{} refused access (HTTP 403). {}".format(url, GIVE_CREDENTIALS), 3)
+    url, status = next(iter(statuses.items()))
+    answer = "" if url.startswith("file:") else " (HTTP {})".format(status)
+    or_refused = " Or the server refuses this build." if status == 403 else ""
+    message = "The locked file is not at {}{}: it was removed, or never mirrored.{}"
+    fail("not-found", message.format(url, answer, or_refused))

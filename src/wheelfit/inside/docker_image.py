@@ -3,13 +3,10 @@
 import base64
 import glob
 import hashlib
-import json
 import os
 import platform
 import re
-import shutil
 import sys
-from contextlib import suppress
 from importlib.util import cache_from_source, find_spec
 
 TYPE_CHECKING = False
@@ -59,21 +56,6 @@ def _has_the_torch(wanted: "Dict[str, Any]") -> bool:
     return True
 
 
-def remove_if_unlisted(info: str) -> None:
-    """Remove one of conda's packages that kept no list of its files for pip, which would refuse to replace it."""
-    if any(os.path.exists(os.path.join(info, name)) for name in ("RECORD", "installed-files.txt")):
-        return
-    site = os.path.dirname(info)
-    for record in sorted(glob.glob(glob.escape(sys.prefix) + "/conda-meta/*.json")):
-        with open(record, "rb") as file:
-            paths = [os.path.join(sys.prefix, path) for path in json.load(file).get("files", ())]
-        if any((path + "/").startswith(info + "/") for path in paths):
-            for path in (path for path in paths if path.startswith(site + "/")):
-                with suppress(FileNotFoundError):
-                    os.unlink(path)
-            shutil.rmtree(info, ignore_errors=True)
-
-
 def apply_patch(info: str, patch: "Dict[str, Any]") -> None:
     """Edit a file of a package that has just been installed, and record that as ``sync`` does."""
     site, names = os.path.dirname(info), os.path.basename(info) + "/PATCHES"
@@ -83,7 +65,7 @@ def apply_patch(info: str, patch: "Dict[str, Any]") -> None:
             data = data.replace(old.encode(), new.encode())
         file.seek(0)
         file.truncate(file.write(data))
-    for stale in glob.glob(glob.escape(cache_from_source(file.name).partition(".cpython")[0]) + ".*.pyc"):
+    for stale in glob.glob(glob.escape(cache_from_source(file.name).rpartition(".cpython")[0]) + ".*.pyc"):
         os.unlink(stale)
     with open(os.path.join(site, names), "a") as listing:
         listing.write(patch["name"] + "\n")

@@ -22,8 +22,8 @@ from wheelfit.target.installed import Distribution
 
 Data = dict[str, Any]
 _MODULES = (
-    *("docker_check", "docker_fetch", "docker_image", "driver", "gpu_code", "loadable", "main_module", "run_steps"),
-    *("step_verdict", "torch_abi", "witness"),
+    *("docker_check", "docker_fetch", "docker_files", "docker_image", "docker_secrets", "driver", "gpu_code"),
+    *("loadable", "main_module", "run_steps", "start", "step_verdict", "torch_abi", "witness"),
 )
 _PIECE = 80
 _UNSEEN = "?"  # the main module of a package that only the image can look into
@@ -35,9 +35,11 @@ def program_files() -> dict[str, str]:
     return texts | {"rules.json": _json(plain_rules())}
 
 
-def data_files(lock: Lock, catalog: Catalog, in_image: Callable[[Locked], Locked], layered: bool) -> dict[str, str]:
-    """Write ``lock.json``: the packages and steps. If ``layered``, torch and its libraries go to ``torch.json``."""
+def data_files(lock: Lock, catalog: Catalog, in_image: Callable[[Locked], Locked]) -> dict[str, str]:
+    """Write ``lock.json``: the packages and steps. torch and its libraries go to ``torch.json``."""
     torch, vendors = lock.target.torch, set(map(host, catalog.urls))
+    companions = {package.name for package in lock.packages if catalog.torches.is_companion(package.name)}
+    of_torch = {TORCH, *_needed_by_torch(companions, lock)}
 
     def file(package: Locked) -> Data:
         paths = Mirror("").paths_of_locked(package.url, package.sha256) if package.sha256 else []
@@ -52,14 +54,15 @@ def data_files(lock: Lock, catalog: Catalog, in_image: Callable[[Locked], Locked
             file=file(package),
             exact=bool(package.patches) or package.kind not in (Kind.WHEEL, Kind.SDIST),
             patches=[{"name": p.name, "file": p.file, "edits": p.edits} for p in package.patches_from(catalog)],
-            with_torch=package.name == TORCH or catalog.torches.is_companion(package.name),
+            with_torch=package.name in of_torch,
+            gives_way=package.name in companions - of_torch,
             rivals=[name for name in family.members if name != package.name] if family and family.exclusive else [],
             tools=list(map(file, package.build_files)),
             stand_in=other and {"name": other.name, "file": file(other), "libraries": libraries},
         )
 
     entries = {package.name: entry(package) for package in lock.packages}
-    first = {name: data for name, data in entries.items() if layered and "with_torch" in data and lock.get(TORCH)}
+    first = {name: data for name, data in entries.items() if "with_torch" in data and lock.get(TORCH)}
     rest = {name: data for name, data in entries.items() if name not in first}
     target = {
         "python": lock.target.python_minor,
@@ -71,6 +74,20 @@ def data_files(lock: Lock, catalog: Catalog, in_image: Callable[[Locked], Locked
         "torch.json": _json(target | {"packages": first}),
         "lock.json": _json(target | {"packages": rest, "steps": list(_steps(lock, catalog))}),
     }
+
+
+def _needed_by_torch(names: set[str], lock: Lock) -> set[str]:
+    """Return those of the names that torch depends on; or all, if the lock does not say."""
+    torch = lock.get(TORCH)
+    if not (torch and torch.dependencies):
+        return names
+    needs = {package.name: package.dependencies for package in lock.packages}
+    found, pending = set[str](), [TORCH]
+    while pending:
+        new = set(needs.get(pending.pop(), ())) - found
+        found |= new
+        pending += new
+    return names & found
 
 
 def _steps(lock: Lock, catalog: Catalog) -> Iterator[Data]:

@@ -1,16 +1,12 @@
-"""A lock as one step of a Dockerfile: with plain files beside it, or with those zipped into one line.
+"""A lock as one step of a Dockerfile, with plain files beside it.
 
 The step brings its own installer (``inside/docker_install.py``), so the image needs no wheelfit or second Python.
 """
 
 from __future__ import annotations
 
-import base64
-import io
 import os
 import re
-import shlex
-import zipfile
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -18,15 +14,16 @@ from pathlib import Path
 from wheelfit.catalog.model import Catalog
 from wheelfit.findings import bad_input
 from wheelfit.lock.docker_data import data_files, program_files
-from wheelfit.lock.exports import comments
+from wheelfit.lock.docker_folder import write_step
 from wheelfit.lock.model import Kind, Lock, Locked
 from wheelfit.lock.write import relative_path
+from wheelfit.network import variables
 from wheelfit.network.urls import as_url, is_url
 from wheelfit.text import redact
-from wheelfit.util.files import write_whole
 
+DEFAULT_FOLDER = "docker"
 _CONTEXT = "/mnt/wheelfit"
-_ZIPPED, _COPIED = "/tmp/wheelfit.pyz", "/opt/wheelfit"
+_COPIED = "/opt/wheelfit"
 _PYTHON = '"${WHEELFIT_PYTHON:-$(command -v python || command -v python3)}" -B'
 _RUN = "RUN --mount=type=cache,target=/var/cache/wheelfit,mode=0777 --mount=type=secret,id=netrc,mode=0444"
 
@@ -36,7 +33,7 @@ class DockerStep:
         """``mirror`` is a URL, or a folder in the build's context."""
         if lock.target.platform != "linux":
             raise bad_input(f"{lock.path} is for {lock.target.platform}, and a Dockerfile step is made for Linux only.")
-        if mirror and redact(mirror) != mirror:
+        if mirror and (redact(mirror) != mirror or variables.REFERENCE.search(mirror)):
             raise bad_input("--mirror holds credentials, which must not go into a Dockerfile.")
         self._lock, self._catalog, self._mirror, folder = lock, catalog, mirror, lock.path.absolute().parent
         files = (file for package in lock.packages for file in package.with_its_own())
@@ -46,14 +43,12 @@ class DockerStep:
         """Write the program and its data into ``folder``. Return the step, which is the same whatever the pins."""
         inside = os.path.relpath(folder)
         place = _plain(Path(folder.resolve().name if inside.startswith("..") else inside).as_posix(), True)
-        data = data_files(self._lock, self._catalog, self._in_image, layered=True)
-        files = {f"program/{name}": text for name, text in program_files().items()} | data
-        taken = [name for name in ("program", *data) if (folder / name).exists()]
-        if folder.is_file() or (taken and not (folder / "program/docker_check.py").exists()):
-            raise bad_input(f"{folder / taken[0] if taken else folder} is in the way.", "Name a new folder with --dir.")
+        data = data_files(self._lock, self._catalog, self._in_image)
 
         def run(name: str, paths: Iterable[str]) -> str:
-            return " \\\n    ".join([_RUN, *self._mounts(paths), f"{_PYTHON} {_COPIED} install {name}"])
+            return " \\\n    ".join(
+                [_RUN, *self._secrets(), *self._mounts(paths), f"{_PYTHON} {_COPIED} install {name}"]
+            )
 
         tops = {path.partition("/")[0] for path in self._near.values()}
         near = ["."] if len(tops) > 1 else list(tops)
@@ -65,32 +60,14 @@ class DockerStep:
             f"COPY --chmod=755 {place}/lock.json {_COPIED}/",
             run("lock.json", near),
         ]
-        for name, text in files.items():
-            write_whole(folder / name, text.encode())
+        write_step(folder, program_files(), data)
         return "\n".join([*lines, ""])
 
-    def in_one_line(self) -> str:
-        data, lock = io.BytesIO(), self._lock
-        with zipfile.ZipFile(data, "w") as archive:
-            whole = data_files(lock, self._catalog, self._in_image, layered=False)
-            for name, text in (program_files() | whole).items():
-                archive.writestr(zipfile.ZipInfo(name), text, zipfile.ZIP_DEFLATED, 9)
-        command = [
-            _RUN,
-            *self._mounts(self._near.values()),
-            f"echo {base64.b64encode(data.getvalue()).decode()} | base64 -d > {_ZIPPED} &&",
-            f"{_PYTHON} {_ZIPPED} install lock.json",
-            *("  " + shlex.quote(f"{p.name}@{self._in_image(p).pip_url}") for p in lock.packages),
-            f"&& rm {_ZIPPED}",
-        ]
-        about = comments(
-            lock,
-            *_gpu_code(lock),
-            "This installs the files below, runs their CPU ops, and leaves wheelfit-check in the image.",
-            'To prove the GPU at container start: ENTRYPOINT ["wheelfit-check", "--"]',
-            "The long line is that program, zipped. For plain files, export with --dir DIR.",
-        )
-        return "\n".join([*about, *self._arguments(), " \\\n    ".join(command), ""])
+    def _secrets(self) -> Iterator[str]:
+        """Yield a mount for each variable in the lock's URLs, and for each that holds the URL of such a token."""
+        names = self._lock.variables
+        for name in sorted({*names, *map(variables.source_of, names)}):
+            yield f"--mount=type=secret,id={name},mode=0444"
 
     def _arguments(self) -> list[str]:
         mirror = self._mirror
@@ -117,13 +94,3 @@ def _plain(text: str, in_context: bool = False) -> str:
             f"{text} cannot go into a Dockerfile: expected a plain URL, or a plain path below the build's folder."
         )
     return text
-
-
-def _gpu_code(lock: Lock) -> Iterator[str]:
-    for package in lock.packages:
-        codes = {
-            kind: dict.fromkeys(a for binary in package.binaries for a in binary[kind]) for kind in ("cubins", "ptx")
-        }
-        if any(codes.values()):
-            kinds = (f"{kind} {' '.join(archs)}" for kind, archs in codes.items() if archs)
-            yield f"GPU code of {package}: {'; '.join(kinds)}"
