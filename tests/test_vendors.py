@@ -142,14 +142,14 @@ def test_headless_opencv_where_there_is_no_libgl(openmmlab):
     assert "no libGL.so.1" in result.said
 
 
-def test_installed_flavours_of_opencv_satisfy_and_move_together(openmmlab):
+def test_of_installed_flavours_of_opencv_that_must_move_the_fullest_stays(openmmlab):
     with_torch(openmmlab, "2.1.2")
     openmmlab.have("numpy", "2.2.0")
     for flavour in ("opencv-python-headless", "opencv-contrib-python"):
         openmmlab.have(flavour, "4.12", ["numpy>=2"], files={"cv2/__init__.py": f"flavour = '{flavour} 4.12'"})
     plan = openmmlab.wheelfit("install", "mmcv", "--no-check").plan
     assert {n: v for n, v in plan.items() if "opencv" in n} == {
-        "opencv-python-headless": "4.11",
+        "opencv-python-headless": None,
         "opencv-contrib-python": "4.11",
     }
     assert openmmlab.evaluate("import cv2; print(cv2.flavour)") == "opencv-contrib-python 4.11"

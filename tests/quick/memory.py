@@ -97,7 +97,7 @@ class Machine:
         monkeypatch.chdir(folder)
         monkeypatch.setattr("wheelfit.network.client.Client._client", lambda *_, **__: client)
         monkeypatch.setattr("wheelfit.session.targets.detect", self._detect)
-        monkeypatch.setattr("wheelfit.resolve.variants.missing_libraries", lambda *_: [])
+        monkeypatch.setattr("wheelfit.fit.variants.missing_libraries", lambda *_: [])
         monkeypatch.setattr("wheelfit.cli.main.ask_ahead", lambda _: None)
         monkeypatch.setattr("wheelfit.cli.main.signal.signal", lambda *_: None)
 

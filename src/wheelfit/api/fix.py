@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import ExitStack
 
+from packaging.utils import canonicalize_name
+
 from wheelfit.build.sources import Sources
 from wheelfit.catalog.load import load_catalog
 from wheelfit.catalog.requirements import installed_versions
@@ -67,7 +69,7 @@ def fix_packages(
             report.include(before)
         else:
             policy = Policy(ignored=ignored, near=installed_versions(target))
-            sources = Sources(target, session, may_compile=build)
+            sources = Sources(target, session, here.clones, may_compile=build)
             problem = Problem(target, catalog, roots, tuple(request.constraints), policy, hints, change_torch)
             kept, on_torch = flags(ignored, build=build, require_gpu=require_gpu), flags(change_torch=change_torch)
             planner = Planner(
@@ -82,6 +84,9 @@ def fix_packages(
             after = before
             if change.changed:
                 target = local_target(options)[0]
-                after = diagnose(target, names, Fitting(target, catalog, session.cache), settings, ignored, observer)
+                removed = {package.name for package in change.packages if package.action == "remove"}
+                left = [name for name in names if canonicalize_name(name) not in removed]
+                fitting = Fitting(target, catalog, session.cache)
+                after = diagnose(target, left, fitting, settings, ignored, observer, may_be_empty=True)
             report.include(repair_report(before, change, after))
     return shareable(report)

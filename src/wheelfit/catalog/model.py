@@ -168,7 +168,7 @@ class Family:
     name: str
     members: tuple[str, ...]
     exclusive: bool
-    """True: one member at a time. False: any member stands in for the others, and several move together."""
+    """True: one member at a time. False: one member is installed, and stands in for the others."""
     system_libraries: tuple[str, ...] = ()
     without_libraries: Mapping[str, str] = field(default_factory=dict)
 

@@ -18,6 +18,7 @@ from wheelfit.catalog.requirements import (
 )
 from wheelfit.check.devices import cards_by_kind
 from wheelfit.check.judge import check
+from wheelfit.check.mixtures import mixtures
 from wheelfit.check.modules import owner_of
 from wheelfit.check.settings import CheckSettings
 from wheelfit.check.shadows import hidden_by_checkouts
@@ -28,7 +29,7 @@ from wheelfit.fit.gather import Fitting
 from wheelfit.observer import Observer
 from wheelfit.report import Binary, PackageEntry, Report, Status
 from wheelfit.target.model import Driver, Gpu, LiveTarget, Target
-from wheelfit.text import command, did_you_mean, listed
+from wheelfit.text import did_you_mean, listed
 
 _FIX = Fix.run("check", "--fix")
 _LOADING = (Cause.TORCH_ABI_MISMATCH, Cause.CXX11_ABI_MISMATCH, Cause.CUDA_RUNTIME_MISMATCH, Cause.CPU_TORCH)
@@ -41,12 +42,19 @@ def diagnose(
     settings: CheckSettings,
     ignored: frozenset[Cause],
     observer: Observer,
+    may_be_empty: bool = False,
 ) -> Report:
-    """Judge packages by their binaries, requirements and ops: the named ones, or else all that are bound to torch."""
+    """Judge packages by their binaries, requirements and ops: the named ones, or else all that are bound to torch.
+
+    Having nothing to check is an error, unless ``may_be_empty``.
+    """
     catalog = fitting.catalog
     named = [_installed_name(name, target, catalog) for name in names]
+    mixed = mixtures(target, catalog, required_by(named, target, catalog) or target.packages, named)
     names = [name for name in required_by(named, target, catalog) if name in named or catalog.package(name).known]
     subjects = subjects_among(names or target.packages, named or _asked_for(target, catalog), target, catalog)
+    if not subjects and (mixed or may_be_empty):
+        return Report(findings=list(ranked(downgraded(mixed, ignored))))
     if not subjects:
         raise failure(Cause.NOT_FOUND, f"There is nothing to check: {target.environment.python} has no torch.", TORCH)
     observer.step(f"Checking {listed(s.dist.name for s in subjects)}")
@@ -56,7 +64,7 @@ def diagnose(
     found = [*predicted, *(finding for finding in verdict.findings if (finding.package, finding.cause) not in said)]
     found = _explained(found, list(_unmet_requirements(target, catalog, subjects, errors(found))))
     found = [_with_rebuild(finding, target) for finding in found]
-    found += [*_rival_variants(target, catalog, subjects), *hidden_by_checkouts(subjects, target.environment)]
+    found = [*mixed, *found, *hidden_by_checkouts(subjects, target.environment)]
     if settings.repeat > 1 and not errors(found) and any(r.device != "cpu" and r.runs for r in verdict.results):
         message = (
             f"No op failed in {settings.repeat} runs, so a crash in your program most likely comes from its inputs."
@@ -172,12 +180,3 @@ def _explained(found: list[Finding], unmet: list[Finding]) -> list[Finding]:
     causes = {finding.cause for finding in errors(unmet)}
     kept = [f for f in found if not (f.cause is Cause.NUMPY_ABI and f.cause in causes)]
     return [*(f.with_fix(_FIX) if f.is_error and f.cause in causes else f for f in kept), *unmet]
-
-
-def _rival_variants(target: Target, catalog: Catalog, subjects: Sequence[Subject]) -> Iterator[Finding]:
-    checked = {subject.dist.name for subject in subjects}
-    for family in (family for family in catalog.families if family.exclusive and checked & set(family.members)):
-        if len(there := [target.packages[name] for name in family.members if name in target.packages]) > 1:
-            message = f"{listed(there)} install the same files, so what is there is a mixture of them."
-            fix = f"Keep one: {command('pip', 'uninstall', *(d.name for d in there))}, and install it again."
-            yield Finding(Cause.CONFLICT, message, there[0].name, fix).softened()

@@ -14,14 +14,17 @@ from wheelfit.catalog.patches import patches_in
 from wheelfit.catalog.requirements import TORCH, Requirement, release_requirements, required_by
 from wheelfit.check.subjects import is_bound
 from wheelfit.findings import Cause, Finding, WheelfitError, bad_input, downgraded, errors, failure, note
+from wheelfit.fit.variants import has_lost_its_code, overwritten_files
 from wheelfit.index.files import DistFile, parse_file
 from wheelfit.index.wheels import Wheels
 from wheelfit.install.owners import is_condas
 from wheelfit.lock.model import Kind, Lock, Locked
+from wheelfit.lock.sync_variants import with_one_variant_each
 from wheelfit.resolve.binary_filter import BinaryFilter
 from wheelfit.resolve.candidates import Candidate
 from wheelfit.resolve.plan import Action, Plan, Step
 from wheelfit.resolve.policy import Policy
+from wheelfit.resolve.rivals import Rivals
 from wheelfit.session.open import Session
 from wheelfit.target.detect import detect, missing_libraries
 from wheelfit.target.installed import Distribution
@@ -79,6 +82,8 @@ class SyncPlanner:
             if not (keeps_libraries and catalog.torches.is_companion(p.name))
         ]
         steps = in_parallel(lambda package: self._step(package, moves), wanted)
+        steps, stand_ins = with_one_variant_each(steps, self.target, Rivals(self.wheels, catalog), self.policy.named)
+        remarks += stand_ins
         for dist in filter(None, map(self.target.packages.get, lock.requires)):
             steps.append(Step(Candidate(dist.name, dist.version, installed=dist), Action.KEEP, "a prerequisite"))
         kept = {step.name for step in steps}
@@ -86,6 +91,7 @@ class SyncPlanner:
             steps.append(
                 Step(Candidate(dist.name, dist.version, installed=dist), Action.REMOVE, "not in the lock", dist)
             )
+        steps = self._with_lost_files_restored(steps, wanted)
         target = replace(self.target, torch=lock.target.torch) if moves else self.target
         plan = Plan(target, self.policy, tuple(sorted(steps, key=lambda step: step.name not in self.policy.named)))
         binary_filter = BinaryFilter(target, self.wheels, self.session, self.policy)
@@ -97,6 +103,23 @@ class SyncPlanner:
                 self._mismatch([f"{listed(dict.fromkeys(f.package for f in faults))} cannot run here"]), *faults
             )
         return replace(binary_filter.with_results(replace(plan, findings=(*remarks, *found))), not_judged=())
+
+    def _with_lost_files_restored(self, steps: list[Step], wanted: Sequence[Locked]) -> list[Step]:
+        """Install a kept package again if it has lost its files, or if one that is now removed has overwritten them."""
+        removed = [step.old for step in steps if step.action is Action.REMOVE and step.old]
+        packages = {package.name: package for package in wanted if package.name != TORCH}
+        restored = []
+        for step in steps:
+            dist = step.candidate.installed if step.action is Action.KEEP and step.name in packages else None
+            if (
+                dist
+                and self.target.environment.owns(dist)
+                and (has_lost_its_code(dist) or overwritten_files(dist, removed))
+            ):
+                again = self._step(packages[step.name], moves=False, reinstall=True)
+                step = replace(again, reason="locked; it has lost files to another package")
+            restored.append(step)
+        return restored
 
     def _judge(self, file: DistFile, target: Target, binary_filter: BinaryFilter) -> list[Finding]:
         locked = self.lock.get(file.name)
@@ -180,13 +203,14 @@ class SyncPlanner:
             remarks.append(note(Cause.SYSTEM_LIB, message, other.name))
         return other
 
-    def _step(self, package: Locked, moves: bool) -> Step:
+    def _step(self, package: Locked, moves: bool, reinstall: bool = False) -> Step:
         name, dist = package.name, self.target.packages.get(package.name)
         is_tree = not package.is_file or (package.kind is Kind.ARCHIVE and not package.filename.endswith(".whl"))
         if is_tree:
             commit = dist.origin.vcs_info.commit_id if dist and dist.origin and dist.origin.vcs_info else None
             if (
                 dist
+                and not reinstall
                 and package.kind is not Kind.DIRECTORY
                 and (dist.sha256, commit) == (package.sha256, package.commit)
             ):
@@ -194,7 +218,7 @@ class SyncPlanner:
             file = self.wheels.direct(Requirement(name, url=package.pip_url, editable=package.editable))
         else:
             file = locked_file(package)
-        if dist and self._is_there(file, moves) and set(patches_in(dist)) == set(package.patches):
+        if dist and not reinstall and self._is_there(file, moves) and set(patches_in(dist)) == set(package.patches):
             return Step(Candidate(name, dist.version, installed=dist), Action.KEEP, "locked")
         if name == TORCH and not moves:  # on the import path, with no metadata
             return Step(Candidate(name, file.version), Action.KEEP, "locked")

@@ -153,7 +153,11 @@ class Planner:
         sources = self.sources
         if not sources.may_compile:
             return self._with_forks(self._named(problem))
-        trees = [sources.tree(r.url, r.editable) for r in problem.requirements if r.url and not is_wheel_url(r.url)]
+        trees = [
+            sources.tree(req.url, req.editable, req.name)
+            for req in problem.requirements
+            if req.url and not is_wheel_url(req.url)
+        ]
         if any(tree.to_compile and has_cuda_sources(tree.folder) for tree in trees):
             problem = replace(problem, needs_nvcc=True)
         result = self._with_forks(self._named(problem)) if all(tree.wheel for tree in trees) else None

@@ -27,6 +27,9 @@ def repair_requirements(
     An undeclared requirement keeps its package if it can; any other gets the vendor's build.
     """
     faults, versions = errors(found.findings), installed_versions(target)
+    mixed = [f.package for f in found.findings if f.cause is Cause.CONFLICT and f.blames_build and f.package]
+    yield from map(Requirement, mixed)
+    faults = [fault for fault in faults if fault.package not in mixed]
     for fault in faults:
         if fault.package == TORCH:
             own = installed_requirements(target.packages[TORCH], catalog, target) if TORCH in target.packages else []

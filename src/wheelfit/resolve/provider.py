@@ -244,7 +244,7 @@ class Provider(AbstractProvider[Edge, Node, str]):
         if errors(candidates.first_look(candidate, asked)):
             return refused
         if node.key == name:
-            reqs = [*candidates.requirements_of(candidate), *self._variants.companions(candidate)]
+            reqs = candidates.requirements_of(candidate)
             edges = []
             if (family := candidates.catalog.family(name)) and family.exclusive:
                 edges.append(Edge(_FAMILY + family.name, next(iter(asked), Requirement(name)), exactly=candidate))
@@ -264,7 +264,7 @@ class Provider(AbstractProvider[Edge, Node, str]):
             reqs = [req for req in reqs if req.name == TORCH and candidates.is_fixed(TORCH)]
         if policy.metadata_only and not policy.follows_all:
             reqs = [req for req in reqs if candidates.catalog.package(req.name).known]
-        aimed = (aimed for req in policy.in_force(reqs) for aimed in self._variants.redirect(req))
+        aimed = map(self._variants.redirect, policy.in_force(reqs))
         return sorted(aimed, key=lambda req: (req.name != TORCH, req.cause is not Cause.VERSION_WINDOW))
 
     def _suits_torch(self, reqs: Iterable[Requirement]) -> bool:

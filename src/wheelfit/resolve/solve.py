@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from packaging.utils import canonicalize_name
 
+from wheelfit.catalog.model import Family
 from wheelfit.catalog.requirements import (
     TORCH,
     Origin,
@@ -15,8 +17,10 @@ from wheelfit.catalog.requirements import (
     installed_versions,
     is_met,
     parse_declared,
+    sentences,
 )
-from wheelfit.findings import Cause, Finding, WheelfitError, error_finding, errors, note, warning
+from wheelfit.findings import Cause, Finding, Fix, WheelfitError, error_finding, errors, failure, note, warning
+from wheelfit.fit.variants import has_lost_its_code, overwritten_files
 from wheelfit.index.files import DistFile
 from wheelfit.network.links import SourceKind
 from wheelfit.resolve.candidates import Candidate, Candidates, TorchWanted
@@ -25,6 +29,7 @@ from wheelfit.resolve.plan import Action, Failure, Plan, Step
 from wheelfit.resolve.provider import DeadEnd, Limits, Provider, Solution
 from wheelfit.resolve.variants import Variants
 from wheelfit.target.installed import Distribution
+from wheelfit.target.overlap import differing_code
 from wheelfit.text import listed
 from wheelfit.util.dates import last_day
 
@@ -68,6 +73,8 @@ class _Resolution:
         self._target = candidates.target
         self._policy = candidates.policy
         self._variants = Variants(candidates)
+        self._reinstalls: list[Requirement] = []
+        self._left_mixed: list[Family] = []
 
     def plan(self) -> Plan | Failure:
         solution = self._least_change([])
@@ -93,19 +100,17 @@ class _Resolution:
             return None
 
     def _solve(self, limits: Limits, kept: Sequence[Requirement] = ()) -> Solution:
-        return Provider(self._candidates, self._variants, limits).solve([*self._roots, *kept])
+        return Provider(self._candidates, self._variants, limits).solve([*self._variants.roots(self._roots), *kept])
 
     def _least_change(self, guards: list[Requirement]) -> Solution:
         """Resolve, and then look for older dependencies that push fewer installed packages aside."""
-        aimed = [req for guard in guards for req in self._variants.redirect(guard)]
-        limits = Limits((*self._constraints, *aimed))
-        kept = [req for req in aimed if self._rivals(req.name) and req.name in self._target.packages]
-        solution = self._solve(limits, kept)
-        if self._variants.settle(solution.chosen):
-            solution = self._solve(limits, kept)
+        kept = [req for req in map(self._variants.redirect, guards) if self._is_an_installed_rival(req.name)]
+        solution = self._with_one_variant_each(lambda: self._solve(self._limits(guards), kept))
+        limits = self._limits(guards)
         staying = {name: c for name, c in solution.chosen.items() if not c.file and self._is_settled(name)}
         for dist in self._displaced(solution):
-            if self._policy.upgrade or not self._catalog.package(dist.name).is_extension(dist.version):
+            is_extension = self._catalog.package(dist.name).is_extension(dist.version)
+            if self._policy.upgrade or not (is_extension and self._is_an_installed_rival(dist.name)):
                 continue
             try:  # a variant with ops is worth an older release of what is new: mmdet 2 beside mmcv-full
                 variant = Requirement(dist.name, origin=Origin.ENVIRONMENT, by="the environment")
@@ -130,6 +135,60 @@ class _Resolution:
                     solution, held = spared, trial
         return solution
 
+    def _limits(self, guards: list[Requirement]) -> Limits:
+        return Limits((*self._constraints, *self._reinstalls, *map(self._variants.redirect, guards)))
+
+    def _with_one_variant_each(self, solve: Callable[[], Solution]) -> Solution:
+        """Resolve, and again for each family whose one variant is still to be chosen or to be mended."""
+        solution = solve()
+        for family in self._catalog.families:
+            if not family.exclusive:
+                solution = self._with_one_variant(family, solution, solve)
+        while families := [f for f in self._variants.discover(solution.chosen) if f not in self._left_mixed]:
+            solution = self._with_one_variant(families[0], solution, solve)
+        for name in sorted(self._policy.named & solution.chosen.keys()):
+            solution = self._with_its_own_files(name, solution, solve)
+        return solution
+
+    def _with_one_variant(self, family: Family, solution: Solution, solve: Callable[[], Solution]) -> Solution:
+        options = self._variants.options(family, solution.chosen, solution.requirements)
+        members = [name for name in family.members if name in solution.chosen]
+        for name in options:
+            self._variants.take(family, name)
+            with suppress(DeadEnd):
+                return solution if members == [name] else solve()
+        if len(members) == 1:  # no release of a better one will do
+            self._variants.take(family, members[0])
+        if len(members) <= 1:
+            return solution
+        if Cause.CONFLICT in self._policy.ignored:
+            self._variants.take(family, None)
+            self._left_mixed.append(family)
+            return solution
+        wanted = sentences(req for name in members for req in solution.requirements[name] if req.specifier)
+        message = f"{listed(members)} install the same files, and none of them can stand in for the rest: {wanted}."
+        fix = Fix(
+            "To install them over each other, as pip would, add --ignore conflict", again=("--ignore", "conflict")
+        )
+        raise failure(Cause.CONFLICT, message, members[0], fix)
+
+    def _with_its_own_files(self, name: str, solution: Solution, solve: Callable[[], Solution]) -> Solution:
+        """Install a named package again, at its version if that can be had, if a variant has taken its files."""
+        candidate = solution.chosen[name]
+        dist, here = candidate.installed, self._target.environment
+        if candidate.file or dist is None or here is None or not here.owns(dist) or self._candidates.is_fixed(name):
+            return solution
+        if not (overwritten_files(dist, self._installed_variants(name)) or has_lost_its_code(dist)):
+            return solution
+        message = f"The installed {dist} has lost files to another package."
+        self._candidates.reject(candidate, [Finding(Cause.CONFLICT, message, name)])
+        self._reinstalls.append(Requirement.pin(name, dist.version))
+        try:
+            return solve()
+        except DeadEnd:
+            self._reinstalls.pop()
+            return solve()
+
     def _is_settled(self, name: str) -> bool:
         """Tell whether a package must not go back to spare a plain one: it is named, or in the catalog."""
         return name in self._policy.named or name in self._policy.held or self._catalog.package(name).known
@@ -137,13 +196,27 @@ class _Resolution:
     def _replaced(self, solution: Solution) -> list[str]:
         return [name for name, chosen in solution.chosen.items() if chosen.file and name in self._target.packages]
 
-    def _rivals(self, name: str) -> list[str]:
+    def _is_an_installed_rival(self, name: str) -> bool:
+        """Return whether a package is installed, and of a family in which no other member can stand in for it."""
         family = self._catalog.family(name)
-        return [member for member in family.members if member != name] if family and family.exclusive else []
+        return family is not None and family.exclusive and name in self._target.packages
 
-    def _displaced(self, solution: Solution) -> list[Distribution]:
-        packages = self._target.packages
-        return [packages[rival] for name in solution.chosen for rival in self._rivals(name) if rival in packages]
+    def _installed_variants(self, name: str) -> list[Distribution]:
+        others = (other for other in self._variants.catalog.variants_of(name) if other != name)
+        return [self._target.packages[other] for other in others if other in self._target.packages]
+
+    def _displaced(self, solution: Solution) -> dict[Distribution, str]:
+        """Return the installed variants that have to go, each with the one that takes its place."""
+        displaced = {}
+        for name, chosen in solution.chosen.items():
+            for dist in self._installed_variants(name):
+                clashes = chosen.installed and differing_code(chosen.installed.record, dist.record)
+                must_go = (
+                    chosen.file or self._is_an_installed_rival(dist.name) or (clashes and name in self._policy.named)
+                )
+                if must_go and dist.name not in solution.chosen:
+                    displaced[dist] = name
+        return displaced
 
     def _orphans(self, solution: Solution) -> list[Distribution]:
         """List NVIDIA's packages that only the old torch used. They are gigabytes, and share folders with the new."""
@@ -171,7 +244,8 @@ class _Resolution:
         moved = {name: chosen.version for name, chosen in solution.chosen.items() if chosen.file}
         after = {name: version for name, version in {**before, **moved}.items() if name not in gone}
         touched = {*moved, *gone}
-        touched |= {member for name in touched if (f := self._catalog.family(name)) for member in f.members}
+        catalog = self._variants.catalog
+        touched |= {member for name in touched for member in catalog.variants_of(name)}
         if not touched:
             return
         for dist in self._target.packages.values():
@@ -179,8 +253,8 @@ class _Resolution:
             if resolved or dist.name in gone or dist.name in moved:
                 continue
             for req in self._policy.in_force(installed_requirements(dist, self._catalog, self._target)):
-                if req.name in touched and not is_met(req, after, self._catalog):
-                    new = is_met(req, before, self._catalog)
+                if req.name in touched and not is_met(req, after, catalog):
+                    new = is_met(req, before, catalog)
                     # An installed mmdet is waiting for the mmcv that it asserts. Other broken packages are left alone.
                     if new or req.is_undeclared:
                         yield _Breakage(dist.name, replace(req, by=f"{req.by} (installed)"), new)
@@ -210,9 +284,10 @@ class _Resolution:
             reason, source = self._reason(chosen, reqs), chosen.file and chosen.file.link.source
             reason += f"; built by {source.title}" if source and source.kind is SourceKind.COMMUNITY else ""
             patches = tuple(p for p in self._candidates.patches_for(chosen) if chosen.file and p.is_needed(versions))
-            yield Step(chosen, action, reason, old if chosen.file else None, tuple(reqs), patches)
-        for dist in self._displaced(solution):
-            winner = next(name for name in self._rivals(dist.name) if name in solution.chosen)
+            others = self._variants.stood_in_for(name, solution.requirements)
+            reason += f"; stands in for {listed(others)}" if others else ""
+            yield Step(chosen, action, reason, old if chosen.file else None, tuple(reqs), patches, others)
+        for dist, winner in self._displaced(solution).items():
             if self._candidates.is_fixed(dist.name):
                 message = f"{winner} would take the place of {dist}, which is an editable install."
                 raise WheelfitError(Finding(Cause.CONFLICT, message, dist.name, f"Uninstall {dist.name} first."))
@@ -268,10 +343,9 @@ class _Resolution:
                 if newer and (fault.cause is not Cause.NO_PREBUILT_WHEEL or self._is_settled(candidate.name)):
                     yield warning(fault.cause, f"Not taken: {fault.message}", fault.package)
         yield from self._dates([c.file for c in solution.chosen.values() if c.file and not c.file.direct])
+        yield from self._variants.notes(solution.chosen, solution.requirements)
         for chosen in solution.chosen.values():
             yield from self._candidates.verdicts.get(chosen, ())
-            if chosen.file and not self._policy.no_deps:
-                yield from self._variants.notes(self._candidates.requirements_of(chosen), solution.chosen)
             package = self._catalog.package(chosen.name)
             if chosen.file and package.namesake and package.is_namesakes(chosen.version):
                 yield warning(

@@ -1,0 +1,106 @@
+"""Finding installed packages that have overwritten or deleted each other's files."""
+
+from __future__ import annotations
+
+import csv
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from itertools import combinations
+
+from wheelfit.catalog.model import Catalog, is_library
+from wheelfit.catalog.requirements import installed_requirements
+from wheelfit.findings import Cause, Finding, Fix, error_finding, warning
+from wheelfit.fit.variants import best_first, has_lost_its_code, overwritten_files
+from wheelfit.target.installed import Distribution
+from wheelfit.target.model import LiveTarget
+from wheelfit.target.overlap import are_variants, differing_code, has_build_label, is_code, main_package, top_level
+from wheelfit.text import listed, plural
+
+
+def mixtures(target: LiveTarget, catalog: Catalog, names: Collection[str], named: Collection[str]) -> list[Finding]:
+    """Return what is wrong with the files of the packages ``names``. Of variants, one that is ``named`` is to stay.
+
+    A finding that ``blames_build`` is mended by asking for its package by name.
+    """
+    dists = [dist for dist in target.packages.values() if target.environment.owns(dist)]
+    found, variants = list[Finding](), defaultdict[str, dict[str, Distribution]](dict)
+    for one, other in _sharing_code(dists):
+        if one.name not in names and other.name not in names:
+            continue
+        if _are_variants(one, other, target, catalog):
+            group = variants[one.name] | variants[other.name] | {one.name: one, other.name: other}
+            variants.update(dict.fromkeys(group, group))
+        else:
+            found += [*_overwritten(one, other), *_overwritten(other, one)]
+    for members in {tuple(sorted(group)) for group in variants.values()}:
+        found.append(_mixture([target.packages[name] for name in members], target, catalog, named))
+    for dist in dists:
+        if dist.name in names and dist.name not in variants:
+            found += _left_by_a_variant(dist, catalog, named)
+    return found
+
+
+def _sharing_code(dists: Sequence[Distribution]) -> list[tuple[Distribution, Distribution]]:
+    """Return the pairs that list one module or library with different contents."""
+    holders = defaultdict(list)
+    for number, dist in enumerate(dists):
+        for path in filter(is_code, dist.record):
+            holders[path].append(number)
+    pairs = {pair for numbers in set(map(tuple, holders.values())) for pair in combinations(numbers, 2)}
+    return [(dists[a], dists[b]) for a, b in sorted(pairs) if differing_code(dists[a].record, dists[b].record)]
+
+
+def _are_variants(one: Distribution, other: Distribution, target: LiveTarget, catalog: Catalog) -> bool:
+    if catalog.family(one.name) or catalog.family(other.name):
+        return other.name in catalog.variants_of(one.name)
+    required = {req.name for dist in (one, other) for req in installed_requirements(dist, catalog, target)}
+    return required.isdisjoint([one.name, other.name]) and are_variants(one.name, one.record, other.name, other.record)
+
+
+def _mixture(dists: list[Distribution], target: LiveTarget, catalog: Catalog, named: Collection[str]) -> Finding:
+    """Report variants that are installed together: as an error if the one to keep has lost files to another."""
+    requested = [dist for dist in dists if (dist.info / "REQUESTED").exists()]
+    wanted = [dist for dist in dists if dist.name in named] or requested or dists
+    keeper = target.packages[best_first({dist.name: dist.record for dist in wanted}, target, catalog)[0]]
+    lost = overwritten_files(keeper, dists)
+    message = f"{listed(dists)} install the same files"
+    message += f", and {keeper.name} has lost {len(lost)} of them, such as {lost[0]}." if lost else "."
+    finding = _mendable(message, keeper, f"Keep only {keeper.name}")
+    return finding if lost else finding.softened()
+
+
+def _overwritten(dist: Distribution, other: Distribution) -> Iterator[Finding]:
+    """Warn if a package has lost its main code to an unrelated one. No install can give both their files."""
+    main = main_package(dist.name, dist.record)
+    modules = [path for path in overwritten_files(dist, [other]) if top_level(path) == main and path.endswith(".py")]
+    if any(path != f"{main}/__init__.py" for path in modules):
+        message = f"{other} has overwritten {plural(len(modules), 'module')} of {dist}, such as {modules[-1]}."
+        yield warning(Cause.CONFLICT, message, dist.name, "Uninstall both, and install the one that you need.")
+
+
+def _left_by_a_variant(dist: Distribution, catalog: Catalog, named: Collection[str]) -> Iterator[Finding]:
+    """Report a package whose files went, or stayed, when another that shared them was uninstalled."""
+    if has_lost_its_code(dist):
+        yield _mendable(f"{dist} is listed as installed, and its files are gone.", dist, "Install it again")
+        return
+    may_have_variants = has_build_label(dist.name) or catalog.family(dist.name) or dist.name in named
+    if may_have_variants and dist.installer != "conda" and (library := _library_of_another_size(dist)):
+        message = f"{library} is not the file that {dist} installed. Another variant may have overwritten it."
+        fix = Fix.run("install", f"{dist.name}=={dist.version}", "--force-reinstall", "--no-deps")
+        yield warning(Cause.OTHER_OWNER, message, dist.name, fix)
+
+
+def _library_of_another_size(dist: Distribution) -> str | None:
+    for row in csv.reader(dist.read("RECORD").splitlines() if dist.record else ()):
+        if len(row) == 3 and is_library(row[0]) and row[2].isdecimal():
+            path = dist.root / row[0]
+            if os.path.isfile(path) and os.path.getsize(path) != int(row[2]):
+                return row[0]
+    return None
+
+
+def _mendable(message: str, dist: Distribution, text: str) -> Finding:
+    finding = error_finding(Cause.CONFLICT, message, dist.name, Fix.run("check", dist.name, "--fix", text=text))
+    return replace(finding, blames_build=True)

@@ -1,0 +1,97 @@
+"""Which variant of a package does most on a target, and what variants have done to each other's files."""
+
+from __future__ import annotations
+
+import base64
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping
+
+from wheelfit.catalog.model import Catalog, Family, is_library
+from wheelfit.target.detect import missing_libraries
+from wheelfit.target.installed import Distribution
+from wheelfit.target.model import Target
+from wheelfit.target.overlap import Files, differing_code, gpu_label, is_code, main_package, top_level
+from wheelfit.util.files import sha256_of
+
+_GPU_LIBRARY = re.compile(r"(?i)cuda|cudnn|tensorrt|rocm|gpu")
+
+
+def best_first(
+    variants: Mapping[str, Files], target: Target, catalog: Catalog, present: Collection[str] = ()
+) -> list[str]:
+    """Return the names of variants, first the one that does most on the target. Of equals, a ``present`` one leads.
+
+    The catalog's families are ranked by what it says of them, and need no files.
+    """
+    names = sorted(variants)
+    family = catalog.family(names[0])
+    if len(names) == 1:
+        return names
+    if family is None:
+        worth = {name: (*_gpu_worth(name, variants, target), name in present, _size(variants[name])) for name in names}
+    else:
+        lacks = bool(lacking_libraries(family, target))
+        worth = {name: _worth_in_family(name, family, lacks, name in present, target, catalog) for name in names}
+    return sorted(names, key=lambda name: worth[name], reverse=True)
+
+
+def lacking_libraries(family: Family, target: Target) -> list[str]:
+    """Return the system libraries that a family's full variants need, and that this machine lacks."""
+    if target.environment is None or target.platform != "linux" or not family.system_libraries:
+        return []
+    return missing_libraries(target.environment, family.system_libraries)
+
+
+def overwritten_files(dist: Distribution, rivals: Iterable[Distribution]) -> list[str]:
+    """Return the modules and libraries of a package that hold something else, of those that its rivals list too."""
+    beside = (rival for rival in rivals if rival.root == dist.root)
+    shared = sorted({path for rival in beside for path in differing_code(dist.record, rival.record)})
+    return [path for path in shared if _hash_of(dist, path) != dist.record[path]]
+
+
+def has_lost_its_code(dist: Distribution) -> bool:
+    """Return whether a package's main module is gone, as it is after ``pip uninstall`` of another variant."""
+    if dist.installer == "conda" or dist.checkout:
+        return False
+    main = main_package(dist.name, dist.record)
+    entries = (path for path in dist.record if is_code(path) and top_level(path) == main)
+    entry = next((path for path in entries if "/" not in path or path == f"{main}/__init__.py"), None)
+    return entry is not None and not any(os.path.exists(dist.root / name) for name in (entry, f"{entry}c"))
+
+
+def _worth_in_family(
+    name: str, family: Family, lacks: bool, is_present: bool, target: Target, catalog: Catalog
+) -> tuple[int, ...]:
+    if family.exclusive:
+        dist = target.packages.get(name)
+        has_ops = dist is not None and catalog.package(name).is_extension(dist.version)
+        return has_ops, name == catalog.name_for(family.members[0], target.torch)
+    full_of = {lean: full for full, lean in family.without_libraries.items()}
+    needs_libraries = name in family.without_libraries
+    return not (lacks and needs_libraries), family.members.index(full_of.get(name, name)), is_present, needs_libraries
+
+
+def _gpu_worth(name: str, variants: Mapping[str, Files], target: Target) -> tuple[int, ...]:
+    """Rank a variant by whether it is for the target's kind of device, and then for its CUDA."""
+    others = {path for other, files in variants.items() if other != name for path in files}
+    own = (os.path.basename(path) for path in variants[name] if is_library(path) and path not in others)
+    label, torch = gpu_label(name) or "", target.torch
+    is_for_a_gpu = bool(label) or any(map(_GPU_LIBRARY.search, own))
+    # No visible GPU is no sign of none, as in a Docker build. A CPU torch is.
+    is_cpu_only = torch is not None and not (torch.cuda or torch.rocm or target.driver.gpus)
+    wants_a_gpu = not (is_cpu_only or target.platform == "macos")
+    is_amds = bool(torch and torch.rocm)
+    major = (torch.cuda or "").partition(".")[0] if torch else ""
+    has_its_cuda = bool(major) and re.sub(r"^\D+", "", label).startswith(major)
+    return is_for_a_gpu == wants_a_gpu and label.startswith("rocm") == is_amds, not is_for_a_gpu, has_its_cuda
+
+
+def _size(files: Files) -> int:
+    return sum(map(is_code, files))
+
+
+def _hash_of(dist: Distribution, path: str) -> str | None:
+    if not os.path.isfile(dist.root / path):
+        return None
+    return "sha256=" + base64.urlsafe_b64encode(bytes.fromhex(sha256_of(dist.root / path))).rstrip(b"=").decode()
