@@ -189,8 +189,8 @@ class Finder:
     def _limits_by_url(self, name: str) -> dict[str, datetime | None]:
         """Return the limit for each file of a package that lies on an index with a limit of its own."""
         pip, limits = self.pip_places(name), self.settings.exclude_newer_places
-        places = [place for group in pip.groups() for place in group if place in limits]
-        return {link.url: limits[place] for place in reversed(places) for link in pip.links(place)}
+        places = [place for group in pip.groups() for place in group if place.key in limits]
+        return {link.url: limits[place.key] for place in reversed(places) for link in pip.links(place)}
 
     def as_of(self, files: Sequence[DistFile], limit: datetime) -> list[DistFile]:
         """Put first the files that existed before ``limit``, in their order, and then the others from the earliest."""

@@ -47,8 +47,8 @@ class PipSettings:
     exclude_newer_origin: str = ""
     """The option, variable or setting that gave it."""
     exclude_newer_packages: Mapping[str, datetime | None] = field(default_factory=dict)
-    exclude_newer_places: Mapping[Place, datetime | None] = field(default_factory=dict)
-    """uv's limits for single packages and indexes, which come before ``exclude_newer`` in that order."""
+    exclude_newer_places: Mapping[str, datetime | None] = field(default_factory=dict)
+    """uv's limits for single packages and for indexes by their keys, which come before ``exclude_newer`` in that order."""
     as_of: datetime | None = None
     config_settings: tuple[tuple[str, str, str], ...] = ()
     """For build backends: a requirement's name or URL, a key and a value."""

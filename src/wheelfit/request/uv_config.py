@@ -186,8 +186,9 @@ class UvConfig:
         for layer in reversed(self._layers):
             table = layer.table.table("exclude-newer-package")
             packages |= {canonicalize_name(name): _age_limit(table, name, layer) for name in table.values}
-        dated = [index for index in in_force(self.indexes) if "exclude-newer" in index.row.values]
-        places = {index.place: _age_limit(index.row, "exclude-newer", index.file) for index in reversed(dated)}
+        by_url = {index.place.key: index for index in reversed(self.indexes)}
+        dated = {key: index for key, index in by_url.items() if "exclude-newer" in index.row.values}
+        places = {key: _age_limit(index.row, "exclude-newer", index.file) for key, index in dated.items()}
         return replace(
             settings,
             exclude_newer_packages={**packages, **settings.exclude_newer_packages},
