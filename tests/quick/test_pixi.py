@@ -31,6 +31,14 @@ def test_a_target_takes_the_place_of_the_general_entry(machine):
     assert machine.plan("pixi.toml", text) == {"a": "2.5", "b": "1.1"}
 
 
+def test_named_platforms_and_wildcards(machine):
+    text = '[workspace]\nplatforms = [{ name = "gpu", platform = "linux-64", cuda = "12" }, "linux-64"]\n'
+    text += '[target."g*".dependencies]\na = "1.0"\n[target.linux-64.dependencies]\nb = "1.1"\n'
+    result = machine.read("pixi.toml", text + 'c = { version = "*", when = "__cuda" }\n')
+    assert result.plan == {"a": "1.0", "b": "1.1"}
+    assert "the first is taken" in warnings(result) and "c (pixi.toml:7)" in warnings(result)
+
+
 @pytest.mark.parametrize(
     ("words", "plan"),
     [

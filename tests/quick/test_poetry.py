@@ -46,6 +46,7 @@ def source(name, url=None, priority=None):
         ('{ version = "1.0", platform = "!=win32" }', "1.0"),
         ('{ version = "1.0", platform = "linux || darwin" }', "1.0"),
         ('{ version = "1.0", platform = "darwin" }', None),
+        ("{ version = \"1.0\", markers = \"platform_release >= '9' and os_name == 'nt'\" }", None),
         ('{ version = "1.0", optional = true }', None),
     ],
 )
@@ -71,7 +72,6 @@ def test_the_projects_python(machine, python, code):
     "entry",
     [
         '"latest"',
-        '""',
         '">=2,<1"',
         "3",
         '{ versoin = "1" }',

@@ -94,7 +94,7 @@ class ManifestReader:
         return replace(manifest, constraints=pixi.constraints(), overrides=pixi.overrides())
 
     def _poetry(self, sections: Sections, settings: PipSettings) -> Manifest:
-        from wheelfit.request.poetry import PoetryProject  # poetry-core is slow to load
+        from wheelfit.request.poetry import PoetryProject, marker_environment  # poetry-core is slow to load
         from wheelfit.request.poetry_lock import PoetryLock
 
         project, file = PoetryProject(self.values, self.places), self.places.file.with_name("poetry.lock")
@@ -104,7 +104,7 @@ class ManifestReader:
         lock = PoetryLock.read(file) if file.is_file() else None
         if lock and lock.is_fresh(self.values):
             groups = {"main", *map(canonicalize_name, sections.groups)}
-            environment = {**self.markers, "extra": project.extras(sections.extras, self.markers)}
+            environment = marker_environment(self.markers, project.extras(sections.extras, self.markers))
             manifest.locked = lock.pins([dependency for dependency, _ in dependencies], groups, environment)
             manifest.locked.findings.append(note(Cause.NOT_CHECKED, f"The versions are those of {file}."))
             sources = sources.with_pypi() if lock.uses_pypi else sources
@@ -126,6 +126,8 @@ def is_poetrys(file: Path, values: dict[str, Any]) -> bool:
     root = Table(values, str(file))
     poetry = root.table("tool").table("poetry").values
     if "dependencies" in poetry:
+        return True
+    if poetry and "project" not in values and not any(file.with_name(name).is_file() for name in SETUP_FILES):
         return True
     if file.name != "pyproject.toml" or "dependencies" in root.table("project").get("dynamic", list, []):
         return False

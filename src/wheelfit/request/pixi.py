@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +22,14 @@ from wheelfit.request.lines import Line, Lines, index_url
 from wheelfit.request.toml_places import TomlPlaces
 from wheelfit.request.uv_config import UvConfig
 from wheelfit.request.uv_files import UvFile
-from wheelfit.text import did_you_mean
+from wheelfit.text import did_you_mean, listed
 
 _CONDA_TABLES = ("build-dependencies", "host-dependencies", "dependencies")
 _OF_A_TARGET = (*_CONDA_TABLES, "constraints", "pypi-dependencies", "dev", "activation", "tasks")
 _OF_A_SOLVE = ("platforms", "channels", "channel-priority", "solve-strategy", "system-requirements")
 _OF_A_FEATURE = (*_OF_A_TARGET, *_OF_A_SOLVE, "target", "pypi-options")
 _OF_A_FILE = ("build-number", "file-name", "subdir", "license", "md5", "sha256")
+_SELECTOR = re.compile(r"unix|linux|osx|win|(linux|osx|win|emscripten|wasi|zos|freebsd)-[\w.-]+|.*\*.*")
 _MACHINES = {"x86_64": "64", "amd64": "64"}
 
 
@@ -90,6 +93,7 @@ class PixiEnvironment:
             found.leave_out(name, self.places.of(name, part.path), "what only pixi can build")
         for part in (self._workspace, *self._features()):
             self._warn_of_channels(found, part)
+            self._warn_of_platforms(found, part)
         if (lock := self.places.file.with_name("pixi.lock")).is_file():
             message = f"{lock} is not read: its files are conda's. The versions may differ from those in it."
             found.findings.append(warning(Cause.NOT_CHECKED, message))
@@ -147,21 +151,50 @@ class PixiEnvironment:
                     by_name |= {canonicalize_name(name): (name, part) for name in part.table.values}
             yield from by_name.values()
 
-    def _targets(self, feature: _Part) -> list[_Part]:
-        systems = SYSTEMS.get(self.markers["sys_platform"], ("",))
+    @cached_property
+    def _platforms(self) -> dict[str, str]:
+        """By name, conda's platform for each entry of ``platforms``, in the order in which pixi prefers them."""
+        found = {}
+        for entry in self._workspace.table.get("platforms", list, []):
+            row = Table(entry if isinstance(entry, dict) else {"platform": entry}, str(self.places.file), "platforms.")
+            found[row.get("name", str, row.get("platform", str))] = row.get("platform", str)
+        return found
+
+    @cached_property
+    def _own_names(self) -> list[str]:
+        """The names under which the workspace knows the target's platform."""
         machine = self.markers["platform_machine"].lower()
-        selectors = (*systems, f"{systems[0]}-{_MACHINES.get(machine, machine)}")
+        subdir = f"{SYSTEMS.get(self.markers['sys_platform'], ('',))[0]}-{_MACHINES.get(machine, machine)}"
+        return [name for name, platform in self._platforms.items() if platform == subdir] or [subdir]
+
+    def _selects(self, selector: str, name: str) -> bool:
+        general = (*SYSTEMS.get(self.markers["sys_platform"], ()), self._platforms.get(name))
+        return selector in general or fnmatchcase(name, selector)
+
+    def _targets(self, feature: _Part) -> list[_Part]:
         targets = feature.table.table("target")
         for name in targets.values:
-            if not re.fullmatch(r"unix|linux|osx|win|(linux|osx|win|emscripten|wasi|zos|freebsd)-\w+", name):
+            if not (_SELECTOR.fullmatch(name) or name in self._platforms):
                 raise targets.error(name, "expected a platform such as linux-64, or linux, osx, unix or win.")
             targets.table(name).finish(also=_OF_A_TARGET)
-        return [feature, *(feature.inner("target", name) for name in targets.values if name in selectors)]
+        selected = (name for name in targets.values if self._selects(name, self._own_names[0]))
+        return [feature, *(feature.inner("target", name) for name in selected)]
+
+    def _warn_of_platforms(self, found: Lines, feature: _Part) -> None:
+        """Warn where pixi would choose by the machine's hardware between platforms whose dependencies differ."""
+        for name, target in feature.table.named("target"):
+            differs = len({self._selects(name, own) for own in self._own_names}) > 1
+            if differs and any(key.endswith("dependencies") for key in target.values):
+                message = f"{self.places.file}: of the platforms {listed(self._own_names)}, the first is taken."
+                found.findings.append(warning(Cause.NOT_CHECKED, message))
 
     def _add_conda(self, found: Lines, name: str, part: _Part) -> None:
         place, row = self.places.of(name, part.path), _row(part.table, name)
         if row.values.keys() & {"path", "git", "url"}:
             found.leave_out(name, place, "what only pixi can build")
+            return
+        if "when" in row.values:
+            found.leave_out(name, place, "what has a condition that only pixi can judge")
             return
         if "version" in row.values and len(row.values) == 1:  # it may end in a build
             spec = f"{name} {row.get('version', str)}"

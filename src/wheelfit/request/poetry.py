@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -30,6 +31,8 @@ from wheelfit.request.poetry_versions import pythons, specifier_of, with_stars
 from wheelfit.request.pyproject import Sections
 from wheelfit.request.toml_places import TomlPlaces
 from wheelfit.text import did_you_mean
+
+logging.getLogger("poetry").addHandler(logging.NullHandler())  # or it prints a missing path, which is an error here
 
 _OF_PROJECT = ("dependencies", "optional-dependencies", "dynamic")
 _OF_POETRY = ("dependencies", "dev-dependencies", "group", "extras")
@@ -144,9 +147,9 @@ class PoetryProject:
         if isinstance(value, list):
             return [self._checked(name, row) for row in value]
         if isinstance(value, str):
-            value = with_stars(value)
+            value = with_stars(value) or "*"  # as in Poetry 1
         elif isinstance(value, dict):
-            value = value | {key: with_stars(value[key]) for key in ("version", "python") if key in value}
+            value = value | {key: with_stars(value[key]) or "*" for key in ("version", "python") if key in value}
             if Factory.validate({"tool": {"poetry": {"package-mode": False, "dependencies": {name: value}}}})["errors"]:
                 raise ValueError(f"Poetry takes no dependency with these keys and values: {', '.join(value)}")
         else:
@@ -174,7 +177,7 @@ def reading(place: str, what: str) -> Iterator[None]:
         yield
     except (ValueError, TypeError, LookupError, AttributeError, AssertionError, RuntimeError, OSError) as error:
         reason = str(error).partition("\n")[0].rstrip(".") or "it cannot be read"
-        raise bad_input(f"{place}: {what}: {reason}.") from None
+        raise bad_input(f"{place}: {what}: {reason}{'' if reason.endswith('?') else '.'}") from None
 
 
 def _dependency_tables(poetry: Table) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -188,7 +191,18 @@ def _applies(dependency: Dependency, extras: set[str], markers: Mapping[str, str
     is_by_marker = dependency.marker.without_extras() != dependency.marker
     if dependency.is_optional() and not is_by_marker and extras.isdisjoint(dependency.in_extras):
         return False
-    return dependency.marker.validate({**markers, "extra": extras})
+    return dependency.marker.validate(marker_environment(markers, extras))
+
+
+def marker_environment(markers: Mapping[str, str], extras: set[str]) -> dict[str, Any]:
+    """Return what poetry-core judges markers by. It needs a version even where a target's kernel is not known."""
+    python = markers["python_full_version"].rstrip("+")
+    return {
+        **markers,
+        "python_full_version": python,
+        "platform_release": markers["platform_release"] or "0",
+        "extra": extras,
+    }
 
 
 def _line(dependency: Dependency, place: str) -> Line:

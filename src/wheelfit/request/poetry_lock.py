@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -84,8 +85,9 @@ class PoetryLock:
         for row in self.table.rows("package"):
             place = f"{self.file}:{next(numbers, 1)}"
             with reading(place, row.get("name", str)):
-                if _applies(row, groups, environment):
-                    yield self._locked(row, place)
+                locked = self._locked(row, place) if _applies(row, groups, environment) else None
+            if locked and not _is_gone(locked.package):
+                yield locked
 
     def _locked(self, row: Table, place: str) -> _Locked:
         source, name = row.table("source"), row.get("name", str)
@@ -121,7 +123,7 @@ class PoetryLock:
 
 
 def _applies(row: Table, groups: set[str], environment: Mapping[str, Any]) -> bool:
-    python = Version.parse(environment["python_full_version"].rstrip("+"))
+    python = Version.parse(environment["python_full_version"])
     if "groups" not in row.values:
         return parse_marker_version_constraint(row.get("python-versions", str, "") or "*").allows(python)
     markers = row.values.get("markers", "*")
@@ -130,6 +132,11 @@ def _applies(row: Table, groups: set[str], environment: Mapping[str, Any]) -> bo
         for group in row.each("groups", str)
         if canonicalize_name(group) in groups
     )
+
+
+def _is_gone(package: Package) -> bool:
+    """Return whether its path is missing. That is an error only if something requires the package."""
+    return package.source_type in ("directory", "file") and not os.path.exists(package.source_url or "")
 
 
 def _meets(package: Package, dependency: Dependency) -> bool:

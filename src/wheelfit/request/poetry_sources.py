@@ -53,7 +53,7 @@ class PoetrySources:
             asked = [source.name for source in self.sources if source.priority != "explicit"]
             return None if asked == [PYPI] else _pypi(settings)
         if name.lower() not in by_name:
-            raise ValueError(f"there is no source {name}{did_you_mean(name, by_name).rstrip('.')}")
+            raise ValueError(f"there is no source {name}.{did_you_mean(name, by_name)}")
         return by_name[name.lower()].place
 
     def laid_over(self, settings: PipSettings) -> PipSettings:
