@@ -48,7 +48,7 @@ class PipSettings:
     """The option, variable or setting that gave it."""
     exclude_newer_packages: Mapping[str, datetime | None] = field(default_factory=dict)
     exclude_newer_places: Mapping[str, datetime | None] = field(default_factory=dict)
-    """uv's limits for single packages and for indexes by their keys, which come before ``exclude_newer`` in that order."""
+    """uv's limits by package, and by the key of an index. They come before ``exclude_newer``, in that order."""
     as_of: datetime | None = None
     config_settings: tuple[tuple[str, str, str], ...] = ()
     """For build backends: a requirement's name or URL, a key and a value."""
