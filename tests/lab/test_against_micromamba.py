@@ -7,6 +7,7 @@ order the others differently.
 import json
 import os
 import random
+import re
 
 import pytest
 from packaging.version import Version
@@ -52,11 +53,14 @@ def versions(chance):
 
 def spec(name, chance):
     text = versions(chance)
-    forms = [f"{name} {text}", f"{name}[version='{text}']", f'{name}[version="{text}", build=py_0]']
-    if text[0].isdigit():
-        forms += [f"{name}={text}", f"{name}=={text}"]
-    elif text[0] != "(":
-        forms.append(name + text)
+    forms = [f"{name}[version='{text}']", f'{name}[version="{text}", build=py_0]']
+    # Outside brackets, micromamba misreads parentheses, a space beside |, and =1.2*. conda and rattler do not.
+    if "(" not in text and " | " not in text:
+        forms.append(f"{name} {text}")
+        if not text[0].isdigit():
+            forms.append(name + text)
+        elif not re.search(r"\d\*", text):
+            forms += [f"{name}={text}", f"{name}=={text}"]
     return chance.choice(forms)
 
 
