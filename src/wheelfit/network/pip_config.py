@@ -30,6 +30,8 @@ class PipSettings:
     index_url: str | None = None
     configured_index: str | None = None
     """The index of this machine's configuration, whatever the options say."""
+    pips_index: str | None = None
+    """That of pip's configuration alone. uv's comes before it."""
     extra_index_urls: tuple[str, ...] = ()
     no_index: bool = False
     find_links: tuple[str, ...] = ()
@@ -167,6 +169,7 @@ def pip_settings(prefix: Path | None) -> PipSettings:
     return PipSettings(
         index_url=values.get("index-url"),
         configured_index=values.get("index-url"),
+        pips_index=values.get("index-url"),
         logins=tuple(url for key in _PLACES for url in words(key)),
         origins={without_secrets(url): values.origins[key] for key in _PLACES for url in words(key)},
         exclude_newer=pip_cutoff(values.get("uploaded-prior-to"), age_origin),

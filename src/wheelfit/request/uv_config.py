@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
@@ -16,26 +17,25 @@ from packaging.utils import canonicalize_name
 from wheelfit.catalog.table import Table
 from wheelfit.findings import Cause, Finding, WheelfitError, bad_input, note, warning
 from wheelfit.network.index_rules import Place, Strategy
-from wheelfit.network.pip_config import PipSettings, with_age_limit, with_place
-from wheelfit.network.urls import without_secrets
+from wheelfit.network.pip_config import PipSettings, with_age_limit
 from wheelfit.options import Options
 from wheelfit.request import uv_files
 from wheelfit.request.pyproject import Sections
 from wheelfit.request.uv import LEFT_OUT_BY_EXPORT, UvProject
 from wheelfit.request.uv_files import UvFile
-from wheelfit.request.uv_indexes import UvIndex, in_force, indexes_of
-from wheelfit.request.uv_keys import AGE, HONOURED, INDEXES, REQUIREMENTS, TRUST, misspelt, unsupported
+from wheelfit.request.uv_indexes import UvIndex, indexes_of, replaced_default, with_indexes
+from wheelfit.request.uv_keys import HONOURED, INDEXES, PORTABLE, REQUIREMENTS, TRUST, misspelt, unsupported
 from wheelfit.text import listed
 from wheelfit.util.dates import cutoff, in_utc
 
 T = TypeVar("T")
-_WAY_OUT = "To leave out all of uv's configuration files, set UV_NO_CONFIG=1."
+_NO_SETTINGS = PipSettings()
 
 
 @dataclass(frozen=True)
 class UvConfig:
     files: tuple[UvFile, ...] = ()
-    """Strongest first, the variables among them."""
+    """Strongest first; but the variables among them come before all files."""
     options: Options = Options()  # noqa: RUF009 (it is frozen)
     """The command's, which come before all of them."""
     left_out: tuple[Finding, ...] = ()
@@ -52,25 +52,32 @@ class UvConfig:
         If ``portable``, this machine gives only indexes, their trust, and limits on age. A ``clone`` takes the place
         of the working folder, and its files grant no trust.
         """
-        variables, config = uv_files.from_variables(), cls(options=options, clone=clone)
-        try:
+        machines = cls.of_machine(options).files
+        config = cls(options=options, clone=clone)
+        with _way_out():
             for folder in [clone] if clone else projects:
                 config = config._with_folder(folder)
             if not clone:
                 working = Path(os.environ.get("UV_WORKING_DIR", ""), os.environ.get("UV_PROJECT", ""))
                 config = config._with_folder(working, is_project=not projects)
-            files = [*variables, *config.files, *uv_files.of_machine()]
-        except WheelfitError as error:
-            raise bad_input(str(error), _WAY_OUT) from None
+            config._validate()
+        files = [*config.files, *machines]
         if portable:
-            kept = {*INDEXES, *AGE, *TRUST, "index-strategy"} - {"find-links", "no-index"}
-            files = [file if file.is_projects else file.only(kept) for file in files]
+            files = [file if file.is_projects else file.only(PORTABLE) for file in files]
         return replace(config, files=tuple(files))
 
     @classmethod
     def of_machine(cls, options: Options) -> UvConfig:
         """Read only what belongs to no project."""
-        return cls((*uv_files.from_variables(), *uv_files.of_machine()), options)
+        variables = uv_files.from_variables()
+        with _way_out():
+            files = tuple(uv_files.of_machine())
+            cls(files)._validate()
+        return cls((*variables, *files), options)
+
+    def _validate(self) -> None:
+        self.laid_over(_NO_SETTINGS)
+        self.remarks()
 
     def beyond(self, project: UvProject) -> UvConfig:
         """Return the settings that a ``pyproject.toml`` brings, as far as they have not been read yet.
@@ -127,7 +134,8 @@ class UvConfig:
 
     def laid_over(self, settings: PipSettings) -> PipSettings:
         """Apply the indexes, the limits on age, and the settings that pip has too."""
-        settings = self._with_age_limits(self._with_indexes(settings))
+        settings = with_indexes(settings, self.indexes, self.options.extra_index_urls)
+        settings = self._with_age_limits(self._with_strategy(settings))
         wheels = [":all:"] if self.get("no-build", bool, False) else self._all("no-build-package")
         hosts = [host.split("//")[-1].rstrip("/") for host in self._all("allow-insecure-host")]
         return replace(
@@ -141,41 +149,12 @@ class UvConfig:
             keyring=settings.keyring or self.get("keyring-provider", str, "") == "subprocess",
         )
 
-    def _with_indexes(self, settings: PipSettings) -> PipSettings:
-        indexes = in_force(self.indexes)
-        settings = self._with_default(settings, [index for index in indexes if index.is_default])
-        for index in reversed(self.indexes):
-            settings = _with_origin(settings, index)
-        links = [index.place for index in indexes if index.is_find_links]
-        first = [i.place for i in indexes if not (i.is_default or i.is_explicit or i.is_find_links)]
-        of_options = [Place(url) for url in self.options.extra_index_urls] if first else []
-        lenient = [index.place for index in indexes if 403 in index.row.get("ignore-error-codes", list, [])]
-        rules = replace(
-            settings.rules,
-            first=tuple(dict.fromkeys([*of_options, *settings.rules.first, *first])),
-            beside=(*settings.rules.beside, *links),
-            lenient=(*settings.rules.lenient, *lenient),
-            strategy=self._strategy() or settings.rules.strategy,
-        )
-        return replace(settings, rules=rules, find_links=(*settings.find_links, *(place.location for place in links)))
-
-    def _strategy(self) -> Strategy | None:
-        holder = self._holder("index-strategy")
-        return holder.table.parsed("index-strategy", Strategy) if holder else None
-
-    def _with_default(self, settings: PipSettings, defaults: Sequence[UvIndex]) -> PipSettings:
-        """Put uv's default index in place of pip's, unless an option or a file has named another."""
-        usual = [index.place for index in defaults if not (index.file.is_projects or index.is_explicit)]
-        is_named = any(place.location == settings.index_url for place in settings.rules.named)
-        if usual and not usual[0].flat:
-            settings = replace(settings, configured_index=usual[0].location)
-        if is_named or not defaults:
-            return settings
-        place, is_explicit = defaults[0].place, defaults[0].is_explicit
-        if not (is_explicit or place.flat):
-            return replace(settings, index_url=place.location)
-        links = settings.find_links if is_explicit else (*settings.find_links, place.location)
-        return replace(settings, find_links=links, rules=replace(settings.rules, has_default=False))
+    def _with_strategy(self, settings: PipSettings) -> PipSettings:
+        name = self.get("index-strategy", str, settings.rules.strategy.value)
+        names = [strategy.value for strategy in Strategy]
+        if name not in names and (holder := self._holder("index-strategy")):
+            raise holder.table.error("index-strategy", f"{name!r} is none of {listed(names)}.")
+        return replace(settings, rules=replace(settings.rules, strategy=Strategy(name)))
 
     def _with_age_limits(self, settings: PipSettings) -> PipSettings:
         holder = self._holder("exclude-newer")
@@ -237,9 +216,9 @@ class UvConfig:
             for key in unsupported(file.table) if file.is_projects else ():
                 raise file.table.error(key, "wheelfit does not support this, and it would change what is installed.")
 
-    def remarks(self) -> list[Finding]:
-        """Return a finding for each setting that is not followed."""
-        found = list(self.left_out)
+    def remarks(self, settings: PipSettings = _NO_SETTINGS) -> list[Finding]:
+        """Return a finding for each setting that is not followed. ``settings`` have this laid over them."""
+        found = [*self.left_out, *replaced_default(settings, self.indexes)]
         for layer in self._layers:
             for key in unsupported(layer.table):
                 if key not in ("resolution", "prerelease") or self._holder(key) is layer:
@@ -250,13 +229,14 @@ class UvConfig:
         return found
 
 
-def _with_origin(settings: PipSettings, index: UvIndex) -> PipSettings:
-    """Keep an index's login and where it was set. A project's counts as named, also where a variable comes first."""
-    location = index.place.location
-    if index.file.is_projects and not index.is_explicit:
-        return with_place(settings, "", location)
-    origins = {**settings.origins, without_secrets(location): index.file.table.file}
-    return replace(settings, logins=(*settings.logins, location), origins=origins)
+@contextmanager
+def _way_out() -> Iterator[None]:
+    """Add to an error about one of uv's files how to go on without it."""
+    try:
+        yield
+    except WheelfitError as error:
+        variable = "unset UV_CONFIG_FILE" if os.environ.get("UV_CONFIG_FILE") else "set UV_NO_CONFIG=1"
+        raise bad_input(str(error), f"Correct that; or, to go on without uv's configuration, {variable}.") from None
 
 
 def _age_limit(table: Table, key: str, file: UvFile) -> datetime | None:

@@ -1,4 +1,4 @@
-"""The indexes of uv's configuration, in uv's order."""
+"""The indexes of uv's configuration, in uv's order, and their place among pip's."""
 
 from __future__ import annotations
 
@@ -9,9 +9,11 @@ from dataclasses import dataclass, replace
 from urllib.parse import quote
 
 from wheelfit.catalog.table import Table
+from wheelfit.findings import Cause, Finding, note
 from wheelfit.network import variables
 from wheelfit.network.index_rules import Place
-from wheelfit.network.urls import is_url
+from wheelfit.network.pip_config import PipSettings, with_place
+from wheelfit.network.urls import index_key, is_url, without_secrets
 from wheelfit.request.uv_files import UvFile
 
 
@@ -28,6 +30,15 @@ class UvIndex:
     @property
     def name(self) -> str:
         return self.row.get("name", str, "")
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is an index as pip knows them, for any package."""
+        return not (self.is_explicit or self.place.flat)
+
+    @property
+    def comes_first(self) -> bool:
+        return not (self.is_default or self.is_explicit or self.is_find_links)
 
     @classmethod
     def of(cls, row: Table, file: UvFile) -> UvIndex:
@@ -47,7 +58,58 @@ def indexes_of(layers: Sequence[UvFile]) -> list[UvIndex]:
     return [*of_variables, *_without_tokens(of_files)]
 
 
-def in_force(indexes: Sequence[UvIndex]) -> list[UvIndex]:
+def with_indexes(settings: PipSettings, indexes: Sequence[UvIndex], of_options: Sequence[str]) -> PipSettings:
+    """Lay uv's indexes over pip's. Those ``of_options``, from ``--extra-index-url``, stay ahead of them."""
+    used = _in_force(indexes)
+    settings = _with_default(settings, [index for index in used if index.is_default])
+    for index in reversed(indexes):
+        settings = _with_origin(settings, index)
+    links = [index.place for index in used if index.is_find_links]
+    first = [index.place for index in used if index.comes_first]
+    lenient = [index.place for index in used if 403 in index.row.get("ignore-error-codes", list, [])]
+    ahead = map(Place, of_options if first else ())
+    rules = replace(
+        settings.rules,
+        first=tuple(dict.fromkeys([*ahead, *settings.rules.first, *first])),
+        beside=(*settings.rules.beside, *links),
+        lenient=(*settings.rules.lenient, *lenient),
+    )
+    return replace(settings, rules=rules, find_links=(*settings.find_links, *(place.location for place in links)))
+
+
+def _with_default(settings: PipSettings, defaults: Sequence[UvIndex]) -> PipSettings:
+    """Put uv's default index in place of pip's, unless an option or a file has named another."""
+    if usual := next((index for index in defaults if not index.file.is_projects and index.is_plain), None):
+        settings = replace(settings, configured_index=usual.place.location)
+    if not defaults or any(place.location == settings.index_url for place in settings.rules.named):
+        return settings
+    default = defaults[0]
+    if default.is_plain:
+        return replace(settings, index_url=default.place.location)
+    links = settings.find_links if default.is_explicit else (*settings.find_links, default.place.location)
+    return replace(settings, find_links=links, rules=replace(settings.rules, has_default=False))
+
+
+def _with_origin(settings: PipSettings, index: UvIndex) -> PipSettings:
+    """Keep an index's login and where it was set. A project's counts as named, also where a variable comes first."""
+    location = index.place.location
+    if index.file.is_projects and not index.is_explicit:
+        return with_place(settings, "", location)
+    origins = {**settings.origins, without_secrets(location): index.file.table.file}
+    return replace(settings, logins=(*settings.logins, location), origins=origins)
+
+
+def replaced_default(settings: PipSettings, indexes: Sequence[UvIndex]) -> Iterator[Finding]:
+    """Yield a note if this machine has one default index for pip and another for uv. Either may be the private one."""
+    pips, used = settings.pips_index, settings.index_url
+    default = next((index for index in indexes if index.is_default and index.place.location == used), None)
+    if pips and default and not default.file.is_projects and index_key(pips) != default.place.key:
+        origin = settings.origins.get(without_secrets(pips), "pip's configuration")
+        message = f"{index_key(pips)} ({origin}) is not asked: {default.file.table.file} names {default.place.key}."
+        yield note(Cause.LEFT_OUT, message, fix="If it has packages of your own, name it with --extra-index-url.")
+
+
+def _in_force(indexes: Sequence[UvIndex]) -> list[UvIndex]:
     """Return the indexes without those whose name an earlier one has."""
     by_name: dict[str | int, UvIndex] = {}
     for number, index in enumerate(indexes):

@@ -11,6 +11,8 @@ INDEXES = ("index", "index-url", "extra-index-url", "find-links", "no-index")
 AGE = ("exclude-newer", "exclude-newer-package")
 TRUST = ("allow-insecure-host", "keyring-provider")
 REQUIREMENTS = ("constraint-dependencies", "override-dependencies", "exclude-dependencies")
+PORTABLE = ("index", "index-url", "extra-index-url", "index-strategy", *AGE, *TRUST)
+"""What a lock for a stated target takes from the machine: without these it could get a public or a too new file."""
 HONOURED = (
     *INDEXES,
     *AGE,
