@@ -19,10 +19,11 @@ from typing import IO, TYPE_CHECKING, BinaryIO
 import installer
 from installer.destinations import WheelDestination
 from installer.exceptions import InstallerError
-from installer.records import Hash, InvalidRecordEntry, RecordEntry, parse_record_file
+from installer.records import Hash, InvalidRecordEntry, RecordEntry
 from installer.scripts import Script
 from installer.sources import WheelFile
 from installer.utils import Scheme, construct_record_file, fix_shebang
+from packaging.utils import canonicalize_name
 
 from wheelfit.catalog.patches import RECORD_OF_PATCHES, Patch, patched
 from wheelfit.findings import Cause, failure
@@ -99,7 +100,7 @@ def _install(
         installer.install(source, destination, extra)
     except configparser.Error as error:
         raise ValueError(f"its entry points are malformed: {error.message.splitlines()[0]}") from None
-    except (InstallerError, InvalidRecordEntry, AssertionError, KeyError) as error:
+    except (InstallerError, csv.Error, InvalidRecordEntry, AssertionError, KeyError) as error:
         raise ValueError(str(error.args[-1] if error.args else "its entry points are malformed")) from None
     return list(destination.files.values())
 
@@ -120,7 +121,8 @@ class _Wheel(WheelFile):
         """Give its plain members; a huge one with its digest in RECORD, if that has its true size."""
         digests: dict[str, str | None] = dict.fromkeys(self._sizes)
         if huge := {name: str(size) for name, size in self._sizes.items() if size > _HUGE}:
-            for path, digest, size in parse_record_file(self.read_dist_info("RECORD").splitlines()):
+            rows = csv.reader(super().read_dist_info("RECORD").splitlines())
+            for path, digest, size in (row for row in rows if len(row) == 3):
                 if huge.get(path) == size and (found := re.fullmatch(r"sha256=([\w-]{43})", digest)):
                     digests[path] = found[1]
         return digests
@@ -128,6 +130,8 @@ class _Wheel(WheelFile):
     def read_dist_info(self, filename: str) -> str:
         """Read a file. Of an entry point that is listed twice, the last holds, as with pip."""
         text = super().read_dist_info(filename)
+        if filename == "RECORD":  # pip takes any rows there, and a new one is computed
+            return ""
         if filename != "entry_points.txt":
             return text
         parser, once = configparser.RawConfigParser(strict=False, delimiters="="), io.StringIO()
@@ -158,7 +162,8 @@ class _Stage(WheelDestination):
         self._stopped, self._patches = stopped, patches
         self._layout, self._name = layout, name
         self._roots = {
-            scheme: str(path / name if scheme == "headers" else path) for scheme, path in layout.scheme.items()
+            scheme: str(path / canonicalize_name(name) if scheme == "headers" else path)
+            for scheme, path in layout.scheme.items()
         }
         self._folder = str(folder)
         self._count = 0

@@ -119,6 +119,8 @@ class Candidates:
         file = candidate.file
         if req.url and file and file.link.url != self.wheels.link(req).url:
             return False
+        if req.url and candidate.installed and self._is_a_new_dependency(req):
+            return self._is_installed(self.wheels.direct(req), candidate)
         package = self.catalog.package(candidate.name)
         if candidate.installed and package.is_namesakes(candidate.version) and req.origin is not Origin.METADATA:
             return package.is_asked_plain([req.specifier]) and req.allows(candidate.version)
@@ -247,7 +249,7 @@ class Candidates:
     def _direct(
         self, direct: Requirement, reqs: Sequence[Requirement], present: Candidate | None
     ) -> Iterator[Candidate]:
-        if present and direct.name not in self.policy.named and self._was_asked_for_before(direct):
+        if present and direct.name not in self.policy.named:
             yield present
         file = self.wheels.direct(direct)
         if all(self.meets(Candidate.of(file), req) for req in reqs):
@@ -255,10 +257,12 @@ class Candidates:
                 yield present
             yield Candidate.of(file)
 
-    def _was_asked_for_before(self, direct: Requirement) -> bool:
-        """Tell whether an installed package declares this very URL, so that what is there was installed for it."""
+    def _is_a_new_dependency(self, direct: Requirement) -> bool:
+        """Tell whether a URL is that of a dependency which no installed package declares so."""
+        if direct.origin is not Origin.METADATA or self.is_fixed(direct.name) or direct.name in self.policy.named:
+            return False
         declared = (text for dist in self.target.packages.values() for text in dist.requires if "@" in text)
-        return any(req and req.url == direct.url for req in map(parse_declared, declared))
+        return not any(req and req.url == direct.url for req in map(parse_declared, declared))
 
     def is_opaque(self, file: DistFile) -> bool:
         """Tell whether a file is not to be opened: a preflight knows extensions and sdists from the catalog alone."""
