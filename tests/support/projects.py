@@ -21,7 +21,7 @@ def publish_setuptools(world):
     """Put the tests' own setuptools on the index, for builds that are isolated."""
     dist = importlib.metadata.distribution("setuptools")
     names = (file for file in dist.files if file.suffix != ".pyc" and "tests" not in file.parts)
-    files = {str(file): file.read_binary() for file in names if not file.parts[0].endswith((".dist-info", ".."))}
+    files = {str(file): file.read_binary() for file in names if ".dist-info" not in str(file)}
     world.publish("setuptools", dist.version, files=files, entry_points=dist.read_text("entry_points.txt"))
     world.publish("wheel", "1.0", files={"not_needed.py": ""})
 

@@ -173,25 +173,28 @@ class _Hooks:
     def build(self) -> Path:
         if self.kind == "metadata" and (info := self._made_by("prepare_metadata_for_build_wheel")):
             return metadata_wheel(info)
-        hook = "build_editable" if self.kind == "editable" else "build_wheel"
-        if wheel := self._made_by(hook):
+        what = "editable" if self.kind == "editable" else "wheel"
+        is_setuptools = self.project.backend.startswith("setuptools.")
+        # pip asks for the metadata first, and some backends write into the tree unless they get it back.
+        prepared = None if is_setuptools else self._made_by(f"prepare_metadata_for_build_{what}")
+        if wheel := self._made_by(f"build_{what}", prepared):
             return wheel
         # Before 64, which Python 3.6 cannot have, setuptools makes an editable install only with its own command.
-        if self.kind == "editable" and self.project.backend.startswith("setuptools."):
+        if what == "editable" and is_setuptools:
             info, developed = self._made_by("prepare_metadata_for_build_wheel"), self._made_by("develop")
             if info and developed:
                 return developed_wheel(info, developed)
-        raise not_built(self.project.label, f"its build backend has no {hook}")
+        raise not_built(self.project.label, f"its build backend has no build_{what}")
 
-    def _made_by(self, hook: str) -> Path | None:
-        name = self.call(hook)
+    def _made_by(self, hook: str, metadata: Path | None = None) -> Path | None:
+        name = self.call(hook, metadata)
         return None if name is None else self.scratch / "out" / os.path.basename(str(name))
 
-    def call(self, hook: str) -> Any:
+    def call(self, hook: str, metadata: Path | None = None) -> Any:
         """Return a hook's result, or None if the backend does not have it."""
         project, reply = self.project, self.scratch / f"{hook}.json"
         flags = ("-s", "-S") if self.is_isolated else ()
-        job = json.dumps({"hook": hook, "answer": str(reply), **self._job()})
+        job = json.dumps({"hook": hook, "metadata": metadata and str(metadata), "answer": str(reply), **self._job()})
         argv = [*script_command(self.target.environment.python, "build_wheel", *flags), job]
         reason = _run(argv, project, self.site, self.compilation) or "its build ended without a result"
         answer = json.loads(reply.read_bytes()) if reply.exists() else {}

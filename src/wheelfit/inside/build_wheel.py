@@ -118,7 +118,8 @@ def call_hook(job: "Any") -> "Any":
     if not hasattr(backend, job["hook"]):
         return None
     out = [] if job["hook"].startswith("get_") else [job["out"]]
-    return getattr(backend, job["hook"])(*out, *job["config"])
+    more = [(job["config"] or [None])[0], job["metadata"]] if job["metadata"] else job["config"]
+    return getattr(backend, job["hook"])(*out, *more)
 
 
 def main() -> None:

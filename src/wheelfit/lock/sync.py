@@ -22,6 +22,7 @@ from wheelfit.observer import Observer
 from wheelfit.options import Options
 from wheelfit.report import Report
 from wheelfit.request.project import Project
+from wheelfit.request.uv_config import UvConfig
 from wheelfit.resolve.policy import Policy
 from wheelfit.session.open import open_session, settings_for
 from wheelfit.target.model import Target
@@ -64,7 +65,7 @@ def review(lock: Lock, options: Options, must_be_fresh: bool) -> tuple[tuple[str
 
 
 def settings_to_fetch(target: Target, options: Options, logins: Sequence[str]) -> PipSettings:
-    settings = settings_for(target, options)
+    settings = settings_for(target, options, uv=UvConfig.find(options))
     return replace(settings, logins=(*settings.logins, *logins))
 
 
