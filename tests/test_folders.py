@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.market import library
-from tests.support.projects import OWN_TOOLS, commit, git, lend_setuptools, setup_py, write_files
+from tests.support.projects import OWN_TOOLS, commit, git, lend_setuptools, publish_setuptools, setup_py, write_files
 from tests.support.sources import tree
 from tests.support.wheels import make_wheel
 from tests.support.world import snapshot
@@ -145,6 +145,8 @@ def test_a_dry_run_leaves_the_checkout_as_it_was(world, project, words):
     commit(project, tag="1.0")
     with (project / "py/model.ckpt").open("wb") as file:
         file.truncate(40 << 20)
+    if "lock" in words:  # a lock's builds are always isolated
+        publish_setuptools(world)
     before = snapshot(project)
     assert "lib" in [package["name"] for package in world.wheelfit(*words, OWN_TOOLS).json["packages"]]
     assert snapshot(project) == before

@@ -13,13 +13,14 @@ from tests.support.world import snapshot
 pytestmark = pytest.mark.lab
 
 PROJECT = '[project]\nname = "my-lib"\ndescription = "A library"\nscripts = {my-tool = "my_lib:main"}\n'
+DYNAMIC = 'dynamic = ["version"]\n'
 BACKENDS = {
-    "setuptools-scm": ("setuptools.build_meta", 'dynamic = ["version"]\n[tool.setuptools_scm]\nversion_file = "src/my_lib/v.py"'),
+    "setuptools-scm": ("setuptools.build_meta", f'{DYNAMIC}[tool.setuptools_scm]\nversion_file = "src/my_lib/v.py"'),
     "hatchling": ("hatchling.build", 'version = "1.0"'),
     "flit-core": ("flit_core.buildapi", 'version = "1.0"'),
     "poetry-core": ("poetry.core.masonry.api", 'version = "1.0"'),
-    "pdm-backend": ("pdm.backend", 'dynamic = ["version"]\n[tool.pdm.version]\nsource = "scm"'),
-}  # fmt: skip
+    "pdm-backend": ("pdm.backend", f'{DYNAMIC}[tool.pdm.version]\nsource = "scm"'),
+}
 
 
 @pytest.fixture(scope="module")
