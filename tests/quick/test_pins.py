@@ -5,6 +5,7 @@ import hashlib
 import pytest
 
 from tests.quick.readers import reading_machine  # noqa: F401
+from tests.support.folder_index import publish
 
 FILE = "requirements.txt"
 SIGNS = [
@@ -45,3 +46,19 @@ def test_one_hash_holds_every_package_to_hashes(machine, more, requires):
     digest = hashlib.sha256(machine.indexes.files["/files/app-1.0-py3-none-any.whl"]).hexdigest()
     said = machine.refusal(FILE, f"app==1.0 --hash sha256:{digest}\n{more}")
     assert "requires b" in said and "no --hash" in said
+
+
+def test_a_marker_that_cannot_be_judged_does_not_drop_its_line(machine):
+    assert f"{FILE}:2: the marker" in machine.refusal(FILE, "a\nb; python_version ~= '3'\n")
+
+
+def test_a_range_of_pythons_that_cannot_be_read_is_not_every_python(machine):
+    text = '[project]\nname = "paper"\ndependencies = ["a"]\nrequires-python = "{}"\n'
+    assert "requires-python" in machine.refusal("pyproject.toml", text.format("3.12+"))
+    assert machine.read("pyproject.toml", text.format(">=3.12.*")).causes() == ["conflict"]
+
+
+def test_the_index_that_stands_in_for_a_vendors_does_not_outbid_a_private_one(machine, tmp_path):
+    corp = publish(tmp_path / "corp", "a", "0.1")
+    text = f"--index-url https://download.pytorch.org/whl/cpu\n--extra-index-url {corp}\na\nb\n"
+    assert machine.plan(FILE, text) == {"a": "0.1", "b": "3.0"}

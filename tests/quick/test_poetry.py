@@ -1,7 +1,5 @@
 """Poetry's tables and locks. tests/lab/test_against_poetry.py holds the same against Poetry itself."""
 
-import hashlib
-import json
 from pathlib import Path
 
 import pytest
@@ -9,18 +7,9 @@ import pytest
 from tests.quick.readers import reading_machine, warnings  # noqa: F401
 from tests.support.folder_index import publish
 from tests.support.market import stock
-from wheelfit.text import parse_toml
+from tests.support.poetry import lock_text, project, source
 
 FILE = "pyproject.toml"
-
-
-def project(*entries):
-    return '[tool.poetry]\nname = "paper"\n[tool.poetry.dependencies]\n' + "".join(f"{entry}\n" for entry in entries)
-
-
-def source(name, url=None, priority=None):
-    keys = {"name": name, "url": url, "priority": priority}
-    return "[[tool.poetry.source]]\n" + "".join(f'{key} = "{value}"\n' for key, value in keys.items() if value)
 
 
 @pytest.mark.parametrize(
@@ -125,9 +114,12 @@ def test_a_primary_source_switches_pypi_off(machine, tmp_path):
     assert not machine.indexes.seen
 
 
-def test_a_vendors_primary_source_does_not_let_pypi_outbid_a_private_one(machine, tmp_path):
+@pytest.mark.parametrize("how", ["plan", "locked"])
+@pytest.mark.parametrize("priority", ["primary", "supplemental"])
+def test_a_vendors_primary_source_does_not_let_pypi_outbid_a_private_one(machine, tmp_path, priority, how):
     text = project('a = "*"', 'b = "*"') + source("pytorch", "https://download.pytorch.org/whl/cpu")
-    assert machine.plan(FILE, text + source("corp", publish(tmp_path / "corp", "a", "0.1"))) == {"a": "0.1", "b": "3.0"}
+    text += source("corp", publish(tmp_path / "corp", "a", "0.1"), priority)
+    assert getattr(machine, how)(FILE, text) == {"a": "0.1", "b": "3.0"}
 
 
 def test_a_label_in_a_range_on_torch_picks_the_build(machine):
@@ -137,13 +129,8 @@ def test_a_label_in_a_range_on_torch_picks_the_build(machine):
     assert machine.plan(FILE, text)["torch"] == "2.1.2+cu118"
 
 
-def write_lock(text, *packages, version="2.1"):
-    """Write a poetry.lock that is fresh for a project with only [tool.poetry]."""
-    poetry = parse_toml(text)["tool"]["poetry"]
-    content = {key: poetry.get(key) for key in ("dependencies", "source", "extras", "dev-dependencies")}
-    digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
-    rows = "".join(f'[[package]]\nname = "{name}"\nversion = "{number}"\n{rest}\n' for name, number, rest in packages)
-    Path("poetry.lock").write_text(f'{rows}[metadata]\nlock-version = "{version}"\ncontent-hash = "{digest}"\n')
+def write_lock(*arguments, **more):
+    Path("poetry.lock").write_text(lock_text(*arguments, **more))
 
 
 def test_a_lock_gives_versions_and_sources(machine, tmp_path):

@@ -13,8 +13,11 @@ from wheelfit.findings import WheelfitError, bad_input
 from wheelfit.lock.read import read_lock
 from wheelfit.network.links import parse_list
 from wheelfit.options import Options
+from wheelfit.request.poetry import marker_environment
+from wheelfit.request.poetry_lock import PoetryLock
 from wheelfit.request.project import Project
 from wheelfit.session.open import request_for
+from wheelfit.survey.metadata import stated_project
 from wheelfit.survey.survey import Survey
 from wheelfit.target.describe import markers_for
 from wheelfit.target.model import Target
@@ -47,6 +50,31 @@ name = "a"
 [tool.poetry.dependencies]
 python = "^3.9"
 six = { version = "~1.16 || ^2", extras = ["x"], markers = "os_name == 'posix'" }
+""",
+    "poetry.lock": """[[package]]
+name = "six"
+version = "1.16.0"
+groups = ["main"]
+markers = { main = "os_name == 'posix'" }
+files = [{ file = "six.whl", hash = "sha256:00" }]
+source = { type = "legacy", url = "https://h.example/simple", reference = "own" }
+[[package]]
+name = "b"
+version = "1"
+python-versions = ">=3.8"
+source = { type = "git", url = "https://h.example/b.git", reference = "main", resolved_reference = "abc" }
+[metadata]
+lock-version = "2.1"
+""",
+    "pixi.toml": """[workspace]
+platforms = ["linux-64", { name = "gpu", platform = "linux-64" }]
+[dependencies]
+six = { version = "1.16.*|>=2,<3", channel = "conda-forge" }
+[target.unix.pypi-dependencies]
+b = { version = ">=1", extras = ["x"], index = "https://h.example/simple" }
+[pypi-options]
+index-url = "https://h.example/simple"
+find-links = [{ url = "https://h.example/links" }]
 """,
     "uv/pyproject.toml": """[project]
 name = "a"
@@ -109,6 +137,10 @@ def read(file):
     """Return what was found in a file that is searched. Any other is read whole, or refused."""
     if file.name == "README.md":
         return Survey(file.parent, CATALOG).repository().hints
+    if file.name in ("setup.py", "setup.cfg"):
+        return stated_project(file)
+    if file.name == "poetry.lock":
+        return PoetryLock.read(file).pins([], {"main"}, marker_environment(TARGET.markers, set()))
     if file.name == "releases.json":
         try:
             return parse_list(file.read_text("utf-8"), "https://h.example/")
@@ -117,7 +149,7 @@ def read(file):
     if file.name == "pylock.toml":
         read_lock(file, lambda: TARGET)
     else:
-        request_for(TARGET, Project.at(file.parent).options(Options(), locking=True), CATALOG, (), [file])
+        request_for(TARGET, Project.at(file.parent).options(Options(), locking=True), CATALOG, (), [file], relaxes=True)
     return None
 
 

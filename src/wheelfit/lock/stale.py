@@ -50,6 +50,7 @@ def _other_packages(draft: Draft, lock: Lock) -> Iterator[str]:
     wanted = dict.fromkeys((req.name for req in firm if req.name), "the project")
     wanted |= {need.name: "a prerequisite" for need in map(parse_declared, lock.needs or ()) if need}
     wanted |= {name: package.name for package in lock.packages for name in package.dependencies}
+    stood_in = {name for package in lock.packages for name in package.stands_in_for}
     for name, by in wanted.items():
-        if versions.keys().isdisjoint(draft.catalog.variants_of(name)):
+        if name not in stood_in and versions.keys().isdisjoint(draft.catalog.variants_of(name)):
             yield f"it lacks {name}, which {by} requires"

@@ -10,7 +10,7 @@ from pathlib import Path
 from packaging.requirements import Requirement as Pep508
 from packaging.utils import canonicalize_name
 
-from wheelfit.catalog.requirements import Origin, Requirement, applies, parse_declared
+from wheelfit.catalog.requirements import Origin, Requirement, parse_declared
 from wheelfit.findings import Cause, Finding, Fix, bad_input, warning
 from wheelfit.network import variables
 from wheelfit.network.index_rules import Place
@@ -72,20 +72,27 @@ class Collector:
     def parse(self, line: Line) -> Requirement | None:
         """Return a line's requirement; None if it does not apply to the target."""
         text, prefix = line.text.strip(), f"{line.place}: " if line.place else ""
-        if legacy := _LEGACY_PIN.fullmatch(text):
-            text = legacy[1] + (f"=={legacy[3]}" if legacy[3] else "") + (legacy[5] or "")
-        if (marker := parse_declared(f"any;{text.rpartition(';')[2]}")) and not applies(marker, self.markers):
+        text, label = _without_legacy_label(text)
+        if not self._applies(parse_declared(f"any;{text.rpartition(';')[2]}"), prefix):
             return None  # before its file is looked for
         parsed = parse_requirement(text, prefix, line.editable, self.folder)
-        if not applies(parsed, self.markers):
+        if not self._applies(parsed, prefix):
             return None
         if line.editable and not re.match(r"git\+|file:", parsed.url or ""):
             raise bad_input(f"{prefix}-e {text}: only a folder or a git+ URL can be editable.")
         req = _requirement(parsed, line)
         variables.allow(req.url or "")
-        if legacy:
-            self.request.legacy_labels.append((req, legacy[2] or legacy[4]))
+        if label:
+            self.request.legacy_labels.append((req, label))
         return req
+
+    def _applies(self, parsed: Pep508 | None, prefix: str) -> bool:
+        if parsed is None or parsed.marker is None:
+            return True
+        try:
+            return parsed.marker.evaluate({**self.markers, "extra": ""})
+        except (ValueError, KeyError) as error:
+            raise bad_input(f"{prefix}the marker {parsed.marker} cannot be judged: {error}") from None
 
     def override(self, text: str) -> None:
         """Drop what the files say of a package, and take this requirement in its place."""
@@ -117,6 +124,14 @@ class Collector:
         self.request.settings = replace(
             settings, rules=replace(settings.rules, pinned={**settings.rules.pinned, **new})
         )
+
+
+def _without_legacy_label(text: str) -> tuple[str, str | None]:
+    """Take off a pin a label that makes it invalid, such as ``torch1.6.0+cu101``."""
+    legacy = _LEGACY_PIN.fullmatch(text)
+    if not legacy:
+        return text, None
+    return legacy[1] + (f"=={legacy[3]}" if legacy[3] else "") + (legacy[5] or ""), legacy[2] or legacy[4]
 
 
 def _requirement(parsed: Pep508, line: Line) -> Requirement:

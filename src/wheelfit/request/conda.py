@@ -62,18 +62,21 @@ def _read_environment(text: str, file: str, platform: str) -> Lines:
     found, from_pip, root = Lines(), list[Line](), _document(text, file)
     leeway = Leeway.VERSION if is_an_export(text) else Leeway.NONE  # an export need not be consistent
     for entry, place, is_pips in _dependencies(root, file, platform):
-        if not is_pips:
+        if is_pips:
+            from_pip += _pips_lines(entry, place, leeway)
+        else:
             add_spec(found, entry, place, platform)
-            continue
-        for _, line in logical_lines(re.sub(r"^-r\s*file:(?!//)", "-r ", entry)):
-            from_pip.append(Line(line, place, Leeway.NONE if line.startswith("-") else leeway))
     # conda runs pip last, so pip's version is the one that stays.
     again = {line.name for line in from_pip if "==" in line.text and ";" not in line.text}
     found.lines = [*(line for line in found.lines if line.name not in again), *from_pip]
-    channels = _value(root, "channels")
-    for channel in channels.value if channels and isinstance(channels.value, list) else ():
-        warn_of_channel(found, str(getattr(channel, "value", "")), _place(file, channel), "each package")
+    for channel in _channels(root):
+        warn_of_channel(found, str(channel.value), _place(file, channel), "each package")
     return found
+
+
+def _pips_lines(entry: str, place: str, leeway: Leeway) -> Iterator[Line]:
+    for _, line in logical_lines(re.sub(r"^-r\s*file:(?!//)", "-r ", entry)):
+        yield Line(line, place, Leeway.NONE if line.startswith("-") else leeway)
 
 
 def _document(text: str, file: str) -> Node:
@@ -129,8 +132,9 @@ def _is_a_list(node: Node) -> bool:
     return isinstance(node, yaml.SequenceNode)
 
 
-def _value(node: Node, key: str) -> Node | None:
-    return next((value for name, value in _pairs(node) if name.value == key), None)
+def _channels(root: Node) -> list[Node]:
+    lists = (value.value for key, value in _pairs(root) if key.value == "channels" and _is_a_list(value))
+    return next(lists, [])
 
 
 def _items(node: Node, key: str, file: str) -> list[Node]:

@@ -115,11 +115,11 @@ def extract_hints(request: Request, catalog: Catalog, torch: Torch | None) -> tu
 
 def _without_main_index(settings: PipSettings) -> PipSettings:
     """Let pip's own index stand in for a vendor's. Nobody named it, so it must not outbid an index that was named."""
-    extra = settings.extra_index_urls
-    if not any(settings.rules.is_named(Place(url)) for url in extra):
-        return replace(settings, index_url=settings.configured_index)
-    last = (*settings.rules.last, Place(settings.configured_index or default_index()))
-    return replace(settings, index_url=extra[0], extra_index_urls=extra[1:], rules=replace(settings.rules, last=last))
+    settings, rules = replace(settings, index_url=settings.configured_index), settings.rules
+    if not (rules.last or any(rules.is_named(Place(url)) for url in settings.extra_index_urls)):
+        return settings
+    default = [] if settings.no_index else [Place(settings.configured_index or default_index())]
+    return replace(settings, rules=replace(rules, has_default=False, last=(*rules.last, *default)))
 
 
 def _for_any_build(req: Requirement, catalog: Catalog, vended: Container[str]) -> Requirement:

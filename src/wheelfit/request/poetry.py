@@ -23,7 +23,7 @@ from poetry.core.pyproject.toml import PyProjectTOML
 
 from wheelfit.catalog.any_of import any_of, choices_of
 from wheelfit.catalog.table import Table
-from wheelfit.findings import bad_input
+from wheelfit.findings import WheelfitError, bad_input
 from wheelfit.network.pip_config import PipSettings
 from wheelfit.request.lines import Line, Lines
 from wheelfit.request.poetry_sources import PoetrySources
@@ -175,7 +175,9 @@ def reading(place: str, what: str) -> Iterator[None]:
     """Turn what poetry-core raises for bad input, which has no common base, into an error that names the place."""
     try:
         yield
-    except (ValueError, TypeError, LookupError, AttributeError, AssertionError, RuntimeError, OSError) as error:
+    except WheelfitError:
+        raise
+    except Exception as error:
         reason = str(error).partition("\n")[0].rstrip(".") or "it cannot be read"
         raise bad_input(f"{place}: {what}: {reason}{'' if reason.endswith('?') else '.'}") from None
 

@@ -58,14 +58,12 @@ class PoetrySources:
 
     def laid_over(self, settings: PipSettings) -> PipSettings:
         """Ask the primary sources together, and each supplemental one only for what no earlier one has."""
-        primary = [source.place for source in self.sources if source.priority in ("primary", "secondary")]
-        last = [source.place for source in self.sources if source.priority == "supplemental"]
+        primary, last = self._with("primary", "secondary"), self._with("supplemental")
         if not primary:
             primary, last = last[:1], last[1:]
         later = [] if settings.no_index else [place or _pypi(settings) for place in last]
         if None in primary:
-            for place in filter(None, primary):
-                settings = with_place(settings, "--find-links" if place.flat else "--extra-index-url", place.location)
+            settings = _with_more(settings, list(filter(None, primary)))
         else:
             later += settings.rules.first
             later += [place for place in settings.rules.named if place.location in settings.index_urls]
@@ -74,18 +72,24 @@ class PoetrySources:
             settings = with_place(settings, "", place.location)
         return replace(settings, rules=replace(settings.rules, last=(*settings.rules.last, *later)))
 
+    def _with(self, *priorities: str) -> list[Place | None]:
+        return [source.place for source in self.sources if source.priority in priorities]
+
+
+def _with_more(settings: PipSettings, places: list[Place]) -> PipSettings:
+    for place in places:
+        settings = with_place(settings, "--find-links" if place.flat else "--extra-index-url", place.location)
+    return settings
+
 
 def _with_only(settings: PipSettings, places: list[Place]) -> PipSettings:
     """Put these in place of pip's indexes, any of which could serve a public package under a private one's name."""
-    indexes = [place.location for place in places if not place.flat]
-    rules = replace(settings.rules, first=(), has_default=bool(indexes))
+    main = next((place for place in places if not place.flat), None)
+    rules = replace(settings.rules, first=(), has_default=main is not None)
     settings = replace(settings, extra_index_urls=(), rules=rules)
-    for number, url in enumerate(indexes):
-        settings = with_place(settings, "--extra-index-url" if number else "--index-url", url)
-    for place in places:
-        if place.flat:
-            settings = with_place(settings, "--find-links", place.location)
-    return settings
+    if main:
+        settings = with_place(settings, "--index-url", main.location)
+    return _with_more(settings, [place for place in places if place != main])
 
 
 def _pypi(settings: PipSettings) -> Place:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,8 +39,7 @@ def project_requirements(
     if not isinstance(project, dict) or "dependencies" in _list(project.get("dynamic", []), f"{file}: project.dynamic"):
         message = f"{file} does not list its dependencies under [project]."
         raise bad_input(message, "Name its requirements file with -r.")
-    with suppress(InvalidSpecifier):  # as pip does
-        require_python(SpecifierSet(str(project.get("requires-python", ""))), file, markers)
+    require_python(parse_pythons(project.get("requires-python", ""), file), file, markers)
     own, seen = canonicalize_name(str(project.get("name", ""))), set[str]()
     extras, groups = _table(project.get("optional-dependencies")), _table(values.get("dependency-groups"))
 
@@ -104,6 +102,14 @@ def project_of_metadata(metadata: str, markers: Mapping[str, str]) -> dict[str, 
         "dependencies": dependencies,
         "optional-dependencies": extras,
     }
+
+
+def parse_pythons(stated: object, file: Path) -> SpecifierSet:
+    """Parse ``requires-python``, in which old projects write ``>=3.6.*``."""
+    try:
+        return SpecifierSet(re.sub(r"([<>]=? ?[\d.]*\d)\.\*", r"\1", str(stated)))
+    except InvalidSpecifier:
+        raise bad_input(f"{file}: requires-python: {stated!r} is not a range of Python versions.") from None
 
 
 def allows_python(versions: SpecifierSet, python: str) -> bool:

@@ -98,8 +98,7 @@ class Settling:
         """Choose the Python, unless an ``environment`` or a ``base`` decides. Refuse a torch that cannot run."""
         own = "{}.{}".format(*sys.version_info)
         versions, place = self.survey.python or (SpecifierSet(), "")
-        minors = {minor for choice in choices_of(versions) for minor in python.nearest(choice, own)}
-        allowed = [base] if base else [m for m in python.nearest(SpecifierSet(), own) if m in minors] or [own]
+        allowed = [base] if base else _minors(versions, own) or [own]
         target = self._target(environment, allowed[0])
         problem, request = self.problem(target)
         minor, reason = target.python_minor, f"which {place} allows" if place and not base else None
@@ -171,6 +170,12 @@ class Settling:
         if environment:
             return any_target(replace(self.options, python=environment), self.survey.catalog)[0]
         return described(self.options, minor, self.survey)
+
+
+def _minors(versions: SpecifierSet, own: str) -> list[str]:
+    """Return the minor releases of Python that a range or a union allows, nearest to ``own`` first."""
+    allowed = {minor for choice in choices_of(versions) for minor in python.nearest(choice, own)}
+    return [minor for minor in python.nearest(SpecifierSet(), own) if minor in allowed]
 
 
 def described(options: Options, minor: str, survey: Survey) -> Target:

@@ -6,7 +6,9 @@ import ast
 import configparser
 import re
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -54,23 +56,28 @@ def _setup_cfg(text: str, file: Path) -> dict[str, Any]:
 
 
 def _setup_call(text: str) -> dict[str, Any]:
-    """Return the arguments of ``setup()`` that are literals, or variables that are set once and used only there."""
+    """Return those arguments of ``setup()`` that are literals, or variables that hold one."""
     tree, stated = literals.parse(text), {}
-    calls = [n for n in ast.walk(tree) if isinstance(n, ast.Call) and ast.unparse(n.func).endswith("setup")]
-    uses = Counter(node.id for node in ast.walk(tree) if isinstance(node, ast.Name))
-    variables = literals.assignments(
-        ast.Module([n for n in tree.body if isinstance(n, ast.Assign | ast.AnnAssign)], [])
-    )
-    for keyword in (keyword for call in calls for keyword in call.keywords):
-        node, is_requires = keyword.value, keyword.arg == "install_requires"
-        if isinstance(node, ast.Name) and (uses[node.id] == 2 or not is_requires):
-            node = variables.get(node.id, node)
-        if not (is_requires and calls[1:]):
-            with suppress(ValueError, TypeError):
-                stated[keyword.arg or ""] = ast.literal_eval(node)
-    if isinstance(requires := stated.get("install_requires"), str | tuple | list):
+    for name, node in _arguments(tree):
+        with suppress(ValueError, TypeError):
+            stated[name] = ast.literal_eval(node)
+    requires = stated.get("install_requires")
+    if isinstance(requires, str | tuple | list):
         stated["install_requires"] = _lines(requires if isinstance(requires, str) else "\n".join(map(str, requires)))
     return stated
+
+
+def _arguments(tree: ast.Module) -> Iterator[tuple[str, ast.expr]]:
+    """Yield the arguments of ``setup()``. ``install_requires`` is left out where other code could have a say in it."""
+    calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("setup")]
+    uses = Counter(node.id for node in ast.walk(tree) if isinstance(node, ast.Name))
+    at_the_top: list[ast.stmt] = [node for node in tree.body if isinstance(node, ast.Assign | ast.AnnAssign)]
+    variables = literals.assignments(ast.Module(at_the_top, []))
+    for keyword in chain.from_iterable(call.keywords for call in calls):
+        variable = getattr(keyword.value, "id", "")
+        is_certain = len(calls) == 1 and uses[variable] <= 2
+        if is_certain or keyword.arg != "install_requires":
+            yield keyword.arg or "", variables.get(variable, keyword.value)
 
 
 def _lines(text: str) -> list[str]:

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from packaging.markers import default_environment
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from wheelfit.catalog.model import Catalog
@@ -21,6 +21,7 @@ from wheelfit.options import PathLike
 from wheelfit.request.conda import is_condas, read_conda_file
 from wheelfit.request.lines import Line, Lines, Repository
 from wheelfit.request.manifest import python_of
+from wheelfit.request.pyproject import parse_pythons
 from wheelfit.request.toml_places import TomlPlaces
 from wheelfit.survey.commands import Commands
 from wheelfit.survey.files import requirement_files
@@ -96,10 +97,7 @@ class Survey:
             yield from ((SpecifierSet(f"=={v}.*"), f"{file}:1") for v in re.findall(r"^3\.\d+", read_user_file(file)))
         for file in self.tree.matching(r"pyproject\.toml|setup\.cfg|setup\.py"):
             if wanted := stated_project(file).get("requires-python"):
-                try:
-                    yield SpecifierSet(str(wanted)), str(file)
-                except InvalidSpecifier:
-                    raise bad_input(f"{file}: {wanted!r} is not a range of Python versions.") from None
+                yield parse_pythons(wanted, file), str(file)
         yield from filter(None, [self.commands.wanted.python])
 
     def repository(self) -> Repository:
