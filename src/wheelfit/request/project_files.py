@@ -76,7 +76,7 @@ class ProjectFiles:
         """Take in what uv's configuration says of requirements. This machine's constraints come later, with pip's."""
         request, self.uv = self.collector.request, self.uv.joined(uv)
         request.stated += uv.stated()
-        request.remarks += uv.remarks()
+        request.remarks += uv.remarks(request.settings)
         request.device = request.device or uv.device()
         for line, where in uv.lines("constraint-dependencies", of_project=True):
             self.collector.add(Line(line, where), constraint=True)
