@@ -22,7 +22,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u
 
 def parse_toml(text: str) -> dict[str, Any]:
     """Parse TOML. Raises ValueError, whose text names the line."""
-    if sys.version_info >= (3, 11):
+    if sys.version_info >= (3, 15):  # the first whose own parser reads TOML 1.1
         import tomllib
     else:
         import tomli as tomllib
