@@ -148,11 +148,13 @@ class _Reader:
     def include(self, file: Path | str, place: str, constraint: bool) -> None:
         if isinstance(file, str):
             variables.allow(file)
-            self._text(self.download(file, self.request.settings), file, place, constraint)
-        elif is_project_file(file) or file.name in SETUP_FILES:
-            self._project(read_user_file(file, place), file, constraint)
+        text = read_user_file(file, place) if isinstance(file, Path) else self.download(file, self.request.settings)
+        if not text.strip() and not place:
+            self.request.remarks.append(warning(Cause.BAD_INPUT, f"{file} is empty."))
+        if isinstance(file, Path) and (is_project_file(file) or file.name in SETUP_FILES):
+            self._project(text, file, constraint)
         else:
-            self._text(read_user_file(file, place), file, place, constraint)
+            self._text(text, file, place, constraint)
 
     def _project(self, text: str, file: Path, constraint: bool) -> None:
         edited = next((new for path, new in self.edited.items() if path.resolve() == file.resolve()), None)
@@ -171,8 +173,6 @@ class _Reader:
             raise bad_input(f"{place}: {file} includes itself.")
         if len(self._open) >= MAX_INCLUDE_DEPTH:
             raise bad_input(f"{place}: files include each other more than {MAX_INCLUDE_DEPTH} deep.")
-        if not text.strip() and not place:
-            self.request.remarks.append(warning(Cause.BAD_INPUT, f"{file} is empty."))
         self._open.append(real)
         if is_condas(str(file), text):
             found = read_conda_file(text, str(file), self.collector.markers["sys_platform"])
