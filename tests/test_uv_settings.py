@@ -1,5 +1,6 @@
 """uv's configuration and the limits on age, where the real tools cannot be the judge: locks, clones and messages."""
 
+import io
 import sys
 from datetime import date, timedelta
 
@@ -8,6 +9,7 @@ import pytest
 import wheelfit
 import wheelfit.session.open
 import wheelfit.util.dates
+from tests.support import market
 from tests.support.layouts import as_if_started
 from tests.support.private import PASSWORD, files_with_the_password
 from wheelfit.text import parse_toml
@@ -106,6 +108,38 @@ def test_an_index_that_refuses_access_is_not_passed_over(world, private, call):
     assert "HTTP 403" in said(plan(call), "error")
     file.write_text(file.read_text() + "ignore-error-codes = [403]")
     assert versions(plan(call)) == PUBLIC
+
+
+@pytest.mark.parametrize("url", ["", "/not/mounted/simple"])
+def test_an_index_that_is_not_there_is_not_passed_over(world, call, url):
+    world.write(USERS, f'[[index]]\nurl = "{url}"\n')
+    assert (url or "index[0].url") in said(plan(call), "error")
+
+
+@pytest.mark.parametrize("table", ["uv", "wheelfit"])
+def test_a_pyproject_that_may_not_be_read_is_an_error(world, private, call, monkeypatch, table):
+    file = world.write("pyproject.toml", f'[tool.{table}]\nextra-index-url = ["{private.login}"]')
+    real = io.open
+
+    def refusing(path, *more, **named):  # root may read any file
+        if str(path).endswith(file.name):
+            raise PermissionError(13, "Permission denied")
+        return real(path, *more, **named)
+
+    monkeypatch.setattr("builtins.open", refusing)
+    monkeypatch.setattr("io.open", refusing)
+    assert "pyproject.toml cannot be read" in said(plan(call), "error")
+
+
+@pytest.mark.parametrize("name", ["PIP_NO_INDEX", "PIP_UPLOADED_PRIOR_TO", "UV_NO_CONFIG", "UV_EXCLUDE_NEWER"])
+def test_a_variable_that_cannot_be_read_is_an_error(call, name):
+    assert name in said(plan(call, {name: "perhaps"}), "error")
+
+
+def test_uvs_torch_backend_chooses_the_build(world, call):
+    market.stock(world)
+    world.write("uv.toml", '[pip]\ntorch-backend = "cpu"')
+    assert versions(call(wheelfit.install_packages, ["torch==2.1.2"], dry_run=True))["torch"] == "2.1.2+cpu"
 
 
 def test_no_index_turns_uvs_indexes_off_too(world, private, call):

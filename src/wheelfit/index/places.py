@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -11,7 +12,7 @@ from wheelfit.catalog.indexes import Index
 from wheelfit.findings import Cause, WheelfitError, failure
 from wheelfit.index.files import parse_file
 from wheelfit.index.pages import Page
-from wheelfit.network.client import HttpError
+from wheelfit.network.client import HttpError, unreachable
 from wheelfit.network.index_rules import Home, Place, Strategy
 from wheelfit.network.links import Link, Source
 from wheelfit.network.pip_config import PipSettings, default_index
@@ -68,7 +69,9 @@ class PipPlaces:
         return () if self.settings.no_index else self.settings.rules.first
 
     def _has_package(self, place: Place) -> bool:
-        """Return whether one of uv's indexes lists the package. One that refuses access may well have it."""
+        """Return whether one of uv's indexes lists the package. One that cannot be read may well have it."""
+        if (folder := local_path(as_url(place.location))) and not os.path.exists(folder):
+            raise unreachable(place.key, "there is no such folder", "Mount it, or take it out of uv's settings.")
         page = self.read([self.location(place)])[0]
         if page.status == 403 and place not in self.settings.rules.lenient and not self.is_vendors(place):
             raise HttpError(page.url, page.status)

@@ -20,6 +20,7 @@ from wheelfit.util.dates import pip_cutoff
 from wheelfit.util.files import read_user_file
 
 _TRUE = ("1", "true", "yes", "on", "y", "t")
+_FALSE = ("0", "false", "no", "off", "n", "f")
 AGE_OPTION = "--exclude-newer"
 _PLACES = ("index-url", "extra-index-url", "find-links")
 _ALIASES = {"default-timeout": "timeout", "pypi-url": "index-url"}
@@ -122,7 +123,10 @@ class _Values:
         return tuple(self.texts.get(key, "").split())
 
     def flag(self, key: str) -> bool:
-        return self.texts.get(key, "").lower() in _TRUE
+        text = self.texts.get(key, "no").lower()
+        if text not in (*_TRUE, *_FALSE):
+            raise bad_input(f"{self.origins[key]} is {self.texts[key]!r}, which is neither true nor false.")
+        return text in _TRUE
 
     def number(self, key: str, default: float) -> float:
         with suppress(ValueError):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -43,11 +42,10 @@ class Project:
     def at(cls, folder: Path = Path()) -> Project:
         """Read the table of the ``pyproject.toml`` in a folder. A file that does not mention wheelfit is not parsed."""
         file = folder / "pyproject.toml"
-        with suppress(OSError):
-            if b"wheelfit" in file.read_bytes().replace(b"\0", b""):
-                root = Table(parse_user_toml(read_user_file(file), file), str(file))
-                return cls._read(root.table("tool").table("wheelfit"), folder)
-        return cls(folder)
+        if not may_mention(file, rb"wheelfit"):
+            return cls(folder)
+        root = Table(parse_user_toml(read_user_file(file), file), str(file))
+        return cls._read(root.table("tool").table("wheelfit"), folder)
 
     @classmethod
     def _read(cls, table: Table, folder: Path) -> Project:
@@ -100,6 +98,17 @@ class Project:
 
     def _located(self, key: str, value: Any) -> Any:
         return str(self.folder / os.path.expanduser(value)) if key in _PATHS and not is_url(value) else value
+
+
+def may_mention(file: Path, pattern: bytes) -> bool:
+    """Return whether a file has to be parsed for something. One that cannot be read has to, so that it is reported."""
+    if not os.path.isfile(file):
+        return False
+    try:
+        data = file.read_bytes()
+    except OSError:
+        return True
+    return re.search(pattern, data.replace(b"\0", b"")) is not None  # UTF-16 has NULs
 
 
 def _options(table: Table) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +15,7 @@ from wheelfit.catalog.requirements import applies, parse_declared
 from wheelfit.catalog.table import Table
 from wheelfit.network.index_rules import Place
 from wheelfit.network.urls import as_url
+from wheelfit.request.project import may_mention
 from wheelfit.request.pyproject import Sections
 from wheelfit.text import did_you_mean
 from wheelfit.util.files import parse_user_toml, read_user_file
@@ -123,11 +123,7 @@ class UvProject:
 
 def mentions_uv(folder: Path) -> bool:
     """Return whether a folder has settings for uv, without parsing a file that may be none of our business."""
-    try:
-        data = (folder / "pyproject.toml").read_bytes()
-    except OSError:
-        return False
-    return re.search(rb"tool\W{1,80}uv\b", data.replace(b"\0", b"")) is not None
+    return may_mention(folder / "pyproject.toml", rb"tool\W{1,80}uv\b")
 
 
 def _project_name(file: Path) -> str:

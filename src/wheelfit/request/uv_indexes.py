@@ -45,6 +45,8 @@ class UvIndex:
         form = row.get("format", str, "simple")
         if form not in ("simple", "flat"):
             raise row.error("format", f"expected simple or flat, found {form!r}.")
+        if not row.get("url", str).strip():
+            raise row.error("url", "it is empty.")
         url = _with_login(row.get("name", str, ""), _located(row.get("url", str), file))
         return cls(
             Place(url, form == "flat"), file, row, row.get("default", bool, False), row.get("explicit", bool, False)
