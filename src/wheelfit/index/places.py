@@ -87,11 +87,16 @@ class PipPlaces:
             return self._with_find_links(only[0])
         first = self._first() if rules.strategy is Strategy.FIRST_MATCH else ()
         groups = [group for place in first if self._has_package(place) for group in self._with_find_links(place)]
-        if rules.in_turn:
-            groups += self._in_turn(sorted(self.all(), key=self._default_last))
-        else:
-            groups.append(self.all())
-        return [*groups, *([place] for place in rules.last)]
+        return [*groups, *self._pips(), *([place] for place in rules.last)]
+
+    def _pips(self) -> list[list[Place]]:
+        """Return pip's places in groups: all at once; or for a lock in turn, with the default index last."""
+        rules, places = self.settings.rules, self.all()
+        if not rules.in_turn:
+            return [places]
+        together = [place for place in places if place in rules.together]
+        rest = self._in_turn(sorted((place for place in places if place not in together), key=self._default_last))
+        return [together, *rest] if together else rest
 
     def _default_last(self, place: Place) -> tuple[bool, bool]:
         return self.is_default(place), place.key == index_key(default_index())

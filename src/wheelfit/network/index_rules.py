@@ -53,6 +53,8 @@ class IndexRules:
     """Those of uv's indexes that answer 403 for a package that they lack."""
     has_default: bool = True
     """False if uv's settings turn the default index off."""
+    together: tuple[Place, ...] = ()
+    """Poetry's primary sources, which are asked at once even where pip's indexes are asked in turn."""
     last: tuple[Place, ...] = ()
     """Poetry's supplemental sources: each is asked only if no place before it has a file that will do."""
     pinned: Mapping[str, Place] = field(default_factory=dict)
