@@ -1,9 +1,14 @@
 """Poetry projects whose dependencies are fetched or built."""
 
+import hashlib
 import subprocess
+
+import pytest
 
 from tests.support.folder_index import publish
 from tests.support.poetry import lock_text, project, source
+from tests.support.sources import tree
+from tests.support.wheels import make_archive
 
 SETUP = "from setuptools import setup\nsetup(name='lib', version='{}', py_modules=[])\n"
 
@@ -54,3 +59,25 @@ def test_setup_takes_the_python_and_the_packages_of_pixi(world):
     world.write("pixi.toml", '[dependencies]\npython = "3.8.*|3.9.*"\nlib = "1.*"\n')
     result = world.wheelfit("setup", "--dry-run")
     assert result.plan == {"lib": "1"} and result.json["target"]["python"].startswith("3.9")
+
+
+def test_add_passes_over_the_lock_that_it_makes_stale(world):
+    for name in ("lib", "more"):
+        world.publish(name, "1")
+    world.write("pyproject.toml", '[project]\nname = "paper"\ndependencies = ["lib"]\n')
+    world.write("poetry.lock", lock_text(project()))
+    assert "lock-stale" in world.wheelfit("add", "more").causes("warning")
+    assert world.installed() == {"lib": "1", "more": "1"}
+
+
+@pytest.mark.slow
+def test_a_locked_sdist_of_an_extension_can_be_compiled(world):
+    world.share_torch()
+    sdist = make_archive(world.served / "files", "acme_ops", "1.0", tree("False", cuda=False))
+    world.list_file("acme-ops", sdist)
+    text = project('acme-ops = "*"')
+    digest = hashlib.sha256(sdist.read_bytes()).hexdigest()
+    files = f'files = [{{ file = "{sdist.name}", hash = "sha256:{digest}" }}]'
+    world.write("poetry.lock", lock_text(text, ("acme-ops", "1.0", files)))
+    world.wheelfit("install", "-r", world.write("pyproject.toml", text), "--build", "--no-build-isolation")
+    assert world.installed() == {"acme-ops": "1.0"}

@@ -59,6 +59,7 @@ def test_a_python_package_is_not_taken_for_a_library_by_its_name(machine, name):
         machine.indexes.publish(each, "1.0")
     result = machine.read(FILE, environment(name, "libpng", "gxx_linux-64"))
     assert result.plan == {name: "1.0"} and f"libpng ({FILE}:3)" in warnings(result)
+    assert (f"{FILE}:2: {name} is taken to be the same" in result.said) == name.startswith("lib")
 
 
 def test_a_substitution_is_a_warning(machine):

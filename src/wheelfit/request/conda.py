@@ -216,6 +216,9 @@ def _add_package(found: Lines, spec: MatchSpec, place: str) -> None:
     if name == "pytorch" and (cuda := re.search(r"cuda(\d+)\.(\d)", spec.build)):
         found.device = f"cu{cuda[1]}{cuda[2]}"
     warn_of_channel(found, spec.channel, place, name)
+    if name.startswith("lib") and "py" not in spec.build:
+        message = f"{place}: {name} is taken to be the same project on pip's index."
+        found.findings.append(note(Cause.NOT_CHECKED, message, name, "If it is a C library, take it out of the file."))
     if other := names()["substituted"].get(name):
         message = f"{place}: {name} is conda's, so {other} is taken in its place, which may do less."
         found.findings.append(warning(Cause.LEFT_OUT, message, other))

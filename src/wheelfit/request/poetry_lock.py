@@ -109,15 +109,13 @@ class PoetryLock:
         return _Locked(package, place, index, self._hashes(row))
 
     def _hashes(self, row: Table) -> tuple[str, ...]:
-        older = self.table.table("metadata").table("files")
-        name = row.get("name", str)
-        files = (
-            row.rows("files")
-            if "files" in row.values
-            else older.rows(name if name in older.values else canonicalize_name(name))
-        )
+        """Return its files' digests. With only an sdist there are none: a wheel that is compiled here has another."""
+        older, name = self.table.table("metadata").table("files"), row.get("name", str)
+        key = name if name in older.values else canonicalize_name(name)
+        files = list(row.rows("files") if "files" in row.values else older.rows(key))
         digests = [file.get("hash", str, "") for file in files]
-        if not all(digest.startswith("sha256:") for digest in digests):
+        has_wheel = any(file.get("file", str, "").endswith(".whl") for file in files)
+        if not has_wheel or not all(digest.startswith("sha256:") for digest in digests):
             return ()
         return tuple(digest.removeprefix("sha256:") for digest in digests)
 
