@@ -320,3 +320,28 @@ def test_both_names_of_netrc_are_read_on_every_system(tmp_path, monkeypatch, nam
     monkeypatch.delenv("NETRC", raising=False)
     (tmp_path / name).write_text("machine h.test login me password pw\n")
     assert from_netrc("h.test") == ("me", "pw")
+
+
+@pytest.mark.parametrize("token", ["hunter2", "supersecret", "s3cret-token", "my_api_key", "SEKRITVALUE"])
+def test_a_token_made_by_hand_is_hidden_and_nothing_beside_it(token):
+    hidden = variables.hide_secrets("SOME_URL", f"https://h.test/{token}/simple?access_token=word&page=2")
+    assert hidden == "https://h.test/${SOME_URL_PART_1}/simple?access_token=${SOME_URL_PART_4}&page=2"
+
+
+def test_a_word_that_is_a_piece_of_a_segment_is_taken_out_of_links(monkeypatch):
+    monkeypatch.setenv("ACCESS", "opensesame")
+    index = variables.expand("https://piece.test/t-${ACCESS}/simple/")
+    assert variables.conceal('<a href="/t-opensesame/a.whl">', index) == '<a href="/t-${ACCESS}/a.whl">'
+
+
+def test_an_unset_variable_in_a_login_is_named(world, private):
+    world.write("r.txt", "-i " + private.index.replace("//", "//me:${PASSWORD}@") + "\nours\n")
+    assert "Set PASSWORD" in world.wheelfit("install", "-r", "r.txt", code=2).said
+
+
+@pytest.mark.parametrize("status", [401, 403])
+def test_an_index_that_asks_for_a_login_gets_its_neighbours_as_in_pip(world, status):
+    world.publish("lib", "1.0")
+    world.server.intercept = lambda handler: "Authorization" not in handler.headers and handler.answer(status)
+    neighbour = f"{world.server.url}/team/simple".replace("//", "//u1:t1@")
+    assert world.wheelfit("install", "lib", "--extra-index-url", neighbour, "--dry-run").plan == {"lib": "1.0"}

@@ -77,7 +77,7 @@ def open_url(url: str) -> "Any":
         try:
             return build_opener(Login(turn), Trust).open(real_url, timeout=60)
         except HTTPError as error:
-            if error.code not in ((401, 403, 404) if login else (401,)):
+            if error.code not in ((401, 403, 404) if login else (401, 403)):
                 raise
     return build_opener(Login(len(logins)), Trust).open(real_url, timeout=60)
 
@@ -99,12 +99,12 @@ def download(url: str, into: "IO[bytes]") -> int:
         if status in (403, 404, 410) or url.startswith("file:"):
             return status or 404
         if status == 401:
-            fail("index-unreachable", "{} refused access (HTTP 401). {}".format(url, GIVE_CREDENTIALS), 3)
+            fail("index-unreachable", "{} refused access (HTTP 401). {}".format(shown(url), GIVE_CREDENTIALS), 3)
         if attempt < RETRIES:
             time.sleep(0.25 * 2**attempt)
     for reference, value in values_for(url).items():
         reason = reason.replace(value, reference)
-    return fail("index-unreachable", "{} could not be read: {}".format(url, reason), 3)
+    return fail("index-unreachable", "{} could not be read: {}".format(shown(url), reason), 3)
 
 
 def git_settings(files: "List[str]") -> "Dict[str, str]":
@@ -115,8 +115,19 @@ def git_settings(files: "List[str]") -> "Dict[str, str]":
     return {"GIT_CONFIG_PARAMETERS": " ".join([*quoted, os.environ.get("GIT_CONFIG_PARAMETERS", "")])} if rules else {}
 
 
+def mirror_base() -> str:
+    return re.sub(r"(?<=://)[^/]*@", "", os.environ.get("WHEELFIT_MIRROR", "").rstrip("/"))
+
+
+def shown(url: str) -> str:
+    """Return a URL for the build's log, without the path of a mirror's server, which may hold a token."""
+    mirror = mirror_base()
+    has_a_path = mirror.startswith("http") and urlsplit(mirror).path
+    return url.replace(mirror, "${WHEELFIT_MIRROR}", 1) if has_a_path else url
+
+
 def places(url: str, file: "Dict[str, Any]") -> "List[str]":
-    mirror = re.sub(r"(?<=://)[^/]*@", "", os.environ.get("WHEELFIT_MIRROR", "").rstrip("/"))
+    mirror = mirror_base()
     if not mirror:
         return [url]
     mirror = mirror if "://" in mirror else "file://" + quote(os.path.abspath(mirror))
@@ -161,11 +172,11 @@ def _give_up(statuses: "Dict[str, int]", own_url: "Optional[str]") -> None:
     """End the build, by what each place answered. A 403 is how a vendor's or a mirror's S3 bucket says 404."""
     for url, status in statuses.items():
         if status == 200:
-            fail("hash-mismatch", url + " is not the locked file: it was replaced or damaged.")
+            fail("hash-mismatch", shown(url) + " is not the locked file: it was replaced or damaged.")
         if status == 403 and url == own_url:
             fail("index-unreachable", "{} refused access (HTTP 403). {}".format(url, GIVE_CREDENTIALS), 3)
     url, status = next(iter(statuses.items()))
     answer = "" if url.startswith("file:") else " (HTTP {})".format(status)
     or_refused = " Or the server refuses this build." if status == 403 else ""
     message = "The locked file is not at {}{}: it was removed, or never mirrored.{}"
-    fail("not-found", message.format(url, answer, or_refused))
+    fail("not-found", message.format(shown(url), answer, or_refused))

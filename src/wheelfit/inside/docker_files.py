@@ -34,23 +34,29 @@ def remove_if_unlisted(info: str) -> None:
     """Remove one of conda's packages that kept no list of its files for pip, which would refuse to replace it."""
     if any(os.path.exists(os.path.join(info, name)) for name in ("RECORD", "installed-files.txt")):
         return
-    site, infos = os.path.dirname(info), [other for _, other in installed().values() if other != info]
     own, others = _condas_files(info)
     if not own:
         return
+    infos = [other for _, other in installed().values() if other != info]
     others.update(path for other in infos for path in recorded(other))
-    tops = {path: path[len(site) + 1 :].partition("/")[0] for path in own - others if path.startswith(site + "/")}
-    fellows = [other for other in infos if os.path.basename(other) in tops.values()]
-    if fellows:  # conda's package holds other distributions too
-        modules = _top_level(info).difference(*map(_top_level, fellows))
-        tops = {path: top for path, top in tops.items() if top.partition(".")[0] in modules}
-    for path in tops:
+    for path in _of_one_distribution(own - others, info, infos):
         with suppress(FileNotFoundError, IsADirectoryError):
             os.unlink(path)
     if os.path.isdir(info):
         shutil.rmtree(info)
     elif os.path.lexists(info):
         os.unlink(info)
+
+
+def _of_one_distribution(paths: "Set[str]", info: str, other_infos: "List[str]") -> "List[str]":
+    """Return the files of a conda package that are one distribution's. The package may hold others too."""
+    site = os.path.dirname(info) + "/"
+    tops = {path: path[len(site) :].partition("/")[0] for path in paths if path.startswith(site)}
+    fellows = [other for other in other_infos if os.path.basename(other) in tops.values()]
+    if not fellows:
+        return list(tops)
+    modules = _top_level(info).difference(*map(_top_level, fellows))
+    return [path for path, top in tops.items() if top.partition(".")[0] in modules]
 
 
 def _condas_files(info: str) -> "Tuple[Set[str], Set[str]]":

@@ -18,7 +18,7 @@ from wheelfit.network.urls import index_key, is_url, local_path, without_secrets
 from wheelfit.options import Options, PathLike
 from wheelfit.request.project import Project
 from wheelfit.request.read import Request, is_project_file
-from wheelfit.util.dates import cutoff, written
+from wheelfit.util.dates import recorded
 
 
 @dataclass(frozen=True)
@@ -177,11 +177,8 @@ def _switches(options: Options, backend: str | None, skipped: Sequence[str]) -> 
     switches = {"pre": options.pre, "community": options.community, f"backend={backend}": backend}
     switches |= {f"skip={path}": True for path in skipped}
     switches |= {"patch": options.patch} | {f"allow-source={name}": True for name in options.allow_sources}
-    dates = {
-        "exclude-newer": cutoff(options.exclude_newer, "--exclude-newer"),
-        "as-of": cutoff(options.as_of, "--as-of"),
-    }
-    switches |= {f"{name}={written(date)}": True for name, date in dates.items() if date}
+    dates = {"exclude-newer": options.exclude_newer, "as-of": options.as_of}
+    switches |= {f"{name}={recorded(text, f'--{name}')}": True for name, text in dates.items() if text}
     switches |= {f"override={without_secrets(text)}": True for text in options.overrides}
     return tuple(switch for switch, given in switches.items() if given)
 

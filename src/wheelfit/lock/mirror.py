@@ -27,25 +27,33 @@ def copy_locks(locks: Sequence[Lock], folder: Path, session: Session) -> Report:
     into, taken = Folder(folder), dict[str, str]()
     placed = [[(file, into.place_for(file, taken)) for file in _files_of(lock)] for lock in locks]
     distinct = {place: file for pairs in placed for file, place in pairs}
-    trees = [package for lock in locks for package in lock.packages if not package.is_file]
-    session.observer.step(f"Mirroring {plural(len(distinct), 'file')}")
-    missing = _missing(distinct, into)
-    names = [*map(unquote, missing), *(_place_of_tree(tree, into) for tree in trees if _is_remote(tree))]
-    _require_room(names, locks, into)
-    report = Report(extra={"mirror": {"dir": str(folder), "size": sum(p.size or 0 for p in distinct.values())}})
-
-    def copy(place: str) -> Report:
-        return _copy_file(distinct[place], place if place in missing else None, into, session)
-
-    with into.made.writing(dict.fromkeys(names, ANY)):
-        copied = dict(zip(distinct, in_parallel(copy, distinct), strict=True))
-        for part in (*(_copy_tree(tree, into, session) for tree in trees), *copied.values()):
-            report.include(part)
+    report, sound = _copy_all(distinct, locks, into, session)
     for lock, pairs in zip(locks, placed, strict=True):
-        into.list_files(lock.path.stem, ((file, place) for file, place in pairs if copied[place].ok))
+        into.list_files(lock.path.stem, ((file, place) for file, place in pairs if place in sound))
     into.write_pages()
     report.findings += _remarks(locks, into)
+    report.extra = {"mirror": {"dir": str(folder), "size": sum(file.size or 0 for file in distinct.values())}}
     return report
+
+
+def _copy_all(
+    files: Mapping[str, Locked], locks: Sequence[Lock], into: Folder, session: Session
+) -> tuple[Report, set[str]]:
+    """Copy the files to their places, and the locks' repositories. Return a report, and the places that are sound."""
+    session.observer.step(f"Mirroring {plural(len(files), 'file')}")
+    trees = [package for lock in locks for package in lock.packages if not package.is_file]
+    missing, report = _missing(files, into), Report()
+    names = [*map(unquote, missing), *(_place_of_tree(tree, into) for tree in filter(_is_remote, trees))]
+    _require_room(names, locks, into)
+
+    def copy(place: str) -> Report:
+        return _copy_file(files[place], place if place in missing else None, into, session)
+
+    with into.made.writing(dict.fromkeys(names, ANY)):
+        copied = dict(zip(files, in_parallel(copy, files), strict=True))
+        for part in (*(_copy_tree(tree, into, session) for tree in trees), *copied.values()):
+            report.include(part)
+    return report, {place for place, part in copied.items() if part.ok}
 
 
 def _files_of(lock: Lock) -> list[Locked]:

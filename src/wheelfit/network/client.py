@@ -196,10 +196,14 @@ class Client:
         logins = self._credentials.logins_for(url)
         for login in logins[:-1]:
             response = self._send(url, headers, login)
-            if response.status_code not in (_REFUSED if login else (401,)):
+            if response.status_code not in (_REFUSED if login else (401, 403)):
                 return response
             response.close()
-        return self._send(url, headers, logins[-1])
+        response = self._send(url, headers, logins[-1])
+        if response.status_code in (401, 403) and (unset := variables.REFERENCE.search(":".join(logins[-1] or ()))):
+            response.close()
+            raise variables.not_set(unset[1], url)
+        return response
 
     def _send(self, url: str, headers: Mapping[str, str], login: Login | None) -> httpx.Response:
         if login:

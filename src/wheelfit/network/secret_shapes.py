@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator
 
 _SECRET_NAME = re.compile(
-    r"(?i)token|secret|passw|credential|(^|[_.-])(tok|\w*key|pass|pwd|pat|auth|sig|jwt)s?($|[_.-])"
+    r"(?i)token|secret|passw|credential|(^|[_.-])(tok|\w*key|pass|pwd|pat|auth|sig|signature|jwt)s?($|[_.-])"
 )
-_BEFORE_A_SECRET = re.compile(r"(?i)t|priv|code|[\w-]*(token|secret|key|password|auth|sig|signature|jwt)s?")
+_BEFORE_A_TOKEN = re.compile(r"(?i)t|priv|code|tokens?|keys?|auth")
 _VERSION = r"(v|cu|cuda|rocm|torch|py|python|cp)?[-_]?\d{1,4}(\.\d{1,4}){0,3}((a|b|rc|\.post|\.dev)\d{1,8})?"
 _BUILD_LABEL = re.compile(rf"(cpu|xpu|{_VERSION})([+_-](cpu|xpu|{_VERSION})){{0,3}}")
 _WORD = re.compile(
@@ -33,18 +33,15 @@ def is_ordinary(part: str) -> bool:
     """Return whether a part of a URL is short, or is made of words, small numbers and versions."""
     if len(part) <= _TOO_SHORT_FOR_A_TOKEN:
         return True
-    if is_secret_name(part) and not _BEFORE_A_SECRET.fullmatch(part):
+    if is_secret_name(part) and not _BEFORE_A_TOKEN.fullmatch(part):
         return False
     return all(_WORD.fullmatch(word) for word in re.split(r"%20|%2[Bb]|[-_.+@~:]", part))
 
 
-def is_token(part: str, previous: str) -> bool:
+def is_token(part: str, previous: str, is_in_query: bool) -> bool:
     """Return whether a part of a URL may be a token. ``previous`` is the path segment or the query's key before it."""
-    if _BEFORE_A_SECRET.fullmatch(previous) or not is_ordinary(part):
-        return True
-    if is_secret_name(part) and not part.isalpha():
-        return True
-    return variable_holding(part) is not None
+    is_announced = bool(_BEFORE_A_TOKEN.fullmatch(previous)) or (is_in_query and is_secret_name(previous))
+    return is_announced or not is_ordinary(part) or variable_holding(part) is not None
 
 
 def variable_holding(value: str) -> str | None:

@@ -104,7 +104,7 @@ def fill(url: str, strict: bool = True) -> str:
     def value_of(reference: re.Match[str]) -> str:
         value = _value(origin, reference[1])
         if value is None and strict and (origin, reference[1]) in _allowed:
-            raise _not_set(reference[1], url)
+            raise not_set(reference[1], url)
         return value or reference[0]
 
     return REFERENCE.sub(value_of, url)
@@ -121,9 +121,14 @@ def quoted(url: str, safe: str) -> str:
 def conceal(text: str, source: str | None = None) -> str:
     """Turn values back into references: those that the server at ``source`` was given, or else all."""
     origins = {origin for origin, _ in list(_allowed)} if source is None else {origin_of(source)}
-    values = {value: name for origin in sorted(origins) for name, value in sorted(_values_at(origin).items())}
-    for value in sorted(values, key=len, reverse=True):
-        text = _without_value(text, values[value], value)
+    written = {
+        value: f"${{{name}}}" for origin in sorted(origins) for name, value in sorted(_values_at(origin).items())
+    }
+    if source and written:
+        written |= _mixed_parts(source)
+    for value in sorted(written, key=len, reverse=True):
+        is_distinct = len(value) > 5 and (source is None or is_secret_name(written[value][2:-1]))
+        text = _replaced(text, value, written[value], anywhere=is_distinct or not is_ordinary(value))
     return text
 
 
@@ -145,7 +150,7 @@ def describe(name: str) -> str:
     return f"{name} (part {part[2]} after the host in {part[1]})" if part else name
 
 
-def _not_set(name: str, url: str) -> WheelfitError:
+def not_set(name: str, url: str) -> WheelfitError:
     if (source := source_of(name)) == name:
         return bad_input(f"{url} needs the variable {name}, which is not set.", f"Set {name}.")
     message = f"{url} needs a token from {source}, which names no such URL on that host."
@@ -228,26 +233,36 @@ def _tokens(value: _Value, url: re.Match[str]) -> Iterator[_Value]:
     origin, text = origin_of(url[0]), url.string[value.start : value.end]
     names = {part: name for name, part in reversed(_numbered_parts(value.name, text, origin).items())}
     is_all_secret = is_secret_name(value.name) and "://" not in text
-    previous = ""
+    previous, naming = "", _naming(url)
     for part in _parts(url):
         start, end = max(part.start(), value.start), min(part.end(), value.end)
         token = url.string[start:end]
-        may_be_hidden = token in names and end - 1 not in _naming(url) and not REFERENCE.search(token)
-        if may_be_hidden and (is_all_secret or is_token(token, previous)):
+        is_in_query = start > naming.stop
+        is_a_name = end - 1 in naming or (is_in_query and url.string.startswith("=", end))
+        is_secret = is_all_secret or is_token(token, previous, is_in_query)
+        if token in names and is_secret and not is_a_name and not REFERENCE.search(token):
             _allowed[origin, names[token]] = token
             yield _Value(names[token], start, end)
         previous = part[0]
 
 
-def _without_value(text: str, name: str, value: str) -> str:
-    """Replace a value by its reference. An ordinary word is replaced only where it is a whole part of a URL."""
+def _mixed_parts(source: str) -> dict[str, str]:
+    """Return the parts of a URL that hold a reference beside other text, each by what it is once filled in."""
+    origin = origin_of(source)
+    parts = (part[0] for url in _URL.finditer(source) for part in _parts(url) if not REFERENCE.fullmatch(part[0]))
+    filled = ((fill(f"{origin}/{part}", strict=False).removeprefix(f"{origin}/"), part) for part in parts)
+    return {value: part for value, part in filled if value != part}
+
+
+def _replaced(text: str, value: str, reference: str, anywhere: bool) -> str:
+    """Replace a value where it is a whole part of a URL, or ``anywhere``; but never in a host or a file's name."""
     spellings = dict.fromkeys([value, quote(value, safe="")])
     if not any(spelling in text for spelling in spellings):
         return text
     either = "|".join(map(re.escape, spellings))
-    if is_ordinary(value) and not (is_secret_name(name) and len(value) > 5):
-        pattern = rf"""(?<=[/=?])({either})(?![^/?&#"'\s\\])"""
-    else:
+    if anywhere:
         pattern = rf"(?:(?<![A-Za-z0-9])|(?<=%[0-9A-F]{{2}}))({either})(?![A-Za-z0-9])"
+    else:
+        pattern = rf"""(?<=[/=?])({either})(?![^/?&#"'\s\\])"""
     hosts_and_files = rf"""://[^/\s"'<>?]*|{_FILE_NAME}"""
-    return re.sub(f"{hosts_and_files}|{pattern}", lambda found: f"${{{name}}}" if found[1] else found[0], text)
+    return re.sub(f"{hosts_and_files}|{pattern}", lambda found: reference if found[1] else found[0], text)
