@@ -106,7 +106,7 @@ class TorchOptions:
         allowed = {version for version in tabled | on_pip if all(req.allows(version) for req in self._requirements)}
         # A company's index that holds some torches back does so on purpose.
         listed = set(filter(self._finder.offer(TORCH, (), Where.PIP).lists, allowed))
-        limit = self._finder.settings.exclude_newer
+        limit = self._finder.settings.age_limit(TORCH)
         for version in listed or allowed:
             if self._target.platform == "macos" or (
                 limit and (self._finder.released(TORCH, version) or limit) >= limit
