@@ -138,7 +138,7 @@ def test_torchs_library_wins_over_that_for_another_cuda(world, together):
         world.publish(f"nvidia-nccl-cu{cuda}", "2.0", files=files)
     for names in [["boost", "torch"]] if together else [["torch"], ["boost"]]:
         result = world.wheelfit("install", *names, "--no-check")
-    assert "nvidia-nccl-cu13's version is the one installed" in result.said
+    assert "are those of nvidia-nccl-cu13" in result.said
     assert (world.site / "nvidia/nccl/lib/libnccl.so.2").read_text() == "13"
     assert {"nvidia-nccl-cu12", "nvidia-nccl-cu13"} < set(world.installed())
 

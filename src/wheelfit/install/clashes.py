@@ -85,7 +85,7 @@ class Clashes:
         if breaks and not self.forced:
             fix = Fix("To install it all the same, as pip would, add --ignore conflict", again=("--ignore", "conflict"))
             return error_finding(Cause.CONFLICT, message, newcomer, fix)
-        outcome = f"{winner}'s version is the one installed." if winner else "What was there has been kept."
+        outcome = f"The contents are those of {winner}." if winner else "What was there has been kept."
         return warning(Cause.OTHER_OWNER, f"{message} {outcome}", newcomer)
 
     def _overlays(self, name: str, other: str) -> bool:
