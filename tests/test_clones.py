@@ -43,6 +43,7 @@ def test_a_clone_follows_its_revision_and_goes_back_on_failure_and_on_undo(world
     assert running(world) == 1
 
 
+@pytest.mark.slow
 def test_sync_moves_a_clone_to_the_locked_commit(world, repository):
     install(world, repository, "@v1")
     commit(repository, {"lib.py": "v = 333"}, "v3")
@@ -53,6 +54,7 @@ def test_sync_moves_a_clone_to_the_locked_commit(world, repository):
     assert running(world) == 333
 
 
+@pytest.mark.slow
 def test_the_users_work_in_a_clone_is_never_lost(world, repository):
     install(world, repository, "@v1")
     clone = world.prefix / "src/lib"
@@ -66,6 +68,7 @@ def test_the_users_work_in_a_clone_is_never_lost(world, repository):
     assert running(world) == 22 and git(clone, "rev-parse", "mine") == mine and (clone / "notes.txt").exists()
 
 
+@pytest.mark.slow
 def test_a_branch_is_followed_and_its_local_commits_stay(world, repository):
     install(world, repository, "")
     clone = world.prefix / "src/lib"
@@ -85,6 +88,7 @@ def test_a_folder_of_that_name_is_not_taken_for_the_clone(world, repository):
     assert install(world, repository, "@v1", code=1).causes() == ["conflict"] and snapshot(mine) == before
 
 
+@pytest.mark.slow
 def test_a_clone_that_a_killed_install_had_moved_is_put_back(world, repository):
     install(world, repository, "@v1")
     commit(repository, {"lib.py": "v = 333", "setup.py": "import os; os.kill(os.getppid(), 9)"}, "v3")
@@ -129,6 +133,7 @@ def asks_for_a_login(handler):
 
 
 @pytest.mark.parametrize("place", [f"me:{PASSWORD}@HOST/git", "me:${TOKEN}@HOST/git", "HOST/${TOKEN}"])
+@pytest.mark.slow
 def test_a_token_reaches_no_file_and_no_output(world, repository, tmp_path, place):
     in_the_path = "@" not in place
     publish_with_a_submodule(repository, tmp_path / "host" / (PASSWORD if in_the_path else "git"))

@@ -12,6 +12,8 @@ from tests.support.projects import OWN_TOOLS, commit, git, lend_setuptools, publ
 from tests.support.sources import tree
 from tests.support.wheels import make_wheel
 from tests.support.world import snapshot
+from wheelfit.build.copies import full_copy, sealed_copy
+from wheelfit.build.sdist import unpack
 from wheelfit.target.installed import scan
 
 QUICKLY = OWN_TOOLS, "--no-check"
@@ -77,7 +79,7 @@ def test_a_dependency_by_url_replaces_what_came_from_elsewhere(world):
     assert world.wheelfit("install", "app", "--no-check").plan == {}
 
 
-@pytest.mark.parametrize("by_git", [False, True])
+@pytest.mark.parametrize("by_git", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_files_that_look_like_build_output_are_installed(world, project, by_git):
     shipped = ["lib/bunny.obj", "lib/fast.cpython-311-x86_64-linux-gnu.so", "lib/_C.so", "lib/build/lib/x.js"]
     setup = setup_py(packages=["lib"], package_data={"lib": ["*.obj", "*.so", "build/lib/*"]})
@@ -86,12 +88,24 @@ def test_files_that_look_like_build_output_are_installed(world, project, by_git)
     assert [name for name in shipped if not (world.site / name).is_file()] == []
 
 
+@pytest.mark.slow
 def test_a_module_that_was_deleted_from_the_folder_is_removed(world, project):
     write_files(project, {"setup.py": setup_py(packages=["lib"]), "lib/__init__.py": "", "lib/old.py": ""})
     world.wheelfit("install", project, *QUICKLY)
     write_files(project, {"lib/old.py": None})
     assert world.wheelfit("install", project, *QUICKLY).plan == {"lib": "1.0"}
     assert not (world.site / "lib/old.py").exists()
+    (world.site / "lib/__init__.py").unlink()
+    assert world.wheelfit("install", project, *QUICKLY).plan == {"lib": "1.0"}
+
+
+def test_an_sdist_keeps_its_times_and_its_empty_folders(tmp_path):
+    source = write_files(tmp_path / "lib-1.0", {"a.pyx": "", "a.c": ""})
+    (source / "out").mkdir()
+    os.utime(source / "a.pyx", (10**9, 10**9))
+    archive = Path(shutil.make_archive(tmp_path / "lib", "gztar", tmp_path, source.name))
+    unpacked = unpack(archive, archive.name, tmp_path / "unpacked")
+    assert (unpacked / "out").is_dir() and (unpacked / "a.pyx").stat().st_mtime == 10**9
 
 
 @pytest.mark.parametrize(
@@ -152,6 +166,7 @@ def test_a_dry_run_leaves_the_checkout_as_it_was(world, project, words):
     assert snapshot(project) == before
 
 
+@pytest.mark.slow
 def test_a_dry_run_sees_what_the_install_sees(world, project):
     """A build may read its neighbours, and write its own path into its metadata."""
     dep = make_wheel(project / "wheels", "dep", "1.0")
@@ -237,8 +252,6 @@ def test_an_editable_extension_adds_only_its_outputs_and_claims_nothing_in_the_c
 
 
 def test_a_copy_has_nothing_of_earlier_builds_and_copies_no_data_set(tmp_path):
-    from wheelfit.build.copies import full_copy, sealed_copy
-
     kept = ["setup.py", "build/script.py", "third_party/libvendor.so", "src/a.cu", "src/a.o", "data/k.h"]
     left = ["sub/build/temp.linux/x", "env/pyvenv.cfg"]
     images = [f"data/train/{n % 3}/{n}.jpg" for n in range(1200)]

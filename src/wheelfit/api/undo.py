@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from wheelfit.build.clones import moves_to_undo, put_back
+from wheelfit.build.clones import Clones, moves_to_undo, put_back
 from wheelfit.catalog.load import load_catalog
 from wheelfit.catalog.requirements import installed_requirements, installed_versions, is_met
 from wheelfit.findings import Cause, Finding, Fix, warning
@@ -24,7 +24,8 @@ def undo_last_change(options: Options | None = None, *, observer: Observer | Non
         with locked(environment, observer or Observer()) as store:
             if recovered := store.recover():
                 report.findings.append(recovered[1])
-            moves = moves_to_undo(environment, was_cut_off=recovered is not None)
+            Clones(environment, observer or Observer()).recover()
+            moves = {} if recovered else moves_to_undo(environment)
             journal = recovered[0] if recovered else store.undo()
             report.findings += put_back(moves)
         report.packages = [_reversed(package) for package in journal.packages]

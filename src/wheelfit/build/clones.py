@@ -114,9 +114,9 @@ class Clones:
             owned.remove(self._note)
 
 
-def moves_to_undo(environment: Environment, was_cut_off: bool) -> Moves:
+def moves_to_undo(environment: Environment) -> Moves:
     """Return the moves of the last change."""
-    return _read(environment.site / FOLDER / ("" if was_cut_off else "last") / _NOTE)
+    return _read(environment.site / FOLDER / "last" / _NOTE)
 
 
 def put_back(moves: Moves) -> list[Finding]:

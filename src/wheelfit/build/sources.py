@@ -67,7 +67,7 @@ class Sources:
     def sdist(self, file: DistFile, download: File) -> LocalWheel:
         """Build an sdist from an index, once. A sure torch extension is refused before any of its code runs."""
         builder, cache, filename = self._builder, self.session.cache, file.link.filename
-        key = f"{download.sha256} {builder.python_minor} {builder.platform} {builder.machine} {builder.glibc}"
+        key = f"{download.sha256} {builder.abi_tag} {builder.platform} {builder.machine} {builder.glibc}"
         key += "".join(f" {k}={v}" for k, v in self._config_settings(file.name).items())
         key += f" {builder.torch.device}" if builder.torch and builder.torch.cuda else ""  # no GPU code may be left out
         if (built := cache.get("built", key)) and (path := cache.file(built["sha256"])):

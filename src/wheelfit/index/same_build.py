@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import os
 import re
 import zipfile
 from collections.abc import Mapping
@@ -36,13 +37,27 @@ def holds_the_same(dist: Distribution, wheel: zipfile.ZipFile) -> bool:
         if name.startswith(f"{info}/{IN_TREE}/") and dist.checkout:
             if _content(dist.checkout / name.removeprefix(f"{info}/{IN_TREE}/")) != wheel.read(name):
                 return False
-        elif row := _row_of(name, record.get(name) or _digest(wheel.read(name)), dist, wheel):
-            matched.add(row)
-        else:
+            continue
+        row = _row_of(name, record.get(name) or _digest(wheel.read(name)), dist, wheel)
+        if row is None or not _is_intact(dist.root / row, wheel.getinfo(name)):
             return False
+        matched.add(row)
+    return not _has_more(dist, matched)
+
+
+def _is_intact(path: Path, member: zipfile.ZipInfo) -> bool:
+    """Tell whether an installed file is still there, with its member's size and mode. A script's may differ."""
+    if ".data/scripts/" in member.filename or not path.is_file():
+        return path.is_file()
+    status, is_executable = path.stat(), bool(member.external_attr >> 16 & 0o111)
+    return status.st_size == member.file_size and (os.name == "nt" or bool(status.st_mode & 0o111) == is_executable)
+
+
+def _has_more(dist: Distribution, matched: set[str]) -> bool:
+    """Tell whether a RECORD has other rows than these, the installer's own, and those of entry points."""
     launchers = set(re.findall(r"(?m)^\s*([^\s=\[][^=\n]*?)\s*=", dist.read("entry_points.txt")))
     left = (row for row in dist.record if row not in matched and not _OF_THE_INSTALLER.fullmatch(row))
-    return all(row.startswith("../") and Path(row).name.removesuffix(".exe") in launchers for row in left)
+    return not all(row.startswith("../") and Path(row).name.removesuffix(".exe") in launchers for row in left)
 
 
 def _row_of(name: str, digest: str, dist: Distribution, wheel: zipfile.ZipFile) -> str | None:
