@@ -345,3 +345,16 @@ def test_an_index_that_asks_for_a_login_gets_its_neighbours_as_in_pip(world, sta
     world.server.intercept = lambda handler: "Authorization" not in handler.headers and handler.answer(status)
     neighbour = f"{world.server.url}/team/simple".replace("//", "//u1:t1@")
     assert world.wheelfit("install", "lib", "--extra-index-url", neighbour, "--dry-run").plan == {"lib": "1.0"}
+
+
+def test_a_page_that_was_cached_with_the_value_is_not_used_for_the_variable(world, vault):
+    world.wheelfit("install", "ours", "-i", f"{vault.url}/{TOKEN}/simple", "--dry-run")
+    given = named(world, vault, "index")
+    world.wheelfit("lock", "-r", "requirements.txt", **given)
+    assert TOKEN not in (world.folder / "pylock.toml").read_text()
+
+
+def test_an_index_in_an_unset_variable_is_not_passed_over(world):
+    world.publish("ours", "9.0")
+    world.write("r.txt", "--extra-index-url ${PRIVATE}\nours\n")
+    assert "Set PRIVATE" in world.wheelfit("install", "-r", "r.txt", code=2).said

@@ -115,7 +115,8 @@ def without_secrets(text: str) -> str:
 
 def cache_key(url: str) -> str:
     """Return what tells a URL's content from another's. It holds variables' values, so store only its hash."""
-    return variables.fill(url, strict=False)
+    filled = variables.fill(url, strict=False)
+    return url if filled == url else f"{url} {filled}"  # what is cached for ``filled`` itself has the values in it
 
 
 def index_key(location: str) -> str:

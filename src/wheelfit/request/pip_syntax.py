@@ -77,6 +77,9 @@ def options_in(text: str, place: str) -> Iterator[tuple[str, str]]:
 
 def with_option(settings: PipSettings, option: str, value: str, folder: Path) -> PipSettings:
     """Apply an option of a file in ``folder`` to pip's settings."""
+    unset = re.match(r"(?:\w+://)?" + variables.REFERENCE.pattern, value)
+    if unset and option in ("--index-url", "--extra-index-url", "--find-links") and "@" not in value:
+        raise variables.not_set(unset[1], f"{option} {value}")  # or a public package could take a private one's place
     match option:
         case "--index-url":
             return with_place(replace(settings, extra_index_urls=()), option, value)  # as in pip
