@@ -349,3 +349,7 @@ def test_a_repository_is_cloned_over_ssh(world):
     ssh.write_text(ssh.read_text().replace("\n", '\ncase "$*" in *git@host.example*) ;; *) exit 9;; esac\n', 1))
     for words in (["lock", url], ["lock", "-U"]):
         world.wheelfit(*words, GIT_SSH=ssh, GIT_SSH_VARIANT="simple")
+
+
+def test_toml_1_1_is_read():
+    assert parse_toml("a = {\n b = 1,\n}") == {"a": {"b": 1}}
