@@ -16,6 +16,7 @@ from filelock import FileLock
 from tests.lab import lab as store
 from tests.support.folder_index import publish
 from tests.support.world import run
+from wheelfit.text import parse_toml
 
 pytestmark = pytest.mark.lab
 
@@ -124,14 +125,19 @@ def test_the_packages_are_those_of_poetry(world, poetry, seed):
         result = run([poetry, "install", "--dry-run", "--no-root", *words], variables, code, cwd=world.folder)
         return dict(re.findall(r"(?m)Installing (\S+) \((\S+)\)$", result.out))
 
-    def ours(code=0):
-        words = [*(f"--extra={extra}" for extra in extras), *(f"--group={group}" for group in groups)]
-        return world.wheelfit("install", "-r", file, "--dry-run", "--refresh", *words, code=code).plan
+    sections = [*(f"--extra={extra}" for extra in extras), *(f"--group={group}" for group in groups)]
 
-    unlocked = ours()
+    def ours(code=0):
+        return world.wheelfit("install", "-r", file, "--dry-run", "--refresh", *sections, code=code).plan
+
+    planned = ours()
+    world.wheelfit("lock", file, *sections)
+    locked = parse_toml((world.folder / "pylock.toml").read_text())["packages"]
     run([poetry, "lock"], variables, 0, cwd=world.folder)
     expected = theirs()
-    assert expected and unlocked == expected
+    assert expected
+    assert planned == expected
+    assert {package["name"]: package["version"] for package in locked} == expected
 
     for name in expected:
         publish(world.served / "main", name, "2.9.9")

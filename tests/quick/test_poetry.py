@@ -93,6 +93,11 @@ class TestSources:
         text += source("other", publish(tmp_path / "other", "a", "0.2"), "explicit")
         assert getattr(machine, how)(FILE, text) == {"a": "0.1"}
 
+    def test_the_primary_ones_are_asked_together(self, machine, tmp_path, how):
+        text = project('a = "*"') + source("corp", publish(tmp_path / "corp", "a", "0.1"))
+        text += source("other", publish(tmp_path / "other", "a", "0.2"))
+        assert getattr(machine, how)(FILE, text) == {"a": "0.2"}
+
     def test_a_supplemental_one_is_asked_last(self, machine, tmp_path, how):
         publish(tmp_path / "more", "own", "0.1")
         text = project('a = "*"', 'own = "*"') + source(

@@ -70,7 +70,8 @@ class PoetrySources:
             settings = _with_only(settings, list(filter(None, primary)))
         for place in filter(None, last):
             settings = with_place(settings, "", place.location)
-        return replace(settings, rules=replace(settings.rules, last=(*settings.rules.last, *later)))
+        rules = replace(settings.rules, together=tuple(filter(None, primary)), last=(*settings.rules.last, *later))
+        return replace(settings, rules=rules)
 
     def _with(self, *priorities: str) -> list[Place | None]:
         return [source.place for source in self.sources if source.priority in priorities]
