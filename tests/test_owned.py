@@ -1,7 +1,11 @@
 """The one rule for deleting and overwriting."""
 
+import ast
+from pathlib import Path
+
 import pytest
 
+import wheelfit
 from tests.support.world import snapshot
 from wheelfit.findings import WheelfitError
 from wheelfit.util.owned import Owned
@@ -57,3 +61,20 @@ def test_a_rewritten_file_keeps_its_mode(place):
     (place / "ours/inner/file").chmod(0o600)
     Owned(folders=[place / "ours"]).write(place / "ours/inner/file", b"new")
     assert (place / "ours/inner/file").stat().st_mode & 0o777 == 0o600
+
+
+def test_every_removal_and_rename_in_the_source_goes_through_it():
+    """The scripts of ``inside`` run in the target's Python, and cannot import it."""
+    functions = {"os": ("remove", "removedirs", "replace", "renames"), "shutil": ("move",)}
+    methods = ("unlink", "rmdir", "rmtree", "rename")
+    source, found = Path(wheelfit.__file__).parent, []
+    for path in source.rglob("*.py"):
+        if path.parent.name == "inside" or path == source / "util/owned.py":
+            continue
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.ImportFrom) and node.module in functions:
+                found += [f"{path}:{node.lineno}" for n in node.names if n.name in (*functions[node.module], *methods)]
+            elif isinstance(node, ast.Attribute):
+                is_removal = node.attr in (*methods, *functions.get(getattr(node.value, "id", ""), ()))
+                found += [f"{path}:{node.lineno}"] if is_removal else []
+    assert found == []
