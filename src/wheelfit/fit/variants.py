@@ -77,7 +77,8 @@ def _gpu_worth(name: str, variants: Mapping[str, Files], target: Target) -> tupl
     others = {path for other, files in variants.items() if other != name for path in files}
     own = (os.path.basename(path) for path in variants[name] if is_library(path) and path not in others)
     label, torch = gpu_label(name) or "", target.torch
-    is_for_a_gpu = bool(label) or any(map(_GPU_LIBRARY.search, own))
+    cpu_builds = {variant for variant in variants if "cpu" in variant.split("-")}
+    is_for_a_gpu = name not in cpu_builds and bool(label or cpu_builds or any(map(_GPU_LIBRARY.search, own)))
     # No visible GPU is no sign of none, as in a Docker build. A CPU torch is.
     is_cpu_only = torch is not None and not (torch.cuda or torch.rocm or target.driver.gpus)
     wants_a_gpu = not (is_cpu_only or target.platform == "macos")
