@@ -174,7 +174,7 @@ class Layout:
         return None if done.returncode else dict(line.split("==") for line in done.stdout.split())
 
 
-@pytest.mark.parametrize("seed", seeds(40))
+@pytest.mark.parametrize("seed", sorted({*seeds(36), 90, 396}))  # those two once differed
 def test_the_same_files_are_chosen(seed, tmp_path, served):
     layout = Layout(seed, tmp_path, served)
     expected = layout.ask_uv()

@@ -27,7 +27,7 @@ from wheelfit.index.pages import Page, Pages
 from wheelfit.index.places import Location, PipPlaces
 from wheelfit.index.sift import sifted
 from wheelfit.network.client import HttpError
-from wheelfit.network.index_rules import Place
+from wheelfit.network.index_rules import Place, Strategy
 from wheelfit.network.links import Link, Source, SourceKind
 from wheelfit.network.pip_config import PipSettings, default_index
 from wheelfit.network.urls import host, index_key, local_path
@@ -99,9 +99,14 @@ class Finder:
             key = "offer", tags_key(self.target), self.target.python, torch, name, plain, tuple(locations)
             more = self.tasks.get(key, partial(self._offer, name, plain, locations))
             offer += more
-            if any(self._runs_here(file) for files in more.shelves[0].by_release(reqs) for file in files):
+            if any(self._will_do(file) for files in more.shelves[0].by_release(reqs) for file in files):
                 break
         return self._with_own_builds(name, offer) if where is Where.ANYWHERE and not plain else offer
+
+    def _will_do(self, file: DistFile) -> bool:
+        """Return whether a file ends the search. One that is too new does, unless uv is told to look further."""
+        is_passed_over = self.settings.rules.strategy is Strategy.FIRST_MATCH and not self.is_in_time(file)
+        return self._runs_here(file) and not is_passed_over
 
     def _runs_here(self, file: DistFile) -> bool:
         """Tell whether a wheel in a folder is for this Python. Unlike an index, a folder does not say."""

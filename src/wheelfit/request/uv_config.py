@@ -166,6 +166,8 @@ class UvConfig:
             table = layer.table.table("exclude-newer-package")
             packages |= {canonicalize_name(name): _age_limit(table, name, layer) for name in table.values}
         by_url = {index.place.key: index for index in reversed(self.indexes)}
+        for _, location in self.options.places():
+            by_url.pop(Place(location).key, None)  # an option names it anew, with no limit of its own
         dated = {key: index for key, index in by_url.items() if "exclude-newer" in index.row.values}
         places = {key: _age_limit(index.row, "exclude-newer", index.file) for key, index in dated.items()}
         return replace(
