@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from tests.support.projects import OWN_TOOLS, commit, git, lend_setuptools, publ
 from tests.support.sources import tree
 from tests.support.wheels import make_wheel
 from tests.support.world import snapshot
+from tests.test_embedded_python import embedded
 from wheelfit.build.copies import full_copy, sealed_copy
 from wheelfit.build.sdist import unpack
 from wheelfit.target.installed import scan
@@ -181,6 +183,17 @@ def test_a_dry_run_sees_what_the_install_sees(world, project):
     assert world.wheelfit(*words, "--dry-run").plan == {}
 
 
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="on Linux, ._pth files came with Python 3.11")
+def test_a_build_in_an_embedded_python_is_isolated_from_the_environment(world):
+    embedded(world)
+    world.have("tool", "1.0")
+    world.have("stranger", "1.0")
+    world.publish("tool", "2.0")
+    prelude = "import importlib.util as u, tool\nassert tool.__version__ == '2.0' and not u.find_spec('stranger')"
+    world.publish_sdist("lib", "1.0", build_requires=["tool>=2"], prelude=prelude)
+    assert world.wheelfit("install", "lib", "--no-check").plan == {"lib": "1.0"}
+
+
 def test_a_backend_without_the_hook_for_editables_is_an_error(world, project):
     system = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
     write_files(project, {"pyproject.toml": system, "backend.py": "def build_wheel(out): pass"})
@@ -246,7 +259,6 @@ def test_an_editable_extension_adds_only_its_outputs_and_claims_nothing_in_the_c
     world.wheelfit("undo")
     assert (snapshot(project), world.snapshot()) == before
     commit(project, {"code/_C.so": "an old build"})
-    world.wheelfit("cache", "clean", "--built")
     refused = world.wheelfit("install", "-e", project, "--build", *QUICKLY, code=1)
     assert "code/_C.so is part of the checkout" in refused.said and not git(project, "status", "--short")
 

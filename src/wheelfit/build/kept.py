@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from wheelfit.build import git
 from wheelfit.build.walk import Kind, source_files, walk
 from wheelfit.index.files import Tree
 from wheelfit.network.cache import Cache
@@ -97,7 +98,7 @@ def kept_build(tree: Tree, target: Target, cache: Cache) -> Compiled | None:
     now = _counted(tree, source_hashes(tree.folder)) if builds else {}
     for build in builds:
         is_there = all(os.path.isfile(path) for path in (build.wheel, build.editable_wheel) if path)
-        if is_there and _is_current(build, now, tree.folder):
+        if is_there and _is_current(build, now, tree.folder) and not _would_replace_shipped(build, tree.folder):
             return build.wheels()
     return None
 
@@ -108,6 +109,13 @@ def _is_current(build: KeptBuild, now: Mapping[str, str], folder: Path) -> bool:
         if found != build.sources.get(name) and (found is None or found != build.outputs.get(name)):
             return False
     return True
+
+
+def _would_replace_shipped(build: KeptBuild, folder: Path) -> bool:
+    """Tell whether the checkout has since come to ship a file in the place of an output."""
+    places = [folder / name for name in build.outputs if os.path.lexists(folder / name)]
+    tracked = set(git.tracked_files(folder)) if places else set()
+    return any(place in tracked or place.is_symlink() for place in places)
 
 
 def _builds(tree: Tree, target: Target, cache: Cache) -> list[KeptBuild]:

@@ -54,11 +54,17 @@ def source_files(tree: Path) -> Iterator[Path]:
         for path, kind in walk(folders.pop()):
             if kind is Kind.SOURCE or (kind is Kind.LINK and _leads_to_source(path)):
                 yield path
-            elif kind is Kind.LINK and os.path.isdir(path) and not is_data_folder(str(path)):
-                real = path.resolve()
-                if not any(real.is_relative_to(other) or other.is_relative_to(real) for other in seen):
-                    seen.add(real)
-                    folders += [] if is_left_by_a_tool(path) or is_data_set(path, among_data=True) else [path]
+            elif kind is Kind.LINK and _leads_to_more_sources(path, seen):
+                seen.add(path.resolve())
+                folders.append(path)
+
+
+def _leads_to_more_sources(link: Path, seen: set[Path]) -> bool:
+    if not os.path.isdir(link) or is_data_folder(str(link)) or is_left_by_a_tool(link):
+        return False
+    real = link.resolve()
+    is_known = any(real.is_relative_to(other) or other.is_relative_to(real) for other in seen)
+    return not is_known and not is_data_set(link, among_data=True)
 
 
 def _leads_to_source(link: Path) -> bool:

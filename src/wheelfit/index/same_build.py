@@ -69,10 +69,15 @@ def _row_of(name: str, digest: str, dist: Distribution, wheel: zipfile.ZipFile) 
     rows = _rows_named(data[2], dist.record)
     if found := next((row for row in rows if dist.record[row] == digest), None):
         return found
-    if data[1] == "scripts" and rows and (script := wheel.read(name)).startswith(b"#!python"):
-        body = script.partition(b"\n")[2]
-        return next((row for row in rows if _without_shebang(_content(dist.root / row)) == body), None)
-    return None
+    return _row_of_a_script(wheel.read(name), rows, dist) if data[1] == "scripts" and rows else None
+
+
+def _row_of_a_script(script: bytes, rows: list[str], dist: Distribution) -> str | None:
+    """Find a script whose first line was rewritten when it was installed."""
+    if not script.startswith(b"#!python"):
+        return None
+    body = script.partition(b"\n")[2]
+    return next((row for row in rows if _without_shebang(_content(dist.root / row)) == body), None)
 
 
 def _rows_named(end: str, record: Mapping[str, str]) -> list[str]:

@@ -64,13 +64,17 @@ class ImportPlaces:
     def files(self, top: str) -> Iterator[str]:
         """Yield the names of the files of a top-level package or module."""
         modules = [module for module in self.modules if module.partition("/")[0] == top]
-        places = {module: [self.modules[module]] for module in modules} or {top: [root / top for root in self.roots]}
-        for module, folders in places.items():
-            for place in folders:
-                inner = (path for path in place.rglob("*") if path.is_file())
-                yield from (f"{module}/{path.relative_to(place).as_posix()}" for path in inner)
-                beside = (path for path in place.parent.glob(f"{place.name}.*") if path.is_file())
-                yield from (module + path.name.removeprefix(place.name) for path in beside)
+        for module in modules:
+            yield from _files_at(self.modules[module], module)
+        for root in () if modules else self.roots:
+            yield from _files_at(root / top, top)
+
+
+def _files_at(place: Path, module: str) -> Iterator[str]:
+    for path in filter(Path.is_file, place.rglob("*")):
+        yield f"{module}/{path.relative_to(place).as_posix()}"
+    for path in filter(Path.is_file, place.parent.glob(f"{place.name}.*")):
+        yield module + path.name.removeprefix(place.name)
 
 
 def is_pointer(name: str) -> bool:
