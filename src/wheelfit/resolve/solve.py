@@ -306,6 +306,8 @@ class _Resolution:
             return "for the new torch"
         present = self._candidates.present(chosen.name) if chosen.file else None
         if present and (faults := [f for f in self._candidates.verdicts.get(present, ()) if f.is_error]):
+            if faults[0].cause is Cause.CONFLICT:
+                return "it has lost files to another package"
             return f"the installed build fails: {faults[0].cause.value}"
         unmet = [req for req in reqs if present and not self._candidates.meets(present, req)]
         if chosen.name in self._policy.named and not unmet:
