@@ -9,6 +9,7 @@ from tests.support.native import ABSENT_FUNCTION, extension
 from tests.support.sources import TORCH, needs_cuda_torch, needs_nvcc, tree, write_tree
 from tests.support.wheels import make_archive, make_wheel
 from wheelfit.build.resources import free_memory
+from wheelfit.util.files import sha256_of
 
 OWN_TOOLS = "--no-build-isolation"  # the index of these tests has no setuptools
 
@@ -215,3 +216,14 @@ def test_a_build_for_another_torch_is_not_overwritten_and_the_folder_serves_for_
     world.wheelfit("cache", "clean", "--built")
     assert world.wheelfit("install", "acme-ops", "-f", "dist").plan == {"acme-ops": "1.0"}
     assert world.evaluate("import acme_ops; print(acme_ops.library.twice(2))") == "4.0"
+
+
+@pytest.mark.slow
+def test_the_hash_of_an_extensions_sdist_holds_through_its_build(acme):
+    world = acme.world
+    sdist = world.list_file("acme-ops", make_archive(world.served / "files", "acme_ops", "1.0", cpu_tree()))
+    words = ("install", "-r", "requirements.txt", "--build", "--no-check", OWN_TOOLS)
+    world.write("requirements.txt", f"acme-ops==1.0 --hash=sha256:{'0' * 64}\n")
+    assert world.wheelfit(*words, code=1).causes() == ["hash-mismatch"]
+    world.write("requirements.txt", f"acme-ops==1.0 --hash=sha256:{sha256_of(sdist)}\n")
+    assert world.wheelfit(*words).plan == {"acme-ops": "1.0"}

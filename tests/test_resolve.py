@@ -83,6 +83,7 @@ def test_an_archive_is_built_once_in_isolation_by_the_targets_python(world):
     world.publish("tool", "1.0")
     world.publish("dep", "1.0")
     log = world.folder / "builds"
+    world.guard.allow(log.name)
     prelude = (
         "import importlib.util, sys, tool\nassert not importlib.util.find_spec('only_in_the_environment')\n"
         f"print(sys.executable, file=open({str(log)!r}, 'a'))"
@@ -164,3 +165,11 @@ def test_a_failed_build_is_not_hidden_by_where_backtracking_ends(world):
     world.publish("app", "1.0", ["absent"])
     causes = world.wheelfit("install", "app", code=1).causes()
     assert causes[0] == "build-failed" and len(causes) <= 3
+
+
+def test_an_sdist_with_another_hash_is_not_built(world):
+    mark = world.folder / "ran"
+    world.publish_sdist("lib", "1.0", prelude=f"open({str(mark)!r}, 'w')")
+    world.write("requirements.txt", f"lib==1.0 --hash=sha256:{'0' * 64}\n")
+    assert world.wheelfit("install", "-r", "requirements.txt", code=1).causes() == ["hash-mismatch"]
+    assert not mark.exists()

@@ -26,7 +26,7 @@ from wheelfit.network.links import Link
 from wheelfit.network.ranges import NoRanges, RemoteFile
 from wheelfit.network.streaming import StaleRead, StreamingReader
 from wheelfit.target.editables import ImportPlaces, is_pointer
-from wheelfit.target.installed import Distribution
+from wheelfit.target.installed import Distribution, archive_hash
 from wheelfit.util.archives import IN_TREE, LocalWheel, dist_info, open_wheel, read_text
 from wheelfit.util.tasks import Tasks
 
@@ -94,12 +94,17 @@ class Wheels:
             return LocalWheel(download.path, file.link.filename, download.sha256)
         return self._tasks.get((self, "built", download.sha256), lambda: self._build.sdist(file, download))
 
+    def published_hash(self, file: DistFile) -> str | None:
+        """Return the sha256 of a release as it was published, without building it. None for a folder or a clone."""
+        return archive_hash(file.tree.source) if file.tree else self.downloads.get(file.link).sha256
+
     def prefetch(self, file: DistFile) -> None:
         if file.is_wheel:  # an sdist's metadata costs a build
             self._tasks.start((self, "ahead", file.link.url), lambda: self.metadata(file))
 
     def metadata(self, file: DistFile) -> Metadata:
-        metadata = self._tasks.get((self, "metadata", file.link.url, file.to_compile), lambda: self._metadata(file))
+        key = (self, "metadata", file.link.url, file.is_wheel, file.to_compile)  # an sdist and its wheel share a URL
+        metadata = self._tasks.get(key, lambda: self._metadata(file))
         try:
             same_version = Version(metadata.version.partition("+")[0]) == Version(file.version.public)
         except ValueError:

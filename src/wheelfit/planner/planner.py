@@ -177,7 +177,8 @@ class Planner:
             if not _a_build_fixes(attempt):
                 return attempt if trees or base.new_torch is None else result or attempt
             url = source_url(attempt.unmet, sources.session.finder(base.target))[0]
-            if url in sources.compiled:
+            # A compiled wheel is found in the cache. But a hash is its sdist's, and so it is reached through that.
+            if url in sources.compiled and not any(req.hashes for req in attempt.unmet):
                 return attempt
             sources.extensions.add(url)
             trees.append(sources.tree(url, False))

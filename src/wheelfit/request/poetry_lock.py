@@ -109,13 +109,12 @@ class PoetryLock:
         return _Locked(package, place, index, self._hashes(row))
 
     def _hashes(self, row: Table) -> tuple[str, ...]:
-        """Return its files' digests. With only an sdist there are none: a wheel that is compiled here has another."""
+        """Return its files' digests."""
         older, name = self.table.table("metadata").table("files"), row.get("name", str)
         key = name if name in older.values else canonicalize_name(name)
         files = list(row.rows("files") if "files" in row.values else older.rows(key))
         digests = [file.get("hash", str, "") for file in files]
-        has_wheel = any(file.get("file", str, "").endswith(".whl") for file in files)
-        if not has_wheel or not all(digest.startswith("sha256:") for digest in digests):
+        if not all(digest.startswith("sha256:") for digest in digests):
             return ()
         return tuple(digest.removeprefix("sha256:") for digest in digests)
 

@@ -316,7 +316,9 @@ class Candidates:
         if self.finder.settings.require_hashes and not any(req.has_hash for req in reqs):
             raise bad_input(f"{sentences(reqs)}, and --require-hashes takes no package that has no --hash.")
         for req in reqs:
-            if req.hashes and (sha256 := self.wheels.local(file).sha256) not in req.hashes:
+            if req.hashes and (sha256 := self.wheels.published_hash(file)) not in req.hashes:
+                if sha256 is None:
+                    return f"{req.by} lists hashes for {file.link.url}, which is not one file."
                 return f"{file.link.url} has sha256 {sha256}, which {req.by} does not list."
         return None
 
