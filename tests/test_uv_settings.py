@@ -29,7 +29,7 @@ def call(world, private):
     world.publish("lib", "2.0", uploaded=date.today() - timedelta(days=3))
 
     def call(function, *arguments, variables=(), **named):
-        own = {"XDG_CONFIG_DIRS": str(world.folder / "etc"), **dict(variables)}
+        own = {"XDG_CONFIG_DIRS": str(world.folder / "etc"), "UV_NO_SYSTEM_CONFIG": "0", **dict(variables)}
         with as_if_started(world.folder, world.variables | own):
             return function(*arguments, **named)
 
@@ -152,8 +152,8 @@ def test_no_index_turns_uvs_indexes_off_too(world, private, call):
 
 def test_pips_own_index_is_not_replaced_in_silence(world, private, call):
     world.write(USERS, f'index-url = "{world.server.url}/simple"')
-    assert "PIP_INDEX_URL" not in said(plan(call), "note")
-    assert "PIP_INDEX_URL" in said(plan(call, {"PIP_INDEX_URL": private.login}), "note")
+    assert "PIP_INDEX_URL" not in said(plan(call), "warning")
+    assert "PIP_INDEX_URL" in said(plan(call, {"PIP_INDEX_URL": private.login}), "warning")
 
 
 def test_a_lock_for_a_target_takes_only_indexes_and_age_from_the_machine(world, private, call):
@@ -266,3 +266,8 @@ def test_a_span_moves_with_the_day_and_leaves_the_lock_fresh(world, call, monkey
     assert (world.folder / "pylock.toml").read_bytes() == first
     assert call(wheelfit.lock_packages, [], upgrade=True, variables=variables).ok
     assert locked(world)["lib"] == "2.0"
+
+
+def test_the_constraints_of_uvs_variable_hold(world, call):
+    world.write("limits.txt", "lib<2\n")
+    assert versions(plan(call, {"UV_CONSTRAINT": "limits.txt"}))["lib"] == "1.0"

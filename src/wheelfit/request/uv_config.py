@@ -138,8 +138,11 @@ class UvConfig:
         settings = self._with_age_limits(self._with_strategy(settings))
         wheels = [":all:"] if self.get("no-build", bool, False) else self._all("no-build-package")
         hosts = [host.split("//")[-1].rstrip("/") for host in self._all("allow-insecure-host")]
+        of_variables = (file.table.each("constraint", str, []) for file in self.files if not file.path)
+        constraints = [*settings.constraints, *(name for names in of_variables for name in names)]
         return replace(
             settings,
+            constraints=tuple(dict.fromkeys(constraints)),
             no_index=settings.no_index or self.get("no-index", bool, False),
             pre=settings.pre or self.get("prerelease", str, "") == "allow",
             only_binary=(*settings.only_binary, *wheels, *self._all("only-binary")),

@@ -18,7 +18,10 @@ from wheelfit.util.files import parse_user_toml, read_user_file
 
 _TEXTS = ("index-strategy", "exclude-newer", "prerelease", "resolution", "keyring-provider", "torch-backend")
 _FLAGS = ("no-build", "no-binary", "no-build-isolation", "require-hashes", "no-sources")
-_LISTS = ("no-build-package", "no-binary-package", "no-sources-package", "override", "exclude", "build-constraint")
+_LISTS = (
+    *("no-build-package", "no-binary-package", "no-sources-package"),
+    *("constraint", "override", "exclude", "build-constraint"),
+)
 
 
 @dataclass(frozen=True)

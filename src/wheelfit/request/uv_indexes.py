@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from urllib.parse import quote
 
 from wheelfit.catalog.table import Table
-from wheelfit.findings import Cause, Finding, note
+from wheelfit.findings import Cause, Finding, warning
 from wheelfit.network import variables
 from wheelfit.network.index_rules import Place
 from wheelfit.network.pip_config import PipSettings, with_place
@@ -102,13 +102,13 @@ def _with_origin(settings: PipSettings, index: UvIndex) -> PipSettings:
 
 
 def replaced_default(settings: PipSettings, indexes: Sequence[UvIndex]) -> Iterator[Finding]:
-    """Yield a note if this machine has one default index for pip and another for uv. Either may be the private one."""
+    """Warn if this machine has one default index for pip and another for uv. Either may be the private one."""
     pips, used = settings.pips_index, settings.index_url
     default = next((index for index in indexes if index.is_default and index.place.location == used), None)
     if pips and default and not default.file.is_projects and index_key(pips) != default.place.key:
         origin = settings.origins.get(without_secrets(pips), "pip's configuration")
         message = f"{index_key(pips)} ({origin}) is not asked: {default.file.table.file} names {default.place.key}."
-        yield note(Cause.LEFT_OUT, message, fix="If it has packages of your own, name it with --extra-index-url.")
+        yield warning(Cause.LEFT_OUT, message, fix="If it has packages of your own, name it with --extra-index-url.")
 
 
 def _in_force(indexes: Sequence[UvIndex]) -> list[UvIndex]:
