@@ -171,6 +171,7 @@ def test_an_old_editable_takes_its_scripts_along(world):
     world.write(world.site / "app.egg-link", f"{checkout}\n.")
     world.write(world.site / "easy-install.pth", f"{checkout}\n")
     world.write("env/bin/app", "# EASY-INSTALL-ENTRY-SCRIPT")
+    world.guard.allow("env/bin/app")
     world.publish("app", "2.0", entry_points="[console_scripts]\napp = app:new\n")
     assert world.wheelfit("install", "app==2.0").causes("warning") == []
     assert "import new" in (world.prefix / "bin/app").read_text()
@@ -283,3 +284,15 @@ def test_a_disk_that_cannot_take_the_files_reverses_the_change(world, monkeypatc
     report = wheelfit.install_packages(["lib==2.0"], wheelfit.Options(python=world.python))
     assert [finding.cause.value for finding in report.findings] == ["environment-unwritable"]
     assert content(world) == before
+
+
+def test_what_an_editables_record_claims_in_its_checkout_stays(world):
+    library = world.write("env/src/lib/lib/_C.so", "compiled")
+    world.have("lib", "1.0", files={"lib.pth": str(library.parents[1])})
+    origin = {"url": library.parents[1].as_uri(), "dir_info": {"editable": True}}
+    world.write(world.site / "lib-1.0.dist-info/direct_url.json", json.dumps(origin))
+    with (world.site / "lib-1.0.dist-info/RECORD").open("a") as record:
+        record.write(f"{os.path.relpath(library, world.site)},,\n")
+    world.publish("lib", "2.0")
+    world.wheelfit("install", "lib==2.0")
+    assert library.read_text() == "compiled"

@@ -145,3 +145,11 @@ def test_the_addresses_of_an_index_file(site):
         "https://wheels.acme.example/cu118/torch2.1/acme_ops-2.0-py3-none-linux_x86_64.whl",
         "https://wheels.acme.example/2.1.2/212/11/FALSE/cp39/acme_files-1.0%2Bcuda11-cp39-none-linux_x86_64.whl",
     ]
+
+
+def test_its_compiled_wheel_is_installed_without_compiling(site):
+    site.lay("built.json")
+    site.wheelfit("cache", "clean")
+    installed = site.wheelfit("install", "acme-ops==1.7", *INDEXES)
+    assert installed.plan == {"acme-ops": "1.7"}
+    assert installed.statuses("acme-ops")["twice", "cpu"] == "passed"

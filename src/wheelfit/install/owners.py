@@ -91,6 +91,8 @@ class Owners:
             message = f"{dist} was installed without a list of its files, so it cannot be replaced safely."
             fix = "Remove it with the tool that installed it, or use a new environment (--venv DIR)."
             raise failure(Cause.ENVIRONMENT_UNWRITABLE, message, dist.name, fix)
+        if dist.checkout and not dist.site.is_relative_to(dist.checkout):  # a RECORD of 0.1.0 claims libraries there
+            listed = [path for path in listed if not Path(path).is_relative_to(dist.checkout)]
         bytecode = Bytecode()
         paths = [*listed, *_walk(dist.info), *(compiled for path in listed for compiled in bytecode.of(path))]
         roots = tuple(os.path.join(root, "") for root in self._environment.scheme.values())
