@@ -1,5 +1,4 @@
-import math
-import time
+import os
 
 import pytest
 
@@ -8,14 +7,20 @@ from tests.support.private import private_index
 from tests.support.server import serving
 from tests.support.world import World
 
-BEGAN = time.monotonic()
-
 
 @pytest.fixture(autouse=True)
 def no_vendor_host(monkeypatch, tmp_path):
     """Also for the tests that call the API in this process."""
     monkeypatch.setenv("WHEELFIT_MIRROR", str(tmp_path))
     monkeypatch.setenv("WHEELFIT_CACHE_DIR", str(tmp_path / "cache"))
+
+
+@pytest.fixture(autouse=True)
+def no_settings_of_uv(monkeypatch, tmp_path):
+    for name in [name for name in os.environ if name.startswith("UV_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.setenv("UV_NO_SYSTEM_CONFIG", "1")
 
 
 @pytest.fixture
@@ -26,6 +31,7 @@ def world(tmp_path):
         made = World(folder, server)
         made.variables["CUDA_VISIBLE_DEVICES"] = ""  # the same results on a machine with a GPU
         yield made
+    made.guard.verify_the_end()
 
 
 @pytest.fixture
@@ -41,10 +47,3 @@ def private(tmp_path):
 
 def pytest_addoption(parser):
     parser.addoption("--real-sites", action="store_true", help="let tests/test_sites.py ask the vendors themselves")
-    does = "skip the tests that have not begun after so many seconds"
-    parser.addoption("--skip-after", type=float, default=math.inf, metavar="SECONDS", help=does)
-
-
-def pytest_runtest_setup(item):
-    if time.monotonic() - BEGAN > item.config.getoption("--skip-after"):
-        pytest.skip("the time of --skip-after is used up")

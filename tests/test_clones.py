@@ -2,6 +2,7 @@
 
 import base64
 import os
+import shutil
 import signal
 import sys
 
@@ -102,6 +103,8 @@ def test_a_clone_that_a_killed_install_had_moved_is_put_back(world, repository):
 @pytest.mark.parametrize("with_a_clone", [False, True])
 def test_a_folder_that_appears_in_src_during_a_failed_install_stays(world, repository, with_a_clone):
     mine = world.folder / "src/mine/work.py"
+    shutil.rmtree(world.folder / "src")
+    world.guard.allow("src/mine")
 
     def meanwhile(handler):
         write_files(mine.parent, {mine.name: "my work"})

@@ -29,6 +29,7 @@ def with_safe_path(world):
 @pytest.mark.parametrize("kind", [embedded, with_safe_path])
 def test_packages_are_built_installed_and_checked(world, kind):
     world.variables |= kind(world) | {"SEEN_PATH": str(world.folder / "seen.json")}
+    world.guard.allow("seen.json")
     own_path = json.loads(world.evaluate("import json, sys; print(json.dumps(sys.path))"))
     assert "" not in own_path
     world.publish("lib", "1.0", files={"lib.py": RECORDS_ITS_PATH + "print('\\N{CHECK MARK}')\n"})

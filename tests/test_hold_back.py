@@ -128,6 +128,7 @@ def test_a_missing_module_is_added_only_from_its_extras_or_the_catalog(world):
 def test_the_retries_are_few_and_the_first_fault_is_told(world):
     have_torch(world, "2.1.2", "cpu")
     log = world.folder / "imports"
+    world.guard.allow(log.name)
     for month in range(1, 40):
         date = f"{2023 + month // 12}-{month % 12 + 1:02}-01"
         publish(world, "app", str(month), date, f"open({str(log)!r}, 'a').write('x'); import lib", ["lib"])

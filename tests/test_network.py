@@ -90,7 +90,7 @@ def test_netrc(world):
     world.publish("lib", "1.0")
     world.server.intercept = lambda h: h.headers.get("Authorization") != basic("me:pw") and h.answer(401)
     world.write("home/.netrc", "machine 127.0.0.1 login me password pw\n")
-    assert world.wheelfit("find", "lib").json["packages"]
+    assert world.wheelfit("find", "lib", PIP_INDEX_URL=f"{world.server.url}/simple").json["packages"]
 
 
 def test_a_proxy(world):

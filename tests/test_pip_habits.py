@@ -99,7 +99,7 @@ def test_mmcv_base_url(market):
 def test_no_cache_dir_and_only_binary(world):
     world.publish("lib", "1.0")
     world.list_file("old", make_buildable(world.served / "files", "old", "1.0"))
-    assert world.wheelfit("install", "lib", "--no-cache-dir").plan and not (world.folder / "cache").exists()
+    assert world.wheelfit("install", "lib", "--no-cache-dir").plan and not (world.folder / "cache/wheelfit-v1").exists()
     assert world.wheelfit("install", "old", "--only-binary", ":all:", code=1).causes() == ["no-prebuilt-wheel"]
 
 

@@ -297,7 +297,9 @@ def test_the_step_keeps_the_logins_of_two_indexes_apart(world, projects):
 def test_an_open_index_gets_no_login_from_its_neighbour(world):
     world.publish("lib", "1.0")
     private = f"{world.server.url}/team/simple".replace("//", "//u1:t1@")
-    world.wheelfit("install", "lib", "--extra-index-url", private, "--dry-run")
+    world.wheelfit(
+        "install", "lib", "--extra-index-url", private, "--dry-run", PIP_INDEX_URL=f"{world.server.url}/simple"
+    )
     assert logins_sent(world, "/team/") == {basic("u1:t1")}
     assert [seen.headers.get("Authorization") for seen in world.server.seen if seen.path == "/simple/lib/"] == [None]
 

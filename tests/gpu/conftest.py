@@ -44,6 +44,7 @@ def compiler(tmp_path_factory):
 def simulate(world, request):
     """Put the world on simulated cards, whatever this machine has."""
     request.node.launches = log = world.write("launches.log", "")
+    world.guard.allow(log.name)
 
     def on(cards, **settings):
         world.variables = {k: v for k, v in (world.variables | simulated(cards, log=log, **settings)).items() if v}

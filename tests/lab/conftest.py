@@ -9,6 +9,7 @@ from filelock import FileLock
 
 from tests.lab import lab as store
 from tests.lab.images import Images
+from tests.support.guard import Guard
 from tests.support.server import serving
 from tests.support.world import WHEELFIT, run, snapshot
 
@@ -18,6 +19,7 @@ class Lab:
 
     def __init__(self, folder, mirror):
         self.folder = folder
+        self.guard = Guard(folder)
         self.variables = os.environ | {
             "WHEELFIT_MIRROR": mirror,
             "WHEELFIT_CACHE_DIR": str(store.HOME / "cache"),
@@ -38,7 +40,8 @@ class Lab:
         return self.fetch(store.copy_env, name, self.folder / name)
 
     def wheelfit(self, python, *words, code=0, **variables):
-        return self.run(*WHEELFIT, *words, "--python", python, "--json", code=code, **variables)
+        words = [*words, "--python", python, "--json"]
+        return self.guard.run(words, self.variables, lambda: self.run(*WHEELFIT, *words, code=code, **variables))
 
     def run(self, *command, code=0, **variables):
         return run(command, self.variables | {k: str(v) for k, v in variables.items()}, code, cwd=self.folder)

@@ -1,6 +1,6 @@
 """Generated environment files give the same packages as with micromamba, from a channel and an index that agree.
 
-Each seed is a file of 25 specs. WHEELFIT_SEEDS=200 runs that many. The versions are final releases, as conda and pip
+Each seed is a file of 25 specs. WHEELFIT_TEST_SEEDS=200 runs that many. The versions are final releases, as conda and pip
 order the others differently.
 """
 
@@ -18,7 +18,7 @@ from wheelfit.request.match_spec import parse_match_spec
 
 pytestmark = pytest.mark.lab
 
-SEEDS = range(int(os.environ.get("WHEELFIT_SEEDS", "4")))
+SEEDS = range(int(os.environ.get("WHEELFIT_TEST_SEEDS", "4")))
 VERSIONS = [
     "0.9",
     "1.0",

@@ -1,6 +1,6 @@
 """Generated projects give the same packages as with Poetry: with no lock, with Poetry's, and with a stale one.
 
-Each seed is a project of a dozen dependencies on four indexes. WHEELFIT_SEEDS=200 runs that many.
+Each seed is a project of a dozen dependencies on four indexes. WHEELFIT_TEST_SEEDS=200 runs that many.
 """
 
 import os
@@ -20,7 +20,7 @@ from wheelfit.text import parse_toml
 
 pytestmark = pytest.mark.lab
 
-SEEDS = range(int(os.environ.get("WHEELFIT_SEEDS", "4")))
+SEEDS = range(int(os.environ.get("WHEELFIT_TEST_SEEDS", "4")))
 VERSIONS = ["0.0.3", "0.0.4", "0.2.1", "0.2.9", "0.3", "1.0", "1.0.1", "1.2", "1.2.3", "1.2.3.post1", "1.10", "2.0rc1"]
 VERSIONS += ["2.0", "2.1.5", "3.0", "3.1a1"]
 SOURCES = {"main": "primary", "second": "primary", "more": "supplemental", "own": "explicit"}

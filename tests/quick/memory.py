@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 import httpx
 
+from tests.support.guard import Guard
 from tests.support.market import stock
 from tests.support.wheels import wheel_members, write_wheel
 from tests.support.world import Result
@@ -85,6 +86,7 @@ class Machine:
     def __init__(self, folder, indexes, monkeypatch, capsys):
         self.site, self.indexes, self._capsys = folder / "site-packages", indexes, capsys
         self.site.mkdir()
+        self._guard = Guard(folder)
         client = httpx.Client(transport=httpx.MockTransport(indexes.answer))
         for name in [name for name in os.environ if name.startswith("PIP_")]:
             monkeypatch.delenv(name)
@@ -112,7 +114,7 @@ class Machine:
             archive.extractall(self.site)
 
     def wheelfit(self, *words):
-        code = main([*map(str, words), "--json"])
-        result = Result(code, *self._capsys.readouterr())
+        words = [*map(str, words), "--json"]
+        result = self._guard.run(words, os.environ, lambda: Result(main(words), *self._capsys.readouterr()))
         assert "internal-error" not in result.err, result.err
         return result

@@ -1,6 +1,6 @@
 """Seeded layouts of configuration files and variables, over loopback indexes. A version names the index that has it.
 
-``WHEELFIT_LAYOUTS=500`` runs that many of each kind, in place of the few that CI runs.
+``WHEELFIT_TEST_SEEDS=500`` runs that many of each kind, in place of the few that CI runs.
 """
 
 import json
@@ -33,7 +33,7 @@ _UPLOADED = {
 
 
 def seeds(usual):
-    return range(int(os.environ.get("WHEELFIT_LAYOUTS", usual)))
+    return range(int(os.environ.get("WHEELFIT_TEST_SEEDS", usual)))
 
 
 @contextmanager

@@ -12,9 +12,11 @@ import sys
 import venv
 import zipfile
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
+from tests.support.guard import SECRET, USER, Guard
 from tests.support.native import torch_folder
 from tests.support.wheels import make_buildable, make_wheel
 
@@ -81,13 +83,16 @@ class World:
         self.site = next(self.prefix.glob("lib/python3.*/site-packages"))
         self._files = {}
         self.reports = []
+        self.guard = Guard(folder, unwatched=[self.served])
+        self._jobs = []
         inherited = ("PATH", "LANG", "TMPDIR", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES", "OPENBLAS_CORETYPE")
         self.variables = {name: os.environ[name] for name in inherited if name in os.environ} | {
             "HOME": str(folder / "home"),
             "VIRTUAL_ENV": str(self.prefix),
             "PIP_CONFIG_FILE": os.devnull,
-            "PIP_INDEX_URL": f"{server.url}/simple",
+            "PIP_INDEX_URL": f"{server.url}/simple".replace("://", f"://{USER}:{SECRET}@"),
             "PIP_RETRIES": "1",
+            "UV_NO_SYSTEM_CONFIG": "1",
             "WHEELFIT_MIRROR": server.url,
             "WHEELFIT_CACHE_DIR": str(folder / "cache"),
         }
@@ -100,7 +105,10 @@ class World:
 
     def plainly(self, *words, code=0, **variables):
         merged = {name: str(value) for name, value in (self.variables | variables).items() if value is not None}
-        return run([*WHEELFIT, *words], merged, code, cwd=self.folder)
+        command = partial(run, [*WHEELFIT, *words], merged, code, cwd=self.folder)
+        if any(job.poll() is None for job in self._jobs):  # their changes could not be told from this one's
+            return command()
+        return self.guard.run(words, merged, command)
 
     def follow_advice(self, *words, code=1, works=None, **variables):
         """Run a command that fails, and then each command that it prints, in a shell and from the same start.
@@ -126,7 +134,9 @@ class World:
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         # A background job ignores these.
         pipes["preexec_fn"] = lambda: [signal.signal(n, signal.SIG_DFL) for n in (signal.SIGINT, signal.SIGHUP)]
-        return subprocess.Popen([*WHEELFIT, *map(str, words)], env=self.variables | variables, cwd=self.folder, **pipes)
+        job = subprocess.Popen([*WHEELFIT, *map(str, words)], env=self.variables | variables, cwd=self.folder, **pipes)
+        self._jobs.append(job)
+        return job
 
     def evaluate(self, code):
         return run([self.python, "-B", "-c", code], self.variables, 0).out.strip()
