@@ -1,7 +1,7 @@
 """Generated environment files give the same packages as with micromamba, from a channel and an index that agree.
 
-Each seed is a file of 25 specs. WHEELFIT_TEST_SEEDS=200 runs that many. The versions are final releases, as conda and pip
-order the others differently.
+Each seed is a file of 25 specs. WHEELFIT_TEST_SEEDS=200 runs that many. The versions are final releases, as conda
+and pip order the others differently.
 """
 
 import json
