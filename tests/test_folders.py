@@ -258,6 +258,10 @@ def test_an_editable_extension_adds_only_its_outputs_and_claims_nothing_in_the_c
     assert git(project, "status", "--short") == "?? code/_C.so" and ".so" not in recorded(world, "acme_ops")
     world.wheelfit("undo")
     assert (snapshot(project), world.snapshot()) == before
+    world.wheelfit("install", "-e", project, "--build", *QUICKLY)
+    (project / "code/_C.so").write_text("the user's own build")
+    world.wheelfit("undo")
+    assert ((project / "code/_C.so").read_text(), world.snapshot()) == ("the user's own build", before[1])
     commit(project, {"code/_C.so": "an old build"})
     refused = world.wheelfit("install", "-e", project, "--build", *QUICKLY, code=1)
     assert "code/_C.so is part of the checkout" in refused.said and not git(project, "status", "--short")

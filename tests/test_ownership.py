@@ -296,3 +296,15 @@ def test_what_an_editables_record_claims_in_its_checkout_stays(world):
     world.publish("lib", "2.0")
     world.wheelfit("install", "lib==2.0")
     assert library.read_text() == "compiled"
+
+
+def test_an_init_that_cannot_be_parsed_is_not_taken_for_an_empty_one(world):
+    world.have("other", "1.0", files={"app/__init__.py": "x = 1"})
+    world.publish("app", "1.0", files={"app/__init__.py": "code of a later Python"})
+    assert world.wheelfit("install", "app", "--no-check", code=1).causes() == ["conflict"]
+
+
+def test_a_damaged_note_of_moved_clones_is_named(world):
+    world.publish("lib", "1.0")
+    world.write(world.site / ".wheelfit/clones.json", "{")
+    assert "clones.json is damaged" in world.wheelfit("install", "lib", code=1).said

@@ -6,7 +6,7 @@ import json
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from wheelfit.build import git
@@ -137,9 +137,13 @@ def put_back(moves: Moves) -> list[Finding]:
 
 
 def _read(note: Path) -> Moves:
-    with suppress(FileNotFoundError):
+    try:
         return {Path(place): (Head(*old), Head(*new)) for place, (old, new) in json.loads(note.read_bytes()).items()}
-    return {}
+    except FileNotFoundError:
+        return {}
+    except (AttributeError, TypeError, ValueError):
+        fix = "To keep the clones as they are now, delete that file."
+        raise failure(Cause.INTERRUPTED_INSTALL, f"{note} is damaged.", fix=fix) from None
 
 
 @contextmanager

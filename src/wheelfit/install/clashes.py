@@ -148,8 +148,11 @@ def _is_stub(path: str, content: str) -> bool:
         return False
     if os.path.getsize(content) > _LONGEST_STUB:
         return False
-    text = Path(content).read_text("utf-8", "replace")
-    statements = (ast.unparse(node) for node in literals.parse(text).body if not _is_docstring(node))
+    source = Path(content).read_bytes()
+    body = literals.parse(source).body
+    if not body:  # so it is also if this Python cannot parse it
+        return re.search(rb"(?m)^\s*[^#\s]", source) is None
+    statements = (ast.unparse(node) for node in body if not _is_docstring(node))
     return all(any(word in each for word in _NAMESPACE_WORDS) for each in statements)
 
 

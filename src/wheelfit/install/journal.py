@@ -16,6 +16,7 @@ import secrets
 import shutil
 import stat
 import time
+from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -113,7 +114,9 @@ class Journal:
 
     def apply(self) -> None:
         """Swap the files. One that has appeared where a new one goes is not overwritten: that is an error."""
-        owned = Owned(files=map(self._at, self.removed), folders=[self.folder])
+        spellings = Counter(file[0].casefold() for file in self.added)
+        twins = (file[0] for file in self.added if spellings[file[0].casefold()] > 1)  # one file, where case is ignored
+        owned = Owned(files=map(self._at, (*self.removed, *twins)), folders=[self.folder])
         for path, backup in self._backups():
             self._move(owned, path, backup)
         for name, _ in reversed(self.pruned):
@@ -192,6 +195,10 @@ class Journal:
         removed = set(self.removed)
         files = ((self._at(name), stamp) for name, _, _, *stamp in self.added if name not in removed)
         return [path for path, stamp in files if is_file(path) and list(_stamp(path)) != stamp]
+
+    def can_leave(self, path: str) -> bool:
+        """Return whether reversing can pass over a new file's place, as no old file has to go over what is there."""
+        return not (os.path.lexists(path) and path in map(self._at, self.removed))
 
     def disown(self, paths: Container[str]) -> None:
         """Have ``reverse`` leave these new files in place. It does so for any file that is still in the stage."""

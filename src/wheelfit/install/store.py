@@ -17,7 +17,7 @@ from wheelfit.install.journal import Journal
 from wheelfit.install.owners import listed_by
 from wheelfit.install.pending import FOLDER, NAME, PENDING
 from wheelfit.observer import Observer
-from wheelfit.target.installed import scan
+from wheelfit.target.installed import Distribution, scan
 from wheelfit.target.model import Environment
 from wheelfit.text import listed
 from wheelfit.util.owned import Owned, remove_if_empty
@@ -86,13 +86,16 @@ class Store:
         if not (self._last / NAME).exists():
             raise failure(Cause.NOT_FOUND, "There is nothing to undo: wheelfit keeps only its last change.")
         journal = Journal.read(self.site, self._last)
-        if changed := journal.changed_by_others():
+        installed = list(scan([self.site]))
+        changed = journal.changed_by_others()
+        outputs = self._outputs_in_checkouts(journal, changed, installed)
+        if changed := [path for path in changed if path not in outputs]:
             message = f"Nothing was undone, because another tool has since changed {listed(changed, 3)}."
             raise failure(Cause.CONFLICT, message, fix="Install the versions that you want by name.")
         undone = {package.get("name") for package in journal.packages}
-        others = [dist for dist in scan([self.site]) if dist.name not in undone]
+        others = [dist for dist in installed if dist.name not in undone]
         with _uninterrupted():
-            journal.disown(listed_by(journal.rewritten(), others))
+            journal.disown({*outputs, *listed_by(journal.rewritten(), others)})
             try:
                 self._owned.move(self._last, self.pending)  # from here on, recovery finishes the job
             except OSError:  # a folder of a lower layer in a Docker image
@@ -102,6 +105,13 @@ class Store:
             self.abandon()
             self._on_commit()
         return journal
+
+    def _outputs_in_checkouts(self, journal: Journal, paths: list[str], installed: list[Distribution]) -> set[str]:
+        """Return those of the paths that are a build's output, which the user may have built again or cleaned away."""
+        checkouts = [dist.checkout for dist in installed if dist.checkout]
+        outside = {path for path in set(paths) & set(journal.new_files) if not Path(path).is_relative_to(self.site)}
+        unlisted = outside - listed_by(outside, installed).keys()
+        return {p for p in unlisted if any(map(Path(p).is_relative_to, checkouts)) and journal.can_leave(p)}
 
     def discard(self, folder: Path) -> None:
         trash = folder.with_name(_TRASH)

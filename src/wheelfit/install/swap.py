@@ -95,8 +95,9 @@ class _FileChanges:
         others = self._owners.staying([*leaving, *in_the_way])
         self.remove = [path for path in leaving if path not in others]
         cleared = set(self.remove)
+        by_any_case = {path.casefold(): path for path in cleared}
         for path in in_the_way:
-            if path not in cleared:
+            if path not in cleared and not _is_one_file(path, by_any_case.get(path.casefold())):
                 self._settle(path, others.get(path))
         shared = {path: others[path] for path in leaving if path in others and path not in self.add}
         return [*findings, *self._clashes.findings(), *self._left_behind(shared)]
@@ -178,6 +179,11 @@ def _is_in_dist_info(file: Staged, environment: Environment, name: str = "") -> 
     info = path.parent if name else next((p for p in path.parents if p.suffix == ".dist-info"), path)
     is_own = info.suffix == ".dist-info" and info.parent in environment.scheme.values()
     return is_own and name in ("", path.name)
+
+
+def _is_one_file(path: str, other: str | None) -> bool:
+    """Return whether two spellings name one file, as they do on a file system that ignores case."""
+    return other is not None and os.path.samestat(os.lstat(path), os.lstat(other))
 
 
 def _stage(source: Path, destination: str, data: bytes) -> Staged:
