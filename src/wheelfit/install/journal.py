@@ -217,8 +217,11 @@ class Journal:
                 in_place.add(path)
                 if not untouched and digest_of(path) != digest:
                     changed.append(path)
+        by_any_case = {path.casefold(): path for path in in_place}
         for path, backup in self._backups():
-            if path not in in_place and os.path.lexists(backup) and self._is_taken(path, backup, in_place):
+            if path in in_place or is_one_file(path, by_any_case.get(path.casefold())):
+                continue
+            if os.path.lexists(backup) and self._is_taken(path, backup, in_place):
                 changed.append(path)
         return changed
 
@@ -293,6 +296,13 @@ def _ancestors(paths: Iterable[str]) -> set[str]:
 def is_file(path: str) -> bool:
     """Tell whether a path is a file, or a link to anything."""
     return os.path.islink(path) or os.path.isfile(path)
+
+
+def is_one_file(path: str, other: str | None) -> bool:
+    """Return whether two spellings name one file, as they do on a file system that ignores case."""
+    if other is None or not (is_file(path) and is_file(other)):
+        return False
+    return os.path.samestat(os.lstat(path), os.lstat(other))
 
 
 def _stamp(path: str) -> tuple[int, int]:

@@ -14,7 +14,7 @@ from typing import Any
 
 from wheelfit.findings import Cause, Finding, Fix, WheelfitError, downgraded, errors, note, warning
 from wheelfit.install.clashes import NOBODY, Clashes
-from wheelfit.install.journal import Journal, is_file
+from wheelfit.install.journal import Journal, is_file, is_one_file
 from wheelfit.install.links import without_following_links
 from wheelfit.install.owners import EASY_INSTALL, Owner, Owners, is_condas, without_path_entries
 from wheelfit.install.stage import Staged, digest_of, record_digest
@@ -93,11 +93,14 @@ class _FileChanges:
         leaving, findings = without_following_links(self._environment, self._owners, leaving, self.add)
         in_the_way = _files_among(self.add, links=filter(os.path.islink, leaving))
         others = self._owners.staying([*leaving, *in_the_way])
-        self.remove = [path for path in leaving if path not in others]
+        by_any_case: dict[str, str] = {}
+        for path in leaving:
+            if path not in others and not is_one_file(path, by_any_case.get(path.casefold())):
+                self.remove.append(path)
+                by_any_case[path.casefold()] = path
         cleared = set(self.remove)
-        by_any_case = {path.casefold(): path for path in cleared}
         for path in in_the_way:
-            if path not in cleared and not _is_one_file(path, by_any_case.get(path.casefold())):
+            if path not in cleared and not is_one_file(path, by_any_case.get(path.casefold())):
                 self._settle(path, others.get(path))
         shared = {path: others[path] for path in leaving if path in others and path not in self.add}
         return [*findings, *self._clashes.findings(), *self._left_behind(shared)]
@@ -179,11 +182,6 @@ def _is_in_dist_info(file: Staged, environment: Environment, name: str = "") -> 
     info = path.parent if name else next((p for p in path.parents if p.suffix == ".dist-info"), path)
     is_own = info.suffix == ".dist-info" and info.parent in environment.scheme.values()
     return is_own and name in ("", path.name)
-
-
-def _is_one_file(path: str, other: str | None) -> bool:
-    """Return whether two spellings name one file, as they do on a file system that ignores case."""
-    return other is not None and os.path.samestat(os.lstat(path), os.lstat(other))
 
 
 def _stage(source: Path, destination: str, data: bytes) -> Staged:
