@@ -1,5 +1,6 @@
 """Variants of one package, in real environments: one is installed, and a mixture is found and mended."""
 
+import json
 import shutil
 
 import pytest
@@ -113,3 +114,33 @@ def test_of_another_tools_lock_with_both_variants_one_is_installed(world):
     assert world.wheelfit("sync").causes("warning") == ["conflict"]
     assert (world.installed(), device(world)) == ({"app": "1.0", "runtime-gpu": "2.0"}, "gpu")
     assert world.wheelfit("sync").plan == {}
+
+
+@pytest.mark.parametrize("origin", ["a wheel", "a private index", "unknown"])
+def test_a_public_namesake_never_mends_a_private_package(world, private, origin):
+    world.publish("ours", "1.0", files={"ours/__init__.py": "is_ours = False"})
+    wheel = private.publish("ours", "1.0", files={"ours/__init__.py": "is_ours = True"})
+    if origin == "unknown":
+        world.have("ours", "1.0", files={"ours/__init__.py": "is_ours = True"})
+    else:
+        world.wheelfit("install", *([wheel] if origin == "a wheel" else ["ours", "-i", private.login]))
+    (world.site / "ours/__init__.py").unlink()
+    if origin != "a wheel":
+        assert not world.wheelfit("check", "--fix", code=1).json["changed"]
+    world.wheelfit("check", "--fix", *([] if origin == "a wheel" else ["-i", private.login]))
+    assert world.evaluate("import ours; print(ours.is_ours)") == "True"
+
+
+def test_a_range_on_the_missing_variant_goes_on_holding(world):
+    world.publish("old", "1.0", ["runtime<2"])
+    assert world.wheelfit("install", "runtime-gpu", "old").plan == {"old": "1.0", "runtime-gpu": "1.0"}
+    assert world.wheelfit("install", "-U", "runtime-gpu").plan == {}
+    world.wheelfit("install", "runtime")
+    assert world.wheelfit("undo").causes("warning") == []
+
+
+def test_an_editable_whose_folder_is_gone_is_reported(world):
+    world.have("lib", "1.0", files={"lib.pth": str(world.folder / "moved")})
+    origin = {"url": (world.folder / "moved").as_uri(), "dir_info": {"editable": True}}
+    world.write(world.site / "lib-1.0.dist-info/direct_url.json", json.dumps(origin))
+    assert "which is gone" in world.wheelfit("check", code=1).said

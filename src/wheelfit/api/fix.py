@@ -20,7 +20,7 @@ from wheelfit.options import Options, as_list
 from wheelfit.planner.invocation import Invocation, flags
 from wheelfit.planner.planner import Planner
 from wheelfit.planner.problem import Problem
-from wheelfit.planner.repair import repair_report, repair_requirements
+from wheelfit.planner.repair import at_home, repair_report, repair_requirements
 from wheelfit.report import Report, reporting, shareable
 from wheelfit.request.project import Project
 from wheelfit.resolve.policy import Policy
@@ -63,7 +63,9 @@ def fix_packages(
         if require_gpu:
             require_a_gpu(target, keeps_torch=not change_torch)
         request, hints = request_for(target, options, catalog, ())
-        session = stack.enter_context(open_session(options, request.settings, catalog, observer))
+        session = stack.enter_context(
+            open_session(options, at_home(request.settings, target, catalog), catalog, observer)
+        )
         before = diagnose(target, names, Fitting(target, catalog, session.cache), settings, ignored, observer)
         if not (roots := tuple(dict.fromkeys(repair_requirements(before, target, catalog, change_torch, build)))):
             report.include(before)

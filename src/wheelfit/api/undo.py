@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from wheelfit.build.clones import Clones, moves_to_undo, put_back
 from wheelfit.catalog.load import load_catalog
 from wheelfit.catalog.requirements import installed_requirements, installed_versions, is_met
 from wheelfit.findings import Cause, Finding, Fix, warning
+from wheelfit.fit.variants import presumed_stand_in
 from wheelfit.install.store import locked
 from wheelfit.observer import Observer
 from wheelfit.options import Options
@@ -47,6 +49,7 @@ def _left_unmet(names: set[str], options: Options) -> Iterator[Finding]:
     versions = installed_versions(target)
     for dist in (dist for dist in target.packages.values() if dist.name not in names):
         for req in installed_requirements(dist, catalog, target):
-            if req.name in names and not is_met(req, versions, catalog):
+            stand_in = replace(req, name=presumed_stand_in(req.name, target))
+            if req.name in names and not (is_met(req, versions, catalog) or is_met(stand_in, versions, catalog)):
                 now = f"{req.name} is now {versions.get(req.name, 'gone')}"
                 yield warning(Cause.CONFLICT, f"{req.sentence()}, and {now}.", dist.name, Fix.run("install", dist.name))

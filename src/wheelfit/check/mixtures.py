@@ -82,7 +82,10 @@ def _overwritten(dist: Distribution, other: Distribution) -> Iterator[Finding]:
 
 def _left_by_a_variant(dist: Distribution, catalog: Catalog, named: Collection[str]) -> Iterator[Finding]:
     """Report a package whose files went, or stayed, when another that shared them was uninstalled."""
-    if has_lost_its_code(dist):
+    if dist.checkout and not dist.checkout.is_dir():
+        message = f"{dist} is an editable install of {dist.checkout}, which is gone."
+        yield error_finding(Cause.NOT_FOUND, message, dist.name, "Install it again from where its folder is now.")
+    elif has_lost_its_code(dist):
         yield _mendable(f"{dist} is listed as installed, and its files are gone.", dist, "Install it again")
         return
     may_have_variants = has_build_label(dist.name) or catalog.family(dist.name) or dist.name in named

@@ -11,7 +11,15 @@ from wheelfit.catalog.model import Catalog, Family, is_library
 from wheelfit.target.detect import missing_libraries
 from wheelfit.target.installed import Distribution
 from wheelfit.target.model import Target
-from wheelfit.target.overlap import Files, differing_code, gpu_label, is_code, main_package, top_level
+from wheelfit.target.overlap import (
+    Files,
+    differing_code,
+    gpu_label,
+    is_code,
+    is_named_as_a_variant,
+    main_package,
+    top_level,
+)
 from wheelfit.util.files import sha256_of
 
 _GPU_LIBRARY = re.compile(r"(?i)cuda|cudnn|tensorrt|rocm|gpu")
@@ -58,6 +66,19 @@ def has_lost_its_code(dist: Distribution) -> bool:
     entries = (path for path in dist.record if is_code(path) and top_level(path) == main)
     entry = next((path for path in entries if "/" not in path or path == f"{main}/__init__.py"), None)
     return entry is not None and not any(os.path.exists(dist.root / name) for name in (entry, f"{entry}c"))
+
+
+def presumed_stand_in(name: str, target: Target) -> str:
+    """Return the installed package that seems to serve for a missing one; or else ``name``.
+
+    The missing one's files are not known, so this may only hold the other to a version range.
+    """
+    if name in target.packages:
+        return name
+    for dist in target.packages.values():
+        if is_named_as_a_variant(dist.name, name, dist.record if dist.name.startswith(f"{name}-") else {}):
+            return dist.name
+    return name
 
 
 def _worth_in_family(

@@ -132,7 +132,7 @@ class PipPlaces:
         return list(dict.fromkeys([*first, *map(Place, self.settings.index_urls), *pages]))
 
     def _near(self, home: Home) -> list[Place]:
-        """Keep a locked package on its index. One from an index that nobody named may move to one that is named now."""
+        """Keep a package on its index. One from an index that nobody named may move to one that is named now."""
         if home.place:
             return [home.place]
         rules = self.settings.rules
@@ -142,7 +142,7 @@ class PipPlaces:
         beside = same or [p for p in places if self._shelf(home.url) in (self._shelf(k.url) for k in self.links(p))]
         if not (new or beside):
             asked = listed((place.key for place in places), 3) or "no index"
-            message = f"The locked {self.name} came from {home.url}, and that is not on {asked}."
+            message = f"{self.name} came from {home.url}, and that is not on {asked}."
             fix = "Name its index with --extra-index-url; or, to move it, name the new one that way."
             raise failure(Cause.NOT_FOUND, message, self.name, fix)
         return list(dict.fromkeys([*new, *beside]))

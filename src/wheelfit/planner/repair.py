@@ -10,6 +10,8 @@ from packaging.specifiers import SpecifierSet
 from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.requirements import TORCH, Origin, Requirement, installed_requirements, installed_versions, is_met
 from wheelfit.findings import Cause, errors, note
+from wheelfit.network.index_rules import Home
+from wheelfit.network.pip_config import PipSettings
 from wheelfit.report import Report, Status
 from wheelfit.target.model import Target
 
@@ -55,6 +57,13 @@ def repair_requirements(
             # Code for mmdet 3 does not run on mmdet 2.
             series = f"=={dist.version.major}.*" if catalog.package(dist.name).version_asserts else ""
             yield Requirement(dist.name, SpecifierSet(series)).undeclared("its own are not met", "the environment")
+
+
+def at_home(settings: PipSettings, target: Target, catalog: Catalog) -> PipSettings:
+    """Keep each plain package on the index that it came from. Elsewhere its name may be a stranger's."""
+    plain = (dist for dist in target.packages.values() if not catalog.package(dist.name).known)
+    homes = {dist.name: Home(dist.url, dist.sha256, None) for dist in plain if dist.url}
+    return replace(settings, rules=replace(settings.rules, homes=homes))
 
 
 def repair_report(before: Report, change: Report, after: Report) -> Report:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import zipfile
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from packaging.utils import canonicalize_name
 
 from wheelfit.catalog.model import Catalog, Family
-from wheelfit.catalog.requirements import TORCH, parse_declared
+from wheelfit.catalog.requirements import TORCH, Origin, Requirement, parse_declared
 from wheelfit.index.files import DistFile
 from wheelfit.index.wheels import Wheels
-from wheelfit.resolve.candidates import Candidate
-from wheelfit.target.installed import record_hashes
+from wheelfit.resolve.candidates import Candidate, Candidates
+from wheelfit.target.installed import Distribution, record_hashes
 from wheelfit.target.overlap import Files, are_variants, have_related_names, is_code
 from wheelfit.util.archives import dist_info, read_text
 from wheelfit.util.tasks import in_parallel
@@ -71,6 +71,26 @@ class Rivals:
             lines = candidate.installed.requires if candidate.installed else ()
         declared = (parse_declared(line) for line in lines if "extra" not in line.partition(";")[2])
         return any(req and canonicalize_name(req.name) == name for req in declared)
+
+
+def same_build(dist: Distribution, candidates: Candidates) -> Requirement | None:
+    """Return a requirement that only an installed package's own build meets. Its name may be a stranger's elsewhere."""
+    pin = replace(Requirement.pin(dist.name, dist.version), origin=Origin.ENVIRONMENT, by="the environment")
+    recorded = dist.url and dist.url + (f"#sha256={dist.sha256}" if dist.sha256 else "")
+    if dist.source or (dist.info / "direct_url.json").exists():
+        return replace(pin, url=recorded or dist.source) if recorded or dist.source else None
+    rivals = Rivals(candidates.wheels, candidates.catalog)
+    for file in candidates.finder.matching(dist.name, [pin]):
+        if file.is_wheel:
+            files = {path: digest for path, digest in rivals.files(Candidate.of(file)).items() if ".data/" not in path}
+            is_same = bool(files) and all(dist.record.get(path) == digest for path, digest in files.items())
+        else:
+            is_same = dist.sha256 is not None and dist.sha256 == file.link.sha256
+        if is_same:
+            return replace(
+                pin, hashes=frozenset([file.link.sha256 or candidates.wheels.downloads.get(file.link).sha256])
+            )
+    return replace(pin, url=recorded) if recorded else None
 
 
 def _code_in(wheel: zipfile.ZipFile) -> dict[str, str]:

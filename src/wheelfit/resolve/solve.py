@@ -20,13 +20,14 @@ from wheelfit.catalog.requirements import (
     sentences,
 )
 from wheelfit.findings import Cause, Finding, Fix, WheelfitError, error_finding, errors, failure, note, warning
-from wheelfit.fit.variants import has_lost_its_code, overwritten_files
+from wheelfit.fit.variants import has_lost_its_code, overwritten_files, presumed_stand_in
 from wheelfit.index.files import DistFile
 from wheelfit.network.links import SourceKind
 from wheelfit.resolve.candidates import Candidate, Candidates, TorchWanted
 from wheelfit.resolve.failures import explain_dead_end
 from wheelfit.resolve.plan import Action, Failure, Plan, Step
 from wheelfit.resolve.provider import DeadEnd, Limits, Provider, Solution
+from wheelfit.resolve.rivals import same_build
 from wheelfit.resolve.variants import Variants
 from wheelfit.target.installed import Distribution
 from wheelfit.target.overlap import differing_code
@@ -173,7 +174,7 @@ class _Resolution:
         raise failure(Cause.CONFLICT, message, members[0], fix)
 
     def _with_its_own_files(self, name: str, solution: Solution, solve: Callable[[], Solution]) -> Solution:
-        """Install a named package again, at its version if that can be had, if a variant has taken its files."""
+        """Install the very same build of a named package again, if it has lost its files."""
         candidate = solution.chosen[name]
         dist, here = candidate.installed, self._target.environment
         if candidate.file or dist is None or here is None or not here.owns(dist) or self._candidates.is_fixed(name):
@@ -181,13 +182,13 @@ class _Resolution:
         if not (overwritten_files(dist, self._installed_variants(name)) or has_lost_its_code(dist)):
             return solution
         message = f"The installed {dist} has lost files to another package."
+        if (same := same_build(dist, self._candidates)) is None:
+            text = "Name its own index with --index-url; or, to take whatever has that name here"
+            fix = Fix.run("install", f"{name}=={dist.version}", "--force-reinstall", text=text)
+            raise failure(Cause.CONFLICT, f"{message} No index here has a wheel with its files.", name, fix)
         self._candidates.reject(candidate, [Finding(Cause.CONFLICT, message, name)])
-        self._reinstalls.append(Requirement.pin(name, dist.version))
-        try:
-            return solve()
-        except DeadEnd:
-            self._reinstalls.pop()
-            return solve()
+        self._reinstalls.append(same)
+        return solve()
 
     def _is_settled(self, name: str) -> bool:
         """Tell whether a package must not go back to spare a plain one: it is named, or in the catalog."""
@@ -253,6 +254,9 @@ class _Resolution:
             if resolved or dist.name in gone or dist.name in moved:
                 continue
             for req in self._policy.in_force(installed_requirements(dist, self._catalog, self._target)):
+                req = replace(
+                    req, name=presumed_stand_in(req.name, self._target) if req.name not in after else req.name
+                )
                 if req.name in touched and not is_met(req, after, catalog):
                     new = is_met(req, before, catalog)
                     # An installed mmdet is waiting for the mmcv that it asserts. Other broken packages are left alone.

@@ -48,6 +48,11 @@ def have_related_names(one: str, other: str) -> bool:
     return "-" in one and one.rpartition("-")[0] == other.rpartition("-")[0]
 
 
+def is_named_as_a_variant(name: str, other: str, files: Files) -> bool:
+    """Return whether two names differ only in a build's label, or ``files`` hold the package that ``other`` names."""
+    return _stem(name) == _stem(other) or f"{other.replace('-', '_')}/__init__.py" in files
+
+
 def differing_code(one: Files, other: Files) -> list[str]:
     """Return the modules and libraries that both list, with different contents."""
     shared = (path for path in one.keys() & other.keys() if is_code(path))
