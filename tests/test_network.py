@@ -1,4 +1,5 @@
 import base64
+import hashlib
 import os
 import socket
 import ssl
@@ -172,3 +173,22 @@ def test_requests_go_through_the_proxy_that_a_variable_names(world):
     assert result.plan == {"lib": "1.0"} and all(
         seen.path.startswith("http://index.example") for seen in world.server.seen
     )
+
+
+@pytest.mark.parametrize("algorithm", ["md5", "sha512"])
+def test_a_hash_that_is_no_sha256_is_verified_too(world, algorithm):
+    wheel = world.publish("lib", "1.0")
+    url, right = f"{world.server.url}/files/{wheel.name}", hashlib.new(algorithm, wheel.read_bytes()).hexdigest()
+    wrong = f"{url}#{algorithm}={'0' * len(right)}"
+    world.write("served/links.html", f'<a href="{wrong}">lib</a>')
+    assert world.wheelfit("install", f"lib @ {wrong}", code=1).causes() == ["hash-mismatch"]
+    page = ["--no-index", "-f", f"{world.server.url}/links.html"]
+    assert world.wheelfit("install", "lib", *page, code=1).causes() == ["hash-mismatch"]
+    assert world.wheelfit("install", f"lib @ {url}#{algorithm}={right}").plan == {"lib": "1.0"}
+
+
+def test_a_remote_file_that_holds_a_password_is_not_kept(world):
+    """The guard searches the cache for it."""
+    world.publish("lib", "1.0")
+    world.write("served/r.txt", f"--index-url {world.variables['PIP_INDEX_URL']}\nlib\n")
+    assert world.wheelfit("install", "-r", f"{world.server.url}/r.txt", "--dry-run").plan == {"lib": "1.0"}

@@ -29,10 +29,10 @@ class Sifted:
 
 def sifted(name: str, page: Page, source: Source | None, target: Target, cache: Cache) -> Sifted:
     key = f"{page.digest} {page.url} {name} {tags_key(target)}"
-    if not (kept := page.digest and cache.get("links-4", key)):
+    if not (kept := page.digest and cache.get("links-5", key)):
         kept = _sift(name, page, target)
         if page.digest:
-            cache.put("links-4", key, kept)
+            cache.put("links-5", key, kept)
     return Sifted({tuple(release): rows for release, rows in kept["releases"]}, kept["compiled"], source)
 
 

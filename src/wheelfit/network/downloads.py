@@ -16,7 +16,7 @@ from wheelfit.network.client import Client, HttpError, unreachable
 from wheelfit.network.links import Link
 from wheelfit.network.streaming import Progress
 from wheelfit.network.urls import cache_key, local_path
-from wheelfit.util.files import sha256_of
+from wheelfit.util.files import digest_of_file, sha256_of
 from wheelfit.util.tasks import Tasks
 
 if TYPE_CHECKING:
@@ -56,12 +56,12 @@ class Downloads:
     def get(self, link: Link) -> File:
         fetch = self._fetch_locked if link.locked else self._fetch
         file = self._tasks.get(("file", link.url, link.locked and link.sha256), lambda: fetch(link))
-        if link.sha256 and file.sha256 != link.sha256:
-            raise failure(
-                Cause.HASH_MISMATCH,
-                f"{link.url} has sha256 {file.sha256}, where {link.sha256} was promised.",
-                fix="The file was replaced or damaged. Try again, or tell the owner of the index.",
-            )
+        if link.sha256:
+            _require_digest(link, "sha256", file.sha256, link.sha256)
+        elif link.other_hash:
+            algorithm, _, promised = link.other_hash.partition("=")
+            found = self._tasks.get((algorithm, file.sha256), lambda: digest_of_file(file.path, algorithm))
+            _require_digest(link, algorithm, found, promised)
         self._done[link.url] = file
         return file
 
@@ -165,6 +165,14 @@ class Downloads:
             raise cache_error(self.cache, error) from None
         finally:
             self.client.observer.download_ended(link.filename)
+
+
+def _require_digest(link: Link, algorithm: str, found: str, promised: str) -> None:
+    if found != promised:
+        fix = "The file was replaced or damaged. Try again, or tell the owner of the index."
+        raise failure(
+            Cause.HASH_MISMATCH, f"{link.url} has {algorithm} {found}, where {promised} was promised.", fix=fix
+        )
 
 
 def cache_error(cache: Cache, error: OSError) -> WheelfitError:

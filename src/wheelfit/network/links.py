@@ -15,7 +15,6 @@ from urllib.parse import unquote, urljoin, urlsplit
 
 from wheelfit.network.urls import filename
 
-_SHA256 = re.compile(r"[0-9a-f]{64}")
 _NO_NAME = re.compile(r"[/\\\x00-\x1f]")
 _A_FILE = re.compile(r"\.(whl|tar\.gz|zip)\b")
 _ABSOLUTE = re.compile(r"https?://[\w.-]+(:\d{1,4})?/")
@@ -56,11 +55,13 @@ class Link:
     """Whether a lock gave it, and its hash."""
     uploaded: str | None = None
     """The time, as the index writes it."""
+    other_hash: str | None = None
+    """Where there is no sha256, a digest such as ``md5=…``."""
 
     @classmethod
     def to(cls, url: str) -> Link:
         real_url, _, fragment = url.partition("#")
-        return cls(real_url, filename(real_url), _fragment_hash(fragment))
+        return cls(real_url, filename(real_url), _fragment_hash(fragment), other_hash=_other_hash(fragment))
 
     @property
     def is_community(self) -> bool:
@@ -121,11 +122,14 @@ def _link(entry: Mapping[str, Any], base: str) -> Link | None:
         return None
     url = start + last + mark + query
     hashes, size, python, yanked = (entry.get(key) for key in ("hashes", "size", "requires-python", "yanked"))
-    sha256 = str(hashes.get("sha256")).lower() if isinstance(hashes, dict) else ""
+    if isinstance(hashes, dict):
+        fragment = "&".join([*(f"{algorithm}={digest}" for algorithm, digest in hashes.items()), fragment])
+    sha256 = _fragment_hash(fragment)
     return Link(
         url=url,
         filename=name,
-        sha256=sha256 if _SHA256.fullmatch(sha256) else _fragment_hash(fragment),
+        sha256=sha256,
+        other_hash=None if sha256 else _other_hash(fragment),
         size=size if isinstance(size, int) else None,
         requires_python=python if isinstance(python, str) else None,
         yanked=yanked if isinstance(yanked, str) else "" if yanked else None,
@@ -149,6 +153,12 @@ def _folder(base: str, href: str) -> str | None:
 
 def _fragment_hash(fragment: str) -> str | None:
     found = re.search(r"(?:^|&)sha256=([0-9a-f]{64})(?:&|$)", fragment.lower())
+    return found[1] if found else None
+
+
+def _other_hash(fragment: str) -> str | None:
+    """Return a digest of one of the other kinds that pip verifies."""
+    found = re.search(r"(?:^|&)((?:sha(?:1|224|384|512)|md5)=[0-9a-f]+)(?:&|$)", fragment.lower())
     return found[1] if found else None
 
 

@@ -23,6 +23,17 @@ _TRUE = ("1", "true", "yes", "on", "y", "t")
 _FALSE = ("0", "false", "no", "off", "n", "f")
 AGE_OPTION = "--exclude-newer"
 _PLACES = ("index-url", "extra-index-url", "find-links")
+_NOT_FOLLOWED = (
+    "target",
+    "prefix",
+    "root",
+    "user",
+    "dry-run",
+    "no-deps",
+    "no-dependencies",
+    "no-binary",
+    "requirement",
+)
 _ALIASES = {"default-timeout": "timeout", "pypi-url": "index-url"}
 
 
@@ -65,6 +76,8 @@ class PipSettings:
     """URLs that may hold credentials, although other settings may have taken their place."""
     origins: Mapping[str, str] = field(default_factory=dict)
     """For each index of pip's configuration, the variable or the file that names it."""
+    not_followed: tuple[str, ...] = ()
+    """The settings with which pip would install something else, or elsewhere; each by its variable or its place."""
 
     @property
     def index_urls(self) -> tuple[str, ...]:
@@ -196,6 +209,9 @@ def pip_settings(prefix: Path | None) -> PipSettings:
         prefer_binary=flag("prefer-binary"),
         build_isolation=not values.get("no-build-isolation") or flag("no-build-isolation"),  # pip reads it inverted
         break_system_packages=flag("break-system-packages"),
+        not_followed=tuple(
+            values.origins[key] for key in _NOT_FOLLOWED if (values.get(key) or "no").lower() not in _FALSE
+        ),
     )
 
 

@@ -31,7 +31,7 @@ from wheelfit.request.pyproject import Sections
 from wheelfit.request.read import Request, is_project_file, located, read_request
 from wheelfit.request.uv_config import UvConfig
 from wheelfit.target.model import Target
-from wheelfit.text import listed
+from wheelfit.text import listed, redact
 from wheelfit.util.dates import cutoff
 from wheelfit.util.files import read_user_file
 from wheelfit.util.tasks import Tasks
@@ -114,9 +114,11 @@ def request_for(
 
     def download(url: str, settings: PipSettings) -> str:
         with open_session(options, settings, catalog, Observer()) as session:
-            return read_user_file(
-                session.downloads.get(Link.to(session.downloads.client.without_credentials(url))).path
-            )
+            path = session.downloads.get(Link.to(session.downloads.client.without_credentials(url))).path
+            text = read_user_file(path)
+            if redact(text) != text and session.cache.owned.covers(path):  # it holds credentials
+                session.cache.owned.discard(path)
+            return text
 
     remarks: list[Finding] = []
 
@@ -155,6 +157,8 @@ def request_for(
         uv,
     )
     request.remarks += remarks
+    for place in request.settings.not_followed:
+        request.remarks.append(warning(Cause.LEFT_OUT, f"{place} is not followed, so pip may do something else."))
     return extract_hints(request, catalog, target.torch)
 
 

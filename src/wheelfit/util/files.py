@@ -61,7 +61,11 @@ def read_ends(file: BinaryIO, each: int = 4 << 20) -> bytes:
 
 
 def sha256_of(path: Path) -> str:
-    digest = hashlib.sha256()
+    return digest_of_file(path, "sha256")
+
+
+def digest_of_file(path: Path, algorithm: str) -> str:
+    digest = hashlib.new(algorithm, usedforsecurity=algorithm != "md5")  # a FIPS build has md5 only like this
     with path.open("rb") as file:
         while chunk := file.read(1 << 20):
             digest.update(chunk)
