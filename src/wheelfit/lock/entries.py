@@ -17,6 +17,7 @@ from wheelfit.lock.model import Kind, Locked
 from wheelfit.network import variables
 from wheelfit.network.index_rules import Place
 from wheelfit.network.links import SourceKind
+from wheelfit.network.urls import without_secrets
 from wheelfit.resolve.plan import Plan
 from wheelfit.session.open import Session
 from wheelfit.target.installed import archive_hash
@@ -88,6 +89,7 @@ class Entries:
             vendor=file.link.source.title if file.link.source else entry.vendor,
             community=file.link.is_community,
             patches=tuple(patch.name for step in plan.steps if step.name == name for patch in step.patches),
+            requires_dist=self._requires_dist(file, entry),
             stands_in_for=tuple(other for step in plan.steps if step.name == name for other in step.stands_in_for),
             place=place,
             built_from=self.built_from.get(entry.url),
@@ -101,6 +103,11 @@ class Entries:
                 if b.bound_to_torch or b.required or catalog.package(name).compiled_among([b.path])
             ),
         )
+
+    def _requires_dist(self, file: DistFile, entry: Locked) -> tuple[str, ...] | None:
+        if entry.kind is not Kind.DIRECTORY:
+            return None
+        return tuple(map(without_secrets, self.sources.wheels.metadata(file).requires))
 
     def _has_moved(self, before: Locked, file: DistFile, place: Place | None) -> bool:
         """Tell whether a file is on an index that was named only now."""

@@ -68,6 +68,8 @@ class Locked:
     """The index that it came from, if an option or the project's files named that."""
     built_from: str | None = None
     """For a wheel that ``lock --build`` compiled from a folder or a URL, that as the inputs spell it."""
+    requires_dist: tuple[str, ...] | None = None
+    """For a folder, what it required when it was locked. None in a lock that does not say."""
     stands_in_for: tuple[str, ...] = ()
     """The other variants of this package that were required, and that it takes the place of."""
 

@@ -141,6 +141,7 @@ def _locked(package: pylock.Package, source: _Source, target: Target, path: Path
         fallback=next(iter(nested([fallback] if fallback else [])), None),
         dependencies=tuple(str(entry.get("name")) for entry in package.dependencies or ()),
         place=Place(as_url(index, path.parent), flat=bool(links)) if index else None,
+        requires_dist=tuple(own.each("requires-dist", _line, [])) if "requires-dist" in own.values else None,
         stands_in_for=own.each("stands-in-for", _name, []),
         built_from=own.parsed("built-from", _line, None),
     )

@@ -3,19 +3,48 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from wheelfit.catalog.requirements import TORCH, Leeway, parse_declared
+from packaging.utils import canonicalize_name
+
+from wheelfit.catalog.requirements import TORCH, Leeway, applies, parse_declared
+from wheelfit.catalog.table import Table
 from wheelfit.findings import Cause, Finding, Fix, error_finding
 from wheelfit.lock.draft import Draft
-from wheelfit.lock.model import Inputs, Lock
+from wheelfit.lock.model import Inputs, Kind, Lock, Locked
+from wheelfit.network.urls import local_path, without_secrets
 from wheelfit.text import listed
+from wheelfit.util.files import parse_user_toml, read_user_file
 
 
 def staleness(draft: Draft, lock: Lock) -> list[Finding]:
     reasons = [*_other_target(draft, lock), *_other_inputs(draft, lock)] or list(_other_packages(draft, lock))
     fix = Fix.run("lock", *([] if draft.project.target else ["-o", lock.path]), text="Lock again")
     return [error_finding(Cause.LOCK_STALE, f"{lock.path} is stale: {'; '.join(reasons)}.", fix=fix)] if reasons else []
+
+
+def outgrown(lock: Lock, folder: Locked, requires: Iterable[str]) -> Iterator[str]:
+    """Yield each requirement that a locked folder has gained since, and that the lock does not meet."""
+    if folder.requires_dist is None:
+        return
+    versions = {**lock.requires, **{name: p.version for p in lock.packages for name in (p.name, *p.stands_in_for)}}
+    known = set(map(parse_declared, folder.requires_dist))
+    for req in (parse_declared(without_secrets(text)) for text in requires):
+        if req and req not in known and applies(req, lock.target.markers):
+            name = canonicalize_name(req.name)
+            version = versions.get(name)  # that of a folder or a clone is not recorded
+            if name not in versions or (version and not req.specifier.contains(version, prereleases=True)):
+                yield f"{folder.name} now requires {req}"
+
+
+def _static_requirements(package: Locked) -> list[str]:
+    """Return a locked folder's ``[project]`` dependencies. Others take its backend, and show only in a sync."""
+    folder = local_path(package.url) if package.kind is Kind.DIRECTORY else None
+    file = folder / (package.subdirectory or "") / "pyproject.toml" if folder else None
+    if file is None or not file.is_file():
+        return []
+    project = Table(parse_user_toml(read_user_file(file), file), str(file)).table("project")
+    return list(project.each("dependencies", str, []))
 
 
 def _other_target(draft: Draft, lock: Lock) -> Iterator[str]:
@@ -50,6 +79,8 @@ def _other_packages(draft: Draft, lock: Lock) -> Iterator[str]:
     wanted = dict.fromkeys((req.name for req in firm if req.name), "the project")
     wanted |= {need.name: "a prerequisite" for need in map(parse_declared, lock.needs or ()) if need}
     wanted |= {name: package.name for package in lock.packages for name in package.dependencies}
+    for package in lock.packages:
+        yield from outgrown(lock, package, _static_requirements(package))
     stood_in = {name for package in lock.packages for name in package.stands_in_for}
     for name, by in wanted.items():
         if name not in stood_in and versions.keys().isdisjoint(draft.catalog.variants_of(name)):

@@ -13,12 +13,13 @@ from packaging.version import Version
 from wheelfit.catalog.patches import patches_in
 from wheelfit.catalog.requirements import TORCH, Requirement, release_requirements, required_by
 from wheelfit.check.subjects import is_bound
-from wheelfit.findings import Cause, Finding, WheelfitError, bad_input, downgraded, errors, failure, note
+from wheelfit.findings import Cause, Finding, Fix, WheelfitError, bad_input, downgraded, errors, failure, note
 from wheelfit.fit.variants import has_lost_its_code, overwritten_files
 from wheelfit.index.files import DistFile, parse_file
 from wheelfit.index.wheels import Wheels
 from wheelfit.install.owners import is_condas
 from wheelfit.lock.model import Kind, Lock, Locked
+from wheelfit.lock.stale import outgrown
 from wheelfit.lock.sync_variants import with_one_variant_each
 from wheelfit.resolve.binary_filter import BinaryFilter
 from wheelfit.resolve.candidates import Candidate
@@ -216,6 +217,9 @@ class SyncPlanner:
             ):
                 return Step(Candidate(name, dist.version, installed=dist), Action.KEEP, "locked")
             file = self.wheels.direct(Requirement(name, url=package.pip_url, editable=package.editable))
+            if gained := list(outgrown(self.lock, package, self.wheels.metadata(file).requires)):
+                fix = Fix.run("lock", "-o", self.lock.path, text="Lock again")
+                raise failure(Cause.LOCK_STALE, f"{self.lock.path} is stale: {'; '.join(gained)}.", name, fix)
         else:
             file = locked_file(package)
         if dist and not reinstall and self._is_there(file, moves) and set(patches_in(dist)) == set(package.patches):

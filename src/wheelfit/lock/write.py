@@ -104,6 +104,9 @@ def _package(package: Locked, folder: Path) -> dict[str, Any]:
         "build-tools": [_package(tool, folder) for tool in package.build_files],
         "stand-in": package.fallback and _package(package.fallback, folder),
     }
+    own = _filled(own)
+    if package.requires_dist is not None:  # an empty list says something too
+        own["requires-dist"] = list(package.requires_dist)
     return _filled(
         {
             "name": package.name,
@@ -111,7 +114,7 @@ def _package(package: Locked, folder: Path) -> dict[str, Any]:
             "index": standard or None,
             "dependencies": [{"name": name} for name in package.dependencies],
             package.kind.value: [source] if package.kind is Kind.WHEEL else source,
-            "tool": {"wheelfit": _filled(own)} if _filled(own) else None,
+            "tool": {"wheelfit": own} if own else None,
         }
     )
 
