@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -281,3 +282,28 @@ def test_a_copy_has_nothing_of_earlier_builds_and_copies_no_data_set(tmp_path):
         assert files == set(kept) and (copy / images[0]).exists() == (make is full_copy)
         assert (copy / "src/a.o").stat().st_mtime < (copy / "src/a.cu").stat().st_mtime - 1e6
         shutil.rmtree(tmp_path / "scratch")
+
+
+@pytest.mark.slow
+def test_a_lock_is_stale_once_its_folder_needs_more(world, project):
+    publish_setuptools(world)
+    world.publish("dep", "1.0")
+    table = '[project]\nname = "lib"\nversion = "1.0"\ndependencies = {}\n'
+    write_files(project, {"lib.py": "", "pyproject.toml": table.format([])})
+    world.wheelfit("lock", project)
+    write_files(project, {"pyproject.toml": table.format(["dep"])})
+    assert "lib now requires dep" in world.wheelfit("lock", "--check", code=1).said
+    assert world.wheelfit("sync", code=1).causes() == ["lock-stale"]
+    world.wheelfit("lock")
+    assert world.wheelfit("sync", "--locked").plan == {"lib": "1.0", "dep": "1.0"}
+
+
+@pytest.mark.slow
+def test_the_command_for_a_readmes_extras_installs_them(world, project):
+    publish_setuptools(world)
+    world.publish("dep", "1.0")
+    setup = setup_py(py_modules=["lib"], extras_require={"train": ["dep"]})
+    write_files(project, {"lib.py": "", "setup.py": setup, "README.md": 'pip install -e ".[train]"\n'})
+    findings = world.wheelfit("setup", project, "--python", world.prefix).json["findings"]
+    (command,) = [finding["command"] for finding in findings if finding["cause"] == "left-out"]
+    assert world.wheelfit(*shlex.split(command)[1:]).plan["dep"] == "1.0"

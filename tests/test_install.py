@@ -186,7 +186,7 @@ def test_externally_managed(world, app):
     (library / "EXTERNALLY-MANAGED").write_text("[externally-managed]\n")
     wrapper = world.write("python", f'#!/bin/sh\nPYTHONHOME="{home}" exec "{os.path.realpath(sys.executable)}" "$@"\n')
     wrapper.chmod(0o755)
-    world.guard.allow("system/lib/*/site-packages")  # the wrapper does not show the guard where its environment is
+    world.guard.allow("system")  # the wrapper does not show the guard where its environment is
     assert "EXTERNALLY-MANAGED" in world.wheelfit("install", "app", "--python", wrapper, code=3).said
     assert world.wheelfit("install", "app", "--python", wrapper, "--break-system-packages", "--no-check").json[
         "changed"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -72,6 +72,7 @@ class Repository:
     is_skipped: Callable[[Path], bool]
     literals: Callable[[Path], dict[str, Any] | None]
     """Returns the ``[project]`` table of a setup.py or setup.cfg, if that is certain without running anything."""
+    constraints: Sequence[Path] = ()
 
 
 def index_url(text: str) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from wheelfit.catalog.table import Table
-from wheelfit.findings import Cause, bad_input, note, warning
+from wheelfit.findings import Cause, Finding, bad_input, note, warning
 from wheelfit.network.index_rules import Place
 from wheelfit.network.pip_config import PipSettings
 from wheelfit.request.lines import Line, Lines
@@ -60,12 +60,21 @@ class ManifestReader:
             metadata = self.backend(file.parent, settings)
             values = values | {"project": project_of_metadata(metadata, self.markers)}
         manifest = Manifest(settings)
+        manifest.requirements.findings += self._unread_sources()
         for text, where in project_requirements(values, file, sections, self.markers):
             section = where.removeprefix(str(file))
             tables = "dependency-groups" if "group" in section else "project.optional-dependencies"
             place = self.places.of(text, tables if section else "project")
             manifest.requirements.lines.append(Line(text, place + section))
         return manifest
+
+    def _unread_sources(self) -> Iterator[Finding]:
+        """Warn of other tools' indexes, since a public package may have the name of a private one there."""
+        tools = Table(self.values, str(self.places.file)).table("tool")
+        for tool, key in ("pdm", "source"), ("rye", "sources"):
+            if key in tools.table(tool).values:
+                message = f"tool.{tool}.{key} in {self.places.file} is not followed."
+                yield warning(Cause.LEFT_OUT, message, fix="If it names a private index, pass that with --index-url.")
 
     def _with_pixi(self, settings: PipSettings) -> Manifest:
         """Read the environment's features. In a pyproject.toml, each extra and group is a feature too."""

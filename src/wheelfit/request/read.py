@@ -212,6 +212,8 @@ class _Reader:
         self._repository = repository
         in_order: list[Lines | Path] = [Lines(repository.trees), *repository.files, hints]
         parts = [self._part(part, repository) for part in in_order]
+        for file in repository.constraints:
+            self.include(file, "", constraint=True)
         kept, remarks = in_order_of_precedence(parts, repository.own, request.overrides)
         request.requirements = [*before, *kept]
         request.remarks += [*repository.remarks, *remarks]

@@ -76,7 +76,7 @@ class UvConfig:
         return cls((*variables, *files), options)
 
     def _validate(self) -> None:
-        self.laid_over(_NO_SETTINGS)
+        replace(self, options=Options()).laid_over(_NO_SETTINGS)  # a fault of an option is not one of these files
         self.remarks()
 
     def beyond(self, project: UvProject) -> UvConfig:

@@ -31,7 +31,15 @@ _COMMAND = re.compile(
 )
 _PLACES = ("-i", "--index-url", "--extra-index-url", "-f", "--find-links")
 _WITH_VALUE = (*_PLACES, "-r", "--requirement", "-c", "--channel", "-n", "--name", "-p", "--prefix", "--file", "-t")
-_MORE_WITH_VALUE = ("--trusted-host", "--target", "--default-timeout", "--timeout", "--no-binary", "--config-settings")
+_MORE_WITH_VALUE = (
+    "--trusted-host",
+    "--target",
+    "--default-timeout",
+    "--timeout",
+    "--constraint",
+    "--no-binary",
+    "--config-settings",
+)
 
 
 @dataclass
@@ -40,6 +48,9 @@ class Commands:
     wanted: Lines = field(default_factory=Lines)
     """The packages that they name, and their Python and CUDA."""
     files: list[Path] = field(default_factory=list)
+    constraints: list[Path] = field(default_factory=list)
+    extras: dict[Path, str] = field(default_factory=dict)
+    """By folder, the extras that its first command asks for, in their brackets."""
     folders: dict[Path, tuple[bool, str]] = field(default_factory=dict)
     """Those of the tree that they install: whether in place, and where that is said."""
     foreign: list[tuple[list[str], str]] = field(default_factory=list)
@@ -103,10 +114,16 @@ class Commands:
         path = Path(os.path.normpath((self._here or self.root) / name))
         return path if path.exists() and path.resolve().is_relative_to(self.root.resolve()) else None
 
+    def _files_named(self, name: str) -> list[Path]:
+        file = self._inside(name) if self._here else None
+        return [file] if file and file.is_file() else []
+
     def _folder(self, name: str, in_place: bool, place: str) -> None:
         if self._here is None:
             self.foreign.append(([f"git+{self._clone}"], place))
         elif (folder := self._inside(name.partition("[")[0])) and folder.is_dir():
+            extras = re.search(r"\[[\w., -]+\]$", name)
+            self.extras.setdefault(folder, extras[0] if extras else "")
             self.folders.setdefault(folder, (in_place, place))
 
     def _install(self, words: list[str], is_pip: bool, place: str) -> None:
@@ -115,7 +132,9 @@ class Commands:
         for word in rest:
             value = next(rest, "") if word in (*_WITH_VALUE, *_MORE_WITH_VALUE) else ""
             if word in ("-r", "--requirement", "--file") or (word == "-f" and not is_pip):
-                self.files += [file] if self._here and (file := self._inside(value)) and file.is_file() else []
+                self.files += self._files_named(value)
+            elif word in ("-c", "--constraint") and is_pip:
+                self.constraints += self._files_named(value)
             elif word in _PLACES:
                 indexes += [word, value]
                 device = re.search(r"\b(cu\d{2,3})\b", value)

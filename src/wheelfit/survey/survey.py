@@ -108,8 +108,9 @@ class Survey:
         skipped = (project.name for project in self._all_projects if self._is_skipped(project.folder))
         own = frozenset({*known, *skipped, *(project.name for project in self.projects)} - {""})
         trees = [self._line(project) for project in self.projects]
-        remarks += [*self._files[1], *self._submodules()]
-        return Repository(trees, self._files[0], hints, own, remarks, self._is_skipped, certain_project)
+        remarks += [*self._files[1], *self._submodules(), *self._unread()]
+        constraints = list(dict.fromkeys(self.commands.constraints))
+        return Repository(trees, self._files[0], hints, own, remarks, self._is_skipped, certain_project, constraints)
 
     def _line(self, project: Project) -> Line:
         in_place, place = self.commands.folders.get(project.folder, (not project.is_extension, str(project.file)))
@@ -125,6 +126,19 @@ class Survey:
             or (path in folder.resolve().parents and path != self.root.resolve() and not is_itself)
             for path in paths
         )
+
+    def _unread(self) -> Iterator[Finding]:
+        """Warn of the lock files that are not followed, and of the extras that the instructions install."""
+        for lock in self.tree.matching(r"uv\.lock|pdm\.lock|pipfile\.lock|pylock(\.[^./]+)?\.toml"):
+            fix = Fix.run("sync", lock, text="To install exactly those") if lock.suffix == ".toml" else None
+            yield warning(Cause.LEFT_OUT, f"{lock} is not read, so the versions may differ from those in it.", fix=fix)
+        for folder, extras in self.commands.extras.items():
+            if extras and not self._is_skipped(folder):
+                in_place, place = self.commands.folders[folder]
+                fix = Fix.run(
+                    "install", *(["-e"] if in_place else []), f"{folder.resolve()}{extras}", text="To add them"
+                )
+                yield warning(Cause.LEFT_OUT, f"Left out the extras {extras}, which {place} installs.", fix=fix)
 
     def _submodules(self) -> Iterator[Finding]:
         if not (empty := [folder for folder in empty_submodules(self.root) if not self._is_skipped(folder)]):
@@ -162,9 +176,10 @@ class Survey:
             urls = [word for word in words if "://" in word]
             is_vendors = all(any(index.owns(url) for index in self.catalog.indexes) for url in urls)
             if urls and not is_vendors:
-                fix = Fix.run(
-                    "install", *words, *(["--build"] if "git+" in urls[0] else []), text="If you trust it, run"
-                )
+                builds = ["--build"] if "git+" in urls[0] else []
+                fix = Fix.run("install", *words, *builds, text="If you trust it, run")
+                if words[0].startswith("-"):  # an index for a file's packages
+                    fix = Fix.run("setup", self.root, *words, text="If you trust it, run")
                 yield note(Cause.LEFT_OUT, f"Left out {listed(urls)}, which only {place} names.", fix=fix)
 
     def _asserted(self) -> Iterator[Line]:
