@@ -182,6 +182,14 @@ def large(bench):
     say("the same, memory", int((bench.folder / "wheelfit.peak").read_text()) / 1024, "the limit", 300, 1, "MB")
     times = bench.medians({tool: partial(timed, tool, False) for tool in commands})
     say("the same, warm", times["wheelfit"], "uv", times["uv"], 3)
+    bench.variables["UV_LINK_MODE"] = "copy"
+    copying = bench.medians({"uv": partial(timed, "uv", False)})["uv"]
+    say("the same, warm", times["wheelfit"], "uv, copying", copying, 1.25)
+    del bench.variables["UV_LINK_MODE"]
+    bench.variables["WHEELFIT_LINK_MODE"] = "hardlink"
+    linking = bench.medians({"wheelfit": partial(timed, "wheelfit", False)})["wheelfit"]
+    say("the same, warm, with hard links", linking, "uv", times["uv"], 3)
+    del bench.variables["WHEELFIT_LINK_MODE"]
 
 
 def resolving(bench):

@@ -153,7 +153,7 @@ class _Rules:
         if "--user" in self._words:
             yield f"{variables['HOME']}/.local"
         elif executable := (self._report.get("target") or {}).get("executable"):
-            yield str(Path(executable).parents[1])
+            yield str(Path(re.sub("^~", lambda _: variables["HOME"], executable)).parents[1])  # check hides the home
         elif named := self._value("--venv") or self._value("--python", "-p"):
             yield re.sub(r"/bin/python[^/]*$", "", named)
         elif self._words[0] != "setup" and (active := variables.get("VIRTUAL_ENV") or variables.get("CONDA_PREFIX")):
