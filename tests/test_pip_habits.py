@@ -125,6 +125,7 @@ def test_user(world):
 def checkout(world, extensions="[]"):
     """As mmdet's own: its setup.py imports torch's tooling, and its window is in its __init__.py alone."""
     world.write("mmdetection/mmdet/__init__.py", WINDOW.format("2.0.0rc4", "2.1.0", "<"))
+    world.guard.allow("home.seen")
     setup = "import torch\nfrom setuptools import setup\n"
     setup += "from torch.utils.cpp_extension import BuildExtension, CppExtension\n"
     setup += "open(__import__('os').environ['HOME'] + '.seen', 'w').write(torch.__version__)\n"

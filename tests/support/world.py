@@ -84,6 +84,8 @@ class World:
         self._files = {}
         self.reports = []
         self.guard = Guard(folder, unwatched=[self.served])
+        # What other programs keep for themselves: conda, and the rustc that pip asks for its version.
+        self.guard.allow("home/.conda", "home/.mamba", "home/.cache/conda", "home/.local/share/mamba", "home/.rustup")
         self._jobs = []
         inherited = ("PATH", "LANG", "TMPDIR", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES", "OPENBLAS_CORETYPE")
         self.variables = {name: os.environ[name] for name in inherited if name in os.environ} | {
