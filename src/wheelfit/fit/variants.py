@@ -95,18 +95,30 @@ def _worth_in_family(
 
 def _gpu_worth(name: str, variants: Mapping[str, Files], target: Target) -> tuple[int, ...]:
     """Rank a variant by whether it is for the target's kind of device, and then for its CUDA."""
+    label, torch = gpu_label(name) or "", target.torch
+    is_for_a_gpu = _is_for_a_gpu(name, variants)
+    has_its_vendor = label.startswith("rocm") == bool(torch and torch.rocm)
+    major = torch.cuda.partition(".")[0] if torch and torch.cuda else None
+    has_its_cuda = major is not None and re.sub(r"^\D+", "", label).startswith(major)
+    return is_for_a_gpu == _wants_a_gpu(target) and has_its_vendor, not is_for_a_gpu, has_its_cuda
+
+
+def _is_for_a_gpu(name: str, variants: Mapping[str, Files]) -> bool:
+    """Return whether its name says so, or a rival's says the opposite, or it alone has a GPU's library."""
+    cpu_builds = {variant for variant in variants if "cpu" in variant.split("-")}
+    if cpu_builds or gpu_label(name):
+        return name not in cpu_builds
     others = {path for other, files in variants.items() if other != name for path in files}
     own = (os.path.basename(path) for path in variants[name] if is_library(path) and path not in others)
-    label, torch = gpu_label(name) or "", target.torch
-    cpu_builds = {variant for variant in variants if "cpu" in variant.split("-")}
-    is_for_a_gpu = name not in cpu_builds and bool(label or cpu_builds or any(map(_GPU_LIBRARY.search, own)))
-    # No visible GPU is no sign of none, as in a Docker build. A CPU torch is.
-    is_cpu_only = torch is not None and not (torch.cuda or torch.rocm or target.driver.gpus)
-    wants_a_gpu = not (is_cpu_only or target.platform == "macos")
-    is_amds = bool(torch and torch.rocm)
-    major = (torch.cuda or "").partition(".")[0] if torch else ""
-    has_its_cuda = bool(major) and re.sub(r"^\D+", "", label).startswith(major)
-    return is_for_a_gpu == wants_a_gpu and label.startswith("rocm") == is_amds, not is_for_a_gpu, has_its_cuda
+    return any(map(_GPU_LIBRARY.search, own))
+
+
+def _wants_a_gpu(target: Target) -> bool:
+    """Return whether a GPU may be used. No visible one is no sign of none, as in a Docker build; a CPU torch is."""
+    if target.platform == "macos":
+        return False
+    torch = target.torch
+    return torch is None or bool(torch.cuda or torch.rocm or target.driver.gpus)
 
 
 def _size(files: Files) -> int:

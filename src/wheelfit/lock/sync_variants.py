@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from wheelfit.catalog.model import Family
 from wheelfit.findings import Cause, Finding, warning
@@ -19,12 +20,9 @@ def with_one_variant_each(
 ) -> tuple[list[Step], list[Finding]]:
     """Return the steps without the locked variants that give way, and with the removal of installed ones."""
     planned = {step.name: step for step in steps}
-    unlocked = {
-        name: Candidate(name, dist.version, installed=dist)
-        for name, dist in target.packages.items()
-        if name not in planned and target.environment.owns(dist)
-    }
-    candidates = [*(step.candidate for step in steps), *unlocked.values()]
+    removals = _possible_removals(target)
+    unlocked = [name for name in removals if name not in planned]
+    candidates = [*(step.candidate for step in steps), *(removals[name].candidate for name in unlocked)]
     families = [family for family in rivals.catalog.families if not family.exclusive]
     findings = []
     for family in (*families, *rivals.families(candidates, planned)):
@@ -37,13 +35,17 @@ def with_one_variant_each(
             message = f"The lock holds {listed([winner.name, *losers])}, which install the same files."
             findings.append(warning(Cause.CONFLICT, f"{message} {winner.name} stands in for the rest.", winner.name))
         if winner.action is not Action.KEEP:
-            losers += [name for name in family.members if name in unlocked]
-        for name in losers:
-            planned.pop(name, None)
-            if (dist := target.packages.get(name)) and target.environment.owns(dist):
-                old = Candidate(name, dist.version, installed=dist)
-                planned[name] = Step(old, Action.REMOVE, f"{winner.name} installs the same files", dist)
+            losers += sorted(set(family.members).intersection(unlocked))
+        planned = {name: step for name, step in planned.items() if name not in losers}
+        for name in sorted(removals.keys() & losers):
+            planned[name] = replace(removals[name], reason=f"{winner.name} installs the same files")
     return list(planned.values()), findings
+
+
+def _possible_removals(target: LiveTarget) -> dict[str, Step]:
+    """Return the step that would remove each of the environment's own packages."""
+    own = (dist for dist in target.packages.values() if target.environment.owns(dist))
+    return {d.name: Step(Candidate(d.name, d.version, installed=d), Action.REMOVE, "", d) for d in own}
 
 
 def _best(family: Family, locked: list[Step], target: LiveTarget, rivals: Rivals, named: Collection[str]) -> Step:

@@ -8,7 +8,8 @@ These are all the loops that resolve more than once, from the outside in:
 3. ``Planner._with_builds`` plans again with the source code of each extension of which no wheel fits (``--build``).
 4. ``Planner._with_forks`` plans once more with community forks in place of the named packages (``--community``).
 5. ``choose_torch`` tries the installed torch, and then up to ``MAX_TORCHES`` others.
-6. ``resolve.solve`` resolves again to spare installed packages, and to keep those outside the request working.
+6. ``resolve.solve`` resolves again for one variant of each package, to spare installed packages, and to keep those
+   outside the request working.
 7. ``Provider.solve`` starts over with a package first that keeps being the dead end; and resolvelib backtracks.
 """
 

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from packaging.utils import canonicalize_name
 
-from wheelfit.catalog.model import Family
 from wheelfit.catalog.requirements import (
     TORCH,
     Origin,
@@ -17,20 +15,18 @@ from wheelfit.catalog.requirements import (
     installed_versions,
     is_met,
     parse_declared,
-    sentences,
 )
-from wheelfit.findings import Cause, Finding, Fix, WheelfitError, error_finding, errors, failure, note, warning
-from wheelfit.fit.variants import has_lost_its_code, overwritten_files, presumed_stand_in
+from wheelfit.findings import Cause, Finding, WheelfitError, error_finding, errors, note, warning
+from wheelfit.fit.variants import presumed_stand_in
 from wheelfit.index.files import DistFile
 from wheelfit.network.links import SourceKind
 from wheelfit.resolve.candidates import Candidate, Candidates, TorchWanted
 from wheelfit.resolve.failures import explain_dead_end
+from wheelfit.resolve.one_variant import OneVariant
 from wheelfit.resolve.plan import Action, Failure, Plan, Step
 from wheelfit.resolve.provider import DeadEnd, Limits, Provider, Solution
-from wheelfit.resolve.rivals import same_build
 from wheelfit.resolve.variants import Variants
 from wheelfit.target.installed import Distribution
-from wheelfit.target.overlap import differing_code
 from wheelfit.text import listed
 from wheelfit.util.dates import last_day
 
@@ -74,8 +70,7 @@ class _Resolution:
         self._target = candidates.target
         self._policy = candidates.policy
         self._variants = Variants(candidates)
-        self._reinstalls: list[Requirement] = []
-        self._left_mixed: list[Family] = []
+        self._one_variant = OneVariant(candidates, self._variants)
 
     def plan(self) -> Plan | Failure:
         solution = self._least_change([])
@@ -105,13 +100,15 @@ class _Resolution:
 
     def _least_change(self, guards: list[Requirement]) -> Solution:
         """Resolve, and then look for older dependencies that push fewer installed packages aside."""
-        kept = [req for req in map(self._variants.redirect, guards) if self._is_an_installed_rival(req.name)]
-        solution = self._with_one_variant_each(lambda: self._solve(self._limits(guards), kept))
+        kept = [
+            req for req in map(self._variants.redirect, guards) if self._one_variant.is_an_installed_rival(req.name)
+        ]
+        solution = self._one_variant.settled(lambda: self._solve(self._limits(guards), kept))
         limits = self._limits(guards)
         staying = {name: c for name, c in solution.chosen.items() if not c.file and self._is_settled(name)}
-        for dist in self._displaced(solution):
+        for dist in self._one_variant.displaced(solution):
             is_extension = self._catalog.package(dist.name).is_extension(dist.version)
-            if self._policy.upgrade or not (is_extension and self._is_an_installed_rival(dist.name)):
+            if self._policy.upgrade or not (is_extension and self._one_variant.is_an_installed_rival(dist.name)):
                 continue
             try:  # a variant with ops is worth an older release of what is new: mmdet 2 beside mmcv-full
                 variant = Requirement(dist.name, origin=Origin.ENVIRONMENT, by="the environment")
@@ -137,58 +134,7 @@ class _Resolution:
         return solution
 
     def _limits(self, guards: list[Requirement]) -> Limits:
-        return Limits((*self._constraints, *self._reinstalls, *map(self._variants.redirect, guards)))
-
-    def _with_one_variant_each(self, solve: Callable[[], Solution]) -> Solution:
-        """Resolve, and again for each family whose one variant is still to be chosen or to be mended."""
-        solution = solve()
-        for family in self._catalog.families:
-            if not family.exclusive:
-                solution = self._with_one_variant(family, solution, solve)
-        while families := [f for f in self._variants.discover(solution.chosen) if f not in self._left_mixed]:
-            solution = self._with_one_variant(families[0], solution, solve)
-        for name in sorted(self._policy.named & solution.chosen.keys()):
-            solution = self._with_its_own_files(name, solution, solve)
-        return solution
-
-    def _with_one_variant(self, family: Family, solution: Solution, solve: Callable[[], Solution]) -> Solution:
-        options = self._variants.options(family, solution.chosen, solution.requirements)
-        members = [name for name in family.members if name in solution.chosen]
-        for name in options:
-            self._variants.take(family, name)
-            with suppress(DeadEnd):
-                return solution if members == [name] else solve()
-        if len(members) == 1:  # no release of a better one will do
-            self._variants.take(family, members[0])
-        if len(members) <= 1:
-            return solution
-        if Cause.CONFLICT in self._policy.ignored:
-            self._variants.take(family, None)
-            self._left_mixed.append(family)
-            return solution
-        wanted = sentences(req for name in members for req in solution.requirements[name] if req.specifier)
-        message = f"{listed(members)} install the same files, and none of them can stand in for the rest: {wanted}."
-        fix = Fix(
-            "To install them over each other, as pip would, add --ignore conflict", again=("--ignore", "conflict")
-        )
-        raise failure(Cause.CONFLICT, message, members[0], fix)
-
-    def _with_its_own_files(self, name: str, solution: Solution, solve: Callable[[], Solution]) -> Solution:
-        """Install the very same build of a named package again, if it has lost its files."""
-        candidate = solution.chosen[name]
-        dist, here = candidate.installed, self._target.environment
-        if candidate.file or dist is None or here is None or not here.owns(dist) or self._candidates.is_fixed(name):
-            return solution
-        if not (overwritten_files(dist, self._installed_variants(name)) or has_lost_its_code(dist)):
-            return solution
-        message = f"The installed {dist} has lost files to another package."
-        if (same := same_build(dist, self._candidates)) is None:
-            text = "Name its own index with --index-url; or, to take whatever has that name here"
-            fix = Fix.run("install", f"{name}=={dist.version}", "--force-reinstall", text=text)
-            raise failure(Cause.CONFLICT, f"{message} No index here has a wheel with its files.", name, fix)
-        self._candidates.reject(candidate, [Finding(Cause.CONFLICT, message, name)])
-        self._reinstalls.append(same)
-        return solve()
+        return Limits((*self._constraints, *self._one_variant.reinstalls, *map(self._variants.redirect, guards)))
 
     def _is_settled(self, name: str) -> bool:
         """Tell whether a package must not go back to spare a plain one: it is named, or in the catalog."""
@@ -196,28 +142,6 @@ class _Resolution:
 
     def _replaced(self, solution: Solution) -> list[str]:
         return [name for name, chosen in solution.chosen.items() if chosen.file and name in self._target.packages]
-
-    def _is_an_installed_rival(self, name: str) -> bool:
-        """Return whether a package is installed, and of a family in which no other member can stand in for it."""
-        family = self._catalog.family(name)
-        return family is not None and family.exclusive and name in self._target.packages
-
-    def _installed_variants(self, name: str) -> list[Distribution]:
-        others = (other for other in self._variants.catalog.variants_of(name) if other != name)
-        return [self._target.packages[other] for other in others if other in self._target.packages]
-
-    def _displaced(self, solution: Solution) -> dict[Distribution, str]:
-        """Return the installed variants that have to go, each with the one that takes its place."""
-        displaced = {}
-        for name, chosen in solution.chosen.items():
-            for dist in self._installed_variants(name):
-                clashes = chosen.installed and differing_code(chosen.installed.record, dist.record)
-                must_go = (
-                    chosen.file or self._is_an_installed_rival(dist.name) or (clashes and name in self._policy.named)
-                )
-                if must_go and dist.name not in solution.chosen:
-                    displaced[dist] = name
-        return displaced
 
     def _orphans(self, solution: Solution) -> list[Distribution]:
         """List NVIDIA's packages that only the old torch used. They are gigabytes, and share folders with the new."""
@@ -241,7 +165,7 @@ class _Resolution:
 
     def _breakages(self, solution: Solution) -> Iterator[_Breakage]:
         before = installed_versions(replace(self._target, torch=None) if self._candidates.new_torch else self._target)
-        gone = {dist.name for dist in (*self._displaced(solution), *self._orphans(solution))}
+        gone = {dist.name for dist in (*self._one_variant.displaced(solution), *self._orphans(solution))}
         moved = {name: chosen.version for name, chosen in solution.chosen.items() if chosen.file}
         after = {name: version for name, version in {**before, **moved}.items() if name not in gone}
         touched = {*moved, *gone}
@@ -254,9 +178,8 @@ class _Resolution:
             if resolved or dist.name in gone or dist.name in moved:
                 continue
             for req in self._policy.in_force(installed_requirements(dist, self._catalog, self._target)):
-                req = replace(
-                    req, name=presumed_stand_in(req.name, self._target) if req.name not in after else req.name
-                )
+                if req.name not in after:
+                    req = replace(req, name=presumed_stand_in(req.name, self._target))
                 if req.name in touched and not is_met(req, after, catalog):
                     new = is_met(req, before, catalog)
                     # An installed mmdet is waiting for the mmcv that it asserts. Other broken packages are left alone.
@@ -291,7 +214,7 @@ class _Resolution:
             others = self._variants.stood_in_for(name, solution.requirements)
             reason += f"; stands in for {listed(others)}" if others else ""
             yield Step(chosen, action, reason, old if chosen.file else None, tuple(reqs), patches, others)
-        for dist, winner in self._displaced(solution).items():
+        for dist, winner in self._one_variant.displaced(solution).items():
             if self._candidates.is_fixed(dist.name):
                 message = f"{winner} would take the place of {dist}, which is an editable install."
                 raise WheelfitError(Finding(Cause.CONFLICT, message, dist.name, f"Uninstall {dist.name} first."))
