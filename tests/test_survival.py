@@ -295,7 +295,7 @@ def test_a_page_is_kept_for_as_long_as_its_server_allows(world):
         return world.wheelfit("find", "lib", *more).json["packages"][0]["version"]
 
     assert [newest(), newest(), newest("--refresh"), newest()] == ["999", "999", "1000", "1000"]
-    for kind in ("links-4", "texts"):
+    for kind in ("links-*", "texts"):
         for file in world.folder.glob(f"cache/*/{kind}/*"):
             file.write_text("damaged")
     assert newest() == "1001"
