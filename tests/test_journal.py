@@ -11,8 +11,9 @@ import pytest
 from tests.support.world import snapshot
 from wheelfit.findings import WheelfitError
 from wheelfit.install.journal import Journal
-from wheelfit.install.stage import TREE, Staged, record_digest
+from wheelfit.install.stage import TREE, Staged
 from wheelfit.install.store import Store
+from wheelfit.util.files import record_digest
 
 WRITES = ("replace", "rename", "mkdir", "rmdir", "unlink", "chmod")
 

@@ -49,7 +49,9 @@ def _left_unmet(names: set[str], options: Options) -> Iterator[Finding]:
     versions = installed_versions(target)
     for dist in (dist for dist in target.packages.values() if dist.name not in names):
         for req in installed_requirements(dist, catalog, target):
+            if req.name not in names:
+                continue
             stand_in = replace(req, name=presumed_stand_in(req.name, target))
-            if req.name in names and not (is_met(req, versions, catalog) or is_met(stand_in, versions, catalog)):
+            if not (is_met(req, versions, catalog) or is_met(stand_in, versions, catalog)):
                 now = f"{req.name} is now {versions.get(req.name, 'gone')}"
                 yield warning(Cause.CONFLICT, f"{req.sentence()}, and {now}.", dist.name, Fix.run("install", dist.name))

@@ -16,10 +16,9 @@ from wheelfit.build import git
 from wheelfit.build.copies import Copy
 from wheelfit.catalog.model import is_library
 from wheelfit.findings import Cause, failure
-from wheelfit.install.stage import record_digest
 from wheelfit.text import command
 from wheelfit.util.archives import IN_TREE, LocalWheel, dist_info, open_wheel
-from wheelfit.util.files import sha256_of
+from wheelfit.util.files import record_digest, sha256_of
 from wheelfit.util.folders import is_left_by_a_tool
 
 

@@ -50,8 +50,9 @@ def diagnose(
     """
     catalog = fitting.catalog
     named = [_installed_name(name, target, catalog) for name in names]
-    mixed = mixtures(target, catalog, required_by(named, target, catalog) or target.packages, named)
-    names = [name for name in required_by(named, target, catalog) if name in named or catalog.package(name).known]
+    required = required_by(named, target, catalog)
+    mixed = mixtures(target, catalog, required or target.packages, named)
+    names = [name for name in required if name in named or catalog.package(name).known]
     subjects = subjects_among(names or target.packages, named or _asked_for(target, catalog), target, catalog)
     if not subjects and (mixed or may_be_empty):
         return Report(findings=list(ranked(downgraded(mixed, ignored))))

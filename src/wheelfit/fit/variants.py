@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -20,7 +19,7 @@ from wheelfit.target.overlap import (
     main_package,
     top_level,
 )
-from wheelfit.util.files import sha256_of
+from wheelfit.util.files import record_digest, sha256_of
 
 _GPU_LIBRARY = re.compile(r"(?i)cuda|cudnn|tensorrt|rocm|gpu")
 
@@ -128,4 +127,4 @@ def _size(files: Files) -> int:
 def _hash_of(dist: Distribution, path: str) -> str | None:
     if not os.path.isfile(dist.root / path):
         return None
-    return "sha256=" + base64.urlsafe_b64encode(bytes.fromhex(sha256_of(dist.root / path))).rstrip(b"=").decode()
+    return "sha256=" + record_digest(bytes.fromhex(sha256_of(dist.root / path)))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import hashlib
 import os
 import re
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from wheelfit.target.installed import Distribution, record_hashes
 from wheelfit.util.archives import IN_TREE, dist_info, read_text
+from wheelfit.util.files import record_digest
 
 _OF_THE_INSTALLER = re.compile(
     r".*\.pyc|[^/]*\.dist-info/(RECORD(\.\w+)?|INSTALLER|REQUESTED|(direct_url|provenance_url|uv_\w+)\.json)"
@@ -96,4 +96,4 @@ def _content(path: Path) -> bytes | None:
 
 
 def _digest(data: bytes) -> str:
-    return "sha256=" + base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
+    return "sha256=" + record_digest(hashlib.sha256(data).digest())

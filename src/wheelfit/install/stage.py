@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import json
 import os
 import shlex
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from packaging.direct_url import DirectUrl
 
-from wheelfit.util.files import sha256_of
+from wheelfit.util.files import record_digest, sha256_of
 
 if TYPE_CHECKING:
     from installer.scripts import LauncherKind
@@ -53,10 +52,6 @@ class Layout:
     @classmethod
     def of(cls, scheme: Mapping[str, Path], python: Path, platform: str, machine: str) -> Layout:
         return cls(scheme, python, _LAUNCHERS[machine] if platform == "windows" else "posix")
-
-
-def record_digest(sha256: bytes) -> str:
-    return base64.urlsafe_b64encode(sha256).rstrip(b"=").decode()
 
 
 def digest_of(path: str) -> str | None:

@@ -17,12 +17,13 @@ from wheelfit.install.clashes import NOBODY, Clashes
 from wheelfit.install.journal import Journal, is_file, is_one_file
 from wheelfit.install.links import without_following_links
 from wheelfit.install.owners import EASY_INSTALL, Owner, Owners, is_condas, without_path_entries
-from wheelfit.install.stage import Staged, digest_of, record_digest
+from wheelfit.install.stage import Staged, digest_of
 from wheelfit.install.store import Store
 from wheelfit.target.installed import Distribution
 from wheelfit.target.model import Environment
 from wheelfit.target.overlap import is_code
 from wheelfit.text import listed, plural
+from wheelfit.util.files import record_digest
 
 
 @dataclass(frozen=True)

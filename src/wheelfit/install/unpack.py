@@ -28,9 +28,10 @@ from packaging.utils import canonicalize_name
 from wheelfit.catalog.patches import RECORD_OF_PATCHES, Patch, patched
 from wheelfit.findings import Cause, failure
 from wheelfit.install.pending import FOLDER
-from wheelfit.install.stage import TREE, Layout, Staged, record_digest
+from wheelfit.install.stage import TREE, Layout, Staged
 from wheelfit.install.unpacked import Member, Unpacked, is_plain
 from wheelfit.util.archives import IN_TREE, LocalWheel, is_safe_name, open_wheel
+from wheelfit.util.files import record_digest
 from wheelfit.util.owned import Owned
 
 if TYPE_CHECKING:

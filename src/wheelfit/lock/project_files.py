@@ -55,9 +55,7 @@ class ProjectFiles:
         if old is None:
             ours.remove(real)
             return
-        mode = real.stat().st_mode
         ours.write(real, old, durable=True)
-        real.chmod(mode)
 
 
 def _content(file: Path) -> bytes | None:

@@ -22,10 +22,9 @@ def load(file: Path) -> tomlkit.TOMLDocument:
 def store(file: Path, text: str) -> None:
     """Write the file as UTF-8, with the permissions that it had, and the ending that most of its lines had."""
     real = file.resolve()
-    old, mode = real.read_bytes(), real.stat().st_mode
+    old = real.read_bytes()
     ending = "\r\n" if 2 * old.count(b"\r") > old.count(b"\n") else "\n"
     write_whole(real, text.replace("\n", ending).encode(), durable=True)
-    real.chmod(mode)
 
 
 def table_at(document: Any, keys: Sequence[str], file: Path) -> Any:

@@ -122,3 +122,11 @@ def cache_key(url: str) -> str:
 def index_key(location: str) -> str:
     """Spell an index's URL or folder in one way, with no credentials."""
     return without_secrets(as_url(location)).rstrip("/")
+
+
+def with_login(url: str, start: str) -> str:
+    """Put into a URL the credentials of the variables ``START_USERNAME`` and ``START_PASSWORD``, if one is set."""
+    user, password = (quote(os.environ.get(f"{start}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD"))
+    if not (user or password):
+        return url
+    return re.sub(r"://([^/]*@)?", lambda _: f"://{user}:{password}@", url, count=1)

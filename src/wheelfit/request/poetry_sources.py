@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import re
 from dataclasses import dataclass, replace
-from urllib.parse import quote
 
 from wheelfit.catalog.table import Table
 from wheelfit.network.index_rules import Place
 from wheelfit.network.pip_config import PipSettings, default_index, with_place
+from wheelfit.network.urls import with_login
 from wheelfit.request.lines import index_url
 from wheelfit.text import did_you_mean
 
@@ -112,7 +111,5 @@ def _source(row: Table) -> Source:
 def place_of(name: str, url: str) -> Place:
     """Return a source's index, with the credentials that Poetry's variables hold for its name."""
     start = "POETRY_HTTP_BASIC_" + re.sub(r"[.-]", "_", name.upper())
-    user, password = (quote(os.environ.get(f"{start}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD"))
-    if user or password:
-        url = re.sub(r"://([^/]*@)?", lambda _: f"://{user}:{password}@", url, count=1)
+    url = with_login(url, start)
     return Place(url, flat=url.endswith((".html", ".htm")))

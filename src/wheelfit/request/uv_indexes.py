@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from urllib.parse import quote
 
 from wheelfit.catalog.table import Table
 from wheelfit.findings import Cause, Finding, warning
 from wheelfit.network import variables
 from wheelfit.network.index_rules import Place
 from wheelfit.network.pip_config import PipSettings, with_place
-from wheelfit.network.urls import index_key, is_url, without_secrets
+from wheelfit.network.urls import index_key, is_url, with_login, without_secrets
 from wheelfit.request.uv_files import UvFile
 
 
@@ -167,7 +165,4 @@ def _located(location: str, file: UvFile) -> str:
 def _with_login(name: str, url: str) -> str:
     """Put into an index's URL the credentials that uv's variables hold for its name."""
     start = "UV_INDEX_" + re.sub(r"\W", "_", name.upper())
-    user, password = (quote(os.environ.get(f"{start}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD"))
-    if not (name and is_url(url) and (user or password)):
-        return url
-    return re.sub(r"://([^/]*@)?", lambda _: f"://{user}:{password}@", url, count=1)
+    return with_login(url, start) if name and is_url(url) else url

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import hashlib
 import re
 from collections import deque
@@ -75,3 +76,8 @@ def digest_of_file(path: Path, algorithm: str) -> str:
 def write_whole(path: Path, data: bytes, durable: bool = False) -> None:
     """Write a file of wheelfit's own, or one that the user named as the output, whole or not at all."""
     Owned(files=[path]).write(path, data, durable)
+
+
+def record_digest(sha256: bytes) -> str:
+    """Write a digest as a RECORD has it after ``sha256=``."""
+    return base64.urlsafe_b64encode(sha256).rstrip(b"=").decode()
