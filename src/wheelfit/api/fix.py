@@ -24,6 +24,7 @@ from wheelfit.planner.repair import at_home, repair_report, repair_requirements
 from wheelfit.report import Report, reporting, shareable
 from wheelfit.request.project import Project
 from wheelfit.resolve.policy import Policy
+from wheelfit.resolve.preferences import nearest_to
 from wheelfit.session.open import open_session, request_for
 from wheelfit.session.targets import local_target, require_finished
 from wheelfit.transaction.opening import opened
@@ -70,7 +71,7 @@ def fix_packages(
         if not (roots := tuple(dict.fromkeys(repair_requirements(before, target, catalog, change_torch, build)))):
             report.include(before)
         else:
-            policy = Policy(ignored=ignored, near=installed_versions(target))
+            policy = Policy(ignored=ignored).preferring(nearest_to(installed_versions(target).items()))
             sources = Sources(target, session, here.clones, may_compile=build)
             problem = Problem(target, catalog, roots, tuple(request.constraints), policy, hints, change_torch)
             kept, on_torch = flags(ignored, build=build, require_gpu=require_gpu), flags(change_torch=change_torch)

@@ -27,6 +27,7 @@ from wheelfit.planner.torch_options import TorchOptions
 from wheelfit.report import PackageEntry, Report
 from wheelfit.resolve.plan import Action, Failure, Plan
 from wheelfit.resolve.policy import Policy
+from wheelfit.resolve.preferences import Prefer, Preference, nearest_to
 from wheelfit.session.open import Session
 from wheelfit.target.installed import Distribution
 from wheelfit.target.model import Driver, Torch
@@ -179,16 +180,14 @@ class Locking:
         if keeps_torch(target.torch, problem.requirements, problem.backend) and not renews:
             own = {TORCH, *(dist.name for dist in problem.extensions if dist.name not in self._kept)}
         installed = () if self.session.settings.as_of else target.packages.values()
-        policy = replace(
-            problem.policy,
-            upgrade=how.upgrade and not problem.on_torch,
-            pinned={name: package.version for name, package in self._kept.items() if package.version},
-            near={dist.name: dist.version for dist in installed if not how.frees(dist.name)},
-            shared=shared,
-        )
-        problem = replace(
-            problem, policy=policy, former_torch=self.old.target.torch if self.old and TORCH in self._kept else None
-        )
+        locked = {name: package.version for name, package in self._kept.items() if package.version}
+        if self.old and self.old.target.torch and TORCH in locked:
+            locked[TORCH] = Version(f"{locked[TORCH].public}+{self.old.target.torch.device}")
+        preferences = [Preference(Prefer.LOCKED, name, version) for name, version in locked.items()]
+        preferences += nearest_to((dist.name, dist.version) for dist in installed if not how.frees(dist.name))
+        preferences += [Preference(Prefer.OTHER_LOCK, name, version) for name in shared for version in shared[name]]
+        policy = replace(problem.policy.preferring(preferences), upgrade=how.upgrade and not problem.on_torch)
+        problem = replace(problem, policy=policy)
         torch, looked_up = target.torch if own else None, {TORCH} if is_required and self._is_elsewhere else set()
         while True:
             problem = replace(problem, target=replace(target.counting(own), torch=torch))

@@ -20,6 +20,7 @@ from wheelfit.planner.problem import keeps_torch
 from wheelfit.planner.torch_options import TorchOption, TorchOptions
 from wheelfit.resolve.candidates import Candidates
 from wheelfit.resolve.plan import Failure, Plan
+from wheelfit.resolve.preferences import Prefer
 from wheelfit.target.model import Torch
 from wheelfit.text import listed
 from wheelfit.util.tasks import in_parallel
@@ -140,14 +141,16 @@ class _Choice:
         running = [
             o for o in offered if not faults[o] and not (self._held and self._preflight.request.outdates(o.torch))
         ]
-        pins, former = list(self._declared_pins()), problem.former_torch and problem.former_torch.build
+        pins = list(self._declared_pins())
+        locked = problem.policy.preferences.version(Prefer.LOCKED, TORCH)
         cudas = {option.torch.cuda for option in running} if problem.needs_nvcc else set()
         without_nvcc = {cuda for cuda in cudas if not nvcc.can_be_had(cuda, self._target)}
 
         def merit(option: TorchOption) -> tuple[bool, bool, int]:
             torch = option.torch
             votes = sum(hint.agrees_with(torch) for hint in hints) + sum(keeps_torch(torch, [pin]) for pin in pins)
-            return torch.build == former, torch.cuda not in without_nvcc, votes
+            is_locked = locked is not None and torch.build == (Torch(locked).release, locked.local)
+            return is_locked, torch.cuda not in without_nvcc, votes
 
         return sorted(running, key=merit, reverse=True)
 

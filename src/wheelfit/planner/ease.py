@@ -14,6 +14,7 @@ from wheelfit.index.offer import Offer
 from wheelfit.planner.problem import Problem
 from wheelfit.request.lines import Lines
 from wheelfit.resolve.plan import Failure, Plan
+from wheelfit.resolve.preferences import nearest_to
 from wheelfit.target.model import Target
 from wheelfit.util.tasks import in_parallel
 
@@ -76,11 +77,13 @@ def concessions(asked: Problem, eased: Problem, plan: Plan) -> list[Finding]:
 
 def _with(problem: Problem, reqs: list[Requirement | None]) -> Problem:
     """Put eased requirements in place. Each stays as near to its old versions as it can."""
-    near = dict(problem.policy.near)
+    near = {}
     for old, new in zip(problem.requirements, reqs, strict=True):
         if new and new != old and (version := bound_of(old)):
             near[old.name] = version
-    return replace(problem, requirements=tuple(filter(None, reqs)), policy=replace(problem.policy, near=near))
+    return replace(
+        problem, requirements=tuple(filter(None, reqs)), policy=problem.policy.preferring(nearest_to(near.items()))
+    )
 
 
 def bound_of(req: Requirement) -> Version | None:

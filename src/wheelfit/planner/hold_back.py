@@ -16,6 +16,7 @@ from wheelfit.network.urls import local_path
 from wheelfit.resolve.candidates import Candidate
 from wheelfit.resolve.plan import Plan
 from wheelfit.resolve.policy import Policy
+from wheelfit.resolve.preferences import Prefer, Preference
 from wheelfit.text import listed
 from wheelfit.util.dates import last_day
 
@@ -66,9 +67,9 @@ def holds_for(clue: Clue, plan: Plan, finder: Finder, tried: Sequence[Hold]) -> 
 
 
 def with_holds(policy: Policy, holds: Sequence[Hold]) -> Policy:
-    latest_first = sorted(holds, key=lambda hold: hold.date, reverse=True)
-    held = {name: hold.date for hold in latest_first for name in hold.packages}
-    return replace(policy, held=held, neighbours_as_of=min((hold.date for hold in holds if hold.wide), default=None))
+    dates = [Preference(Prefer.HELD_BACK, name, date=hold.date) for hold in holds for name in hold.packages]
+    dates += [Preference(Prefer.AS_OF, None, date=hold.date) for hold in holds if hold.wide]
+    return replace(policy, preferences=policy.preferences.without(Prefer.HELD_BACK, Prefer.AS_OF).with_first(dates))
 
 
 def explained(plan: Plan, holds: Sequence[Hold], newest: Mapping[str, Version]) -> Plan:

@@ -34,8 +34,6 @@ class Problem:
     """Whether CUDA code is to be compiled against the torch."""
     published_torch: DistFile | None = None
     """The file of the target's own torch, where the plan must hold it."""
-    former_torch: Torch | None = None
-    """The choice of an earlier lock."""
     rejected: tuple[tuple[Torch | None, Candidate, Sequence[Finding]], ...] = ()
     """The candidates that failed their check, each with the torch that it ran on and its faults."""
 

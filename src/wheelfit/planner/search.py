@@ -16,6 +16,7 @@ from wheelfit.planner.proposals import Proposal
 from wheelfit.planner.torch_options import TorchOption, TorchOptions
 from wheelfit.resolve.candidates import Candidate
 from wheelfit.resolve.plan import Failure
+from wheelfit.resolve.preferences import nearest_to
 from wheelfit.target.model import Torch
 
 MAX_PREFLIGHTS = 40
@@ -33,11 +34,9 @@ class Search:
         self._catalog, self._target, self._old = problem.catalog, problem.target, problem.target.torch
         self._faults, self._reqs = errors(failure.findings), problem.requirements
         failed = {candidate.file.link.url for _, candidate, _ in problem.rejected if candidate.file}
-        near = {req.name: version for req in self._reqs if (version := req.pinned_version)}
+        near = nearest_to((req.name, req.pinned_version) for req in self._reqs)
         request = problem.open_request()
-        request = replace(
-            request, policy=replace(request.policy, near={**request.policy.near, **near}, chooses_torch=True)
-        )
+        request = replace(request, policy=replace(request.policy.preferring(near), chooses_torch=True))
         self.preflight = Preflight(request, self._wheels, rejected=failed | failure.rejected)
         self.preflight.learn(self._faults, self.finder)
         self.left = MAX_PREFLIGHTS

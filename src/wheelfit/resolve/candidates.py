@@ -33,6 +33,7 @@ from wheelfit.index.wheels import Wheels
 from wheelfit.network.client import HttpError
 from wheelfit.network.urls import local_path
 from wheelfit.resolve.policy import Policy
+from wheelfit.resolve.preferences import Prefer
 from wheelfit.target.installed import Distribution
 
 MAX_FAILED_BUILDS = 2
@@ -156,8 +157,8 @@ class Candidates:
             yield from map(Candidate.of, nearest_first(self.finder.matching(name, reqs), present.version))
         elif direct := next((req for req in reqs if req.url), None):
             yield from self._direct(direct, reqs, present)
-        elif name in self.policy.held:
-            for file in self.finder.as_of(self.finder.matching(name, reqs), self.policy.held[name]):
+        elif held_back_to := self.policy.preferences.date(Prefer.HELD_BACK, name):
+            for file in self.finder.as_of(self.finder.matching(name, reqs), held_back_to):
                 yield present if present and present.version == file.version else Candidate.of(file)
             yield from filter(None, [present])
         elif present and name in self.policy.rebuilt:
@@ -192,18 +193,22 @@ class Candidates:
 
     def _preferred_first(self, name: str, reqs: Sequence[Requirement]) -> Iterable[DistFile]:
         policy = self.policy
-        if not (policy.neighbours_as_of or name in policy.pinned or name in policy.near or name in policy.shared):
+        as_of = policy.preferences.date(Prefer.AS_OF)
+        locked = policy.preferences.version(Prefer.LOCKED, name)
+        near = policy.preferences.version(Prefer.NEAREST, name)
+        shared = policy.preferences.versions(Prefer.OTHER_LOCK, name)
+        if not (as_of or locked or near or shared):
             return self.finder.best_first(name, reqs)
-        files, near = self.finder.matching(name, reqs), policy.near.get(name)
-        if policy.neighbours_as_of and not (name in policy.named or self.catalog.package(name).known):
-            return self.finder.as_of(files, policy.neighbours_as_of)
+        files = self.finder.matching(name, reqs)
+        if as_of and not (name in policy.named or self.catalog.package(name).known):
+            return self.finder.as_of(files, as_of)
         exact = [
             file
-            for version in filter(None, [policy.pinned.get(name), near])
+            for version in filter(None, [locked, near])
             if all(req.allows(version) for req in reqs)
             for file in self.finder.matching(name, [*reqs, Requirement.pin(name, version)])
         ]
-        exact += [f for version in policy.shared.get(name, ()) for f in files if f.is_wheel and f.version == version]
+        exact += [f for version in shared for f in files if f.is_wheel and f.version == version]
         return list(dict.fromkeys([*exact, *(nearest_first(files, near) if near else files)]))
 
     def _named(self, present: Candidate, reqs: Sequence[Requirement]) -> Iterator[Candidate]:

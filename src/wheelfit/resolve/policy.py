@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 
 from packaging.version import Version
 
 from wheelfit.catalog.requirements import Origin, Requirement
 from wheelfit.findings import Cause
+from wheelfit.resolve.preferences import Preference, Preferences
 
 
 @dataclass(frozen=True)
@@ -27,22 +27,17 @@ class Policy:
     chooses_torch: bool = False
     metadata_only: bool = False
     """Whether to follow only the catalog's packages, and to open no extension."""
-    pinned: Mapping[str, Version] = field(default_factory=dict)
-    """The versions of an earlier lock, which are kept where they still do."""
-    near: Mapping[str, Version] = field(default_factory=dict)
-    """Versions to stay as close to as the indexes allow."""
-    held: Mapping[str, datetime] = field(default_factory=dict)
-    """The packages that go back to a date, although they may be installed."""
-    neighbours_as_of: datetime | None = None
-    """The date to prefer for new packages that are neither named nor in the catalog."""
+    preferences: Preferences = field(default_factory=Preferences)
     follows_all: bool = False
     """With ``metadata_only``: whether to follow plain packages too."""
     overrides: Mapping[str, Sequence[Requirement]] = field(default_factory=dict)
     """By package, what stands in for every declared requirement on it, as in uv."""
     provided: Mapping[str, Version] = field(default_factory=dict)
     """The packages that a target which is not here is known to have."""
-    shared: Mapping[str, Sequence[Version]] = field(default_factory=dict)
-    """The versions in the locks of a project's other targets, which are preferred where they have a wheel."""
+
+    def preferring(self, preferences: Iterable[Preference]) -> Policy:
+        """Return this policy with more preferences, which come before the others of their kind."""
+        return replace(self, preferences=self.preferences.with_first(preferences))
 
     def in_force(self, reqs: Iterable[Requirement]) -> Iterator[Requirement]:
         """Apply the overrides to requirements, and drop those that are provided for."""

@@ -24,6 +24,7 @@ from wheelfit.resolve.candidates import Candidate, Candidates, TorchWanted
 from wheelfit.resolve.failures import explain_dead_end
 from wheelfit.resolve.one_variant import OneVariant
 from wheelfit.resolve.plan import Action, Failure, Plan, Step
+from wheelfit.resolve.preferences import Prefer
 from wheelfit.resolve.provider import DeadEnd, Limits, Provider, Solution
 from wheelfit.resolve.variants import Variants
 from wheelfit.target.installed import Distribution
@@ -121,7 +122,8 @@ class _Resolution:
             present = self._candidates.present(name)
             if (
                 present
-                and name not in (*self._policy.named, *self._policy.rebuilt, *self._policy.held, TORCH)
+                and name not in (*self._policy.named, *self._policy.rebuilt, TORCH)
+                and not self._policy.preferences.has(Prefer.HELD_BACK, name)
                 and name in self._replaced(solution)
             ):
                 try:
@@ -138,7 +140,8 @@ class _Resolution:
 
     def _is_settled(self, name: str) -> bool:
         """Tell whether a package must not go back to spare a plain one: it is named, or in the catalog."""
-        return name in self._policy.named or name in self._policy.held or self._catalog.package(name).known
+        is_held_back = self._policy.preferences.has(Prefer.HELD_BACK, name)
+        return name in self._policy.named or is_held_back or self._catalog.package(name).known
 
     def _replaced(self, solution: Solution) -> list[str]:
         return [name for name, chosen in solution.chosen.items() if chosen.file and name in self._target.packages]

@@ -15,6 +15,7 @@ from wheelfit.catalog.requirements import Requirement
 from wheelfit.findings import Cause, Finding, note, warning
 from wheelfit.fit.variants import best_first, lacking_libraries
 from wheelfit.resolve.candidates import Candidate, Candidates
+from wheelfit.resolve.preferences import Prefer
 from wheelfit.resolve.rivals import Rivals
 from wheelfit.target.overlap import Files
 from wheelfit.text import listed
@@ -141,7 +142,10 @@ class Variants:
 
     def _present(self, family: Family) -> list[str]:
         """Return the variants that are named; or else installed; or else those of an earlier lock."""
-        for names in (self._policy.named, self._target.packages, self._policy.pinned, self._policy.near):
+        preferences = self._policy.preferences
+        locked = [name for name in family.members if preferences.has(Prefer.LOCKED, name)]
+        near = [name for name in family.members if preferences.has(Prefer.NEAREST, name)]
+        for names in (self._policy.named, self._target.packages, locked, near):
             if found := [name for name in family.members if name in names]:
                 return found
         return []

@@ -18,6 +18,7 @@ from wheelfit.findings import Cause, Finding, error_finding
 from wheelfit.fit.gpu import runs_on
 from wheelfit.planner.ease import bound_of
 from wheelfit.planner.problem import Problem
+from wheelfit.resolve.preferences import nearest_to
 from wheelfit.target.model import Target, Torch, numbers
 from wheelfit.text import listed
 
@@ -33,7 +34,7 @@ class Move:
 
     def applied(self, problem: Problem) -> Problem:
         """Pin the new torch, free what is bound to the old one, and let every other pin give way if it must."""
-        near, reqs = dict(problem.policy.near), []
+        near, reqs = dict[str, Version](), []
         for req in problem.requirements:
             package = problem.catalog.package(req.name)
             if req.name == TORCH:
@@ -44,7 +45,10 @@ class Move:
                 req = replace(req, leeway=Leeway.VERSION)
             near |= {req.name: version} if (version := bound_of(req)) else {}
             reqs += [] if problem.catalog.torches.is_companion(req.name) else [req]
-        hints, policy = replace(problem.hints, backend=None, device=None), replace(problem.policy, near=near)
+        hints, policy = (
+            replace(problem.hints, backend=None, device=None),
+            problem.policy.preferring(nearest_to(near.items())),
+        )
         backend = None if problem.backend == problem.hints.backend else problem.backend
         return replace(problem, requirements=tuple(reqs), hints=hints, policy=policy, backend=backend)
 
