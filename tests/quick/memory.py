@@ -6,18 +6,22 @@ import os
 import tarfile
 import zipfile
 from functools import cache
+from unittest.mock import Mock
 from urllib.parse import quote
 
 import httpx
 
+from tests.quick import proof
 from tests.support.guard import Guard
+from tests.support.in_process import load_catalog_once, replace_everywhere, run_in_process
 from tests.support.market import stock
 from tests.support.wheels import wheel_members, write_wheel
-from tests.support.world import Result
-from wheelfit.cli.main import main
+from wheelfit.catalog.load import load_catalog
+from wheelfit.check.runner import Worker, run_steps
 from wheelfit.target.describe import markers_for
-from wheelfit.target.detect import read_torch
+from wheelfit.target.detect import detect, missing_libraries, read_torch
 from wheelfit.target.model import Environment, LiveTarget
+from wheelfit.target.prefetch import ask_ahead
 
 INDEX, MIRROR = "http://index.test", "http://mirror.test"
 
@@ -27,6 +31,8 @@ class Indexes:
 
     def __init__(self):
         self.files, self.projects, self.pages, self.seen = {}, {}, {}, []
+        self.status = None
+        """If set, the answer to every request."""
 
     def copy(self):
         other = Indexes()
@@ -64,6 +70,8 @@ class Indexes:
 
     def answer(self, request):
         self.seen.append(path := request.url.path)
+        if self.status:
+            return httpx.Response(self.status)
         if request.url.host == "index.test" and (files := self.projects.get(path.removeprefix("/simple/").rstrip("/"))):
             return httpx.Response(200, json={"files": files})
         if page := self.pages.get(path.removesuffix("index.html")):
@@ -81,31 +89,46 @@ def market():
 
 
 class Machine:
-    """A Linux with Python 3.10 and no GPU, whose site-packages is a plain folder."""
+    """A Linux with Python 3.10 and no GPU. Its active environment is a plain folder, and ``proof.py`` runs its code."""
 
     def __init__(self, folder, indexes, monkeypatch, capsys):
-        self.site, self.indexes, self._capsys = folder / "site-packages", indexes, capsys
-        self.site.mkdir()
+        self.folder, self.indexes, self._capsys = folder, indexes, capsys
+        self.prefix = folder / "env"
+        self.site = self.prefix / "lib/python3.10/site-packages"
+        self.site.mkdir(parents=True)
+        (self.prefix / "bin").mkdir()
+        (self.prefix / "bin/python").touch()
+        (self.prefix / "pyvenv.cfg").touch()
         self._guard = Guard(folder)
-        client = httpx.Client(transport=httpx.MockTransport(indexes.answer))
         for name in [name for name in os.environ if name.startswith("PIP_")]:
             monkeypatch.delenv(name)
         for name, value in {
             "PIP_CONFIG_FILE": os.devnull,
             "PIP_INDEX_URL": f"{INDEX}/simple",
+            "VIRTUAL_ENV": str(self.prefix),
             "WHEELFIT_MIRROR": MIRROR,
         }.items():
             monkeypatch.setenv(name, value)
         monkeypatch.chdir(folder)
+        replace_everywhere(monkeypatch, load_catalog, load_catalog_once)
+        self._replace_network_and_children(monkeypatch)
+
+    def _replace_network_and_children(self, monkeypatch):
+        client = httpx.Client(transport=httpx.MockTransport(self.indexes.answer))
         monkeypatch.setattr("wheelfit.network.client.Client._client", lambda *_, **__: client)
-        monkeypatch.setattr("wheelfit.session.targets.detect", self._detect)
-        monkeypatch.setattr("wheelfit.fit.variants.missing_libraries", lambda *_: [])
-        monkeypatch.setattr("wheelfit.cli.main.ask_ahead", lambda _: None)
-        monkeypatch.setattr("wheelfit.cli.main.signal.signal", lambda *_: None)
+        for original, replacement in {
+            detect: self._detect,
+            ask_ahead: lambda *_: None,
+            missing_libraries: lambda *_: [],
+            run_steps: lambda job, steps, *_, **__: proof.run_steps(self.site, job, steps),
+            Worker: lambda *_: Mock(),
+        }.items():
+            replace_everywhere(monkeypatch, original, replacement)
 
     def _detect(self, python):
-        scheme = dict.fromkeys(("purelib", "platlib", "scripts", "data", "headers"), self.site)
-        here = Environment(self.site / "python", self.site.parent, scheme, (self.site,), virtual=True)
+        scheme = dict.fromkeys(("purelib", "platlib"), self.site)
+        scheme |= {"scripts": self.prefix / "bin", "data": self.prefix, "headers": self.prefix / "include"}
+        here = Environment(self.prefix / "bin/python", self.prefix, scheme, (self.site,), virtual=True)
         markers, torch = markers_for("3.10.14", "linux", "x86_64"), read_torch(self.site / "torch")
         return LiveTarget("3.10.14", "linux", "x86_64", markers, glibc="2.35", torch=torch, environment=here)
 
@@ -114,7 +137,4 @@ class Machine:
             archive.extractall(self.site)
 
     def wheelfit(self, *words):
-        words = [*map(str, words), "--json"]
-        result = self._guard.run(words, os.environ, lambda: Result(main(words), *self._capsys.readouterr()))
-        assert "internal-error" not in result.err, result.err
-        return result
+        return run_in_process([*words, "--json"], self._guard, self._capsys)
