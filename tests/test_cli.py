@@ -10,10 +10,9 @@ import subprocess
 import pytest
 
 import wheelfit
-from tests.support.world import ROOT, WHEELFIT, run
-from wheelfit.cli.main import COMMANDS, parser_for
-
-DOCS = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+from tests.support.world import WHEELFIT, run
+from wheelfit.cli.main import COMMANDS, parser_for, syntax_of
+from wheelfit.findings import WheelfitError
 
 
 @pytest.mark.parametrize(
@@ -134,23 +133,45 @@ def test_a_reader_that_stops_early_gets_no_traceback(world):
     assert job.stderr.read() == "" and job.wait() == 3
 
 
-def test_the_docs_name_every_option_and_cause():
-    text = "".join(page.read_text() for page in DOCS)
-    options = {action.option_strings[-1] for c in COMMANDS for action in parser_for(c).actions if action.option_strings}
-    assert {
-        word
-        for word in (*options, *(cause.value for cause in wheelfit.Cause))
-        if not re.search(rf"(?<![\w-]){word}(?![\w-])", text)
-    } == set()
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_short_help_fits_a_screen_and_its_examples_parse(command, monkeypatch, capsys):
+    monkeypatch.setenv("COLUMNS", "80")
+    with pytest.raises(SystemExit) as stop:
+        parser_for(command).parse(["-h"])
+    lines = capsys.readouterr().out.splitlines()
+    assert stop.value.code == 0
+    assert len(lines) <= 35
+    assert max(map(len, lines)) <= 80
+    examples = lines[lines.index("examples:") + 1 : -2]
+    assert len(examples) in (1, 2)
+    for example in examples:
+        name, *words = shlex.split(re.search(r"wheelfit ([^>|)#]*)", example)[1])
+        assert name == command
+        parser_for(command).parse(words)
 
 
-def test_the_docs_commands_parse():
-    lines = [
-        line
-        for page in DOCS
-        for line in re.findall(r"^(?:\$ )?wheelfit (\w+ .*?|\w+)(?: +[#>|].*)?$", page.read_text(), re.M)
-    ]
-    commands = [shlex.split(line) for line in lines if line.split()[0] in COMMANDS]
-    assert len(commands) > 5
-    for command, *words in commands:
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_long_help_lists_every_option(command, capsys):
+    with pytest.raises(SystemExit):
+        parser_for(command).parse(["--help"])
+    heads = re.findall(r"^  (-\S+(?: \S+)*)", capsys.readouterr().out, re.MULTILINE)
+    assert set(re.findall(r"(?<!\S)--?[\w-]+", " ".join(heads))) == {*syntax_of(command).options, "-h", "--help"}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "undo --mirror copy",
+        "undo --offline",
+        "env --cache-dir cache",
+        "explain log --mirror copy",
+        "export uv --offline",
+        "inspect lib --patch",
+        "build lib --link-mode copy",
+        "mirror copy --link-mode copy",
+    ],
+)
+def test_an_option_that_would_be_ignored_is_refused(line):
+    command, *words = line.split()
+    with pytest.raises(WheelfitError, match="does not take"):
         parser_for(command).parse(words)

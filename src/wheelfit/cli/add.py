@@ -6,21 +6,29 @@ from argparse import Namespace
 from functools import partial
 
 from wheelfit.cli import arguments, install_common
+from wheelfit.cli.parser import Argument, Syntax
 from wheelfit.cli.terminal import Terminal
 from wheelfit.report import Report
 from wheelfit.text import listed
 
-
-def configure(parser: arguments.Parser) -> None:
-    parser.usage = "%(prog)s [options] REQUIREMENT..."
-    add = parser.add_argument
-    add("requirements", nargs="*", metavar="REQUIREMENT", help="as in pyproject.toml: mmcv, 'mmdet<3'")
-    add("--extra", metavar="NAME", help="add to this extra, and lock it too")
-    add("--group", metavar="NAME", help="add to this dependency group, and lock it too")
-    add("--build", action="store_true", help="compile an extension of which no wheel fits")
-    install_common.configure(parser)
-    arguments.target_options(parser, describe=False, hardware=False, writes=True)
-    arguments.source_options(parser)
+SYNTAX = Syntax(
+    usage="[options] REQUIREMENT...",
+    groups={
+        "what to add": [
+            arguments.REQUIREMENTS.with_help("as in pyproject.toml: mmcv, 'mmdet<3'"),
+            Argument("--extra", metavar="NAME", help="add to this extra, and lock it too"),
+            Argument("--group", metavar="NAME", help="add to this dependency group, and lock it too"),
+        ],
+        "environment": arguments.ENVIRONMENT,
+        "versions": [arguments.CHANGE_TORCH, *arguments.VERSIONS],
+        "when no official wheel fits": [arguments.BUILD, *arguments.COMMUNITY, arguments.PATCH, *arguments.SDISTS],
+        "safeguards": arguments.SAFEGUARDS,
+        "indexes": arguments.INDEXES,
+        "cache": [*arguments.CACHE, arguments.REFRESH, arguments.LINK_MODE],
+    },
+    common=["--extra", "--group", "--python", "--venv", "--change-torch", "--build", "--dry-run"],
+    examples=["wheelfit add torch-scatter", "wheelfit add pytest --group dev"],
+)
 
 
 def run(given: Namespace, terminal: Terminal) -> Report:
@@ -32,5 +40,6 @@ def run(given: Namespace, terminal: Terminal) -> Report:
     )
     report = install_common.run(given, terminal, job)
     if locks := report.extra.get("locks"):
-        terminal.message(f"Updated {listed(['pyproject.toml', *(lock['path'] for lock in locks)])}.")
+        paths = [lock["path"] for lock in locks]
+        terminal.message(f"Updated {listed(['pyproject.toml', *paths])}.")
     return report

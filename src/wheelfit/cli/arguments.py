@@ -1,158 +1,117 @@
-"""The options that commands share, so that each means the same everywhere."""
+"""The options that commands share, so that each means the same everywhere.
+
+A command lists only those that have an effect on it.
+"""
 
 from __future__ import annotations
 
-import argparse
-from collections.abc import Sequence
+from argparse import Namespace
 from dataclasses import fields
-from typing import NoReturn
 
-from wheelfit.findings import bad_input
+from wheelfit.cli.parser import Argument, flag, repeatable
 from wheelfit.options import LINK_MODES, Options
-from wheelfit.text import did_you_mean
 
-_MOST_USED = ("requirement", "python", "gpus", "build", "change_torch", "community", "dry_run")
+# What is asked for.
+REQUIREMENTS = Argument("requirements", nargs="*", metavar="REQUIREMENT", help="as for pip: mmcv, 'mmdet<3'")
+EDITABLE = repeatable("-e", "--editable", metavar="DIR|URL", help="install a checkout in place")
+FILES = (
+    repeatable("-r", "--requirement", metavar="FILE", help="read requirements from a file"),
+    repeatable("-c", "--constraint", metavar="FILE", help="limit versions by a file"),
+    repeatable("--extra", dest="extras", metavar="NAME", help="also this extra of a pyproject.toml"),
+    repeatable("--group", dest="groups", metavar="NAME", help="also this group of a pyproject.toml"),
+    repeatable("--override", dest="overrides", metavar="REQUIREMENT", help="replace what the files ask of a package"),
+    repeatable("--skip", metavar="PATH", help="leave out this folder of a repository"),
+)
 
+# Which versions are chosen.
+UPGRADE = flag("-U", "--upgrade", help="take the newest of the named packages")
+FORCE_REINSTALL = flag("--force-reinstall", help="reinstall the named packages")
+PRE = flag("--pre", help="take pre-releases too")
+DATES = (
+    Argument("--exclude-newer", metavar="DATE", help="take no file that was uploaded after this date"),
+    Argument("--as-of", metavar="DATE", help="prefer what existed then, or else the nearest later version"),
+)
+VERSIONS = (PRE, *DATES)
+CHANGE_TORCH = flag("--change-torch", help="replace torch if that is what it takes")
+TORCH_BACKEND = Argument("--torch-backend", metavar="BUILD", help="take this build of torch: cu118, rocm6.2 or cpu")
 
-class Parser(argparse.ArgumentParser):
-    """Its errors are one line, and reach ``--json`` like any other."""
+# Where no official wheel fits.
+BUILD = flag("--build", help="compile an extension of which no wheel fits")
+JOBS = Argument("-j", "--jobs", type=int, metavar="N", help="compilers at once (default: what memory allows)")
+COMMUNITY = (
+    flag("--community", help="also take builds that are not the vendor's own"),
+    repeatable("--allow-source", dest="allow_sources", metavar="NAME", help="as --community, for one source"),
+)
+PATCH = flag("--patch", help="edit the known lines that keep an abandoned package from working")
+ONLY_BINARY = repeatable("--only-binary", metavar="NAMES", help="build no sdist of these, or of :all:")
+NO_BUILD_ISOLATION = flag("--no-build-isolation", help="build source code with the environment's own packages")
+SDISTS = (ONLY_BINARY, NO_BUILD_ISOLATION)
 
-    def __init__(self, command: str, does: str) -> None:
-        description = f"{does[0].upper()}{does[1:]}."
-        super().__init__(f"wheelfit {command}", description=description, allow_abbrev=False)
+# The environment, and the machines that it runs on.
+PYTHON = Argument("-p", "--python", metavar="PATH", help="the environment's Python or folder (default: the active one)")
+VENV = Argument("--venv", metavar="DIR", help="install into this venv, creating it if need be")
+USER = flag("--user", help="use that Python's folder for this user")
+BREAK_SYSTEM_PACKAGES = flag("--break-system-packages", help="change a Python that the system manages")
+ENVIRONMENT = (PYTHON, VENV, USER, BREAK_SYSTEM_PACKAGES)
+GPU = repeatable("--gpu", dest="gpus", metavar="GPU", help="must run on: 8.6, sm_86, 'RTX 3090'")
+DRIVER = Argument("--driver", metavar="VERSION", help="NVIDIA's driver there, such as 535.104")
+TARGET = repeatable("--target", dest="targets", metavar="FILE", help="a machine's saved `env --json` output")
+HARDWARE = (GPU, DRIVER, TARGET)
+DESCRIPTION = (
+    Argument("--torch", metavar="VERSION", help="assume this torch: 2.1.2, or 2.1.2+cu121"),
+    Argument("--cuda", metavar="VERSION", help="assume this build of it: 11.8, cu118, rocm6.2 or cpu"),
+    Argument("--cxx11-abi", choices=["yes", "no"], help="assume that it has the C++11 ABI, or not"),
+    Argument("--python-version", metavar="VERSION", help="assume this Python, such as 3.10"),
+    Argument("--platform", help="assume linux, linux-aarch64, windows, macos or macos-x86_64"),
+    Argument("--glibc", metavar="VERSION", help="assume this glibc, such as 2.31"),
+)
 
-    @property
-    def actions(self) -> list[argparse.Action]:
-        return self._actions
+# The proof, and what follows it.
+DRY_RUN = flag("--dry-run", help="show the plan and change nothing")
+REQUIRE_GPU = flag("--require-gpu", help="fail unless the ops ran on a GPU")
+CHECK_TIMEOUT = Argument(
+    "--check-timeout", type=float, default=300, metavar="SECONDS", help="the limit for each step (default: 300)"
+)
+IGNORE = repeatable("--ignore", metavar="CAUSE", help="turn such errors into warnings")
+SAFEGUARDS = (
+    DRY_RUN,
+    REQUIRE_GPU,
+    CHECK_TIMEOUT,
+    IGNORE,
+    flag("--no-check", help="do not run the ops"),
+    flag("--no-undo", help="keep no backup of what is replaced"),
+)
 
-    def format_help(self) -> str:
-        """Lead with the options that most people need, where a command has many."""
-        used = [action for action in self._actions if action.dest in _MOST_USED]
-        if len(self._actions) > 20 and used:
-            first = self.add_argument_group("most used")
-            self._action_groups.insert(1, self._action_groups.pop())
-            for group in self._action_groups:
-                group._group_actions[:] = used if group is first else [a for a in group._group_actions if a not in used]
-        return super().format_help()
+# Where files come from.
+MIRROR = Argument("--mirror", metavar="URL|DIR", help="read vendors' files from here (or WHEELFIT_MIRROR)")
+CATALOG = repeatable("--indexes", metavar="FILE", help="a TOML file of your own vendors and checks")
+TRUSTED_HOST = repeatable("--trusted-host", dest="trusted_hosts", metavar="HOST", help="skip its certificate check")
+PIP_INDEXES = (
+    Argument("-i", "--index-url", metavar="URL", help="the index for plain packages (default: pip's)"),
+    repeatable("--extra-index-url", dest="extra_index_urls", metavar="URL", help="a further index"),
+    repeatable("-f", "--find-links", metavar="URL|DIR", help="a further page or folder of wheels"),
+    flag("--no-index", help="use find-links in place of pip's index"),
+    flag("--require-hashes", help="take only files whose hash a requirements file lists"),
+    TRUSTED_HOST,
+)
+INDEXES = (*PIP_INDEXES, MIRROR, CATALOG)
+CACHE_DIR = Argument("--cache-dir", metavar="DIR", help="the download cache (or WHEELFIT_CACHE_DIR)")
+NO_CACHE_DIR = flag("--no-cache-dir", help="neither read nor keep anything in the cache")
+OFFLINE = flag("--offline", help="use only the cache and local folders")
+CACHE = (CACHE_DIR, NO_CACHE_DIR, OFFLINE)
+REFRESH = flag("--refresh", help="fetch index pages although the cached ones are fresh")
+LINK_MODE = Argument("--link-mode", choices=LINK_MODES, help="how large binaries come from the cache (default: clone)")
 
-    def error(self, message: str) -> NoReturn:
-        raise bad_input(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
-
-    def parse(self, argv: Sequence[str]) -> argparse.Namespace:
-        arguments, unknown = self.parse_known_intermixed_args(argv)
-        if unknown:
-            hint = did_you_mean(unknown[0].partition("=")[0], list(self._option_string_actions))
-            raise bad_input(f"{self.prog} does not take {unknown[0]}.{hint or f' See {self.prog} --help.'}")
-        return arguments
-
-
-def requirement_arguments(parser: Parser, editable: bool = False) -> None:
-    parser.usage = "%(prog)s [options] REQUIREMENT..."
-    parser.add_argument("requirements", nargs="*", metavar="REQUIREMENT", help="as for pip: mmcv, 'mmdet<3'")
-    if editable:
-        parser.add_argument(
-            "-e", "--editable", action="append", default=[], metavar="DIR|URL", help="a checkout, installed in place"
-        )
-    file_options(parser)
-
-
-def file_options(parser: Parser) -> None:
-    for short, name, does in ("-r", "requirement", "read requirements from"), ("-c", "constraint", "limit versions by"):
-        parser.add_argument(short, f"--{name}", action="append", default=[], metavar="FILE", help=f"{does} a file")
-    does = "take this in place of what the files ask of that package; repeatable"
-    parser.add_argument("--override", dest="overrides", action="append", metavar="REQUIREMENT", help=does)
-    for name in ("extra", "group"):
-        does = f"also this {name} of a pyproject.toml; repeatable"
-        parser.add_argument(f"--{name}", dest=f"{name}s", action="append", metavar="NAME", help=does)
-    does = "leave out this folder of a repository; repeatable"
-    parser.add_argument("--skip", action="append", metavar="PATH", help=does)
-
-
-def target_options(
-    parser: Parser, describe: bool = True, hardware: bool = True, writes: bool = False, default: str = "the active one"
-) -> None:
-    add = parser.add_argument_group("target").add_argument
-    add("-p", "--python", metavar="PATH", help=f"the environment's Python or folder (default: {default})")
-    if writes:
-        add("--user", action="store_true", help="that Python's folder for this user")
-    if hardware:
-        add(
-            "--gpu", dest="gpus", action="append", metavar="GPU", help="must run on: 8.6, sm_86, 'RTX 3090'; repeatable"
-        )
-        add("--driver", metavar="VERSION", help="NVIDIA's driver there, such as 535.104")
-        add("--target", dest="targets", action="append", metavar="FILE", help="saved `env --json` output; repeatable")
-    if describe:
-        add = parser.add_argument_group("a target that is not here").add_argument
-        add("--torch", metavar="VERSION", help="2.1.2, or 2.1.2+cu121")
-        add("--cuda", metavar="VERSION", help="torch's build: 11.8, cu118, rocm6.2 or cpu")
-        add("--python-version", metavar="VERSION", help="such as 3.10")
-        add("--platform", help="linux, linux-aarch64, windows, macos or macos-x86_64")
-        add("--glibc", metavar="VERSION", help="such as 2.31")
-        add("--cxx11-abi", choices=["yes", "no"], help="torch's C++ ABI")
-
-
-def source_options(parser: Parser, indexes: bool = True, downloads: bool = False) -> None:
-    add = parser.add_argument_group("sources").add_argument
-    add("--mirror", metavar="URL|DIR", help="read vendors' files from here (or WHEELFIT_MIRROR)")
-    add("--indexes", action="append", metavar="FILE", help="your own vendors and checks; repeatable")
-    add("--cache-dir", metavar="DIR", help="the download cache (or WHEELFIT_CACHE_DIR)")
-    add("--offline", action="store_true", help="use only the cache and local folders")
-    if indexes or downloads:
-        add("--no-cache-dir", action="store_true", help="neither read nor keep anything in the cache")
-        add(
-            "--link-mode",
-            choices=LINK_MODES,
-            help="how large binaries come from the cache (default: clone)",
-        )
-        add("--trusted-host", dest="trusted_hosts", action="append", metavar="HOST", help="skip its certificate check")
-    if indexes:
-        add("--refresh", action="store_true", help="ask for every page, although the cache's copy is fresh")
-        add("--community", action="store_true", help="also take builds that are not the vendor's own")
-        does = "as --community, but for one source; repeatable"
-        add("--allow-source", dest="allow_sources", action="append", metavar="NAME", help=does)
-        add("--patch", action="store_true", help="edit the known lines that keep an abandoned package from working")
-        add("-i", "--index-url", metavar="URL", help="the index for plain packages (default: pip's)")
-        add("--extra-index-url", dest="extra_index_urls", action="append", metavar="URL", help="a further index")
-        add("-f", "--find-links", action="append", metavar="URL|DIR", help="a further page or folder of wheels")
-        add("--no-index", action="store_true", help="use find-links in place of pip's index")
-        add("--pre", action="store_true", help="take pre-releases too")
-        add("--exclude-newer", metavar="DATE", help="take no file that was uploaded after this date")
-        add("--as-of", metavar="DATE", help="prefer what existed then, and else the nearest later version")
-        add("--only-binary", action="append", metavar="NAMES", help="build no sdist of these, or of :all:")
-        add("--require-hashes", action="store_true", help="take only files whose hash a requirements file lists")
-        add("--no-build-isolation", action="store_true", help="build source code with the environment's own packages")
+YES = flag("-y", "--yes", help="accepted for mim's scripts; wheelfit asks no questions")
 
 
-def backend_option(parser: Parser) -> None:
-    parser.add_argument("--torch-backend", metavar="BUILD", help="torch's build: cu118, rocm6.2 or cpu")
-
-
-def jobs_option(parser: Parser) -> None:
-    parser.add_argument("-j", "--jobs", type=int, metavar="N", help="compilers at once (default: what memory allows)")
-
-
-def check_options(parser: Parser) -> None:
-    parser.add_argument("--require-gpu", action="store_true", help="fail unless the ops ran on a GPU")
-    parser.add_argument(
-        "--check-timeout", type=float, default=300, metavar="SECONDS", help="for each op (default: 300)"
-    )
-
-
-def ignore_option(parser: Parser) -> None:
-    parser.add_argument(
-        "--ignore", action="append", default=[], metavar="CAUSE", help="go on despite such findings; repeatable"
-    )
-
-
-def output_options(parser: Parser) -> None:
-    add = parser.add_argument_group("output").add_argument
-    add("--json", action="store_true", help="print one JSON object, also on failure")
-    add("-q", "--quiet", action="store_true", help="print only errors and what was asked for")
-    add("-v", "--verbose", action="count", default=0, help="print every request and detail")
-
-
-def options(arguments: argparse.Namespace) -> Options:
-    values = {field.name: value for field in fields(Options) if (value := vars(arguments).get(field.name)) is not None}
+def options(given: Namespace) -> Options:
+    """Return the ``Options`` that the parsed arguments hold. Those that were not given keep their defaults."""
+    values = {}
+    for field in fields(Options):
+        value = getattr(given, field.name, None)
+        if value is not None and value != []:
+            values[field.name] = value
     if "cxx11_abi" in values:
         values["cxx11_abi"] = values["cxx11_abi"] == "yes"
     return Options(**values)

@@ -8,46 +8,63 @@ from collections.abc import Callable
 from functools import partial
 
 from wheelfit.cli import arguments, tables
+from wheelfit.cli.parser import Argument, Syntax, flag
 from wheelfit.cli.terminal import Terminal
 from wheelfit.findings import Cause, Severity, bad_input
 from wheelfit.report import Report
+from wheelfit.target.model import Target
 from wheelfit.text import listed
 
-_NEIGHBOURS = (Cause.PYTHON_DEPENDENCY, Cause.VERSION_WINDOW, Cause.NUMPY_ABI)
+_DEPENDENCY_CAUSES = (Cause.PYTHON_DEPENDENCY, Cause.VERSION_WINDOW, Cause.NUMPY_ABI)
 
-
-def configure(parser: arguments.Parser) -> None:
-    parser.usage = "%(prog)s [options] [PACKAGE...]"
-    parser.add_argument("packages", nargs="*", metavar="PACKAGE", help="default: torch and all that is bound to it")
-    add = parser.add_argument
-    add("--repeat", type=int, default=1, metavar="N", help="run each op so many times, for a fault that comes and goes")
-    add("--fix", action="store_true", help="fix what an install can fix, in one transaction")
-    add("--dry-run", action="store_true", help="with --fix: show the plan and change nothing")
-    add("--change-torch", action="store_true", help="with --fix: replace torch if that is what it takes")
-    add("--build", action="store_true", help="with --fix: compile an extension of which no wheel fits")
-    add("--break-system-packages", action="store_true", help="with --fix: change a Python that the system manages")
-    arguments.check_options(parser)
-    arguments.ignore_option(parser)
-    arguments.target_options(parser, describe=False)
-    arguments.source_options(parser)
+SYNTAX = Syntax(
+    usage="[options] [PACKAGE...]",
+    groups={
+        "what to check": [
+            Argument("packages", nargs="*", metavar="PACKAGE", help="default: torch and all that is bound to it"),
+            arguments.PYTHON,
+            flag("--fix", help="fix what an install can fix, in one transaction"),
+        ],
+        "how to check": [
+            Argument("--repeat", type=int, default=1, metavar="N", help="run each op N times, to catch a rare fault"),
+            arguments.REQUIRE_GPU,
+            arguments.CHECK_TIMEOUT,
+            arguments.IGNORE,
+            arguments.CATALOG,
+            arguments.CACHE_DIR,
+        ],
+        "other machines' GPUs": arguments.HARDWARE,
+        "what may change (only with --fix)": [
+            arguments.DRY_RUN.with_help("with --fix: show the plan and change nothing"),
+            arguments.CHANGE_TORCH.with_help("with --fix: replace torch if that is what it takes"),
+            arguments.BUILD.with_help("with --fix: compile an extension if no wheel fits"),
+            arguments.BREAK_SYSTEM_PACKAGES,
+            *arguments.COMMUNITY,
+            arguments.PATCH,
+            *arguments.SDISTS,
+            *arguments.VERSIONS,
+        ],
+        "indexes and cache (only with --fix)": [
+            *arguments.PIP_INDEXES,
+            arguments.MIRROR,
+            arguments.NO_CACHE_DIR,
+            arguments.OFFLINE,
+            arguments.REFRESH,
+            arguments.LINK_MODE,
+        ],
+    },
+    common=["--python", "--require-gpu", "--repeat", "--fix", "--dry-run", "--change-torch", "--build", "--json"],
+    examples=["wheelfit check", "wheelfit check mmcv --fix"],
+)
 
 
 def run(given: Namespace, terminal: Terminal) -> Report:
-    from wheelfit.api.check import check_packages
-
-    fixing = {key: vars(given)[key] for key in ("dry_run", "change_torch", "build", "break_system_packages")}
-    job: Callable[..., Report] = check_packages
-    if given.fix:
-        from wheelfit.api.fix import fix_packages
-
-        job = partial(fix_packages, **fixing)
-        terminal.on_plan = lambda packages: tables.changes(terminal, packages) if terminal.chatty else None
-    elif any(fixing.values()):
-        raise bad_input("--dry-run, --change-torch, --build and --break-system-packages go with --fix.")
-    options = arguments.options(given)
+    job = _job(given)
+    if terminal.chatty:
+        terminal.on_plan = partial(tables.changes, terminal)
     report = job(
         given.packages,
-        options,
+        arguments.options(given),
         require_gpu=given.require_gpu,
         timeout=given.check_timeout,
         repeat=given.repeat,
@@ -55,25 +72,53 @@ def run(given: Namespace, terminal: Terminal) -> Report:
         observer=terminal,
     )
     if terminal.chatty and report.checks and report.target:
-        driver = report.target.driver
-        hardware = [*driver.kinds, *([f"driver {driver.version}"] if driver.version else [])]
-        terminal.line((f"{report.target}; {listed(hardware) or 'no GPU is visible'}", "dim"))
+        terminal.line((f"{report.target}; {_hardware(report.target)}", "dim"))
         tables.checks(terminal, report.checks)
-    node = f"{name}: " if (name := os.environ.get("SLURMD_NODENAME")) else ""
-    unmet = any(f.severity is Severity.WARNING and f.cause in _NEIGHBOURS for f in report.findings)
-    if report.ok and unmet and not given.fix:
-        terminal.conclusion = (f"{node}{tables.proof(report.checks)}, but a requirement is not met; see --fix.", "bold")
-    elif report.ok:
-        terminal.conclusion = (
-            f"{node}{'Fixed' if report.changed else 'No fault found'}; {tables.proof(report.checks)}.",
-            "bold green",
-        )
+    node = os.environ.get("SLURMD_NODENAME")
+    prefix = f"{node}: " if node else ""
+    if report.ok:
+        text, style = _success(report, given.fix)
+        terminal.conclusion = (prefix + text, style)
     elif node:
-        terminal.conclusion = (f"{node}The check failed.", "bold red")
-    elif (
-        report.checks
-        and not given.fix
-        and not (report.findings[0].cause.is_environmental or report.findings[0].cause is Cause.TIMED_OUT)
-    ):
+        terminal.conclusion = (f"{prefix}The check failed.", "bold red")
+    elif not given.fix and _an_install_may_fix(report):
         terminal.conclusion = ("To fix what an install can fix, run this again with --fix.", "bold")
     return report
+
+
+def _job(given: Namespace) -> Callable[..., Report]:
+    """Return the function that checks, or with ``--fix`` the one that fixes."""
+    fix_options = {key: getattr(given, key) for key in ("dry_run", "change_torch", "build", "break_system_packages")}
+    if given.fix:
+        from wheelfit.api.fix import fix_packages
+
+        return partial(fix_packages, **fix_options)
+    if any(fix_options.values()):
+        raise bad_input("--dry-run, --change-torch, --build and --break-system-packages go with --fix.")
+    from wheelfit.api.check import check_packages
+
+    return check_packages
+
+
+def _hardware(target: Target) -> str:
+    parts = [str(gpu) for gpu in target.driver.kinds]
+    if target.driver.version:
+        parts.append(f"driver {target.driver.version}")
+    return listed(parts) or "no GPU is visible"
+
+
+def _success(report: Report, is_fixing: bool) -> tuple[str, str]:
+    """Return the last line of a check that passed, and its style."""
+    proved = tables.proof(report.checks)
+    warned_of = {finding.cause for finding in report.findings if finding.severity is Severity.WARNING}
+    if not is_fixing and warned_of.intersection(_DEPENDENCY_CAUSES):
+        return f"{proved}, but a requirement is not met; see --fix.", "bold"
+    outcome = "Fixed" if report.changed else "No fault found"
+    return f"{outcome}; {proved}.", "bold green"
+
+
+def _an_install_may_fix(report: Report) -> bool:
+    if not report.checks:
+        return False
+    cause = report.findings[0].cause
+    return not cause.is_environmental and cause is not Cause.TIMED_OUT

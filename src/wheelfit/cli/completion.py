@@ -7,57 +7,73 @@ from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from wheelfit.cli import arguments
+from wheelfit.cli.parser import HELP_OPTIONS, Argument, Syntax
 from wheelfit.cli.terminal import Terminal
 from wheelfit.findings import Cause
 from wheelfit.report import Report
 
+_ZSH_PRELUDE = "autoload -U +X compinit bashcompinit; (( $+functions[compdef] )) || compinit; bashcompinit"
 _TAKE_PACKAGES = ("install", "check", "find", "inspect", "lock", "add", "build")
 
 
 @dataclass(frozen=True)
-class _Command:
+class _Completions:
+    """What a shell offers after one command."""
+
     name: str
-    does: str
+    summary: str
     options: dict[str, str]
     """Each with its help."""
     words: list[str]
+    """The values of its positional arguments."""
 
 
-def configure(parser: arguments.Parser) -> None:
-    parser.usage = "%(prog)s bash|zsh|fish"
-    parser.epilog = (
-        'In ~/.bashrc or ~/.zshrc: eval "$(wheelfit completion bash)". fish: wheelfit completion fish | source'
-    )
-    parser.add_argument("shell", choices=["bash", "zsh", "fish"], help="the shell to print a script for")
+SYNTAX = Syntax(
+    usage="bash|zsh|fish",
+    groups={"arguments": [Argument("shell", choices=["bash", "zsh", "fish"], help="the shell to print a script for")]},
+    examples=[
+        'eval "$(wheelfit completion bash)"   # in ~/.bashrc, and likewise for zsh',
+        "wheelfit completion fish | source    # in config.fish",
+    ],
+)
 
 
 def run(given: Namespace, terminal: Terminal) -> Report:
     from wheelfit.target.describe import PLATFORMS
 
     values = {"--ignore": [cause.value for cause in Cause], "--platform": list(PLATFORMS), "--cxx11-abi": ["yes", "no"]}
-    lines = (_fish if given.shell == "fish" else _bash)(list(_commands()), values)
-    prelude = ["autoload -U +X compinit bashcompinit; (( $+functions[compdef] )) || compinit; bashcompinit"]
-    text = "\n".join([*(prelude if given.shell == "zsh" else []), *lines])
+    write = _fish if given.shell == "fish" else _bash
+    lines = list(write(list(_commands()), values))
+    if given.shell == "zsh":
+        lines.insert(0, _ZSH_PRELUDE)
+    text = "\n".join(lines)
     if not terminal.as_json:
         terminal.plain(text)
     return Report(extra={"text": text + "\n"})
 
 
-def _commands() -> Iterator[_Command]:
+def _commands() -> Iterator[_Completions]:
     from wheelfit.catalog.load import load_catalog
-    from wheelfit.cli.main import COMMANDS, parser_for
+    from wheelfit.cli.main import COMMANDS, syntax_of
 
     packages = sorted(load_catalog().packages)
-    for name, does in COMMANDS.items():
-        actions = parser_for(name).actions
-        options = {option: action.help or "" for action in actions for option in action.option_strings}
-        choices = [choice for action in actions if not action.option_strings for choice in action.choices or ()]
-        yield _Command(name, does, options, packages if name in _TAKE_PACKAGES else choices)
+    for name, summary in COMMANDS.items():
+        syntax = syntax_of(name)
+        options = {option: argument.help for option, argument in syntax.options.items()} | HELP_OPTIONS
+        words = packages if name in _TAKE_PACKAGES else _positional_choices(syntax)
+        yield _Completions(name, summary, options, words)
 
 
-def _bash(commands: list[_Command], values: dict[str, list[str]]) -> Iterator[str]:
-    """Write the script for bash. Where nothing is offered, the shell completes file names."""
+def _positional_choices(syntax: Syntax) -> list[str]:
+    choices: list[str] = []
+    for argument in syntax.arguments:
+        if not argument.is_option:
+            choices += argument.choices
+    return choices
+
+
+def _bash(commands: list[_Completions], values: dict[str, list[str]]) -> Iterator[str]:
+    """Yield the lines of the script for bash. Where nothing is offered, the shell completes file names."""
     yield "_wheelfit() {"
     yield '  local now="${COMP_WORDS[COMP_CWORD]}" options="" words=""'
     yield '  case "${COMP_WORDS[1]}" in'
@@ -75,11 +91,14 @@ def _bash(commands: list[_Command], values: dict[str, list[str]]) -> Iterator[st
     yield "complete -o default -F _wheelfit wheelfit"
 
 
-def _fish(commands: list[_Command], values: dict[str, list[str]]) -> Iterator[str]:
+def _fish(commands: list[_Completions], values: dict[str, list[str]]) -> Iterator[str]:
     for each in commands:
-        yield f"complete -c wheelfit -f -n __fish_use_subcommand -a {each.name} -d {shlex.quote(each.does)}"
+        yield f"complete -c wheelfit -f -n __fish_use_subcommand -a {each.name} -d {shlex.quote(each.summary)}"
         start = f"complete -c wheelfit -n '__fish_seen_subcommand_from {each.name}'"
         yield f"{start} -a '{' '.join(each.words)}'"
-        for option, does in each.options.items():
-            choices = f" -x -a '{' '.join(values[option])}'" if option in values else ""
-            yield f"{start} {'-l' if option[1] == '-' else '-s'} {option.lstrip('-')}{choices} -d {shlex.quote(does)}"
+        for option, text in each.options.items():
+            kind = "-l" if option.startswith("--") else "-s"
+            line = f"{start} {kind} {option.lstrip('-')}"
+            if option in values:
+                line += f" -x -a '{' '.join(values[option])}'"
+            yield f"{line} -d {shlex.quote(text)}"

@@ -6,21 +6,36 @@ from argparse import Namespace
 from pathlib import Path
 
 from wheelfit.cli import arguments
+from wheelfit.cli.parser import Argument, Syntax, flag
 from wheelfit.cli.terminal import Terminal
 from wheelfit.report import Report
 
-
-def configure(parser: arguments.Parser) -> None:
-    parser.usage = "%(prog)s [options] requirements|dockerfile|uv [FILE|TARGET]"
-    parser.add_argument(
-        "form", choices=["requirements", "dockerfile", "uv"], help="for pip, a Dockerfile or pyproject.toml"
-    )
-    add = parser.add_argument
-    add("file", nargs="?", type=Path, metavar="FILE|TARGET", help="default: pylock.toml, or the project's one target")
-    add("--dir", metavar="DIR", help="dockerfile: the folder for the step's program and data (default: docker)")
-    add("--write", action="store_true", help="uv: merge the tables into pyproject.toml")
-    arguments.target_options(parser, describe=False, hardware=False)
-    arguments.source_options(parser, indexes=False)
+SYNTAX = Syntax(
+    usage="[options] requirements|dockerfile|uv [FILE|TARGET]",
+    groups={
+        "what to export": [
+            Argument(
+                "form", choices=["requirements", "dockerfile", "uv"], help="for pip, a Dockerfile or pyproject.toml"
+            ),
+            Argument(
+                "file",
+                nargs="?",
+                type=Path,
+                metavar="FILE|TARGET",
+                help="default: pylock.toml, or the project's one target",
+            ),
+            arguments.PYTHON.with_help("for another tool's lock: the Python to choose files for"),
+            arguments.CATALOG,
+        ],
+        "only with dockerfile": [
+            Argument("--dir", metavar="DIR", help="dockerfile: where its files go (default: docker)"),
+            arguments.MIRROR.with_help("dockerfile: have the build read from this mirror"),
+        ],
+        "only with uv": [flag("--write", help="uv: merge the tables into pyproject.toml")],
+    },
+    common=["--dir", "--mirror", "--write"],
+    examples=["wheelfit export requirements > requirements.txt", "wheelfit export dockerfile >> Dockerfile"],
+)
 
 
 def run(given: Namespace, terminal: Terminal) -> Report:

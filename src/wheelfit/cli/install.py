@@ -6,23 +6,54 @@ from argparse import Namespace
 from functools import partial
 
 from wheelfit.cli import arguments, install_common
+from wheelfit.cli.parser import Syntax, flag
 from wheelfit.cli.terminal import Terminal
 from wheelfit.report import Report
 
-
-def configure(parser: arguments.Parser) -> None:
-    arguments.requirement_arguments(parser, editable=True)
-    add = parser.add_argument
-    arguments.backend_option(parser)
-    add("-y", "--yes", action="store_true", help="has no effect: wheelfit asks no questions")
-    add("-U", "--upgrade", action="store_true", help="take the newest of the named packages")
-    add("--force-reinstall", action="store_true", help="install the named packages anew")
-    add("--no-deps", action="store_true", help="install only the named packages")
-    add("--build", action="store_true", help="compile an extension of which no wheel fits")
-    arguments.jobs_option(parser)
-    install_common.configure(parser)
-    arguments.target_options(parser, writes=True)
-    arguments.source_options(parser)
+SYNTAX = Syntax(
+    usage="[options] REQUIREMENT...",
+    groups={
+        "what to install": [
+            arguments.REQUIREMENTS,
+            arguments.EDITABLE,
+            *arguments.FILES,
+            flag("--no-deps", help="install only the named packages"),
+        ],
+        "environment": arguments.ENVIRONMENT,
+        "versions": [
+            arguments.UPGRADE,
+            arguments.FORCE_REINSTALL,
+            arguments.CHANGE_TORCH,
+            arguments.TORCH_BACKEND,
+            *arguments.VERSIONS,
+        ],
+        "other machines' GPUs": arguments.HARDWARE,
+        "when no official wheel fits": [
+            arguments.BUILD,
+            arguments.JOBS,
+            *arguments.COMMUNITY,
+            arguments.PATCH,
+            *arguments.SDISTS,
+        ],
+        "safeguards": [*arguments.SAFEGUARDS, arguments.YES],
+        "indexes": arguments.INDEXES,
+        "cache": [*arguments.CACHE, arguments.REFRESH, arguments.LINK_MODE],
+        "a target that is not here (only with --dry-run)": arguments.DESCRIPTION,
+    },
+    common=[
+        "--requirement",
+        "--python",
+        "--venv",
+        "--upgrade",
+        "--gpu",
+        "--change-torch",
+        "--torch-backend",
+        "--build",
+        "--community",
+        "--dry-run",
+    ],
+    examples=["wheelfit install mmcv-full", "wheelfit install -r requirements.txt --venv .venv"],
+)
 
 
 def run(given: Namespace, terminal: Terminal) -> Report:

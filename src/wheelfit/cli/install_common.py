@@ -1,4 +1,4 @@
-"""What ``install`` and ``sync`` share: their options, and how they show a change."""
+"""What ``install``, ``setup``, ``sync`` and ``add`` share: running the job, and showing its plan and its result."""
 
 from __future__ import annotations
 
@@ -6,22 +6,10 @@ import time
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 
-from wheelfit.cli import arguments, tables
-from wheelfit.cli.terminal import Terminal
+from wheelfit.cli import tables
+from wheelfit.cli.terminal import Cell, Terminal
 from wheelfit.report import PackageEntry, Report
 from wheelfit.text import plural
-
-
-def configure(parser: arguments.Parser) -> None:
-    add = parser.add_argument
-    add("--change-torch", action="store_true", help="replace torch if that is what it takes")
-    add("--dry-run", action="store_true", help="show the plan and change nothing")
-    add("--venv", metavar="DIR", help="install into this virtual environment, creating it if need be")
-    add("--no-check", action="store_true", help="do not run the ops")
-    arguments.check_options(parser)
-    arguments.ignore_option(parser)
-    add("--no-undo", action="store_true", help="keep no backup of what is replaced")
-    add("--break-system-packages", action="store_true", help="install into a Python that the system manages")
 
 
 def run(given: Namespace, terminal: Terminal, job: Callable[..., Report]) -> Report:
@@ -34,7 +22,8 @@ def run(given: Namespace, terminal: Terminal, job: Callable[..., Report]) -> Rep
             tables.changes(terminal, packages, shown, whole=given.dry_run)
         shown[:] = packages
 
-    terminal.on_plan, started = show_plan, time.monotonic()
+    terminal.on_plan = show_plan
+    started = time.monotonic()
     report = job(
         change_torch=given.change_torch,
         dry_run=given.dry_run,
@@ -50,15 +39,20 @@ def run(given: Namespace, terminal: Terminal, job: Callable[..., Report]) -> Rep
     if terminal.chatty and report.checks:
         terminal.line("")
         tables.checks(terminal, report.checks)
-    changes = plural(sum(package.action != "keep" for package in report.packages), "package")
-    if not report.ok:
-        terminal.conclusion = ("Nothing was changed.", "bold") if report.packages and not given.dry_run else None
-    elif how := report.extra.get("would_compile"):
-        rest = "" if report.packages else " The rest is known once that is done."
-        terminal.conclusion = (f"Would compile {how}.{rest}", "bold")
-    elif given.dry_run:
-        terminal.conclusion = (f"Would change {changes} for {report.target}.", "bold")
-    else:
-        done = f"Changed {changes} in {time.monotonic() - started:.1f} s" if report.changed else "Nothing to change"
-        terminal.conclusion = (f"{done}; {tables.proof(report.checks)}.", "bold green")
+    if report.ok:
+        terminal.conclusion = _success(report, given.dry_run, time.monotonic() - started)
+    elif report.packages and not given.dry_run:
+        terminal.conclusion = ("Nothing was changed.", "bold")
     return report
+
+
+def _success(report: Report, dry_run: bool, seconds: float) -> Cell:
+    """Return the last line of a job that succeeded."""
+    if builds := report.extra.get("would_compile"):
+        rest = "" if report.packages else " The rest is known once that is done."
+        return f"Would compile {builds}.{rest}", "bold"
+    changes = plural(sum(package.action != "keep" for package in report.packages), "package")
+    if dry_run:
+        return f"Would change {changes} for {report.target}.", "bold"
+    done = f"Changed {changes} in {seconds:.1f} s" if report.changed else "Nothing to change"
+    return f"{done}; {tables.proof(report.checks)}.", "bold green"

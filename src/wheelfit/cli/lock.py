@@ -6,30 +6,55 @@ from argparse import Namespace
 from pathlib import Path
 
 from wheelfit.cli import arguments, tables
+from wheelfit.cli.parser import Argument, Syntax, flag, repeatable
 from wheelfit.cli.terminal import Terminal
 from wheelfit.report import Report
 
-
-def configure(parser: arguments.Parser) -> None:
-    arguments.requirement_arguments(parser, editable=True)
-    add = parser.add_argument
-    add(
-        "-o",
-        "--output",
-        type=Path,
-        metavar="FILE",
-        help="default: pylock.toml, or pylock.NAME.toml for each stated target",
-    )
-    add("-U", "--upgrade", action="store_true", help="drop the pins, and take the newest")
-    add("-P", "--upgrade-package", action="append", default=[], metavar="NAME", help="drop one pin; repeatable")
-    add("--check", action="store_true", help="write nothing, and fail if the lock is stale")
-    add("--retarget", action="store_true", help="lock for this environment, not the one that the lock was made for")
-    add("--build", action="store_true", help="compile an extension of which no wheel fits, and keep it with the lock")
-    arguments.jobs_option(parser)
-    arguments.backend_option(parser)
-    arguments.ignore_option(parser)
-    arguments.target_options(parser)
-    arguments.source_options(parser)
+SYNTAX = Syntax(
+    usage="[options] [REQUIREMENT...]",
+    groups={
+        "what to lock": [
+            arguments.REQUIREMENTS.with_help("default: those of the lock, or of pyproject.toml"),
+            arguments.EDITABLE,
+            *arguments.FILES,
+        ],
+        "the lock file": [
+            Argument(
+                "-o",
+                "--output",
+                type=Path,
+                metavar="FILE",
+                help="default: pylock.toml, or pylock.NAME.toml for each of the project's targets",
+            ),
+            flag("--check", help="write nothing, and fail if the lock is stale"),
+            arguments.IGNORE,
+        ],
+        "versions": [
+            arguments.UPGRADE.with_help("drop the pins, and take the newest"),
+            repeatable("-P", "--upgrade-package", metavar="NAME", help="drop one pin"),
+            arguments.TORCH_BACKEND,
+            *arguments.VERSIONS,
+        ],
+        "what to lock for": [
+            arguments.PYTHON,
+            flag("--retarget", help="lock for this environment, not for the lock's old target"),
+            *arguments.HARDWARE,
+        ],
+        "a target that is not here": arguments.DESCRIPTION,
+        "when no official wheel fits": [
+            arguments.BUILD.with_help("compile an extension, and keep its wheel with the lock"),
+            arguments.JOBS,
+            *arguments.COMMUNITY,
+            arguments.PATCH,
+            *arguments.SDISTS,
+        ],
+        "indexes": arguments.INDEXES,
+        "cache": [*arguments.CACHE, arguments.REFRESH],
+    },
+    common=["--requirement", "--output", "--check", "--upgrade", "--upgrade-package", "--python", "--gpu", "--build"],
+    examples=["wheelfit lock mmcv-full", "wheelfit lock mmdet --python-version 3.10 --gpu A100"],
+    from_advice=[arguments.LINK_MODE],
+)
 
 
 def run(given: Namespace, terminal: Terminal) -> Report:
@@ -54,6 +79,6 @@ def run(given: Namespace, terminal: Terminal) -> Report:
     )
     if report.ok and terminal.chatty:
         for lock in report.extra["locks"]:
-            terminal.close()  # the line that ends the one before
+            terminal.close()  # prints the previous lock's conclusion
             terminal.conclusion = (tables.lock(terminal, lock), "bold green")
     return report

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from importlib import import_module
 
 from wheelfit import __version__
-from wheelfit.cli.arguments import Parser, output_options
+from wheelfit.cli.parser import Parser, Syntax
 from wheelfit.cli.terminal import Terminal
 from wheelfit.findings import Cause, Finding, WheelfitError, bad_input
 from wheelfit.network.variables import restore_references
@@ -40,7 +40,8 @@ COMMANDS = {
     "cache": "show, prune or empty the download cache",
     "completion": "print a completion script for bash, zsh or fish",
 }
-_LOOK_FIRST = ("install", "sync", "check", "find", "inspect", "env")
+_PROBE_EARLY = ("install", "sync", "check", "find", "inspect", "env")
+"""The commands whose target Python is asked about itself while their own modules load."""
 _MOST_USED = ("install", "setup", "check", "undo")
 _OVERVIEW = """\
 Install the compiled PyTorch extension that fits, and prove that it runs.
@@ -52,12 +53,13 @@ usage: wheelfit COMMAND [options]
 more commands:
 {others}
 
-Start with `wheelfit install mmcv`. `wheelfit COMMAND --help` lists the options."""
+Start with `wheelfit install mmcv`. `wheelfit COMMAND -h` shows examples."""
 
 
 def run() -> None:
     """Tune the process for a short-lived program, run ``main``, and exit."""
-    sys.stdout, sys.stderr = (stream or io.StringIO() for stream in (sys.stdout, sys.stderr))  # if one was closed
+    sys.stdout = sys.stdout or io.StringIO()  # if it was closed
+    sys.stderr = sys.stderr or io.StringIO()
     gc.set_threshold(200_000)
     # Where click is installed, httpx loads its own command line. `python -m benchmarks tricks` measures the gain.
     sys.modules["httpx._main"] = None  # type: ignore[assignment]
@@ -67,32 +69,25 @@ def run() -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = list(sys.argv[1:] if argv is None else argv)
+    if argv is None:
+        argv = sys.argv[1:]
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     terminal = Terminal(as_json="--json" in argv)
-    stop = _Stop(terminal)
+    handler = _StopHandler(terminal)
     for number in STOP_SIGNALS:  # a scheduler's stop and a hang-up are a Ctrl-C, except under nohup
         if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, stop)
-    report = _run(argv, terminal)
-    stop.is_armed = False
-    if report is None:
-        return 3 if terminal.output_fault else 0
-    report.findings += terminal.warnings.values()
-    if terminal.as_json:
-        terminal.plain(json.dumps(terminal.to_json(report), indent=2 if sys.stdout.isatty() else None))
-    terminal.findings(report.findings)
-    terminal.alternatives(report.alternatives)
-    terminal.close()
-    if terminal.output_fault and not isinstance(terminal.output_fault, BrokenPipeError):
-        terminal.line(f"The output could not be written: {terminal.output_fault.strerror}.", stream=sys.stderr)
-    return report.exit_code or (3 if terminal.output_fault and not report.changed else 0)
+            signal.signal(number, handler)
+    report = _report_of(list(argv), terminal)
+    handler.is_armed = False
+    if report is not None:
+        _print_report(report, terminal)
+    return _exit_status(report or Report(), terminal)
 
 
 @dataclass
-class _Stop:
+class _StopHandler:
     """Interrupts the job at a signal. Once its change is committed, it takes a second signal."""
 
     terminal: Terminal
@@ -100,57 +95,79 @@ class _Stop:
     _was_asked: bool = False
 
     def __call__(self, *_: object) -> None:
-        lets_it_finish, self._was_asked = self.terminal.has_committed and not self._was_asked, True
+        lets_it_finish = self.terminal.has_committed and not self._was_asked
+        self._was_asked = True
         if self.is_armed and not lets_it_finish:
             raise KeyboardInterrupt
 
 
+def syntax_of(name: str) -> Syntax:
+    syntax: Syntax = import_module(f"wheelfit.cli.{name}").SYNTAX
+    return syntax
+
+
 def parser_for(name: str) -> Parser:
-    parser = Parser(name, COMMANDS[name])
-    import_module(f"wheelfit.cli.{name}").configure(parser)
-    output_options(parser)
-    return parser
+    return Parser(name, COMMANDS[name], syntax_of(name))
 
 
-def _run(argv: list[str], terminal: Terminal) -> Report | None:
-    """Run a command. Return None where there is only help to give."""
+def _report_of(argv: list[str], terminal: Terminal) -> Report | None:
+    """Run the command, and turn whatever stops it into a report. Return None if only help was asked for."""
     try:
-        if argv[:1] == ["help"]:
-            argv = [*argv[1:2], "--help"]
-        if argv[:1] in (["-V"], ["--version"]):
-            terminal.plain(f"wheelfit {__version__}")
-            return None
-        if argv[:1] in ([], ["-h"], ["--help"]):
-            rows = {name: f"  {name:11} {does}" for name, does in COMMANDS.items()}
-            most_used = "\n".join(map(rows.pop, _MOST_USED))
-            terminal.plain(_OVERVIEW.format(most_used=most_used, others="\n".join(rows.values())))
-            return None
-        name = _command(argv)
-        arguments = parser_for(name).parse([restore_references(word) for word in argv[1:]])
-        if name in _LOOK_FIRST and not vars(arguments).get("venv"):
-            ask_ahead(arguments.python)
-        terminal.verbosity = arguments.verbose - arguments.quiet
-        try:
-            report: Report = import_module(f"wheelfit.cli.{name}").run(arguments, terminal)
-        finally:
-            terminal.stop_progress()
+        return _dispatch(argv, terminal)
     except WheelfitError as error:
         return Report(findings=list(error.findings))
     except KeyboardInterrupt:
         what = "The change had been made, and stays" if terminal.has_committed else "Any change under way was reversed"
         return Report(findings=[Finding(Cause.INTERRUPTED, f"Interrupted. {what}.")], changed=terminal.has_committed)
     except Exception as error:
-        if unmet := _own_unmet_requirement():
-            fix = "Keep wheelfit in an environment of its own, as pipx and `uv tool install` do."
-            return Report(findings=[Finding(Cause.BAD_INPUT, f"wheelfit cannot run here: {unmet}.", fix=fix)])
-        import traceback
+        return Report(findings=[_crash_finding(error, terminal)])
 
-        terminal.detail(redact(traceback.format_exc()))
-        message = f"wheelfit has a bug: {type(error).__name__}: {error}"
-        return Report(
-            findings=[Finding(Cause.INTERNAL_ERROR, message, fix="Run again with -v, and report the output.")]
-        )
+
+def _dispatch(argv: list[str], terminal: Terminal) -> Report | None:
+    if argv[:1] == ["help"]:
+        argv = [*argv[1:2], "--help"]
+    if argv[:1] in (["-V"], ["--version"]):
+        terminal.plain(f"wheelfit {__version__}")
+        return None
+    if argv[:1] in ([], ["-h"], ["--help"]):
+        terminal.plain(_overview())
+        return None
+    name = _command(argv)
+    given = parser_for(name).parse([restore_references(word) for word in argv[1:]])
+    if name in _PROBE_EARLY and not getattr(given, "venv", None):
+        ask_ahead(given.python)
+    terminal.verbosity = given.verbose - given.quiet
+    try:
+        report: Report = import_module(f"wheelfit.cli.{name}").run(given, terminal)
+    finally:
+        terminal.stop_progress()
     return report
+
+
+def _overview() -> str:
+    rows = {name: f"  {name:11} {summary}" for name, summary in COMMANDS.items()}
+    most_used = [rows[name] for name in _MOST_USED]
+    others = [rows[name] for name in COMMANDS if name not in _MOST_USED]
+    return _OVERVIEW.format(most_used="\n".join(most_used), others="\n".join(others))
+
+
+def _print_report(report: Report, terminal: Terminal) -> None:
+    report.findings += terminal.warnings.values()
+    if terminal.as_json:
+        indent = 2 if sys.stdout.isatty() else None
+        terminal.plain(json.dumps(terminal.to_json(report), indent=indent))
+    terminal.findings(report.findings)
+    terminal.alternatives(report.alternatives)
+    terminal.close()
+    if terminal.output_fault and not isinstance(terminal.output_fault, BrokenPipeError):
+        terminal.line(f"The output could not be written: {terminal.output_fault.strerror}.", stream=sys.stderr)
+
+
+def _exit_status(report: Report, terminal: Terminal) -> int:
+    """Return the report's exit code. Output that was lost fails a command only if that changed nothing."""
+    if report.exit_code == 0 and terminal.output_fault and not report.changed:
+        return 3
+    return report.exit_code
 
 
 def _command(argv: list[str]) -> str:
@@ -162,16 +179,29 @@ def _command(argv: list[str]) -> str:
     raise bad_input(f"{argv[0]} is not a command.{hint}")
 
 
+def _crash_finding(error: Exception, terminal: Terminal) -> Finding:
+    """Return the finding for the unexpected exception that is being handled."""
+    if unmet := _own_unmet_requirement():
+        fix = "Keep wheelfit in an environment of its own, as pipx and `uv tool install` do."
+        return Finding(Cause.BAD_INPUT, f"wheelfit cannot run here: {unmet}.", fix=fix)
+    import traceback
+
+    terminal.detail(redact(traceback.format_exc()))
+    message = f"wheelfit has a bug: {type(error).__name__}: {error}"
+    return Finding(Cause.INTERNAL_ERROR, message, fix="Run again with -v, and report the output.")
+
+
 def _own_unmet_requirement() -> str | None:
-    """Name a requirement of wheelfit that another package has pushed aside. That is the usual cause of a crash."""
+    """Describe a requirement of wheelfit that another package has displaced. That is the usual cause of a crash."""
     from importlib import metadata
 
     with suppress(ImportError):
         from packaging.requirements import Requirement
 
         for requirement in map(Requirement, metadata.requires("wheelfit") or ()):
-            if not requirement.marker and not requirement.specifier.contains(
-                there := metadata.version(requirement.name), True
-            ):
-                return f"it requires {requirement}, and this is {there}"
+            if requirement.marker:
+                continue
+            installed = metadata.version(requirement.name)
+            if not requirement.specifier.contains(installed, prereleases=True):
+                return f"it requires {requirement}, and this is {installed}"
     return None

@@ -5,17 +5,25 @@ from __future__ import annotations
 from argparse import Namespace
 
 from wheelfit.cli import arguments, tables
+from wheelfit.cli.parser import Argument, Syntax
 from wheelfit.cli.terminal import Terminal
 from wheelfit.report import Report
 from wheelfit.text import plural
 
-
-def configure(parser: arguments.Parser) -> None:
-    parser.usage = "%(prog)s [options] DIR [FILE...]"
-    parser.add_argument("folder", metavar="DIR", help="created if need be; what it holds stays")
-    parser.add_argument("files", nargs="*", metavar="FILE", help="default: all the project's locks")
-    arguments.target_options(parser, describe=False, hardware=False)
-    arguments.source_options(parser, indexes=False, downloads=True)
+SYNTAX = Syntax(
+    usage="[options] DIR [FILE...]",
+    groups={
+        "what to copy": [
+            Argument("folder", metavar="DIR", help="created if need be; what it holds stays"),
+            Argument("files", nargs="*", metavar="FILE", help="default: all the project's locks"),
+            arguments.PYTHON.with_help("for another tool's lock: the Python to choose files for"),
+        ],
+        "downloads": [arguments.MIRROR, arguments.TRUSTED_HOST, arguments.CATALOG],
+        "cache": arguments.CACHE,
+    },
+    common=["--mirror", "--offline"],
+    examples=["wheelfit mirror wheels", "wheelfit mirror wheels pylock.toml pylock.server.toml"],
+)
 
 
 def run(given: Namespace, terminal: Terminal) -> Report:

@@ -10,7 +10,7 @@ import subprocess
 import sys
 from typing import Any
 
-from wheelfit.cli.main import COMMANDS, parser_for
+from wheelfit.cli.main import COMMANDS, syntax_of
 from wheelfit.text import listed
 
 
@@ -21,17 +21,20 @@ def load_ipython_extension(shell: Any) -> None:
 def magic(line: str) -> None:
     """Run wheelfit for this kernel's Python, as in: %wheelfit install mmcv"""
     failure = importlib.import_module("IPython.core.error").UsageError  # stops the notebook, with no traceback
+    if os.name == "nt":
+        line = line.replace("\\", "\\\\")
     try:
-        words = shlex.split(line.replace("\\", "\\\\") if os.name == "nt" else line)
+        words = shlex.split(line)
     except ValueError as error:
         raise failure(f"{error}.") from None
-    if words and words[0] in COMMANDS and any(action.dest == "python" for action in parser_for(words[0]).actions):
+    if words and words[0] in COMMANDS and "--python" in syntax_of(words[0]).options:
         words[1:1] = ["--python", sys.executable]  # one that the user gives comes later, and wins
     before = _loaded_files()
     status = _run([sys.executable, "-m", "wheelfit", *words])
     importlib.invalidate_caches()
-    if stale := sorted({name.partition(".")[0] for name, (path, stamp) in before.items() if _stamp(path) != stamp}):
-        print(f"Restart the kernel: it has loaded {listed(stale)}, which has changed since.")
+    stale = {name.partition(".")[0] for name, (path, stamp) in before.items() if _stamp(path) != stamp}
+    if stale:
+        print(f"Restart the kernel: it has loaded {listed(sorted(stale))}, which has changed since.")
     if status:
         raise failure(f"wheelfit ended with exit status {status}.")
 
@@ -52,6 +55,7 @@ def _run(command: list[str]) -> int:
 
 
 def _loaded_files() -> dict[str, tuple[str, tuple[int, int] | None]]:
+    """Return the file of each loaded module, with its inode and its time of change."""
     paths = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
     return {name: (path, _stamp(path)) for name, path in paths.items() if isinstance(path, str)}
 

@@ -6,24 +6,44 @@ from argparse import Namespace
 from functools import partial
 
 from wheelfit.cli import arguments, install_common
+from wheelfit.cli.parser import Argument, Syntax
 from wheelfit.cli.terminal import Terminal
 from wheelfit.report import Report
 
-
-def configure(parser: arguments.Parser) -> None:
-    parser.usage = "%(prog)s [options] [DIR]"
-    add = parser.add_argument
-    add("folder", nargs="?", default=".", metavar="DIR", help="the repository (default: this folder)")
-    add("--build", action="store_true", help="compile its extensions, and any of which no wheel fits")
-    arguments.file_options(parser)
-    arguments.backend_option(parser)
-    add("-y", "--yes", action="store_true", help="has no effect: wheelfit asks no questions")
-    add("-U", "--upgrade", action="store_true", help="take the newest of the named packages")
-    add("--force-reinstall", action="store_true", help="install the named packages anew")
-    arguments.jobs_option(parser)
-    install_common.configure(parser)
-    arguments.target_options(parser, describe=False, default=".venv in DIR")
-    arguments.source_options(parser)
+SYNTAX = Syntax(
+    usage="[options] [DIR]",
+    groups={
+        "what to install": [
+            Argument("folder", nargs="?", default=".", metavar="DIR", help="the repository (default: this folder)"),
+            *arguments.FILES,
+        ],
+        "environment": [
+            arguments.PYTHON.with_help("an environment, or a version such as 3.10 (default: .venv in DIR)"),
+            arguments.VENV,
+            arguments.BREAK_SYSTEM_PACKAGES,
+        ],
+        "versions": [
+            arguments.UPGRADE,
+            arguments.FORCE_REINSTALL,
+            arguments.CHANGE_TORCH,
+            arguments.TORCH_BACKEND,
+            *arguments.VERSIONS,
+        ],
+        "other machines' GPUs": arguments.HARDWARE,
+        "when no official wheel fits": [
+            arguments.BUILD.with_help("compile its extensions, and any with no fitting wheel"),
+            arguments.JOBS,
+            *arguments.COMMUNITY,
+            arguments.PATCH,
+            *arguments.SDISTS,
+        ],
+        "safeguards": [*arguments.SAFEGUARDS, arguments.YES],
+        "indexes": arguments.INDEXES,
+        "cache": [*arguments.CACHE, arguments.REFRESH, arguments.LINK_MODE],
+    },
+    common=["--build", "--requirement", "--skip", "--python", "--gpu", "--change-torch", "--as-of", "--dry-run"],
+    examples=["wheelfit setup --build", "wheelfit setup paper -r paper/requirements-gpu.txt --dry-run"],
+)
 
 
 def run(given: Namespace, terminal: Terminal) -> Report:
@@ -42,6 +62,7 @@ def run(given: Namespace, terminal: Terminal) -> Report:
         force_reinstall=given.force_reinstall,
     )
     report = install_common.run(given, terminal, job)
-    if "lock" in (steps := report.extra.get("setup", {})):
+    steps = report.extra.get("setup", {})
+    if "lock" in steps:
         terminal.next_steps = {"To use it": steps["activate"], "To lock it": steps["lock"]}
     return report

@@ -7,34 +7,40 @@ from functools import partial
 from pathlib import Path
 
 from wheelfit.cli import arguments, install_common
+from wheelfit.cli.parser import Argument, Syntax, flag
 from wheelfit.cli.terminal import Terminal
 from wheelfit.report import Report
 
-
-def configure(parser: arguments.Parser) -> None:
-    parser.usage = "%(prog)s [options] [FILE|TARGET]"
-    add = parser.add_argument
-    add(
-        "file",
-        nargs="?",
-        type=Path,
-        metavar="FILE|TARGET",
-        help="default: pylock.toml, or the project's lock for this machine",
-    )
-    add("--locked", action="store_true", help="fail if the lock is stale")
-    add("--exact", action="store_true", help="remove the packages that are not in the lock")
-    install_common.configure(parser)
-    arguments.target_options(parser, describe=False, writes=True)
-    arguments.source_options(parser, indexes=False, downloads=True)
+SYNTAX = Syntax(
+    usage="[options] [FILE|TARGET]",
+    groups={
+        "what to install": [
+            Argument(
+                "file",
+                nargs="?",
+                type=Path,
+                metavar="FILE|TARGET",
+                help="default: pylock.toml, or the project's lock for this machine",
+            ),
+            flag("--locked", help="fail if the lock is stale"),
+            flag("--exact", help="remove the packages that are not in the lock"),
+            arguments.CHANGE_TORCH.with_help("install the locked torch in place of another"),
+        ],
+        "environment": arguments.ENVIRONMENT,
+        "other machines' GPUs": arguments.HARDWARE,
+        "safeguards": arguments.SAFEGUARDS,
+        "downloads": [arguments.MIRROR, arguments.TRUSTED_HOST, arguments.CATALOG],
+        "cache": [*arguments.CACHE, arguments.LINK_MODE],
+    },
+    common=["--python", "--venv", "--locked", "--exact", "--change-torch", "--require-gpu", "--dry-run"],
+    examples=["wheelfit sync", "wheelfit sync server --venv .venv --require-gpu"],
+)
 
 
 def run(given: Namespace, terminal: Terminal) -> Report:
     from wheelfit.api.sync import sync_lock
 
-    return install_common.run(
-        given,
-        terminal,
-        partial(
-            sync_lock, given.file or "pylock.toml", arguments.options(given), locked=given.locked, exact=given.exact
-        ),
+    job = partial(
+        sync_lock, given.file or "pylock.toml", arguments.options(given), locked=given.locked, exact=given.exact
     )
+    return install_common.run(given, terminal, job)

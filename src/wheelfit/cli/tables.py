@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import filterfalse
 from typing import Any
 
 from wheelfit.cli.terminal import Cell, Terminal
 from wheelfit.report import Binary, CheckResult, PackageEntry, Status, StepKind
 from wheelfit.text import listed, plural
 
+ABI_NAMES = {True: "C++11 ABI", False: "pre-C++11 ABI"}
+_DEVICE_NAMES = {"cpu": "the CPU"}
 _LONG_PLAN = 20
 _SIGNS = {"install": ("+", "green"), "replace": ("~", "yellow"), "remove": ("-", "red"), "keep": ("=", "dim")}
 _STATUSES = {
@@ -22,24 +25,42 @@ _STATUSES = {
 def changes(
     terminal: Terminal, packages: Sequence[PackageEntry], shown: Sequence[PackageEntry] = (), whole: bool = True
 ) -> None:
-    """Print a plan; or how it differs from one that was ``shown`` before.
+    """Print a plan, or how it differs from one that was ``shown`` before.
 
-    Unless ``whole``, a long one has a single line for the new packages that others bring.
+    Unless ``whole``, a long plan has a single line for all the new dependencies.
     """
     known = {(package.name, package.url) for package in shown}
-    rows: list[list[Cell]] = []
-    for package in packages:
-        if (package.action != "keep" or terminal.verbosity > 0) and (package.name, package.url) not in known:
-            sign, style = _SIGNS[package.action or "keep"]
-            version = f"{package.previous} -> {package.version}" if package.previous else package.version
-            remarks = [package.reason, package.from_source and "built from source", package.patches and "patched"]
-            reason = "; ".join(remark for remark in remarks if isinstance(remark, str))
-            rows.append([(f"{sign} {package.name}", style), version, (reason, "dim")])
-    is_long = len(rows) > _LONG_PLAN and not whole and terminal.verbosity < 1
-    brought = [row for row in rows if is_long and re.match(r"for [^;]*$", row[2][0]) and row[0][0][0] == "+"]
-    terminal.table([row for row in rows if row not in brought], " ")
-    if brought:
-        terminal.line((f" + {len(brought)} more that these need; -v lists them", "dim"))
+    news = [package for package in packages if (package.name, package.url) not in known]
+    if terminal.verbosity > 0:
+        terminal.table(map(_change_row, news), " ")
+        return
+    news = [package for package in news if package.action != "keep"]
+    printed = news
+    if len(news) > _LONG_PLAN and not whole:
+        printed = list(filterfalse(_is_plain_dependency, news))
+    terminal.table(map(_change_row, printed), " ")
+    if hidden := len(news) - len(printed):
+        terminal.line((f" + {hidden} more that these need; -v lists them", "dim"))
+
+
+def _change_row(package: PackageEntry) -> list[Cell]:
+    sign, style = _SIGNS[package.action or "keep"]
+    version = f"{package.previous} -> {package.version}" if package.previous else package.version
+    return [(f"{sign} {package.name}", style), version, (_remarks(package), "dim")]
+
+
+def _remarks(package: PackageEntry) -> str:
+    remarks = [] if package.reason is None else [package.reason]
+    if package.from_source:
+        remarks.append("built from source")
+    if package.patches:
+        remarks.append("patched")
+    return "; ".join(remarks)
+
+
+def _is_plain_dependency(package: PackageEntry) -> bool:
+    """Return whether a package is new, and its row would say no more than which package needs it."""
+    return package.action == "install" and re.fullmatch(r"for [^;]*", _remarks(package)) is not None
 
 
 def lock(terminal: Terminal, entry: Mapping[str, Any]) -> str:
@@ -60,43 +81,85 @@ def checks(terminal: Terminal, results: Sequence[CheckResult]) -> None:
         loaded = result.kind is StepKind.GPU_LOAD and result.status is Status.PASSED
         status = ("loaded", "green") if loaded else _STATUSES[result.status]
         ops = groups.setdefault((result.package, result.device, status), [])
-        ops.append(f"{result.op} (GPU only)" if result.gpu_only else result.op)
+        suffix = " (GPU only)" if result.gpu_only else ""
+        ops.append(result.op + suffix)
     order = list(dict.fromkeys(result.package for result in results))
     rows = sorted(groups.items(), key=lambda row: order.index(row[0][0]))
     terminal.table(([package, device, status, listed(ops, 8)] for (package, device, status), ops in rows), " ")
 
 
 def libraries(terminal: Terminal, binaries: Sequence[Binary]) -> None:
-    rows: list[list[Cell]] = []
-    for binary in binaries:
-        abi = {True: "C++11 ABI", False: "pre-C++11 ABI", None: ""}[binary.cxx11_abi]
-        code = [
-            f"{kind} {' '.join(archs)}" for kind, archs in (("cubins", binary.cubins), ("PTX", binary.ptx)) if archs
-        ]
-        words = [binary.cuda and f"CUDA {binary.cuda}", abi, *(code or ["no GPU code"])]
-        rows.append([binary.path, "; ".join(filter(None, words))])
-    terminal.table(rows, " ")
+    terminal.table(([binary.path, _built_for(binary)] for binary in binaries), " ")
+
+
+def _built_for(binary: Binary) -> str:
+    parts = []
+    if binary.cuda:
+        parts.append(f"CUDA {binary.cuda}")
+    if binary.cxx11_abi is not None:
+        parts.append(ABI_NAMES[binary.cxx11_abi])
+    if binary.cubins:
+        parts.append(f"cubins {' '.join(binary.cubins)}")
+    if binary.ptx:
+        parts.append(f"PTX {' '.join(binary.ptx)}")
+    if not binary.cubins and not binary.ptx:
+        parts.append("no GPU code")
+    return "; ".join(parts)
 
 
 def proof(results: Sequence[CheckResult]) -> str:
-    """Say how deep the check went, as the end of a sentence."""
+    """Return how deep the check went, as the end of a sentence."""
     passed = [result for result in results if result.status is Status.PASSED and result.package != "torch"]
     ops = [result for result in passed if result.is_op]
-    examples = dict.fromkeys(result.package for result in passed if result.kind is StepKind.EXAMPLE)
     loads = [result for result in passed if result.kind is StepKind.GPU_LOAD]
-    deeper = {*examples, *(result.package for result in (*ops, *loads))}
-    imported = dict.fromkeys(result.package for result in passed if result.package not in deeper)
-    said = []
-    if ops:
-        times = f" {ops[0].runs} times each" if ops[0].runs > 1 else ""
-        devices = ["the CPU" if device == "cpu" else device for device in dict.fromkeys(op.device for op in ops)]
-        said.append(f"{plural(len({(op.package, op.op) for op in ops}), 'op')} passed{times} on {listed(devices)}")
-    if loads:
-        names, cards = dict.fromkeys(load.package for load in loads), dict.fromkeys(load.device for load in loads)
-        said.append(f"the GPU code of {listed(names, 4)} was loaded on {listed(cards)}, but not run")
-    said += [f"{listed(examples, 4)} ran a first example"] if examples else []
-    said += [f"{listed(imported, 4)} {'was' if len(imported) == 1 else 'were'} only imported"] if imported else []
-    return "; ".join(said) or "no extension's op was run"
+    examples = [result for result in passed if result.kind is StepKind.EXAMPLE]
+    exercised = _packages([*ops, *loads, *examples])
+    imported = [name for name in _packages(passed) if name not in exercised]
+    clauses = (_ops_clause(ops), _loads_clause(loads), _examples_clause(examples), _imports_clause(imported))
+    return "; ".join(filter(None, clauses)) or "no extension's op was run"
+
+
+def _packages(results: Iterable[CheckResult]) -> list[str]:
+    return list(dict.fromkeys(result.package for result in results))
+
+
+def _devices(results: Iterable[CheckResult]) -> list[str]:
+    return list(dict.fromkeys(result.device for result in results))
+
+
+def _ops_clause(ops: Sequence[CheckResult]) -> str | None:
+    if not ops:
+        return None
+    count = len({(op.package, op.op) for op in ops})
+    times = f" {ops[0].runs} times each" if ops[0].runs > 1 else ""
+    devices = [_DEVICE_NAMES.get(device, device) for device in _devices(ops)]
+    return f"{plural(count, 'op')} passed{times} on {listed(devices)}"
+
+
+def _loads_clause(loads: Sequence[CheckResult]) -> str | None:
+    if not loads:
+        return None
+    return f"the GPU code of {listed(_packages(loads), 4)} was loaded on {listed(_devices(loads))}, but not run"
+
+
+def _examples_clause(examples: Sequence[CheckResult]) -> str | None:
+    if not examples:
+        return None
+    return f"{listed(_packages(examples), 4)} ran a first example"
+
+
+def _imports_clause(names: Sequence[str]) -> str | None:
+    if not names:
+        return None
+    verb = "was" if len(names) == 1 else "were"
+    return f"{listed(names, 4)} {verb} only imported"
+
+
+def first_and_count(items: Sequence[str]) -> str:
+    """Return the first item and the number of the others, as in ``2.1.0 +3``."""
+    if len(items) == 1:
+        return items[0]
+    return f"{items[0]} +{len(items) - 1}"
 
 
 def size(count: float) -> str:

@@ -51,6 +51,7 @@ class Terminal(Observer):
 
     @property
     def chatty(self) -> bool:
+        """Whether more than errors and results is printed."""
         return not self.as_json and self.verbosity >= 0
 
     def plain(self, text: str) -> None:
@@ -83,32 +84,42 @@ class Terminal(Observer):
 
     def table(self, rows: Iterable[Sequence[Cell]], indent: str = "") -> None:
         """Print aligned columns. On a terminal the last one wraps; in a pipe each row stays one line."""
-        safe = [[_safe(cell) for cell in row] for row in rows]
-        widths = [max(len(row[column][0]) for row in safe) for column in range(len(safe[0]) - 1)] if safe else []
-        margin = len(indent) + sum(width + 2 for width in widths)
-        room = _console(sys.stdout).width - margin if _is_terminal(sys.stdout) else 0
-        for *cells, (last, style) in safe:
-            lead = [(text.ljust(width + 2), style) for (text, style), width in zip(cells, widths, strict=True)]
-            if not last and lead:
-                lead[-1] = (lead[-1][0].rstrip(), lead[-1][1])
-            self.line(indent, *lead, (_wrap(last, room, " " * margin), style))
+        safe = [list(map(_safe, row)) for row in rows]
+        widths = _padded_widths(safe)
+        margin = len(indent) + sum(widths)
+        room = _width(sys.stdout) - margin
+        for *cells, (last, last_style) in safe:
+            lead = [(text.ljust(width), style) for (text, style), width in zip(cells, widths, strict=True)]
+            if lead and not last:
+                text, style = lead.pop()
+                lead.append((text.rstrip(), style))
+            self.line(indent, *lead, (_wrap(last, room, " " * margin), last_style))
 
-    def findings(self, findings: Iterable[Finding]) -> None:
+    def findings(self, findings: Sequence[Finding]) -> None:
         stream = sys.stdout if self.findings_are_results and not self.as_json else sys.stderr
-        room = _console(stream).width if _is_terminal(stream) else 0
-        findings = list(findings)
-        notes = [finding for finding in findings if finding.severity is Severity.NOTE]
-        is_a_failure = room and not self.verbosity and any(finding.is_error for finding in findings)
-        spared = notes[_NOTES_OF_A_FAILURE:] if is_a_failure and not self.findings_are_results else []
+        hidden = self._notes_to_hide(findings, stream)
         for finding in findings:
-            if finding.is_error or (self.chatty and finding not in spared):
-                label = f"{finding.severity.value}[{finding.cause.value}]:"
-                message = _wrap(f"{label} {' '.join(finding.message.splitlines())}", room - 2, "  ")[len(label) :]
-                self.line((label, _STYLES[finding.severity]), message, stream=stream)
-                if finding.fix:
-                    self.line(("  fix: ", "bold"), finding.fix, stream=stream)  # unwrapped, to be copied
-        if spared and self.chatty:
-            self.line((f"-v shows {plural(len(spared), 'more note')}.", "dim"), stream=stream)
+            if finding.is_error or (self.chatty and finding not in hidden):
+                self._finding(finding, stream)
+        if hidden and self.chatty:
+            self.line((f"-v shows {plural(len(hidden), 'more note')}.", "dim"), stream=stream)
+
+    def _notes_to_hide(self, findings: Sequence[Finding], stream: TextIO) -> list[Finding]:
+        """Return all but the first few notes of a failure on a terminal, so that its error stays in view."""
+        if self.verbosity or self.findings_are_results or not _is_terminal(stream):
+            return []
+        if not any(finding.is_error for finding in findings):
+            return []
+        notes = [finding for finding in findings if finding.severity is Severity.NOTE]
+        return notes[_NOTES_OF_A_FAILURE:]
+
+    def _finding(self, finding: Finding, stream: TextIO) -> None:
+        label = f"{finding.severity.value}[{finding.cause.value}]:"
+        message = " ".join(finding.message.splitlines())
+        wrapped = _wrap(f"{label} {message}", _width(stream) - 2, "  ")
+        self.line((label, _STYLES[finding.severity]), wrapped.removeprefix(label), stream=stream)
+        if finding.fix:
+            self.line(("  fix: ", "bold"), finding.fix, stream=stream)  # unwrapped, to be copied
 
     def alternatives(self, alternatives: Sequence[Alternative]) -> None:
         if alternatives and not self.as_json:
@@ -130,7 +141,10 @@ class Terminal(Observer):
             self.detail(doing)
 
     def long_step(self, doing: str) -> None:
-        (self.step if self._progress() else self.message)(doing)
+        if self._progress():
+            self.step(doing)
+        else:
+            self.message(doing)
 
     def message(self, text: str) -> None:
         if self.verbosity >= 0:
@@ -183,6 +197,19 @@ class Terminal(Observer):
 def _safe(cell: Cell) -> tuple[str, str]:
     text, style = (cell, "") if isinstance(cell, str) else cell
     return printable(redact(text)), style
+
+
+def _padded_widths(rows: Sequence[Sequence[tuple[str, str]]]) -> list[int]:
+    """Return the width of each column but the last, with the gap after it."""
+    columns = list(zip(*rows, strict=True))
+    return [max(len(text) for text, _ in column) + 2 for column in columns[:-1]]
+
+
+def _width(stream: TextIO) -> int:
+    """Return the terminal's width, or 0 for a pipe or a file."""
+    if not _is_terminal(stream):
+        return 0
+    return _console(stream).width
 
 
 def _wrap(text: str, room: int, indent: str) -> str:

@@ -5,15 +5,17 @@ from __future__ import annotations
 from argparse import Namespace
 
 from wheelfit.cli import arguments, tables
+from wheelfit.cli.parser import Syntax
 from wheelfit.cli.terminal import Terminal
 from wheelfit.report import Report
 from wheelfit.text import plural
 
-
-def configure(parser: arguments.Parser) -> None:
-    parser.usage = "%(prog)s [options]"
-    arguments.target_options(parser, describe=False, hardware=False, writes=True)
-    arguments.source_options(parser, indexes=False)
+SYNTAX = Syntax(
+    usage="[options]",
+    groups={"environment": [arguments.PYTHON, arguments.USER]},
+    common=["--python", "--user"],
+    examples=["wheelfit undo", "wheelfit undo --python .venv"],
+)
 
 
 def run(given: Namespace, terminal: Terminal) -> Report:
