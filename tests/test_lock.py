@@ -177,6 +177,86 @@ def test_sync_replaces_another_build_and_judges_the_gpu(acme):
     assert result.plan == {"acme-ops": "1.0"} and result.statuses("acme-ops")["twice", "cpu"] == "passed"
 
 
+def a_dependent(world, needs="lib<2", site=None):
+    """`app` is installed and works with lib 1.0. The index has lib 2.0."""
+    world.publish("lib", "2.0")
+    world.have("lib", "1.0", site=site)
+    world.have("app", "1.0", [needs], site=site)
+
+
+def a_parent_site(world):
+    (world.site / "parent.pth").write_text(f"{world.folder / 'parent'}\n")
+    return world.folder / "parent"
+
+
+def test_sync_refuses_to_break_an_installed_dependent(world):
+    a_dependent(world)
+    world.wheelfit("lock", "lib>=2")
+    before = world.snapshot()
+    refused = world.wheelfit("sync", code=1)
+    assert refused.causes() == ["conflict"]
+    assert "app 1.0 (installed) requires lib<2" in refused.said
+    assert "--exact" in refused.said
+    assert world.snapshot() == before
+    assert world.wheelfit("sync", "--exact", "--dry-run").plan == {"lib": "2.0", "app": None}
+    forced = world.wheelfit("sync", "--ignore", "conflict")
+    assert forced.plan == {"lib": "2.0"}
+    assert "conflict" in forced.causes("warning")
+
+
+def test_add_refuses_to_break_an_installed_dependent(world):
+    a_dependent(world)
+    world.write("pyproject.toml", '[project]\nname = "mine"\ndependencies = []\n')
+    assert world.wheelfit("add", "lib>=2", code=1).causes() == ["conflict"]
+    assert world.installed() == {"app": "1.0", "lib": "1.0"}
+
+
+def test_exact_is_not_advised_for_a_dependent_that_it_would_leave(world):
+    a_dependent(world, site=a_parent_site(world))
+    world.wheelfit("lock", "lib>=2")
+    assert "--exact" not in world.wheelfit("sync", code=1).said
+
+
+@pytest.mark.parametrize("why", ["broken before", "locked", "overridden", "editable project", "installed project"])
+def test_sync_is_not_refused_for_a_dependent_that_is(world, why):
+    a_dependent(world, "lib<1" if why == "broken before" else "lib<2")
+    world.publish("app", "1.0")
+    more = {"locked": ["app"], "overridden": ["--override", "lib==2.0"]}
+    world.wheelfit("lock", "lib>=2", *more.get(why, []))
+    if why.endswith("project"):
+        origin = {"url": world.folder.as_uri(), "dir_info": {"editable": why == "editable project"}}
+        world.write(world.site / "app-1.0.dist-info/direct_url.json", json.dumps(origin))
+    assert world.wheelfit("sync", "--dry-run").plan == {"lib": "2.0"}
+
+
+def test_exact_may_remove_what_a_parent_environment_has_too(world):
+    a_dependent(world, site=a_parent_site(world))
+    world.have("lib", "1.1")
+    world.publish("other", "1.0")
+    world.wheelfit("lock", "other")
+    assert world.wheelfit("sync", "--exact", "--dry-run").plan == {"other": "1.0", "lib": None}
+
+
+def test_a_locked_variant_serves_the_dependents_of_the_one_that_it_replaces(world):
+    world.have("runtime", "1.0", files={"runtime/__init__.py": "device = 'cpu'"})
+    world.have("app", "1.0", ["runtime<2"])
+    for version in ("1.0", "2.0"):
+        world.publish("runtime-gpu", version, files={"runtime/__init__.py": "device = 'gpu'"})
+    world.wheelfit("lock", "runtime-gpu==1.0")
+    assert world.wheelfit("sync", "--dry-run").plan == {"runtime-gpu": "1.0", "runtime": None}
+    world.wheelfit("lock", "runtime-gpu==2.0")
+    assert world.wheelfit("sync", "--dry-run", code=1).causes() == ["conflict"]
+
+
+def test_sync_removes_the_libraries_that_only_the_old_torch_needed(world):
+    market.stock(world)
+    world.wheelfit("lock", "torch==2.1.2", "--torch-backend", "cu121")
+    market.have_torch(world, "2.0.1", "cu118")
+    plan = world.wheelfit("sync", "--change-torch", "--dry-run").plan
+    assert plan["nvidia-cuda-runtime-cu12"] == "0.40"
+    assert plan["nvidia-cuda-runtime-cu11"] is None
+
+
 def test_a_replaced_or_removed_file_is_reported_as_that(world):
     market.stock(world)
     market.have_torch(world, "2.1.2", "cu121")

@@ -1,31 +1,44 @@
-"""Turning a lock into a plan."""
+"""Turning a lock into a plan: whether it fits, and which candidate stands for each of its entries."""
 
 from __future__ import annotations
 
+import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelfit.catalog.patches import patches_in
-from wheelfit.catalog.requirements import TORCH, Requirement, release_requirements, required_by
+from wheelfit.catalog.requirements import TORCH, Requirement, release_requirements
 from wheelfit.check.subjects import is_bound
-from wheelfit.findings import Cause, Finding, Fix, WheelfitError, bad_input, downgraded, errors, failure, note
+from wheelfit.findings import (
+    Cause,
+    Finding,
+    Fix,
+    WheelfitError,
+    bad_input,
+    downgraded,
+    error_finding,
+    errors,
+    failure,
+    note,
+)
 from wheelfit.fit.variants import has_lost_its_code, overwritten_files
 from wheelfit.index.files import DistFile, parse_file
 from wheelfit.index.wheels import Wheels
-from wheelfit.install.owners import is_condas
 from wheelfit.lock.model import Kind, Lock, Locked
 from wheelfit.lock.stale import outgrown
 from wheelfit.lock.sync_variants import with_one_variant_each
+from wheelfit.network.urls import local_path
 from wheelfit.resolve.binary_filter import BinaryFilter
 from wheelfit.resolve.candidates import Candidate
-from wheelfit.resolve.plan import Action, Plan, Step
+from wheelfit.resolve.changes import Changes, Choice, Destination, extraneous, plan_changes
+from wheelfit.resolve.plan import Plan
 from wheelfit.resolve.policy import Policy
-from wheelfit.resolve.rivals import Rivals
 from wheelfit.session.open import Session
 from wheelfit.target.detect import detect, missing_libraries
 from wheelfit.target.installed import Distribution
@@ -34,7 +47,7 @@ from wheelfit.target.model import LiveTarget, Target
 from wheelfit.text import listed
 from wheelfit.util.tasks import in_parallel
 
-_INSTALLERS = ("pip", "setuptools", "wheel", "uv", "wheelfit")
+_OVERRIDE = re.compile(r"override=(?:no (?=[\w.-]+$))?\s*([\w.-]+)")  # a requirement, or "no NAME"
 
 
 def python_for(lock: Lock, venv: Path) -> Path | None:
@@ -48,13 +61,15 @@ def python_for(lock: Lock, venv: Path) -> Path | None:
         raise failure(Cause.LOCK_MISMATCH, message, fix="Sync into an environment that has them, with --python.")
     for name in (lock.target.python_minor, sys.executable):
         with suppress(WheelfitError):
-            if not lock.differences(detect(python := locate(name))):
+            python = locate(name)
+            if not lock.differences(detect(python)):
                 return python
     return None
 
 
 def locked_file(package: Locked) -> DistFile:
-    if (file := parse_file(package.name, package.link)) is None:
+    file = parse_file(package.name, package.link)
+    if file is None:
         raise bad_input(f"The lock gives {package.filename} for {package}, which is not a file of it.")
     return replace(file, direct=package.kind is Kind.ARCHIVE)
 
@@ -71,179 +86,267 @@ class SyncPlanner:
 
     def plan(self, change_torch: bool) -> Plan:
         """Plan the locked files, or raise why they do not fit."""
-        lock, catalog, old = self.lock, self.session.catalog, self.target.torch
-        other = lock.torch_difference(old)
-        moves = lock.get(TORCH) is not None and (old is None or (other is not None and change_torch))
-        remarks = self._refuse_misfits(None if moves else other, moves)
+        destination = self._destination(change_torch)
+        findings = self._require_a_fit(destination)
+
         self.session.observer.step("Fetching the locked files")
-        keeps_libraries = lock.get(TORCH) and not moves  # a torch that stays has those that it was built with
-        wanted = [
-            self._variant(p, remarks)
-            for p in lock.packages
-            if not (keeps_libraries and catalog.torches.is_companion(p.name))
-        ]
-        steps = in_parallel(lambda package: self._step(package, moves), wanted)
-        steps, stand_ins = with_one_variant_each(steps, self.target, Rivals(self.wheels, catalog), self.policy.named)
-        remarks += stand_ins
-        for dist in filter(None, map(self.target.packages.get, lock.requires)):
-            steps.append(Step(Candidate(dist.name, dist.version, installed=dist), Action.KEEP, "a prerequisite"))
-        kept = {step.name for step in steps}
-        for dist in (dist for dist in self._extraneous(moves) if dist.name not in kept):
-            steps.append(
-                Step(Candidate(dist.name, dist.version, installed=dist), Action.REMOVE, "not in the lock", dist)
-            )
-        steps = self._with_lost_files_restored(steps, wanted)
-        target = replace(self.target, torch=lock.target.torch) if moves else self.target
-        plan = Plan(target, self.policy, tuple(sorted(steps, key=lambda step: step.name not in self.policy.named)))
-        binary_filter = BinaryFilter(target, self.wheels, self.session, self.policy)
-        found = downgraded(
-            (f for file in plan.files for f in self._judge(file, target, binary_filter)), self.policy.ignored
-        )
-        if faults := errors(found):
-            raise WheelfitError(
-                self._mismatch([f"{listed(dict.fromkeys(f.package for f in faults))} cannot run here"]), *faults
-            )
-        return replace(binary_filter.with_results(replace(plan, findings=(*remarks, *found))), not_judged=())
+        chooser = _Chooser(self.lock, self.target, self.session, self.wheels, destination.changes_torch)
+        choices, destination, warnings = with_one_variant_each(chooser.choices(), destination, self.wheels)
+        changes = plan_changes(choices, destination, self.exact)
+        restored = [chooser.with_its_own_files(choice, changes.removed) for choice in choices]
+        if restored != choices:
+            changes = plan_changes(restored, destination, self.exact)
+        findings += [*chooser.notes, *warnings, *self._require_no_breakage(changes, destination)]
 
-    def _with_lost_files_restored(self, steps: list[Step], wanted: Sequence[Locked]) -> list[Step]:
-        """Install a kept package again if it has lost its files, or if one that is now removed has overwritten them."""
-        removed = [step.old for step in steps if step.action is Action.REMOVE and step.old]
-        packages = {package.name: package for package in wanted if package.name != TORCH}
-        restored = []
-        for step in steps:
-            dist = step.candidate.installed if step.action is Action.KEEP and step.name in packages else None
-            if (
-                dist
-                and self.target.environment.owns(dist)
-                and (has_lost_its_code(dist) or overwritten_files(dist, removed))
-            ):
-                again = self._step(packages[step.name], moves=False, reinstall=True)
-                step = replace(again, reason="locked; it has lost files to another package")
-            restored.append(step)
-        return restored
+        steps = sorted(changes.steps, key=lambda step: step.name not in self.policy.named)
+        return self._with_binaries_judged(Plan(destination.target, self.policy, tuple(steps), tuple(findings)))
 
-    def _judge(self, file: DistFile, target: Target, binary_filter: BinaryFilter) -> list[Finding]:
-        locked = self.lock.get(file.name)
-        if not file.is_wheel or (self.lock.target.torch and not (locked and locked.kind is Kind.ARCHIVE)):
-            return []
-        requires = self.wheels.metadata(file).requires
-        try:
-            return binary_filter(
-                Candidate.of(file),
-                release_requirements(file.name, file.version, requires, "", self.session.catalog, target),
-            )
-        except WheelfitError as error:
-            if error.findings[0].package != TORCH:
-                raise
-            return list(error.findings)
+    def _destination(self, change_torch: bool) -> Destination:
+        lock = self.lock
+        target = self.target
+        prerequisites = list(lock.requires)
+        may_install_torch = target.torch is None or (change_torch and lock.torch_difference(target.torch) is not None)
+        changes_torch = lock.get(TORCH) is not None and may_install_torch
+        if changes_torch:
+            target = replace(target, torch=lock.target.torch)
+        elif lock.get(TORCH):
+            prerequisites.append(TORCH)
+        # The locked version stands in for every declared requirement on a package that was overridden.
+        policy = replace(self.policy, overrides=dict.fromkeys(_overridden(lock), ()))
+        exempt = {*(package.name for package in lock.packages), *_own_projects(lock, target)}
+        return Destination(target, self.session.catalog, policy, changes_torch, prerequisites, exempt)
 
-    def _extraneous(self, moves: bool) -> list[Distribution]:
-        """List what ``exact`` removes. Installers, prerequisites, the project itself and conda's packages stay."""
-        lock, here, catalog = self.lock, self.target.environment, self.session.catalog
-        if not self.exact:
-            return []
-        keeps_torch = not moves and (lock.get(TORCH) or TORCH in lock.requires)
-        staying = required_by([*_INSTALLERS, *lock.requires, *([TORCH] if keeps_torch else [])], self.target, catalog)
-        return [
-            dist
-            for name, dist in self.target.packages.items()
-            if here.owns(dist) and not (lock.get(name) or name in staying or is_condas(dist, here))
-            if not (keeps_torch and catalog.torches.is_companion(name))
-            if not (dist.checkout and dist.checkout.resolve() == lock.path.resolve().parent)
-        ]
+    def _require_a_fit(self, destination: Destination) -> list[Finding]:
+        """Raise if the lock is not for this environment. Return, as warnings, the errors that are ignored."""
+        found = downgraded([*self._other_target(destination), *self._in_the_way(destination)], self.policy.ignored)
+        if errors(found):
+            raise WheelfitError(*found)
+        return found
+
+    def _other_target(self, destination: Destination) -> Iterator[Finding]:
+        reasons = self.lock.differences(self.target)
+        hint = ""
+        other_torch = self.lock.torch_difference(self.target.torch)
+        if other_torch and not destination.changes_torch:
+            reasons.append(other_torch)
+            if self.lock.get(TORCH):
+                hint = ", or let torch move with --change-torch"
+        if not reasons:
+            reasons = [*self._missing_prerequisites(), *self._unsupported_wheels()]
+        if reasons:
+            yield self._mismatch(reasons, hint)
+
+    def _missing_prerequisites(self) -> Iterator[str]:
+        for name, version in self.lock.requires.items():
+            dist = self.target.packages.get(name)
+            by_release = self.session.catalog.package(name).match_release
+            if name == TORCH or (dist and Requirement.pin(name, version).allows(dist.version, by_release)):
+                continue
+            found = f"this is {dist}" if dist else "it is not"
+            yield f"it requires {name} {version} to be installed already, and {found}"
+
+    def _unsupported_wheels(self) -> Iterator[str]:
+        finder = self.session.finder(self.target)
+        wheels = [package for package in self.lock.packages if _is_a_wheel(package)]
+        if unfit := [package.filename for package in wheels if finder.rank(locked_file(package)) is None]:
+            yield f"{listed(unfit, 3)} cannot be installed with glibc {self.target.glibc}"
 
     def _mismatch(self, reasons: Sequence[str], hint: str = "") -> Finding:
         message = f"{self.lock.path} does not fit this target: {'; '.join(reasons)}."
         fix = f"Make a lock for this one with wheelfit lock -o pylock.NAME.toml{hint}."
         return Finding(Cause.LOCK_MISMATCH, message, fix=fix)
 
-    def _refuse_misfits(self, other_torch: str | None, moves: bool) -> list[Finding]:
-        reasons = [*self.lock.differences(self.target), *filter(None, [other_torch])]
-        reasons += [] if reasons else self._lacking()
-        hint = ", or let torch move with --change-torch" if other_torch and self.lock.get(TORCH) else ""
-        found = [*([self._mismatch(reasons, hint)] if reasons else []), *self._in_the_way(moves)]
-        found = downgraded(found, self.policy.ignored)
-        if errors(found):
-            raise WheelfitError(*found)
-        return found
-
-    def _lacking(self) -> Iterator[str]:
-        finder = self.session.finder(self.target)
-        for name, version in self.lock.requires.items():
-            dist, by_release = self.target.packages.get(name), self.session.catalog.package(name).match_release
-            if name != TORCH and not (dist and Requirement.pin(name, version).allows(dist.version, by_release)):
-                found = f"this is {dist}" if dist else "it is not"
-                yield f"it requires {name} {version} to be installed already, and {found}"
-        wheels = [p for p in self.lock.packages if p.is_file and p.filename.endswith(".whl")]
-        if unfit := [package.filename for package in wheels if finder.rank(locked_file(package)) is None]:
-            yield f"{listed(unfit, 3)} cannot be installed with glibc {self.target.glibc}"
-
-    def _in_the_way(self, moves: bool) -> Iterator[Finding]:
-        catalog = self.session.catalog
-        leaving = self._extraneous(moves)
-        for dist in (
-            dist for name, dist in self.target.packages.items() if not (self.lock.get(name) or dist in leaving)
-        ):
-            family = catalog.family(dist.name)
-            if family and family.exclusive and (rival := next(filter(None, map(self.lock.get, family.members)), None)):
-                message = f"The locked {rival} installs the same files as {dist}, which is installed."
-                yield Finding(Cause.CONFLICT, message, dist.name, f"Uninstall {dist.name} first, or add --exact.")
-            elif moves and self.target.torch and is_bound(dist, catalog):
+    def _in_the_way(self, destination: Destination) -> Iterator[Finding]:
+        """Yield a conflict for each unlocked extension that the lock would replace, or leave with the wrong torch."""
+        leaving = extraneous((), destination) if self.exact else []
+        replaces_torch = destination.changes_torch and self.target.torch is not None
+        for name, dist in self.target.packages.items():
+            if self.lock.get(name) or dist in leaving:
+                continue
+            variant = next(filter(None, map(self.lock.get, destination.catalog.variants_of(name))), None)
+            if variant and destination.is_exclusive(name):
+                message = f"The locked {variant} installs the same files as {dist}, which is installed."
+                yield Finding(Cause.CONFLICT, message, name, f"Uninstall {name} first, or add --exact.")
+            elif replaces_torch and is_bound(dist, destination.catalog):
                 message = f"{dist} is not in the lock, and would stop working with another torch."
-                yield Finding(Cause.CONFLICT, message, dist.name, "Lock it too, or go on with --ignore conflict.")
+                fix = Fix("Lock it too. To go on regardless, add --ignore conflict", again=("--ignore", "conflict"))
+                yield error_finding(Cause.CONFLICT, message, name, fix)
 
-    def _variant(self, package: Locked, remarks: list[Finding]) -> Locked:
+    def _require_no_breakage(self, changes: Changes, destination: Destination) -> list[Finding]:
+        """Raise if the changes would break an installed package. Return the warnings about such packages."""
+        removable = {dist.name for dist in extraneous((), destination)} if changes.breakages else set()
+        findings = []
+        for breakage in changes.breakages:
+            remedy = f"Add {breakage.dependent} to the lock"
+            if breakage.dependent in removable:
+                remedy += ", or have sync --exact remove it"
+            findings.append(breakage.finding(remedy, self.policy.ignored))
+        if errors(findings):
+            raise WheelfitError(*errors(findings))
+        changes.refuse_displaced_editables()
+        return findings
+
+    def _with_binaries_judged(self, plan: Plan) -> Plan:
+        """Return the plan with what its binaries show, or raise if one of them cannot run here."""
+        binary_filter = BinaryFilter(plan.target, self.wheels, self.session, self.policy)
+        found = []
+        for file in plan.files:
+            found += downgraded(self._judge(file, plan.target, binary_filter), self.policy.ignored)
+        if faults := errors(found):
+            names = listed(dict.fromkeys(fault.package for fault in faults))
+            raise WheelfitError(self._mismatch([f"{names} cannot run here"]), *faults)
+        judged = binary_filter.with_results(replace(plan, findings=(*plan.findings, *found)))
+        return replace(judged, not_judged=())
+
+    def _judge(self, file: DistFile, target: Target, binary_filter: BinaryFilter) -> list[Finding]:
+        locked = self.lock.get(file.name)
+        is_archive = locked is not None and locked.kind is Kind.ARCHIVE
+        if not file.is_wheel or (self.lock.target.torch and not is_archive):
+            return []
+        requires = self.wheels.metadata(file).requires
+        reqs = release_requirements(file.name, file.version, requires, "", self.session.catalog, target)
+        try:
+            return binary_filter(Candidate.of(file), reqs)
+        except WheelfitError as error:
+            if error.findings[0].package != TORCH:
+                raise
+            return list(error.findings)
+
+
+class _Chooser:
+    """Chooses, for each entry of a lock, between the locked file and the package that is installed."""
+
+    def __init__(self, lock: Lock, target: LiveTarget, session: Session, wheels: Wheels, changes_torch: bool) -> None:
+        self._lock = lock
+        self._target = target
+        self._session = session
+        self._wheels = wheels
+        self._changes_torch = changes_torch
+        self._entries: dict[str, Locked] = {}
+        self.notes: list[Finding] = []
+
+    def choices(self) -> list[Choice]:
+        """Return a choice for each entry and each prerequisite. The locked files among them are downloaded."""
+        packages = list(self._lock.packages)
+        if self._lock.get(TORCH) and not self._changes_torch:  # it keeps the libraries that it was built with
+            packages = [package for package in packages if not self._session.catalog.torches.is_companion(package.name)]
+        self._entries = {entry.name: entry for entry in map(self._or_its_fallback, packages)}
+        choices = list(in_parallel(self._choice, list(self._entries.values())))
+        for dist in filter(None, map(self._target.packages.get, self._lock.requires)):
+            choices.append(Choice(Candidate.of_installed(dist), "a prerequisite"))
+        return choices
+
+    def with_its_own_files(self, choice: Choice, removed: Collection[Distribution]) -> Choice:
+        """Choose the locked file after all, if a kept package has lost its files, or a removed one overwrote them."""
+        dist = choice.candidate.installed
+        package = self._entries.get(choice.name)
+        if dist is None or package is None or dist.name == TORCH or not self._target.environment.owns(dist):
+            return choice
+        if not (has_lost_its_code(dist) or overwritten_files(dist, removed)):
+            return choice
+        again = self._install(package, self._file(package))
+        return replace(again, reason="locked; it has lost files to another package")
+
+    def _or_its_fallback(self, package: Locked) -> Locked:
         """Choose between a locked package and its fallback, by what is installed and the system's libraries."""
-        other, family, here = package.fallback, self.session.catalog.family(package.name), self.target.environment
-        if not (other and family) or package.name in self.target.packages:
+        fallback = package.fallback
+        family = self._session.catalog.family(package.name)
+        if fallback is None or family is None or package.name in self._target.packages:
             return package
-        if other.name not in self.target.packages:
-            if not (missing := missing_libraries(here, family.system_libraries)):
-                return package
-            message = f"This machine has no {listed(missing)}, so the lock's {other.name} stands in for {package.name}."
-            remarks.append(note(Cause.SYSTEM_LIB, message, other.name))
-        return other
+        if fallback.name in self._target.packages:
+            return fallback
+        missing = missing_libraries(self._target.environment, family.system_libraries)
+        if not missing:
+            return package
+        message = f"This machine has no {listed(missing)}, so the lock's {fallback.name} stands in for {package.name}."
+        self.notes.append(note(Cause.SYSTEM_LIB, message, fallback.name))
+        return fallback
 
-    def _step(self, package: Locked, moves: bool, reinstall: bool = False) -> Step:
-        name, dist = package.name, self.target.packages.get(package.name)
-        is_tree = not package.is_file or (package.kind is Kind.ARCHIVE and not package.filename.endswith(".whl"))
-        if is_tree:
-            commit = dist.origin.vcs_info.commit_id if dist and dist.origin and dist.origin.vcs_info else None
-            if (
-                dist
-                and not reinstall
-                and package.kind is not Kind.DIRECTORY
-                and (dist.sha256, commit) == (package.sha256, package.commit)
-            ):
-                return Step(Candidate(name, dist.version, installed=dist), Action.KEEP, "locked")
-            file = self.wheels.direct(Requirement(name, url=package.pip_url, editable=package.editable))
-            if gained := list(outgrown(self.lock, package, self.wheels.metadata(file).requires)):
-                fix = Fix.run("lock", "-o", self.lock.path, text="Lock again")
-                raise failure(Cause.LOCK_STALE, f"{self.lock.path} is stale: {'; '.join(gained)}.", name, fix)
-        else:
-            file = locked_file(package)
-        if dist and not reinstall and self._is_there(file, moves) and set(patches_in(dist)) == set(package.patches):
-            return Step(Candidate(name, dist.version, installed=dist), Action.KEEP, "locked")
-        if name == TORCH and not moves:  # on the import path, with no metadata
-            return Step(Candidate(name, file.version), Action.KEEP, "locked")
+    def _choice(self, package: Locked) -> Choice:
+        dist = self._target.packages.get(package.name)
+        if dist and _was_built_from(dist, package):
+            return Choice(Candidate.of_installed(dist), "locked")
+        file = self._file(package)
+        if dist and self._is_installed(file, dist) and set(patches_in(dist)) == set(package.patches):
+            return Choice(Candidate.of_installed(dist), "locked")
+        if package.name == TORCH and not self._changes_torch:  # it is on the import path, with no metadata
+            return Choice(Candidate(TORCH, file.version), "locked")
+        return self._install(package, file)
+
+    def _file(self, package: Locked) -> DistFile:
+        """Return an entry's file. Source code is built, and must require nothing that the lock lacks."""
+        if not _is_source_tree(package):
+            return locked_file(package)
+        file = self._wheels.direct(Requirement(package.name, url=package.pip_url, editable=package.editable))
+        if gained := list(outgrown(self._lock, package, self._wheels.metadata(file).requires)):
+            fix = Fix.run("lock", "-o", self._lock.path, text="Lock again")
+            raise failure(Cause.LOCK_STALE, f"{self._lock.path} is stale: {'; '.join(gained)}.", package.name, fix)
+        return file
+
+    def _install(self, package: Locked, file: DistFile) -> Choice:
         if not file.tree:
-            self.session.downloads.get(file.link)
-        rebuilt = dist and Version(dist.version.public) == Version(file.version.public)
-        reason = "locked; another build was installed" if rebuilt else "locked"
-        reason += f"; built by {package.vendor}" if package.community else ""
-        patches = package.patches_from(self.session.catalog)
-        return Step(Candidate.of(file), Action.REPLACE if dist else Action.INSTALL, reason, dist, patches=patches)
+            self._session.downloads.get(file.link)
+        reason = "locked"
+        dist = self._target.packages.get(package.name)
+        if dist and _have_one_public_version(dist, file):
+            reason += "; another build was installed"
+        if package.community:
+            reason += f"; built by {package.vendor}"
+        return Choice(Candidate.of(file), reason, patches=package.patches_from(self._session.catalog))
 
-    def _is_there(self, file: DistFile, moves: bool) -> bool:
-        dist = self.target.packages[file.name]
+    def _is_installed(self, file: DistFile, dist: Distribution) -> bool:
         if file.name == TORCH:
-            return not moves
+            return not self._changes_torch
         if bool(dist.checkout) != bool(file.tree and file.tree.editable):
             return False
-        if self.session.catalog.package(file.name).match_release and not (moves or dist.installer == "wheelfit"):
+        is_ours = dist.installer == "wheelfit"
+        if self._session.catalog.package(file.name).match_release and not (self._changes_torch or is_ours):
             return Requirement.pin(file.name, file.version).allows(dist.version, True)  # it came with its torch
-        if Version(dist.version.public) != Version(file.version.public):
+        if not _have_one_public_version(dist, file):
             return False
         if file.direct:
-            return self.wheels.is_installed(file, dist)
-        return dist.version == file.version and (dist.installer != "wheelfit" or dist.sha256 == file.link.sha256)
+            return self._wheels.is_installed(file, dist)
+        return dist.version == file.version and (not is_ours or dist.sha256 == file.link.sha256)
+
+
+def _is_a_wheel(package: Locked) -> bool:
+    return package.is_file and package.filename.endswith(".whl")
+
+
+def _is_source_tree(package: Locked) -> bool:
+    return not package.is_file or (package.kind is Kind.ARCHIVE and not _is_a_wheel(package))
+
+
+def _was_built_from(dist: Distribution, package: Locked) -> bool:
+    """Return whether a package was built from the locked commit or source archive. A folder may have changed."""
+    if not _is_source_tree(package) or package.kind is Kind.DIRECTORY:
+        return False
+    commit = dist.origin.vcs_info.commit_id if dist.origin and dist.origin.vcs_info else None
+    return dist.sha256 == package.sha256 and commit == package.commit
+
+
+def _have_one_public_version(dist: Distribution, file: DistFile) -> bool:
+    return Version(dist.version.public) == Version(file.version.public)
+
+
+def _overridden(lock: Lock) -> list[str]:
+    """Return the packages that ``--override`` or the project's files overrode when the lock was made."""
+    matches = map(_OVERRIDE.match, (*lock.inputs.switches, *lock.inputs.project))
+    return [canonicalize_name(match[1]) for match in matches if match]
+
+
+def _own_projects(lock: Lock, target: Target) -> list[str]:
+    """Return the packages that were installed from the lock's folder, or from that of a pyproject.toml that it read.
+
+    Their installed metadata is out of date whenever that file has been edited.
+    """
+    files = [lock.path, *(lock.path.parent / name for name in lock.inputs.files if name.endswith("pyproject.toml"))]
+    folders = {file.resolve().parent for file in files}
+    return [dist.name for dist in target.packages.values() if _source_folder(dist) in folders]
+
+
+def _source_folder(dist: Distribution) -> Path | None:
+    if dist.link:  # setup.py develop links to the folder that holds the code
+        return dist.root.resolve().parent if dist.root.name == "src" else dist.root.resolve()
+    folder = local_path(dist.origin.url) if dist.origin and dist.origin.dir_info else None
+    return folder.resolve() if folder else None

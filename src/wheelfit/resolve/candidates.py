@@ -55,6 +55,10 @@ class Candidate:
     def of(cls, file: DistFile) -> Candidate:
         return cls(file.name, file.version, file)
 
+    @classmethod
+    def of_installed(cls, dist: Distribution) -> Candidate:
+        return cls(dist.name, dist.version, installed=dist)
+
     def __str__(self) -> str:
         return f"{self.name} {self.version}"
 
@@ -111,6 +115,11 @@ class Candidates:
         dist = self.target.packages.get(name)
         editable = dist is not None and dist.checkout is not None and name not in self.policy.named
         return editable or (name == TORCH and self.target.torch is not None)
+
+    def is_essential(self, name: str) -> bool:
+        """Return whether a package is named, held back or in the catalog. It is never downgraded for a plain one."""
+        is_held_back = self.policy.preferences.has(Prefer.HELD_BACK, name)
+        return name in self.policy.named or is_held_back or self.catalog.package(name).known
 
     def fixed(self, name: str) -> Candidate | None:
         """Return the only candidate of a package that cannot move."""

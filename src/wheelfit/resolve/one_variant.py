@@ -10,11 +10,10 @@ from wheelfit.catalog.requirements import Requirement, sentences
 from wheelfit.findings import Cause, Finding, Fix, failure
 from wheelfit.fit.variants import has_lost_its_code, overwritten_files
 from wheelfit.resolve.candidates import Candidates
+from wheelfit.resolve.changes import Destination
 from wheelfit.resolve.provider import DeadEnd, Solution
 from wheelfit.resolve.rivals import same_build
 from wheelfit.resolve.variants import Variants
-from wheelfit.target.installed import Distribution
-from wheelfit.target.overlap import differing_code
 from wheelfit.text import listed
 
 
@@ -28,6 +27,12 @@ class OneVariant:
         self._left_mixed: list[Family] = []
         self.reinstalls: list[Requirement] = []
         """Constraints for every later resolution: the builds that restore a package's lost files."""
+
+    @property
+    def destination(self) -> Destination:
+        """The environment, with the families of variants that have been found so far."""
+        changes_torch = self._candidates.new_torch is not None
+        return Destination(self._target, self._variants.catalog, self._policy, changes_torch)
 
     def settled(self, solve: Callable[[], Solution]) -> Solution:
         """Resolve, and again for each family whose one variant is still to be chosen or to be mended."""
@@ -67,7 +72,7 @@ class OneVariant:
         dist, here = candidate.installed, self._target.environment
         if candidate.file or dist is None or here is None or not here.owns(dist) or self._candidates.is_fixed(name):
             return solution
-        if not (overwritten_files(dist, self._installed_variants(name)) or has_lost_its_code(dist)):
+        if not (overwritten_files(dist, self.destination.installed_variants(name)) or has_lost_its_code(dist)):
             return solution
         message = f"The installed {dist} has lost files to another package."
         if (same := same_build(dist, self._candidates)) is None:
@@ -77,25 +82,3 @@ class OneVariant:
         self._candidates.reject(candidate, [Finding(Cause.CONFLICT, message, name)])
         self.reinstalls.append(same)
         return solve()
-
-    def is_an_installed_rival(self, name: str) -> bool:
-        """Return whether a package is installed, and of a family in which no other member can stand in for it."""
-        family = self._catalog.family(name)
-        return family is not None and family.exclusive and name in self._target.packages
-
-    def _installed_variants(self, name: str) -> list[Distribution]:
-        others = (other for other in self._variants.catalog.variants_of(name) if other != name)
-        return [self._target.packages[other] for other in others if other in self._target.packages]
-
-    def displaced(self, solution: Solution) -> dict[Distribution, str]:
-        """Return the installed variants that have to go, each with the one that takes its place."""
-        displaced = {}
-        for name, chosen in solution.chosen.items():
-            for dist in self._installed_variants(name):
-                clashes = chosen.installed and differing_code(chosen.installed.record, dist.record)
-                must_go = (
-                    chosen.file or self.is_an_installed_rival(dist.name) or (clashes and name in self._policy.named)
-                )
-                if must_go and dist.name not in solution.chosen:
-                    displaced[dist] = name
-        return displaced

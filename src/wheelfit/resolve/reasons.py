@@ -1,0 +1,149 @@
+"""Putting a solution into words: why each candidate was chosen, and what else the user should know."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from wheelfit.catalog.patches import Patch
+from wheelfit.catalog.requirements import TORCH, Origin, Requirement, installed_versions
+from wheelfit.findings import Cause, Finding, errors, note, warning
+from wheelfit.index.files import DistFile
+from wheelfit.index.finder import Finder
+from wheelfit.network.links import SourceKind
+from wheelfit.resolve.candidates import Candidate, Candidates
+from wheelfit.resolve.changes import Choice
+from wheelfit.resolve.provider import Solution
+from wheelfit.resolve.variants import Variants
+from wheelfit.text import listed
+from wheelfit.util.dates import last_day
+
+
+def choices_of(
+    solution: Solution, roots: Sequence[Requirement], candidates: Candidates, variants: Variants
+) -> list[Choice]:
+    """Return a solution's candidates with their reasons and patches: first the requested ones, and then by name."""
+    requested = [root.name for root in roots if root.name in solution.chosen]
+    versions = installed_versions(candidates.target)
+    versions |= {name: candidate.version for name, candidate in solution.chosen.items()}
+    choices = []
+    for name in dict.fromkeys([*requested, *sorted(solution.chosen)]):
+        candidate = solution.chosen[name]
+        reqs = solution.requirements[name]
+        reason = _reason(candidate, reqs, candidates)
+        patches: tuple[Patch, ...] = ()
+        if candidate.file:
+            patches = tuple(patch for patch in candidates.patches_for(candidate) if patch.is_needed(versions))
+            source = candidate.file.link.source
+            if source and source.kind is SourceKind.COMMUNITY:
+                reason += f"; built by {source.title}"
+        others = variants.stood_in_for(name, solution.requirements)
+        if others:
+            reason += f"; stands in for {listed(others)}"
+        choices.append(Choice(candidate, reason, tuple(reqs), patches, others))
+    return choices
+
+
+def _reason(chosen: Candidate, reqs: list[Requirement], candidates: Candidates) -> str:
+    policy = candidates.policy
+    torch = candidates.target.torch
+    if torch and chosen == candidates.new_torch:
+        why = _requested(reqs) if TORCH in policy.named else "the newest that suits the rest"
+        return f"{torch.backend}; {why}"
+    if chosen.file and chosen.name in policy.rebuilt:
+        return "for the new torch"
+    if chosen.file and (present := candidates.present(chosen.name)):
+        return _reason_to_replace(present, chosen, reqs, candidates)
+    return _requested(reqs) if chosen.name in policy.named else _reason_for_a_dependency(reqs)
+
+
+def _reason_to_replace(present: Candidate, chosen: Candidate, reqs: list[Requirement], candidates: Candidates) -> str:
+    if faults := errors(candidates.verdicts.get(present, ())):
+        if faults[0].cause is Cause.CONFLICT:
+            return "it has lost files to another package"
+        return f"the installed build fails: {faults[0].cause.value}"
+    if unmet := [req for req in reqs if not candidates.meets(present, req)]:
+        return _required_by(unmet[0])
+    if chosen.name not in candidates.policy.named:
+        return _reason_for_a_dependency(reqs)
+    if present.version.public == chosen.version.public and not candidates.policy.reinstall:
+        return f"{_requested(reqs)}; another build was installed"
+    return _requested(reqs)
+
+
+def _reason_for_a_dependency(reqs: list[Requirement]) -> str:
+    """Name its dependents. A requirement that no metadata declares is spelled out, as it may be a surprise."""
+    for req in reqs:
+        if req.is_undeclared and (req.specifier or len(reqs) == 1):
+            return _required_by(req)
+    dependents = filter(None, (req.parent or req.by for req in reqs))
+    return f"for {listed(dict.fromkeys(dependents), 3)}"
+
+
+def _required_by(req: Requirement) -> str:
+    return "requested" if req.origin is Origin.COMMAND_LINE else req.sentence()
+
+
+def _requested(reqs: list[Requirement]) -> str:
+    """Name the file and line that ask for a package: one that gives a version, if there is any."""
+    in_files = sorted((req for req in reqs if req.origin is Origin.FILE), key=lambda req: not req.specifier)
+    return f"requested in {in_files[0].by}" if in_files else "requested"
+
+
+def remarks_on(solution: Solution, candidates: Candidates, variants: Variants) -> Iterator[Finding]:
+    """Yield the warnings and notes about a solution."""
+    yield from candidates.remarks
+    yield from _passed_over(solution, candidates)
+    from_indexes = [chosen.file for chosen in solution.chosen.values() if chosen.file and not chosen.file.direct]
+    yield from _newer_than_asked(from_indexes, candidates.finder)
+    yield from variants.notes(solution.chosen, solution.requirements)
+    for chosen in solution.chosen.values():
+        yield from candidates.verdicts.get(chosen, ())
+        if chosen.file:
+            yield from _about_a_file(chosen.file, candidates)
+
+
+def _passed_over(solution: Solution, candidates: Candidates) -> Iterator[Finding]:
+    """Yield why the installed candidate, or one that is no older than the chosen one, was rejected."""
+    for candidate, findings in candidates.verdicts.items():
+        chosen = solution.chosen.get(candidate.name)
+        faults = errors(findings)
+        if chosen is None or not faults or (candidate.file and candidate.version < chosen.version):
+            continue
+        # An index with no Requires-Python on its pages makes that cause routine.
+        if faults[0].cause is not Cause.NO_PREBUILT_WHEEL or candidates.is_essential(candidate.name):
+            yield warning(faults[0].cause, f"Not taken: {faults[0].message}", faults[0].package)
+
+
+def _newer_than_asked(files: Sequence[DistFile], finder: Finder) -> Iterator[Finding]:
+    """Name the files that are, or may be, newer than the date that was asked for."""
+    limit = finder.settings.as_of
+    if not (limit or finder.settings.exclude_newer):
+        return
+    undated = []
+    later = []
+    for file in files:
+        uploaded = finder.uploaded(file)
+        if not uploaded:
+            undated.append(file)
+        elif limit and uploaded >= limit:
+            later.append(file)
+    if undated:
+        message = f"No index gives a date for {_releases(undated)}, so it may be newer than you asked."
+        yield warning(Cause.NOT_CHECKED, message)
+    if limit and later:
+        message = f"Nothing from before {last_day(limit)} would do in place of {_releases(later)}."
+        yield note(Cause.PYTHON_DEPENDENCY, message, later[0].name)
+
+
+def _releases(files: Sequence[DistFile]) -> str:
+    return listed(f"{file.name} {file.version}" for file in files)
+
+
+def _about_a_file(file: DistFile, candidates: Candidates) -> Iterator[Finding]:
+    release = f"{file.name} {file.version}"
+    package = candidates.catalog.package(file.name)
+    if package.namesake and package.is_namesakes(file.version):
+        yield warning(Cause.OTHER_OWNER, f"{release} is {package.namesake.what}, and no torch extension.", file.name)
+    if file.link.yanked is not None:
+        reason = f": {file.link.yanked}" if file.link.yanked else ""
+        yield warning(Cause.PYTHON_DEPENDENCY, f"{release} was yanked by its publisher{reason}.", file.name)
