@@ -2,147 +2,164 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from wheelfit.build.sources import Sources
+from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.findings import Cause, Finding, failure, note, warning
 from wheelfit.index.built import OWN_BUILD
 from wheelfit.index.files import DistFile, Tree
 from wheelfit.lock.built import keep_beside
 from wheelfit.lock.draft import Draft
-from wheelfit.lock.homes import place_of
+from wheelfit.lock.homes import index_to_record
 from wheelfit.lock.model import Kind, Locked
 from wheelfit.network import variables
 from wheelfit.network.index_rules import Place
 from wheelfit.network.links import SourceKind
 from wheelfit.network.urls import without_secrets
+from wheelfit.report import Binary
 from wheelfit.resolve.plan import Plan
 from wheelfit.session.open import Session
 from wheelfit.target.installed import archive_hash
 from wheelfit.target.model import Target
 from wheelfit.text import redact
 
-_OF_A_BINARY = ("path", "cubins", "ptx", "cuda", "cxx11_abi", "required")
-
-
-def _without_values(package: Locked) -> Locked:
-    """Return an earlier lock's entry with references in place of variables' values, which 0.1.0 wrote out."""
-    return replace(
-        package,
-        url=variables.conceal(package.url, package.url),
-        build_files=tuple(map(_without_values, package.build_files)),
-        fallback=package.fallback and _without_values(package.fallback),
-    )
-
-
-def _has_new_variables(url: str, earlier: str) -> bool:
-    """Return whether a host's URL now holds other variables, as after its token was changed or renamed."""
-    used = variables.used_in([url])
-    return (
-        bool(used) and variables.origin_of(url) == variables.origin_of(earlier) and used != variables.used_in([earlier])
-    )
+_BINARY_FIELDS = ("path", "cubins", "ptx", "cuda", "cxx11_abi", "required")
 
 
 @dataclass
 class Entries:
+    """Turns the files of a plan into the entries of a lock."""
+
     draft: Draft
     session: Session
     sources: Sources
     kept: Mapping[str, Locked]
-    """The earlier lock's packages whose pins hold."""
+    """The earlier lock's packages whose pins still hold."""
     built_from: Mapping[str, str]
-    """By the URL of a compiled wheel, its source."""
+    """The source of each compiled wheel, by the wheel's URL."""
     remarks: list[Finding] = field(default_factory=list)
 
     def entry(self, file: DistFile, plan: Plan) -> Locked:
-        name, target, catalog = file.name, plan.target, self.session.catalog
-        binaries = [binary for binary in plan.binaries if binary.package == name]
-        exact = file.direct or file.link.source or binaries or name == TORCH
-        entry = self._tree(file, file.tree) if file.tree else self._file(file, Kind.ARCHIVE if exact else None)
-        before = _without_values(self.kept[name]) if name in self.kept else None
-        if before and before.url == entry.url and entry.sha256 != before.sha256 and not file.direct:
-            message = f"The publisher has replaced {entry.url}: its sha256 is now {entry.sha256}, not {before.sha256}."
-            raise failure(Cause.HASH_MISMATCH, message, name, f"To take the new file, add --upgrade-package {name}.")
-        place, remarks = place_of(file, self.session.finder(target), self.draft)
+        """Return the lock's entry for one file of the plan."""
+        entry = self._located(file, plan)
+        earlier = self._earlier_entry(file.name)
+        if earlier:
+            _refuse_replaced_file(file, entry, earlier)
+
+        index, remarks = index_to_record(file, self.session.finder(plan.target), self.draft)
         self.remarks += remarks
-        # The same bytes may be listed elsewhere too, as on a company's copy of the index. The lock does not follow.
-        stays = before and before.is_file and before.sha256 == entry.sha256 and not (file.direct or file.link.source)
-        if (
-            before
-            and stays
-            and (before.vendor == OWN_BUILD or name in self.session.settings.rules.homes)
-            and not self._has_moved(before, file, place)
-            and not _has_new_variables(entry.url, before.url)
-        ):
-            entry = replace(entry, url=before.url, vendor=before.vendor)
-        if before and before.pip_url == entry.pip_url:
-            entry = replace(entry, build_files=before.build_files, fallback=before.fallback)
+        entry = replace(entry, place=index)
+        if earlier and self._keeps_url(file, entry, earlier):
+            entry = replace(entry, url=earlier.url, vendor=earlier.vendor)
+
+        if earlier and earlier.pip_url == entry.pip_url:
+            entry = replace(entry, build_files=earlier.build_files, fallback=earlier.fallback)
         else:
-            requires = () if file.is_wheel and not file.tree else self.sources.wheels.local(file).build_requires
-            wheels = self.sources.build_files(requires) if requires else ()
-            entry = replace(entry, build_files=tuple(map(self._file, wheels)), fallback=self._fallback(file, target))
-        pages = self.session.finder(target).pages_for(name, [Requirement.pin(name, file.version)], file.link.source)
-        return replace(
-            entry,
-            vendor=file.link.source.title if file.link.source else entry.vendor,
-            community=file.link.is_community,
-            patches=tuple(patch.name for step in plan.steps if step.name == name for patch in step.patches),
-            requires_dist=self._requires_dist(file, entry),
-            stands_in_for=tuple(other for step in plan.steps if step.name == name for other in step.stands_in_for),
-            place=place,
-            built_from=self.built_from.get(entry.url),
-            dependencies=tuple(
-                sorted(s.name for s in plan.steps if s.name != name and any(r.parent == name for r in s.required))
-            ),
-            page=self._public(pages[0]) if file.link.source and pages and not pages[0].endswith(".whl") else None,
-            binaries=tuple(
-                {key: getattr(b, key) for key in _OF_A_BINARY}
-                for b in binaries
-                if b.bound_to_torch or b.required or catalog.package(name).compiled_among([b.path])
-            ),
-        )
+            entry = replace(entry, build_files=self._build_files(file), fallback=self._fallback(file, plan.target))
+
+        entry = self._with_origin(entry, file, plan.target)
+        entry = _with_plan_details(entry, plan, self.session.catalog)
+        return replace(entry, requires_dist=self._requires_dist(file, entry))
+
+    def _located(self, file: DistFile, plan: Plan) -> Locked:
+        """Return an entry that says only what the file is and where to get it."""
+        if file.tree:
+            return self._tree(file, file.tree)
+        has_binaries = any(binary.package == file.name for binary in plan.binaries)
+        if file.direct or file.link.source or has_binaries or file.name == TORCH:
+            return self._file(file, Kind.ARCHIVE)
+        return self._file(file)
+
+    def _earlier_entry(self, name: str) -> Locked | None:
+        if name not in self.kept:
+            return None
+        return _without_variable_values(self.kept[name])
+
+    def _keeps_url(self, file: DistFile, entry: Locked, earlier: Locked) -> bool:
+        """Return whether the earlier lock's URL stays.
+
+        The same bytes may be listed elsewhere too, as on a company's copy of the index. The lock does not follow.
+        """
+        if file.direct or file.link.source:
+            return False
+        if not earlier.is_file or earlier.sha256 != entry.sha256:
+            return False
+        if earlier.vendor != OWN_BUILD and file.name not in self.session.settings.rules.homes:
+            return False
+        return not self._has_moved(earlier, file, entry.place) and not _has_new_variables(entry.url, earlier.url)
+
+    def _has_moved(self, earlier: Locked, file: DistFile, index: Place | None) -> bool:
+        """Return whether a file's index is not the recorded one, or a newly named index lists the file."""
+        if _key_of(index) != _key_of(earlier.place):
+            return True
+        pip = self.session.finder(self.draft.target).pip_places(file.name)
+        rules = self.session.settings.rules
+        for named in rules.named:
+            if named.key in rules.newly_named and any(link.url == file.link.url for link in pip.links(named)):
+                return True
+        return False
+
+    def _build_files(self, file: DistFile) -> tuple[Locked, ...]:
+        """Return the entries of the wheels that are needed to build source code."""
+        if file.is_wheel and not file.tree:
+            return ()
+        requires = self.sources.wheels.local(file).build_requires
+        if not requires:
+            return ()
+        return tuple(self._file(wheel) for wheel in self.sources.build_files(requires))
+
+    def _fallback(self, file: DistFile, target: Target) -> Locked | None:
+        """Return the variant to install where the machine that syncs lacks libGL, although this one has it."""
+        family = self.session.catalog.family(file.name)
+        if not family or target.platform != "linux":
+            return None
+        variant = family.without_libraries.get(file.name)
+        was_requested = any(req.name == file.name for req in self.draft.request.requirements)
+        if not variant or was_requested:
+            return None
+        for found in self.session.finder(target).matching(variant, [Requirement.pin(variant, file.version)]):
+            if found.is_wheel:
+                return self._file(found)
+        return None
+
+    def _with_origin(self, entry: Locked, file: DistFile, target: Target) -> Locked:
+        """Return the entry with what it was built from, and with the vendor and page that publish it."""
+        entry = replace(entry, community=file.link.is_community, built_from=self.built_from.get(entry.url))
+        source = file.link.source
+        if not source:
+            return entry
+        entry = replace(entry, vendor=source.title)
+        pages = self.session.finder(target).pages_for(file.name, [Requirement.pin(file.name, file.version)], source)
+        if pages and not pages[0].endswith(".whl"):
+            return replace(entry, page=self._public(pages[0]))
+        return entry
 
     def _requires_dist(self, file: DistFile, entry: Locked) -> tuple[str, ...] | None:
         if entry.kind is not Kind.DIRECTORY:
             return None
         return tuple(map(without_secrets, self.sources.wheels.metadata(file).requires))
 
-    def _has_moved(self, before: Locked, file: DistFile, place: Place | None) -> bool:
-        """Tell whether a file is on an index that was named only now."""
-        pip, rules = self.session.finder(self.draft.target).pip_places(file.name), self.session.settings.rules
-        new = (each for each in rules.named if each.key in rules.newly_named)
-        return (place and place.key) != (before.place and before.place.key) or any(
-            file.link.url == link.url for each in new for link in pip.links(each)
-        )
-
-    def _fallback(self, file: DistFile, target: Target) -> Locked | None:
-        """Lock the variant to take where the machine that syncs lacks libGL, although this one has it."""
-        family = self.session.catalog.family(file.name)
-        other = family.without_libraries.get(file.name) if family and target.platform == "linux" else None
-        if other and all(req.name != file.name for req in self.draft.request.requirements):
-            found = self.session.finder(target).matching(other, [Requirement.pin(other, file.version)])
-            return next((self._file(each) for each in found if each.is_wheel), None)
-        return None
-
     def _file(self, file: DistFile, kind: Kind | None = None) -> Locked:
-        link, downloads = file.link, self.session.downloads
+        """Return the entry of a wheel or an sdist. A wheel that was compiled here is copied beside the lock."""
+        link = file.link
+        downloads = self.session.downloads
         if link.source and link.source.kind is SourceKind.BUILT_HERE:
             download = downloads.get(link)
             copy = keep_beside(self.draft.path, download.path, link.filename, download.sha256)
             link = replace(link, url=copy.as_uri())
             self.remarks.append(note(Cause.NOT_CHECKED, f"{file.name} was compiled here. Keep {copy} with the lock."))
-        return Locked(
-            file.name,
-            file.version,
-            kind or (Kind.WHEEL if file.is_wheel else Kind.SDIST),
-            self._public(link.url),
-            link.sha256 or downloads.get(link).sha256,
-            downloads.size(link),
-        )
+        if kind is None:
+            kind = Kind.WHEEL if file.is_wheel else Kind.SDIST
+        url = self._public(link.url)
+        sha256 = link.sha256 or downloads.get(link).sha256
+        return Locked(file.name, file.version, kind, url, sha256, downloads.size(link))
 
     def _tree(self, file: DistFile, tree: Tree) -> Locked:
+        """Return the entry of a folder, a git commit or a source archive."""
         source = tree.source
         entry = Locked(
             file.name,
@@ -162,8 +179,75 @@ class Entries:
     def _public(self, url: str) -> str:
         """Return the publisher's URL, with no credentials."""
         client = self.session.downloads.client
-        url = client.without_credentials(url) if url.startswith("http") else url
+        if url.startswith("http"):
+            url = client.without_credentials(url)
         if "?" in url and redact(url) != url:
             url = url.partition("?")[0]
             self.remarks.append(warning(Cause.BAD_INPUT, f"{url} was locked without the credentials in its query."))
-        return client.mirror.vendor_url(url) if client.mirror else url
+        if client.mirror:
+            return client.mirror.vendor_url(url)
+        return url
+
+
+def _without_variable_values(package: Locked) -> Locked:
+    """Return an earlier lock's entry with references in place of variables' values, which 0.1.0 wrote out."""
+    if package.fallback:
+        package = replace(package, fallback=_without_variable_values(package.fallback))
+    return replace(
+        package,
+        url=variables.conceal(package.url, package.url),
+        build_files=tuple(map(_without_variable_values, package.build_files)),
+    )
+
+
+def _refuse_replaced_file(file: DistFile, entry: Locked, earlier: Locked) -> None:
+    """Raise an error if a locked URL now serves other bytes, unless the user asked for the file by its URL."""
+    if earlier.url == entry.url and earlier.sha256 != entry.sha256 and not file.direct:
+        message = f"The publisher has replaced {entry.url}: its sha256 is now {entry.sha256}, not {earlier.sha256}."
+        fix = f"To take the new file, add --upgrade-package {file.name}."
+        raise failure(Cause.HASH_MISMATCH, message, file.name, fix)
+
+
+def _has_new_variables(url: str, earlier: str) -> bool:
+    """Return whether a host's URL now holds other variables, as after its token was changed or renamed."""
+    used = variables.used_in([url])
+    if not used:
+        return False
+    return variables.origin_of(url) == variables.origin_of(earlier) and used != variables.used_in([earlier])
+
+
+def _key_of(index: Place | None) -> str | None:
+    if index is None:
+        return None
+    return index.key
+
+
+def _with_plan_details(entry: Locked, plan: Plan, catalog: Catalog) -> Locked:
+    """Return the entry with its patches, the variants that it replaces, its dependencies and its binaries."""
+    patches: list[str] = []
+    stands_in_for: list[str] = []
+    dependencies = []
+    for step in plan.steps:
+        if step.name == entry.name:
+            patches += [patch.name for patch in step.patches]
+            stands_in_for += step.stands_in_for
+        elif any(req.parent == entry.name for req in step.required):
+            dependencies.append(step.name)
+    return replace(
+        entry,
+        patches=tuple(patches),
+        stands_in_for=tuple(stands_in_for),
+        dependencies=tuple(sorted(dependencies)),
+        binaries=_binary_rows(entry.name, plan.binaries, catalog),
+    )
+
+
+def _binary_rows(name: str, binaries: Iterable[Binary], catalog: Catalog) -> tuple[dict[str, Any], ...]:
+    """Return a row for each library of a package that is bound to torch, required, or expected by the catalog."""
+    rows = []
+    for binary in binaries:
+        if binary.package != name:
+            continue
+        if binary.bound_to_torch or binary.required or catalog.package(name).compiled_among([binary.path]):
+            rows.append({key: getattr(binary, key) for key in _BINARY_FIELDS})
+    return tuple(rows)

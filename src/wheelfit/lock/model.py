@@ -26,23 +26,27 @@ DEFAULT_NAME = "pylock.toml"
 
 
 def input_key(field: str) -> str:
-    """Give the key under which the file holds a field of ``Inputs``."""
-    return "needs" if field == "expanded" else field.replace("_", "-")
+    """Return the key under which the file holds a field of ``Inputs``."""
+    if field == "expanded":
+        return "needs"
+    return field.replace("_", "-")
 
 
 class Kind(str, Enum):
-    """The values are the keys of PEP 751."""
+    """The form in which a package is locked. The values are the keys of PEP 751."""
 
     WHEEL = "wheels"
     SDIST = "sdist"
     ARCHIVE = "archive"
-    """A file that is meant by its URL: every torch-bound wheel, since one name covers many builds."""
+    """A file that is identified by its URL, as every torch-bound wheel is, since one name covers many builds."""
     VCS = "vcs"
     DIRECTORY = "directory"
 
 
 @dataclass(frozen=True)
 class Locked:
+    """One package of a lock."""
+
     name: str
     version: Version | None
     kind: Kind
@@ -62,12 +66,12 @@ class Locked:
     """The variant to take on a machine that lacks the system libraries of this one."""
     dependencies: tuple[str, ...] = ()
     community: bool = False
-    """Whether ``vendor`` is not the package's own."""
+    """Whether it is a community build, which the package's own authors did not publish."""
     patches: tuple[str, ...] = ()
     place: Place | None = None
     """The index that it came from, if an option or the project's files named that."""
     built_from: str | None = None
-    """For a wheel that ``lock --build`` compiled from a folder or a URL, that as the inputs spell it."""
+    """For a wheel that ``lock --build`` compiled from a folder or a URL, that source as the inputs write it."""
     requires_dist: tuple[str, ...] | None = None
     """For a folder, what it required when it was locked. None in a lock that does not say."""
     stands_in_for: tuple[str, ...] = ()
@@ -88,24 +92,38 @@ class Locked:
 
     @property
     def pip_url(self) -> str:
-        """Its URL as pip takes it, in one word."""
-        url = f"git+{self.url}@{self.commit}" if self.kind is Kind.VCS else self.url
+        """Its URL as pip takes it, with no spaces."""
+        url = self.url
+        if self.kind is Kind.VCS:
+            url = f"git+{url}@{self.commit}"
+        url = variables.quoted(url, safe="%/:@+=?&~,")
         parts = {"sha256": self.sha256, "subdirectory": self.subdirectory}
-        fragment = "&".join(f"{key}={quote(value)}" for key, value in parts.items() if value)
-        return variables.quoted(url, safe="%/:@+=?&~,") + (f"#{fragment}" if fragment else "")
+        if fragment := "&".join(f"{key}={quote(value)}" for key, value in parts.items() if value):
+            return f"{url}#{fragment}"
+        return url
 
     def patches_from(self, catalog: Catalog) -> tuple[Patch, ...]:
-        known = {p.name: p for p in catalog.patches if p.package == self.name and self.version in p.versions}
-        if unknown := [name for name in self.patches if name not in known]:
-            raise bad_input(f"The lock gives {self} the patch {unknown[0]}, which is not known.", "Upgrade wheelfit.")
+        """Return the catalog's patches that this entry names. Raise an error if the catalog lacks one."""
+        known = {}
+        for patch in catalog.patches:
+            if patch.package == self.name and self.version in patch.versions:
+                known[patch.name] = patch
+        for name in self.patches:
+            if name not in known:
+                raise bad_input(f"The lock gives {self} the patch {name}, which is not known.", "Upgrade wheelfit.")
         return tuple(known[name] for name in self.patches)
 
     def with_its_own(self) -> Iterator[Locked]:
-        """Yield itself, and all that it may take to install it."""
-        yield from (self, *self.build_files, *filter(None, [self.fallback]))
+        """Yield this entry, and then those that installing it may need: its build tools and its fallback."""
+        yield self
+        yield from self.build_files
+        if self.fallback:
+            yield self.fallback
 
     def __str__(self) -> str:
-        return f"{self.name} {self.version}" if self.version else self.name
+        if self.version:
+            return f"{self.name} {self.version}"
+        return self.name
 
 
 @dataclass(frozen=True)
@@ -122,7 +140,7 @@ class Inputs:
     switches: tuple[str, ...] = ()
     """The other options that decide the result, each as ``NAME`` or ``NAME=VALUE``: such as ``pre`` and ``as-of=``."""
     expanded: tuple[str, ...] = ()
-    """What all of that came to. If it comes to anything else, the lock is stale."""
+    """The requirements that all of those expanded to. If they now expand to any others, the lock is stale."""
     constraints: tuple[str, ...] = ()
     places: tuple[str, ...] = ()
     """The index options, each as ``OPTION=LOCATION``; and ``no-index``."""
@@ -130,15 +148,23 @@ class Inputs:
     """What the project's files state beside requirements, each as ``KEY=VALUE``. It is compared, and not reused."""
 
     def settings(self, name: str) -> list[str]:
-        """List the values of the switches ``NAME=VALUE``."""
-        return [value for key, _, value in (switch.partition("=") for switch in self.switches) if key == name]
+        """Return the values of the switches ``NAME=VALUE``."""
+        values = []
+        for switch in self.switches:
+            key, _, value = switch.partition("=")
+            if key == name:
+                values.append(value)
+        return values
 
     def setting(self, name: str) -> str | None:
+        """Return the value of the first switch ``NAME=VALUE``, or None."""
         return next(iter(self.settings(name)), None)
 
 
 @dataclass(frozen=True)
 class Lock:
+    """The content of a lock file, for one target."""
+
     path: Path
     target: Target
     """With the torch that it is for, and only the GPUs that were named."""
@@ -161,35 +187,62 @@ class Lock:
     @property
     def variables(self) -> list[str]:
         """The variables that must be set to fetch its files."""
-        return list(variables.used_in(file.url for package in self.packages for file in package.with_its_own()))
+        urls = []
+        for package in self.packages:
+            urls += [entry.url for entry in package.with_its_own()]
+        return list(variables.used_in(urls))
 
     def get(self, name: str) -> Locked | None:
         return next((package for package in self.packages if package.name == name), None)
 
     @property
     def prerequisites(self) -> list[str]:
-        return [str(self.target.torch) if n == TORCH else f"{n} {v}" for n, v in self.requires.items()]
+        """The packages of ``requires``, as they are shown to the user."""
+        shown = []
+        for name, version in self.requires.items():
+            if name == TORCH:
+                shown.append(str(self.target.torch))
+            else:
+                shown.append(f"{name} {version}")
+        return shown
 
     def differences(self, target: Target) -> list[str]:
-        """List how a target's Python and platform differ from the lock's."""
-
-        def python(of: Target) -> str:
-            return f"Python {of.python_minor}{'t' if of.free_threaded else ''}"
-
-        pairs = [(python(self.target), python(target)), [f"{t.platform} {t.machine}" for t in (self.target, target)]]
-        return [f"it is for {ours}, and this is {theirs}" for ours, theirs in pairs if ours != theirs]
+        """Return how a target's Python and platform differ from the lock's, as phrases for a message."""
+        pairs = [(describe(self.target), describe(target)) for describe in (_python_of, _platform_of)]
+        return [f"it is for {locked}, and this is {actual}" for locked, actual in pairs if locked != actual]
 
     def torch_difference(self, torch: Torch | None) -> str | None:
-        """Say why an installed torch is not the one that the lock is for."""
-        ours, held = self.target.torch, self.get(TORCH)
+        """Return why an installed torch is not the one that the lock is for, or None if it is."""
+        locked = self.target.torch
         if torch is None:
-            return f"it is for {ours}, and there is no torch here" if ours and TORCH in self.requires else None
-        if ours is None:  # another tool's lock names only a version
-            fits = not (held and held.version) or keeps_torch(torch, [Requirement.pin(TORCH, held.version)])
-            return None if fits else f"it holds {held}, and this is {torch}"
-        if not keeps_torch(torch, [Requirement.pin(TORCH, ours.release)], ours.device):
-            return f"it is for {ours}, and this is {torch}"
-        if None not in (ours.cxx11_abi, torch.cxx11_abi) and ours.cxx11_abi != torch.cxx11_abi:
-            abis = ["C++11" if each.cxx11_abi else "pre-C++11" for each in (ours, torch)]
-            return f"it is for a torch with the {abis[0]} ABI, and this one has the {abis[1]} ABI"
+            if locked and TORCH in self.requires:
+                return f"it is for {locked}, and there is no torch here"
+            return None
+        if locked:
+            return _build_difference(locked, torch)
+        entry = self.get(TORCH)  # another tool's lock names only a version
+        if entry and entry.version and not keeps_torch(torch, [Requirement.pin(TORCH, entry.version)]):
+            return f"it holds {entry}, and this is {torch}"
         return None
+
+
+def _python_of(target: Target) -> str:
+    suffix = "t" if target.free_threaded else ""
+    return f"Python {target.python_minor}{suffix}"
+
+
+def _platform_of(target: Target) -> str:
+    return f"{target.platform} {target.machine}"
+
+
+def _build_difference(locked: Torch, installed: Torch) -> str | None:
+    """Return how two torches differ in release, device or C++ ABI, or None if they do not."""
+    if not keeps_torch(installed, [Requirement.pin(TORCH, locked.release)], locked.device):
+        return f"it is for {locked}, and this is {installed}"
+    if None not in (locked.cxx11_abi, installed.cxx11_abi) and locked.cxx11_abi != installed.cxx11_abi:
+        return f"it is for a torch with the {_abi_of(locked)} ABI, and this one has the {_abi_of(installed)} ABI"
+    return None
+
+
+def _abi_of(torch: Torch) -> str:
+    return "C++11" if torch.cxx11_abi else "pre-C++11"

@@ -32,7 +32,7 @@ from wheelfit.target.saved import parse_target
 from wheelfit.target.tags import ranked_tags
 from wheelfit.util.files import parse_user_toml, read_user_file
 
-_Source = (
+_PackageSource = (
     pylock.PackageWheel | pylock.PackageSdist | pylock.PackageArchive | pylock.PackageVcs | pylock.PackageDirectory
 )
 _KINDS = {
@@ -52,16 +52,24 @@ def read_lock(path: Path, local: Callable[[], Target]) -> Lock:
     if "lock-version" not in values:
         raise bad_input(f"{path} is not a lock file: it has no lock-version.", "Make one with wheelfit lock.")
     own = root.table("tool").table("wheelfit")
-    if own.values and (found := own.get("format", int)) not in FORMATS:
+    if own.values:
+        return _read_own_lock(path, values, own)
+    document = _validated(values, path)
+    target = replace(local().described(), torch=None)
+    return Lock(path, target, _select(document, target, path))
+
+
+def _read_own_lock(path: Path, values: Mapping[str, Any], own: Table) -> Lock:
+    """Read a lock that wheelfit wrote. ``own`` is its ``tool.wheelfit`` table."""
+    found = own.get("format", int)
+    if found not in FORMATS:
         raise bad_input(
             f"{path} is in format {found}, and this wheelfit reads up to format {FORMATS[-1]}: upgrade wheelfit."
         )
     document = _validated(values, path)
-    if not own.values:
-        target = replace(local().described(), torch=None)
-        return Lock(path, target, _select(document, target, path))
     _allow_variables(own.table("variables"))
-    stated, inputs = own.get("target", dict), own.table("inputs")
+    stated = own.get("target", dict)
+    inputs = own.table("inputs")
     target = parse_target(stated, f"{path}: tool.wheelfit")
     target = replace(target, driver=replace(target.driver, named=bool(target.driver.gpus)))
     return Lock(
@@ -72,8 +80,15 @@ def read_lock(path: Path, local: Callable[[], Target]) -> Lock:
         inputs=Inputs(*(inputs.each(input_key(field.name), _line, []) for field in fields(Inputs))),
         described=stated.get("described") is True,
         chose_torch=stated.get("chose_torch") is True,
-        needs=own.each("requires-need", lambda text: str(Requirement(text))) if "requires-need" in own.values else None,
+        needs=_optional_list(own, "requires-need", _requirement),
     )
+
+
+def _optional_list(table: Table, key: str, parse: Callable[[str], str]) -> tuple[str, ...] | None:
+    """Return a list of strings, or None if the key is absent, which is not the same as an empty list."""
+    if key not in table.values:
+        return None
+    return table.each(key, parse)
 
 
 def _allow_variables(table: Table) -> None:
@@ -93,6 +108,7 @@ def _validated(values: Mapping[str, Any], path: Path) -> pylock.Pylock:
 
 
 def _select(document: pylock.Pylock, target: Target, path: Path) -> tuple[Locked, ...]:
+    """Return the packages that apply to the target, each with the one file or tree to install."""
     try:
         chosen = list(document.select(environment=cast(Environment, target.markers), tags=list(ranked_tags(target))))
     except pylock.PylockSelectError as error:
@@ -102,71 +118,111 @@ def _select(document: pylock.Pylock, target: Target, path: Path) -> tuple[Locked
     return tuple(_locked(package, source, target, path) for package, source in chosen)
 
 
-def _locked(package: pylock.Package, source: _Source, target: Target, path: Path) -> Locked:
-    place = f"{path}: {package.name}"
-    own, kind = Table(dict(package.tool or {}), place, "tool.").table("wheelfit"), _KINDS[type(source)]
+def _select_nested(packages: list[Any], target: Target, path: Path) -> tuple[Locked, ...]:
+    """Read the packages that another's ``tool.wheelfit`` table holds: its build tools, or its fallback."""
+    if not packages:
+        return ()
+    document = _validated({"lock-version": "1.0", "created-by": "wheelfit", "packages": packages}, path)
+    return _select(document, target, path)
 
-    def nested(entries: list[Any]) -> tuple[Locked, ...]:
-        inner = {"lock-version": "1.0", "created-by": "wheelfit", "packages": entries}
-        return _select(_validated(inner, path), target, path) if entries else ()
 
-    url, sha256 = getattr(source, "url", None), getattr(source, "hashes", {}).get("sha256", "").lower()
-    if not _ONE_LINE.fullmatch(source.path or url or "") or (
-        not source.path and kind is not Kind.VCS and not is_url(url or "")
-    ):
-        raise bad_input(f"{place}: {source.path or url!r} is not a URL or a path.")
-    if isinstance(source, pylock.PackageVcs) and (source.type != "git" or not re.fullmatch(r"\w+", source.commit_id)):
-        raise bad_input(f"{place}: only a commit of a git repository can be installed.")
-    if source.path:
-        url = as_url(f"./{source.path}" if is_url(source.path) else source.path, path.parent)
-    fallback = own.get("stand-in", dict, {})
-    links = own.parsed("find-links", _line, None)
-    index = links or own.parsed("index", _line, None) or package.index
+def _locked(package: pylock.Package, source: _PackageSource, target: Target, path: Path) -> Locked:
+    where = f"{path}: {package.name}"
+    own = Table(dict(package.tool or {}), where, "tool.").table("wheelfit")
     locked = Locked(
         name=package.name,
         version=package.version,
-        kind=kind,
-        url=as_url(url or "").partition("#")[0] if kind is not Kind.VCS else url or "",
-        sha256=sha256 or None,
+        kind=_KINDS[type(source)],
+        url=_url_of(source, path.parent, where),
+        sha256=getattr(source, "hashes", {}).get("sha256", "").lower() or None,
         size=getattr(source, "size", None),
         commit=getattr(source, "commit_id", None),
         subdirectory=getattr(source, "subdirectory", None),
         editable=bool(getattr(source, "editable", False)) or own.get("editable", bool, False),
+        place=_index_of(package, own, path.parent),
         vendor=own.parsed("vendor", _line, None),
         page=own.parsed("page", lambda text: as_url(_line(text)), None),
         community=own.get("community", bool, False),
         patches=own.each("patches", _line, []),
         binaries=tuple(map(_binary, own.rows("binaries"))),
-        build_files=nested(own.get("build-tools", list, [])),
-        fallback=next(iter(nested([fallback] if fallback else [])), None),
+        build_files=_select_nested(own.get("build-tools", list, []), target, path),
+        fallback=_fallback(own, target, path),
         dependencies=tuple(str(entry.get("name")) for entry in package.dependencies or ()),
-        place=Place(as_url(index, path.parent), flat=bool(links)) if index else None,
-        requires_dist=tuple(own.each("requires-dist", _line, [])) if "requires-dist" in own.values else None,
+        requires_dist=_optional_list(own, "requires-dist", _line),
         stands_in_for=own.each("stands-in-for", _name, []),
         built_from=own.parsed("built-from", _line, None),
     )
-    return _with_sound_file(locked, place) if locked.is_file else locked
-
-
-def _with_sound_file(locked: Locked, place: str) -> Locked:
-    if not re.fullmatch(r"[0-9a-f]{64}", locked.sha256 or ""):
-        raise bad_input(f"{place}: expected a sha256 of 64 hexadecimal digits.")
-    if not re.fullmatch(r"\w[\w.+!-]*", variables.REFERENCE.sub("x", locked.filename), re.ASCII):
-        raise bad_input(f"{place}: {locked.filename!r} is not the name of a wheel or an archive.")
-    if not locked.filename.endswith(".whl"):
+    if not locked.is_file:
         return locked
+    _check_hash_and_filename(locked, where)
+    if locked.filename.endswith(".whl"):
+        return replace(locked, version=_wheel_version(locked, where))
+    return locked
+
+
+def _url_of(source: _PackageSource, folder: Path, where: str) -> str:
+    """Return the URL of a file or a tree. A relative path starts from ``folder``."""
+    _check_location(source, where)
+    if not source.path:
+        url: str = getattr(source, "url", "")
+    elif is_url(source.path):  # a path is a path, even if it looks like a URL
+        url = as_url(f"./{source.path}", folder)
+    else:
+        url = as_url(source.path, folder)
+
+    if not isinstance(source, pylock.PackageVcs):
+        return as_url(url).partition("#")[0]
+    if source.type != "git" or not re.fullmatch(r"\w+", source.commit_id):
+        raise bad_input(f"{where}: only a commit of a git repository can be installed.")
+    return url
+
+
+def _check_location(source: _PackageSource, where: str) -> None:
+    """Raise an error unless a source has a path or a URL, on one line. A repository's address may have any form."""
+    location = source.path or getattr(source, "url", None)
+    is_one_line = location and _ONE_LINE.fullmatch(location)
+    must_be_url = not source.path and not isinstance(source, pylock.PackageVcs)
+    if not is_one_line or (must_be_url and not is_url(str(location))):
+        raise bad_input(f"{where}: {location!r} is not a URL or a path.")
+
+
+def _index_of(package: pylock.Package, own: Table, folder: Path) -> Place | None:
+    """Return the index or find-links page that a package came from, if the lock records one."""
+    if find_links := own.parsed("find-links", _line, None):
+        return Place(as_url(find_links, folder), flat=True)
+    if index := own.parsed("index", _line, None) or package.index:
+        return Place(as_url(index, folder))
+    return None
+
+
+def _fallback(own: Table, target: Target, path: Path) -> Locked | None:
+    package = own.get("stand-in", dict, {})
+    if not package:
+        return None
+    return next(iter(_select_nested([package], target, path)), None)
+
+
+def _check_hash_and_filename(locked: Locked, where: str) -> None:
+    if not re.fullmatch(r"[0-9a-f]{64}", locked.sha256 or ""):
+        raise bad_input(f"{where}: expected a sha256 of 64 hexadecimal digits.")
+    if not re.fullmatch(r"\w[\w.+!-]*", variables.REFERENCE.sub("x", locked.filename), re.ASCII):
+        raise bad_input(f"{where}: {locked.filename!r} is not the name of a wheel or an archive.")
+
+
+def _wheel_version(locked: Locked, where: str) -> Version:
+    """Return the version in a wheel's filename, which must agree with the entry's name and version."""
     try:
         name, version, *_ = parse_wheel_filename(without_variant_label(locked.filename))
     except ValueError as error:
-        raise bad_input(f"{place}: {error}") from None
+        raise bad_input(f"{where}: {error}") from None
     if name != locked.name or (locked.version or version).public != version.public:
-        raise bad_input(f"{place}: {locked.filename} is not a wheel of {locked}.")
-    return replace(locked, version=version)
+        raise bad_input(f"{where}: {locked.filename} is not a wheel of {locked}.")
+    return version
 
 
 def _binary(row: Table) -> dict[str, Any]:
-    codes = {key: list(row.each(key, _arch, [])) for key in ("cubins", "ptx")}
-    return {**row.values, "path": row.parsed("path", _line), **codes}
+    archs = {key: list(row.each(key, _arch, [])) for key in ("cubins", "ptx")}
+    return {**row.values, "path": row.parsed("path", _line), **archs}
 
 
 def _arch(text: str) -> str:
@@ -185,6 +241,10 @@ def _name(text: str) -> str:
     return canonicalize_name(text, validate=True)
 
 
+def _requirement(text: str) -> str:
+    return str(Requirement(text))
+
+
 def _pin(text: str) -> tuple[str, Version]:
     requirement = Requirement(text)
     return canonicalize_name(requirement.name), Version(str(requirement.specifier).removeprefix("=="))
@@ -195,7 +255,8 @@ def open_lock(file: PathLike, options: Options) -> tuple[Lock, Catalog]:
     if not os.path.lexists(file):
         raise bad_input(f"There is no {file}.", "Make one with wheelfit lock.")
     lock = read_lock(Path(file), lambda: any_target(options, load_catalog())[0])
-    beside = [path for name in lock.inputs.indexes if (path := lock.path.parent / name).is_file()]
+    recorded = [lock.path.parent / name for name in lock.inputs.indexes]
+    beside = [path for path in recorded if path.is_file()]
     return lock, load_catalog([*beside, *Project.at(lock.path.parent).options(options).indexes])
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -22,13 +23,15 @@ from wheelfit.util.files import write_whole
 
 FORMATS = (1, 2)
 """A lock is in format 2 if its URLs hold variables, which a reader of format 1 would send as they are."""
-_OF_ONE_MACHINE = ("markers", "executable", "kind")
+_MACHINE_SPECIFIC_KEYS = ("markers", "executable", "kind")
 
 
 def save(lock: Lock) -> Report:
     """Write the lock's file, unless it holds these bytes already."""
-    path, data = lock.path, dumps(lock).encode()
-    if written := not path.exists() or path.read_bytes() != data:
+    path = lock.path
+    data = dumps(lock).encode()
+    written = not path.exists() or path.read_bytes() != data
+    if written:
         write_whole(path.resolve(), data, durable=True)
     report = Report(extra={"lock": {"path": str(path), "written": written, "requires": lock.prerequisites}})
     if not is_valid_pylock_path(path):
@@ -42,82 +45,136 @@ def save(lock: Lock) -> Report:
 
 
 def dumps(lock: Lock) -> str:
-    target, folder = lock.target, lock.path.absolute().parent
-    inputs = {input_key(key): list(values) for key, values in asdict(lock.inputs).items()}
+    """Return the text of the lock's file."""
+    folder = lock.path.absolute().parent
     packages = [_package(package, folder) for package in sorted(lock.packages, key=lambda package: package.name)]
-    used = variables.used_in([tomli_w.dumps({"packages": packages, "inputs": inputs})])
-    own = {
-        "format": 2 if used else 1,
-        **({"variables": used} if used else {}),
-        "requires": [f"{name}=={version}" for name, version in sorted(lock.requires.items())],
-        **({} if lock.needs is None else {"requires-need": list(lock.needs)}),
-        "target": _filled({k: v for k, v in target.to_json().items() if k not in _OF_ONE_MACHINE})
-        | {"described": lock.described, "chose_torch": lock.chose_torch},
-        "inputs": _filled(inputs),
-    }
-    head = {
+    document = {
         "lock-version": "1.0",
         "created-by": "wheelfit",
-        "requires-python": f"=={target.python_minor}.*",
-        "environments": [platform_marker(target)],
+        "requires-python": f"=={lock.target.python_minor}.*",
+        "environments": [platform_marker(lock.target)],
+        "packages": packages,
+        "tool": {"wheelfit": _lock_tool_table(lock, packages)},
     }
-    return tomli_w.dumps({**head, "packages": packages, "tool": {"wheelfit": own}})
+    return tomli_w.dumps(document)
+
+
+def _lock_tool_table(lock: Lock, packages: list[dict[str, Any]]) -> dict[str, Any]:
+    """Return the lock's ``tool.wheelfit`` table."""
+    inputs = {input_key(key): list(values) for key, values in asdict(lock.inputs).items()}
+    table: dict[str, Any] = {"format": 1}
+    if used := variables.used_in([tomli_w.dumps({"packages": packages, "inputs": inputs})]):
+        table = {"format": 2, "variables": used}
+    table["requires"] = [f"{name}=={version}" for name, version in sorted(lock.requires.items())]
+    if lock.needs is not None:
+        table["requires-need"] = list(lock.needs)
+    table["target"] = _target_table(lock)
+    table["inputs"] = _without_empty(inputs)
+    return table
+
+
+def _target_table(lock: Lock) -> dict[str, Any]:
+    portable = {key: value for key, value in lock.target.to_json().items() if key not in _MACHINE_SPECIFIC_KEYS}
+    return {**_without_empty(portable), "described": lock.described, "chose_torch": lock.chose_torch}
 
 
 def platform_marker(target: Target) -> str:
+    """Return an environment marker that is true on the target's platform and machine."""
     return " and ".join(f"{key} == '{target.markers[key]}'" for key in ("sys_platform", "platform_machine"))
 
 
 def relative_path(url: str, folder: Path) -> str | None:
-    """Return the path of what lies in the lock's own folder, and so moves with it."""
+    """Return the path of what lies in the lock's own folder, and so moves with it. Otherwise return None."""
     path = local_path(url)
-    return path.relative_to(folder).as_posix() if path and path.is_relative_to(folder) else None
+    if path and path.is_relative_to(folder):
+        return path.relative_to(folder).as_posix()
+    return None
 
 
 def spelled_place(place: Place, folder: Path) -> str:
-    """Write an index with no credentials, and one on this machine as a path from the lock's folder."""
-    return Path(os.path.relpath(path, folder)).as_posix() if (path := local_path(place.key)) else place.key
+    """Return an index as a lock writes it: with no credentials, or if it is local, as a path from the lock's folder."""
+    if path := local_path(place.key):
+        return Path(os.path.relpath(path, folder)).as_posix()
+    return place.key
 
 
 def _package(package: Locked, folder: Path) -> dict[str, Any]:
-    local, hashes = local_path(package.url), package.sha256 and {"sha256": package.sha256}
-    path = relative_path(package.url, folder) or (local and local.as_posix())  # uv takes no file:// address
+    """Return one table of the ``packages`` array."""
+    table: dict[str, Any] = {"name": package.name}
+    if package.is_file:  # a tree's version may change
+        table["version"] = str(package.version)
+    if package.place and _is_standard_index(package.place):
+        table["index"] = package.place.key
+    if package.dependencies:
+        table["dependencies"] = [{"name": name} for name in package.dependencies]
+    source = _source_table(package, folder)
+    table[package.kind.value] = [source] if package.kind is Kind.WHEEL else source
+    if own := _package_tool_table(package, folder):
+        table["tool"] = {"wheelfit": own}
+    return table
+
+
+def _is_standard_index(index: Place) -> bool:
+    """Return whether PEP 751's ``index`` key can hold it. A find-links page or a folder goes in ``tool.wheelfit``."""
+    return not index.flat and index.key.startswith("http")
+
+
+def _source_table(package: Locked, folder: Path) -> dict[str, Any]:
+    """Return the table that says where the package's file or tree is."""
+    path = _written_path(package.url, folder)
+    table: dict[str, Any]
     if package.kind is Kind.DIRECTORY:
-        source: dict[str, Any] = {"path": path, "editable": package.editable}
+        table = {"path": path, "editable": package.editable}
     elif package.kind is Kind.VCS:
-        source = {"type": "git", "url": package.url, "commit-id": package.commit}
+        table = {"type": "git", "url": package.url, "commit-id": package.commit}
     else:
-        source = {"path": path, "url": None if path else package.url, "size": package.size, "hashes": hashes}
-    source = _filled({**source, "subdirectory": package.subdirectory})
-    place = package.place
-    standard = place and not place.flat and place.key.startswith("http") and place.key
-    own = {
+        table = {"path": path} if path else {"url": package.url}
+        table["size"] = package.size
+        if package.sha256:
+            table["hashes"] = {"sha256": package.sha256}
+    table["subdirectory"] = package.subdirectory
+    return _without_empty(table)
+
+
+def _written_path(url: str, folder: Path) -> str | None:
+    """Return the path to write for a local URL, since uv takes no file:// address. Return None for any other URL."""
+    path = local_path(url)
+    if path is None:
+        return None
+    return relative_path(url, folder) or path.as_posix()
+
+
+def _package_tool_table(package: Locked, folder: Path) -> dict[str, Any]:
+    """Return a package's ``tool.wheelfit`` table, which holds what PEP 751 has no key for."""
+    table: dict[str, Any] = {
         "vendor": package.vendor,
         "community": package.community or None,
         "page": package.page,
         "patches": list(package.patches),
-        "find-links" if place and place.flat else "index": None if standard else place and spelled_place(place, folder),
+        **_nonstandard_index(package.place, folder),
         "stands-in-for": sorted(package.stands_in_for),
         "built-from": package.built_from,
-        "editable": (package.kind is Kind.VCS and package.editable) or None,
-        "binaries": [_filled(dict(binary)) for binary in package.binaries],
-        "build-tools": [_package(tool, folder) for tool in package.build_files],
-        "stand-in": package.fallback and _package(package.fallback, folder),
     }
-    own = _filled(own)
+    if package.kind is Kind.VCS and package.editable:
+        table["editable"] = True
+    table["binaries"] = [_without_empty(binary) for binary in package.binaries]
+    table["build-tools"] = [_package(tool, folder) for tool in package.build_files]
+    if package.fallback:
+        table["stand-in"] = _package(package.fallback, folder)
+    table = _without_empty(table)
     if package.requires_dist is not None:  # an empty list says something too
-        own["requires-dist"] = list(package.requires_dist)
-    return _filled(
-        {
-            "name": package.name,
-            "version": str(package.version) if package.is_file else None,  # a tree's may change
-            "index": standard or None,
-            "dependencies": [{"name": name} for name in package.dependencies],
-            package.kind.value: [source] if package.kind is Kind.WHEEL else source,
-            "tool": {"wheelfit": own} if own else None,
-        }
-    )
+        table["requires-dist"] = list(package.requires_dist)
+    return table
 
 
-def _filled(values: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if value is not None and value != []}
+def _nonstandard_index(index: Place | None, folder: Path) -> dict[str, str]:
+    """Return the key and value that record a find-links page or a local index. Empty for any other."""
+    if index is None or _is_standard_index(index):
+        return {}
+    key = "find-links" if index.flat else "index"
+    return {key: spelled_place(index, folder)}
+
+
+def _without_empty(table: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a table without the keys whose value is None or an empty list."""
+    return {key: value for key, value in table.items() if value not in (None, [])}
