@@ -20,7 +20,7 @@ from wheelfit.target.model import Torch
 
 
 class Attempts:
-    """Resolves, and keeps account of the files that did not fit."""
+    """Resolves a problem for a given torch, and collects in ``rejected`` the URLs of the files that did not fit."""
 
     def __init__(self, problem: Problem, session: Session, wheels: Wheels) -> None:
         self.problem = problem
@@ -31,36 +31,55 @@ class Attempts:
 
     def on(self, torch: Torch | None, file: DistFile | None = None) -> Plan | Failure:
         """Resolve for the installed torch, or for the new one that ``file`` holds."""
-        problem, finder = self.problem, self.finder.on(torch)
+        problem = self.problem
+        finder = self.finder.on(torch)
         request = problem.open_request(moving=file is not None)
         roots, policy = request.on(finder)
         policy = replace(policy, chooses_torch=problem.may_choose_torch)
-        binary_filter = BinaryFilter(finder.target, self.wheels, self.session, policy)
-        new = Candidate.of(held) if (held := file or problem.published_torch) else None
-        candidates = Candidates(finder, self.wheels, policy, binary_filter, new)
-        for ran_on, candidate, faults in problem.rejected:
-            if ran_on == torch:
-                candidates.reject(candidate, faults)
-        if new and TORCH not in policy.named:
+
+        torch_file = file or problem.published_torch
+        new_torch = Candidate.of(torch_file) if torch_file else None
+        if new_torch and TORCH not in policy.named:
             roots.append(Requirement(TORCH, origin=Origin.ENVIRONMENT, by="the extensions"))
+
+        binary_filter = BinaryFilter(finder.target, self.wheels, self.session, policy)
+        candidates = Candidates(finder, self.wheels, policy, binary_filter, new_torch)
+        self._reject_failed(candidates, torch)
         try:
-            if new and candidates.is_rejected(new):
-                return Failure(tuple(errors(candidates.verdicts[new])))
-            if any(problem.catalog.package(req.name).known for req in roots):
-                binary_filter.require_torch_to_fit()
-            result = resolve(roots, problem.constraints, candidates)
-        except WheelfitError as error:
-            result = Failure(error.findings)
+            result = self._resolve(roots, candidates, binary_filter, new_torch)
         finally:
-            self.rejected.update(
-                c.file.link.url for c in list(candidates.verdicts) if c.file and candidates.is_rejected(c)
-            )
+            self._remember_rejected(candidates)
         if isinstance(result, Failure):
             return result
-        remarks = self._remarks(torch, request) if new and torch else ()
-        return binary_filter.with_results(replace(result, findings=(*remarks, *result.findings)))
+        if new_torch and torch:
+            result = replace(result, findings=(*self._remarks(torch, request), *result.findings))
+        return binary_filter.with_results(result)
+
+    def _reject_failed(self, candidates: Candidates, torch: Torch | None) -> None:
+        """Rule out the candidates that have already failed their check on this torch."""
+        for ran_on, candidate, faults in self.problem.rejected:
+            if ran_on == torch:
+                candidates.reject(candidate, faults)
+
+    def _resolve(
+        self, roots: list[Requirement], candidates: Candidates, binary_filter: BinaryFilter, new_torch: Candidate | None
+    ) -> Plan | Failure:
+        try:
+            if new_torch and candidates.is_rejected(new_torch):
+                return Failure(tuple(errors(candidates.verdicts[new_torch])))
+            if any(self.problem.catalog.package(req.name).known for req in roots):
+                binary_filter.require_torch_to_fit()
+            return resolve(roots, self.problem.constraints, candidates)
+        except WheelfitError as error:
+            return Failure(error.findings)
+
+    def _remember_rejected(self, candidates: Candidates) -> None:
+        for candidate in list(candidates.verdicts):
+            if candidate.file and candidates.is_rejected(candidate):
+                self.rejected.add(candidate.file.link.url)
 
     def _remarks(self, new: Torch, request: OpenRequest) -> Iterator[Finding]:
+        """Yield what the user should know about a newly chosen torch."""
         target = self.problem.target
         if target.torch and request.outdates(new):
             for dist in self.problem.not_rebuildable:

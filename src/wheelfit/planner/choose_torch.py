@@ -2,198 +2,259 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import compress
 
-from packaging.version import Version
-
-from wheelfit.build import nvcc
-from wheelfit.catalog.indexes import TorchHint
 from wheelfit.catalog.requirements import TORCH, Requirement
-from wheelfit.catalog.versions import within
-from wheelfit.findings import Cause, Finding, WheelfitError, downgraded, errors, failure, note
-from wheelfit.index.missing import nothing_published
+from wheelfit.findings import Cause, Finding, WheelfitError
+from wheelfit.index.finder import Finder
 from wheelfit.planner.attempts import Attempts
 from wheelfit.planner.preflight import Preflight
-from wheelfit.planner.problem import keeps_torch
+from wheelfit.planner.problem import Problem, keeps_torch
 from wheelfit.planner.torch_options import TorchOption, TorchOptions
-from wheelfit.resolve.candidates import Candidates
+from wheelfit.planner.torch_ranking import TorchRanking
+from wheelfit.resolve.candidates import Candidate
 from wheelfit.resolve.plan import Failure, Plan
-from wheelfit.resolve.preferences import Prefer
+from wheelfit.target.installed import Distribution
 from wheelfit.target.model import Torch
 from wheelfit.text import listed
 from wheelfit.util.tasks import in_parallel
 
 MAX_TORCHES = 6  # that are resolved in full, which downloads extensions
-_WITH_ANY_TORCH = (Cause.NOT_FOUND, Cause.HASH_MISMATCH, Cause.BUILD_FAILED)
+_SAME_WITH_ANY_TORCH = (Cause.NOT_FOUND, Cause.HASH_MISMATCH, Cause.BUILD_FAILED)
 
 
 def with_best_torch(attempts: Attempts) -> Plan | Failure:
     """Plan with the installed torch; or with another, if that is allowed and the installed one will not do."""
     problem = attempts.problem
-    old, policy = problem.target.torch, problem.policy
-    if old and not problem.may_choose_torch and not keeps_torch(old, (), problem.backend):
-        message = (
-            f"The build {problem.backend} was asked for, and this is {old}, which wheelfit replaces only if you ask."
-        )
-        return Failure((Finding(Cause.CONFLICT, message, TORCH, "Add --change-torch."),))
-    if old and problem.may_choose_torch:
-        renewed = bool(problem.on_torch) and (policy.upgrade or policy.reinstall)
-        wants_gpu = problem.change_torch and old.device == "cpu" and problem.target.driver.gpus and not problem.backend
-        if renewed or wants_gpu or not keeps_torch(old, problem.requirements, problem.backend):
-            return _Choice(attempts, None).best()
-    result = attempts.on(old)
-    if isinstance(result, Failure) and (
-        result.wants_torch or (old and problem.may_choose_torch and not _is_final(result))
-    ):
-        return _Choice(attempts, result).best()
+    installed = problem.target.torch
+    if installed and not problem.may_choose_torch and not keeps_torch(installed, (), problem.backend):
+        return _other_build_installed(problem, installed)
+    if installed and problem.may_choose_torch and _asks_for_another(problem, installed):
+        return _TorchSearch(attempts, None).best()
+    result = attempts.on(installed)
+    if isinstance(result, Failure) and _another_may_help(problem, result):
+        return _TorchSearch(attempts, result).best()
     return result
 
 
+def _other_build_installed(problem: Problem, installed: Torch) -> Failure:
+    message = (
+        f"The build {problem.backend} was asked for, and this is {installed}, which wheelfit replaces only if you ask."
+    )
+    return Failure((Finding(Cause.CONFLICT, message, TORCH, "Add --change-torch."),))
+
+
+def _asks_for_another(problem: Problem, installed: Torch) -> bool:
+    """Return whether the request calls for a new choice of torch, even if the installed one would resolve."""
+    if problem.on_torch and (problem.policy.upgrade or problem.policy.reinstall):
+        return True
+    has_unused_gpu = installed.device == "cpu" and bool(problem.target.driver.gpus)
+    if problem.change_torch and has_unused_gpu and not problem.backend:
+        return True
+    return not keeps_torch(installed, problem.requirements, problem.backend)
+
+
+def _another_may_help(problem: Problem, failure: Failure) -> bool:
+    """Return whether to search for a torch after a failure with the installed one, or with none."""
+    if failure.wants_torch:
+        return True
+    return problem.target.torch is not None and problem.may_choose_torch and not _is_final(failure)
+
+
 def _is_final(failure: Failure) -> bool:
-    """Tell whether no other torch can help."""
-    return failure.cause.is_environmental or failure.cause in _WITH_ANY_TORCH
+    """Return whether no other torch can help."""
+    return failure.cause.is_environmental or failure.cause in _SAME_WITH_ANY_TORCH
 
 
-class _Choice:
+def _required_build(problem: Problem) -> str | None:
+    """Return the only build of torch to consider: the one that was asked for, or an installed ROCm build."""
+    if problem.backend:
+        return problem.backend
+    installed = problem.target.torch
+    if installed and installed.rocm:
+        return installed.device
+    return None
+
+
+def _protected_extensions(problem: Problem) -> list[Distribution]:
+    """Return the installed extensions that another torch would break for good, unless conflicts are ignored."""
+    if not problem.target.torch or Cause.CONFLICT in problem.policy.ignored:
+        return []
+    return problem.not_rebuildable
+
+
+def _wheel_set(torch: Torch, chosen: Iterable[Candidate]) -> tuple[object, ...]:
+    """Return a key that is equal for the patch releases of one build that would get the very same vendor wheels."""
+    from_vendors = [candidate for candidate in chosen if candidate.file and candidate.file.link.source]
+    return (torch.minor, torch.device, *from_vendors)
+
+
+class _TorchSearch:
+    """Tries one torch after another, best first, until there is a plan."""
+
     def __init__(self, attempts: Attempts, before: Failure | None) -> None:
         """Prepare the search. ``before`` is the failure with the installed torch, or with none."""
         problem = attempts.problem
-        self._attempts, self._problem, self._finder = attempts, problem, attempts.finder
-        self._target, self._old = problem.target, problem.target.torch
-        self._reqs = [req for req in (*problem.requirements, *problem.constraints) if req.name == TORCH]
-        backend = problem.backend or (self._old.device if self._old and self._old.rocm else None)
-        self._options = TorchOptions(self._finder, attempts.wheels, self._reqs, backend)
+        self._attempts = attempts
+        self._problem = problem
+        self._finder = attempts.finder
+        self._installed = problem.target.torch
+        self._wanted = [req for req in (*problem.requirements, *problem.constraints) if req.name == TORCH]
+        self._options = TorchOptions(self._finder, attempts.wheels, self._wanted, _required_build(problem))
         self._preflight = Preflight(problem.open_request(), attempts.wheels)
-        self._preflight.learn(before.findings if before else (), self._finder)
-        self._with_old = before if self._old else None
-        self._held = problem.not_rebuildable if self._old and Cause.CONFLICT not in problem.policy.ignored else []
-        self._tried: list[Failure] = []
-        self._unfit: list[Failure] = []
-        """Those that the index pages alone have ruled out."""
-        self._hopeless: set[object] = set()
-        self._unreachable: list[Finding] = []
+        if before:
+            self._preflight.learn(before.findings, self._finder)
+        self._protected = _protected_extensions(problem)
+
+        self._failure_with_installed = before if self._installed else None
+        self._failures: list[Failure] = []
+        """The failures of the torches that were resolved in full."""
+        self._early_failures: list[Failure] = []
+        """The failures that do not count towards ``MAX_TORCHES``: the preflight's, and the installed torch's."""
+        self._failed_wheel_sets: set[object] = set()
+        self._index_errors: list[Finding] = []
+        """Why PyTorch's index could not be read. After one such error it is not asked again."""
 
     def best(self) -> Plan | Failure:
         self._attempts.session.observer.step("Choosing a torch")
-        order = self._in_order()
-        for option in self._preflight.in_waves(order, lambda option: self._finder.on(option.torch)):
+        options = self._ranked_options()
+        for option in self._preflight.in_waves(options, lambda option: self._finder.on(option.torch)):
             result = self._try(option)
             if isinstance(result, Plan):
-                return replace(result, findings=(*(f.softened() for f in self._unreachable), *result.findings))
+                warnings = [error.softened() for error in self._index_errors]
+                return replace(result, findings=(*warnings, *result.findings))
             if result and _is_final(result):
                 return result
-            if len(self._tried) == MAX_TORCHES:
+            if len(self._failures) == MAX_TORCHES:
                 break
-        return Failure(tuple(self._unreachable[-1:] or self._why_none(order)))
+        if self._index_errors:
+            return Failure((self._index_errors[-1],))
+        return Failure(tuple(self._explain_failure(options)))
+
+    def _ranked_options(self) -> list[TorchOption]:
+        """Return the torches that run on the hardware and break no protected extension, best first."""
+        ranking = TorchRanking(self._attempts, self._options, self._wanted)
+        options = ranking.runnable()
+        if self._protected:
+            options = [option for option in options if not self._preflight.request.outdates(option.torch)]
+        return ranking.best_first(options)
 
     def _try(self, option: TorchOption) -> Plan | Failure | None:
         """Resolve with one torch. Return None if it is skipped."""
-        finder, anew = self._finder.on(option.torch), self._problem.policy.reinstall or any(r.url for r in self._reqs)
-        if self._unreachable and not option.file:
+        if self._index_errors and not option.file:
             return None
-        if self._old and self._old.build == option.torch.build and not anew:
-            result = None if self._with_old else self._attempts.on(self._old)
-            self._unfit += [result] if isinstance(result, Failure) else []
-            return result
+        if self._is_installed(option):
+            return self._try_installed()
+        finder = self._finder.on(option.torch)
         if not self._preflight.may_work(finder):
             return None
-        if isinstance(chosen := self._preflight.resolve(finder), Failure):
-            self._unfit.append(chosen)
+        chosen = self._preflight.resolve(finder)
+        if isinstance(chosen, Failure):
+            self._early_failures.append(chosen)
             return chosen
-        # Its patch releases would meet the very same wheels.
-        same = option.torch.minor, option.torch.device, *(c for c in chosen.values() if c.file and c.file.link.source)
-        try:
-            file = None if same in self._hopeless else self._options.file(option)
-        except WheelfitError as error:
-            self._unreachable += error.findings
+        wheel_set = _wheel_set(option.torch, chosen.values())
+        if wheel_set in self._failed_wheel_sets:
             return None
-        result = self._attempts.on(replace(option.torch, version=file.version), file) if file else None
+        return self._resolve_in_full(option, finder, wheel_set)
+
+    def _is_installed(self, option: TorchOption) -> bool:
+        """Return whether the installed torch can stand for an option, so that no torch is installed."""
+        if self._problem.policy.reinstall or any(req.url for req in self._wanted):
+            return False
+        return self._installed is not None and self._installed.build == option.torch.build
+
+    def _try_installed(self) -> Plan | Failure | None:
+        if self._failure_with_installed:
+            return None
+        result = self._attempts.on(self._installed)
         if isinstance(result, Failure):
-            self._preflight.learn(result.findings, finder)
-            self._tried.append(result)
-            self._hopeless.update([] if result.cause is Cause.CONFLICT else [same])
+            self._early_failures.append(result)
         return result
 
-    def _in_order(self) -> list[TorchOption]:
-        """List the torches that run on the hardware. First come those that the request itself points to."""
-        problem, options, old, backend = self._problem, self._options, self._old, self._problem.backend
-        stays_on_cpu = old is not None and old.device == "cpu" and not self._target.driver.gpus
-        hints = [*problem.hints.hints, *([TorchHint(device="cpu")] if stays_on_cpu else [])]
-        offered = [o for o in options.all if options.is_default(o) or o.torch.device in (h.device for h in hints)]
-        wanted = self._reqs or [Requirement(TORCH)]
-        if not offered and (backend or options.all):
-            message = f"No {backend or 'CUDA'} build of {wanted[0]} was found for {replace(self._target, torch=None)}."
-            pinned, python = wanted[0].pinned_version, Version(self._target.python_minor)
-            series = problem.catalog.torches.series_of(Torch(pinned)) if pinned else None
-            if series and not within(python, series.pythons):
-                pythons = [f"3.{minor}" for minor in range(5, 20) if within(Version(f"3.{minor}"), series.pythons)]
-                raise failure(Cause.NO_PREBUILT_WHEEL, f"{message} That torch is for Python {listed(pythons)}.", TORCH)
-            builds = f" Its builds are {listed(['cpu', *series.builds], 9)}." if series else ""
-            raise failure(Cause.NO_PREBUILT_WHEEL, message + builds, TORCH, "Name another with --torch-backend.")
-        if not offered:
-            raise WheelfitError(*nothing_published(TORCH, wanted, self._finder.on(None)))
-        faults = {option: errors(downgraded(options.faults(option), problem.policy.ignored)) for option in offered}
-        if all(faults.values()):
-            more = [note(faults[offered[0]][0].cause, f"No other build of {wanted[0]} runs there either.", TORCH)]
-            raise WheelfitError(*(f.with_fix(None) for f in faults[offered[0]]), *(more if len(offered) > 1 else []))
-        running = [
-            o for o in offered if not faults[o] and not (self._held and self._preflight.request.outdates(o.torch))
-        ]
-        pins = list(self._declared_pins())
-        locked = problem.policy.preferences.version(Prefer.LOCKED, TORCH)
-        cudas = {option.torch.cuda for option in running} if problem.needs_nvcc else set()
-        without_nvcc = {cuda for cuda in cudas if not nvcc.can_be_had(cuda, self._target)}
+    def _resolve_in_full(self, option: TorchOption, finder: Finder, wheel_set: object) -> Plan | Failure | None:
+        """Resolve with a new torch, downloading the extensions. Return None if that torch has no file."""
+        try:
+            file = self._options.file(option)
+        except WheelfitError as error:
+            self._index_errors += error.findings
+            return None
+        if not file:
+            return None
+        result = self._attempts.on(replace(option.torch, version=file.version), file)
+        if isinstance(result, Failure):
+            self._preflight.learn(result.findings, finder)
+            self._failures.append(result)
+            if result.cause is not Cause.CONFLICT:
+                self._failed_wheel_sets.add(wheel_set)
+        return result
 
-        def merit(option: TorchOption) -> tuple[bool, bool, int]:
-            torch = option.torch
-            votes = sum(hint.agrees_with(torch) for hint in hints) + sum(keeps_torch(torch, [pin]) for pin in pins)
-            is_locked = locked is not None and torch.build == (Torch(locked).release, locked.local)
-            return is_locked, torch.cuda not in without_nvcc, votes
-
-        return sorted(running, key=merit, reverse=True)
-
-    def _declared_pins(self) -> Iterator[Requirement]:
-        """Yield what the newest release of each named package requires of torch. That beats the newest torch."""
-        catalog, policy = self._problem.catalog, replace(self._problem.policy, metadata_only=True)
-        candidates = Candidates(self._finder.on(None), self._attempts.wheels, policy)
-        for req in self._problem.requirements:
-            if not (catalog.indexes_for(req.name) or catalog.package(req.name).compiled):
-                with suppress(WheelfitError):
-                    if best := next(candidates.ordered(req.name, [req]), None):
-                        yield from (r for r in candidates.requirements_of(best) if r.name == TORCH and r.specifier)
-
-    def _why_none(self, order: Sequence[TorchOption]) -> Sequence[Finding]:
-        failures = [*self._tried, *filter(None, [self._with_old]), *self._unfit]
-        found = failures[0].findings if failures else ()
-        if self._held:
-            message = f"{listed(self._held)} would stop working with another torch, and no other build of it is known."
-            fix = "Uninstall it, or move torch regardless with --ignore conflict."
-            return [Finding(Cause.CONFLICT, message, self._held[0].name, fix), *found]
-        newest = self._finder.on(order[0].torch) if order else self._finder
-        only_one = len({option.torch.release for option in order}) == 1
-        if only_one and not found and isinstance(result := self._preflight.resolve(newest), Failure):
-            return result.findings
-        if self._tried:
+    def _explain_failure(self, options: Sequence[TorchOption]) -> Sequence[Finding]:
+        """Return why none of the options gave a plan."""
+        found = self._most_telling_findings()
+        if self._protected:
+            return [_would_break(self._protected), *found]
+        only_one_release = len({option.torch.release for option in options}) == 1
+        if only_one_release and not found:
+            result = self._preflight.resolve(self._finder.on(options[0].torch))
+            if isinstance(result, Failure):
+                return result.findings
+        if self._failures:
             return found
-        roots = [req for req in self._preflight.request.on(newest)[0] if req.name != TORCH and order]
-        wanted = [req for req in roots if self._problem.catalog.package(req.name).known] or roots
-        served = {req: self._torches_with(req, order) for req in wanted}
-        lacking = [req for req in wanted if not served[req]]
-        wanted = lacking[:1] or wanted
-        gpus = f" that runs on {listed(self._target.driver.kinds)}" if self._target.driver.gpus else ""
-        what = f"has a wheel of {'each of ' if len(wanted) > 1 else ''}{listed(wanted)}" if wanted else "was found"
-        package = (
-            lacking[0].name if lacking else min(self._preflight.wanted, default=wanted[0].name if wanted else TORCH)
-        )
-        message = f"No torch for {replace(self._target, torch=None)}{gpus} {what}."
-        if len(wanted) > 1:
-            message += "".join(f" {req} has them for torch {listed(served[req], 4)}." for req in wanted[:4])
-        return [Finding(Cause.NO_PREBUILT_WHEEL, message, package), *found]
+        return [self._no_torch_has_wheels(options), *found]
 
-    def _torches_with(self, req: Requirement, order: Sequence[TorchOption]) -> list[str]:
-        """Name the series of torch for which there is a file that meets a requirement."""
-        finders = [self._finder.on(option.torch) for option in order]
-        has = in_parallel(lambda finder: bool(req.url or finder.matching(req.name, [req])), finders)
-        return list(dict.fromkeys("{}.{}".format(*o.torch.minor) for o, found in zip(order, has, strict=True) if found))
+    def _most_telling_findings(self) -> Sequence[Finding]:
+        """Return the findings of the failure that got furthest."""
+        if self._failures:
+            return self._failures[0].findings
+        if self._failure_with_installed:
+            return self._failure_with_installed.findings
+        if self._early_failures:
+            return self._early_failures[0].findings
+        return ()
+
+    def _no_torch_has_wheels(self, options: Sequence[TorchOption]) -> Finding:
+        """Return an error that names a package with no wheel for any torch, or else the packages that share none."""
+        reqs = self._likely_culprits(options)
+        if not reqs:
+            return self._no_torch("was found.", min(self._preflight.wanted, default=TORCH))
+        series = {req: self._series_with_files(req, options) for req in reqs}
+        for req, found in series.items():
+            if not found:
+                return self._no_torch(f"has a wheel of {req}.", req.name)
+
+        package = min(self._preflight.wanted, default=reqs[0].name)
+        if len(reqs) == 1:
+            return self._no_torch(f"has a wheel of {reqs[0]}.", package)
+        details = "".join(f" {req} has them for torch {listed(series[req], 4)}." for req in reqs[:4])
+        return self._no_torch(f"has a wheel of each of {listed(reqs)}.{details}", package)
+
+    def _no_torch(self, predicate: str, package: str) -> Finding:
+        target = self._problem.target
+        subject = f"No torch for {replace(target, torch=None)}"
+        if target.driver.gpus:
+            subject += f" that runs on {listed(target.driver.kinds)}"
+        return Finding(Cause.NO_PREBUILT_WHEEL, f"{subject} {predicate}", package)
+
+    def _likely_culprits(self, options: Sequence[TorchOption]) -> list[Requirement]:
+        """Return the requirements on the catalog's packages, or if there are none, all but those on torch."""
+        if not options:
+            return []
+        roots, _ = self._preflight.request.on(self._finder.on(options[0].torch))
+        roots = [req for req in roots if req.name != TORCH]
+        known = [req for req in roots if self._problem.catalog.package(req.name).known]
+        return known or roots
+
+    def _series_with_files(self, req: Requirement, options: Sequence[TorchOption]) -> list[str]:
+        """Return the series of torch, such as ``2.1``, for which some file meets a requirement."""
+        finders = [self._finder.on(option.torch) for option in options]
+        has_files = in_parallel(lambda finder: bool(req.url or finder.matching(req.name, [req])), finders)
+        series = ["{}.{}".format(*option.torch.minor) for option in compress(options, has_files)]
+        return list(dict.fromkeys(series))
+
+
+def _would_break(extensions: Sequence[Distribution]) -> Finding:
+    message = f"{listed(extensions)} would stop working with another torch, and no other build of it is known."
+    fix = "Uninstall it, or move torch regardless with --ignore conflict."
+    return Finding(Cause.CONFLICT, message, extensions[0].name, fix)

@@ -1,11 +1,12 @@
-"""Whether the indexes have the extensions for some torch: a resolution of the catalog's packages, downloading none."""
+"""Finding out whether the indexes have the extensions for some torch, without downloading any."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
+from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.requirements import TORCH, Origin, Requirement
 from wheelfit.catalog.versions import within
 from wheelfit.findings import Cause, Finding, WheelfitError
@@ -21,7 +22,7 @@ from wheelfit.resolve.variants import Variants
 from wheelfit.target.model import Torch
 
 T = TypeVar("T")
-_WAVE = 12
+_PREFETCH_AHEAD = 12
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,11 @@ class OpenRequest:
     """The installed extensions, which move with torch."""
 
     def moves(self, torch: Torch | None) -> bool:
+        """Return whether this torch would replace the installed one."""
         return torch is not self.old_torch
 
     def outdates(self, torch: Torch | None) -> bool:
-        """Tell whether what was compiled for the old torch is of no use with this one."""
+        """Return whether extensions that were compiled for the old torch cannot work with this one."""
         old = self.old_torch
         if torch is None or old is None:
             return torch is not old
@@ -48,76 +50,119 @@ class OpenRequest:
 
     def on(self, finder: Finder) -> tuple[list[Requirement], Policy]:
         """Return the roots and the policy for the finder's torch."""
-        torch, catalog = finder.target.torch, finder.catalog
-        roots = [
-            replace(req, name=req.name if req.url else catalog.name_for(req.name, torch)) for req in self.requirements
-        ]
-        named = frozenset(req.name for req in roots if req.origin in (Origin.COMMAND_LINE, Origin.FILE))
-        proved = frozenset(req.name for req in roots if req.origin is Origin.ENVIRONMENT)
+        torch = finder.target.torch
+        roots = [_renamed_for(torch, req, finder.catalog) for req in self.requirements]
         bound = self.bound if self.moves(torch) else ()
-        taken = {variant for req in roots for variant in catalog.variants_of(req.name)}
-        for name in bound:
-            if name not in taken:
-                general = catalog.variants_of(name)[0]
-                twin = catalog.name_for(general, torch) if catalog.package(general).by_cuda.rows else name
-                roots.append(Requirement(twin).undeclared("it moves with torch", "the environment"))
-        return roots, replace(
-            self.policy, named=named, proved=proved, rebuilt=frozenset(bound if self.outdates(torch) else ())
+        rebuilt = bound if self.outdates(torch) else ()
+        policy = replace(
+            self.policy,
+            named=_names_from(roots, Origin.COMMAND_LINE, Origin.FILE),
+            proved=_names_from(roots, Origin.ENVIRONMENT),
+            rebuilt=frozenset(rebuilt),
         )
+        requested = _all_variants(roots, finder.catalog)
+        roots += [_moved_to(torch, name, finder.catalog) for name in bound if name not in requested]
+        return roots, policy
+
+
+def _renamed_for(torch: Torch | None, req: Requirement, catalog: Catalog) -> Requirement:
+    """Return the requirement under the name that its package has for this torch's CUDA. A URL keeps its name."""
+    if req.url:
+        return req
+    return replace(req, name=catalog.name_for(req.name, torch))
+
+
+def _moved_to(torch: Torch | None, name: str, catalog: Catalog) -> Requirement:
+    """Return a requirement on the build of an installed extension for this torch, which may have another name."""
+    general = catalog.variants_of(name)[0]
+    if catalog.package(general).by_cuda.rows:
+        name = catalog.name_for(general, torch)
+    return Requirement(name).undeclared("it moves with torch", "the environment")
+
+
+def _names_from(reqs: Iterable[Requirement], *origins: Origin) -> frozenset[str]:
+    return frozenset(req.name for req in reqs if req.origin in origins)
+
+
+def _all_variants(reqs: Iterable[Requirement], catalog: Catalog) -> set[str]:
+    """Return the names of every variant of the required packages."""
+    names: set[str] = set()
+    for req in reqs:
+        names.update(catalog.variants_of(req.name))
+    return names
+
+
+class _Lookup(NamedTuple):
+    """An extension to look for on its vendor's pages."""
+
+    names: tuple[str, ...]
+    """Its variants, of which any one is enough."""
+    requirements: list[Requirement]
+
+    def has_files(self, finder: Finder) -> bool:
+        return any(finder.matching(name, self.requirements) for name in self.names)
 
 
 @dataclass
 class Preflight:
+    """Resolves the catalog's packages from index pages and metadata alone."""
+
     request: OpenRequest
     wheels: Wheels
     wanted: set[str] = field(default_factory=set)
-    """Vendors' packages that the request was found to lead to."""
+    """Vendors' packages that the request was found to depend on."""
     rejected: set[str] = field(default_factory=set)
     """The URLs of files that are known not to fit."""
 
     def learn(self, findings: Iterable[Finding], finder: Finder) -> None:
-        lacking = (f.package for f in findings if f.package and f.cause is Cause.NO_PREBUILT_WHEEL)
-        self.wanted.update(filter(finder.catalog.is_vendors_only, lacking))
+        """Remember the vendors' packages for which a resolution found no wheel, to look for them first next time."""
+        for finding in findings:
+            name = finding.package
+            if name and finding.cause is Cause.NO_PREBUILT_WHEEL and finder.catalog.is_vendors_only(name):
+                self.wanted.add(name)
 
     def in_waves(self, items: Sequence[T], finder_of: Callable[[T], Finder]) -> Iterator[T]:
-        """Yield the items in order, with the pages of the next few on their way."""
-        ahead = 0
+        """Yield the items in order. From the second on, prefetch the pages of the next few."""
+        prefetched = 0
         for number, item in enumerate(items):
-            end = number + _WAVE if number and self._looked_for(finder_of(item)) else 0
-            for coming in map(finder_of, items[max(ahead, number) : end]):
-                for names, reqs in self._looked_for(coming):
-                    coming.prefetch(names[0], reqs)
-            ahead = max(ahead, end)
+            if number > 0 and self._lookups(finder_of(item)):
+                end = number + _PREFETCH_AHEAD
+                for coming in items[max(prefetched, number) : end]:
+                    self._prefetch(finder_of(coming))
+                prefetched = end
             yield item
 
+    def _prefetch(self, finder: Finder) -> None:
+        for lookup in self._lookups(finder):
+            finder.prefetch(lookup.names[0], lookup.requirements)
+
     def pins_allow(self, finder: Finder) -> bool:
-        """Tell whether each pinned release was built for the finder's torch, as far as the catalog says."""
+        """Return whether each pinned release was built for the finder's torch, as far as the catalog says."""
+        torch = finder.target.torch
         for req in self.request.requirements:
-            built_for = (version := req.pinned_version) and finder.catalog.package(req.name).built_for(version)
-            if built_for and finder.target.torch and not within(finder.target.torch.release, built_for):
+            version = req.pinned_version
+            if not version:
+                continue
+            built_for = finder.catalog.package(req.name).built_for(version)
+            if built_for and torch and not within(torch.release, built_for):
                 return False
         return True
 
     def may_work(self, finder: Finder) -> bool:
-        """Tell, much sooner than ``resolve``, whether each vendor has anything at all for the finder's target."""
-        wanted = self._looked_for(finder)
-        return self.pins_allow(finder) and all(any(finder.matching(n, reqs) for n in names) for names, reqs in wanted)
+        """Return whether each vendor has anything at all for the finder's target. Much quicker than ``resolve``."""
+        lookups = self._lookups(finder)
+        return self.pins_allow(finder) and all(lookup.has_files(finder) for lookup in lookups)
 
     def resolve(self, finder: Finder, follows_all: bool = False) -> dict[str, Candidate] | Failure:
         """Choose the catalog's packages for the finder's torch; with ``follows_all``, the plain ones too."""
         roots, policy = self.request.on(finder)
-        torch = finder.target.torch
-        new = Candidate(TORCH, torch.version) if torch and self.request.moves(torch) else None
-        candidates = Candidates(
-            finder,
-            self.wheels,
-            replace(policy, metadata_only=True, follows_all=follows_all),
-            torch=new,
-            banned=self.rejected,
-        )
+        roots = [req for req in roots if not (req.name == TORCH and req.url)]
+        policy = replace(policy, metadata_only=True, follows_all=follows_all)
+        new_torch = self._new_torch(finder.target.torch)
+        candidates = Candidates(finder, self.wheels, policy, torch=new_torch, banned=self.rejected)
         provider = Provider(candidates, Variants(candidates), Limits(self.request.constraints))
         try:
-            return provider.solve([req for req in roots if not (req.name == TORCH and req.url)]).chosen
+            return provider.solve(roots).chosen
         except DeadEnd as dead_end:
             failure = Failure(tuple(explain_dead_end(dead_end, candidates)), tuple(dead_end.requirements))
         except TorchWanted as wanted:
@@ -127,15 +172,22 @@ class Preflight:
         self.learn(failure.findings, finder)
         return failure
 
-    def _looked_for(self, finder: Finder) -> list[tuple[tuple[str, ...], list[Requirement]]]:
-        """List, for each extension: the names that would do, and the requirements on it."""
-        catalog, (roots, policy) = finder.catalog, self.request.on(finder)
-        found: list[tuple[tuple[str, ...], list[Requirement]]] = [
-            ((req.name,), [req]) for req in roots if catalog.is_vendors_only(req.name) and not req.url
-        ]
-        named = {variant for req in roots for variant in catalog.variants_of(req.name)}
-        for name in sorted(self.wanted - named):
+    def _new_torch(self, torch: Torch | None) -> Candidate | None:
+        if torch and self.request.moves(torch):
+            return Candidate(TORCH, torch.version)
+        return None
+
+    def _lookups(self, finder: Finder) -> list[_Lookup]:
+        """Return the extensions that must come from a vendor, leaving out those that can stay as installed."""
+        catalog = finder.catalog
+        roots, policy = self.request.on(finder)
+        lookups = []
+        for req in roots:
+            if catalog.is_vendors_only(req.name) and not req.url:
+                lookups.append(_Lookup((req.name,), [req]))
+        for name in sorted(self.wanted - _all_variants(roots, catalog)):
             variants = filter(catalog.is_vendors_only, catalog.variants_of(name))
-            found.append((tuple(dict.fromkeys([name, *variants])), []))
+            names = tuple(dict.fromkeys([name, *variants]))
+            lookups.append(_Lookup(names, []))
         kept = finder.target.packages.keys() - policy.rebuilt
-        return [(names, reqs) for names, reqs in found if kept.isdisjoint(names)]
+        return [lookup for lookup in lookups if kept.isdisjoint(lookup.names)]

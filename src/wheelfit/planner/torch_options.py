@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from zipfile import ZipFile
 
 from packaging.version import Version
 
@@ -27,13 +28,18 @@ _VERSION_FILE = "torch/version.py"
 
 @dataclass(frozen=True)
 class TorchOption:
+    """One build of one torch release."""
+
     torch: Torch
     file: DistFile | None = None
     """Its file on pip's index. None for a build that PyTorch's index should have, which has not been asked."""
 
 
 class TorchOptions:
-    """``reqs`` are the user's, on torch. ``backend`` admits that build alone, from PyTorch's index first."""
+    """The builds of torch that meet ``reqs``, which are the user's requirements on torch.
+
+    With a ``backend``, only that build counts, and PyTorch's index comes before pip's.
+    """
 
     def __init__(self, finder: Finder, wheels: Wheels, reqs: Sequence[Requirement], backend: str | None = None) -> None:
         self._finder = finder.on(None)
@@ -46,50 +52,62 @@ class TorchOptions:
     @cached_property
     def all(self) -> list[TorchOption]:
         """All options, CPU and ROCm too, newest first. Of one version, PyPI's build and then the newest CUDA."""
-        if direct := next((req for req in self._requirements if req.url), None):
-            file = self._wheels.direct(direct)
-            return [self._option(file.version, self._read_device(file) or "cpu", file)]
-        wheels = [file for file in self._finder.matching(TORCH, self._requirements, Where.PIP) if file.is_wheel]
-        on_pip = [self._option(file.version, self._device(file), file) for file in wheels]
-        if self._backend:
-            own = self._finder.on(Torch.of(Version("0"), self._backend)).matching(
-                TORCH, self._requirements, Where.VENDORS
-            )
-            listed = [
-                self._option(file.version, self._backend, file) for file in own if self._is_build(file, self._backend)
-            ]
-            found = [*listed, *(option for option in on_pip if option.torch.device == self._backend)]
-        else:
-            found = [*on_pip, *self._expected({option.torch.release for option in on_pip})]
+        for req in self._requirements:
+            if req.url:
+                file = self._wheels.direct(req)
+                return [self._option(file.version, self._read_device(file) or "cpu", file)]
         distinct: dict[tuple[str, str], TorchOption] = {}
-        for option in found:
+        for option in self._on_indexes():
             distinct.setdefault((option.torch.version.public, option.torch.device), option)
-        ordered, limit = sorted(distinct.values(), key=self._merit, reverse=True), self._finder.settings.as_of
-        if limit is None:
-            return ordered
+        ordered = sorted(distinct.values(), key=self._merit, reverse=True)
+        return self._later_releases_last(ordered)
+
+    def _on_indexes(self) -> list[TorchOption]:
+        """Return the options of pip's index and PyTorch's. Of two that are the same build, the preferred is first."""
+        on_pip = self._on_pip()
+        if not self._backend:
+            return [*on_pip, *self._expected({option.torch.release for option in on_pip})]
+        matching = [option for option in on_pip if option.torch.device == self._backend]
+        return [*self._on_pytorch_index(self._backend), *matching]
+
+    def _on_pip(self) -> list[TorchOption]:
+        files = self._finder.matching(TORCH, self._requirements, Where.PIP)
+        return [self._option(file.version, self._device(file), file) for file in files if file.is_wheel]
+
+    def _on_pytorch_index(self, device: str) -> list[TorchOption]:
+        finder = self._finder.on(Torch.of(Version("0"), device))
+        files = finder.matching(TORCH, self._requirements, Where.VENDORS)
+        return [self._option(file.version, device, file) for file in files if self._is_build(file, device)]
+
+    def _later_releases_last(self, options: list[TorchOption]) -> list[TorchOption]:
+        """Return the options with those that were released after ``--as-of`` at the end, the oldest of them first."""
+        as_of = self._finder.settings.as_of
+        if as_of is None:
+            return options
         return sorted(
-            ordered, key=lambda option: max(limit, self._finder.released(TORCH, option.torch.version) or limit)
+            options, key=lambda option: max(as_of, self._finder.released(TORCH, option.torch.version) or as_of)
         )
 
     def is_default(self, option: TorchOption) -> bool:
-        """Tell whether it may be taken without being asked for.
+        """Return whether an option may be chosen without a hint that points to it.
 
         A CPU build may only where CUDA is not to be expected.
         """
+        was_requested = self._backend is not None or any(req.url for req in self._requirements)
+        if was_requested or option.torch.cuda:
+            return True
         target = self._target
         cuda_is_usual = target.machine == "x86_64" and target.platform != "macos"
-        asked = self._backend is not None or any(req.url for req in self._requirements)
-        return asked or bool(option.torch.cuda) or not (option.torch.rocm or cuda_is_usual or target.driver.gpus)
+        return not (option.torch.rocm or cuda_is_usual or target.driver.gpus)
 
     def faults(self, option: TorchOption) -> list[Finding]:
-        """List what the tables hold against it on the target's GPUs and driver."""
+        """Return why, by the catalog's tables, an option cannot run on the target's GPUs and driver."""
         target = replace(self._target, torch=option.torch)
-        return errors(
-            judge_published(target, self._table.cubins(option.torch, target), self._table.knows(option.torch))
-        )
+        cubins = self._table.cubins(option.torch, target)
+        return errors(judge_published(target, cubins, self._table.knows(option.torch)))
 
     def file(self, option: TorchOption) -> DistFile | None:
-        """Find its file, asking PyTorch's index where pip's does not have the build."""
+        """Return an option's file, asking PyTorch's index where pip's does not have the build."""
         if option.file:
             return option.file
         pin = Requirement.pin(TORCH, option.torch.version)
@@ -101,19 +119,38 @@ class TorchOptions:
         return TorchOption(replace(torch, cxx11_abi=self._table.cxx11_abi(torch, self._target)), file)
 
     def _expected(self, on_pip: set[Version]) -> Iterator[TorchOption]:
-        python = Version(self._target.python_minor)
-        tabled = {v for series in self._table.series if within(python, series.pythons) for v in series.versions}
-        allowed = {version for version in tabled | on_pip if all(req.allows(version) for req in self._requirements)}
-        # A company's index that holds some torches back does so on purpose.
-        listed = set(filter(self._finder.offer(TORCH, (), Where.PIP).lists, allowed))
-        limit = self._finder.settings.age_limit(TORCH)
-        for version in listed or allowed:
-            if self._target.platform == "macos" or (
-                limit and (self._finder.released(TORCH, version) or limit) >= limit
-            ):
+        """Yield the builds that PyTorch's index should have, by the catalog's tables. That index is not asked."""
+        versions = self._allowed_versions(on_pip)
+        if self._target.platform == "macos":
+            return
+        for version in versions:
+            if self._is_too_new(version):
                 continue
             for device in (*self._table.series_of(Torch(version)).builds, "cpu"):
                 yield self._option(version, device)
+
+    def _allowed_versions(self, on_pip: set[Version]) -> set[Version]:
+        """Return the releases, in the tables for this Python or on pip's index, that the requirements allow."""
+        python = Version(self._target.python_minor)
+        known: set[Version] = set()
+        for series in self._table.series:
+            if within(python, series.pythons):
+                known.update(series.versions)
+        allowed = set(filter(self._meets_requirements, known | on_pip))
+        # A company's index that holds some torches back does so on purpose.
+        listed = set(filter(self._finder.offer(TORCH, (), Where.PIP).lists, allowed))
+        return listed or allowed
+
+    def _meets_requirements(self, version: Version) -> bool:
+        return all(req.allows(version) for req in self._requirements)
+
+    def _is_too_new(self, version: Version) -> bool:
+        """Return whether a limit on the age of packages rules out a release. One with no known date is ruled out."""
+        limit = self._finder.settings.age_limit(TORCH)
+        if not limit:
+            return False
+        released = self._finder.released(TORCH, version)
+        return not released or released >= limit
 
     @staticmethod
     def _merit(option: TorchOption) -> tuple[object, ...]:
@@ -121,16 +158,22 @@ class TorchOptions:
         return Version(torch.version.public), bool(torch.cuda), bool(option.file), numbers(torch.cuda or "")
 
     def _is_build(self, file: DistFile, device: str) -> bool:
-        """Tell whether a file is that build. A CUDA page also lists the CPU wheels for Arm, which have no label."""
-        unlabelled = device == "cpu" or self._target.machine == "x86_64"
-        return file.is_wheel and (file.version.local == device if file.version.local else unlabelled)
+        """Return whether a file is that build. A CUDA page also lists the CPU wheels for Arm, which have no label."""
+        if not file.is_wheel:
+            return False
+        if file.version.local:
+            return file.version.local == device
+        return device == "cpu" or self._target.machine == "x86_64"
 
     def _device(self, file: DistFile) -> str:
-        torch = Torch(file.version)
+        """Return the build of a wheel on pip's index: from its label, the tables, or else its metadata."""
         if label := re.match(DEVICE, file.version.local or ""):
             return label[0]
+        torch = Torch(file.version)
         usual = self._table.pypi_device(torch, self._target)
-        return usual if self._table.knows(torch) else self._read_device(file) or usual
+        if self._table.knows(torch):
+            return usual
+        return self._read_device(file) or usual
 
     def _read_device(self, file: DistFile) -> str | None:
         """Read its build from the NVIDIA packages that it pins, which is cheap, or else from the wheel itself."""
@@ -138,6 +181,11 @@ class TorchOptions:
             pin = _CUDA_PIN.match(f"{requirement.name.replace('_', '-')}{requirement.specifier}")
             if pin and applies(requirement, self._target.markers):
                 return f"cu{pin[1]}{pin[2]}"
-        source = self._wheels.peek(file, lambda w: read_text(w, _VERSION_FILE) if _VERSION_FILE in w.namelist() else "")
-        torch = parse_version_file(source)
+        torch = parse_version_file(self._wheels.peek(file, _read_version_file))
         return torch.device if torch else None
+
+
+def _read_version_file(wheel: ZipFile) -> str:
+    if _VERSION_FILE not in wheel.namelist():
+        return ""
+    return read_text(wheel, _VERSION_FILE)
