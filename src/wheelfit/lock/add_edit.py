@@ -22,6 +22,7 @@ _PARTS = re.compile(
     r"\s*(?P<name>[\w.-]+)(?:\s*\[(?P<extras>[^\]]*)\])?(?P<versions>\s*@\s*\S+|[^;]*?)(?P<marker>\s*(?:;.*)?)",
     re.DOTALL,
 )
+_POETRY_KEYS = {"dependencies": "dependencies", "optional-dependencies": "extras"}
 
 
 def with_requirements(file: Path, texts: Sequence[str], extra: str | None, group: str | None) -> str:
@@ -31,26 +32,31 @@ def with_requirements(file: Path, texts: Sequence[str], extra: str | None, group
     if not group:
         _require_own_list(root, extra)
     for text in map(str.strip, texts):
-        new = _checked(text)
+        new = _parse(text)
         keys = _keys_for(root, new, extra, group)
         items = _list_at(document, keys, file)
-        same = [number for number, item in enumerate(items) if _is_same_row(item, new)]
-        if len(same) > 1:
+        matches = [number for number, item in enumerate(items) if _has_same_name_and_marker(item, new)]
+        if len(matches) > 1:
             raise bad_input(f"{file}: {'.'.join(keys)} has {new.name} more than once.", "Join those entries first.")
-        if not same:
+        if matches:
+            _merge_into(items, matches[0], text)
+        else:
             items.append(text)
-        elif (merged := _merged(str(items[same[0]]), text)) != items[same[0]]:
-            items[same[0]] = merged
     return tomlkit.dumps(document)
+
+
+def _merge_into(items: list[Any], number: int, text: str) -> None:
+    merged = _merged(str(items[number]), text)
+    if merged != items[number]:  # an unchanged entry keeps its quotes
+        items[number] = merged
 
 
 def _require_own_list(root: Table, extra: str | None) -> None:
     """Refuse to start a list in ``[project]`` that would hide the one that Poetry or the build backend has."""
-    project, poetry = root.table("project"), root.table("tool").table("poetry").values
-    key, poetrys = ("optional-dependencies", "extras") if extra else ("dependencies", "dependencies")
-    is_poetrys = key not in project.values and any(name != "python" for name in poetry.get(poetrys, ()))
-    if is_poetrys or (poetry and "project" not in root.values):
-        message = f"{root.file} keeps its {poetrys} in [tool.poetry], which wheelfit does not edit."
+    key = "optional-dependencies" if extra else "dependencies"
+    project = root.table("project")
+    if _is_kept_by_poetry(root, key):
+        message = f"{root.file} keeps its {_POETRY_KEYS[key]} in [tool.poetry], which wheelfit does not edit."
         raise bad_input(message, "Add it with poetry add, and then run wheelfit lock.")
     if "project" not in root.values:
         raise bad_input(f"{root.file} has no [project] table.", "Add one, with a name, a version and all dependencies.")
@@ -59,16 +65,33 @@ def _require_own_list(root: Table, extra: str | None) -> None:
         raise bad_input(message, "Add it to the file that the backend reads, and then run wheelfit lock.")
 
 
+def _is_kept_by_poetry(root: Table, key: str) -> bool:
+    """Return whether ``[tool.poetry]`` takes the place of a key of ``[project]``, or of that whole table."""
+    poetry = root.table("tool").table("poetry").values
+    if "project" not in root.values:
+        return bool(poetry)
+    if key in root.table("project").values:
+        return False
+    return any(name != "python" for name in poetry.get(_POETRY_KEYS[key], ()))
+
+
 def _keys_for(root: Table, new: Requirement, extra: str | None, group: str | None) -> list[str]:
-    """Return the keys of the list for a requirement. A package of uv's older list for ``dev`` stays there."""
-    if not group:
-        return ["project", "optional-dependencies", extra] if extra else ["project", "dependencies"]
-    if canonicalize_name(group) == "dev":
-        older = root.table("tool").table("uv").get("dev-dependencies", list, [])
-        newer = root.table("dependency-groups").get("dev", list, [])
-        if any(_is_for(item, new) for item in older) and not any(_is_for(item, new) for item in newer):
+    """Return the keys that lead to the list in which a requirement belongs."""
+    if group:
+        if canonicalize_name(group) == "dev" and _is_only_in_legacy_dev_list(root, new):
             return ["tool", "uv", "dev-dependencies"]
-    return ["dependency-groups", group]
+        return ["dependency-groups", group]
+    if extra:
+        return ["project", "optional-dependencies", extra]
+    return ["project", "dependencies"]
+
+
+def _is_only_in_legacy_dev_list(root: Table, new: Requirement) -> bool:
+    """Return whether a package is in uv's older ``dev-dependencies`` and not in the group ``dev``. It stays there."""
+    legacy = root.table("tool").table("uv").get("dev-dependencies", list, [])
+    group = root.table("dependency-groups").get("dev", list, [])
+    in_legacy = any(_on_same_package(item, new) for item in legacy)
+    return in_legacy and not any(_on_same_package(item, new) for item in group)
 
 
 def _list_at(document: tomlkit.TOMLDocument, keys: Sequence[str], file: Path) -> list[Any]:
@@ -77,12 +100,14 @@ def _list_at(document: tomlkit.TOMLDocument, keys: Sequence[str], file: Path) ->
     key = next((key for key in table if canonicalize_name(key) == canonicalize_name(keys[-1])), keys[-1])
     if key not in table:
         table[key] = tomlkit.array().multiline(True)
-    if not isinstance(items := table[key], list):
+    items = table[key]
+    if not isinstance(items, list):
         raise bad_input(f"{file}: {'.'.join(keys[:-1])}.{key}: expected a list.")
     return items
 
 
-def _checked(text: str) -> Requirement:
+def _parse(text: str) -> Requirement:
+    """Return a requirement that may go into the file. Raise an error if it is invalid or holds credentials."""
     try:
         requirement = Requirement(text)
     except InvalidRequirement:
@@ -92,23 +117,30 @@ def _checked(text: str) -> Requirement:
     return requirement
 
 
-def _is_for(item: object, new: Requirement) -> bool:
-    old = parse_declared(item) if isinstance(item, str) else None
-    return old is not None and canonicalize_name(old.name) == canonicalize_name(new.name)
+def _on_same_package(item: object, new: Requirement) -> Requirement | None:
+    """Return a list's item as a requirement, if it is one on the same package as ``new``."""
+    if not isinstance(item, str):
+        return None
+    old = parse_declared(item)
+    if old is None or canonicalize_name(old.name) != canonicalize_name(new.name):
+        return None
+    return old
 
 
-def _is_same_row(item: object, new: Requirement) -> bool:
-    old = parse_declared(str(item)) if _is_for(item, new) else None
-    return old is not None and _mean_the_same(old.marker, new.marker)
+def _has_same_name_and_marker(item: object, new: Requirement) -> bool:
+    old = _on_same_package(item, new)
+    return old is not None and _are_equivalent(old.marker, new.marker)
 
 
-def _mean_the_same(one: Marker | None, other: Marker | None) -> bool:
+def _are_equivalent(one: Marker | None, other: Marker | None) -> bool:
+    """Return whether two markers are true in the same environments."""
     if one is None or other is None or one == other:
         return one == other
     from poetry.core.version.markers import parse_marker  # slow to load
 
     try:
-        first, second = parse_marker(str(one)), parse_marker(str(other))
+        first = parse_marker(str(one))
+        second = parse_marker(str(other))
         return first.intersect(second.invert()).is_empty() and second.intersect(first.invert()).is_empty()
     except (ValueError, RuntimeError):
         return False  # the new entry is then added beside the old, and both hold
@@ -116,13 +148,24 @@ def _mean_the_same(one: Marker | None, other: Marker | None) -> bool:
 
 def _merged(old_text: str, new_text: str) -> str:
     """Return an entry with the extras of both, and with the new versions or URL if there are any."""
-    old, new = _PARTS.fullmatch(old_text), _PARTS.fullmatch(new_text)
+    old = _PARTS.fullmatch(old_text)
+    new = _PARTS.fullmatch(new_text)
     assert old and new
-    extras: dict[str, str] = {}
-    for name in re.findall(r"[\w.-]+", f"{old['extras'] or ''},{new['extras'] or ''}"):
-        extras.setdefault(canonicalize_name(name), name)
-    brackets = f"[{','.join(extras.values())}]" if extras else ""
-    versions, marker = new["versions"] if new["versions"].strip() else old["versions"], old["marker"]
+    extras = _joined_extras(old["extras"] or "", new["extras"] or "")
+    versions = new["versions"]
+    if not versions.strip():
+        versions = old["versions"]
+    marker = old["marker"]
     if "@" in versions and marker.startswith(";"):
         marker = f" {marker}"  # or it would be part of the URL
-    return f"{old['name']}{brackets}{versions}{marker}"
+    return f"{old['name']}{extras}{versions}{marker}"
+
+
+def _joined_extras(old: str, new: str) -> str:
+    """Return the extras of both in brackets, each as it was first spelled; or an empty string, if there are none."""
+    extras: dict[str, str] = {}
+    for name in re.findall(r"[\w.-]+", f"{old},{new}"):
+        extras.setdefault(canonicalize_name(name), name)
+    if not extras:
+        return ""
+    return f"[{','.join(extras.values())}]"

@@ -21,7 +21,10 @@ _HEAD = {"created-by": "wheelfit", "format": 1}
 
 
 class Made:
-    """Names are paths below the folder, with forward slashes."""
+    """The files that wheelfit wrote into one folder, with their digests.
+
+    Names are paths below the folder, with forward slashes.
+    """
 
     def __init__(self, folder: Path, unrecorded: Callable[[Path], Mapping[str, str]]) -> None:
         """Read a folder's record. Where it has none, ``unrecorded`` gives the digests of what 0.1.0 wrote there."""
@@ -33,22 +36,27 @@ class Made:
 
     def owns(self, name: str) -> bool:
         """Return whether wheelfit wrote what has this name, and nobody has edited it or put a link there since."""
-        path, digests = self.folder / name, self._digests.get(name, [])
+        path = self.folder / name
+        digests = self._digests.get(name, [])
         if not digests or path.is_symlink():
             return False
         return ANY in digests or digest_of(read_small(path)) in digests
 
     def obstacle(self, name: str) -> Path | None:
-        """Return what of the user's would be lost if a name were written, or is a file where a folder must be."""
+        """Return the user's file that is in the way of writing a name, if there is one.
+
+        It either has that name, or lies where one of the name's folders must be.
+        """
         path = self.folder / name
-        if os.path.lexists(path):
-            return None if self.owns(name) else path
-        nearest = next((parent for parent in path.parents if os.path.lexists(parent)), None)
-        return nearest if nearest and not nearest.is_dir() else None
+        if not os.path.lexists(path):
+            return _file_among_parents(path)
+        if self.owns(name):
+            return None
+        return path
 
     @contextmanager
     def writing(self, digests: Mapping[str, str]) -> Iterator[Owned]:
-        """Give the right to write some names. They are recorded first, so that a cut-off run can be repeated."""
+        """Yield the right to write some names. They are recorded first, so that a cut-off run can be repeated."""
         refuse(self.obstacle(name) for name in digests)
         for name, digest in digests.items():
             self._digests[name] = list(dict.fromkeys([*self._digests.get(name, []), digest]))
@@ -57,22 +65,29 @@ class Made:
             yield Owned(files=[self.folder / name for name in digests])
         finally:
             for name in digests:
-                self._settle(name)
+                self._record_outcome(name)
             self._save()
 
     def write(self, files: Mapping[str, bytes], may_change: Iterable[str] = ()) -> None:
         """Write files. Those that ``may_change`` are recorded without a digest, so that the record stays the same."""
-        files = {name: data for name, data in files.items() if self.owns(name) or not self._holds(name, data)}
-        digests = {name: ANY if name in may_change else digest_of(data) for name, data in files.items()}
+        files = {name: data for name, data in files.items() if not self._is_users_copy(name, data)}
+        digests = {}
+        for name, data in files.items():
+            digests[name] = ANY if name in may_change else digest_of(data)
         with self.writing(digests) as owned:
             for name, data in files.items():
                 if not self._holds(name, data):
                     owned.write(self.folder / name, data)
 
+    def _is_users_copy(self, name: str, data: bytes) -> bool:
+        """Return whether a file of the user's already holds these bytes. It is then left alone, and not recorded."""
+        return not self.owns(name) and self._holds(name, data)
+
     def _holds(self, name: str, data: bytes) -> bool:
         return digest_of(read_small(self.folder / name)) == digest_of(data)
 
-    def _settle(self, name: str) -> None:
+    def _record_outcome(self, name: str) -> None:
+        """After a write, which may have failed, keep only the digest of what is there now."""
         if not os.path.lexists(self.folder / name):
             del self._digests[name]
         elif ANY in self._digests[name]:
@@ -94,7 +109,7 @@ def refuse(obstacles: Iterable[Path | None]) -> None:
 
 
 def read_small(path: Path) -> bytes:
-    """Return a text file's bytes, with the line endings that it had before any checkout; or none, for anything else."""
+    """Return a small file's bytes, undoing a checkout's CRLF line endings. Empty if it is large, or not a file."""
     if not path.is_file() or path.stat().st_size > MAX_USER_FILE:
         return b""
     return path.read_bytes().replace(b"\r\n", b"\n")
@@ -104,7 +119,16 @@ def digest_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
+def _file_among_parents(path: Path) -> Path | None:
+    """Return the nearest parent of a path that exists, if it is not a folder."""
+    nearest = next(filter(os.path.lexists, path.parents), None)
+    if nearest and not nearest.is_dir():
+        return nearest
+    return None
+
+
 def _read(record: Path) -> dict[str, list[str]]:
+    """Return the digests in a record, by name. A file that is not a record is the user's, and is in the way."""
     with suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
         values = json.loads(read_small(record))
         if not record.is_symlink() and all(values[key] == value for key, value in _HEAD.items()):

@@ -15,12 +15,14 @@ PYPROJECT = Path("pyproject.toml")
 
 
 def load(file: Path) -> tomlkit.TOMLDocument:
-    parse_user_toml(text := read_user_file(file), file)  # for its errors, which name the line
+    """Return the file as a document that can be edited."""
+    text = read_user_file(file)
+    parse_user_toml(text, file)  # for its errors, which name the line
     return tomlkit.parse(text)
 
 
 def store(file: Path, text: str) -> None:
-    """Write the file as UTF-8, with the permissions that it had, and the ending that most of its lines had."""
+    """Write the file as UTF-8, with the permissions that it had, and the line ending that most of its lines had."""
     real = file.resolve()
     old = real.read_bytes()
     ending = "\r\n" if 2 * old.count(b"\r") > old.count(b"\n") else "\n"
@@ -28,10 +30,12 @@ def store(file: Path, text: str) -> None:
 
 
 def table_at(document: Any, keys: Sequence[str], file: Path) -> Any:
-    """Find a table, and make it if it is not there."""
-    for number, key in enumerate(keys, 1):
-        if key not in document:
-            document[key] = tomlkit.table(is_super_table=key == "tool")
-        if not isinstance(document := document[key], dict):
-            raise bad_input(f"{file}: {'.'.join(keys[:number])}: expected a table.")
-    return document
+    """Return the table that ``keys`` lead to, and make it if it is not there."""
+    table = document
+    for depth, key in enumerate(keys, 1):
+        if key not in table:
+            table[key] = tomlkit.table(is_super_table=key == "tool")
+        table = table[key]
+        if not isinstance(table, dict):
+            raise bad_input(f"{file}: {'.'.join(keys[:depth])}: expected a table.")
+    return table
