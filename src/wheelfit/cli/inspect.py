@@ -64,10 +64,12 @@ def run(given: Namespace, terminal: Terminal) -> Report:
 def _print_libraries(terminal: Terminal, binaries: Sequence[Binary]) -> Sequence[Binary]:
     """Print the libraries that matter to torch, or else all of them. Return those that were printed."""
     relevant = [binary for binary in binaries if binary.bound_to_torch or binary.required]
-    shown = binaries if terminal.verbosity > 0 or not relevant else relevant
+    shown = binaries
+    if relevant and terminal.verbosity <= 0:
+        shown = relevant
     tables.libraries(terminal, shown)
     if rest := len(binaries) - len(shown):
-        terminal.line((f" and {rest} more that torch has no part in (-v lists them)", "dim"))
+        terminal.line((f" and {rest} more that do not link to torch (-v lists them)", "dim"))
     return shown
 
 

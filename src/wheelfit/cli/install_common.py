@@ -49,8 +49,9 @@ def run(given: Namespace, terminal: Terminal, job: Callable[..., Report]) -> Rep
 def _success(report: Report, dry_run: bool, seconds: float) -> Cell:
     """Return the last line of a job that succeeded."""
     if builds := report.extra.get("would_compile"):
-        rest = "" if report.packages else " The rest is known once that is done."
-        return f"Would compile {builds}.{rest}", "bold"
+        if report.packages:
+            return f"Would compile {builds}.", "bold"
+        return f"Would compile {builds}. The rest of the plan is known only after that.", "bold"
     changes = plural(sum(package.action != "keep" for package in report.packages), "package")
     if dry_run:
         return f"Would change {changes} for {report.target}.", "bold"

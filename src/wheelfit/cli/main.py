@@ -117,8 +117,10 @@ def _report_of(argv: list[str], terminal: Terminal) -> Report | None:
     except WheelfitError as error:
         return Report(findings=list(error.findings))
     except KeyboardInterrupt:
-        what = "The change had been made, and stays" if terminal.has_committed else "Any change under way was reversed"
-        return Report(findings=[Finding(Cause.INTERRUPTED, f"Interrupted. {what}.")], changed=terminal.has_committed)
+        message = "Interrupted. Any change under way was reversed."
+        if terminal.has_committed:
+            message = "Interrupted. The change had been made, and stays."
+        return Report(findings=[Finding(Cause.INTERRUPTED, message)], changed=terminal.has_committed)
     except Exception as error:
         return Report(findings=[_crash_finding(error, terminal)])
 

@@ -15,7 +15,8 @@ _WORTH_A_BAR = 256 << 10
 
 class Bars:
     def __init__(self, console: Console) -> None:
-        self._spinner = Spinner("dots" if console.encoding.startswith("utf") else "line", style="cyan")
+        frames = "dots" if console.encoding.startswith("utf") else "line"
+        self._spinner = Spinner(frames, style="cyan")
         name = TextColumn("  {task.description}", markup=False)
         self._progress = Progress(name, BarColumn(24), DownloadColumn(), TransferSpeedColumn(), console=console)
         self._tasks: dict[str, TaskID] = {}

@@ -50,7 +50,9 @@ def _change_row(package: PackageEntry) -> list[Cell]:
 
 
 def _remarks(package: PackageEntry) -> str:
-    remarks = [] if package.reason is None else [package.reason]
+    remarks = []
+    if package.reason is not None:
+        remarks.append(package.reason)
     if package.from_source:
         remarks.append("built from source")
     if package.patches:
