@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from wheelfit.catalog.model import Catalog
 from wheelfit.explain.culprit import Culprits
-from wheelfit.explain.fixes import choose_fix, failed_in
+from wheelfit.explain.fixes import HasFailed, choose_fix, failed_in
 from wheelfit.explain.log import Log
 from wheelfit.explain.rules import Hit, cause_fix, wording
 from wheelfit.findings import Cause, Finding, error_finding, warning
@@ -20,21 +20,42 @@ _OF_AN_INSTALL = (
 
 
 def findings_of(found: Sequence[Hit], log: Log, catalog: Catalog) -> Iterator[Finding]:
-    """Make an error of the first hit, and warnings of the causes that the log cannot rule out."""
-    culprits, has_failed = Culprits(log, catalog), failed_in(log)
-    said: set[Cause] = set()
-    for hit in found:
-        rule = hit.rule
-        if not rule.cause or rule.cause in said or (said and rule.weak and hit.match):
-            continue
+    """Yield an error for the first hit, and a warning for each other cause that the log cannot rule out."""
+    culprits = Culprits(log, catalog)
+    has_failed = failed_in(log)
+    for rank, (cause, hit) in enumerate(_first_of_each_cause(found).items()):
         fields = culprits.fields(hit)
-        package = fields.get("package")
-        message = " ".join([rule.says, *hit.reasons, *([f"The log says: {hit.evidence}"] if hit.evidence else [])])
-        finding = error_finding(rule.cause, without_home(message), package, choose_fix(rule.fix, fields, has_failed))
-        yield finding.softened() if said else finding
-        others = [] if said else [cause for cause in rule.others if all(cause is not h.rule.cause for h in found)]
-        said.add(rule.cause)
-        for cause in others:
-            name = cause_fix(cause) if rule.cause in _OF_AN_INSTALL else "undecided"
+        fix = choose_fix(hit.rule.fix, fields, has_failed)
+        finding = error_finding(cause, _message(hit), fields.get("package"), fix)
+        if rank == 0:
+            yield finding
+            yield from _less_likely(hit, found, fields, has_failed)
+        else:
+            yield finding.softened()
+
+
+def _first_of_each_cause(found: Sequence[Hit]) -> dict[Cause, Hit]:
+    """Return the first hit of each cause. A weak rule's match counts only if no other hit comes before it."""
+    chosen: dict[Cause, Hit] = {}
+    for hit in found:
+        is_weak_match = hit.rule.weak and hit.match
+        if hit.rule.cause and not (chosen and is_weak_match):
+            chosen.setdefault(hit.rule.cause, hit)
+    return chosen
+
+
+def _message(hit: Hit) -> str:
+    sentences = [hit.rule.says, *hit.reasons]
+    if hit.evidence:
+        sentences.append(f"The log says: {hit.evidence}")
+    return without_home(" ".join(sentences))
+
+
+def _less_likely(hit: Hit, found: Sequence[Hit], fields: dict[str, str], has_failed: HasFailed) -> Iterator[Finding]:
+    """Yield a warning for each other cause that gives the same error, unless it has a hit of its own."""
+    with_a_hit = {other.rule.cause for other in found}
+    for cause in hit.rule.others:
+        if cause not in with_a_hit:
+            name = cause_fix(cause) if hit.rule.cause in _OF_AN_INSTALL else "undecided"
             message = f"Less likely, but the log cannot rule it out. {wording(cause)[0]}"
-            yield warning(cause, message, package, choose_fix(name, fields, has_failed))
+            yield warning(cause, message, fields.get("package"), choose_fix(name, fields, has_failed))

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from packaging.version import Version
 
@@ -29,6 +30,10 @@ _TORCH_CUDA = (
     rf"{_IS}(None|\d+\.\d+)"
 )
 _BUILT_WITH = rf"(?m)(?:^|\w |')CUDA [cC]ompiler{_IS}(?:CUDA )?(not available|\d+\.\d+)"
+_XFORMERS_WARNING = (  # it gives the torch that the extension was built for, and the installed one
+    r"PyTorch (\d+\.\d+\.\d+)\S*?(?:\+(\w+))? with CUDA (\w+)\s+\(you\s+have\s+(\d+\.\d+\.\d+)[\w.]*(?:\+(\w+))?"
+)
+_TORCH_ARCHS = r"(?:NVCC architecture flags|supports CUDA capabilities|get_arch_list\(\))(.{1,900})"
 _BUILDING = re.compile(
     r"Getting requirements to build|pip-build-env|build backend returned|Preparing metadata|setup\.py|pyproject_hooks"
     r"|Failed to build|build_meta\.py|subprocess-exited-with-error"
@@ -55,105 +60,161 @@ class Facts:
     symbols: tuple[str, ...] = ()
 
     def knowing(self, torch: Torch | None, driver: Driver) -> Facts:
-        """Put what is known for certain in place of what the log suggests."""
+        """Return these facts with what is known for certain in place of what the log suggests."""
         facts = replace(self, gpus=driver.gpus or self.gpus, driver=driver.version or self.driver)
         if torch is None:
             return facts
-        abi = self.cxx11_abi if torch.cxx11_abi is None else torch.cxx11_abi
-        return replace(facts, torch=torch.version, cuda=torch.cuda or (None if torch.rocm else ""), cxx11_abi=abi)
+        if torch.cxx11_abi is not None:
+            facts = replace(facts, cxx11_abi=torch.cxx11_abi)
+        without_cuda = None if torch.rocm else ""
+        return replace(facts, torch=torch.version, cuda=torch.cuda or without_cuda)
 
     def conclusions(self, table: TorchBuilds | None) -> dict[str, str]:
-        """Give each name that holds, with the sentence that says why."""
-        drawn = dict([*self._of_versions(), *self._of_gpus(table), *self._of_symbols()])
-        return drawn | dict.fromkeys(self.circumstances, "")
+        """Return the name of each conclusion that holds, with a sentence that says why, if it needs one."""
+        drawn = chain(
+            self._of_torch_cuda(),
+            self._of_extension_cuda(),
+            self._of_versions(),
+            self._of_driver(),
+            self._of_gpus(table),
+            self._of_symbols(),
+        )
+        return dict(drawn) | dict.fromkeys(self.circumstances, "")
 
-    def _of_versions(self) -> Iterator[tuple[str, str]]:
-        if self.cuda is not None:
-            yield ("cuda-torch", "") if self.cuda else ("cpu-torch", "This torch has no CUDA.")
+    def _of_torch_cuda(self) -> Iterator[tuple[str, str]]:
+        if self.cuda:
+            yield "cuda-torch", ""
+        elif self.cuda == "":
+            yield "cpu-torch", "This torch has no CUDA."
+
+    def _of_extension_cuda(self) -> Iterator[tuple[str, str]]:
         if self.extension_cuda == "":
             yield "extension-without-cuda", "The extension was compiled with no CUDA compiler."
-        elif self.extension_cuda and self.cuda and self.extension_cuda != self.cuda:
+        elif self.extension_cuda and self.cuda and not _share_a_runtime(self.extension_cuda, self.cuda):
             said = f"The extension was compiled with CUDA {self.extension_cuda}, and torch with {self.cuda}."
-            ours, theirs = numbers(self.extension_cuda)[0], numbers(self.cuda)[0]
-            if ours != theirs or ours < 11:
-                yield "other-cuda", said
-        if self.extension_torch and self.torch and self.extension_torch.release != self.torch.release:
+            yield "other-cuda", said
+
+    def _of_versions(self) -> Iterator[tuple[str, str]]:
+        if self.torch is None:
+            return
+        if self.extension_torch and self.extension_torch.release != self.torch.release:
             yield "other-torch", f"It was built for torch {self.extension_torch}, and this is {self.torch}."
-        if self.numpy == 2 and self.torch and self.torch.release < (2, 3):
+        if self.numpy == 2 and self.torch.release < (2, 3):
             yield "numpy-too-new", f"torch {self.torch} was built for numpy 1, and this is numpy 2."
 
-    def _of_gpus(self, table: TorchBuilds | None) -> Iterator[tuple[str, str]]:
+    def _as_target(self) -> tuple[Torch, Target]:
         torch = Torch(self.torch or Version("0"), self.cuda or None)
-        target = Target("3", "linux", "x86_64", {}, torch=torch, driver=Driver(self.driver))
-        if self.cuda and (too_old := next(judge_driver(self.cuda, f"CUDA {self.cuda}", "torch", target), None)):
-            yield "driver-too-old", too_old.message
-        if not self.gpus:
+        return torch, Target("3", "linux", "x86_64", {}, torch=torch, driver=Driver(self.driver))
+
+    def _of_driver(self) -> Iterator[tuple[str, str]]:
+        if not self.cuda:
             return
-        yield "has-gpu", ""
-        tabled = table.cubins(torch, target) if table and self.torch and table.knows(torch) else ()
-        for who, codes in (
-            ("torch", self.torch_code or [Code(arch, "") for arch in tabled]),
-            ("extension", self.extension_code),
-        ):
-            if lacking := [gpu for gpu in self.gpus if codes and not any(runs_on(code, gpu) for code in codes)]:
-                subject = "The extension" if who == "extension" else "This torch"
-                archs = " ".join(dict.fromkeys(map(str, codes)))
-                said = f"{subject} has code for {archs}, and none for {listed(lacking)}."
-                yield f"{who}-lacks-gpu", said
-            elif codes:
-                yield f"{who}-has-gpu", ""
+        _, target = self._as_target()
+        if too_old := next(judge_driver(self.cuda, f"CUDA {self.cuda}", "torch", target), None):
+            yield "driver-too-old", too_old.message
+
+    def _of_gpus(self, table: TorchBuilds | None) -> Iterator[tuple[str, str]]:
+        if self.gpus:
+            yield "has-gpu", ""
+            yield from self._of_gpu_code("torch", "This torch", self.torch_code or self._usual_torch_code(table))
+            yield from self._of_gpu_code("extension", "The extension", self.extension_code)
+
+    def _usual_torch_code(self, table: TorchBuilds | None) -> list[Code]:
+        """Return the GPU code that the catalog lists for this torch."""
+        torch, target = self._as_target()
+        if table and self.torch and table.knows(torch):
+            return [Code(arch, "") for arch in table.cubins(torch, target)]
+        return []
+
+    def _of_gpu_code(self, who: str, subject: str, codes: Sequence[Code]) -> Iterator[tuple[str, str]]:
+        if not codes:
+            return
+        if lacking := [gpu for gpu in self.gpus if not any(runs_on(code, gpu) for code in codes)]:
+            archs = " ".join(dict.fromkeys(map(str, codes)))
+            yield f"{who}-lacks-gpu", f"{subject} has code for {archs}, and none for {listed(lacking)}."
+        else:
+            yield f"{who}-has-gpu", ""
 
     def _of_symbols(self) -> Iterator[tuple[str, str]]:
-        for symbol in self.symbols[-1:]:
-            new = string_abi(symbol)
-            if new is not None and new != self.cxx11_abi:
-                abi = "C++11" if new else "pre-C++11"
-                yield "string-symbol", f"The missing symbol takes a std::string of the {abi} ABI."
-                if self.cxx11_abi is not None:
-                    yield "other-abi", f"The missing symbol is of the {abi} ABI, and this torch is not."
+        if not self.symbols:
+            return
+        is_cxx11 = string_abi(self.symbols[-1])
+        if is_cxx11 is None or is_cxx11 == self.cxx11_abi:
+            return
+        abi = "C++11" if is_cxx11 else "pre-C++11"
+        yield "string-symbol", f"The missing symbol takes a std::string of the {abi} ABI."
+        if self.cxx11_abi is not None:
+            yield "other-abi", f"The missing symbol is of the {abi} ABI, and this torch is not."
 
 
 def read_facts(log: Log) -> Facts:
     text = log.text
-
-    def last(pattern: str) -> str | None:
-        found = re.findall(pattern, text)
-        return str(found[-1]) if found else None
-
-    torch, label = next(iter(re.findall(_TORCH, text)), ("", ""))
-    built_for, its_label, its_cuda = "", "", last(_BUILT_WITH)
-    if both := re.search(
-        r"PyTorch (\d+\.\d+\.\d+)\S*?(?:\+(\w+))? with CUDA (\w+)\s+\(you\s+have\s+(\d+\.\d+\.\d+)[\w.]*(?:\+(\w+))?",
-        text,
-    ):
-        built_for, its_label, number, torch, label = both.groups("")
-        if number == "None":
-            its_cuda = ""
-        elif its_label:
-            its_cuda = _cuda_of(its_label)
-        else:
-            its_cuda = f"{int(number) // 100}.{int(number) % 100}" if number.isdecimal() else None
-    stated = last(_TORCH_CUDA)
-    abi = last(r"(?i)(?:_GLIBCXX_USE_CXX11_ABI|cxx11_abi\(\))\W{1,4}(0|1|True|False)\b")
-    numpy = last(r"(?im)(?:^|\] )numpy[ =:]+([12])\.\d+\.\d")
-    return Facts(
-        torch=Version(torch) if torch else None,
-        cuda=_cuda_of(label) if stated is None else stated.replace("None", ""),
-        cxx11_abi=abi in ("1", "True") if abi else None,
-        gpus=tuple(dict.fromkeys(_gpus(text))),
-        driver=last(rf"(?i)driver version{_IS}(\d{{3}}\.\d+)"),
-        torch_code=_codes(last(r"(?:NVCC architecture flags|supports CUDA capabilities|get_arch_list\(\))(.{1,900})")),
-        extension_code=_codes(last(rf"\w arch flags{_IS}(.{{1,300}})")),
-        extension_cuda="" if its_cuda == "not available" else its_cuda,
-        extension_torch=Version(built_for) if built_for else None,
+    numpy = _last(r"(?im)(?:^|\] )numpy[ =:]+([12])\.\d+\.\d", text)
+    facts = replace(
+        _read_versions(text),
+        cxx11_abi=_read_abi(text),
+        gpus=tuple(dict.fromkeys(_gpus_by_capability(text) or _gpus_by_name(text))),
+        driver=_last(rf"(?i)driver version{_IS}(\d{{3}}\.\d+)", text),
+        torch_code=_codes(_last(_TORCH_ARCHS, text)),
+        extension_code=_codes(_last(rf"\w arch flags{_IS}(.{{1,300}})", text)),
         numpy=int(numpy) if numpy else None,
         circumstances=tuple(_circumstances(log)),
         symbols=tuple(re.findall(r"(?i)(?:undefined\s+symbol|symbol not found)\W+_?(_Z\w+)", text)),
     )
+    if stated_cuda := _last(_TORCH_CUDA, text):  # surer than the label of torch's version
+        return replace(facts, cuda=stated_cuda.replace("None", ""))
+    return facts
+
+
+def _read_versions(text: str) -> Facts:
+    """Return the installed torch and its CUDA, and those that the extension was built with."""
+    if warning := re.search(_XFORMERS_WARNING, text):
+        built_for, built_label, built_cuda, torch, label = warning.groups("")
+        return Facts(
+            torch=Version(torch),
+            cuda=_cuda_of(label),
+            extension_torch=Version(built_for),
+            extension_cuda=_xformers_cuda(built_cuda, built_label),
+        )
+    compiler = _last(_BUILT_WITH, text)
+    facts = Facts(extension_cuda="" if compiler == "not available" else compiler)
+    if installed := re.search(_TORCH, text):
+        torch, label = installed.groups("")
+        return replace(facts, torch=Version(torch), cuda=_cuda_of(label))
+    return facts
+
+
+def _xformers_cuda(number: str, label: str) -> str | None:
+    """Return the CUDA of an xformers build, which writes 12.1 as 1201."""
+    if number == "None":
+        return ""
+    if label:
+        return _cuda_of(label)
+    if number.isdecimal():
+        return f"{int(number) // 100}.{int(number) % 100}"
+    return None
+
+
+def _read_abi(text: str) -> bool | None:
+    value = _last(r"(?i)(?:_GLIBCXX_USE_CXX11_ABI|cxx11_abi\(\))\W{1,4}(0|1|True|False)\b", text)
+    if value is None:
+        return None
+    return value in ("1", "True")
+
+
+def _last(pattern: str, text: str) -> str | None:
+    """Return the group of a pattern's last match."""
+    found = re.findall(pattern, text)
+    return str(found[-1]) if found else None
+
+
+def _share_a_runtime(cuda: str, other: str) -> bool:
+    """Return whether two CUDA releases share a runtime, as those of one major number do from 11."""
+    return cuda == other or numbers(cuda)[0] == numbers(other)[0] >= 11
 
 
 def _circumstances(log: Log) -> Iterator[str]:
-    """Say whose code raised the last error, and whether something was being built."""
+    """Yield whose code raised the last error, and whether something was being built."""
     frames = last_traceback(log.lines)
     if frames and frames[-1].installed == "torch":
         yield "in-torch"
@@ -164,27 +225,38 @@ def _circumstances(log: Log) -> Iterator[str]:
 
 
 def _cuda_of(label: str) -> str | None:
-    return "" if label == "cpu" else Torch.of(Version("0"), label).cuda if re.fullmatch(r"cu\d{2,3}", label) else None
+    """Return the CUDA of a label such as ``cu118``: empty for ``cpu``, and None for any other."""
+    if label == "cpu":
+        return ""
+    if re.fullmatch(r"cu\d{2,3}", label):
+        return Torch.of(Version("0"), label).cuda
+    return None
 
 
-def _gpus(text: str) -> Iterator[Gpu]:
-    stated = re.findall(
-        r"CUDA capability sm_(\d{1,2})(\d)\b|\(arch=(\d{1,2})\.(\d)\)|compute_capability:? +(\d{1,2})\.(\d)", text
-    )
-    for groups in stated:
-        major, minor = (int(group) for group in groups if group)
-        yield Gpu("", (major, minor))
-    for groups in [] if stated else re.findall(_CARD, text)[:64]:
+def _gpus_by_capability(text: str) -> list[Gpu]:
+    pattern = r"CUDA capability sm_(\d{1,2})(\d)\b|\(arch=(\d{1,2})\.(\d)\)|compute_capability:? +(\d{1,2})\.(\d)"
+    gpus = []
+    for groups in re.findall(pattern, text):
+        major, minor = map(int, filter(None, groups))
+        gpus.append(Gpu("", (major, minor)))
+    return gpus
+
+
+def _gpus_by_name(text: str) -> list[Gpu]:
+    gpus = []
+    for groups in re.findall(_CARD, text)[:64]:
         name = re.split(r"['\"](?:\)|,? *\()|[(|;]", "".join(groups).strip("'\", :\t"))[0].strip("'\", :\t")
-        with suppress(WheelfitError):
-            if re.search("[A-Za-z]", name) and (gpu := parse_gpu(name)).name:
-                yield gpu
+        if re.search("[A-Za-z]", name):
+            with suppress(WheelfitError):
+                gpus.append(parse_gpu(name))
+    return [gpu for gpu in gpus if gpu.name]
 
 
 def _codes(text: str | None) -> tuple[Code, ...]:
     """Read the archs from nvcc's flags, torch's list, or detectron2's."""
     found = re.findall(r"(?<!arch=)(sm|compute)_(\d{2,3})|(?<![\w./])(\d{1,2})\.(\d)(?![\w./])", text or "")
-    return tuple(
-        Code(int(arch or major + minor), "", (0, 0) if kind == "compute" else None)
-        for kind, arch, major, minor in found
-    )
+    codes = []
+    for kind, arch, major, minor in found:
+        ptx_version = (0, 0) if kind == "compute" else None
+        codes.append(Code(int(arch or major + minor), "", ptx_version))
+    return tuple(codes)

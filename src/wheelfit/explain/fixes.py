@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -28,30 +28,48 @@ def fixes() -> dict[str, list[dict[str, str]]]:
 
 
 def choose_fix(name: str, fields: Mapping[str, str], has_failed: HasFailed = lambda _: False) -> Fix:
-    """Fill in the first choice that ``fields`` suffice for. A name that is no fix's is itself the advice."""
+    """Return the first choice of a fix that ``fields`` can fill in. A name that is not in the file is the advice."""
     for choice in fixes().get(name, ()):
         with suppress(KeyError):
-            command = tuple(word.format_map(fields) for word in choice.get("run", "").split())
-            meant = command or choice.get("like", "").split()
-            if not (meant and has_failed(meant)):
-                return Fix(choice.get("text", "").format_map(fields), command)
+            fix = _filled_in(choice, fields)
+            command = fix.command or choice.get("like", "").split()
+            if not (command and has_failed(command)):
+                return fix
     return Fix(name)
 
 
+def _filled_in(choice: Mapping[str, str], fields: Mapping[str, str]) -> Fix:
+    """Return one choice as a fix. Raise KeyError if it uses a field that is missing."""
+    command = tuple(word.format_map(fields) for word in choice.get("run", "").split())
+    return Fix(choice.get("text", "").format_map(fields), command)
+
+
 def failed_in(log: Log) -> HasFailed:
-    """Make a test of whether the log is the output of a wheelfit command, which is then no advice."""
-    typed = (found[1] for line in log.lines if "wheelfit " in line and (found := _COMMAND.search(line)))
-    commands = [_words(_PYTHON.sub("", text).split()) for text in typed]
+    """Return a test of whether the log shows a wheelfit command failing, so that it is not advised again."""
+    commands = list(_typed_commands(log))
     is_own_build = bool(_OWN_BUILD.search(log.text))
 
     def has_failed(command: Sequence[str]) -> bool:
-        words = _words(command)
-        only_builds = command[0] == "install" and {word for word in command if word.startswith("--")} == {"--build"}
-        return (is_own_build and only_builds) or any(words <= other for other in commands)
+        if is_own_build and _is_a_plain_build(command):
+            return True
+        return any(_words(command) <= other for other in commands)
 
     return has_failed
 
 
+def _typed_commands(log: Log) -> Iterator[set[str]]:
+    """Yield the words of each wheelfit command in the log, without ``--python``."""
+    for line in log.lines:
+        if "wheelfit " not in line:
+            continue
+        if found := _COMMAND.search(line):
+            yield _words(_PYTHON.sub("", found[1]).split())
+
+
+def _is_a_plain_build(command: Sequence[str]) -> bool:
+    return command[0] == "install" and {word for word in command if word.startswith("--")} == {"--build"}
+
+
 def _words(command: Sequence[str]) -> set[str]:
-    """Reduce a command to what is the same however it was spelt."""
+    """Return a command's words, normalised so that two spellings of it compare equal."""
     return {word.strip("'\"").removeprefix("./").rstrip("/").lower().replace("_", "-") for word in command}

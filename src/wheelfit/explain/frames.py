@@ -19,7 +19,7 @@ _DEEPEST = 400
 
 @dataclass(frozen=True)
 class Frame:
-    """Hold one file that a log names."""
+    """One file that a log names."""
 
     path: str  # with forward slashes
 
@@ -29,27 +29,29 @@ class Frame:
 
     @property
     def installed(self) -> str | None:
-        """Give the top-level module, if the file is in site-packages."""
-        return found[1] if (found := _INSTALLED.match(self.path)) else None
+        """The top-level module, if the file is in site-packages."""
+        found = _INSTALLED.match(self.path)
+        return found[1] if found else None
 
     @property
     def module(self) -> str | None:
-        """Give the top-level module, if the file is installed or is plainly in a library's checkout."""
+        """The top-level module, if the file is installed or is plainly in a library's checkout."""
         if self.installed or _STANDARD.search(self.path):
             return self.installed
         for outer, inner in pairwise(self.path.split("/")[:-1]):
-            is_doubled = canonicalize_name(outer) == canonicalize_name(inner)
-            if inner.isidentifier() and inner.islower() and (is_doubled or (is_listed(inner) and inner != "datasets")):
+            if _is_a_library(inner, outer):
                 return inner
         return None
 
     @property
     def is_plumbing(self) -> bool:
-        """Tell whether the file is Python's own, or of a package that only runs other code."""
-        return self.installed in table()["plumbing"] if self.installed else bool(_STANDARD.search(self.path))
+        """Whether the file is Python's own, or of a package that only runs other code."""
+        if self.installed:
+            return self.installed in table()["plumbing"]
+        return bool(_STANDARD.search(self.path))
 
     def checkout_of(self, module: str) -> str | None:
-        """Give the folder that holds ``module``, if that is not site-packages."""
+        """Return the folder that holds ``module``, if that is not site-packages."""
         folder, found, _ = self.path.rpartition(f"/{module}/")
         if self.installed or not found or _STANDARD.search(self.path):
             return None
@@ -57,7 +59,7 @@ class Frame:
 
 
 def last_traceback(lines: Sequence[str]) -> list[Frame]:
-    """List the frames of the last traceback in these lines, outermost first."""
+    """Return the frames of the last traceback in these lines, outermost first."""
     frames: list[Frame] = []
     for line in reversed(lines):
         if len(frames) >= _DEEPEST or (frames and "Traceback (most recent call last)" in line):
@@ -65,3 +67,10 @@ def last_traceback(lines: Sequence[str]) -> list[Frame]:
         if found := _FRAME.match(line[:1200]):
             frames.append(Frame.of(found[1] or found[2]))
     return frames[::-1]
+
+
+def _is_a_library(folder: str, parent: str) -> bool:
+    """Return whether a folder is a library's package: it is named as its parent is, or as a known package."""
+    if not (folder.isidentifier() and folder.islower()):
+        return False
+    return canonicalize_name(parent) == canonicalize_name(folder) or (is_listed(folder) and folder != "datasets")

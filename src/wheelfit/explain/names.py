@@ -22,7 +22,7 @@ def table() -> dict[str, Any]:
 
 
 def is_listed(module: str) -> bool:
-    """Tell whether ``packages.toml`` lists a distribution of this module's name."""
+    """Return whether ``packages.toml`` lists a distribution of this module's name."""
     return canonicalize_name(module) in (*table()["published"], *table()["unpublished"])
 
 
@@ -31,12 +31,7 @@ class Names:
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        modules = {
-            str(canonicalize_name(module)): name
-            for name, package in reversed(list(catalog.packages.items()))
-            for path in package.compiled
-            if (module := re.split(r"[/.*]", path)[0])
-        }
+        modules = _compiled_modules(catalog)
         own = {name: name for name in (*catalog.packages, *table()["published"], *table()["unpublished"])}
         self._known: dict[str, str] = modules | own | table()["aliases"]
         # These are also everyday words of build logs and paths.
@@ -45,7 +40,7 @@ class Names:
         self._pattern = re.compile(rf"(?<![a-z0-9])({choices})(?![a-z0-9])")
 
     def distribution(self, module: str) -> str:
-        """Give the distribution that holds a module, or else the module's own name."""
+        """Return the distribution that holds a module, or else the module's own name."""
         name = canonicalize_name(module)
         return self._known.get(name, name)
 
@@ -53,7 +48,7 @@ class Names:
         return canonicalize_name(name) in self._known
 
     def is_published(self, name: str) -> bool:
-        """Tell whether an install by this name brings the package that is meant."""
+        """Return whether installing this name from an index gives the package that is meant."""
         is_listed = name in self._catalog.packages or name in table()["published"]
         return is_listed and not self._catalog.package(name).namesake
 
@@ -61,6 +56,16 @@ class Names:
         return bool(self._catalog.indexes_for(name))
 
     def mentioned(self, line: str) -> list[str]:
-        """List the known packages that a line names, other than in an address or as an environment's name."""
+        """Return the known packages that a line names, other than in a URL or as an environment's name."""
         text = _ENVIRONMENT.sub(" ", line[:2000]).lower().replace("_", "-")
         return [self._known[word] for word in self._pattern.findall(text)]
+
+
+def _compiled_modules(catalog: Catalog) -> dict[str, str]:
+    """Return the catalog's first package for each top-level module that holds compiled code."""
+    modules: dict[str, str] = {}
+    for name, package in catalog.packages.items():
+        for path in package.compiled:
+            if module := re.split(r"[/.*]", path)[0]:
+                modules.setdefault(canonicalize_name(module), name)
+    return modules

@@ -40,9 +40,14 @@ class Rule:
     root: bool
     weak: bool
 
+    def agrees_with(self, facts: Mapping[str, str]) -> bool:
+        return all(name in facts for name in self.when) and not any(name in facts for name in self.unless)
+
 
 @dataclass(frozen=True)
 class Hit:
+    """A rule that applies to a log."""
+
     rule: Rule
     evidence: str
     reasons: tuple[str, ...]  # the facts that the rule relied on
@@ -55,81 +60,133 @@ def _file() -> dict[str, Any]:
 
 
 def wording(cause: Cause) -> tuple[str, str]:
-    """Say what the cause means, and what to do where no package is known."""
+    """Return what a cause means, and what to do about it when no package is known."""
     says, fix = _file()["causes"][cause.value]
     return says, str(choose_fix(fix, {}))
 
 
 def cause_fix(cause: Cause) -> str:
-    """Give the cause's own fix, as ``choose_fix`` takes it."""
+    """Return the cause's own fix, as ``choose_fix`` takes it."""
     return str(_file()["causes"][cause.value][1])
 
 
 @cache
 def rules() -> list[Rule]:
-    def pattern(value: str | list[str] | None) -> re.Pattern[str] | None:
-        text = "|".join(value) if isinstance(value, list) else value
-        return as_pattern(re.sub(r"<(\w+)>", lambda name: f"(?:{_file()['names'][name[1]]})", text)) if text else None
+    return [_rule(row) for row in _file()["rule"]]
 
-    found = []
-    for row in _file()["rule"]:
-        cause, in_check = Cause(row["cause"]) if "cause" in row else None, row.get("in-check", row.get("cause"))
-        says, fix = _file()["causes"][cause.value] if cause else ("", "")
-        found.append(
-            Rule(
-                cause=cause,
-                pattern=pattern(row.get("pattern")),
-                also=pattern(row.get("also")),
-                when=tuple(row.get("when", ())),
-                unless=tuple(row.get("unless", ())),
-                others=tuple(map(Cause, row.get("or", ()))),
-                says=row.get("says", says),
-                fix=row.get("fix", fix),
-                package=row.get("package"),
-                in_check=Cause(in_check) if in_check else None,
-                printed=row.get("printed", False),
-                root=row.get("root", False),
-                weak=row.get("weak", "pattern" not in row),
-            )
-        )
-    return found
+
+def _rule(row: dict[str, Any]) -> Rule:
+    cause = _cause(row.get("cause"))
+    says, fix = _file()["causes"][cause.value] if cause else ("", "")
+    return Rule(
+        cause=cause,
+        pattern=_pattern(row.get("pattern")),
+        also=_pattern(row.get("also")),
+        when=tuple(row.get("when", ())),
+        unless=tuple(row.get("unless", ())),
+        others=tuple(map(Cause, row.get("or", ()))),
+        says=row.get("says", says),
+        fix=row.get("fix", fix),
+        package=row.get("package"),
+        in_check=_cause(row.get("in-check", row.get("cause"))),
+        printed=row.get("printed", False),
+        root=row.get("root", False),
+        weak=row.get("weak", "pattern" not in row),
+    )
+
+
+def _cause(name: str | None) -> Cause | None:
+    return Cause(name) if name else None
+
+
+def _pattern(value: str | list[str] | None) -> re.Pattern[str] | None:
+    """Compile a rule's pattern, or its list of alternatives, with each ``<name>`` filled in."""
+    if isinstance(value, list):
+        value = "|".join(value)
+    if not value:
+        return None
+    return as_pattern(re.sub(r"<(\w+)>", lambda name: f"(?:{_file()['names'][name[1]]})", value))
 
 
 def hits(log: Log, facts: Mapping[str, str], among: Iterable[Rule]) -> Iterator[Hit]:
-    """Apply the rules in their order. A line serves only the first rule that matches it."""
+    """Yield a hit for each rule that applies, in order. A line counts only for the first rule that matches it."""
     used: set[int] = set()
     for rule in among:
-        if not all(name in facts for name in rule.when) or any(name in facts for name in rule.unless):
+        if not rule.agrees_with(facts):
             continue
-        matches = [m for m in log.find(rule.pattern) if m.last not in used] if rule.pattern else []
-        if (matches or not rule.pattern) and (not rule.also or log.find(rule.also, 1)):
-            used.update(line for match in matches for line in range(match.first, match.last + 1))
-            # Of the errors that many faults end in, the earlier ones were most often caught.
-            best = max(
-                matches[::-1] if rule.weak else matches, key=lambda match: not _is_warning(log, match), default=None
-            )
-            yield Hit(rule, log.quote(best) if best else "", tuple(filter(None, map(facts.get, rule.when))), best)
+        matches = _unused_matches(log, rule, used)
+        if rule.pattern and not matches:
+            continue
+        if rule.also and not log.find(rule.also, 1):
+            continue
+        for match in matches:
+            used.update(range(match.first, match.last + 1))
+        yield _hit(log, rule, matches, facts)
+
+
+def _unused_matches(log: Log, rule: Rule, used: set[int]) -> list[Match]:
+    if rule.pattern is None:
+        return []
+    return [match for match in log.find(rule.pattern) if match.last not in used]
+
+
+def _hit(log: Log, rule: Rule, matches: list[Match], facts: Mapping[str, str]) -> Hit:
+    """Return a rule's hit, with the best of its matches: an error comes before a warning."""
+    reasons = tuple(filter(None, map(facts.get, rule.when)))
+    if not matches:
+        return Hit(rule, "", reasons, None)
+    if rule.weak:  # many faults end in such an error, and the earlier ones were most often caught
+        matches = matches[::-1]
+    best = max(matches, key=lambda match: not _is_warning(log, match))
+    return Hit(rule, log.quote(best), reasons, best)
 
 
 def diagnose(log: Log, facts: Mapping[str, str]) -> list[Hit]:
-    """Rank the hits. A warning or a fact is no answer while the log ends in an error that no rule knows."""
+    """Return the hits that name a cause, the most likely first."""
     found = [hit for hit in hits(log, facts, rules()) if hit.rule.cause]
+    if decisive := [hit for hit in found if _is_decisive(log, hit)]:
+        return _with_first(decisive, found)
+    return _rank_indecisive(log, found)
 
-    def decides(hit: Hit) -> bool:
-        return hit.match is not None and not hit.rule.weak and (hit.rule.root or not _is_warning(log, hit.match))
 
-    if strong := list(filter(decides, found)):
-        return [*strong, *(hit for hit in found if hit not in strong)]
-    raised = [n for n, line in enumerate(log.lines) if _EXCEPTION.match(line) and not _RELAYED.search(line)]
-    last = [hit for hit in found if hit.match and (not raised or hit.match.last >= raised[-1])]
-    if raised and not last:
+def _rank_indecisive(log: Log, found: list[Hit]) -> list[Hit]:
+    """Rank weak matches, warnings and facts. None counts if the log ends in an error that no rule knows."""
+    last_raised = _last_exception(log)
+    at_the_end = _matched_from(last_raised or 0, found)
+    if last_raised is not None and not at_the_end:
         return []
-    errors = [hit for hit in last if hit.match and not _is_warning(log, hit.match)]
-    return [*errors, *(hit for hit in found if hit not in errors)]
+    return _with_first([hit for hit in at_the_end if _is_an_error(log, hit)], found)
+
+
+def _is_decisive(log: Log, hit: Hit) -> bool:
+    if hit.match is None or hit.rule.weak:
+        return False
+    return hit.rule.root or _is_an_error(log, hit)
+
+
+def _is_an_error(log: Log, hit: Hit) -> bool:
+    return hit.match is not None and not _is_warning(log, hit.match)
+
+
+def _last_exception(log: Log) -> int | None:
+    """Return the line of the last exception that does not merely pass on another process's failure."""
+    for number, line in reversed(list(enumerate(log.lines))):
+        if _EXCEPTION.match(line) and not _RELAYED.search(line):
+            return number
+    return None
+
+
+def _matched_from(line: int, found: list[Hit]) -> list[Hit]:
+    """Return the hits whose match ends on this line or a later one."""
+    return [hit for hit in found if hit.match and hit.match.last >= line]
+
+
+def _with_first(first: list[Hit], found: list[Hit]) -> list[Hit]:
+    return first + [hit for hit in found if hit not in first]
 
 
 def recognise(text: str, torch: Torch | None, printed_only: bool = False) -> tuple[Cause, str] | None:
-    """Name the cause of a failed step of a check, with the line that shows it."""
+    """Return the cause of a failed step of a check, with the line that shows it."""
     if not text.strip():
         return None
     log = Log(text)
@@ -141,20 +198,24 @@ def recognise(text: str, torch: Torch | None, printed_only: bool = False) -> tup
 
 
 def plain_rules() -> list[dict[str, Any]]:
-    """List the rules that need no facts, for a check that runs without wheelfit."""
-    return [
-        {"cause": rule.in_check.value, "pattern": rule.pattern.pattern, "printed": rule.printed}
-        for rule in rules()
-        if rule.pattern and rule.in_check and not (rule.when or rule.also)
-    ]
+    """Return the rules that need no facts, for a check that runs without wheelfit."""
+    rows = []
+    for rule in rules():
+        if rule.pattern and rule.in_check and not (rule.when or rule.also):
+            rows.append({"cause": rule.in_check.value, "pattern": rule.pattern.pattern, "printed": rule.printed})
+    return rows
 
 
 def _is_warning(log: Log, match: Match) -> bool:
-    """Tell whether a match is only a warning. Lines of one length are a terminal's pieces of a longer one."""
-    first = match.first
-    while first and len(log.lines[first - 1]) >= max(58, log.widest - 2):
-        if _EXCEPTION.match(log.lines[first]) or log.widest > 200:
-            break
-        first -= 1
-    line = log.lines[first][:400]
+    """Return whether a match is only a warning."""
+    line = log.lines[_start_of_wrapped_line(log, match.first)][:400]
     return bool(_WARNING.search(line)) and not (_EXCEPTION.match(line) or _SWALLOWED.search(line))
+
+
+def _start_of_wrapped_line(log: Log, number: int) -> int:
+    """Return where a line really starts. Lines as wide as the widest are a terminal's pieces of a longer one."""
+    while number and len(log.lines[number - 1]) >= max(58, log.widest - 2):
+        if _EXCEPTION.match(log.lines[number]) or log.widest > 200:
+            break
+        number -= 1
+    return number

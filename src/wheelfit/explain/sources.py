@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from urllib.parse import unquote
 
 from wheelfit.explain.log import Log
@@ -23,30 +24,53 @@ _NO_SOURCE = re.compile(
 
 
 def usable(source: str) -> str | None:
-    """Spell a source as ``install`` takes it, or give None if it is temporary, struck out or a whole home folder."""
+    """Return a source as ``install`` takes it, or None if it is temporary, redacted or a whole home folder."""
     if source.startswith("file:"):
         source = re.sub(r"^file:/*(?=/)(?:/(?=\w:))?", "", unquote(source))
     if source.startswith("git+"):
-        source = re.sub(r"(?<=https://)[^/]+@|[#?].*", "", source)
-        return None if re.search(r"://[^/]+@", source) or _NO_SOURCE.search(source) else source
-    source = source.replace("\\", "/").rstrip("/")
-    if _NO_SOURCE.search(source):
+        return _usable_git_url(source)
+    return _usable_folder(source)
+
+
+def _usable_git_url(url: str) -> str | None:
+    url = re.sub(r"(?<=https://)[^/]+@|[#?].*", "", url)
+    if re.search(r"://[^/]+@", url) or _NO_SOURCE.search(url):
         return None
-    return source if re.match(r"[./~]|\w:/", source) else f"./{source}"
+    return url
+
+
+def _usable_folder(path: str) -> str | None:
+    path = path.replace("\\", "/").rstrip("/")
+    if _NO_SOURCE.search(path):
+        return None
+    if re.match(r"[./~]|\w:/", path):
+        return path
+    return f"./{path}"
 
 
 def sources_in(log: Log) -> list[str]:
-    """List the sources, with those that the installer printed before those that were typed."""
+    """Return the sources that the installer printed, or else those in the commands that were typed."""
     lines = [line[:1000] for line in log.lines]
-    shown = [found[1] or found[2] for line in lines if (found := _SHOWN.search(line))]
-    shown += [found[1] for line in lines if (found := _SETUP.match(line))]
-    return list(dict.fromkeys(filter(None, map(usable, shown or _typed(lines)))))
+    sources = list(_printed(lines)) or _typed(lines)
+    return list(dict.fromkeys(filter(None, map(usable, sources))))
+
+
+def _printed(lines: list[str]) -> Iterator[str]:
+    for found in filter(None, map(_SHOWN.search, lines)):
+        yield found[1] or found[2]
+    for found in filter(None, map(_SETUP.match, lines)):
+        yield found[1]
 
 
 def _typed(lines: list[str]) -> Iterator[str]:
     for found in filter(None, map(_TYPED.search, lines)):
         words = [word.strip("'\"`") for word in found[1].split()]
-        for before, word in zip(["", *words], words, strict=False):
-            is_value = before in ("-r", "-c", "-f", "-t", "-p", "--python", "--target", "--prefix", "--find-links")
-            if not is_value and (_FOLDER.fullmatch(word) or (before == "-e" and word.isidentifier())):
+        for before, word in pairwise(["", *words]):
+            if _is_a_source(word, before):
                 yield word
+
+
+def _is_a_source(word: str, before: str) -> bool:
+    if before in ("-r", "-c", "-f", "-t", "-p", "--python", "--target", "--prefix", "--find-links"):
+        return False
+    return bool(_FOLDER.fullmatch(word)) or (before == "-e" and word.isidentifier())
