@@ -11,7 +11,7 @@ from wheelfit.request.conda import is_an_export
 from wheelfit.request.manifest import SETUP_FILES, is_poetrys
 from wheelfit.request.pixi import has_pixi
 from wheelfit.survey.metadata import certain_project, stated_project
-from wheelfit.survey.tree import Tree
+from wheelfit.survey.tree import FileTree
 from wheelfit.text import command, listed
 from wheelfit.util.files import parse_user_toml, read_user_file
 
@@ -26,45 +26,91 @@ _NOT_TO_RUN = re.compile(
 )
 
 
-def requirement_files(tree: Tree, named: Sequence[Path]) -> tuple[list[Path], list[Finding]]:
-    """List them in order of precedence: the ``named`` ones, conda's, pip's, and the project's own metadata."""
-    environments = [path for path in tree.matching(_ENVIRONMENTS) if "dependencies" in read_user_file(path)]
-    environments += [path for path in tree.matching(_USUAL_ENVIRONMENT) if path not in environments]
-    pips = tree.matching(_REQUIREMENTS)
-    named = [path for path in named if not _NOT_TO_RUN.search(path.stem)]
-    conda = _among(environments, tree.matching(_USUAL_ENVIRONMENT), named)
-    pip = _among(pips, tree.matching(_USUAL_REQUIREMENTS), named)
-    metadata = [path for path in tree.matching(r"pyproject\.toml|setup\.cfg|setup\.py") if _lists_any(path)][:1]
-    metadata = [*tree.matching(r"pixi\.toml"), *metadata]
-    if pip and conda and conda[0] not in named and is_an_export(read_user_file(conda[0])):
-        conda = []  # all of somebody's machine, where the authors' own list is there too
-    unsure = conda if conda[1:] else pip if pip[1:] and pip != tree.matching(_USUAL_REQUIREMENTS) else []
-    if unsure and not set(unsure) <= {path for path in named if path.suffix == ".txt" and _is_a_part(path)}:
-        others = [*(conda if unsure is pip else pip), *metadata]
-        if not others or set(unsure) <= set(named):
-            fix = f"Name one, as with: {command('wheelfit', 'setup', tree.root, '-r', unsure[0])}"
-            raise bad_input(f"{listed(unsure)} are alternatives, and nothing says which is meant.", fix)
-        conda, pip = ([], pip) if unsure is conda else (conda, [])
+def requirement_files(tree: FileTree, named: Sequence[Path]) -> tuple[list[Path], list[Finding]]:
+    """Return the files to read, and a note about the others. ``named`` are those that install commands name.
+
+    The order is that of precedence: the named ones, conda's, pip's, and the project's own metadata.
+    """
+    all_conda = _environment_files(tree)
+    all_pip = tree.matching(_REQUIREMENTS)
+    named = _for_running(named)
+    conda = _choose(all_conda, tree.matching(_USUAL_ENVIRONMENT), named)
+    pip = _choose(all_pip, tree.matching(_USUAL_REQUIREMENTS), named)
+    metadata = _metadata_files(tree)
+    if pip and _is_unnamed_export(conda, named):
+        conda = []  # it lists all of somebody's machine, and the authors' own list is there too
+    conda, pip = _without_alternatives(tree, conda, pip, metadata, named)
     chosen = sorted([*conda, *pip, *metadata], key=lambda path: path not in named)
-    dropped = [str(path) for path in (*environments, *pips) if path not in chosen]
-    message = f"Left out these files, any of which -r takes: {listed(dropped, len(dropped))}."
-    return chosen, [note(Cause.LEFT_OUT, message)] if dropped else []
+    return chosen, _note_unused([*all_conda, *all_pip], chosen)
 
 
-def _among(files: list[Path], usual: list[Path], named: Sequence[Path]) -> list[Path]:
-    """Choose among the files of one kind: those that a command names, or else the usual, or else any to run it with."""
-    asked = [path for path in files if path in named]
-    plain = [path for path in usual if path in asked]
-    return plain or asked or usual or [path for path in files if not _NOT_TO_RUN.search(path.stem)]
+def _environment_files(tree: FileTree) -> list[Path]:
+    files = [path for path in tree.matching(_ENVIRONMENTS) if "dependencies" in read_user_file(path)]
+    return files + [path for path in tree.matching(_USUAL_ENVIRONMENT) if path not in files]
 
 
-def _is_a_part(path: Path) -> bool:
-    """Tell whether a file adds to others, and is not one of several for different machines."""
-    return not re.search(r"(?i)cpu|gpu|cu(da)?\d*\b|rocm|mac|win|linux|py\d|pt\d|torch\d", path.stem)
+def _metadata_files(tree: FileTree) -> list[Path]:
+    """Return ``pixi.toml``, if there is one, and the first of the project's own files that lists dependencies."""
+    listing = [path for path in tree.matching(r"pyproject\.toml|setup\.cfg|setup\.py") if _lists_dependencies(path)]
+    return tree.matching(r"pixi\.toml") + listing[:1]
 
 
-def _lists_any(file: Path) -> bool:
-    """Return whether a file is read for its dependencies. The others' come with the folder, when that is built."""
+def _for_running(files: Sequence[Path]) -> list[Path]:
+    """Return the files that are not named for tests, docs, development and the like."""
+    return [path for path in files if not _NOT_TO_RUN.search(path.stem)]
+
+
+def _is_unnamed_export(conda: list[Path], named: Sequence[Path]) -> bool:
+    """Return whether the first of conda's files is from ``conda env export``, and no command names it."""
+    return bool(conda) and conda[0] not in named and is_an_export(read_user_file(conda[0]))
+
+
+def _without_alternatives(
+    tree: FileTree, conda: list[Path], pip: list[Path], metadata: list[Path], named: Sequence[Path]
+) -> tuple[list[Path], list[Path]]:
+    """Return conda's and pip's files, without a kind whose files are alternatives to each other."""
+    if len(conda) > 1:
+        if not _are_all_parts(conda, named):
+            _require_other_files(tree.root, conda, pip + metadata, named)
+            return [], pip
+    elif len(pip) > 1 and pip != tree.matching(_USUAL_REQUIREMENTS) and not _are_all_parts(pip, named):
+        _require_other_files(tree.root, pip, conda + metadata, named)
+        return conda, []
+    return conda, pip
+
+
+def _require_other_files(root: Path, alternatives: list[Path], others: list[Path], named: Sequence[Path]) -> None:
+    """Ask the user to choose among alternatives, if there is no other file or if the commands name them all."""
+    if not others or set(alternatives) <= set(named):
+        fix = f"Name one, as with: {command('wheelfit', 'setup', root, '-r', alternatives[0])}"
+        raise bad_input(f"{listed(alternatives)} are alternatives, and nothing says which is meant.", fix)
+
+
+def _note_unused(files: list[Path], chosen: list[Path]) -> list[Finding]:
+    unused = [str(path) for path in files if path not in chosen]
+    if not unused:
+        return []
+    return [note(Cause.LEFT_OUT, f"Left out these files, any of which -r takes: {listed(unused, len(unused))}.")]
+
+
+def _choose(files: list[Path], usual: list[Path], named: Sequence[Path]) -> list[Path]:
+    """Choose among files of one kind: those that a command names, else those with usual names, else any for running."""
+    if asked := [path for path in files if path in named]:
+        return [path for path in usual if path in asked] or asked
+    return usual or _for_running(files)
+
+
+def _are_all_parts(files: list[Path], named: Sequence[Path]) -> bool:
+    """Return whether the commands name all these files, and they add to each other."""
+    return all(path in named and path.suffix == ".txt" and not _is_for_one_machine(path) for path in files)
+
+
+def _is_for_one_machine(path: Path) -> bool:
+    return bool(re.search(r"(?i)cpu|gpu|cu(da)?\d*\b|rocm|mac|win|linux|py\d|pt\d|torch\d", path.stem))
+
+
+def _lists_dependencies(file: Path) -> bool:
+    """Return whether a file's dependencies can be read from it. Otherwise they are learnt when its folder is built."""
     if file.name in SETUP_FILES:
         return bool((certain_project(file) or {}).get("dependencies"))
     values = parse_user_toml(read_user_file(file), file)

@@ -33,12 +33,19 @@ def stated_project(file: Path) -> dict[str, Any]:
 
 def certain_project(file: Path) -> dict[str, Any] | None:
     """Return the project of a setup.py or setup.cfg, if no other file and no code can change its dependencies."""
-    project, setup, pyproject = stated_project(file), file.with_name("setup.py"), file.with_name("pyproject.toml")
+    project = stated_project(file)
+    if _may_be_overridden(file) or not isinstance(project.get("dependencies"), list):
+        return None
+    return project
+
+
+def _may_be_overridden(file: Path) -> bool:
+    """Return whether a setup.py or pyproject.toml beside this file may set the dependencies instead."""
+    setup = file.with_name("setup.py")
     if file != setup and setup.is_file() and re.search(r"install_requires|\*\*", read_user_file(setup)):
-        return None
-    if pyproject.is_file() and "project" in parse_user_toml(read_user_file(pyproject), pyproject):
-        return None
-    return project if isinstance(project.get("dependencies"), list) else None
+        return True
+    pyproject = file.with_name("pyproject.toml")
+    return pyproject.is_file() and "project" in parse_user_toml(read_user_file(pyproject), pyproject)
 
 
 def _setup_cfg(text: str, file: Path) -> dict[str, Any]:
@@ -47,37 +54,49 @@ def _setup_cfg(text: str, file: Path) -> dict[str, Any]:
         parser.read_string(re.sub(r"[ \t]{200,}", " ", text), str(file))
     except configparser.Error as error:
         raise bad_input(" ".join(str(error).split())) from None
-    sections = (parser.items(name) for name in ("metadata", "options") if parser.has_section(name))
-    stated: dict[str, Any] = {key.replace("-", "_"): value for items in sections for key, value in items}
+    stated: dict[str, Any] = {}
+    for section in filter(parser.has_section, ("metadata", "options")):
+        stated |= {key.replace("-", "_"): value for key, value in parser.items(section)}
     requires = stated.pop("install_requires", "")
-    if "\n" in requires and "file:" not in requires:  # on one line, a semicolon may part entries or begin a marker
+    if "\n" in requires and "file:" not in requires:  # on one line, a semicolon may separate entries or begin a marker
         stated["install_requires"] = _lines(requires)
     return stated
 
 
 def _setup_call(text: str) -> dict[str, Any]:
     """Return those arguments of ``setup()`` that are literals, or variables that hold one."""
-    tree, stated = literals.parse(text), {}
-    for name, node in _arguments(tree):
+    stated = {}
+    for name, node in _arguments(literals.parse(text)):
         with suppress(ValueError, TypeError):
             stated[name] = ast.literal_eval(node)
     requires = stated.get("install_requires")
-    if isinstance(requires, str | tuple | list):
-        stated["install_requires"] = _lines(requires if isinstance(requires, str) else "\n".join(map(str, requires)))
+    if isinstance(requires, tuple | list):
+        requires = "\n".join(map(str, requires))
+    if isinstance(requires, str):
+        stated["install_requires"] = _lines(requires)
     return stated
 
 
 def _arguments(tree: ast.Module) -> Iterator[tuple[str, ast.expr]]:
-    """Yield the arguments of ``setup()``. ``install_requires`` is left out where other code could have a say in it."""
-    calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("setup")]
+    """Yield the arguments of ``setup()``. ``install_requires`` is left out if other code could change it."""
+    calls = _setup_calls(tree)
     uses = Counter(node.id for node in ast.walk(tree) if isinstance(node, ast.Name))
-    at_the_top: list[ast.stmt] = [node for node in tree.body if isinstance(node, ast.Assign | ast.AnnAssign)]
-    variables = literals.assignments(ast.Module(at_the_top, []))
+    variables = _top_level_variables(tree)
     for keyword in chain.from_iterable(call.keywords for call in calls):
         variable = getattr(keyword.value, "id", "")
         is_certain = len(calls) == 1 and uses[variable] <= 2
         if is_certain or keyword.arg != "install_requires":
             yield keyword.arg or "", variables.get(variable, keyword.value)
+
+
+def _setup_calls(tree: ast.Module) -> list[ast.Call]:
+    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
+    return [call for call in calls if ast.unparse(call.func).endswith("setup")]
+
+
+def _top_level_variables(tree: ast.Module) -> dict[str, ast.expr]:
+    statements: list[ast.stmt] = [node for node in tree.body if isinstance(node, ast.Assign | ast.AnnAssign)]
+    return literals.assignments(ast.Module(statements, []))
 
 
 def _lines(text: str) -> list[str]:

@@ -3,28 +3,31 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from wheelfit.survey.metadata import stated_project
-from wheelfit.survey.tree import Tree
+from wheelfit.survey.tree import FileTree
 from wheelfit.util.files import read_user_file
 
 
 @dataclass(frozen=True)
-class Project:
+class FolderProject:
+    """A folder of the repository that pip can install."""
+
     folder: Path
     file: Path
     name: str
-    """Empty where only running its setup.py would tell."""
+    """Empty if it cannot be known without running its setup.py."""
     is_extension: bool
     """Whether it compiles against torch."""
     has_kernels: bool
-    """Whether that takes nvcc."""
+    """Whether compiling it needs nvcc."""
     setup: str
+    """The text of its setup.py."""
 
     @property
     def modules(self) -> set[str]:
@@ -34,42 +37,78 @@ class Project:
         return {self.name.replace("-", "_"), *compiled, *packages} - {""}
 
 
-def projects_in(tree: Tree) -> list[Project]:
-    """List them so that each comes after those that its setup.py imports."""
-    files: dict[Path, list[Path]] = {}
+def projects_in(tree: FileTree) -> list[FolderProject]:
+    """Return a repository's projects, each after those that its setup.py imports."""
+    by_folder: dict[Path, list[Path]] = {}
     for file in tree.matching(r"(.*/)?(setup\.py|setup\.cfg|pyproject\.toml)"):
-        files.setdefault(file.parent, []).append(file)
-    waiting = [project for own in files.values() if (project := _project(own, tree))]
+        by_folder.setdefault(file.parent, []).append(file)
+    projects = (_project(files, tree) for files in by_folder.values())
+    return _in_build_order(filter(None, projects))
+
+
+def _in_build_order(projects: Iterable[FolderProject]) -> list[FolderProject]:
+    waiting = list(projects)
     ordered = []
     while waiting:
-        ready = next((one for one in waiting if not any(_imports(one, other) for other in waiting)), waiting[0])
-        ordered.append(waiting.pop(waiting.index(ready)))
+        ready = next((project for project in waiting if not _imports_any(project, waiting)), waiting[0])
+        waiting.remove(ready)
+        ordered.append(ready)
     return ordered
 
 
-def _project(files: Sequence[Path], tree: Tree) -> Project | None:
+def _project(files: Sequence[Path], tree: FileTree) -> FolderProject | None:
+    """Return the project that one folder's build files describe, if they describe one."""
     texts = {file.name: read_user_file(file) for file in files}
-    folder, setup = files[0].parent, texts.get("setup.py", "")
-    if not (re.search(r"\bsetup\s*\(", setup) or "[build-system]" in texts.get("pyproject.toml", "")):
+    setup = texts.get("setup.py", "")
+    if not _is_installable(setup, texts.get("pyproject.toml", "")):
         return None
-    if re.search(r"^package(-mode)?\s*=\s*false", texts.get("pyproject.toml", ""), re.MULTILINE):
+    name = _stated_name(files)
+    if not (setup or name):
         return None
-    name = next((str(table["name"]) for table in map(stated_project, files) if table.get("name")), "")
-    suffixes = {path.suffix for path in tree.matching(r".*\.(cpp|cc|cu)") if path.is_relative_to(folder)}
-    compiles = bool(re.search(r"\b(CUDA|Cpp)Extension\b", setup) and suffixes)
-    has_kernels = compiles and ".cu" in suffixes
-    return Project(folder, files[-1], canonicalize_name(name), compiles, has_kernels, setup) if setup or name else None
+    folder = files[0].parent
+    suffixes = _source_suffixes(tree, folder)
+    is_extension = bool(re.search(r"\b(CUDA|Cpp)Extension\b", setup) and suffixes)
+    has_kernels = is_extension and ".cu" in suffixes
+    return FolderProject(folder, files[-1], canonicalize_name(name), is_extension, has_kernels, setup)
 
 
-def _imports(one: Project, other: Project) -> bool:
-    named = set(re.findall(r"^\s*(?:import|from) +(\w+)", one.setup, re.MULTILINE))
-    return one is not other and not named.isdisjoint(other.modules)
+def _is_installable(setup: str, pyproject: str) -> bool:
+    if re.search(r"^package(-mode)?\s*=\s*false", pyproject, re.MULTILINE):
+        return False
+    return bool(re.search(r"\bsetup\s*\(", setup)) or "[build-system]" in pyproject
+
+
+def _stated_name(files: Sequence[Path]) -> str:
+    for file in files:
+        if name := stated_project(file).get("name"):
+            return str(name)
+    return ""
+
+
+def _source_suffixes(tree: FileTree, folder: Path) -> set[str]:
+    """Return the suffixes of the C++ and CUDA files below a folder."""
+    return {path.suffix for path in tree.matching(r".*\.(cpp|cc|cu)") if path.is_relative_to(folder)}
+
+
+def _imports_any(project: FolderProject, others: Sequence[FolderProject]) -> bool:
+    """Return whether a project's setup.py imports a module of one of the others."""
+    imported = set(re.findall(r"^\s*(?:import|from) +(\w+)", project.setup, re.MULTILINE))
+    return any(other is not project and not imported.isdisjoint(other.modules) for other in others)
 
 
 def empty_submodules(root: Path) -> Iterator[Path]:
     """Yield the folders of the submodules that were not checked out, also inside those that were."""
-    if (root / ".gitmodules").is_file():
-        for name in re.findall(r"^\s*path\s*=\s*(.+?)\s*$", read_user_file(root / ".gitmodules"), re.MULTILINE):
-            folder = root / name
-            if folder.is_dir() and root.resolve() in folder.resolve().parents:
-                yield from empty_submodules(folder) if any(folder.iterdir()) else [folder]
+    for folder in _submodules(root):
+        if any(folder.iterdir()):
+            yield from empty_submodules(folder)
+        else:
+            yield folder
+
+
+def _submodules(root: Path) -> Iterator[Path]:
+    if not (root / ".gitmodules").is_file():
+        return
+    for name in re.findall(r"^\s*path\s*=\s*(.+?)\s*$", read_user_file(root / ".gitmodules"), re.MULTILINE):
+        folder = root / name
+        if folder.is_dir() and root.resolve() in folder.resolve().parents:
+            yield folder

@@ -26,10 +26,12 @@ from wheelfit.request.toml_places import TomlPlaces
 from wheelfit.survey.commands import Commands
 from wheelfit.survey.files import requirement_files
 from wheelfit.survey.metadata import certain_project, stated_project
-from wheelfit.survey.projects import Project, empty_submodules, projects_in
-from wheelfit.survey.tree import Tree
+from wheelfit.survey.projects import FolderProject, empty_submodules, projects_in
+from wheelfit.survey.tree import FileTree
 from wheelfit.text import command, listed
 from wheelfit.util.files import parse_user_toml, read_user_file
+
+_BUILD_TOOLS = ("pip", "wheel", "setuptools", "openmim", "ninja")
 
 
 @dataclass(frozen=True)
@@ -41,164 +43,247 @@ class Survey:
     """The user's own choice of files, in place of the survey's."""
 
     @cached_property
-    def tree(self) -> Tree:
-        return Tree(self.root)
+    def tree(self) -> FileTree:
+        return FileTree(self.root)
 
     @cached_property
     def commands(self) -> Commands:
         return Commands.of(self.tree)
 
     @cached_property
-    def _files(self) -> tuple[list[Path], list[Finding]]:
-        return (list(self.given), []) if self.given else requirement_files(self.tree, self.commands.files)
+    def _choice_of_files(self) -> tuple[list[Path], list[Finding]]:
+        if self.given:
+            return list(self.given), []
+        return requirement_files(self.tree, self.commands.files)
+
+    @property
+    def _files(self) -> list[Path]:
+        return self._choice_of_files[0]
 
     @cached_property
     def _declared(self) -> set[str]:
         """Every word of its requirement files that could be a package's name."""
-        texts = map(read_user_file, self._files[0])
-        return {canonicalize_name(word) for text in texts for word in re.findall(r"[A-Za-z][\w.-]*", text)}
+        return set(map(canonicalize_name, re.findall(r"[A-Za-z][\w.-]*", self._text_of_files())))
+
+    def _text_of_files(self) -> str:
+        return "\n".join(map(read_user_file, self._files))
 
     @cached_property
-    def _all_projects(self) -> list[Project]:
+    def _all_projects(self) -> list[FolderProject]:
         return projects_in(self.tree)
 
     @cached_property
-    def projects(self) -> list[Project]:
-        """Those to install: itself, every extension, and any other that its commands install or its files ask for."""
+    def projects(self) -> list[FolderProject]:
+        """The projects to install: the root, every extension, and any that its commands or files ask for."""
         asked = {*self._declared, *map(_name, self.commands.wanted.lines)}
-        found: dict[str, Project] = {}
-        for project in (project for project in self._all_projects if not self._is_skipped(project.folder)):
-            is_named = project.folder in (self.root, *self.commands.folders) or project.name in asked
-            is_an_example = re.search(r"(^|/)(tests?|examples?)(/|$)", project.folder.relative_to(self.root).as_posix())
-            if is_named or (project.is_extension and not is_an_example):
-                if other := found.get(project.name or str(project.folder)):
-                    message = f"{other.folder} and {project.folder} both hold {project.name}."
-                    raise bad_input(message, f"Leave one out, as with --skip {command(project.folder)}")
-                found[project.name or str(project.folder)] = project
+        found: dict[str, FolderProject] = {}
+        for project in self._all_projects:
+            if not self._is_wanted(project, asked):
+                continue
+            key = project.name or str(project.folder)
+            if key in found:
+                message = f"{found[key].folder} and {project.folder} both hold {project.name}."
+                raise bad_input(message, f"Leave one out, as with --skip {command(project.folder)}")
+            found[key] = project
         return list(found.values())
+
+    def _is_wanted(self, project: FolderProject, asked: set[str]) -> bool:
+        if self._is_skipped(project.folder):
+            return False
+        if project.folder in (self.root, *self.commands.folders) or project.name in asked:
+            return True
+        is_an_example = re.search(r"(^|/)(tests?|examples?)(/|$)", project.folder.relative_to(self.root).as_posix())
+        return project.is_extension and not is_an_example
 
     @cached_property
     def python(self) -> tuple[SpecifierSet, str] | None:
-        """The Pythons that it is for, and the place that says so. One version comes before a range."""
+        """The Python versions that it asks for, and the line that does. An exact version wins over a range."""
         stated = list(self._pythons())
-        return next((each for each in stated if str(each[0]).startswith("==")), next(iter(stated), None))
+        for versions, place in stated:
+            if str(versions).startswith("=="):
+                return versions, place
+        return next(iter(stated), None)
 
     def _pythons(self) -> Iterator[tuple[SpecifierSet, str]]:
-        for file in self._files[0]:
-            text, found = read_user_file(file), None
-            if file.suffix == ".toml":
-                here = {key: str(value) for key, value in default_environment().items()}
-                found = python_of(TomlPlaces(file, text), parse_user_toml(text, file), here)
-            elif is_condas(file.name, text):
-                found = read_conda_file(text, str(file), sys.platform).python
-            if found:
-                yield found
+        """Yield each statement of a Python version, the most trusted first."""
+        yield from filter(None, map(_python_in, self._files))
+        yield from self._python_version_file()
+        yield from self._requires_python()
+        if self.commands.wanted.python:
+            yield self.commands.wanted.python
+
+    def _python_version_file(self) -> Iterator[tuple[SpecifierSet, str]]:
         for file in self.tree.matching(r"\.python-version"):
-            yield from ((SpecifierSet(f"=={v}.*"), f"{file}:1") for v in re.findall(r"^3\.\d+", read_user_file(file)))
+            if version := re.match(r"3\.\d+", read_user_file(file)):
+                yield SpecifierSet(f"=={version[0]}.*"), f"{file}:1"
+
+    def _requires_python(self) -> Iterator[tuple[SpecifierSet, str]]:
         for file in self.tree.matching(r"pyproject\.toml|setup\.cfg|setup\.py"):
             if wanted := stated_project(file).get("requires-python"):
                 yield parse_pythons(wanted, file), str(file)
-        yield from filter(None, [self.commands.wanted.python])
 
     def repository(self) -> Repository:
-        for path in (path for path in self.skip if not (Path(path).exists() or (self.root / path).exists())):
-            raise bad_input(f"--skip {path}: there is no such folder.")
+        """Return all that the repository asks for, for ``read_request``."""
+        self._require_skipped_folders()
         hints, remarks = self._hints()
-        known = (name for name in map(canonicalize_name, self.tree.packages) if self.catalog.package(name).known)
-        skipped = (project.name for project in self._all_projects if self._is_skipped(project.folder))
-        own = frozenset({*known, *skipped, *(project.name for project in self.projects)} - {""})
+        own = self._own_packages()
         trees = [self._line(project) for project in self.projects]
-        remarks += [*self._files[1], *self._submodules(), *self._unread()]
+        remarks += self._choice_of_files[1]
+        remarks += self._check_submodules()
+        remarks += self._unread_locks()
+        remarks += self._unread_extras()
         constraints = list(dict.fromkeys(self.commands.constraints))
-        return Repository(trees, self._files[0], hints, own, remarks, self._is_skipped, certain_project, constraints)
+        return Repository(trees, self._files, hints, own, remarks, self._is_skipped, certain_project, constraints)
 
-    def _line(self, project: Project) -> Line:
-        in_place, place = self.commands.folders.get(project.folder, (not project.is_extension, str(project.file)))
-        return Line(
-            ("-e " if in_place or project.folder == self.root else "") + project.folder.resolve().as_uri(), place
-        )
+    def _require_skipped_folders(self) -> None:
+        for path in self.skip:
+            if not (Path(path).exists() or (self.root / path).exists()):
+                raise bad_input(f"--skip {path}: there is no such folder.")
+
+    def _own_packages(self) -> frozenset[str]:
+        """Return the packages of which the repository has its own copy."""
+        skipped = [project for project in self._all_projects if self._is_skipped(project.folder)]
+        names = {project.name for project in skipped + self.projects}
+        return frozenset({*names, *self._copies_of_known_packages()} - {""})
+
+    def _copies_of_known_packages(self) -> list[str]:
+        """Return the top-level import packages that have the name of a package in the catalog."""
+        names = map(canonicalize_name, self.tree.packages)
+        return [name for name in names if self.catalog.package(name).known]
+
+    def _line(self, project: FolderProject) -> Line:
+        """Return the requirement that installs a project."""
+        editable, place = self.commands.folders.get(project.folder, (not project.is_extension, str(project.file)))
+        url = project.folder.resolve().as_uri()
+        if editable or project.folder == self.root:
+            return Line(f"-e {url}", place)
+        return Line(url, place)
 
     def _is_skipped(self, folder: Path) -> bool:
-        paths = (path.resolve() for name in self.skip for path in (Path(name), self.root / name) if path.exists())
-        is_itself = folder.resolve() == self.root.resolve()
-        return any(
-            folder.resolve() == path
-            or (path in folder.resolve().parents and path != self.root.resolve() and not is_itself)
-            for path in paths
-        )
+        """Return whether ``--skip`` covers a folder. Skipping the root does not skip what is in it."""
+        folder = folder.resolve()
+        skipped = set(self._skipped_paths())
+        if folder in skipped:
+            return True
+        root = self.root.resolve()
+        return folder != root and not (skipped - {root}).isdisjoint(folder.parents)
 
-    def _unread(self) -> Iterator[Finding]:
-        """Warn of the lock files that are not followed, and of the extras that the instructions install."""
+    def _skipped_paths(self) -> Iterator[Path]:
+        for name in self.skip:
+            for path in (Path(name), self.root / name):
+                if path.exists():
+                    yield path.resolve()
+
+    def _unread_locks(self) -> Iterator[Finding]:
+        """Yield a warning for each lock file that is not followed."""
         for lock in self.tree.matching(r"uv\.lock|pdm\.lock|pipfile\.lock|pylock(\.[^./]+)?\.toml"):
             fix = Fix.run("sync", lock, text="To install exactly those") if lock.suffix == ".toml" else None
             yield warning(Cause.LEFT_OUT, f"{lock} is not read, so the versions may differ from those in it.", fix=fix)
+
+    def _unread_extras(self) -> Iterator[Finding]:
+        """Yield a warning for each folder that the commands install with extras."""
         for folder, extras in self.commands.extras.items():
             if extras and not self._is_skipped(folder):
-                in_place, place = self.commands.folders[folder]
-                fix = Fix.run(
-                    "install", *(["-e"] if in_place else []), f"{folder.resolve()}{extras}", text="To add them"
-                )
+                editable, place = self.commands.folders[folder]
+                flags = ["-e"] if editable else []
+                fix = Fix.run("install", *flags, f"{folder.resolve()}{extras}", text="To add them")
                 yield warning(Cause.LEFT_OUT, f"Left out the extras {extras}, which {place} installs.", fix=fix)
 
-    def _submodules(self) -> Iterator[Finding]:
-        if not (empty := [folder for folder in empty_submodules(self.root) if not self._is_skipped(folder)]):
+    def _check_submodules(self) -> Iterator[Finding]:
+        """Yield a warning about submodules that were not checked out. Raise an error if one is to be installed."""
+        empty = [folder for folder in empty_submodules(self.root) if not self._is_skipped(folder)]
+        if not empty:
             return
-        texts = "\n".join(map(read_user_file, self._files[0]))
+        text = self._text_of_files()
         message = f"The submodule {listed(empty)} was not checked out."
         fix = command("git", "-C", self.root, "submodule", "update", "--init", "--recursive")
-        if any(f in self.commands.folders or f.relative_to(self.root).as_posix() in texts for f in empty):
-            raise bad_input(message, fix)
+        for folder in empty:
+            if folder in self.commands.folders or folder.relative_to(self.root).as_posix() in text:
+                raise bad_input(message, fix)
         yield warning(Cause.NOT_FOUND, message, fix=fix)
 
     def _hints(self) -> tuple[Lines, list[Finding]]:
-        """Take from the commands what the catalog, a file or an import vouches for. Suggest the rest."""
-        said = self.commands.wanted
-        hints, unvouched = Lines(device=said.device), dict[str, Line]()
-        imported = {self.package_of(module) for module in self.tree.imports}
-        for line in said.lines:
+        """Return the requirements that commands and code suggest, and notes about those that are not trusted."""
+        lines, unconfirmed = self._split_commands()
+        lines += self._asserted()
+        if TORCH in self.tree.imports and TORCH not in (*self._declared, *map(_name, lines)):
+            lines.append(Line(TORCH, self.tree.imports[TORCH]))
+        notes = [*_unconfirmed_names(unconfirmed), *self._foreign_urls()]
+        return Lines(lines, device=self.commands.wanted.device), notes
+
+    def _split_commands(self) -> tuple[list[Line], list[Line]]:
+        """Return the commands' packages that the catalog, a file or an import confirms, and then the rest."""
+        confirmed: list[Line] = []
+        unconfirmed: dict[str, Line] = {}
+        imported = set(map(self.package_of, self.tree.imports))
+        for line in self.commands.wanted.lines:
             name = _name(line)
             if name in (*imported, *self._declared) or self.catalog.package(name).known:
-                if not any(_name(other) == name and (other.text != name or line.text == name) for other in hints.lines):
-                    hints.lines.append(replace(line, leeway=Leeway.VERSION))
-            elif name not in ("pip", "wheel", "setuptools", "openmim", "ninja"):
-                unvouched.setdefault(name, line)
-        hints.lines += self._asserted()
-        if TORCH in self.tree.imports and TORCH not in (*self._declared, *map(_name, hints.lines)):
-            hints.lines.append(Line(TORCH, self.tree.imports[TORCH]))
-        return hints, list(self._suggestions(list(unvouched.values())))
+                if not _is_redundant(line, confirmed):
+                    confirmed.append(replace(line, leeway=Leeway.VERSION))
+            elif name not in _BUILD_TOOLS:
+                unconfirmed.setdefault(name, line)
+        return confirmed, list(unconfirmed.values())
 
-    def _suggestions(self, unvouched: list[Line]) -> Iterator[Finding]:
-        if unvouched:
-            entries = listed((f"{line.text} ({line.place})" for line in unvouched), len(unvouched))
-            fix = Fix.run("install", *(line.text for line in unvouched), text="If you trust those names, run")
-            yield note(Cause.LEFT_OUT, f"Left out what only a document names, and no code imports: {entries}.", fix=fix)
+    def _foreign_urls(self) -> Iterator[Finding]:
+        """Yield a note for each command that names a URL which is not a known vendor's."""
         for words, place in self.commands.foreign:
             urls = [word for word in words if "://" in word]
-            is_vendors = all(any(index.owns(url) for index in self.catalog.indexes) for url in urls)
-            if urls and not is_vendors:
-                builds = ["--build"] if "git+" in urls[0] else []
-                fix = Fix.run("install", *words, *builds, text="If you trust it, run")
-                if words[0].startswith("-"):  # an index for a file's packages
-                    fix = Fix.run("setup", self.root, *words, text="If you trust it, run")
+            if not all(map(self._is_vendor_url, urls)):
+                fix = Fix.run(*self._command_for(words, urls[0]), text="If you trust it, run")
                 yield note(Cause.LEFT_OUT, f"Left out {listed(urls)}, which only {place} names.", fix=fix)
 
+    def _is_vendor_url(self, url: str) -> bool:
+        return any(index.owns(url) for index in self.catalog.indexes)
+
+    def _command_for(self, words: list[str], url: str) -> list[str]:
+        """Return the wheelfit command that does what pip would do with these arguments."""
+        if words[0].startswith("-"):  # only an index, for a file's packages
+            return ["setup", str(self.root), *words]
+        if "git+" in url:
+            return ["install", *words, "--build"]
+        return ["install", *words]
+
     def _asserted(self) -> Iterator[Line]:
-        """Yield the ranges of the catalog's packages that its own packages assert at import."""
-        for file in (self.root / name / "__init__.py" for name in self.tree.packages):
+        """Yield the version ranges that its own packages assert at import, for packages that the catalog knows."""
+        for package in self.tree.packages:
+            file = self.root / package / "__init__.py"
             for module, versions in read_version_asserts(file.read_bytes()).items():
-                if self.catalog.package(name := self.catalog.asserted_distribution(module, lowest(versions))).known:
+                name = self.catalog.asserted_distribution(module, lowest(versions))
+                if self.catalog.package(name).known:
                     yield Line(f"{name}{versions}", str(file))
 
     def package_of(self, module: str) -> str:
-        """Name the package that holds a module: as the catalog knows it, or else by the module's own name."""
-        known = self.catalog.modules.get(module)
-        return (
-            canonicalize_name(known.name)
-            if known
-            else self.catalog.asserted_distribution(module, lowest(SpecifierSet(">=2")))
-        )
+        """Return the package that provides a module: the one that the catalog knows, or else the module's name."""
+        if known := self.catalog.modules.get(module):
+            return canonicalize_name(known.name)
+        return self.catalog.asserted_distribution(module, lowest(SpecifierSet(">=2")))
 
 
 def _name(line: Line) -> str:
     requirement = parse_declared(line.text)
     return canonicalize_name(requirement.name) if requirement else ""
+
+
+def _python_in(file: Path) -> tuple[SpecifierSet, str] | None:
+    """Return the Python versions that one of conda's, pixi's or Poetry's files asks for, and where it does."""
+    text = read_user_file(file)
+    if file.suffix == ".toml":
+        markers = {key: str(value) for key, value in default_environment().items()}
+        return python_of(TomlPlaces(file, text), parse_user_toml(text, file), markers)
+    if is_condas(file.name, text):
+        return read_conda_file(text, str(file), sys.platform).python
+    return None
+
+
+def _is_redundant(line: Line, earlier: list[Line]) -> bool:
+    """Return whether an earlier line names the same package. A line with a version adds to a bare name."""
+    name = _name(line)
+    return any(_name(other) == name and (other.text != name or line.text == name) for other in earlier)
+
+
+def _unconfirmed_names(lines: list[Line]) -> Iterator[Finding]:
+    if lines:
+        entries = listed((f"{line.text} ({line.place})" for line in lines), len(lines))
+        fix = Fix.run("install", *(line.text for line in lines), text="If you trust those names, run")
+        yield note(Cause.LEFT_OUT, f"Left out what only a document names, and no code imports: {entries}.", fix=fix)

@@ -6,8 +6,10 @@ import os
 import re
 import sys
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 from wheelfit.util.folders import is_data_folder
@@ -23,36 +25,34 @@ _ONCE_STANDARD = ("imp", "distutils", "cgi", "audioop", "cPickle", "urllib2", "S
 
 
 @dataclass(frozen=True)
-class Tree:
+class FileTree:
     root: Path
 
     @cached_property
     def files(self) -> list[str]:
-        """Their paths from the root, shallowest first. Data, environments, hidden folders and links are passed over."""
-        found, seen = list[str](), 0
+        """The paths from the root, shallowest first. Data, environments, hidden folders and links are skipped."""
+        found = []
+        seen = 0
         waiting = deque([""])
         while waiting and seen < MAX_ENTRIES:
             folder = waiting.popleft()
             entries = self._entries(folder)
             seen += len(entries)
-            if folder and any(entry.name in ("pyvenv.cfg", "conda-meta") for entry in entries):
-                continue
-            for entry in entries:
-                if entry.is_file():
-                    found.append(folder + entry.name)
-                elif entry.is_dir(follow_symlinks=False) and folder.count("/") < MAX_DEPTH and _is_code(entry):
-                    waiting.append(f"{folder}{entry.name}/")
+            if not (folder and _is_an_environment(entries)):
+                found += [folder + entry.name for entry in entries if entry.is_file()]
+                waiting += _subfolders(folder, entries)
         return found
 
     def _entries(self, folder: str) -> list[os.DirEntry[str]]:
         try:
             with os.scandir(self.root / folder) as listing:
-                entries = [entry for entry, _ in zip(listing, range(MAX_IN_A_FOLDER), strict=False)]
+                entries = list(islice(listing, MAX_IN_A_FOLDER))
         except OSError:
             return []
         return sorted(entries, key=lambda entry: entry.name)
 
     def matching(self, pattern: str) -> list[Path]:
+        """Return the files whose whole path from the root matches a regular expression, in any case."""
         matches = re.compile(pattern, re.IGNORECASE).fullmatch
         return [self.root / name for name in self.files if matches(name)]
 
@@ -64,29 +64,53 @@ class Tree:
 
     @cached_property
     def imports(self) -> dict[str, str]:
-        """The modules from elsewhere that its files import unconditionally, each with the first place that does."""
+        """The third-party modules that its files import unconditionally, each with the first line that does."""
         modules = [name for name in self.files if name.endswith(".py")]
-        own = {part.removesuffix(".py") for name in modules for part in name.split("/")}
-        own |= {path.stem for path in self.matching(r".*\.pyx")}
+        program = [name for name in modules if not _NOT_THE_PROGRAM.search(name)]
+        ignored = {*self._own_modules(modules), *sys.stdlib_module_names, *_ONCE_STANDARD}
         found: dict[str, str] = {}
-        for name in [name for name in modules if not _NOT_THE_PROGRAM.search(name)][:MAX_MODULES]:
-            try:
-                with open(self.root / name, "rb") as file:
-                    head = file.read(_HEAD)
-            except OSError:
-                continue
-            for statement in _IMPORT.finditer(head):
-                for part in (statement[1] or statement[2]).split(b","):
-                    if (top := re.split(rb"[. ]", part.strip())[0].decode()) and top not in found:
-                        line = head.count(b"\n", 0, statement.start()) + 1
-                        found[top] = f"{self.root / name}:{line}"
+        for name in program[:MAX_MODULES]:
+            for module, line in _imports_of(self.root / name):
+                if module not in found and module not in ignored:
+                    found[module] = f"{self.root / name}:{line}"
+        return found
+
+    def _own_modules(self, python_files: list[str]) -> set[str]:
+        """Return the names under which the repository's own code may be imported."""
+        own = {path.stem for path in self.matching(r".*\.pyx")}
+        for name in python_files:
+            own.update(part.removesuffix(".py") for part in name.split("/"))
         # A folder such as models/torch does not make torch the project's own.
-        own -= {name for name in ("torch", "torchvision", "numpy") if not (self.root / name).exists()}
-        return {
-            top: place for top, place in found.items() if top not in (own | {*sys.stdlib_module_names, *_ONCE_STANDARD})
-        }
+        return own - {name for name in ("torch", "torchvision", "numpy") if not (self.root / name).exists()}
 
 
-def _is_code(folder: os.DirEntry[str]) -> bool:
-    is_output = folder.name in ("build", "dist", "node_modules", "__pycache__") or folder.name.endswith(".egg-info")
-    return not (folder.name.startswith(".") or is_output or is_data_folder(folder.path))
+def _imports_of(path: Path) -> Iterator[tuple[str, int]]:
+    """Yield each top-level module that the start of a file imports unconditionally, with the line's number."""
+    try:
+        with open(path, "rb") as file:
+            head = file.read(_HEAD)
+    except OSError:
+        return
+    for statement in _IMPORT.finditer(head):
+        line = head.count(b"\n", 0, statement.start()) + 1
+        for part in (statement[1] or statement[2]).split(b","):
+            if module := re.split(rb"[. ]", part.strip())[0].decode():
+                yield module, line
+
+
+def _is_an_environment(entries: list[os.DirEntry[str]]) -> bool:
+    return any(entry.name in ("pyvenv.cfg", "conda-meta") for entry in entries)
+
+
+def _subfolders(folder: str, entries: list[os.DirEntry[str]]) -> list[str]:
+    """Return the subfolders that are worth reading."""
+    if folder.count("/") >= MAX_DEPTH:
+        return []
+    return [f"{folder}{entry.name}/" for entry in entries if _is_code_folder(entry)]
+
+
+def _is_code_folder(entry: os.DirEntry[str]) -> bool:
+    if not entry.is_dir(follow_symlinks=False) or entry.name.startswith("."):
+        return False
+    is_output = entry.name in ("build", "dist", "node_modules", "__pycache__") or entry.name.endswith(".egg-info")
+    return not (is_output or is_data_folder(entry.path))
