@@ -1,4 +1,4 @@
-"""The request, and the putting of single requirements into it."""
+"""The request, and the collector that adds single requirements to it."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Request:
     stated: list[str] = field(default_factory=list)
     """The files' other settings that decide which versions are chosen, each as ``KEY=VALUE``."""
     overrides: dict[str, list[Requirement]] = field(default_factory=dict)
-    """uv's: by package, what stands in for every declared requirement on it."""
+    """uv's overrides: by package, what replaces every declared requirement on it."""
     device: str | None = None
     """The build of torch that a file's authors had."""
     locked: list[Requirement] = field(default_factory=list)
@@ -50,29 +50,41 @@ class Request:
     def names(self) -> list[str]:
         return list(dict.fromkeys(req.name for req in self.requirements))
 
+    def forget(self, name: str) -> None:
+        """Remove what the files say of a package. What the command line says stays."""
+        self.constraints = [req for req in self.constraints if req.name != name]
+        self.locked = [req for req in self.locked if req.name != name]
+        self.requirements = [req for req in self.requirements if req.name != name or req.origin is not Origin.FILE]
+
 
 @dataclass
 class Collector:
     request: Request
     markers: Mapping[str, str]
     folder: Path = Path()
-    """What the paths of requirements start from."""
+    """The folder to which the paths in requirements are relative."""
     overridden: frozenset[str] = frozenset()
     """The packages whose lines are not read, as ``--override`` takes their place."""
     sourced: set[str] = field(default_factory=set)
-    """The packages that have been given their source."""
+    """The packages that are already pinned to an index or a URL."""
 
     def add(self, line: Line, constraint: bool) -> Requirement | None:
-        """Add a requirement or a constraint, if it applies to the target."""
-        if line.name in self.overridden or not (req := self.parse(line)):
+        """Add a requirement or a constraint, and return it. Return None if it is overridden or does not apply."""
+        if line.name in self.overridden:
             return None
-        (self.request.constraints if constraint else self.request.requirements).append(req)
+        req = self.parse(line)
+        if req is None:
+            return None
+        if constraint:
+            self.request.constraints.append(req)
+        else:
+            self.request.requirements.append(req)
         return req
 
     def parse(self, line: Line) -> Requirement | None:
         """Return a line's requirement; None if it does not apply to the target."""
-        text, prefix = line.text.strip(), f"{line.place}: " if line.place else ""
-        text, label = _without_legacy_label(text)
+        prefix = f"{line.place}: " if line.place else ""
+        text, label = _without_legacy_label(line.text.strip())
         if not self._applies(parse_declared(f"any;{text.rpartition(';')[2]}"), prefix):
             return None  # before its file is looked for
         parsed = parse_requirement(text, prefix, line.editable, self.folder)
@@ -96,16 +108,13 @@ class Collector:
 
     def override(self, text: str) -> None:
         """Drop what the files say of a package, and take this requirement in its place."""
-        request, name = self.request, canonicalize_name(parse_requirement(text, "--override: ").name)
-        request.constraints = [req for req in request.constraints if req.name != name]
-        request.locked = [req for req in request.locked if req.name != name]
-        request.requirements = [r for r in request.requirements if r.name != name or r.origin is not Origin.FILE]
+        self.request.forget(canonicalize_name(parse_requirement(text, "--override: ").name))
         if req := self.parse(Line(text, "--override")):
-            request.requirements.append(req)
+            self.request.requirements.append(req)
 
-    def take_the_rest(self, found: Lines) -> None:
-        """Take in all that was found beside the lines: indexes, hints and remarks."""
-        self.tie(found.indexes)
+    def add_other_parts(self, found: Lines) -> None:
+        """Add all that a file has other than its requirements: indexes, hints and remarks."""
+        self.pin_to_indexes(found.indexes)
         self.request.device = self.request.device or found.device
         self.request.remarks += found.remarks()
         if found.python and not allows_python(found.python[0], self.markers["python_full_version"]):
@@ -113,34 +122,34 @@ class Collector:
             message = f"{place} asks for Python {versions}, and this is {self.markers['python_version']}."
             self.request.remarks.append(warning(Cause.CONFLICT, message))
 
-    def tie(self, indexes: Mapping[str, Place]) -> None:
-        """Tie packages to their indexes. Of two for one package, the one that was read first holds."""
+    def pin_to_indexes(self, indexes: Mapping[str, Place]) -> None:
+        """Pin packages to their indexes. If a package has two, the one that was read first wins."""
         settings = self.request.settings
-        new = {name: place for name, place in indexes.items() if name not in self.sourced}
+        new = {name: index for name, index in indexes.items() if name not in self.sourced}
         self.sourced.update(new)
-        for place in dict.fromkeys(new.values()):
-            if place.location != (settings.configured_index or default_index()):  # that one is the machine's
-                settings = with_place(settings, "", place.location)
-        self.request.settings = replace(
-            settings, rules=replace(settings.rules, pinned={**settings.rules.pinned, **new})
-        )
+        for index in dict.fromkeys(new.values()):
+            if index.location != (settings.configured_index or default_index()):  # that one is the machine's
+                settings = with_place(settings, "", index.location)
+        rules = replace(settings.rules, pinned={**settings.rules.pinned, **new})
+        self.request.settings = replace(settings, rules=rules)
 
 
 def _without_legacy_label(text: str) -> tuple[str, str | None]:
-    """Take off a pin a label that makes it invalid, such as ``torch1.6.0+cu101``."""
+    """Return a pin without a label that makes it invalid, such as ``torch1.6.0+cu101``, and that label."""
     legacy = _LEGACY_PIN.fullmatch(text)
     if not legacy:
         return text, None
-    return legacy[1] + (f"=={legacy[3]}" if legacy[3] else "") + (legacy[5] or ""), legacy[2] or legacy[4]
+    name, label_of_latest, version, label, marker = legacy.groups("")
+    if label_of_latest:
+        return name + marker, label_of_latest
+    return f"{name}=={version}{marker}", label
 
 
 def _requirement(parsed: Pep508, line: Line) -> Requirement:
-    req = Requirement.of(parsed, Origin.FILE if line.place else Origin.COMMAND_LINE, line.place)
-    return replace(
-        req,
-        name="" if req.name == UNNAMED else req.name,
-        specifier=req.specifier if line.versions is None else line.versions,
-        hashes=frozenset(line.hashes),
-        editable=line.editable,
-        leeway=line.leeway,
-    )
+    origin = Origin.FILE if line.place else Origin.COMMAND_LINE
+    req = Requirement.of(parsed, origin, line.place)
+    if req.name == UNNAMED:
+        req = replace(req, name="")
+    if line.versions is not None:
+        req = replace(req, specifier=line.versions)
+    return replace(req, hashes=frozenset(line.hashes), editable=line.editable, leeway=line.leeway)

@@ -27,6 +27,7 @@ SYSTEMS = {"linux": ("linux", "unix"), "darwin": ("osx", "unix"), "win32": ("win
 
 
 def is_condas(name: str, text: str) -> bool:
+    """Return whether a file of this name and text is one of conda's."""
     return _is_yaml(name) or bool(_LIST.search(text) or _EXPORTED.search(text))
 
 
@@ -35,18 +36,21 @@ def _is_yaml(name: str) -> bool:
 
 
 def is_an_export(text: str) -> bool:
-    """Return whether it lists all of somebody's environment, with conda's builds."""
+    """Return whether a file lists all of somebody's environment, with conda's build strings."""
     return len(_EXPORTED.findall(text)) > 20
 
 
 def read_conda_file(text: str, file: str, platform: str) -> Lines:
     """Read an environment file or a list, for a target whose ``sys.platform`` is ``platform``."""
-    return _read_environment(text, file, platform) if _is_yaml(file) else _read_list(text, file, platform)
+    if _is_yaml(file):
+        return _read_environment(text, file, platform)
+    return _read_list(text, file, platform)
 
 
 def _read_list(text: str, file: str, platform: str) -> Lines:
     """Read conda's rows. A line that somebody has added in pip's syntax keeps pip's meaning."""
-    found, has_header = Lines(), bool(_LIST.search(text))
+    found = Lines()
+    has_header = bool(_LIST.search(text))
     for number, line in logical_lines(text):
         place = f"{file}:{number}"
         if archive := _ARCHIVE.fullmatch(line[:1000]):
@@ -59,24 +63,33 @@ def _read_list(text: str, file: str, platform: str) -> Lines:
 
 
 def _read_environment(text: str, file: str, platform: str) -> Lines:
-    found, from_pip, root = Lines(), list[Line](), _document(text, file)
+    root = _document(text, file)
+    found = Lines()
+    from_pip: list[Line] = []
     leeway = Leeway.VERSION if is_an_export(text) else Leeway.NONE  # an export need not be consistent
     for entry, place, is_pips in _dependencies(root, file, platform):
         if is_pips:
             from_pip += _pips_lines(entry, place, leeway)
         else:
             add_spec(found, entry, place, platform)
-    # conda runs pip last, so pip's version is the one that stays.
-    again = {line.name for line in from_pip if "==" in line.text and ";" not in line.text}
-    found.lines = [*(line for line in found.lines if line.name not in again), *from_pip]
+    found.lines = _without_reinstalled(found.lines, from_pip) + from_pip
     for channel in _channels(root):
         warn_of_channel(found, str(channel.value), _place(file, channel), "each package")
     return found
 
 
+def _without_reinstalled(from_conda: list[Line], from_pip: list[Line]) -> list[Line]:
+    """Drop conda's lines for the packages that pip's lines pin. conda runs pip last, so pip's version stays."""
+    pinned = {line.name for line in from_pip if "==" in line.text and ";" not in line.text}
+    return [line for line in from_conda if line.name not in pinned]
+
+
 def _pips_lines(entry: str, place: str, leeway: Leeway) -> Iterator[Line]:
     for _, line in logical_lines(re.sub(r"^-r\s*file:(?!//)", "-r ", entry)):
-        yield Line(line, place, Leeway.NONE if line.startswith("-") else leeway)
+        if line.startswith("-"):
+            yield Line(line, place)
+        else:
+            yield Line(line, place, leeway)
 
 
 def _document(text: str, file: str) -> Node:
@@ -85,39 +98,55 @@ def _document(text: str, file: str) -> Node:
     try:
         root: Node | None = yaml.compose(text, yaml.SafeLoader)
     except (yaml.YAMLError, RecursionError) as error:
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or error
-        raise bad_input(f"{file}{f':{mark.line + 1}' if mark else ''} is not valid YAML: {problem}.") from None
+        mark = getattr(error, "problem_mark", None)
+        place = f"{file}:{mark.line + 1}" if mark else file
+        problem = getattr(error, "problem", None) or error
+        raise bad_input(f"{place} is not valid YAML: {problem}.") from None
     if root is None:
         raise bad_input(f"{file} is empty.")
     return root
 
 
 def _dependencies(root: Node, file: str, platform: str) -> Iterator[tuple[str, str, bool]]:
-    """Yield each entry of an environment file with its place, and whether it is pip's."""
-    for outer in _items(root, "dependencies", file):
-        for node in _selected(outer, file, platform):
-            is_pips = not isinstance(node.value, str)
-            for inner in _items(node, "pip", file) if is_pips else [node]:
-                if not isinstance(inner.value, str):
-                    raise bad_input(f"{_place(file, inner)}: expected a package.")
-                if entry := inner.value.replace("\u00a0", " ").strip():
-                    yield entry, _place(file, inner), is_pips
+    """Yield each entry of an environment file with its file and line, and whether it is under ``pip:``."""
+    for item in _items(root, "dependencies", file):
+        for node in _selected(item, file, platform):
+            if isinstance(node.value, str):
+                yield from _entries([node], file, is_pips=False)
+            else:
+                yield from _entries(_items(node, "pip", file), file, is_pips=True)
+
+
+def _entries(nodes: list[Node], file: str, is_pips: bool) -> Iterator[tuple[str, str, bool]]:
+    for node in nodes:
+        if not isinstance(node.value, str):
+            raise bad_input(f"{_place(file, node)}: expected a package.")
+        if entry := node.value.replace("\u00a0", " ").strip():
+            yield entry, _place(file, node), is_pips
 
 
 def _selected(node: Node, file: str, platform: str) -> Iterator[Node]:
     """Yield the entry; or for mamba's ``sel(win): pywin32``, what it selects on this platform."""
     pairs = _pairs(node)
-    if not any(str(key.value).startswith("sel(") for key, _ in pairs):
-        if len(pairs) > 1:
-            raise bad_input(f"{_place(file, pairs[1][0])}: expected a dash before each entry.")
+    if any(str(key.value).startswith("sel(") for key, _ in pairs):
+        yield from _for_platform(pairs, file, platform)
+    elif len(pairs) > 1:
+        raise bad_input(f"{_place(file, pairs[1][0])}: expected a dash before each entry.")
+    else:
         yield node
-        return
-    for key, value in pairs:
+
+
+def _for_platform(selections: list[tuple[Node, Node]], file: str, platform: str) -> Iterator[Node]:
+    for key, value in selections:
         selector = re.fullmatch(r"sel\((linux|osx|unix|win)\)", str(key.value))
         if not selector:
             raise bad_input(f"{_place(file, key)}: expected sel(linux), sel(osx), sel(unix) or sel(win).")
-        if selector[1] in SYSTEMS.get(platform, ()):
-            yield from value.value if _is_a_list(value) else [value]
+        if selector[1] not in SYSTEMS.get(platform, ()):
+            continue
+        if _is_a_list(value):
+            yield from value.value
+        else:
+            yield value
 
 
 def _pairs(node: Node) -> list[tuple[Node, Node]]:
@@ -132,20 +161,28 @@ def _is_a_list(node: Node) -> bool:
     return isinstance(node, yaml.SequenceNode)
 
 
+def _values_of(node: Node, key: str) -> list[Node]:
+    """Return each value that a mapping has for a key. PyYAML lets a key come twice."""
+    return [value for name, value in _pairs(node) if name.value == key]
+
+
 def _channels(root: Node) -> list[Node]:
-    lists = (value.value for key, value in _pairs(root) if key.value == "channels" and _is_a_list(value))
-    return next(lists, [])
+    for value in _values_of(root, "channels"):
+        if _is_a_list(value):
+            return list(value.value)
+    return []
 
 
 def _items(node: Node, key: str, file: str) -> list[Node]:
-    values = [value for name, value in _pairs(node) if name.value == key]
-    if values[1:]:
+    """Return the list under a key, which must be there once."""
+    values = _values_of(node, key)
+    if len(values) > 1:
         raise bad_input(f"{_place(file, values[1])}: `{key}:` is there twice.")
-    if values and _is_a_list(values[0]):
-        return list(values[0].value)
-    if not values or values[0].value != "":
-        raise bad_input(f"{_place(file, values[0] if values else node)}: expected `{key}:` and a list below it.")
-    return []
+    if values:
+        node = values[0]
+        if _is_a_list(node) or node.value == "":
+            return list(node.value)
+    raise bad_input(f"{_place(file, node)}: expected `{key}:` and a list below it.")
 
 
 def _place(file: str, node: Node) -> str:
@@ -163,18 +200,14 @@ def warn_of_channel(found: Lines, channel: str, place: str, what: str) -> None:
 
 def add_spec(found: Lines, text: str, place: str, platform: str) -> None:
     """Add what one of conda's match specs asks for, or why it is left out."""
-    try:
-        spec = parse_match_spec(text)
-    except ValueError as error:
-        raise bad_input(f"{place}: {text[:LONGEST_SPEC]!r} is not a conda package: {error}.") from None
+    spec = _parse_spec(text, place)
     name = canonicalize_name(spec.name)
     if name == "python":
         found.python = _python(spec, place), place
     elif name == "cpuonly":
         found.device = "cpu"
     elif is_listed(name, "conda", "cuda"):
-        cuda = re.match(r"==(\d+)\.(\d+)", str(spec.versions))
-        found.device = found.device or (cuda and f"cu{cuda[1]}{cuda[2]}")
+        found.device = found.device or _device_of_toolkit(spec)
     elif name == "pip":
         found.findings.append(note(Cause.LEFT_OUT, f"Left out pip ({place}), whose job wheelfit does."))
     elif why := _why_left_out(spec, platform):
@@ -183,12 +216,27 @@ def add_spec(found: Lines, text: str, place: str, platform: str) -> None:
         _add_package(found, spec, place)
 
 
+def _parse_spec(text: str, place: str) -> MatchSpec:
+    try:
+        return parse_match_spec(text)
+    except ValueError as error:
+        raise bad_input(f"{place}: {text[:LONGEST_SPEC]!r} is not a conda package: {error}.") from None
+
+
+def _device_of_toolkit(spec: MatchSpec) -> str | None:
+    """Return the build of torch that goes with a pin such as ``cudatoolkit=11.3``."""
+    if cuda := re.match(r"==(\d+)\.(\d+)", str(spec.versions)):
+        return f"cu{cuda[1]}{cuda[2]}"
+    return None
+
+
 def _python(spec: MatchSpec, place: str) -> SpecifierSet:
-    """Return the Pythons that will do. Any patch release does for another."""
+    """Return the Python versions that a spec allows. A pin allows every patch release of its minor version."""
     if spec.versions is None:
         raise bad_input(f"{place}: that is not a version of Python.")
-    minor = re.fullmatch(r"==(\d+\.\d+)[\w.*]*", str(spec.versions))
-    return SpecifierSet(f"=={minor[1]}.*") if minor else spec.versions
+    if minor := re.fullmatch(r"==(\d+\.\d+)[\w.*]*", str(spec.versions)):
+        return SpecifierSet(f"=={minor[1]}.*")
+    return spec.versions
 
 
 def _why_left_out(spec: MatchSpec, platform: str) -> str | None:
@@ -199,7 +247,9 @@ def _why_left_out(spec: MatchSpec, platform: str) -> str | None:
             return "what only conda needs"
         if _is_a_program(canonicalize_name(spec.name), spec.build):
             return "what is no Python package"
-    return "what has a version that no Python package can have" if spec.versions is None else None
+    if spec.versions is None:
+        return "what has a version that no Python package can have"
+    return None
 
 
 def _is_a_program(name: str, build: str) -> bool:
@@ -213,13 +263,20 @@ def _add_package(found: Lines, spec: MatchSpec, place: str) -> None:
     if spec.build.startswith("pypi"):
         found.lines.append(Line(name, place, Leeway.VERSION, spec.versions))
         return
-    if name == "pytorch" and (cuda := re.search(r"cuda(\d+)\.(\d)", spec.build)):
+    cuda = re.search(r"cuda(\d+)\.(\d)", spec.build)
+    if name == "pytorch" and cuda:
         found.device = f"cu{cuda[1]}{cuda[2]}"
     warn_of_channel(found, spec.channel, place, name)
     if name.startswith("lib") and "py" not in spec.build:
         message = f"{place}: {name} is taken to be the same project on pip's index."
         found.findings.append(note(Cause.NOT_CHECKED, message, name, "If it is a C library, take it out of the file."))
-    if other := names()["substituted"].get(name):
-        message = f"{place}: {name} is conda's, so {other} is taken in its place, which may do less."
-        found.findings.append(warning(Cause.LEFT_OUT, message, other))
-    found.lines.append(Line(other or names()["renamed"].get(name, name), place, Leeway.NAME, spec.versions))
+    found.lines.append(Line(_name_on_index(found, name, place), place, Leeway.NAME, spec.versions))
+
+
+def _name_on_index(found: Lines, name: str, place: str) -> str:
+    """Return the name on pip's index for one of conda's packages, with a warning if that is only a substitute."""
+    if substitute := names()["substituted"].get(name):
+        message = f"{place}: {name} is conda's, so {substitute} is taken in its place, which may do less."
+        found.findings.append(warning(Cause.LEFT_OUT, message, substitute))
+        return str(substitute)
+    return str(names()["renamed"].get(name, name))

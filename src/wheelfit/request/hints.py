@@ -1,10 +1,13 @@
-"""pip users pick a build by hand, with a vendor's page or a label. wheelfit takes those as hints, and picks itself."""
+"""Hints about the build of torch, taken from the vendors' pages and local version labels that a request names.
+
+With pip, that is how a user picks a build. wheelfit takes them out of the request, and picks the build itself.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Container, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -22,135 +25,233 @@ from wheelfit.target.model import Torch, numbers
 
 @dataclass(frozen=True)
 class BuildHints:
-    """What was taken out of a request."""
+    """The vendors' pages and version labels that were taken out of a request."""
 
     pages: tuple[tuple[str, TorchHint | None], ...] = ()
+    """Each URL, with the torch that it is for, if that is known."""
     labels: tuple[tuple[Requirement, str], ...] = ()
     backend: str | None = None
-    """The label of a pin on torch itself, which is an order and no hint."""
+    """The label of a pin on torch itself. Unlike the hints, it must be followed."""
     device: str | None = None
     """The build of torch that a conda file or a README names."""
 
     @property
     def hints(self) -> list[TorchHint]:
-        found = [
-            *(meant for _, meant in self.pages),
-            *(_hint_of(label) for _, label in self.labels),
-            TorchHint(device=self.device),
-        ]
-        return [meant for meant in found if meant and meant != TorchHint()]
+        found = [hint for _, hint in self.pages if hint]
+        found += [_hint_of(label) for _, label in self.labels]
+        found.append(TorchHint(device=self.device))
+        return [hint for hint in found if hint != TorchHint()]
 
     def remarks(self, torch: Torch | None, chosen: Mapping[str, Version]) -> Iterator[Finding]:
-        for url, meant in self.pages:
-            if meant is None:
-                yield note(Cause.NOT_CHECKED, f"{url} was not read: wheelfit finds that vendor's page for this torch.")
-            elif torch and not meant.agrees_with(torch):
-                yield warning(_cause(meant, torch), f"{url} is for {meant}, and this is {torch}, so it was not used.")
+        """Yield a finding for each page or label that was not followed as it is written."""
+        for url, hint in self.pages:
+            yield from _remark_on_page(url, hint, torch)
         for req, label in self.labels:
-            pin, meant = f"{req}{'' if req.specifier else '==latest'}+{label}", _hint_of(label)
-            said = f"{req.by}: {pin}" if req.origin is Origin.FILE else pin
-            if req.name in chosen and chosen[req.name].local == label.lower():
-                continue
-            if torch and not meant.agrees_with(torch):
-                message = f"{said} names a build for {meant}, and this is {torch}. It was read as {req}."
-                yield warning(_cause(meant, torch), message, req.name, f"Write {req}.")
-            elif "+" in label or not req.specifier:
-                message = f"{said} is a form that the vendor no longer uses. It was read as {req}."
-                yield warning(Cause.BAD_INPUT, message, req.name, f"Write {req}.")
-            elif req.name in chosen and chosen[req.name].local:
-                yield note(Cause.NOT_CHECKED, f"{said}: the build for this torch is {chosen[req.name]}.", req.name)
+            yield from _remark_on_label(req, label, torch, chosen.get(req.name))
+
+
+def _remark_on_page(url: str, hint: TorchHint | None, torch: Torch | None) -> Iterator[Finding]:
+    if hint is None:
+        yield note(Cause.NOT_CHECKED, f"{url} was not read: wheelfit finds that vendor's page for this torch.")
+    elif torch and not hint.agrees_with(torch):
+        yield warning(_cause(hint, torch), f"{url} is for {hint}, and this is {torch}, so it was not used.")
+
+
+def _remark_on_label(req: Requirement, label: str, torch: Torch | None, chosen: Version | None) -> Iterator[Finding]:
+    chosen_label = chosen.local if chosen else None
+    if chosen_label == label.lower():
+        return
+    pin = _pin_as_written(req, label)
+    hint = _hint_of(label)
+    if torch and not hint.agrees_with(torch):
+        message = f"{pin} names a build for {hint}, and this is {torch}. It was read as {req}."
+        yield warning(_cause(hint, torch), message, req.name, f"Write {req}.")
+    elif "+" in label or not req.specifier:
+        message = f"{pin} is a form that the vendor no longer uses. It was read as {req}."
+        yield warning(Cause.BAD_INPUT, message, req.name, f"Write {req}.")
+    elif chosen_label:
+        yield note(Cause.NOT_CHECKED, f"{pin}: the build for this torch is {chosen}.", req.name)
+
+
+def _pin_as_written(req: Requirement, label: str) -> str:
+    """Return a pin with its label again, after its file and line if it has those."""
+    pin = f"{req}+{label}" if req.specifier else f"{req}==latest+{label}"
+    if req.origin is Origin.FILE:
+        return f"{req.by}: {pin}"
+    return pin
 
 
 def extract_hints(request: Request, catalog: Catalog, torch: Torch | None) -> tuple[Request, BuildHints]:
-    pages: list[tuple[str, TorchHint | None]] = []
-    labels = list(request.legacy_labels)
+    """Return the request without vendors' pages and labels, and the hints that those give."""
+    pages = _VendorPages(catalog, torch)
+    settings = pages.take_from(request.settings)
+    labels = _Labels(catalog, list(request.legacy_labels))
+    locked = [_for_any_build(req, catalog, pages.unpinned) for req in request.locked]
+    requirements = labels.take_from(request.requirements)
+    constraints = labels.take_from([*request.constraints, *locked])
+    backend = _only_backend({*pages.torch_backends(), *labels.torch_backends()})
+    hints = BuildHints(tuple(pages.taken.items()), labels.of_other_packages(), backend, request.device)
+    return replace(request, requirements=requirements, constraints=constraints, settings=settings), hints
 
-    def keeps(url: str, is_index: bool) -> bool:
-        owners = [index for index in catalog.indexes if index.owns(url) and not index.community]
-        meant = next(filter(None, (index.hint_of(url) for index in owners)), None)
-        if not owners or (meant is None and (is_index or url.endswith(".whl"))):  # such as PyTorch's nightly index
-            return True
-        if meant and torch and not is_index and _is_near(meant, torch):
-            return True
-        pages.append((url, meant))
-        return False
 
-    def unlabelled(req: Requirement) -> Requirement:
-        pins = [s.version.partition("+") for s in req.specifier if s.operator in ("==", "===") and "+" in s.version]
-        if not pins or not catalog.indexes_for(req.name) or not re.search(r"cpu|cu\d|rocm|pt\d", pins[0][2]):
+@dataclass
+class _VendorPages:
+    """Takes vendors' pages out of pip's settings."""
+
+    catalog: Catalog
+    torch: Torch | None
+    taken: dict[str, TorchHint | None] = field(default_factory=dict)
+    """By URL, the torch that each page is for."""
+    unpinned: dict[str, str] = field(default_factory=dict)
+    """By package, the vendor's index to which it was pinned."""
+
+    def take_from(self, settings: PipSettings) -> PipSettings:
+        rules = replace(
+            settings.rules,
+            pinned=self._take_pinned(settings.rules.pinned),
+            first=self._take_indexes(settings.rules.first),
+            last=self._take_indexes(settings.rules.last),
+        )
+        settings = replace(
+            settings,
+            rules=rules,
+            find_links=self._take_urls(settings.find_links, is_index=False),
+            extra_index_urls=self._take_urls(settings.extra_index_urls, is_index=True),
+        )
+        if settings.index_url is not None and self._take(settings.index_url, is_index=True):
+            return _without_main_index(settings)
+        return settings
+
+    def torch_backends(self) -> Iterator[str]:
+        """Yield the build of the index to which torch itself was pinned."""
+        hint = self.taken.get(self.unpinned.get(TORCH, ""))
+        if hint and hint.device:
+            yield hint.device
+
+    def _take_pinned(self, pinned: Mapping[str, Place]) -> dict[str, Place]:
+        kept = {}
+        for name, index in pinned.items():
+            if self._take(index.location, is_index=True):
+                self.unpinned[name] = index.location
+            else:
+                kept[name] = index
+        return kept
+
+    def _take_indexes(self, indexes: Iterable[Place]) -> tuple[Place, ...]:
+        return tuple(index for index in indexes if not self._take(index.location, is_index=not index.flat))
+
+    def _take_urls(self, urls: Iterable[str], is_index: bool) -> tuple[str, ...]:
+        return tuple(url for url in urls if not self._take(url, is_index))
+
+    def _take(self, url: str, is_index: bool) -> bool:
+        """Take a URL if it is a vendor's page, and return whether it was taken."""
+        vendors = [index for index in self.catalog.indexes if index.owns(url) and not index.community]
+        hint = next(filter(None, (index.hint_of(url) for index in vendors)), None)
+        if not vendors or self._is_used_as_given(url, hint, is_index):
+            return False
+        self.taken[url] = hint
+        return True
+
+    def _is_used_as_given(self, url: str, hint: TorchHint | None, is_index: bool) -> bool:
+        if hint is None:
+            return is_index or url.endswith(".whl")  # such as PyTorch's nightly index
+        return not is_index and self.torch is not None and _is_near(hint, self.torch)
+
+
+@dataclass
+class _Labels:
+    """Takes the labels that name a build, such as ``+cu118``, off the pins of vendors' packages."""
+
+    catalog: Catalog
+    taken: list[tuple[Requirement, str]]
+
+    def take_from(self, reqs: Iterable[Requirement]) -> list[Requirement]:
+        return [self._without_label(req) for req in reqs]
+
+    def torch_backends(self) -> Iterator[str]:
+        for req, label in self.taken:
+            device = _hint_of(label).device
+            if req.name == TORCH and device:
+                yield device
+
+    def of_other_packages(self) -> tuple[tuple[Requirement, str], ...]:
+        return tuple((req, label) for req, label in self.taken if req.name != TORCH)
+
+    def _without_label(self, req: Requirement) -> Requirement:
+        version, _, label = _labelled_pin(req).partition("+")
+        if not (re.search(r"cpu|cu\d|rocm|pt\d", label) and self.catalog.indexes_for(req.name)):
             return req
-        labels.append((plain := replace(req, specifier=SpecifierSet(f"=={pins[0][0]}")), pins[0][2]))
+        plain = replace(req, specifier=SpecifierSet(f"=={version}"))
+        self.taken.append((plain, label))
         return plain
 
-    old = request.settings
-    vended = {name: place for name, place in old.rules.pinned.items() if not keeps(place.location, True)}
-    on_torch = [
-        meant.device
-        for url, meant in pages
-        if meant and meant.device and TORCH in vended and url == vended[TORCH].location
-    ]
-    rules = replace(
-        old.rules,
-        first=tuple(place for place in old.rules.first if keeps(place.location, not place.flat)),
-        last=tuple(place for place in old.rules.last if keeps(place.location, not place.flat)),
-        pinned={name: place for name, place in old.rules.pinned.items() if name not in vended},
-    )
-    settings = replace(
-        old,
-        rules=rules,
-        find_links=tuple(url for url in old.find_links if keeps(url, False)),
-        extra_index_urls=tuple(url for url in old.extra_index_urls if keeps(url, True)),
-    )
-    if old.index_url is not None and not keeps(old.index_url, True):
-        settings = _without_main_index(settings)
-    locked = [_for_any_build(req, catalog, vended) for req in request.locked]
-    reqs, constraints = [*map(unlabelled, request.requirements)], [*map(unlabelled, [*request.constraints, *locked])]
-    backends = sorted({*on_torch, *(d for req, label in labels if req.name == TORCH and (d := _hint_of(label).device))})
+
+def _labelled_pin(req: Requirement) -> str:
+    """Return the version with a local label that a requirement pins, or an empty string."""
+    for specifier in req.specifier:
+        if specifier.operator in ("==", "===") and "+" in specifier.version:
+            return specifier.version
+    return ""
+
+
+def _only_backend(backends: set[str]) -> str | None:
     if len(backends) > 1:
-        raise bad_input(f"torch is asked for both as +{backends[0]} and as +{backends[1]}.")
-    others = tuple((req, label) for req, label in labels if req.name != TORCH)
-    hints = BuildHints(tuple(dict.fromkeys(pages)), others, backends[0] if backends else None, request.device)
-    return replace(request, requirements=reqs, constraints=constraints, settings=settings), hints
+        first, second = sorted(backends)[:2]
+        raise bad_input(f"torch is asked for both as +{first} and as +{second}.")
+    return next(iter(backends), None)
 
 
 def _without_main_index(settings: PipSettings) -> PipSettings:
-    """Let pip's own index stand in for a vendor's. Nobody named it, so it must not outbid an index that was named."""
-    settings, rules = replace(settings, index_url=settings.configured_index), settings.rules
+    """Put pip's own index in place of a vendor's. The user did not name it, so it comes after those that were named."""
+    settings = replace(settings, index_url=settings.configured_index)
+    rules = settings.rules
     if not (rules.last or any(rules.is_named(Place(url)) for url in settings.extra_index_urls)):
         return settings
-    default = [] if settings.no_index else [Place(settings.configured_index or default_index())]
-    return replace(settings, rules=replace(rules, has_default=False, last=(*rules.last, *default)))
+    last = rules.last
+    if not settings.no_index:
+        last += (Place(settings.configured_index or default_index()),)
+    return replace(settings, rules=replace(rules, has_default=False, last=last))
 
 
-def _for_any_build(req: Requirement, catalog: Catalog, vended: Container[str]) -> Requirement:
+def _for_any_build(req: Requirement, catalog: Catalog, unpinned: Container[str]) -> Requirement:
     """Drop the hashes of a locked package whose build wheelfit picks."""
-    is_picked = req.name in vended or catalog.package(req.name).known or catalog.indexes_for(req.name)
-    return replace(req, hashes=frozenset()) if is_picked and not req.url else req
+    is_picked = req.name in unpinned or catalog.package(req.name).known or catalog.indexes_for(req.name)
+    if is_picked and not req.url:
+        return replace(req, hashes=frozenset())
+    return req
 
 
-def _is_near(meant: TorchHint, torch: Torch) -> bool:
-    """Tell whether a page is for another CUDA of the same major release. Such wheels often work."""
-    if meant.minor != torch.minor or meant.device in (None, torch.device):
+def _is_near(hint: TorchHint, torch: Torch) -> bool:
+    """Return whether a page is for another CUDA of the same major release. Such wheels often work."""
+    if hint.minor != torch.minor or hint.device is None or hint.device == torch.device:
         return False
-    theirs = Torch.of(torch.version, meant.device or "").cuda
-    return bool(theirs and torch.cuda) and numbers(theirs or "")[0] == numbers(torch.cuda or "")[0] >= 11
+    cuda = Torch.of(torch.version, hint.device).cuda
+    if not (cuda and torch.cuda):
+        return False
+    return numbers(cuda)[0] == numbers(torch.cuda)[0] >= 11
 
 
 def _hint_of(label: str) -> TorchHint:
-    """Read from a label what every vendor spells alike. flash-attn's cu122 is not the CUDA of a torch."""
-    device, torch = re.search(rf"({DEVICE})$", label), re.search(r"(?:torch|pt)(\d+)\.(\d+)", label)
-    return TorchHint((int(torch[1]), int(torch[2])) if torch else None, device[1] if device else None)
+    """Return the parts of a label that every vendor spells alike. flash-attn's cu122 is not the CUDA of a torch."""
+    hint = TorchHint()
+    if torch := re.search(r"(?:torch|pt)(\d+)\.(\d+)", label):
+        hint = TorchHint((int(torch[1]), int(torch[2])))
+    if device := re.search(rf"({DEVICE})$", label):
+        hint = TorchHint(hint.minor, device[1])
+    return hint
 
 
-def _cause(meant: TorchHint, torch: Torch) -> Cause:
-    return Cause.CUDA_RUNTIME_MISMATCH if meant.minor in (None, torch.minor) else Cause.TORCH_ABI_MISMATCH
+def _cause(hint: TorchHint, torch: Torch) -> Cause:
+    if hint.minor in (None, torch.minor):
+        return Cause.CUDA_RUNTIME_MISMATCH
+    return Cause.TORCH_ABI_MISMATCH
 
 
 def backend_for(option: str | None, hints: BuildHints) -> str | None:
-    """Give the build of torch that ``--torch-backend`` or a label asks for. ``auto`` is uv's word for the default."""
-    backend = (
-        None if option in (None, "auto") else Torch(Version("0"), *parse_build(option or "", "--torch-backend")).device
-    )
-    if backend and hints.backend and backend != hints.backend:
+    """Return the build of torch that ``--torch-backend`` or a label asks for. ``auto`` is uv's word for the default."""
+    if option is None or option == "auto":
+        return hints.backend
+    backend = Torch(Version("0"), *parse_build(option, "--torch-backend")).device
+    if hints.backend and backend != hints.backend:
         raise bad_input(f"--torch-backend {backend} and the label +{hints.backend} on torch contradict each other.")
-    return backend or hints.backend
+    return backend

@@ -1,4 +1,4 @@
-"""Requirements from files that are not in pip's own terms, and what was left out of them."""
+"""Requirements as lines of text, from any kind of file, and what was left out of them."""
 
 from __future__ import annotations
 
@@ -26,19 +26,26 @@ class Line:
     text: str
     """As in a requirements file."""
     place: str
+    """Its file and line, for messages. Empty on the command line."""
     leeway: Leeway = Leeway.NONE
     versions: SpecifierSet | None = None
     """In place of those in the text, which cannot hold a union."""
     editable: bool = False
     hashes: tuple[str, ...] = ()
+    is_optional: bool = False
+    """Whether it was read from one of a project's extras or groups."""
 
     @property
     def name(self) -> str:
-        return canonicalize_name(re.split(r"[^\w.-]", self.text)[0]) if not self.text.startswith("-") else ""
+        if self.text.startswith("-"):
+            return ""
+        return canonicalize_name(re.split(r"[^\w.-]", self.text)[0])
 
 
 @dataclass
 class Lines:
+    """What was read from one file."""
+
     lines: list[Line] = field(default_factory=list)
     python: tuple[SpecifierSet, str] | None = None
     device: str | None = None
@@ -60,7 +67,7 @@ class Lines:
 
 @dataclass(frozen=True)
 class Repository:
-    """What a repository asks for. Where its parts disagree, the earlier holds."""
+    """What a repository asks for. Where its parts disagree, the earlier one wins."""
 
     trees: list[Line]
     """The folders to install."""
@@ -85,6 +92,7 @@ def index_url(text: str) -> str:
 
 @cache
 def names() -> dict[str, Any]:
+    """Return the tables of ``names.toml``."""
     return parse_toml(Path(__file__).with_name("names.toml").read_text("utf-8"))
 
 
@@ -95,6 +103,8 @@ def _listed(table: str, key: str) -> tuple[frozenset[str], list[str]]:
 
 
 def is_listed(name: str, table: str, key: str) -> bool:
-    name = name if name.startswith("_") else canonicalize_name(name)
+    """Return whether a list in ``names.toml`` has this name, or a pattern that matches it."""
+    if not name.startswith("_"):
+        name = canonicalize_name(name)
     exact, patterns = _listed(table, key)
     return name in exact or any(fnmatchcase(name, pattern) for pattern in patterns)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
@@ -19,6 +19,9 @@ from wheelfit.request.pixi import PixiEnvironment, has_pixi
 from wheelfit.request.pyproject import Sections, project_of_metadata, project_requirements, require_python
 from wheelfit.request.toml_places import TomlPlaces
 from wheelfit.util.files import parse_user_toml, read_user_file
+
+if TYPE_CHECKING:
+    from wheelfit.request.poetry_lock import PoetryLock
 
 SETUP_FILES = ("setup.cfg", "setup.py")
 Backend = Callable[[Path, PipSettings], str]
@@ -44,99 +47,119 @@ class ManifestReader:
     markers: Mapping[str, str]
     backend: Backend
     needs_fresh_lock: bool = True
-    """False where a stale ``poetry.lock`` is passed over with a warning."""
+    """Whether a stale ``poetry.lock`` is an error. Otherwise it is ignored, with a warning."""
+
+    @property
+    def _file(self) -> Path:
+        return self.places.file
+
+    @property
+    def _root(self) -> Table:
+        return Table(self.values, str(self._file))
 
     def read(self, settings: PipSettings) -> Manifest:
-        file = self.places.file
-        if has_pixi(file, self.values):
+        if has_pixi(self._file, self.values):
             return self._with_pixi(settings)
         return self._project(self.sections, settings)
 
     def _project(self, sections: Sections, settings: PipSettings) -> Manifest:
-        file, values = self.places.file, self.values
-        if is_poetrys(file, values):
+        values = self.values
+        if is_poetrys(self._file, values):
             return self._poetry(sections, settings)
-        if _needs_backend(file, values, sections):
-            metadata = self.backend(file.parent, settings)
+        if _needs_backend(self._file, values, sections):
+            metadata = self.backend(self._file.parent, settings)
             values = values | {"project": project_of_metadata(metadata, self.markers)}
         manifest = Manifest(settings)
         manifest.requirements.findings += self._unread_sources()
-        for text, where in project_requirements(values, file, sections, self.markers):
-            section = where.removeprefix(str(file))
-            tables = "dependency-groups" if "group" in section else "project.optional-dependencies"
-            place = self.places.of(text, tables if section else "project")
-            manifest.requirements.lines.append(Line(text, place + section))
+        for text, section in project_requirements(values, self._file, sections, self.markers):
+            place = self.places.of(text, section.table) + section.suffix
+            manifest.requirements.lines.append(Line(text, place, is_optional=section.kind is not None))
         return manifest
 
     def _unread_sources(self) -> Iterator[Finding]:
         """Warn of other tools' indexes, since a public package may have the name of a private one there."""
-        tools = Table(self.values, str(self.places.file)).table("tool")
+        tools = self._root.table("tool")
         for tool, key in ("pdm", "source"), ("rye", "sources"):
             if key in tools.table(tool).values:
                 message = f"tool.{tool}.{key} in {self.places.file} is not followed."
                 yield warning(Cause.LEFT_OUT, message, fix="If it names a private index, pass that with --index-url.")
 
     def _with_pixi(self, settings: PipSettings) -> Manifest:
-        """Read the environment's features. In a pyproject.toml, each extra and group is a feature too."""
-        root, is_own_file = Table(self.values, str(self.places.file)), self.places.file.name == "pixi.toml"
-        pixi = PixiEnvironment.of(
-            self.values, self.places, self.markers, [*self.sections.groups, *self.sections.extras]
-        )
-        extras = list(map(canonicalize_name, root.table("project").table("optional-dependencies").values))
-        groups = list(map(canonicalize_name, root.table("dependency-groups").values))
-        features = list(map(canonicalize_name, pixi.features))
-        if "optional-dependencies" in root.table("project").get("dynamic", list, []):
-            extras += map(canonicalize_name, self.sections.extras)
-        pixi.require_features([*extras, *groups])
+        """Read the features of a pixi environment. In a pyproject.toml, each extra and group is a feature too."""
+        asked = [*self.sections.groups, *self.sections.extras]
+        pixi = PixiEnvironment.of(self.values, self.places, self.markers, asked)
+        known = self._known_sections()
+        pixi.require_features([*known.extras, *known.groups])
         manifest = Manifest(pixi.laid_over(settings))
-        if not is_own_file and ("project" in self.values or is_poetrys(self.places.file, self.values)):
-            sections = Sections([f for f in features if f in extras], [f for f in features if f in groups])
-            manifest = self._project(sections, manifest.settings)
-        own, manifest.requirements = manifest.requirements, pixi.requirements()
-        manifest.requirements.lines[:0] = [
-            line
-            for line in own.lines
-            if pixi.has_default or line.place.endswith(")")  # of an extra or group
-        ]
-        manifest.requirements.indexes |= own.indexes
-        manifest.requirements.findings += own.findings
-        return replace(manifest, constraints=pixi.constraints(), overrides=pixi.overrides())
+        if self._has_project():
+            manifest = self._project(known.among(pixi.features), manifest.settings)
+        requirements = _with_projects_lines(pixi, manifest.requirements)
+        return replace(manifest, requirements=requirements, constraints=pixi.constraints(), overrides=pixi.overrides())
+
+    def _known_sections(self) -> Sections:
+        """Return the project's extras and groups. Where the extras are dynamic, any that is asked for counts."""
+        project = self._root.table("project")
+        extras = list(map(canonicalize_name, project.table("optional-dependencies").values))
+        groups = list(map(canonicalize_name, self._root.table("dependency-groups").values))
+        if "optional-dependencies" in project.get("dynamic", list, []):
+            extras += map(canonicalize_name, self.sections.extras)
+        return Sections(extras, groups)
+
+    def _has_project(self) -> bool:
+        """Return whether the file describes a Python project beside pixi's tables."""
+        return self._file.name != "pixi.toml" and ("project" in self.values or is_poetrys(self._file, self.values))
 
     def _poetry(self, sections: Sections, settings: PipSettings) -> Manifest:
         from wheelfit.request.poetry import PoetryProject, marker_environment  # poetry-core is slow to load
-        from wheelfit.request.poetry_lock import PoetryLock
 
-        project, file = PoetryProject(self.values, self.places), self.places.file.with_name("poetry.lock")
-        require_python(project.python, self.places.file, self.markers)
-        dependencies, sources = project.dependencies(sections, self.markers), project.sources
+        project = PoetryProject(self.values, self.places)
+        require_python(project.python, self._file, self.markers)
+        dependencies = project.dependencies(sections, self.markers)
+        sources = project.sources
         manifest = Manifest(settings, project.lines(dependencies, settings))
-        lock = PoetryLock.read(file) if file.is_file() else None
-        if lock and lock.is_fresh(self.values):
+        if lock := self._fresh_lock(manifest):
             groups = {"main", *map(canonicalize_name, sections.groups)}
             environment = marker_environment(self.markers, project.extras(sections.extras, self.markers))
             manifest.locked = lock.pins([dependency for dependency, _ in dependencies], groups, environment)
-            manifest.locked.findings.append(note(Cause.NOT_CHECKED, f"The versions are those of {file}."))
-            sources = sources.with_pypi() if lock.uses_pypi else sources
-        elif lock:
-            self._stale(file, manifest)
+            manifest.locked.findings.append(note(Cause.NOT_CHECKED, f"The versions are those of {lock.file}."))
+            if lock.uses_pypi:
+                sources = sources.with_pypi()
         return replace(manifest, settings=sources.laid_over(settings))
 
-    def _stale(self, lock: Path, manifest: Manifest) -> None:
-        """Refuse a stale lock, as ``poetry install`` does."""
-        message = f"{self.places.file} has changed since {lock} was made"
+    def _fresh_lock(self, manifest: Manifest) -> PoetryLock | None:
+        """Return the project's ``poetry.lock``, if it has one. Refuse a stale one, as ``poetry install`` does."""
+        from wheelfit.request.poetry_lock import PoetryLock
+
+        file = self._file.with_name("poetry.lock")
+        if not file.is_file():
+            return None
+        lock = PoetryLock.read(file)
+        if lock.is_fresh(self.values):
+            return lock
+        message = f"{self._file} has changed since {file} was made"
         fix = "Run poetry lock. If the project no longer uses Poetry, delete that file."
         if self.needs_fresh_lock:
             raise bad_input(f"{message}.", fix)
         manifest.locked.findings.append(warning(Cause.LOCK_STALE, f"{message}, so its versions are not used.", fix=fix))
+        return None
+
+
+def _with_projects_lines(pixi: PixiEnvironment, project: Lines) -> Lines:
+    """Return pixi's requirements after the project's. Its plain dependencies belong to pixi's default feature."""
+    found = pixi.requirements()
+    found.lines[:0] = [line for line in project.lines if pixi.has_default or line.is_optional]
+    found.indexes |= project.indexes
+    found.findings += project.findings
+    return found
 
 
 def is_poetrys(file: Path, values: dict[str, Any]) -> bool:
-    """Return whether Poetry has a say in the file's dependencies."""
+    """Return whether a file's dependencies are to be read as Poetry reads them."""
     root = Table(values, str(file))
     poetry = root.table("tool").table("poetry").values
     if "dependencies" in poetry:
         return True
-    if poetry and "project" not in values and not any(file.with_name(name).is_file() for name in SETUP_FILES):
+    if poetry and "project" not in values and not _has_setup_file(file):
         return True
     if file.name != "pyproject.toml" or "dependencies" in root.table("project").get("dynamic", list, []):
         return False
@@ -144,22 +167,29 @@ def is_poetrys(file: Path, values: dict[str, Any]) -> bool:
     return has_lock or not poetry.keys().isdisjoint(("dev-dependencies", "group", "source"))
 
 
+def _has_setup_file(pyproject: Path) -> bool:
+    return any(pyproject.with_name(name).is_file() for name in SETUP_FILES)
+
+
 def _needs_backend(file: Path, values: dict[str, Any], sections: Sections) -> bool:
-    """Return whether only the build backend can tell what is asked for."""
+    """Return whether only the build backend knows the requirements that are asked for."""
     project = values.get("project")
     if file.name in SETUP_FILES:
         return project is None or bool(sections.extras)
     if file.name != "pyproject.toml":
         return False
-    if not isinstance(project, dict):
-        is_built = "build-system" in values or any(file.with_name(name).is_file() for name in SETUP_FILES)
-        return project is None and is_built and not sections.groups
-    dynamic = Table(project, str(file), "project.").get("dynamic", list, [])
+    if project is None:
+        return ("build-system" in values or _has_setup_file(file)) and not sections.groups
+    return isinstance(project, dict) and _is_dynamic(Table(project, str(file), "project."), sections)
+
+
+def _is_dynamic(project: Table, sections: Sections) -> bool:
+    dynamic = project.get("dynamic", list, [])
     return "dependencies" in dynamic or bool(sections.extras and "optional-dependencies" in dynamic)
 
 
 def poetry_indexes(file: Path, markers: Mapping[str, str], settings: PipSettings) -> dict[str, Place]:
-    """Return the indexes to which a folder's ``pyproject.toml`` ties its dependencies. Metadata has none."""
+    """Return the indexes to which a ``pyproject.toml`` pins its dependencies. Core metadata cannot say that."""
     text = read_user_file(file)
     if "poetry.source" not in text:
         return {}
@@ -172,9 +202,11 @@ def poetry_indexes(file: Path, markers: Mapping[str, str], settings: PipSettings
 def python_of(
     places: TomlPlaces, values: dict[str, Any], markers: Mapping[str, str]
 ) -> tuple[SpecifierSet, str] | None:
-    """Return the Pythons that pixi's or Poetry's tables ask for, and where."""
-    if has_pixi(places.file, values) and (python := PixiEnvironment.of(values, places, markers).requirements().python):
-        return python
+    """Return the Python versions that pixi's or Poetry's tables ask for, and where they do."""
+    if has_pixi(places.file, values):
+        python = PixiEnvironment.of(values, places, markers).requirements().python
+        if python:
+            return python
     if is_poetrys(places.file, values):
         from wheelfit.request.poetry import PoetryProject
 

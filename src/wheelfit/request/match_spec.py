@@ -50,8 +50,9 @@ def _version_and_build(text: str) -> tuple[str, str]:
     parts = _VERSION_AND_BUILD.fullmatch(_without_spaces(text))
     if not parts:
         raise ValueError(f"{text!r} is not a version")
-    version, build = parts["version"], parts["build"] or ""
-    if build and re.fullmatch(r"=[\w.+!]+", version):  # name=1.2=build is that very version
+    version = parts["version"]
+    build = parts["build"] or ""
+    if build and re.fullmatch(r"=[\w.+!]+", version):  # name=1.2=build is exactly that version
         version = "=" + version
     return version, build
 
@@ -62,14 +63,17 @@ def _without_spaces(text: str) -> str:
 
 
 def _keys(text: str) -> dict[str, str]:
-    keys, position = {}, 0
+    """Parse the ``key=value`` pairs in a spec's brackets."""
+    keys = {}
+    position = 0
     while position < len(text):
         found = _KEY.match(text, position)
         if not found:
             raise ValueError("expected key=value in the brackets, as in [version='>=1,<2']")
-        if found[1] not in ("version", "build", "channel", *_KEYS_OF_A_FILE):
-            raise ValueError(f"wheelfit does not know the key {found[1]}")
-        keys[found[1]] = found[2] or found[3] or found[4] or ""
+        key, single_quoted, double_quoted, bare = found.groups("")
+        if key not in ("version", "build", "channel", *_KEYS_OF_A_FILE):
+            raise ValueError(f"wheelfit does not know the key {key}")
+        keys[key] = single_quoted or double_quoted or bare
         position = found.end()
     return keys
 
@@ -109,6 +113,7 @@ def _term(tokens: list[str]) -> SpecifierSet:
 
 
 def _take(tokens: list[str], wanted: str) -> bool:
+    """Remove the next token if it is the wanted one, and return whether it was. The tokens are in reverse order."""
     if tokens[-1:] != [wanted]:
         return False
     tokens.pop()
@@ -117,15 +122,20 @@ def _take(tokens: list[str], wanted: str) -> bool:
 
 def _clause(text: str) -> SpecifierSet:
     found = _CLAUSE.fullmatch(text)
-    if not found:
-        raise ValueError(f"{text!r} is not a version that wheelfit can read")
-    operator, version, has_star = found[1] or "==", found[2], "*" in (found[3] or "")
-    if version == "*":
-        if operator not in ("=", "==", ">="):
-            raise ValueError(f"{text!r} is not a version that wheelfit can read")
-        return SpecifierSet()
+    if found:
+        operator, version, ending = found.groups("")
+        if version != "*":
+            return _comparison(operator or "==", version, has_star="*" in ending)
+        if operator in ("", "=", "==", ">="):
+            return SpecifierSet()
+    raise ValueError(f"{text!r} is not a version that wheelfit can read")
+
+
+def _comparison(operator: str, version: str, has_star: bool) -> SpecifierSet:
+    """Return one of conda's comparisons in pip's terms. ``=1.2`` means ``==1.2.*``."""
     is_prefix = operator == "=" or (has_star and operator in ("==", "!="))
-    operator = "==" if operator == "=" else operator
     if is_prefix and re.fullmatch(r"[\d.!]+", version):  # pip has no prefix of a pre-release or of a label
         version += ".*"
+    if operator == "=":
+        operator = "=="
     return SpecifierSet(operator + version)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from wheelfit.findings import bad_input
 from wheelfit.network import variables
@@ -41,14 +42,24 @@ _FLAGS = (
     "--no-cache-dir",
     "--use-pep517",
 )
+_SETTING_OF_FLAG: dict[str, dict[str, Any]] = {
+    "--no-index": {"no_index": True},
+    "--no-build-isolation": {"build_isolation": False},
+    "--prefer-binary": {"prefer_binary": True},
+    "--pre": {"pre": True},
+    "--require-hashes": {"require_hashes": True},
+}
 
 
 def logical_lines(text: str) -> Iterator[tuple[int, str]]:
     """Yield the lines without comments, with continued lines joined and ``${VARIABLES}`` expanded."""
-    start, joined = 1, ""
+    start = 1
+    joined = ""
     for number, line in enumerate([*text.split("\n"), ""], 1):
-        start = start if joined else number
-        line = " ".join(re.split(r"\s{80,}", re.sub(r"(^|\s)#.*", "", line.replace("\u00a0", " ")))).rstrip()
+        if not joined:
+            start = number
+        line = re.sub(r"(^|\s)#.*", "", line.replace("\u00a0", " "))
+        line = re.sub(r"\s{80,}", " ", line).rstrip()
         joined += line.removesuffix("\\")
         if not line.endswith("\\"):
             if joined.strip():
@@ -56,18 +67,35 @@ def logical_lines(text: str) -> Iterator[tuple[int, str]]:
             joined = ""
 
 
-def options_in(text: str, place: str) -> Iterator[tuple[str, str]]:
+def split_line(text: str, place: str) -> tuple[str, list[tuple[str, str]]]:
+    """Return a line's requirement, which may be empty, and the options after it."""
+    first_option = re.search(r"^-|(?<=\s)--?[a-zC]", text)
+    if not first_option:
+        return text, []
+    start = first_option.start()
+    return text[:start], list(_options_in(text[start:], place))
+
+
+def sha256_digests(hashes: Sequence[str], place: str) -> tuple[str, ...]:
+    """Return the sha256 digests among the values of a line's ``--hash`` options. There must be one."""
+    for value in hashes:
+        if not re.fullmatch(r"sha256:[0-9a-fA-F]{64}|sha(384|512):\w+", value):
+            raise bad_input(f"{place}: --hash {value}: expected sha256: and 64 hexadecimal digits.")
+    digests = tuple(value.lower().removeprefix("sha256:") for value in hashes if value.startswith("sha256:"))
+    if not digests:
+        raise bad_input(f"{place}: only sha256 hashes can be verified.")
+    return digests
+
+
+def _options_in(text: str, place: str) -> Iterator[tuple[str, str]]:
     """Yield each option by its long name, with its value."""
-    try:
-        words = iter(shlex.split(text.replace("\\", "\\\\") if os.name == "nt" else text))
-    except ValueError as error:
-        raise bad_input(f"{place}: {str(error).lower()}.") from None
+    words = iter(_split(text, place))
     for word in words:
-        name, _, value = word.partition("=") if word.startswith("--") else (word[:2], "", word[2:])
-        longer = [option for option in (*_WITH_VALUE, *_FLAGS) if option.startswith(name)]  # pip takes abbreviations
-        option = _SHORT.get(name, longer[0] if len(longer) == 1 else name)
+        name, value = _name_and_value(word)
+        option = _long_name(name)
         if option in _WITH_VALUE:
-            if not (value := value or next(words, "")):
+            value = value or next(words, "")
+            if not value:
                 raise bad_input(f"{place}: {name} needs a value.")
         elif option not in _FLAGS:
             hint = did_you_mean(option, [*_WITH_VALUE, *_FLAGS])
@@ -75,31 +103,50 @@ def options_in(text: str, place: str) -> Iterator[tuple[str, str]]:
         yield option, value
 
 
+def _split(text: str, place: str) -> list[str]:
+    if os.name == "nt":
+        text = text.replace("\\", "\\\\")
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise bad_input(f"{place}: {str(error).lower()}.") from None
+
+
+def _name_and_value(word: str) -> tuple[str, str]:
+    """Split ``--name=value`` or ``-nvalue``."""
+    if not word.startswith("--"):
+        return word[:2], word[2:]
+    name, _, value = word.partition("=")
+    return name, value
+
+
+def _long_name(name: str) -> str:
+    """Return an option's full name. Like pip, this takes any abbreviation that is not ambiguous."""
+    if name in _SHORT:
+        return _SHORT[name]
+    matches = [option for option in (*_WITH_VALUE, *_FLAGS) if option.startswith(name)]
+    return matches[0] if len(matches) == 1 else name
+
+
 def with_option(settings: PipSettings, option: str, value: str, folder: Path) -> PipSettings:
-    """Apply an option of a file in ``folder`` to pip's settings."""
-    unset = re.match(r"(?:\w+://)?" + variables.REFERENCE.pattern, value)
-    if unset and option in ("--index-url", "--extra-index-url", "--find-links") and "@" not in value:
-        raise variables.not_set(unset[1], f"{option} {value}")  # or a public package could take a private one's place
-    match option:
-        case "--index-url":
-            return with_place(replace(settings, extra_index_urls=()), option, value)  # as in pip
-        case "--extra-index-url":
-            return with_place(settings, option, value)
-        case "--find-links":
-            beside = not is_url(value) and os.path.exists(folder / value)
-            return with_place(settings, option, str(folder / value) if beside else value)
-        case "--trusted-host":
-            return replace(settings, trusted_hosts=(*settings.trusted_hosts, value))
-        case "--only-binary":
-            return replace(settings, only_binary=(*settings.only_binary, *value.split(",")))
-        case "--no-index":
-            return replace(settings, no_index=True)
-        case "--no-build-isolation":
-            return replace(settings, build_isolation=False)
-        case "--prefer-binary":
-            return replace(settings, prefer_binary=True)
-        case "--pre":
-            return replace(settings, pre=True)
-        case "--require-hashes":
-            return replace(settings, require_hashes=True)
+    """Return pip's settings with one more option, from a file in ``folder``."""
+    if option in ("--index-url", "--extra-index-url", "--find-links"):
+        return _with_index(settings, option, value, folder)
+    if option == "--trusted-host":
+        return replace(settings, trusted_hosts=(*settings.trusted_hosts, value))
+    if option == "--only-binary":
+        return replace(settings, only_binary=(*settings.only_binary, *value.split(",")))
+    if option in _SETTING_OF_FLAG:
+        return replace(settings, **_SETTING_OF_FLAG[option])
     return settings
+
+
+def _with_index(settings: PipSettings, option: str, value: str, folder: Path) -> PipSettings:
+    unset = re.match(r"(?:\w+://)?" + variables.REFERENCE.pattern, value)
+    if unset and "@" not in value:
+        raise variables.not_set(unset[1], f"{option} {value}")  # or a public package could take a private one's place
+    if option == "--index-url":
+        settings = replace(settings, extra_index_urls=())  # as in pip
+    elif option == "--find-links" and not is_url(value) and os.path.exists(folder / value):
+        value = str(folder / value)
+    return with_place(settings, option, value)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -61,7 +61,7 @@ class PoetryProject:
 
     @cached_property
     def python(self) -> SpecifierSet:
-        """The Pythons that it is for."""
+        """The Python versions that the project supports."""
         versions = SpecifierSet()
         for table, key in (
             (self._root.table("project"), "requires-python"),
@@ -72,20 +72,20 @@ class PoetryProject:
         return versions
 
     def dependencies(self, sections: Sections, markers: Mapping[str, str]) -> list[tuple[Dependency, str]]:
-        """Return those that apply to a target, each with its place."""
+        """Return the dependencies that apply to a target, each with its group."""
         extras = self.extras(sections.extras, markers)
         found = []
         for group in dict.fromkeys(["main", *map(canonicalize_name, sections.groups)]):
             for dependency in self._group(group):
-                place = self._place(dependency, group)
-                with reading(place, dependency.name):
+                with reading(self._place(dependency, group), dependency.name):
                     if dependency.name != self.name and _applies(dependency, extras, markers):
-                        found.append((dependency, place))
+                        found.append((dependency, group))
         return found
 
     def extras(self, asked: Sequence[str], markers: Mapping[str, str]) -> set[str]:
         """Return the extras that are asked for, with those that these include by naming the project itself."""
-        known, found = self._package.extras, list(map(canonicalize_name, asked))
+        known = self._package.extras
+        found = list(map(canonicalize_name, asked))
         for name in found:
             if name not in known:
                 raise bad_input(f"{self.places.file} has no extra {name}.{did_you_mean(name, known)}")
@@ -95,11 +95,13 @@ class PoetryProject:
         return set(found)
 
     def lines(self, dependencies: Sequence[tuple[Dependency, str]], settings: PipSettings) -> Lines:
+        """Return what ``dependencies()`` gave as requirements, with the indexes to which they are pinned."""
         found = Lines()
-        for dependency, place in dependencies:
+        for dependency, group in dependencies:
+            place = self._place(dependency, group)
             with reading(place, dependency.name):
-                found.lines.append(_line(dependency, place))
-                if dependency.source_name and (index := self.sources.place(dependency.source_name, settings)):
+                found.lines.append(replace(_line(dependency, place), is_optional=group != "main"))
+                if index := self.sources.index_named(dependency.source_name, settings):
                     found.indexes.setdefault(dependency.name, index)
             found.device = found.device or _device(dependency)
         return found
@@ -122,19 +124,13 @@ class PoetryProject:
 
     @cached_property
     def _package(self) -> ProjectPackage:
-        """Its dependencies alone. A fault in the rest, such as a licence file that is missing, is for the build."""
-        project = self._root.table("project").values
-        poetry = deepcopy({key: self._poetry.values[key] for key in _OF_POETRY if key in self._poetry.values})
+        """The project with only its dependencies. A fault elsewhere, such as a missing licence, is for the build."""
+        project = with_keys(self._root.table("project").values, _OF_PROJECT)
         data = {
-            "project": {"name": "any", **{key: project[key] for key in _OF_PROJECT if key in project}},
+            "project": {"name": "any", **project},
             "dependency-groups": self.values.get("dependency-groups", {}),
-            "tool": {"poetry": {"package-mode": False, **poetry}},
+            "tool": {"poetry": {"package-mode": False, **self._checked_tables()}},
         }
-        for path, table in _dependency_tables(Table(poetry, str(self.places.file), "tool.poetry.")):
-            table.pop("python", None)
-            for name in table:
-                with reading(self.places.of(name, path), name):
-                    table[name] = self._checked(name, table[name])
         package = ProjectPackage("any", "0")
         with reading(str(self.places.file), "Poetry's tables"):
             if errors := Factory.validate(data)["errors"]:
@@ -142,16 +138,24 @@ class PoetryProject:
             Factory.configure_package(package, _Tables(self.places.file, data), self.places.file.absolute().parent)
         return package
 
+    def _checked_tables(self) -> dict[str, Any]:
+        """Return a copy of Poetry's dependency tables. Each entry is tried alone, so that an error names its line."""
+        poetry = deepcopy(with_keys(self._poetry.values, _OF_POETRY))
+        for path, table in _dependency_tables(Table(poetry, str(self.places.file), "tool.poetry.")):
+            table.pop("python", None)
+            for name in table:
+                with reading(self.places.of(name, path), name):
+                    table[name] = self._checked(name, table[name])
+        return poetry
+
     def _checked(self, name: str, value: object) -> object:
-        """Return one entry as poetry-core takes it today. Trying each alone lets an error name its line."""
+        """Return one entry in the form that poetry-core takes today. Raise an error if it refuses the entry."""
         if isinstance(value, list):
             return [self._checked(name, row) for row in value]
         if isinstance(value, str):
-            value = with_stars(value) or "*"  # as in Poetry 1
+            value = _modern_constraint(value)
         elif isinstance(value, dict):
-            value = value | {key: with_stars(value[key]) or "*" for key in ("version", "python") if key in value}
-            if Factory.validate({"tool": {"poetry": {"package-mode": False, "dependencies": {name: value}}}})["errors"]:
-                raise ValueError(f"Poetry takes no dependency with these keys and values: {', '.join(value)}")
+            value = _checked_table(name, value)
         else:
             raise ValueError(f"expected a string or a table, found {value!r}")
         Factory.create_dependency(name, value, root_dir=self.places.file.absolute().parent)
@@ -179,7 +183,25 @@ def reading(place: str, what: str) -> Iterator[None]:
         raise
     except Exception as error:
         reason = str(error).partition("\n")[0].rstrip(".") or "it cannot be read"
-        raise bad_input(f"{place}: {what}: {reason}{'' if reason.endswith('?') else '.'}") from None
+        if not reason.endswith("?"):
+            reason += "."
+        raise bad_input(f"{place}: {what}: {reason}") from None
+
+
+def with_keys(table: dict[str, Any], keys: Sequence[str]) -> dict[str, Any]:
+    """Return the part of a table that has these keys."""
+    return {key: table[key] for key in keys if key in table}
+
+
+def _modern_constraint(text: str) -> str:
+    return with_stars(text) or "*"  # an empty one allows any version, as in Poetry 1
+
+
+def _checked_table(name: str, table: dict[str, Any]) -> dict[str, Any]:
+    table = table | {key: _modern_constraint(table[key]) for key in ("version", "python") if key in table}
+    if Factory.validate({"tool": {"poetry": {"package-mode": False, "dependencies": {name: table}}}})["errors"]:
+        raise ValueError(f"Poetry takes no dependency with these keys and values: {', '.join(table)}")
+    return table
 
 
 def _dependency_tables(poetry: Table) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -197,7 +219,7 @@ def _applies(dependency: Dependency, extras: set[str], markers: Mapping[str, str
 
 
 def marker_environment(markers: Mapping[str, str], extras: set[str]) -> dict[str, Any]:
-    """Return what poetry-core judges markers by. It needs a version even where a target's kernel is not known."""
+    """Return the environment for poetry-core's markers. It needs a kernel version even if the target's is not known."""
     python = markers["python_full_version"].rstrip("+")
     return {
         **markers,
@@ -220,7 +242,7 @@ def _line(dependency: Dependency, place: str) -> Line:
 
 
 def direct_reference(dependency: Dependency) -> str:
-    """Write a git, URL or path dependency as ``name @ URL``."""
+    """Return a git, URL or path dependency as ``name @ URL``."""
     if isinstance(dependency, PathDependency):
         inner = f"#subdirectory={dependency.source_subdirectory}" if dependency.source_subdirectory else ""
         return f"{dependency.complete_pretty_name} @ {dependency.full_path.as_uri()}{inner}"

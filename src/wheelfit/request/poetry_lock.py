@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +23,8 @@ from wheelfit.catalog.any_of import any_of
 from wheelfit.catalog.table import Table
 from wheelfit.network.index_rules import Place
 from wheelfit.request.lines import Line, Lines, index_url
-from wheelfit.request.poetry import direct_reference, reading
-from wheelfit.request.poetry_sources import place_of
+from wheelfit.request.poetry import direct_reference, reading, with_keys
+from wheelfit.request.poetry_sources import source_index
 from wheelfit.util.files import parse_user_toml, read_user_file
 
 
@@ -45,11 +46,10 @@ class PoetryLock:
     def read(cls, file: Path) -> PoetryLock:
         text = read_user_file(file)
         table = Table(parse_user_toml(text, file), str(file))
-        version = table.table("metadata").get("lock-version", str, "1.0")
+        metadata = table.table("metadata")
+        version = metadata.get("lock-version", str, "1.0")
         if not re.match(r"[12]\.", version):
-            raise table.table("metadata").error(
-                "lock-version", f"wheelfit reads versions 1 and 2, and this is {version}."
-            )
+            raise metadata.error("lock-version", f"wheelfit reads versions 1 and 2, and this is {version}.")
         return cls(file, table, text)
 
     def is_fresh(self, pyproject: dict[str, Any]) -> bool:
@@ -69,33 +69,33 @@ class PoetryLock:
         by_name: dict[str, list[_Locked]] = {}
         for locked in self._packages(groups, environment):
             by_name.setdefault(locked.package.name, []).append(locked)
-        for dependency in direct:  # before format 2.1, only these tell the entries of one package apart
-            entries = by_name.get(dependency.name, [])
-            by_name[dependency.name] = [entry for entry in entries if _meets(entry.package, dependency)] or entries
         found = Lines()
         for name, entries in by_name.items():
-            if entries:
-                found.lines.append(_line(entries))
-                if index := entries[-1].index:
-                    found.indexes[name] = index
+            entries = _narrowed(entries, direct)
+            found.lines.append(_line(entries))
+            if index := entries[-1].index:
+                found.indexes[name] = index
         return found
 
     def _packages(self, groups: set[str], environment: Mapping[str, Any]) -> Iterator[_Locked]:
-        numbers = (n for n, line in enumerate(self.text.split("\n"), 1) if line.strip() == "[[package]]")
+        line_numbers = (n for n, line in enumerate(self.text.split("\n"), 1) if line.strip() == "[[package]]")
         for row in self.table.rows("package"):
-            place = f"{self.file}:{next(numbers, 1)}"
+            place = f"{self.file}:{next(line_numbers, 1)}"
             with reading(place, row.get("name", str)):
-                locked = self._locked(row, place) if _applies(row, groups, environment) else None
-            if locked and not _is_gone(locked.package):
+                if not _applies(row, groups, environment):
+                    continue
+                locked = self._locked(row, place)
+            if not _is_gone(locked.package):
                 yield locked
 
     def _locked(self, row: Table, place: str) -> _Locked:
-        source, name = row.table("source"), row.get("name", str)
-        kind, url = source.values.get("type"), source.values.get("url")
+        source = row.table("source")
+        kind = source.values.get("type")
+        url = source.values.get("url")
         if kind in ("directory", "file"):
             url = (self.file.parent / source.get("url", str)).resolve().as_posix()
         package = Package(
-            name,
+            row.get("name", str),
             row.get("version", str),
             source_type=kind,
             source_url=url,
@@ -104,31 +104,53 @@ class PoetryLock:
             source_subdirectory=source.values.get("subdirectory"),
             develop=row.get("develop", bool, False),
         )
-        is_an_index = url and not package.is_direct_origin()
-        index = place_of(source.get("reference", str, ""), source.parsed("url", index_url)) if is_an_index else None
+        index = None
+        if url and not package.is_direct_origin():
+            index = source_index(source.get("reference", str, ""), source.parsed("url", index_url))
         return _Locked(package, place, index, self._hashes(row))
 
     def _hashes(self, row: Table) -> tuple[str, ...]:
-        """Return its files' digests."""
-        older, name = self.table.table("metadata").table("files"), row.get("name", str)
-        key = name if name in older.values else canonicalize_name(name)
-        files = list(row.rows("files") if "files" in row.values else older.rows(key))
-        digests = [file.get("hash", str, "") for file in files]
+        """Return the sha256 of each of a package's files; or none, if any file lacks one."""
+        digests = [file.get("hash", str, "") for file in self._files(row)]
         if not all(digest.startswith("sha256:") for digest in digests):
             return ()
         return tuple(digest.removeprefix("sha256:") for digest in digests)
+
+    def _files(self, row: Table) -> list[Table]:
+        """Return a package's files. Older locks list them apart, under ``[metadata.files]``."""
+        by_name = self.table.table("metadata").table("files")
+        if "files" in row.values:
+            return list(row.rows("files"))
+        name = row.get("name", str)
+        if name not in by_name.values:
+            name = canonicalize_name(name)
+        return list(by_name.rows(name))
 
 
 def _applies(row: Table, groups: set[str], environment: Mapping[str, Any]) -> bool:
     python = Version.parse(environment["python_full_version"])
     if "groups" not in row.values:
         return parse_marker_version_constraint(row.get("python-versions", str, "") or "*").allows(python)
+    wanted = [group for group in row.each("groups", str) if canonicalize_name(group) in groups]
+    return any(parse_marker(_marker_in(row, group)).validate(environment) for group in wanted)
+
+
+def _marker_in(row: Table, group: str) -> str:
+    """Return a package's marker, of which it may have one for each group."""
     markers = row.values.get("markers", "*")
-    return any(
-        parse_marker(markers if isinstance(markers, str) else markers.get(group, "*")).validate(environment)
-        for group in row.each("groups", str)
-        if canonicalize_name(group) in groups
-    )
+    marker: str = markers if isinstance(markers, str) else markers.get(group, "*")
+    return marker
+
+
+def _narrowed(entries: list[_Locked], direct: Sequence[Dependency]) -> list[_Locked]:
+    """Return the entries of one package that meet the project's own dependencies on it, if any do.
+
+    Before format 2.1, only those dependencies tell the entries apart.
+    """
+    for dependency in direct:
+        if dependency.name == entries[0].package.name:
+            entries = [entry for entry in entries if _meets(entry.package, dependency)] or entries
+    return entries
 
 
 def _is_gone(package: Package) -> bool:
@@ -152,21 +174,29 @@ def _line(entries: Sequence[_Locked]) -> Line:
             text = direct_reference(last.package.to_dependency())
             return Line(text, last.place, editable=last.package.develop, hashes=last.hashes)
         versions = any_of(SpecifierSet(f"=={entry.package.version}") for entry in entries)
-    hashes = [digest for entry in entries for digest in entry.hashes] if all(entry.hashes for entry in entries) else []
-    return Line(last.package.name, last.place, versions=versions, hashes=tuple(hashes))
+    return Line(last.package.name, last.place, versions=versions, hashes=_all_hashes(entries))
+
+
+def _all_hashes(entries: Sequence[_Locked]) -> tuple[str, ...]:
+    """Return the hashes of all the entries; or none, if any entry has none."""
+    hashes = [entry.hashes for entry in entries]
+    if not all(hashes):
+        return ()
+    return tuple(chain.from_iterable(hashes))
 
 
 def _content_hash(pyproject: dict[str, Any]) -> str:
     """Return the hash that Poetry keeps of the tables that decide a lock. poetry-core does not have this part."""
-    project, poetry = pyproject.get("project", {}), pyproject.get("tool", {}).get("poetry", {})
-    standard = {
-        "project": {
-            k: project[k] for k in ("requires-python", "dependencies", "optional-dependencies") if k in project
-        },
-        "dependency-groups": pyproject.get("dependency-groups"),
-    }
-    content = {key: value for key, value in standard.items() if value}
-    oldest = ("dependencies", "source", "extras", "dev-dependencies")
-    own = {key: poetry[key] for key in (*oldest, "group") if key in poetry}
-    content = {**content, "tool": {"poetry": own}} if content else dict.fromkeys(oldest) | own
+    content: dict[str, Any] = {}
+    standard_keys = ("requires-python", "dependencies", "optional-dependencies")
+    if project := with_keys(pyproject.get("project", {}), standard_keys):
+        content["project"] = project
+    if groups := pyproject.get("dependency-groups"):
+        content["dependency-groups"] = groups
+    oldest_keys = ("dependencies", "source", "extras", "dev-dependencies")
+    poetry = with_keys(pyproject.get("tool", {}).get("poetry", {}), (*oldest_keys, "group"))
+    if content:
+        content["tool"] = {"poetry": poetry}
+    else:
+        content = dict.fromkeys(oldest_keys) | poetry
     return hashlib.sha256(json.dumps(content, sort_keys=True, default=str).encode()).hexdigest()

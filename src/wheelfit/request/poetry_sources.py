@@ -17,98 +17,125 @@ _PRIORITIES = ("primary", "supplemental", "explicit", "default", "secondary")  #
 
 
 @dataclass(frozen=True)
-class Source:
+class PoetrySource:
     name: str
-    place: Place | None
-    """None for PyPI, for which the index of pip's settings stands."""
+    index: Place | None
+    """None for PyPI, which means the index of pip's settings."""
     priority: str
 
 
 @dataclass(frozen=True)
 class PoetrySources:
-    sources: tuple[Source, ...]
+    sources: tuple[PoetrySource, ...]
     """With PyPI, if it is not switched off."""
 
     @classmethod
     def of(cls, poetry: Table) -> PoetrySources:
         sources = [_source(row) for row in poetry.rows("source")]
         if not any(source.name == PYPI or source.priority == "primary" for source in sources):
-            sources.append(Source(PYPI, None, "primary"))
+            sources.append(PoetrySource(PYPI, None, "primary"))
         if all(source.priority == "explicit" for source in sources):
             raise poetry.error("source", "at least one source must not be explicit.")
         return cls(tuple(sources))
 
     def with_pypi(self) -> PoetrySources:
-        """Return them with PyPI switched on, as the last to be asked."""
+        """Return these sources with PyPI switched on, as the last to be asked."""
         if any(source.name == PYPI and source.priority != "explicit" for source in self.sources):
             return self
         others = (source for source in self.sources if source.name != PYPI)
-        return PoetrySources((*others, Source(PYPI, None, "supplemental")))
+        return PoetrySources((*others, PoetrySource(PYPI, None, "supplemental")))
 
-    def place(self, name: str, settings: PipSettings) -> Place | None:
-        """Return the index to which naming a source ties a package. None if that is the only one anyway."""
-        by_name = {source.name: source for source in self.sources}
+    def index_named(self, name: str | None, settings: PipSettings) -> Place | None:
+        """Return the index to which ``source = name`` pins a package. None if it would be the only index anyway."""
+        if not name:
+            return None
         if name.lower() == PYPI:
-            asked = [source.name for source in self.sources if source.priority != "explicit"]
-            return None if asked == [PYPI] else _pypi(settings)
+            return None if self._has_only_pypi() else _pypi(settings)
+        by_name = {source.name: source for source in self.sources}
         if name.lower() not in by_name:
             raise ValueError(f"there is no source {name}.{did_you_mean(name, by_name)}")
-        return by_name[name.lower()].place
+        return by_name[name.lower()].index
+
+    def _has_only_pypi(self) -> bool:
+        return [source.name for source in self.sources if source.priority != "explicit"] == [PYPI]
 
     def laid_over(self, settings: PipSettings) -> PipSettings:
-        """Ask the primary sources together, and each supplemental one only for what no earlier one has."""
-        primary, last = self._with("primary", "secondary"), self._with("supplemental")
-        if not primary:
-            primary, last = last[:1], last[1:]
-        later = [] if settings.no_index else [place or _pypi(settings) for place in last]
+        """Return the settings with these sources as their indexes.
+
+        The primary ones are asked together, and each supplemental one only for what no earlier one has.
+        """
+        primary, supplemental = self._by_priority()
+        own_primary = list(filter(None, primary))
+        last = [] if settings.no_index else [index or _pypi(settings) for index in supplemental]
         if None in primary:
-            settings = _with_more(settings, list(filter(None, primary)))
+            settings = _with_more(settings, own_primary)
         else:
-            later += settings.rules.first
-            later += [place for place in settings.rules.named if place.location in settings.index_urls]
-            settings = _with_only(settings, list(filter(None, primary)))
-        for place in filter(None, last):
-            settings = with_place(settings, "", place.location)
-        rules = replace(settings.rules, together=tuple(filter(None, primary)), last=(*settings.rules.last, *later))
+            last += _named_by_the_user(settings)
+            settings = _with_only(settings, own_primary)
+        for index in filter(None, supplemental):
+            settings = with_place(settings, "", index.location)
+        rules = replace(settings.rules, together=tuple(own_primary), last=(*settings.rules.last, *last))
         return replace(settings, rules=rules)
 
+    def _by_priority(self) -> tuple[list[Place | None], list[Place | None]]:
+        """Return the primary and the supplemental indexes. If none is primary, the first supplemental one is."""
+        primary = self._with("primary", "secondary")
+        supplemental = self._with("supplemental")
+        if primary:
+            return primary, supplemental
+        return supplemental[:1], supplemental[1:]
+
     def _with(self, *priorities: str) -> list[Place | None]:
-        return [source.place for source in self.sources if source.priority in priorities]
+        return [source.index for source in self.sources if source.priority in priorities]
 
 
-def _with_more(settings: PipSettings, places: list[Place]) -> PipSettings:
-    for place in places:
-        settings = with_place(settings, "--find-links" if place.flat else "--extra-index-url", place.location)
+def _named_by_the_user(settings: PipSettings) -> list[Place]:
+    named = [index for index in settings.rules.named if index.location in settings.index_urls]
+    return [*settings.rules.first, *named]
+
+
+def _with_more(settings: PipSettings, indexes: list[Place]) -> PipSettings:
+    for place in indexes:
+        option = "--find-links" if place.flat else "--extra-index-url"
+        settings = with_place(settings, option, place.location)
     return settings
 
 
-def _with_only(settings: PipSettings, places: list[Place]) -> PipSettings:
+def _with_only(settings: PipSettings, indexes: list[Place]) -> PipSettings:
     """Put these in place of pip's indexes, any of which could serve a public package under a private one's name."""
-    main = next((place for place in places if not place.flat), None)
+    main = next((place for place in indexes if not place.flat), None)
     rules = replace(settings.rules, first=(), has_default=main is not None)
     settings = replace(settings, extra_index_urls=(), rules=rules)
     if main:
         settings = with_place(settings, "--index-url", main.location)
-    return _with_more(settings, [place for place in places if place != main])
+    return _with_more(settings, [place for place in indexes if place != main])
 
 
 def _pypi(settings: PipSettings) -> Place:
     return Place(settings.index_url or default_index())
 
 
-def _source(row: Table) -> Source:
+def _source(row: Table) -> PoetrySource:
     name = row.get("name", str)
-    old = next((word for word in ("default", "secondary") if row.get(word, bool, False)), "primary")
-    priority = row.get("priority", str, old).lower()
-    if priority not in _PRIORITIES:
-        raise row.error("priority", f"expected primary, supplemental or explicit.{did_you_mean(priority, _PRIORITIES)}")
-    priority = "primary" if priority == "default" else priority
+    priority = _priority(row)
     url = row.parsed("url", index_url, "") if name.lower() == PYPI else row.parsed("url", index_url)
     row.finish(also=("links", "indexed"))
-    return Source(name.lower(), place_of(name, url) if url else None, priority)
+    index = source_index(name, url) if url else None
+    return PoetrySource(name.lower(), index, priority)
 
 
-def place_of(name: str, url: str) -> Place:
+def _priority(row: Table) -> str:
+    """Return a source's priority. Poetry 1 also had the flags ``default`` and ``secondary`` for it."""
+    of_flags = next((word for word in ("default", "secondary") if row.get(word, bool, False)), "primary")
+    priority = row.get("priority", str, of_flags).lower()
+    if priority not in _PRIORITIES:
+        raise row.error("priority", f"expected primary, supplemental or explicit.{did_you_mean(priority, _PRIORITIES)}")
+    if priority == "default":
+        return "primary"
+    return priority
+
+
+def source_index(name: str, url: str) -> Place:
     """Return a source's index, with the credentials that Poetry's variables hold for its name."""
     start = "POETRY_HTTP_BASIC_" + re.sub(r"[.-]", "_", name.upper())
     url = with_login(url, start)

@@ -12,17 +12,23 @@ from wheelfit.catalog.any_of import any_of
 
 
 def with_stars(text: str) -> str:
-    """Write ``1.x``, which older releases of Poetry took, as ``1.*``."""
+    """Return a constraint with ``1.x``, which older releases of Poetry took, as ``1.*``."""
     return re.sub(r"(?<![\w.+-])(v?\d+(?:\.\d+)*)(?:\.[xX*])+(?![\w.])", r"\1.*", text)
 
 
 def pythons(text: str) -> SpecifierSet:
-    """Return the Pythons that a project's ``python`` allows. ``3.11`` is each of its patch releases."""
+    """Return the Python versions that a project's ``python`` allows."""
     parts = parse_poetrys(with_stars(text)).flatten()
-    ranges = [
-        parse_poetrys(f"{part}.*") if isinstance(part, Version) and part.precision < 3 else part for part in parts
-    ]
-    return any_of(map(specifier_of, ranges)) if ranges else specifier_of(parse_poetrys(text))
+    if not parts:
+        return specifier_of(parse_poetrys(text))
+    return any_of(specifier_of(_with_patch_releases(part)) for part in parts)
+
+
+def _with_patch_releases(part: VersionConstraint) -> VersionConstraint:
+    """Return ``3.11`` as ``3.11.*``, and any other constraint as it is."""
+    if isinstance(part, Version) and part.precision < 3:
+        return parse_poetrys(f"{part}.*")
+    return part
 
 
 def specifier_of(constraint: VersionConstraint) -> SpecifierSet:
@@ -31,12 +37,15 @@ def specifier_of(constraint: VersionConstraint) -> SpecifierSet:
         raise ValueError("no version meets it")
     if len(parts) == 1:
         return _range(parts[0])
-    first, last = parts[0], parts[-1]
-    whole = VersionRange(first.min, last.max, first.include_min, last.include_max)
-    gaps = [str(gap) if isinstance(gap, VersionRange) else f"=={gap}" for gap in whole.difference(constraint).flatten()]
-    if all(gap.startswith("==") for gap in gaps):
+    whole = VersionRange(parts[0].min, parts[-1].max, parts[0].include_min, parts[-1].include_max)
+    gaps = list(map(_with_operator, whole.difference(constraint).flatten()))
+    if all(gap.startswith("==") for gap in gaps):  # one range, less some versions
         return _range(whole) & ",".join(f"!={gap[2:]}" for gap in gaps)
     return any_of(map(_range, parts))
+
+
+def _with_operator(part: VersionRangeConstraint) -> str:
+    return str(part) if isinstance(part, VersionRange) else f"=={part}"
 
 
 def _range(part: VersionRangeConstraint) -> SpecifierSet:

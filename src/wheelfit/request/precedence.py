@@ -1,9 +1,9 @@
-"""Settling what the files of one repository disagree on: the earlier file holds."""
+"""Resolving disagreements between the files of one repository: the earlier file wins."""
 
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
@@ -13,41 +13,71 @@ from wheelfit.findings import Finding
 from wheelfit.request.lines import Lines
 
 
-def in_order_of_precedence(
-    parts: Sequence[Sequence[Requirement]], own: Container[str], overrides: dict[str, list[Requirement]]
-) -> tuple[list[Requirement], list[Finding]]:
-    """Join the parts. The first holds the tree's folders, and no package of ``own`` is taken from elsewhere.
+@dataclass(frozen=True)
+class RepositoryPart:
+    """The requirements from one file of a repository, from its folders, or from its install commands."""
 
-    What overrules a project's metadata is put into ``overrides``, as installing the project would bring that back.
+    requirements: Sequence[Requirement]
+    is_metadata: bool = False
+    """Whether a project declares them, so that installing the project asks for them again."""
+
+
+def in_order_of_precedence(
+    parts: Sequence[RepositoryPart], own: Container[str], overrides: dict[str, list[Requirement]]
+) -> tuple[list[Requirement], list[Finding]]:
+    """Return the requirements of all the parts, and warnings about those that were dropped.
+
+    The first part holds the repository's folders. No package in ``own`` is taken from elsewhere. A requirement that
+    wins over a project's metadata is added to ``overrides``, or installing the project would bring the loser back.
     """
-    kept, dropped = list(parts[0]), Lines()
+    folders = parts[0].requirements
+    kept = list(folders)
+    dropped = Lines()
     for part in parts[1:]:
         earlier = list(kept)
-        for req in part:
-            rival = next((other for other in earlier if other.name == req.name and _disagree(other, req)), None)
-            if req.url and any(other.url == req.url for other in parts[0]):
-                continue
-            if req.name in own and not (req.url or "").startswith("file:"):
+        for req in _without(folders, part.requirements):
+            if _has_own_copy(req, own):
                 dropped.leave_out(str(req), req.by, "what the tree has its own copy of")
-            elif rival:
-                dropped.leave_out(str(req), req.by, f"what disagrees with {rival.by.partition(':')[0]}")
-                if any(name in req.by for name in ("pyproject.toml", "setup.")):
-                    overrides[req.name] = [replace(rival, extras=req.extras)]
+            elif winner := _first_to_disagree(earlier, req):
+                dropped.leave_out(str(req), req.by, f"what disagrees with {winner.by.partition(':')[0]}")
+                if part.is_metadata:
+                    overrides[req.name] = [replace(winner, extras=req.extras)]
             else:
                 kept.append(req)
     return kept, list(dropped.remarks())
 
 
+def _without(folders: Sequence[Requirement], reqs: Sequence[Requirement]) -> list[Requirement]:
+    urls = {folder.url for folder in folders if folder.url}
+    return [req for req in reqs if req.url not in urls]
+
+
+def _has_own_copy(req: Requirement, own: Container[str]) -> bool:
+    return req.name in own and not (req.url or "").startswith("file:")
+
+
+def _first_to_disagree(earlier: Sequence[Requirement], req: Requirement) -> Requirement | None:
+    for other in earlier:
+        if other.name == req.name and _disagree(other, req):
+            return other
+    return None
+
+
 def _disagree(one: Requirement, other: Requirement) -> bool:
+    if _is_bare(one) or _is_bare(other):
+        return False
     if one.url or other.url:
-        both_say_which = all(req.url or req.specifier for req in (one, other))
-        return bool(one.name) and one.url != other.url and both_say_which
+        return bool(one.name) and one.url != other.url
     both = one.specifier & other.specifier
-    return bool(one.specifier and other.specifier) and not any(both.contains(v, True) for v in _around(both))
+    return not any(both.contains(version, prereleases=True) for version in _around(both))
+
+
+def _is_bare(req: Requirement) -> bool:
+    return not (req.url or req.specifier)
 
 
 def _around(versions: SpecifierSet) -> list[Version]:
-    """List each bound and a version just above it. If any version meets them all, one of these does, or 0."""
+    """Return 0, each bound, and a version just above each. If any version meets all the bounds, one of these does."""
     try:
         bounds = [Version(spec.version.removesuffix(".*")) for spec in versions]
     except InvalidVersion:

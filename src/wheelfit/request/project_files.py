@@ -1,4 +1,4 @@
-"""Putting into a request what projects' files say, with the settings for uv that apply to them."""
+"""Adding to a request what projects' files say, with the settings for uv that apply to them."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ from wheelfit.request.manifest import Backend, Manifest, ManifestReader, poetry_
 from wheelfit.request.parse import parse_requirement
 from wheelfit.request.pyproject import Sections
 from wheelfit.request.toml_places import TomlPlaces
-from wheelfit.request.uv import UvProject, mentions_uv
+from wheelfit.request.uv import UvProject, UvSource
 from wheelfit.request.uv_config import UvConfig
 
 _NO_SECTIONS = Sections()
 
 
 @dataclass
-class ProjectFiles:
+class ProjectReader:
     collector: Collector
     sections: Sections
     backend: Backend
@@ -36,7 +36,8 @@ class ProjectFiles:
 
     def read(self, file: Path, text: str, values: dict[str, Any], constraint: bool, needs_fresh_lock: bool) -> None:
         """Read a project's file, whose tables are ``values``, with its settings for uv and those of its workspace."""
-        request, markers = self.collector.request, self.collector.markers
+        request = self.collector.request
+        markers = self.collector.markers
         reader = ManifestReader(TomlPlaces(file, text), values, self.sections, markers, self.backend, needs_fresh_lock)
         self._take(reader.read(request.settings), constraint)
         project = UvProject.of(file, values)
@@ -48,7 +49,8 @@ class ProjectFiles:
         self._sources(project, self.sections)
 
     def _take(self, manifest: Manifest, constraint: bool) -> None:
-        collector, request = self.collector, self.collector.request
+        collector = self.collector
+        request = collector.request
         request.settings = manifest.settings
         for line in manifest.requirements.lines:
             collector.add(line, constraint)
@@ -58,74 +60,100 @@ class ProjectFiles:
             request.overrides.setdefault(req.name, []).append(req)
         self._take_lock(list(filter(None, map(collector.parse, manifest.locked.lines))))
         for found in (manifest.requirements, manifest.constraints, manifest.overrides, manifest.locked):
-            collector.take_the_rest(found)
+            collector.add_other_parts(found)
 
     def _take_lock(self, locked: list[Requirement]) -> None:
-        """Take the pins of a poetry.lock. Our lock keeps only their digest, as they can be thousands of hashes."""
-        request, digest = self.collector.request, hashlib.sha256()
-        for req in locked:
-            commit = req.url.rpartition("@")[2] if req.url and req.url.startswith("git+") else ""
-            digest.update(f"{req.name} {req.specifier} {commit} {sorted(req.hashes)}\n".encode())
-        if locked:
-            request.stated.append(f"poetry.lock={digest.hexdigest()[:16]}")
+        """Add the pins of a poetry.lock. Our own lock keeps only their digest, as they can be thousands of hashes."""
+        if not locked:
+            return
+        request = self.collector.request
+        request.stated.append(f"poetry.lock={_digest(locked)}")
         request.locked += locked
-        urls = {req.name: req.url for req in locked if req.url}  # a branch is at its locked commit
-        request.requirements = [replace(r, url=urls.get(r.name, r.url)) if r.url else r for r in request.requirements]
+        urls = {req.name: req.url for req in locked if req.url}
+        for position, req in enumerate(request.requirements):
+            if req.url and req.name in urls:  # a branch is at its locked commit
+                request.requirements[position] = replace(req, url=urls[req.name])
 
     def take_uv(self, uv: UvConfig) -> None:
-        """Take in what uv's configuration says of requirements. This machine's constraints come later, with pip's."""
-        request, self.uv = self.collector.request, self.uv.joined(uv)
+        """Add what uv's configuration says of requirements. This machine's constraints come later, with pip's."""
+        self.uv = self.uv.joined(uv)
+        request = self.collector.request
         request.stated += uv.stated()
         request.remarks += uv.remarks(request.settings)
         request.device = request.device or uv.device()
-        for line, where in uv.lines("constraint-dependencies", of_project=True):
-            self.collector.add(Line(line, where), constraint=True)
-        for line, where in uv.lines("override-dependencies"):
-            name = canonicalize_name(parse_requirement(line, f"{where}: ").name)
-            standing = request.overrides.setdefault(name, [])
-            if req := self.collector.parse(Line(line, where)):
-                standing.append(req)
-        request.overrides |= {canonicalize_name(name): [] for name, _ in uv.lines("exclude-dependencies")}
+        for text, place in uv.lines("constraint-dependencies", of_project=True):
+            self.collector.add(Line(text, place), constraint=True)
+        self._take_uv_overrides(uv)
+
+    def _take_uv_overrides(self, uv: UvConfig) -> None:
+        overrides = self.collector.request.overrides
+        for text, place in uv.lines("override-dependencies"):
+            name = canonicalize_name(parse_requirement(text, f"{place}: ").name)
+            replacements = overrides.setdefault(name, [])
+            if req := self.collector.parse(Line(text, place)):
+                replacements.append(req)
+        for excluded, _ in uv.lines("exclude-dependencies"):
+            overrides[canonicalize_name(excluded)] = []
 
     def apply_overrides(self) -> None:
-        """Put the overrides in place of what files ask for. A package that has been given its source keeps that."""
+        """Replace what files ask for with the overrides."""
+        request = self.collector.request
         kept = []
-        for old in self.collector.request.requirements:
-            is_settled = old.origin is not Origin.FILE or (old.url and old.name in self.collector.sourced)
-            standing = [old] if is_settled else self.collector.request.overrides.get(old.name, [old])
-            kept += [replace(new, extras=new.extras | old.extras) for new in standing]
-        self.collector.request.requirements = list(dict.fromkeys(kept))
+        for old in request.requirements:
+            kept += [replace(new, extras=new.extras | old.extras) for new in self._replacements(old)]
+        request.requirements = list(dict.fromkeys(kept))
+
+    def _replacements(self, req: Requirement) -> list[Requirement]:
+        """Return the overrides for a requirement, or else itself. A package that is pinned to a URL keeps that."""
+        if req.origin is not Origin.FILE or (req.url and req.name in self.collector.sourced):
+            return [req]
+        return self.collector.request.overrides.get(req.name, [req])
 
     def follow_folders(self) -> None:
         """Apply the uv and Poetry sources of the folders that are asked for, and of those that these lead to."""
-        request, seen = self.collector.request, set[Path]()
+        request = self.collector.request
+        seen: set[Path] = set()
         while folder := next((path for path in _project_folders(request) if path not in seen), None):
             seen.add(folder)
-            if mentions_uv(folder) and (project := UvProject.at(folder)):
+            if project := UvProject.with_settings_at(folder):
                 self._sources(project, _NO_SECTIONS)
-            self.collector.tie(poetry_indexes(folder / "pyproject.toml", self.collector.markers, request.settings))
+            indexes = poetry_indexes(folder / "pyproject.toml", self.collector.markers, request.settings)
+            self.collector.pin_to_indexes(indexes)
 
     def _sources(self, project: UvProject, sections: Sections) -> None:
-        """Tie packages to their sources. Of two for one package, the one that was read first holds."""
-        request = self.collector.request
-        for owner, (name, source, editable) in self.uv.sources(project, sections, self.collector.markers):
-            if name in self.collector.sourced:
+        """Pin packages to their uv sources. If a package has two, the one that was read first wins."""
+        for source in self.uv.sources(project, sections, self.collector.markers):
+            if source.name in self.collector.sourced:
                 continue
-            if isinstance(source, Place):
-                self.collector.tie({name: source})
-                continue
-            self.collector.sourced.add(name)
-            line = Line(f"{name} @ {source}", f"{owner.table.file} (tool.uv.sources)", editable=editable)
-            if tied := self.collector.add(line, constraint=True):
-                request.requirements = [
-                    replace(req, url=tied.url, editable=editable, specifier=tied.specifier)
-                    if req.name == name and not req.url
-                    else req
-                    for req in request.requirements
-                ]
+            if isinstance(source.origin, Place):
+                self.collector.pin_to_indexes({source.name: source.origin})
+            else:
+                self._pin_to_url(source)
+
+    def _pin_to_url(self, source: UvSource) -> None:
+        self.collector.sourced.add(source.name)
+        line = Line(f"{source.name} @ {source.origin}", f"{source.file} (tool.uv.sources)", editable=source.editable)
+        pin = self.collector.add(line, constraint=True)
+        if pin is None:
+            return
+        requirements = self.collector.request.requirements
+        for position, req in enumerate(requirements):
+            if req.name == source.name and not req.url:
+                requirements[position] = replace(req, url=pin.url, editable=source.editable, specifier=pin.specifier)
+
+
+def _digest(locked: list[Requirement]) -> str:
+    digest = hashlib.sha256()
+    for req in locked:
+        commit = ""
+        if req.url and req.url.startswith("git+"):
+            commit = req.url.rpartition("@")[2]
+        digest.update(f"{req.name} {req.specifier} {commit} {sorted(req.hashes)}\n".encode())
+    return digest.hexdigest()[:16]
 
 
 def _project_folders(request: Request) -> Iterator[Path]:
     for req in (*request.requirements, *request.constraints):
-        if req.url and (path := local_path(req.url)) and os.path.isfile(path / "pyproject.toml"):
+        path = local_path(req.url or "")
+        if path and os.path.isfile(path / "pyproject.toml"):
             yield path

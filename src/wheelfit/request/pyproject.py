@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from packaging.dependency_groups import resolve_dependency_groups
 from packaging.errors import ExceptionGroup
@@ -23,62 +23,118 @@ from wheelfit.text import did_you_mean
 
 @dataclass(frozen=True)
 class Sections:
-    """What is read beside the project's own dependencies."""
+    """The extras and dependency groups that are read beside the project's own dependencies."""
 
     extras: Sequence[str] = ()
     groups: Sequence[str] = ()
 
+    def among(self, names: Iterable[str]) -> Sections:
+        """Return the extras and groups that have one of these names, in the order of the names."""
+        wanted = list(map(canonicalize_name, names))
+        extras = [name for name in wanted if name in self.extras]
+        groups = [name for name in wanted if name in self.groups]
+        return Sections(extras, groups)
+
+
+@dataclass(frozen=True)
+class Section:
+    """One extra or dependency group; or, with no kind, the project's own dependencies."""
+
+    kind: Literal["extra", "group"] | None = None
+    name: str = ""
+
+    @property
+    def table(self) -> str:
+        """The TOML table that holds it."""
+        return {None: "project", "extra": "project.optional-dependencies", "group": "dependency-groups"}[self.kind]
+
+    @property
+    def suffix(self) -> str:
+        """What follows the file's name in a message."""
+        return f" ({self.kind} {self.name})" if self.kind else ""
+
 
 def project_requirements(
     values: dict[str, Any], file: Path, sections: Sections, markers: Mapping[str, str]
-) -> Iterator[tuple[str, str]]:
-    """Yield each requirement in the ``values`` of ``file``, with its place."""
+) -> Iterator[tuple[str, Section]]:
+    """Yield each requirement in the ``values`` of ``file``, with its section."""
+    project = _static_project(values, file, sections)
+    require_python(parse_pythons(project.get("requires-python", ""), file), file, markers)
+    name = canonicalize_name(str(project.get("name", "")))
+    reader = _SectionReader(file, name, _table(project.get("optional-dependencies")), _groups(values, file), markers)
+    yield from reader.read(project.get("dependencies", []), Section())
+    yield from reader.read_extras(sections.extras)
+    for group in sections.groups:
+        yield from reader.read_group(group)
+
+
+def _static_project(values: dict[str, Any], file: Path, sections: Sections) -> dict[str, Any]:
+    """Return the ``[project]`` table, which must list its dependencies. Groups can be read without one."""
     if "lock-version" in values:
         raise bad_input(f"{file} is a lock file.", Fix.run("sync", file, text="Install it with"))
-    project = values.get("project", {} if sections.groups else None)
+    if sections.groups and "project" not in values:
+        return {}
+    project = values.get("project")
     if not isinstance(project, dict) or "dependencies" in _list(project.get("dynamic", []), f"{file}: project.dynamic"):
         message = f"{file} does not list its dependencies under [project]."
         raise bad_input(message, "Name its requirements file with -r.")
-    require_python(parse_pythons(project.get("requires-python", ""), file), file, markers)
-    own, seen = canonicalize_name(str(project.get("name", ""))), set[str]()
-    extras, groups = _table(project.get("optional-dependencies")), _table(values.get("dependency-groups"))
+    return project
 
+
+def _groups(values: dict[str, Any], file: Path) -> dict[str, Any]:
+    """Return the dependency groups. uv's older ``dev-dependencies`` are part of the group ``dev``."""
+    groups = _table(values.get("dependency-groups"))
     if old_style := Table(values, str(file)).table("tool").table("uv").get("dev-dependencies", list, []):
         groups["dev"] = [*_list(groups.get("dev", []), f"{file} (group dev)"), *old_style]
+    return groups
 
-    def require(kind: str, name: str, table: dict[str, Any]) -> str:
-        if (name := canonicalize_name(name)) not in table:
-            raise bad_input(f"{file} has no {kind} {name}.{did_you_mean(name, table)}")
-        return name
 
-    def of_extras(names: Iterable[str]) -> Iterator[tuple[str, str]]:
-        for name in (require("extra", name, extras) for name in names):
-            if name not in seen:
-                seen.add(name)
-                yield from entries(extras[name], f"{file} (extra {name})")
+@dataclass
+class _SectionReader:
+    """Reads a project's sections. A requirement on the project itself stands for the extras that it names."""
 
-    def entries(items: object, place: str) -> Iterator[tuple[str, str]]:
+    file: Path
+    project_name: str
+    extras: dict[str, Any]
+    groups: dict[str, Any]
+    markers: Mapping[str, str]
+    _seen_extras: set[str] = field(default_factory=set)
+
+    def read(self, items: object, section: Section) -> Iterator[tuple[str, Section]]:
+        place = f"{self.file}{section.suffix}"
         for item in _list(items, place):
             if not isinstance(item, str):
                 raise bad_input(f"{place}: {item!r} is not a requirement.")
-            if (requirement := parse_declared(item)) and canonicalize_name(requirement.name) == own:
-                yield from of_extras(sorted(requirement.extras) if applies(requirement, markers) else ())
-            else:
-                yield item, place
+            requirement = parse_declared(item)
+            if requirement is None or canonicalize_name(requirement.name) != self.project_name:
+                yield item, section
+            elif applies(requirement, self.markers):
+                yield from self.read_extras(sorted(requirement.extras))
 
-    yield from entries(project.get("dependencies", []), str(file))
-    yield from of_extras(sections.extras)
-    for name in (require("group", name, groups) for name in sections.groups):
-        place = f"{file} (group {name})"
+    def read_extras(self, names: Iterable[str]) -> Iterator[tuple[str, Section]]:
+        for name in map(canonicalize_name, names):
+            self._require("extra", name, self.extras)
+            if name not in self._seen_extras:
+                self._seen_extras.add(name)
+                yield from self.read(self.extras[name], Section("extra", name))
+
+    def read_group(self, name: str) -> Iterator[tuple[str, Section]]:
+        section = Section("group", canonicalize_name(name))
+        self._require("group", section.name, self.groups)
         try:
-            items = resolve_dependency_groups(groups, name)
+            items = resolve_dependency_groups(self.groups, section.name)
         except ExceptionGroup as error:
-            raise bad_input(f"{place}: {str(error.exceptions[0]).splitlines()[0].rstrip('.')}.") from None
-        yield from entries(list(items), place)
+            reason = str(error.exceptions[0]).splitlines()[0].rstrip(".")
+            raise bad_input(f"{self.file}{section.suffix}: {reason}.") from None
+        yield from self.read(list(items), section)
+
+    def _require(self, kind: str, name: str, known: dict[str, Any]) -> None:
+        if name not in known:
+            raise bad_input(f"{self.file} has no {kind} {name}.{did_you_mean(name, known)}")
 
 
 def project_of_metadata(metadata: str, markers: Mapping[str, str]) -> dict[str, Any]:
-    """Return a backend's core metadata as a ``[project]`` table, with its markers judged."""
+    """Return a backend's core metadata as a ``[project]`` table, with its markers evaluated."""
     from packaging.metadata import parse_email
 
     fields = parse_email(metadata)[0]
@@ -89,7 +145,8 @@ def project_of_metadata(metadata: str, markers: Mapping[str, str]) -> dict[str, 
         if requirement is None or requirement.marker is None:
             dependencies.append(text)
             continue
-        plain = re.split(r"\s;" if requirement.url else ";", text)[0]
+        before_marker = r"\s;" if requirement.url else ";"
+        plain = re.split(before_marker, text)[0]
         if applies(requirement, markers):
             dependencies.append(plain)
             continue
@@ -117,13 +174,17 @@ def allows_python(versions: SpecifierSet, python: str) -> bool:
 
 
 def require_python(versions: SpecifierSet, file: Path, markers: Mapping[str, str]) -> None:
-    if not allows_python(versions, python := markers["python_full_version"]):
+    python = markers["python_full_version"]
+    if not allows_python(versions, python):
         message = f"{file} requires Python {versions}, and the target has {python.removesuffix('.99')}."
         raise failure(Cause.CONFLICT, message, fix="Name another with --python or --python-version.")
 
 
 def _table(value: object) -> dict[str, Any]:
-    return {canonicalize_name(key): items for key, items in value.items()} if isinstance(value, dict) else {}
+    """Return a table with its keys normalised. Any other value counts as empty."""
+    if not isinstance(value, dict):
+        return {}
+    return {canonicalize_name(key): items for key, items in value.items()}
 
 
 def _list(value: object, place: str) -> list[Any]:

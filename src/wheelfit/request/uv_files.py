@@ -7,13 +7,14 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from wheelfit.catalog.table import Table
 from wheelfit.findings import WheelfitError, bad_input
 from wheelfit.network import variables
-from wheelfit.request.uv import UvProject, mentions_uv
+from wheelfit.request.uv import UvProject, mentions_uv, nearest_project_folder
 from wheelfit.util.files import parse_user_toml, read_user_file
 
 _TEXTS = ("index-strategy", "exclude-newer", "prerelease", "resolution", "keyring-provider", "torch-backend")
@@ -53,7 +54,9 @@ class UvFile:
 
     def place_of(self, key: str) -> str:
         """Return where a setting is, for a message."""
-        return f"{key} in {self.table.file}" if self.path else self.table.file
+        if self.path:
+            return f"{key} in {self.table.file}"
+        return self.table.file
 
     @property
     def names(self) -> list[str]:
@@ -73,9 +76,16 @@ def from_variables() -> list[UvFile]:
     }
     for key in (*_TEXTS, *_FLAGS, *_LISTS):
         name = f"UV_{key.upper().replace('-', '_')}"
-        text = os.environ.get(name, "").strip()
-        found[name] = {key: is_set(name) if key in _FLAGS else text.split() if key in _LISTS else text}
+        found[name] = {key: _value_of(name, key)}
     return [UvFile(Table(values, name)) for name, values in found.items() if any(values.values())]
+
+
+def _value_of(variable: str, key: str) -> bool | list[str] | str:
+    """Return a variable's value, with the type of the setting that it stands for."""
+    if key in _FLAGS:
+        return is_set(variable)
+    text = os.environ.get(variable, "").strip()
+    return text.split() if key in _LISTS else text
 
 
 def is_set(name: str) -> bool:
@@ -91,8 +101,9 @@ def _urls(name: str, pattern: str = r"\S+") -> list[str]:
 
 
 def _index(entry: str) -> dict[str, Any]:
-    named = re.fullmatch(r"([\w.-]+)=(.+)", entry)
-    return {"name": named[1], "url": named[2]} if named else {"url": entry}
+    if named := re.fullmatch(r"([\w.-]+)=(.+)", entry):
+        return {"name": named[1], "url": named[2]}
+    return {"url": entry}
 
 
 def searches_for_files() -> bool:
@@ -105,16 +116,20 @@ def of_machine() -> list[UvFile]:
         return [_uv_toml(Path(named).absolute(), "UV_CONFIG_FILE")]
     if not searches_for_files():
         return []
-    system = [] if is_set("UV_NO_SYSTEM_CONFIG") else [path for path in _system_paths() if os.path.isfile(path)]
-    return [_uv_toml(path) for path in (_user_path(), *system[:1]) if os.path.exists(path)]
+    paths = [_user_path()]
+    if not is_set("UV_NO_SYSTEM_CONFIG"):
+        paths += islice(filter(os.path.isfile, _system_paths()), 1)
+    return [_uv_toml(path) for path in paths if os.path.exists(path)]
 
 
 def _user_path() -> Path:
     home = Path(os.path.expanduser("~"))
     if sys.platform == "win32":
         return Path(os.environ.get("APPDATA") or home / "AppData/Roaming", "uv", "uv.toml")
-    named = Path(os.environ.get("XDG_CONFIG_HOME", ""))
-    return (named if named.is_absolute() else home / ".config") / "uv" / "uv.toml"
+    folder = Path(os.environ.get("XDG_CONFIG_HOME", ""))
+    if not folder.is_absolute():
+        folder = home / ".config"
+    return folder / "uv" / "uv.toml"
 
 
 def _system_paths() -> list[Path]:
@@ -125,38 +140,57 @@ def _system_paths() -> list[Path]:
 
 
 def of_folder(folder: Path) -> tuple[UvFile | None, list[UvFile]]:
-    """Return the file that uv reads for a folder, and those there that it passes over.
+    """Return the file that uv reads for a folder, and those there that it ignores.
 
     It takes the first from the workspace's root upwards, and in one folder a ``uv.toml`` before ``[tool.uv]``.
     """
     folder = folder.resolve()
     chain = [folder, *folder.parents]
-    if not searches_for_files() or not any(os.path.isfile(f / "uv.toml") or mentions_uv(f) for f in chain):
+    if not searches_for_files() or not any(map(_has_settings, chain)):
         return None, []
-    root = _workspace_root(chain)
-    passed_over = [file for below in chain[: chain.index(root)] for file in _files_in(below)]
-    checkout = next((f for f in chain[chain.index(root) :] if os.path.exists(f / ".git")), root)
-    for above in chain[chain.index(root) :]:
-        if files := [replace(file, is_projects=above.is_relative_to(checkout)) for file in _files_in(above)]:
-            return files[0], [*passed_over, *files[1:]]
-    return None, passed_over
+    root = chain.index(_workspace_root(chain))
+    ignored: list[UvFile] = []
+    for below in chain[:root]:
+        ignored += _files_in(below)
+    if files := _nearest_files(chain[root:]):
+        return files[0], ignored + files[1:]
+    return None, ignored
+
+
+def _has_settings(folder: Path) -> bool:
+    return os.path.isfile(folder / "uv.toml") or mentions_uv(folder)
+
+
+def _nearest_files(chain: list[Path]) -> list[UvFile]:
+    """Return the files of the first folder that has any. One above the git checkout is this machine's."""
+    checkout = next((folder for folder in chain if os.path.exists(folder / ".git")), chain[0])
+    for folder in chain:
+        if files := list(_files_in(folder)):
+            return [replace(file, is_projects=folder.is_relative_to(checkout)) for file in files]
+    return []
 
 
 def _workspace_root(chain: list[Path]) -> Path:
-    nearest = next((folder for folder in chain if os.path.isfile(folder / "pyproject.toml")), None)
+    """Return the root of the workspace that ``chain[0]`` is in, or else that folder itself."""
+    nearest = nearest_project_folder(chain)
+    if nearest is None:
+        return chain[0]
     try:
-        project = UvProject.at(nearest) if nearest else None
+        project = UvProject.at(nearest)
     except WheelfitError:
-        if nearest and mentions_uv(nearest):
+        if mentions_uv(nearest):
             raise
         return chain[0]  # as in uv. The file has no settings that could be lost.
-    return project.root.folder if project and project.is_managed else chain[0]
+    if project and project.is_managed:
+        return project.root.folder
+    return chain[0]
 
 
 def _files_in(folder: Path) -> Iterator[UvFile]:
     if os.path.isfile(folder / "uv.toml"):
         yield replace(_uv_toml(folder / "uv.toml"), is_projects=True)
-    if mentions_uv(folder) and (project := UvProject.at(folder)) and project.has_table:
+    project = UvProject.with_settings_at(folder)
+    if project and project.has_table:
         yield of_project(project)
 
 

@@ -1,9 +1,9 @@
-"""The indexes of uv's configuration, in uv's order, and their place among pip's."""
+"""The indexes of uv's configuration, in uv's order, and how they combine with pip's."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from wheelfit.catalog.table import Table
@@ -46,9 +46,9 @@ class UvIndex:
         if not row.get("url", str).strip():
             raise row.error("url", "it is empty.")
         url = _with_login(row.get("name", str, ""), _located(row.get("url", str), file))
-        return cls(
-            Place(url, form == "flat"), file, row, row.get("default", bool, False), row.get("explicit", bool, False)
-        )
+        is_default = row.get("default", bool, False)
+        is_explicit = row.get("explicit", bool, False)
+        return cls(Place(url, form == "flat"), file, row, is_default, is_explicit)
 
 
 def indexes_of(layers: Sequence[UvFile]) -> list[UvIndex]:
@@ -59,35 +59,49 @@ def indexes_of(layers: Sequence[UvFile]) -> list[UvIndex]:
 
 
 def with_indexes(settings: PipSettings, indexes: Sequence[UvIndex], of_options: Sequence[str]) -> PipSettings:
-    """Lay uv's indexes over pip's. Those ``of_options``, from ``--extra-index-url``, stay ahead of them."""
+    """Return pip's settings with uv's indexes. Those ``of_options``, from ``--extra-index-url``, stay ahead of them."""
     used = _in_force(indexes)
     settings = _with_default(settings, [index for index in used if index.is_default])
     for index in reversed(indexes):
         settings = _with_origin(settings, index)
-    links = [index.place for index in used if index.is_find_links]
-    first = [index.place for index in used if index.comes_first]
+    settings = _with_first(settings, used, of_options)
+    settings = _with_find_links(settings, used)
     lenient = [index.place for index in used if 403 in index.row.get("ignore-error-codes", list, [])]
-    ahead = map(Place, of_options if first else ())
-    rules = replace(
-        settings.rules,
-        first=tuple(dict.fromkeys([*ahead, *settings.rules.first, *first])),
-        beside=(*settings.rules.beside, *links),
-        lenient=(*settings.rules.lenient, *lenient),
-    )
-    return replace(settings, rules=rules, find_links=(*settings.find_links, *(place.location for place in links)))
+    return replace(settings, rules=replace(settings.rules, lenient=(*settings.rules.lenient, *lenient)))
+
+
+def _with_first(settings: PipSettings, indexes: Sequence[UvIndex], of_options: Sequence[str]) -> PipSettings:
+    """Add the indexes that uv asks before its default one."""
+    first = list(settings.rules.first)
+    if of_uv := [index.place for index in indexes if index.comes_first]:
+        first = [*map(Place, of_options), *first, *of_uv]
+    return replace(settings, rules=replace(settings.rules, first=tuple(dict.fromkeys(first))))
+
+
+def _with_find_links(settings: PipSettings, indexes: Sequence[UvIndex]) -> PipSettings:
+    pages = [index.place for index in indexes if index.is_find_links]
+    rules = replace(settings.rules, beside=(*settings.rules.beside, *pages))
+    return replace(settings, rules=rules, find_links=(*settings.find_links, *(page.location for page in pages)))
 
 
 def _with_default(settings: PipSettings, defaults: Sequence[UvIndex]) -> PipSettings:
     """Put uv's default index in place of pip's, unless an option or a file has named another."""
-    if usual := next((index for index in defaults if not index.file.is_projects and index.is_plain), None):
-        settings = replace(settings, configured_index=usual.place.location)
+    settings = _with_machines_default(settings, defaults)
     if not defaults or any(place.location == settings.index_url for place in settings.rules.named):
         return settings
     default = defaults[0]
     if default.is_plain:
         return replace(settings, index_url=default.place.location)
-    links = settings.find_links if default.is_explicit else (*settings.find_links, default.place.location)
-    return replace(settings, find_links=links, rules=replace(settings.rules, has_default=False))
+    if not default.is_explicit:
+        settings = replace(settings, find_links=(*settings.find_links, default.place.location))
+    return replace(settings, rules=replace(settings.rules, has_default=False))
+
+
+def _with_machines_default(settings: PipSettings, defaults: Sequence[UvIndex]) -> PipSettings:
+    for index in defaults:
+        if not index.file.is_projects and index.is_plain:
+            return replace(settings, configured_index=index.place.location)
+    return settings
 
 
 def _with_origin(settings: PipSettings, index: UvIndex) -> PipSettings:
@@ -101,12 +115,19 @@ def _with_origin(settings: PipSettings, index: UvIndex) -> PipSettings:
 
 def replaced_default(settings: PipSettings, indexes: Sequence[UvIndex]) -> Iterator[Finding]:
     """Warn if this machine has one default index for pip and another for uv. Either may be the private one."""
-    pips, used = settings.pips_index, settings.index_url
-    default = next((index for index in indexes if index.is_default and index.place.location == used), None)
+    pips = settings.pips_index
+    default = _default_in_use(settings, indexes)
     if pips and default and not default.file.is_projects and index_key(pips) != default.place.key:
         origin = settings.origins.get(without_secrets(pips), "pip's configuration")
         message = f"{index_key(pips)} ({origin}) is not asked: {default.file.table.file} names {default.place.key}."
         yield warning(Cause.LEFT_OUT, message, fix="If it has packages of your own, name it with --extra-index-url.")
+
+
+def _default_in_use(settings: PipSettings, indexes: Sequence[UvIndex]) -> UvIndex | None:
+    for index in indexes:
+        if index.is_default and index.place.location == settings.index_url:
+            return index
+    return None
 
 
 def _in_force(indexes: Sequence[UvIndex]) -> list[UvIndex]:
@@ -145,17 +166,20 @@ def _by_name(index: UvIndex, of_files: Sequence[UvIndex]) -> UvIndex:
 
 
 def _without_tokens(indexes: list[UvIndex]) -> Iterator[UvIndex]:
-    """Turn the tokens in the URLs of this machine's files into references, which alone may be written anywhere."""
-    locations = (index.place.location for index in indexes if not index.file.is_projects)
-    urls = [location for location in locations if is_url(location) and len(location.split()) == 1]
-    hidden = dict(zip(urls, variables.hide_secrets("UV_INDEX", " ".join(urls)).split(), strict=True))
+    """Replace the tokens in the URLs of this machine's files with variables, so that no token is ever written."""
+    hidden = _hidden_urls(index.place.location for index in indexes if not index.file.is_projects)
     for index in indexes:
         location = hidden.get(index.place.location)
-        yield (
-            replace(index, place=Place(location, index.place.flat))
-            if location and not index.file.is_projects
-            else index
-        )
+        if location and not index.file.is_projects:
+            yield replace(index, place=Place(location, index.place.flat))
+        else:
+            yield index
+
+
+def _hidden_urls(locations: Iterable[str]) -> dict[str, str]:
+    """Map each URL among the locations to the same URL with its secrets hidden."""
+    urls = [location for location in locations if is_url(location) and len(location.split()) == 1]
+    return dict(zip(urls, variables.hide_secrets("UV_INDEX", " ".join(urls)).split(), strict=True))
 
 
 def _located(location: str, file: UvFile) -> str:
@@ -163,6 +187,7 @@ def _located(location: str, file: UvFile) -> str:
 
 
 def _with_login(name: str, url: str) -> str:
-    """Put into an index's URL the credentials that uv's variables hold for its name."""
-    start = "UV_INDEX_" + re.sub(r"\W", "_", name.upper())
-    return with_login(url, start) if name and is_url(url) else url
+    """Return an index's URL with the credentials that uv's variables hold for its name."""
+    if not (name and is_url(url)):
+        return url
+    return with_login(url, "UV_INDEX_" + re.sub(r"\W", "_", name.upper()))

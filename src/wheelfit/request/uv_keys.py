@@ -43,8 +43,9 @@ def unsupported(table: Table) -> Iterator[str]:
 
 
 def misspelt(table: Table) -> Iterator[tuple[str, str]]:
-    """Yield each key that looks like a slip for one about indexes or age, with a sentence that suggests that one."""
+    """Yield each key that looks like a typo of one about indexes or age, with a sentence that suggests that one."""
     for key in table.values:
-        is_known = key in HONOURED or key in _UNSUPPORTED or key.startswith("emit-")
-        if not is_known and (hint := did_you_mean(key, (*INDEXES, *AGE))):
+        if key in HONOURED or key in _UNSUPPORTED or key.startswith("emit-"):
+            continue
+        if hint := did_you_mean(key, (*INDEXES, *AGE)):
             yield key, hint
