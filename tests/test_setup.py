@@ -13,7 +13,7 @@ from tests.support.market import ANY_LINUX, stock, torch_files
 from tests.support.sources import tree
 from tests.support.world import snapshot
 from wheelfit.catalog.load import load_catalog
-from wheelfit.setup.newer_torch import Usable
+from wheelfit.setup.newer_torch import UsableTorches
 from wheelfit.survey.survey import Survey
 from wheelfit.target.describe import markers_for
 from wheelfit.target.model import Target
@@ -139,7 +139,7 @@ def test_an_op_in_the_tree_gets_a_torch_whose_nvcc_can_be_had(world):
 def test_a_torch_can_be_compiled_for_only_where_its_nvcc_is_fetched(tmp_path, monkeypatch, platform, cuda, fetched):
     monkeypatch.setenv("CUDA_HOME", str(tmp_path))
     target = Target("3.10", platform, "x86_64", markers_for("3.10", platform, "x86_64"))
-    assert Usable(target, load_catalog().torches, needs_nvcc=True).can_compile_for(cuda) is fetched
+    assert UsableTorches(target, load_catalog().torches, needs_nvcc=True).can_compile_for(cuda) is fetched
 
 
 def test_a_python_that_cannot_be_had_gets_the_command(world):

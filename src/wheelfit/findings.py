@@ -109,7 +109,10 @@ class Fix:
         return cls(text, tuple(map(str, argv)))
 
     def __str__(self) -> str:
-        return ": ".join(filter(None, [self.text, command("wheelfit", *self.command) if self.command else ""]))
+        if not self.command:
+            return self.text
+        line = command("wheelfit", *self.command)
+        return f"{self.text}: {line}" if self.text else line
 
 
 @dataclass(frozen=True)
@@ -138,11 +141,17 @@ class Finding:
         return self.severity is Severity.ERROR
 
     def softened(self) -> Finding:
-        """Give the same finding, but no longer as a reason to fail."""
-        return replace(self, severity=Severity.WARNING) if self.is_error else self
+        """Return the same finding, as a warning if it is an error."""
+        if not self.is_error:
+            return self
+        return replace(self, severity=Severity.WARNING)
 
     def with_fix(self, fix: Fix | str | None) -> Finding:
-        return replace(self, fix=str(fix) if fix else None, advice=Fix(fix) if isinstance(fix, str) else fix)
+        if not fix:
+            return replace(self, fix=None, advice=None)
+        if isinstance(fix, str):
+            fix = Fix(fix)
+        return replace(self, fix=str(fix), advice=fix)
 
     def to_json(self) -> dict[str, str | None]:
         fields = {"package": self.package, "message": self.message, "fix": self.fix}
@@ -152,7 +161,7 @@ class Finding:
 
 
 class WheelfitError(Exception):
-    """Stops a job. The API turns the findings that it carries into a report."""
+    """Stops a command. The API turns the findings that it carries into a report."""
 
     def __init__(self, *findings: Finding) -> None:
         super().__init__(findings[0].message)

@@ -1,16 +1,16 @@
-"""What every job returns, whether it succeeded or not."""
+"""What every command returns, whether it succeeded or not."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from enum import Enum
 from typing import TYPE_CHECKING, Any
 
+from wheelfit.command import Command
 from wheelfit.findings import Cause, Finding, WheelfitError, errors, ranked
-from wheelfit.options import Options, PathLike
+from wheelfit.options import PathLike
 from wheelfit.text import redact, without_home
 
 if TYPE_CHECKING:
@@ -90,14 +90,15 @@ class Report:
         return found
 
     def about(self, target: AnyTarget, findings: Iterable[Finding]) -> AnyTarget:
-        """Record the target, with what was noticed about it, and give it back."""
+        """Record the target, with what was noticed about it. Return the target."""
         self.target = target
         self.findings += findings
         return target
 
     def include(self, part: Report) -> None:
         """Add what one stage has returned."""
-        self.target, self.changed = part.target or self.target, self.changed or part.changed
+        self.target = part.target or self.target
+        self.changed = self.changed or part.changed
         self.packages += part.packages
         self.binaries += part.binaries
         self.checks += part.checks
@@ -106,13 +107,13 @@ class Report:
         self.extra = {**self.extra, **part.extra}
 
     def to_json(self) -> dict[str, Any]:
-        target = self.target.to_json() if self.target else {}
-        if self.shareable and target.get("executable"):
-            target["executable"] = without_home(target["executable"])
+        head: dict[str, Any] = {"format": FORMAT, "ok": self.ok}
+        if self.target:
+            head["target"] = target = self.target.to_json()
+            if self.shareable and target.get("executable"):
+                target["executable"] = without_home(target["executable"])
         return {
-            "format": FORMAT,
-            "ok": self.ok,
-            **({"target": target} if target else {}),
+            **head,
             "packages": [asdict(package) for package in self.packages],
             "binaries": [asdict(binary) for binary in self.binaries],
             "checks": [check.to_json() for check in self.checks],
@@ -125,35 +126,27 @@ class Report:
 
 
 @contextmanager
-def reporting(report: Report, options: Options | None = None, venv: PathLike | None = None) -> Iterator[None]:
-    """Turn what stops a command into findings of its report, and aim the advised commands at the same environment."""
+def reporting(report: Report, command: Command, environment: PathLike | None = None) -> Iterator[None]:
+    """Turn an error that stops a command into findings of its report, and complete the commands that it advises.
+
+    ``environment`` is the one that advice is for, where the command line does not name it.
+    """
     try:
         yield
     except WheelfitError as error:
-        report.findings[:] = [
-            *error.findings,
-            *(f for f in report.findings if f not in map(Finding.softened, error.findings)),
-        ]
+        repeats = [finding.softened() for finding in error.findings]
+        earlier = [finding for finding in report.findings if finding not in repeats]
+        report.findings = [*error.findings, *earlier]
     except OSError as error:
-        where = f"{error.filename}: " if error.filename else ""
-        fix = "Check the free space and the permissions there."
-        report.findings.insert(0, Finding(Cause.ENVIRONMENT_UNWRITABLE, f"{where}{error.strerror or error}.", fix=fix))
-    options = options or Options()
-    options = replace(options, python=venv) if venv and os.path.exists(venv) else options
-    report.findings[:] = ranked(_aimed(finding, options) for finding in report.findings)
+        report.findings.insert(0, _unwritable(error))
+    report.findings = list(ranked(command.with_full_advice(finding, environment) for finding in report.findings))
 
 
-def _aimed(finding: Finding, options: Options) -> Finding:
-    """Add to an advised command the options that name this one's environment and sources."""
-    fix = finding.advice
-    if not (fix and fix.command) or fix.is_whole:
-        return finding
-    verb, options = fix.command[0], replace(options, extras=(), groups=(), overrides=(), skip=())
-    options = replace(options, python_version=None) if "--python-version" in fix.command else options
-    more = options.target_argv() if verb in ("find", "lock") else replace(options, user=False).place_argv()
-    more += options.argv() if verb in ("install", "check", "find", "lock", "build") else []
-    more += ["--user"] if verb == "install" and options.user else []
-    return finding.with_fix(replace(fix, command=(*fix.command, *more), is_whole=True))
+def _unwritable(error: OSError) -> Finding:
+    message = f"{error.strerror or error}."
+    if error.filename:
+        message = f"{error.filename}: {message}"
+    return Finding(Cause.ENVIRONMENT_UNWRITABLE, message, fix="Check the free space and the permissions there.")
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ from wheelfit.build.toolchain import toolchain_for
 from wheelfit.catalog.load import load_catalog
 from wheelfit.observer import Observer
 from wheelfit.options import Options
-from wheelfit.session.open import open_session, settings_for
+from wheelfit.session.open import open_session
+from wheelfit.session.settings import settings_for
 from wheelfit.target.describe import with_hardware
 from wheelfit.target.model import BuildHost, LiveTarget
 

@@ -20,7 +20,8 @@ from wheelfit.catalog.load import load_catalog
 from wheelfit.catalog.requirements import Requirement
 from wheelfit.observer import Observer
 from wheelfit.options import Options
-from wheelfit.session.open import open_session, settings_for
+from wheelfit.session.open import open_session
+from wheelfit.session.settings import settings_for
 
 VERSION = "2.2.0"
 OPS = [

@@ -291,30 +291,12 @@ FAULTS = {
     "R12: the table grants allow-source": community_grant('allow-source = ["Fans"]'),
 }
 
-BAD_ADVICE = "R7: it advises `check --fix` for a package that is not installed"
-SYNC_ADVISES_BADLY = {"lock": BAD_ADVICE, "sync": BAD_ADVICE}
-ALL_ADVISE_BADLY = SYNC_ADVISES_BADLY | {"add": BAD_ADVICE}
-NO_RETRY = SYNC_ADVISES_BADLY | {"add": "R7: it does not retry"}
-
 # The cells that wheelfit gets wrong: the row, the commands, and what happens. Each is a strict xfail.
 KNOWN_FAILURES = {
-    "R4: an installed dependent would break": dict.fromkeys(("lock", "sync", "add", "step"), "R4: it breaks app"),
-    "an import fails": ALL_ADVISE_BADLY,
-    "an import kills Python": ALL_ADVISE_BADLY,
-    "R3: a script imports a dependency that kills Python": ALL_ADVISE_BADLY | {"setup": "R3: it exits 0"},
-    "R3: a package imports a dependency that kills Python": ALL_ADVISE_BADLY | {"setup": "R3: it exits 0"},
-    "a submodule fails": ALL_ADVISE_BADLY | {"step": "it imports no submodule"},
-    "R5: a package disables torch": ALL_ADVISE_BADLY | {"step": "R5: it passes"},
+    "R4: an installed dependent would break": {"step": "R4: it breaks app"},
+    "R3: a script imports a dependency that kills Python": {"setup": "R3: it exits 0"},
+    "R3: a package imports a dependency that kills Python": {"setup": "R3: it exits 0"},
+    "a submodule fails": {"step": "it imports no submodule"},
+    "R5: a package disables torch": {"step": "R5: it passes"},
     "an undeclared module that nothing names": dict.fromkeys(("lock", "sync"), "sync advises no command"),
-    "an op gives a wrong result": ALL_ADVISE_BADLY,
-    "R7: a dependency is too new": NO_RETRY,
-    "a dependency is too new, and pinned": ALL_ADVISE_BADLY,
-    "a dependency is too new, and a dependent needs it": ALL_ADVISE_BADLY,
-    "the newest release lacks one of its modules": NO_RETRY,
-    "an undeclared module that the catalog knows": NO_RETRY,
-    "the newest build gives a wrong result": NO_RETRY,
-    "the newest build crashes": NO_RETRY,
-    "R8: the table's torch-backend": dict.fromkeys(("check --fix", "setup", "find"), "R8: it takes the CUDA build"),
-    "R12: the table grants indexes": {"setup": "R12: the lock command that it prints obeys the table"},
-    "R12: the table grants patch": {"setup": "R12: the lock command that it prints obeys the table"},
 }

@@ -72,7 +72,8 @@ def test_each_line_that_gives_way_is_a_warning(machine):
     result = machine.read(FILE, environment("a=1.4", "pywin32", "conda-only"))
     assert result.plan == {"a": "1.3"}
     for line in (2, 3, 4):
-        assert f"{FILE}:{line})" in warnings(result)
+        assert f"{FILE}:{line}" in warnings(result)
+    assert f"Took a 1.3, although {FILE}:2 asks for a" in warnings(result)
 
 
 def test_a_channel_that_may_be_private_is_a_warning_without_its_address(machine):

@@ -9,14 +9,17 @@ import sys
 from pathlib import Path
 
 from wheelfit.catalog.load import load_catalog
+from wheelfit.command import Command
 from wheelfit.findings import WheelfitError, bad_input
 from wheelfit.lock.read import read_lock
 from wheelfit.network.links import parse_list
+from wheelfit.observer import Observer
 from wheelfit.options import Options
 from wheelfit.request.poetry import marker_environment
 from wheelfit.request.poetry_lock import PoetryLock
 from wheelfit.request.project import Project
-from wheelfit.session.open import request_for
+from wheelfit.session.requests import request_for
+from wheelfit.session.settings import Settings
 from wheelfit.survey.metadata import stated_project
 from wheelfit.survey.survey import Survey
 from wheelfit.target.describe import markers_for
@@ -149,7 +152,10 @@ def read(file):
     if file.name == "pylock.toml":
         read_lock(file, lambda: TARGET)
     else:
-        request_for(TARGET, Project.at(file.parent).options(Options(), locking=True), CATALOG, (), [file], relaxes=True)
+        project = Project.at(file.parent)
+        command = Command("install", requirement_files=[file])
+        options = project.options(Options(), locking=True)
+        request_for(Settings(command, project, options, CATALOG, frozenset(), Observer(), ()), TARGET, relaxes=True)
     return None
 
 

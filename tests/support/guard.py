@@ -163,7 +163,8 @@ class _Rules:
 
     def _named_outputs(self):
         verb = self._words[0] if self._words else ""
-        if verb in ("lock", "add") and "--check" not in self._words:
+        locks = verb in ("lock", "add") or (verb == "sync" and "--fix" in self._words)
+        if locks and "--check" not in self._words:
             yield from (f"{self._folder}/{pattern}" for pattern in ("*pylock*.toml", "*wheels/*.whl"))
         if verb == "add" or "--write" in self._words:
             yield f"{self._folder}/*pyproject.toml"

@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-from wheelfit.check.settings import DEFAULT_TIMEOUT, CheckSettings
+from wheelfit.command import Command, written
 from wheelfit.findings import Cause, bad_input
-from wheelfit.lock import pyproject
 from wheelfit.lock.add_edit import with_requirements
-from wheelfit.lock.choose import for_this_machine
-from wheelfit.lock.create import Relocking
-from wheelfit.lock.draft import drafts_with
+from wheelfit.lock.draft import drafts_to_add
 from wheelfit.lock.project_files import ProjectFiles
 from wheelfit.lock.pyproject import PYPROJECT
-from wheelfit.lock.sync import Syncing, sync
-from wheelfit.lock.update import make_locks, save_all
+from wheelfit.lock.relock import lock_and_install
 from wheelfit.observer import Observer
-from wheelfit.options import Options, PathLike, as_list
+from wheelfit.operation.workspace import open_workspace
+from wheelfit.options import DEFAULT_TIMEOUT, Options, PathLike, as_list
 from wheelfit.report import Report, reporting
-from wheelfit.transaction.opening import opened
+from wheelfit.session.settings import Settings
 
 
 def add_requirements(
@@ -28,7 +24,9 @@ def add_requirements(
     *,
     extra: str | None = None,
     group: str | None = None,
+    torch_backend: str | None = None,
     build: bool = False,
+    jobs: int | None = None,
     change_torch: bool = False,
     dry_run: bool = False,
     check: bool = True,
@@ -44,32 +42,36 @@ def add_requirements(
 
     Unless the report is ``ok``, no file and no package has changed. The others are those of ``install_packages``.
     """
-    options, observer, report = options or Options(), observer or Observer(), Report()
-    with reporting(report, options, venv):
+    command = Command(
+        "add",
+        options or Options(),
+        arguments=as_list(requirements),
+        own_options=written({"--extra": extra, "--group": group}),
+        torch_backend=torch_backend,
+        build=build,
+        jobs=jobs,
+        change_torch=change_torch,
+        dry_run=dry_run,
+        check=check,
+        require_gpu=require_gpu,
+        timeout=timeout,
+        venv=venv,
+        ignore=ignore,
+        keep_undo=keep_undo,
+        break_system_packages=break_system_packages,
+    )
+    report = Report()
+    with reporting(report, command):
         if not requirements or (extra and group):
             raise bad_input("Name a package, and at most one of --extra and --group, as in: wheelfit add mmcv")
-        settings = CheckSettings(wanted=check, require_gpu=require_gpu, timeout=timeout)
-        how = Syncing(settings, Cause.parse_all(ignore), change_torch, keep_undo)
         files = ProjectFiles(report)
         files.note([PYPROJECT])
         text = with_requirements(PYPROJECT, as_list(requirements), extra, group)
-        with opened(
-            options, report, observer, venv=venv, dry_run=dry_run, break_system_packages=break_system_packages
-        ) as here:
-            wanted = drafts_with(PYPROJECT, text, here.options, extra, group)
-            files.note(draft.path for draft in wanted)
-            made, refusal = make_locks(wanted, Relocking(ignored=how.ignored, build=build and not dry_run), observer)
-            report.include(replace(refusal, findings=[*refusal.findings, *(f for d in wanted for f in d.findings)]))
-            if made:
-                lock = for_this_machine([lock for lock, _ in made], here.options, None, change_torch)
-                draft = next(draft for draft in wanted if draft.path == lock.path)
-                with files.restored_unless(lambda: here.succeeded):
-                    saved = Report()
-                    if not dry_run:
-                        with files.writing():
-                            saved = save_all(made)
-                            pyproject.store(PYPROJECT, text)
-                    report.include(sync(lock, draft.catalog, here, how, draft.request.settings.logins, observer))
-                    here.succeeded = report.ok
-                report.include(Report(findings=saved.findings, extra=saved.extra) if report.ok else Report())
+        with open_workspace(Settings.read(command, observer)) as here:
+            report.about(here.target, here.findings)
+            drafts = drafts_to_add(here.settings, PYPROJECT, text, extra, group)
+            for draft in drafts:
+                files.note([draft.path])
+                report.findings += draft.findings
+            report.include(lock_and_install(here, drafts, files, {PYPROJECT: text}))
     return report

@@ -8,14 +8,15 @@ from pathlib import Path
 
 from wheelfit.build.extension import Compiler
 from wheelfit.build.fetch import fetch, source_url
-from wheelfit.catalog.load import load_catalog
+from wheelfit.command import Command
 from wheelfit.findings import Cause, bad_input
 from wheelfit.index.built import copy_to
 from wheelfit.observer import Observer
 from wheelfit.options import Options, PathLike
 from wheelfit.report import Report, reporting
-from wheelfit.request.project import Project
-from wheelfit.session.open import open_session, request_for
+from wheelfit.request.read import Request
+from wheelfit.session.requests import request_for
+from wheelfit.session.settings import Settings
 from wheelfit.session.targets import local_target, require_finished
 from wheelfit.target.model import BuildHost
 
@@ -34,30 +35,44 @@ def build_wheel(
 
     The wheel is also copied into the folder ``output``. The other parameters are those of ``install_packages``.
     """
-    options, observer, report, text = options or Options(), observer or Observer(), Report(), os.fspath(source)
-    with reporting(report, options):
-        options = Project.at().options(options)
-        ignored, catalog = Cause.parse_all(ignore), load_catalog(options.indexes)
-        require_finished(target := report.about(*local_target(options)))
-        if options.no_cache_dir and output is None:
+    text = _as_requirement(os.fspath(source))
+    command = Command("build", options or Options(), [text], jobs=jobs, dry_run=dry_run, ignore=ignore)
+    report = Report()
+    with reporting(report, command):
+        settings = Settings.read(command, observer)
+        target = report.about(*local_target(settings.options))
+        require_finished(target)
+        if settings.options.no_cache_dir and output is None:
             raise bad_input("With --no-cache-dir the wheel would be lost: name a folder for it with -o.")
-        if os.path.isfile(os.path.join(text, "setup.py")) or os.path.isfile(os.path.join(text, "pyproject.toml")):
-            text = os.path.abspath(text)
-        elif text.endswith(".git") and "git+" not in text:
-            text = f"git+{text}"
-        request, _ = request_for(target, options, catalog, [text])
+        request, _ = request_for(settings, target)
         if not request.requirements or text.endswith(".whl"):
             raise bad_input(f"{text}: expected a name, a folder, an sdist or a git URL, for this target.")
-        host = BuildHost.of(target, target.torch)
-        if output is not None:
-            os.makedirs(output, exist_ok=True)  # now, and not an hour from now
-        with open_session(options, request.settings, catalog, observer) as session:
-            url = request.requirements[0].url or source_url(request.requirements, session.finder(target))[0]
-            compiler, trees = Compiler(host, session, ignored, jobs), [fetch(url, session)]
-            result, wheels = (compiler.rehearse(trees), {}) if dry_run else compiler.compile(trees)
-            report.include(result)
-            if compiled := wheels.get(url):
-                wheel = compiled.wheel
-                path = copy_to(wheel.path, Path(output)) if output else wheel.path
-                report.include(Report(extra={"wheel": str(path)}))
+        report.include(_build(request, BuildHost.of(target, target.torch), settings, output))
     return report
+
+
+def _as_requirement(source: str) -> str:
+    """Return a source as pip takes it. Here a folder needs no ``./``, and a git URL no ``git+``."""
+    if any(os.path.isfile(os.path.join(source, name)) for name in ("setup.py", "pyproject.toml")):
+        return os.path.abspath(source)
+    if source.endswith(".git") and "git+" not in source:
+        return f"git+{source}"
+    return source
+
+
+def _build(request: Request, host: BuildHost, settings: Settings, output: PathLike | None) -> Report:
+    if output is not None:
+        os.makedirs(output, exist_ok=True)  # now, and not an hour from now
+    with settings.open_session(request.settings) as session:
+        url = request.requirements[0].url or source_url(request.requirements, session.finder(host))[0]
+        compiler = Compiler(host, session, settings.ignored, settings.command.jobs)
+        trees = [fetch(url, session)]
+        if settings.command.dry_run:
+            return compiler.rehearse(trees)
+        report, wheels = compiler.compile(trees)
+        if url in wheels:
+            path = wheels[url].wheel.path
+            if output:
+                path = copy_to(path, Path(output))
+            report.include(Report(extra={"wheel": str(path)}))
+        return report

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from wheelfit.catalog.load import load_catalog
 from wheelfit.check.diagnose import diagnose
-from wheelfit.check.settings import DEFAULT_TIMEOUT, CheckSettings
+from wheelfit.check.settings import CheckSettings
+from wheelfit.command import Command
 from wheelfit.findings import Cause
 from wheelfit.fit.gather import Fitting
 from wheelfit.network.cache import Cache
 from wheelfit.observer import Observer
-from wheelfit.options import Options, as_list
+from wheelfit.options import DEFAULT_TIMEOUT, Options, as_list
 from wheelfit.report import Report, reporting, shareable
-from wheelfit.request.project import Project
+from wheelfit.session.settings import Settings
 from wheelfit.session.targets import local_target, require_finished
 
 
@@ -31,12 +31,21 @@ def check_packages(
 
     Each op runs ``repeat`` times. The other parameters are those of ``install_packages``.
     """
-    options, report = options or Options(), Report()
-    with reporting(report, options):
-        options = Project.at().options(options)
-        settings = CheckSettings(require_gpu=require_gpu, timeout=timeout, repeat=repeat)
-        ignored, catalog = Cause.parse_all(ignore), load_catalog(options.indexes)
-        require_finished(target := report.about(*local_target(options)))
-        fitting = Fitting(target, catalog, Cache.at(options.cache_dir))
-        report.include(diagnose(target, as_list(packages), fitting, settings, ignored, observer or Observer()))
+    command = Command(
+        "check",
+        options or Options(),
+        arguments=as_list(packages),
+        require_gpu=require_gpu,
+        timeout=timeout,
+        repeat=repeat,
+        ignore=ignore,
+    )
+    report = Report()
+    with reporting(report, command):
+        settings = Settings.read(command, observer)
+        check = CheckSettings(require_gpu=require_gpu, timeout=timeout, repeat=repeat)
+        target = report.about(*local_target(settings.options))
+        require_finished(target)
+        fitting = Fitting(target, settings.catalog, Cache.at(settings.options.cache_dir))
+        report.include(diagnose(target, as_list(packages), fitting, check, settings.ignored, settings.observer))
     return shareable(report)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from wheelfit.catalog.load import load_catalog
+from wheelfit.command import Command
 from wheelfit.findings import Cause, warning
 from wheelfit.options import Options
 from wheelfit.report import PackageEntry, Report, reporting
@@ -11,8 +12,9 @@ from wheelfit.session.targets import any_target
 
 def describe_target(options: Options | None = None) -> Report:
     """Describe the target. The report's JSON is a target file."""
-    options, report = options or Options(), Report()
-    with reporting(report, options):
+    options = options or Options()
+    report = Report()
+    with reporting(report, Command("env", options)):
         catalog = load_catalog(options.indexes)
         target = report.about(*any_target(options, catalog))
         for name, dist in sorted(target.packages.items()):

@@ -1,10 +1,12 @@
-"""Provide ``wheelfit explain`` as a function."""
+"""``wheelfit explain``."""
 
 from __future__ import annotations
 
 from wheelfit.catalog.load import load_catalog
+from wheelfit.catalog.model import Catalog
+from wheelfit.command import Command
 from wheelfit.explain.causes import findings_of
-from wheelfit.explain.facts import read_facts
+from wheelfit.explain.facts import Facts, read_facts
 from wheelfit.explain.log import Log
 from wheelfit.explain.rules import diagnose
 from wheelfit.findings import bad_input
@@ -20,19 +22,26 @@ def explain_log(text: str | bytes, options: Options | None = None) -> Report:
 
     The log may be anybody's, so nothing is taken from this machine unless the options name it.
     """
-    options, report = options or Options(), Report()
-    with reporting(report, options):
+    options = options or Options()
+    report = Report()
+    with reporting(report, Command("explain", options)):
         catalog = load_catalog(options.indexes)
         log = Log(decode(text, "The log") if isinstance(text, bytes) else text)
         if not log.lines:
             raise bad_input("There is nothing to explain: the text is empty.")
-        facts = read_facts(log)
-        whole = options.python or options.targets
-        if whole or options.describes or options.gpus or options.driver:
-            target = any_target(options, catalog)[0]
-            torch = target.torch if whole or options.torch or options.cuda else None
-            driver = target.driver if whole or options.gpus or options.driver else Driver()
-            facts = facts.knowing(torch, driver)
+        facts = _with_named_target(read_facts(log), options, catalog)
         report.findings += findings_of(diagnose(log, facts.conclusions(catalog.torches)), log, catalog)
         report.status = 1 if report.findings else 3
     return report
+
+
+def _with_named_target(facts: Facts, options: Options, catalog: Catalog) -> Facts:
+    """Return a log's facts with the torch and the driver that the options name."""
+    if not (options.python or options.describes or options.names_hardware):
+        return facts
+    target = any_target(options, catalog)[0]
+    if options.python or options.targets:
+        return facts.knowing(target.torch, target.driver)
+    torch = target.torch if options.torch or options.cuda else None
+    driver = target.driver if options.names_hardware else Driver()
+    return facts.knowing(torch, driver)

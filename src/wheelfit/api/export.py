@@ -6,17 +6,19 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from wheelfit.command import Command
 from wheelfit.findings import Cause, Finding, Fix, bad_input, note, warning
 from wheelfit.lock import exports
 from wheelfit.lock.choose import one_lock
 from wheelfit.lock.dockerfile import DEFAULT_FOLDER, DockerStep
 from wheelfit.lock.model import DEFAULT_NAME, Lock
-from wheelfit.lock.read import open_lock
+from wheelfit.lock.opening import open_lock, settings_beside
 from wheelfit.lock.uv_export import uv_tables
 from wheelfit.lock.write import relative_path
 from wheelfit.network import variables
 from wheelfit.options import Options, PathLike
 from wheelfit.report import Report, reporting
+from wheelfit.request.project import Project
 from wheelfit.text import listed
 
 
@@ -33,24 +35,30 @@ def export_lock(
     A Dockerfile step keeps its program and data in ``folder``, which is ``docker`` by default. ``write`` merges uv's
     tables into ``pyproject.toml``.
     """
-    options, report = options or Options(), Report()
-    with reporting(report, options):
-        if (folder is not None and form != "dockerfile") or (write and form != "uv"):
-            raise bad_input("--dir goes with export dockerfile, and --write with export uv.")
-        lock, catalog = open_lock(one_lock(file), options)
+    options = options or Options()
+    command = Command("export", options)
+    report = Report()
+    with reporting(report, command):
+        _validate(form, folder, write)
+        project = Project.at()
+        lock = open_lock(one_lock(file, project), options)
+        catalog = settings_beside(lock, command, project).catalog
         report.target = lock.target
-        if form == "requirements":
-            text = exports.requirements(lock)
-        elif form == "uv":
-            text = uv_tables(lock, catalog, write)
-        elif form == "dockerfile":
+        if form == "dockerfile":
             step = DockerStep(lock, catalog, os.fspath(options.mirror) if options.mirror else None)
-            text = step.with_files(Path(DEFAULT_FOLDER if folder is None else folder))
+            report.extra = {"text": step.with_files(Path(DEFAULT_FOLDER if folder is None else folder))}
+            report.findings += _remarks_on_a_step(lock, options)
         else:
-            raise bad_input(f"There is no export {form}; there are requirements, dockerfile and uv.")
-        report.extra = {"text": text}
-        report.findings += _remarks_on_a_step(lock, options) if form == "dockerfile" else _remarks(lock, form)
+            report.extra = {"text": uv_tables(lock, catalog, write) if form == "uv" else exports.requirements(lock)}
+            report.findings += _remarks(lock, form)
     return report
+
+
+def _validate(form: str, folder: PathLike | None, write: bool) -> None:
+    if (folder is not None and form != "dockerfile") or (write and form != "uv"):
+        raise bad_input("--dir goes with export dockerfile, and --write with export uv.")
+    if form not in ("requirements", "dockerfile", "uv"):
+        raise bad_input(f"There is no export {form}; there are requirements, dockerfile and uv.")
 
 
 def _remarks(lock: Lock, form: str) -> Iterator[Finding]:

@@ -3,33 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 
 from packaging.utils import canonicalize_name
 
-from wheelfit.build.sources import Sources
-from wheelfit.catalog.load import load_catalog
-from wheelfit.catalog.requirements import installed_versions
 from wheelfit.check.devices import require_a_gpu
 from wheelfit.check.diagnose import diagnose
-from wheelfit.check.settings import DEFAULT_TIMEOUT, CheckSettings
+from wheelfit.command import Command
 from wheelfit.findings import Cause
 from wheelfit.fit.gather import Fitting
 from wheelfit.observer import Observer
-from wheelfit.options import Options, as_list
-from wheelfit.planner.invocation import Invocation, flags
-from wheelfit.planner.planner import Planner
+from wheelfit.operation.repair import on_their_own_indexes, repair_problem, repair_report
+from wheelfit.operation.workspace import Workspace, open_workspace
+from wheelfit.options import DEFAULT_TIMEOUT, Options, as_list
 from wheelfit.planner.problem import Problem
-from wheelfit.planner.repair import at_home, repair_report, repair_requirements
 from wheelfit.report import Report, reporting, shareable
-from wheelfit.request.project import Project
-from wheelfit.resolve.policy import Policy
-from wheelfit.resolve.preferences import nearest_to
-from wheelfit.session.open import open_session, request_for
+from wheelfit.session.requests import request_for
+from wheelfit.session.settings import Settings
 from wheelfit.session.targets import local_target, require_finished
-from wheelfit.transaction.opening import opened
-from wheelfit.transaction.retry import install, rehearse
-from wheelfit.transaction.run import Transaction
+from wheelfit.target.model import LiveTarget
 
 
 def fix_packages(
@@ -50,46 +41,45 @@ def fix_packages(
 
     The parameters are those of ``check_packages`` and ``install_packages``.
     """
-    options, observer, report = options or Options(), observer or Observer(), Report()
-    with reporting(report, options), ExitStack() as stack:
-        options = Project.at().options(options)
-        settings = CheckSettings(require_gpu=require_gpu, timeout=timeout, repeat=repeat)
-        ignored, catalog = Cause.parse_all(ignore), load_catalog(options.indexes)
-        names = as_list(packages)
-        here = stack.enter_context(
-            opened(options, report, observer, dry_run=dry_run, break_system_packages=break_system_packages)
-        )
-        target, access = here.live, here.access
-        require_finished(target)
+    command = Command(
+        "check",
+        options or Options(),
+        arguments=as_list(packages),
+        own_options=["--fix"],
+        change_torch=change_torch,
+        build=build,
+        dry_run=dry_run,
+        require_gpu=require_gpu,
+        timeout=timeout,
+        repeat=repeat,
+        ignore=ignore,
+        break_system_packages=break_system_packages,
+    )
+    report = Report()
+    with reporting(report, command), open_workspace(Settings.read(command, observer)) as here:
+        require_finished(report.about(here.target, here.findings))
         if require_gpu:
-            require_a_gpu(target, keeps_torch=not change_torch)
-        request, hints = request_for(target, options, catalog, ())
-        session = stack.enter_context(
-            open_session(options, at_home(request.settings, target, catalog), catalog, observer)
-        )
-        before = diagnose(target, names, Fitting(target, catalog, session.cache), settings, ignored, observer)
-        if not (roots := tuple(dict.fromkeys(repair_requirements(before, target, catalog, change_torch, build)))):
-            report.include(before)
-        else:
-            policy = Policy(ignored=ignored).preferring(nearest_to(installed_versions(target).items()))
-            sources = Sources(target, session, here.clones, may_compile=build)
-            problem = Problem(target, catalog, roots, tuple(request.constraints), policy, hints, change_torch)
-            kept, on_torch = flags(ignored, build=build, require_gpu=require_gpu), flags(change_torch=change_torch)
-            planner = Planner(
-                problem,
-                sources,
-                Invocation("check", options, options.place_argv(), [*names, "--fix"], (), (), kept, on_torch),
-            )
-            if access:
-                change = install(planner, sources, Transaction(access, session, sources.wheels, settings))
-            else:
-                change = rehearse(planner, sources)
-            after = before
-            if change.changed:
-                target = local_target(options)[0]
-                removed = {package.name for package in change.packages if package.action == "remove"}
-                left = [name for name in names if canonicalize_name(name) not in removed]
-                fitting = Fitting(target, catalog, session.cache)
-                after = diagnose(target, left, fitting, settings, ignored, observer, may_be_empty=True)
-            report.include(repair_report(before, change, after))
+            require_a_gpu(here.live, keeps_torch=not change_torch)
+        report.include(_fix(here, as_list(packages)))
     return shareable(report)
+
+
+def _fix(here: Workspace, names: list[str]) -> Report:
+    settings = here.settings
+    request, hints = request_for(settings, here.target, Command("install"))
+    session = here.open_session(on_their_own_indexes(request.settings, here.target, settings.catalog))
+
+    def check(target: LiveTarget, names: list[str], may_be_empty: bool = False) -> Report:
+        fitting = Fitting(target, settings.catalog, session.cache)
+        return diagnose(target, names, fitting, here.check, settings.ignored, settings.observer, may_be_empty)
+
+    before = check(here.live, names)
+    problem = repair_problem(Problem.of(settings, here.target, request, hints), before, settings.build)
+    if not problem.requirements:
+        return before
+    change = here.install(problem, session)
+    if not change.changed:
+        return repair_report(before, change, before)
+    removed = {package.name for package in change.packages if package.action == "remove"}
+    left = [name for name in names if canonicalize_name(name) not in removed]
+    return repair_report(before, change, check(local_target(settings.options)[0], left, may_be_empty=True))

@@ -8,17 +8,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from wheelfit.build.sources import Sources
-from wheelfit.catalog.load import load_catalog
 from wheelfit.catalog.model import is_library
+from wheelfit.catalog.requirements import Requirement
+from wheelfit.command import Command
 from wheelfit.findings import Cause, WheelfitError, bad_input, downgraded
 from wheelfit.fit.gather import Fitting
 from wheelfit.observer import Observer
 from wheelfit.options import Options, PathLike
 from wheelfit.report import Report, reporting
-from wheelfit.request.project import Project
 from wheelfit.resolve.inspection import inspect_library, inspect_package
-from wheelfit.session.open import open_session, request_for
+from wheelfit.session.open import Session
+from wheelfit.session.requests import request_for
+from wheelfit.session.settings import Settings
 from wheelfit.session.targets import any_target
+from wheelfit.target.model import Target
 
 
 def inspect_binaries(
@@ -32,28 +35,38 @@ def inspect_binaries(
 
     It is a wheel, a library or a package: the installed one, or else the best wheel that is published for the target.
     """
-    options, observer, report, text = options or Options(), observer or Observer(), Report(), os.fspath(subject)
-    with reporting(report, options):
-        options = Project.at().options(options)
-        ignored, catalog = Cause.parse_all(ignore), load_catalog(options.indexes)
-        target = report.about(*any_target(options, catalog))
-        is_file = os.path.isfile(text) and not text.endswith(".whl")
-        if not is_file and is_library(text):
-            raise bad_input(f"{text}: there is no such file.")
-        request, _ = request_for(target, options, catalog, [] if is_file else [text])
-        if not is_file and not request.requirements:
-            raise bad_input(f"{text}: its marker excludes this target.")
-        with open_session(options, request.settings, catalog, observer) as session:
-            fitting, wheels = Fitting(target, catalog, session.cache), Sources(target, session).wheels
-            try:
-                found = (
-                    inspect_library(Path(text), fitting)
-                    if is_file
-                    else inspect_package(request.requirements[0], fitting, session, wheels)
-                )
-            except WheelfitError as error:
-                damaged = error.cause is Cause.BAD_WHEEL and not is_file and request.requirements[0].url
-                raise bad_input(str(error)) if damaged else error from None
-        found.findings += [*fitting.judge_torch(), *fitting.not_judged()] if found.binaries else []
-        report.include(replace(found, findings=downgraded(found.findings, ignored)))
+    text = os.fspath(subject)
+    command = Command("inspect", options or Options(), [text], ignore=ignore)
+    report = Report()
+    with reporting(report, command):
+        settings = Settings.read(command, observer)
+        found = _inspect(text, report.about(*any_target(settings.options, settings.catalog)), settings)
+        report.include(replace(found, findings=downgraded(found.findings, settings.ignored)))
     return report
+
+
+def _inspect(text: str, target: Target, settings: Settings) -> Report:
+    is_file = os.path.isfile(text) and not text.endswith(".whl")
+    if not is_file and is_library(text):
+        raise bad_input(f"{text}: there is no such file.")
+    request, _ = request_for(settings, target, Command("inspect") if is_file else settings.command)
+    if not is_file and not request.requirements:
+        raise bad_input(f"{text}: its marker excludes this target.")
+    with settings.open_session(request.settings) as session:
+        fitting = Fitting(target, settings.catalog, session.cache)
+        if is_file:
+            found = inspect_library(Path(text), fitting)
+        else:
+            found = _inspect_package(request.requirements[0], target, fitting, session)
+    if found.binaries:
+        found.findings += [*fitting.judge_torch(), *fitting.not_judged()]
+    return found
+
+
+def _inspect_package(req: Requirement, target: Target, fitting: Fitting, session: Session) -> Report:
+    try:
+        return inspect_package(req, fitting, session, Sources(target, session).wheels)
+    except WheelfitError as error:
+        if error.cause is Cause.BAD_WHEEL and req.url:  # the user's own file is damaged
+            raise bad_input(str(error)) from None
+        raise

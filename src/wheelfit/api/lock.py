@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from packaging.pylock import is_valid_pylock_path
-from packaging.utils import canonicalize_name
 
+from wheelfit.command import Command, written
 from wheelfit.findings import Cause, Fix, bad_input
-from wheelfit.lock.create import Relocking
-from wheelfit.lock.draft import drafts
-from wheelfit.lock.inputs import Asked
+from wheelfit.lock.draft import Draft, drafts
 from wheelfit.lock.model import DEFAULT_NAME
 from wheelfit.lock.stale import staleness
-from wheelfit.lock.update import make_locks, save_all
+from wheelfit.lock.update import make_locks, open_locker, require_locked, save_all
 from wheelfit.observer import Observer
 from wheelfit.options import Options, PathLike, as_list
 from wheelfit.report import Report, reporting
@@ -45,20 +44,45 @@ def lock_packages(
     requirements, those that made the lock are used again, or else the ``pyproject.toml`` here. ``upgrade`` drops all
     its pins, and ``upgrade_packages`` some. The other parameters are those of ``install_packages``.
     """
-    options, observer, report = options or Options(), observer or Observer(), Report()
-    with reporting(report, options):
-        freed, texts = frozenset(map(canonicalize_name, upgrade_packages)), as_list(requirements)
-        how = Relocking(upgrade, freed, Cause.parse_all(ignore), build, jobs)
-        if named := [text for text in texts if is_valid_pylock_path(Path(text))]:
-            raise bad_input("The lock file follows -o.", Fix.run("lock", "-o", named[0]))
-        asked = Asked(options, texts, requirement_files, constraint_files, editables, torch_backend)
-        wanted = drafts(asked, None if output == DEFAULT_NAME else output, check, retarget)
+    named = None if output == DEFAULT_NAME else output
+    command = Command(
+        "lock",
+        options or Options(),
+        arguments=as_list(requirements),
+        own_options=written({"-o": named, "--retarget": retarget}),
+        requirement_files=requirement_files,
+        constraint_files=constraint_files,
+        editables=editables,
+        torch_backend=torch_backend,
+        upgrade=upgrade,
+        upgrade_packages=upgrade_packages,
+        build=build,
+        jobs=jobs,
+        ignore=ignore,
+    )
+    report = Report()
+    with reporting(report, command):
+        for text in command.arguments:
+            if is_valid_pylock_path(Path(text)):
+                raise bad_input("The lock file follows -o.", Fix.run("lock", "-o", text))
+        wanted = drafts(command, named, observer, check, retarget)
         for draft in wanted:
-            report.about(draft.target, [*draft.findings, *(staleness(draft, draft.old) if check and draft.old else [])])
+            report.about(draft.target, draft.findings)
+            if check and draft.old:
+                report.findings += staleness(draft, draft.old)
         unwritten = [{"path": str(draft.path), "written": False} for draft in wanted]
         report.extra = {"lock": unwritten[-1], "locks": unwritten}
         if not check:
-            made, refusal = make_locks(wanted, how, observer)
-            report.include(save_all(made) if made else refusal)
+            require_locked(upgrade_packages, wanted)
+            report.include(_write(wanted))
             report.findings = advising(report.findings, wanted[0].request.if_refused)
     return report
+
+
+def _write(wanted: Sequence[Draft]) -> Report:
+    """Write every lock, or none."""
+    with ExitStack() as stack:
+        made = make_locks([open_locker(draft, stack) for draft in wanted])
+    if isinstance(made, Report):
+        return made
+    return save_all(made)

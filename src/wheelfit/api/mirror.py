@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
+from wheelfit.command import Command
 from wheelfit.findings import bad_input
 from wheelfit.lock.choose import lock_paths
 from wheelfit.lock.mirror import copy_locks
 from wheelfit.lock.model import DEFAULT_NAME
-from wheelfit.lock.read import open_lock
-from wheelfit.lock.sync import review, settings_to_fetch
+from wheelfit.lock.opening import open_lock, settings_beside
+from wheelfit.lock.sync import logins_in, read_inputs, settings_to_fetch
 from wheelfit.observer import Observer
 from wheelfit.options import Options, PathLike
 from wheelfit.report import Report, reporting
 from wheelfit.request.project import Project
-from wheelfit.session.open import open_session
 
 
 def mirror_locks(
@@ -27,15 +26,20 @@ def mirror_locks(
     observer: Observer | None = None,
 ) -> Report:
     """Copy all that the lock ``files`` require into ``folder``. A sound file there is not fetched again."""
-    options, observer, report = options or Options(), observer or Observer(), Report()
-    with reporting(report, options):
+    command = Command("mirror", options or Options())
+    report = Report()
+    with reporting(report, command):
         if Path(folder).is_file():
             raise bad_input(f"{folder} is a file. The folder comes first: wheelfit mirror DIR [FILE...]")
-        paths = [path for name in files for path in lock_paths(name)] or lock_paths(DEFAULT_NAME)
-        opened = [open_lock(path, options) for path in paths]
-        first, catalog = opened[0]
-        logins = [url for lock, _ in opened for url in review(lock, options, False)[0]]
-        options = replace(Project.at().options(options), mirror=options.mirror)  # the project's may be this folder
-        with open_session(options, settings_to_fetch(first.target, options, logins), catalog, observer) as session:
-            report.include(copy_locks([lock for lock, _ in opened], Path(folder), session))
+        project = Project.at()
+        locks = []
+        for name in files or [DEFAULT_NAME]:
+            locks += [open_lock(path, command.options) for path in lock_paths(name, project)]
+        each = [settings_beside(lock, command, project, observer) for lock in locks]
+        logins = []
+        for lock, settings in zip(locks, each, strict=True):
+            logins += logins_in(read_inputs(lock, settings)[0])
+        settings = each[0].with_options(mirror=command.options.mirror)  # the project's may be this very folder
+        with settings.open_session(settings_to_fetch(locks[0].target, settings.options, logins)) as session:
+            report.include(copy_locks(locks, Path(folder), session))
     return report

@@ -3,32 +3,23 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
-from wheelfit.build.sources import Sources
-from wheelfit.catalog.load import load_catalog
-from wheelfit.check.devices import require_a_gpu
-from wheelfit.check.settings import DEFAULT_TIMEOUT, CheckSettings
+from wheelfit.command import Command
 from wheelfit.findings import Cause, bad_input
 from wheelfit.observer import Observer
-from wheelfit.options import Options, PathLike
-from wheelfit.planner.invocation import Invocation, flags
-from wheelfit.planner.planner import Planner
+from wheelfit.operation.workspace import Workspace, check_settings, open_workspace
+from wheelfit.options import DEFAULT_TIMEOUT, Options, PathLike
 from wheelfit.report import Report, reporting
 from wheelfit.request.project import Project
-from wheelfit.resolve.policy import Policy
-from wheelfit.session.open import open_session
+from wheelfit.session.settings import Settings
 from wheelfit.setup import next_steps
-from wheelfit.setup.place import Place, unbuilt, without_grants
+from wheelfit.setup.choices import Choice, choose
+from wheelfit.setup.environment import SetupEnvironment, require_nothing_to_compile
 from wheelfit.setup.proof import RepositoryProof
-from wheelfit.setup.settle import Settling, described
-from wheelfit.survey.survey import Survey
-from wheelfit.transaction.opening import Opened, opened
-from wheelfit.transaction.retry import install, rehearse
-from wheelfit.transaction.run import Transaction
+from wheelfit.setup.repository import RepositorySetup
 
 
 def set_up_repository(
@@ -58,62 +49,77 @@ def set_up_repository(
     ``extra["setup"]`` holds the ``choices``, and the commands to ``activate`` and to ``lock`` it. The other parameters
     are those of ``install_packages``.
     """
-    given, observer, report, root = options or Options(), observer or Observer(), Report(), Path(folder)
-    place = Place.of(root, given, venv)
-    with reporting(report, given, place.venv), ExitStack() as stack:
+    root = Path(folder)
+    command = Command(
+        "setup",
+        options or Options(),
+        arguments=[] if root == Path() else [os.fspath(root)],
+        requirement_files=requirement_files,
+        constraint_files=constraint_files,
+        torch_backend=torch_backend,
+        build=build,
+        jobs=jobs,
+        upgrade=upgrade,
+        force_reinstall=force_reinstall,
+        change_torch=change_torch,
+        dry_run=dry_run,
+        check=check,
+        require_gpu=require_gpu,
+        timeout=timeout,
+        venv=venv,
+        ignore=ignore,
+        keep_undo=keep_undo,
+        break_system_packages=break_system_packages,
+    )
+    report = Report()
+    environment = SetupEnvironment.of(root, command.options, venv)
+    with reporting(report, command, environment.venv):
         if not root.is_dir():
             raise bad_input(f"{folder} is not a folder.", "For a package, use wheelfit install.")
-        settings = CheckSettings(wanted=check, require_gpu=require_gpu, timeout=timeout)
-        policy = Policy(upgrade=upgrade, reinstall=force_reinstall, ignored=Cause.parse_all(ignore))
-        options, report.findings = without_grants(Project.at(root), given)
-        options = replace(options, refresh=options.refresh or upgrade)
-        survey = Survey(root, load_catalog(options.indexes), options.skip, [*map(Path, requirement_files)])
-        kept = flags(policy.ignored, upgrade=upgrade, build=build, require_gpu=require_gpu)
-        kept += flags(break_system_packages=break_system_packages)
-        on_torch = [*flags(change_torch=change_torch), *(["--torch-backend", torch_backend] if torch_backend else [])]
-        names = [os.fspath(root)] if root != Path() else []
-        argv = given.place_argv(venv)
-        invocation = Invocation("setup", given, argv, names, requirement_files, constraint_files, kept, on_torch)
-        observer.step(f"Reading {root.resolve().name}")
-        settling = Settling(survey, options, invocation, policy, torch_backend, change_torch, observer)
-        if not build and (refusal := unbuilt(survey, place)):
-            report.findings.insert(0, invocation.completed(refusal))
-            return report
-        minor, refused = settling.python_and_torch(place.environment(), place.base_minor())
-        report.include(refused)
-        if not report.ok:
-            return report
-        options, report.extra = settling.options, {"setup": {"choices": settling.choices}}
-        for choice in settling.choices:
-            observer.message(choice)
-        if python := place.python(minor, options, survey.catalog, dry_run, observer):
-            opening = opened(
-                replace(options, python=python),
-                report,
-                observer,
-                venv=place.venv,
-                dry_run=dry_run,
-                break_system_packages=break_system_packages,
-            )
-            here = stack.enter_context(opening)
+        settings = Settings.of(command, Project.at(root), observer, clones=[root])
+        check_settings(settings)  # for its errors, before a Python is fetched
+        report.findings += settings.findings
+        settings.observer.step(f"Reading {root.resolve().name}")
+        setup = RepositorySetup.of(root, settings)
+        if not settings.build:
+            require_nothing_to_compile(setup.survey, environment)
+        choice = choose(setup, environment.existing(), environment.named_minor())
+        if isinstance(choice, Report):
+            report.include(choice)
         else:
-            here = Opened(options, report.about(described(options, minor, survey), []), None)
-        problem, request = settling.problem(here.target)
+            _set_up(choice, environment, report)
+    return report
+
+
+def _set_up(choice: Choice, environment: SetupEnvironment, report: Report) -> None:
+    setup = choice.setup
+    settings = setup.settings
+    summary: dict[str, object] = {"choices": choice.reasons}
+    report.extra = {"setup": summary}
+    for reason in choice.reasons:
+        settings.observer.message(reason)
+    with _workspace(choice, environment) as here:
+        report.about(here.target, here.findings)
+        problem, request = setup.problem(here.target)
         report.findings += request.remarks
         if not problem.requirements:
-            raise bad_input(f"Nothing in {root} says what it needs.", "Name a file with -r, or use wheelfit install.")
-        if here.access and require_gpu:
-            require_a_gpu(here.access.target, keeps_torch=False)
-        session = stack.enter_context(open_session(options, request.settings, survey.catalog, observer))
-        sources = Sources(here.target, session, here.clones, may_compile=build)
-        planner = Planner(problem, sources, invocation)
-        if here.access is None:
-            report.include(rehearse(planner, sources, jobs, makes_its_python=True))
-            return report
-        transaction = Transaction(here.access, session, sources.wheels, settings, keep_undo, RepositoryProof(survey))
-        report.include(install(planner, sources, transaction, jobs))
-        here.succeeded = report.ok
-        if report.ok:
-            lock = next_steps.locking(survey, options, invocation, request, report)
-            report.extra["setup"].update(activate=next_steps.activation(here.live.environment), lock=lock)
-    return report
+            fix = "Name a file with -r, or use wheelfit install."
+            raise bad_input(f"Nothing in {setup.survey.root} says what it needs.", fix)
+        here.require_gpu(keeps_torch=False)
+        report.include(here.install(problem, here.open_session(request.settings), RepositoryProof(setup.survey)))
+        if here.access and report.ok:
+            summary["activate"] = next_steps.activation(here.live.environment)
+            summary["lock"] = next_steps.locking(setup, request, report)
+
+
+@contextmanager
+def _workspace(choice: Choice, environment: SetupEnvironment) -> Iterator[Workspace]:
+    """Open the environment. A dry run that would have to get its Python plans for a described one."""
+    settings = choice.setup.settings
+    if python := environment.python(choice.python, settings):
+        with open_workspace(settings.with_options(python=python), environment.venv) as here:
+            yield here
+        return
+    here = Workspace(settings, choice.setup.target(None, choice.python), [], check_settings(settings))
+    with here.stack:
+        yield here

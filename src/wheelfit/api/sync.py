@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
-from wheelfit.check.settings import DEFAULT_TIMEOUT, CheckSettings
+from wheelfit.command import Command, written
 from wheelfit.findings import Cause
 from wheelfit.lock.choose import for_this_machine, lock_paths
 from wheelfit.lock.model import DEFAULT_NAME
-from wheelfit.lock.read import open_lock
-from wheelfit.lock.sync import Syncing, review, sync
+from wheelfit.lock.opening import open_lock, settings_beside
+from wheelfit.lock.project_files import ProjectFiles
+from wheelfit.lock.sync import install_lock, logins_in, read_inputs
 from wheelfit.lock.sync_plan import python_for
 from wheelfit.observer import Observer
-from wheelfit.options import Options, PathLike
+from wheelfit.operation.workspace import Workspace, open_workspace
+from wheelfit.options import DEFAULT_TIMEOUT, Options, PathLike
 from wheelfit.report import Report, reporting
-from wheelfit.transaction.opening import opened
+from wheelfit.request.project import Project
 
 
 def sync_lock(
@@ -25,6 +27,7 @@ def sync_lock(
     *,
     locked: bool = False,
     exact: bool = False,
+    fix: bool = False,
     change_torch: bool = False,
     dry_run: bool = False,
     check: bool = True,
@@ -39,25 +42,54 @@ def sync_lock(
     """Install what the lock ``file`` holds, and check it. Unless the report is ``ok``, nothing has changed.
 
     ``file`` may name one of the project's targets; by default, the lock for this machine is chosen. ``locked``
-    refuses a stale lock, and ``exact`` removes what is not locked. The others are those of ``install_packages``.
+    refuses a stale lock, and ``exact`` removes what is not locked. With ``fix``, a failed proof is followed by the
+    retries of an install, and the lock is written again if one passes. The others are those of ``install_packages``.
     """
-    options, observer, report = options or Options(), observer or Observer(), Report()
-    with reporting(report, options, venv):
-        settings = CheckSettings(wanted=check, require_gpu=require_gpu, timeout=timeout)
-        how = Syncing(settings, Cause.parse_all(ignore), change_torch, keep_undo, exact)
-        locks = [open_lock(path, options)[0] for path in lock_paths(file)]
-        lock = for_this_machine(locks, options, venv, change_torch)
+    command = Command(
+        "sync",
+        options or Options(),
+        arguments=[] if file == DEFAULT_NAME else [os.fspath(file)],
+        own_options=written({"--locked": locked, "--exact": exact, "--fix": fix}),
+        change_torch=change_torch,
+        dry_run=dry_run,
+        check=check,
+        require_gpu=require_gpu,
+        timeout=timeout,
+        venv=venv,
+        ignore=ignore,
+        keep_undo=keep_undo,
+        break_system_packages=break_system_packages,
+    )
+    report = Report()
+    with reporting(report, command):
+        project = Project.at()
+        locks = [open_lock(path, command.options) for path in lock_paths(file, project)]
+        lock = for_this_machine(locks, command.options, venv, change_torch)
+        settings = settings_beside(lock, command, project, observer)
         report.extra = {"lock": {"path": str(lock.path), "written": False}}
         if file == DEFAULT_NAME and lock.path.name != DEFAULT_NAME:
-            observer.message(f"Using {lock.path}, which is for {lock.target}")
-        options = replace(options, python=options.python or python_for(lock, Path(venv))) if venv else options
-        with opened(
-            options, report, observer, venv=venv, dry_run=dry_run, break_system_packages=break_system_packages
-        ) as here:
-            # Another tool's lock is read anew, for the Python that it goes into.
-            lock, catalog = open_lock(lock.path, here.options)
-            logins, stale = review(lock, here.options, locked)
-            report.findings += stale
-            report.include(sync(lock, catalog, here, how, logins, observer))
-            here.succeeded = report.ok
+            settings.observer.message(f"Using {lock.path}, which is for {lock.target}")
+        if venv and not settings.options.python:
+            settings = settings.with_options(python=python_for(lock, Path(venv)))
+        with open_workspace(settings) as here:
+            report.about(here.target, [*settings.findings, *here.findings])
+            _sync(lock.path, here, report, locked=locked, exact=exact, fix=fix)
     return report
+
+
+def _sync(path: Path, here: Workspace, report: Report, *, locked: bool, exact: bool, fix: bool) -> None:
+    files = ProjectFiles(report)
+    files.note([path])
+    lock = open_lock(path, here.settings.options)  # anew, as another tool's lock is read for the Python it goes into
+    draft, stale = read_inputs(lock, here.settings, must_be_fresh=locked)
+    report.findings += stale
+    result, verdict = install_lock(lock, here.settings, here, logins_in(draft), exact)
+    if draft and (verdict.clues or verdict.blamed) and not result.ok:
+        from wheelfit.lock.relock import advise_a_fix, fix_lock  # slow to load
+
+        if fix:
+            result = fix_lock(here, draft, (result, verdict), files, exact)
+        else:
+            result = advise_a_fix(here, draft, (result, verdict), exact)
+    here.succeeded = result.ok
+    report.include(result)

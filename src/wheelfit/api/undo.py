@@ -9,6 +9,7 @@ from typing import Any
 from wheelfit.build.clones import Clones, moves_to_undo, put_back
 from wheelfit.catalog.load import load_catalog
 from wheelfit.catalog.requirements import installed_requirements, installed_versions, is_met
+from wheelfit.command import Command
 from wheelfit.findings import Cause, Finding, Fix, warning
 from wheelfit.fit.variants import presumed_stand_in
 from wheelfit.install.store import locked
@@ -20,19 +21,21 @@ from wheelfit.session.targets import local_target
 
 def undo_last_change(options: Options | None = None, *, observer: Observer | None = None) -> Report:
     """Reverse the last change to the environment; if one was cut off, that is the last."""
+    options = options or Options()
+    observer = observer or Observer()
     report = Report()
-    with reporting(report, options):
-        environment = local_target(options or Options())[0].environment
-        with locked(environment, observer or Observer()) as store:
+    with reporting(report, Command("undo", options)):
+        environment = local_target(options)[0].environment
+        with locked(environment, observer) as store:
             if recovered := store.recover():
                 report.findings.append(recovered[1])
-            Clones(environment, observer or Observer()).recover()
+            Clones(environment, observer).recover()
             moves = {} if recovered else moves_to_undo(environment)
             journal = recovered[0] if recovered else store.undo()
             report.findings += put_back(moves)
         report.packages = [_reversed(package) for package in journal.packages]
         report.changed = True
-        report.findings += _left_unmet({package.name for package in report.packages}, options or Options())
+        report.findings += _left_unmet({package.name for package in report.packages}, options)
     return report
 
 
@@ -45,7 +48,8 @@ def _reversed(package: dict[str, Any]) -> PackageEntry:
 
 def _left_unmet(names: set[str], options: Options) -> Iterator[Finding]:
     """Warn of the packages, installed by another tool since, that need what was undone."""
-    target, catalog = local_target(options)[0], load_catalog()
+    target = local_target(options)[0]
+    catalog = load_catalog()
     versions = installed_versions(target)
     for dist in (dist for dist in target.packages.values() if dist.name not in names):
         for req in installed_requirements(dist, catalog, target):

@@ -53,12 +53,11 @@ class Sources:
     depth: int = 0
     compiled: dict[str, Compiled] = field(default_factory=dict)
     """By URL, the wheels of the extensions that have been compiled since."""
-    extensions: set[str] = field(default_factory=set)
-    """The URLs of trees that are known to be extensions, whatever their setup.py does by default."""
     keeps_torch: bool = False
     """Whether the installed torch stays, so that an earlier build of a folder may serve."""
     reuses_builds: bool = True
     """False for a lock, which other machines must be able to follow."""
+    _extensions: set[str] = field(default_factory=set)
 
     @cached_property
     def wheels(self) -> Wheels:
@@ -89,6 +88,11 @@ class Sources:
         """Fetch the source code at a URL, and build it unless it is a torch extension. ``name`` is its package's."""
         tree = self.session.tasks.get((self, url, editable), lambda: self._tree(url, editable, name))
         return _with(tree, self.compiled[url]) if url in self.compiled else tree
+
+    def extension_tree(self, url: str) -> Tree:
+        """Fetch source code that is known to be a torch extension, whatever its setup.py does by default."""
+        self._extensions.add(url)
+        return self.tree(url, editable=False)
 
     def metadata(self, folder: Path) -> str:
         """Return a folder's core metadata, from its backend's hooks. The folder stays as it is."""
@@ -136,7 +140,7 @@ class Sources:
     def _built_or_to_compile(self, tree: Tree, project: SourceProject, compiles: bool) -> Tree:
         try:
             # Many a setup.py compiles only with some torches, and this one is still to be chosen.
-            if tree.url in self.extensions or (compiles and self.may_compile and not self.keeps_torch):
+            if tree.url in self._extensions or (compiles and self.may_compile and not self.keeps_torch):
                 raise would_compile(tree.label)
             return replace(tree, wheel=self._plain_tree(tree, project))
         except WheelfitError as error:

@@ -9,40 +9,40 @@ from wheelfit.build.sources import Sources
 from wheelfit.catalog.requirements import TORCH
 from wheelfit.findings import WheelfitError, errors
 from wheelfit.lock.draft import Draft
+from wheelfit.operation.loop import Operation
 from wheelfit.options import Options
-from wheelfit.planner.invocation import Invocation
 from wheelfit.planner.planner import Planner
 from wheelfit.planner.problem import Problem
-from wheelfit.resolve.plan import Plan
 from wheelfit.session.open import Session
 from wheelfit.session.targets import local_target
-from wheelfit.target.model import LiveTarget
+from wheelfit.target.model import Target
 from wheelfit.target.saved import difference
-from wheelfit.transaction.retry import compile_builds
 from wheelfit.util.archives import LocalWheel
 from wheelfit.util.files import sha256_of
 from wheelfit.util.owned import Owned
 
 
-def can_compile_for(draft: Draft) -> bool:
-    return draft.target.environment is not None or not difference(_here(draft), draft.target)
-
-
-def _here(draft: Draft) -> LiveTarget:
-    return local_target(Options(python=draft.options.python))[0]
-
-
-def compile_missing(
-    draft: Draft, problem: Problem, session: Session, invocation: Invocation, jobs: int | None
-) -> dict[str, LocalWheel]:
+def compile_missing(draft: Draft, problem: Problem, session: Session) -> dict[str, LocalWheel]:
     """Compile the extensions of which no wheel fits. Return their wheels by the URLs of their sources."""
-    host = draft.target if draft.target.environment else replace(_here(draft), driver=draft.target.driver)
-    sources = Sources(host.counting([TORCH]), session, may_compile=True, reuses_builds=False)
-    planner = Planner(replace(problem, target=sources.target), sources, invocation)
-    while isinstance(plan := planner.plan(), Plan) and plan.builds:
-        if faults := errors(compile_builds(plan, sources, jobs).findings):
-            raise WheelfitError(*faults)
+    host = _host(draft)
+    if host is None:
+        return {}
+    problem = replace(problem, target=host.counting([TORCH]))
+    sources = Sources(problem.target, session, may_compile=True, keeps_torch=problem.torch_stays, reuses_builds=False)
+    report = Operation(draft.settings, Planner(sources)).attempt(problem).last.report
+    if report and not report.ok:
+        raise WheelfitError(*errors(report.findings))
     return {url: compiled.wheel for url, compiled in sources.compiled.items()}
+
+
+def _host(draft: Draft) -> Target | None:
+    """Return the environment to compile in. None if this one is not like the lock's target."""
+    if draft.target.environment:
+        return draft.target
+    here = local_target(Options(python=draft.settings.options.python))[0]
+    if difference(here, draft.target):
+        return None
+    return replace(here, driver=draft.target.driver)
 
 
 def keep_beside(lock: Path, wheel: Path, filename: str, sha256: str) -> Path:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wheelfit.catalog.requirements import TORCH
@@ -16,52 +16,75 @@ from wheelfit.request.project import Project
 from wheelfit.target.describe import with_hardware
 from wheelfit.target.detect import detect
 from wheelfit.target.locate import active, locate, python_in
+from wheelfit.target.model import Target
 from wheelfit.text import listed
 
 
-def lock_paths(file: PathLike) -> list[Path]:
-    """List the locks that a file or a target names. The default name, as a string, means all the project's."""
-    project = Project.at()
+def lock_paths(file: PathLike, project: Project) -> list[Path]:
+    """Return the locks that a file or a target names. The default name, as a string, means all the project's."""
     if file == DEFAULT_NAME:
-        return [project.lock_path(name) for name in project.targets] or [Path(DEFAULT_NAME)]
-    is_target = os.fspath(file) in project.targets and not os.path.isfile(file)
-    return [project.lock_path(os.fspath(file)) if is_target else Path(file)]
+        return list(project.locks) or [Path(DEFAULT_NAME)]
+    if os.fspath(file) in project.targets and not os.path.isfile(file):
+        return [project.lock_path(os.fspath(file))]
+    return [Path(file)]
 
 
-def one_lock(file: PathLike) -> Path:
-    first, *others = lock_paths(file)
+def one_lock(file: PathLike, project: Project) -> Path:
+    first, *others = lock_paths(file, project)
     if others:
-        raise bad_input(f"The project has several targets. Name one: {listed(Project.at().targets)}.")
+        raise bad_input(f"The project has several targets. Name one: {listed(project.targets)}.")
     return first
 
 
 def for_this_machine(locks: Sequence[Lock], options: Options, venv: PathLike | None, change_torch: bool) -> Lock:
-    """Choose by the platform, the Python and the torch that are here; and among equals, by the GPUs."""
-    if not locks[1:]:
+    """Return the lock for the platform, the Python and the torch that are here; and among equals, for the GPUs."""
+    if len(locks) == 1:
         return locks[0]
-    made = python_in(Path(venv)) if venv else None
-    is_new = venv is not None and made is None
-    base = (active() or Path(sys.executable)) if is_new and not options.python else None
-    here = detect(made or base or locate(options.python))
-    visible = {gpu.capability for gpu in with_hardware(here, options.gpus, options.driver).driver.gpus}
-
-    def misfits(lock: Lock) -> list[str]:
-        if is_new:
-            return lock.differences(here if options.python else replace(here, python=lock.target.python))
-        torch = None if change_torch and lock.get(TORCH) else lock.torch_difference(here.torch)
-        return [*lock.differences(here), *filter(None, [torch])]
-
-    def merit(lock: Lock) -> int:
-        named, torch = {gpu.capability for gpu in lock.target.driver.gpus}, lock.target.torch
-        is_for_gpus = torch is not None and torch.device != "cpu"
-        return 2 if visible and visible <= named else int(is_for_gpus == bool(visible) and not named)
-
-    fitting = [lock for lock in locks if not misfits(lock)]
+    machine = _Machine.of(options, venv, change_torch)
+    fitting = [lock for lock in locks if not machine.misfits(lock)]
     if not fitting:
-        reasons = " ".join(f"{lock.path}: {'; '.join(misfits(lock))}." for lock in locks)
+        reasons = " ".join(f"{lock.path}: {'; '.join(machine.misfits(lock))}." for lock in locks)
         fix = "Add a target for this machine to pyproject.toml, or sync into a new environment with --venv DIR."
         raise failure(Cause.LOCK_MISMATCH, f"No target of the project fits this environment. {reasons}", fix=fix)
-    best = [lock for lock in fitting if merit(lock) == max(map(merit, fitting))]
-    if best[1:]:
+    highest = max(map(machine.merit, fitting))
+    best = [lock for lock in fitting if machine.merit(lock) == highest]
+    if len(best) > 1:
         raise bad_input(f"{listed(lock.path for lock in best)} fit this machine equally well. Name one.")
     return best[0]
+
+
+@dataclass(frozen=True)
+class _Machine:
+    target: Target
+    is_new: bool
+    """Whether the environment is still to be made."""
+    any_python: bool
+    change_torch: bool
+
+    @classmethod
+    def of(cls, options: Options, venv: PathLike | None, change_torch: bool) -> _Machine:
+        python = python_in(Path(venv)) if venv else None
+        is_new = venv is not None and python is None
+        any_python = is_new and not options.python
+        if any_python:
+            python = active() or Path(sys.executable)
+        target = with_hardware(detect(python or locate(options.python)), options.gpus, options.driver)
+        return cls(target, is_new, any_python, change_torch)
+
+    def misfits(self, lock: Lock) -> list[str]:
+        if self.any_python:
+            return lock.differences(replace(self.target, python=lock.target.python))
+        reasons = lock.differences(self.target)
+        torch_may_move = self.is_new or (self.change_torch and lock.get(TORCH))
+        if not torch_may_move and (other_torch := lock.torch_difference(self.target.torch)):
+            reasons.append(other_torch)
+        return reasons
+
+    def merit(self, lock: Lock) -> int:
+        """Rank a lock: best if it names the visible GPUs, and next if it is for GPUs just when there are some."""
+        visible = {gpu.capability for gpu in self.target.driver.gpus}
+        named = {gpu.capability for gpu in lock.target.driver.gpus}
+        if visible and visible <= named:
+            return 2
+        is_for_gpus = lock.target.torch is not None and lock.target.torch.device != "cpu"
+        return int(is_for_gpus == bool(visible) and not named)

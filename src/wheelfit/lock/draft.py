@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wheelfit.build.metadata import folder_metadata
-from wheelfit.catalog.load import load_catalog
-from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.requirements import TORCH
+from wheelfit.command import Command
 from wheelfit.findings import Cause, Finding, WheelfitError, bad_input, warning
-from wheelfit.lock.inputs import Asked, inputs_of
+from wheelfit.lock import remembered
+from wheelfit.lock.inputs import inputs_of
 from wheelfit.lock.model import DEFAULT_NAME, Inputs, Lock
-from wheelfit.lock.read import earlier_lock
-from wheelfit.options import Options, PathLike
+from wheelfit.lock.opening import earlier_lock
+from wheelfit.observer import Observer
+from wheelfit.options import PathLike
 from wheelfit.request.hints import BuildHints, backend_for
 from wheelfit.request.project import Project
 from wheelfit.request.read import Request, is_project_file
-from wheelfit.session.open import request_for
+from wheelfit.session.requests import request_for
+from wheelfit.session.settings import Settings
 from wheelfit.session.targets import any_target, stated_target, with_machines
 from wheelfit.target.model import Driver, Target
 
@@ -27,11 +29,8 @@ from wheelfit.target.model import Driver, Target
 class Draft:
     path: Path
     old: Lock | None
-    asked: Asked
-    project: Project
-    options: Options
-    """The command's, over the project's."""
-    catalog: Catalog
+    settings: Settings
+    """Its command is completed with what the earlier lock remembers."""
     target: Target
     keeps_target: bool
     """Whether that is the earlier lock's."""
@@ -41,97 +40,145 @@ class Draft:
     inputs: Inputs
     findings: list[Finding]
 
+    @property
+    def target_name(self) -> str | None:
+        """The name under which the project states the target, if it does."""
+        return self.settings.project.target
 
-def drafts(asked: Asked, output: PathLike | None, check: bool = False, retarget: bool = False) -> list[Draft]:
+    @property
+    def folder(self) -> Path:
+        return self.path.absolute().parent
+
+
+def drafts(
+    command: Command, output: PathLike | None, observer: Observer | None, check: bool = False, retarget: bool = False
+) -> list[Draft]:
     """Draft the lock ``output``. With none named, draft one for each stated target, or else ``pylock.toml``."""
-    named = [Path(file).parent for file in (*asked.requirements, *asked.files) if is_project_file(file)]
-    project = Project.at(named[0] if named else Path(output or DEFAULT_NAME).parent)
-    stated = {project.lock_path(name): own for name, own in project.targets.items()}
-    options = asked.options
-    describes = options.describes or bool(options.targets or options.gpus or options.driver)
-    if output is not None or describes or not stated:
-        path = Path(output or DEFAULT_NAME)
-        own = next((own for other, own in stated.items() if other.resolve() == path.resolve()), project)
-        if own.target and describes:
-            raise bad_input(f"{path} is for the target {own.target} of pyproject.toml. Describe that there.")
-        stated = {path: own}
-    return [_draft(path, asked, own, check, retarget) for path, own in stated.items()]
+    path = Path(output or DEFAULT_NAME)
+    named = [Path(file).parent for file in (*command.arguments, *command.requirement_files) if is_project_file(file)]
+    project = Project.at(next(iter(named), path.parent))
+    describes = command.options.describes or command.options.names_hardware
+    tables = project.locks
+    if output is not None or describes or not tables:
+        tables = {path: project.for_lock(path)}
+        if tables[path].target and describes:
+            raise bad_input(f"{path} is for the target {tables[path].target} of pyproject.toml. Describe that there.")
+    return [
+        draft_of(path, earlier_lock(path, command.options, check), command, table, observer, retarget=retarget)
+        for path, table in tables.items()
+    ]
 
 
-def drafts_with(file: Path, text: str, options: Options, extra: str | None, group: str | None) -> list[Draft]:
+def drafts_to_add(settings: Settings, file: Path, text: str, extra: str | None, group: str | None) -> list[Draft]:
     """Draft the project's locks as if its ``file`` held ``text``. They take that file, and the extra or group, too."""
-    project, found = Project.at(file.parent), []
-    stated = {project.lock_path(name): own for name, own in project.targets.items()}
-    for path, own in (stated or {Path(DEFAULT_NAME): project}).items():
-        asked = Asked(options, (), (), (), (), None, {file: text}).completed(earlier_lock(path, options, False))
-        extras, groups = _including(asked.options.extras, extra), _including(asked.options.groups, group)
-        has_it = any(Path(name).resolve() == file.resolve() for name in asked.files)
-        files = asked.files if has_it else [*asked.files, file]
-        asked = replace(asked, options=replace(asked.options, extras=extras, groups=groups), files=files)
-        found.append(_draft(path, asked, own, check=False, retarget=False))
+    project = settings.project
+    given = replace(settings.command, verb="lock", arguments=(), own_options=(), venv=None)
+    given = given.with_options(python=settings.options.python)
+    if project.locks:  # these name the machine to install on, and the targets name their own
+        given = given.with_options(gpus=(), driver=None, targets=())
+    found = []
+    for path, table in (project.locks or {Path(DEFAULT_NAME): project}).items():
+        old = earlier_lock(path, given.options, False)
+        command = _also_reading(remembered.with_requirements(given, old), file)
+        extras = _including(command.options.extras, extra)
+        groups = _including(command.options.groups, group)
+        command = command.with_options(extras=extras, groups=groups)
+        backend = given.torch_backend
+        found.append(_draft(path, old, command, backend, table, settings.observer, edited={file: text}))
     return found
 
 
+def _also_reading(command: Command, file: Path) -> Command:
+    if any(Path(name).resolve() == file.resolve() for name in command.requirement_files):
+        return command
+    return replace(command, requirement_files=[*command.requirement_files, file])
+
+
 def _including(names: Sequence[str], name: str | None) -> tuple[str, ...]:
-    return tuple(dict.fromkeys([*names, name] if name else names))
+    if name is None or name in names:
+        return tuple(names)
+    return *names, name
 
 
-def _draft(path: Path, given: Asked, project: Project, check: bool, retarget: bool) -> Draft:
-    old = earlier_lock(path, given.options, check)
-    asked = given.remembering(old, project).completed(old)
-    options = project.options(asked.options, locking=True)
-    catalog = load_catalog(options.indexes)
-    keeps = old is not None and old.is_ours and not (project.target or retarget or options.describes or options.targets)
-    if project.target:
-        target, findings = _stated(project, options, catalog)
-    else:
-        target, findings = _kept(old, options, catalog) if old and keeps else _found(old, options, catalog)
-    files = (asked.requirements, asked.files, asked.constraint_files, asked.editables)
-    request, hints = request_for(
-        target,
-        options,
-        catalog,
-        *files,
-        asked.edited,
-        portable=bool(project.target),
-        metadata=folder_metadata,
-        project=project.folder,
-    )
-    # The build that was asked for before gives way to one that the files ask for now.
-    own = backend_for(given.backend or (None if hints.backend or project.backend else asked.backend), hints)
-    inputs = inputs_of(request, asked, project, own, path.absolute().parent)
-    backend, findings = backend_for(own or project.backend, hints), [*findings, *request.remarks]
-    return Draft(path, old, asked, project, options, catalog, target, keeps, request, hints, backend, inputs, findings)
+def draft_of(
+    path: Path, old: Lock | None, given: Command, project: Project, observer: Observer | None, retarget: bool = False
+) -> Draft:
+    """Draft one lock, in the place of the lock ``old``."""
+    return _draft(path, old, remembered.with_requirements(given, old), given.torch_backend, project, observer, retarget)
 
 
-def _stated(project: Project, options: Options, catalog: Catalog) -> tuple[Target, list[Finding]]:
+def _draft(
+    path: Path,
+    old: Lock | None,
+    command: Command,
+    typed_backend: str | None,
+    project: Project,
+    observer: Observer | None,
+    retarget: bool = False,
+    edited: Mapping[Path, str] | None = None,
+) -> Draft:
+    settings = Settings.of(remembered.with_indexes_and_dates(command, old, project), project, observer)
+    keeps_target = old is not None and not retarget and _may_keep_target(old, settings)
+    target, findings = _target(old, keeps_target, settings)
+    request, hints = request_for(settings, target, metadata=folder_metadata, edited=edited)
+    # A build that the earlier lock remembers gives way to one that the files ask for now.
+    is_in_files = hints.backend or project.backend
+    recorded = backend_for(typed_backend if is_in_files else command.torch_backend, hints)
+    inputs = inputs_of(request, settings, recorded, path.absolute().parent)
+    backend = backend_for(recorded or project.backend, hints)
+    findings = [*settings.findings, *findings, *request.remarks]
+    return Draft(path, old, settings, target, keeps_target, request, hints, backend, inputs, findings)
+
+
+def _may_keep_target(old: Lock, settings: Settings) -> bool:
+    return old.is_ours and not (settings.project.target or settings.options.describes or settings.options.targets)
+
+
+def _target(old: Lock | None, keeps_target: bool, settings: Settings) -> tuple[Target, list[Finding]]:
+    if settings.project.target:
+        return _stated(settings)
+    if old and keeps_target:
+        return _kept(old, settings)
+    return _found(old, settings)
+
+
+def _stated(settings: Settings) -> tuple[Target, list[Finding]]:
     try:
-        return stated_target(options, catalog)
+        return stated_target(settings.options, settings.catalog)
     except WheelfitError as error:
-        raise bad_input(
-            f"{project.folder / 'pyproject.toml'}: tool.wheelfit.targets.{project.target}: {error}"
-        ) from None
+        file = settings.project.folder / "pyproject.toml"
+        raise bad_input(f"{file}: tool.wheelfit.targets.{settings.project.target}: {error}") from None
 
 
-def _found(old: Lock | None, options: Options, catalog: Catalog) -> tuple[Target, list[Finding]]:
-    """Find the target that the command means. A lock keeps its named GPUs, until the command names others."""
-    target, findings = any_target(options, catalog)
-    if old and old.target.driver.named and not (options.gpus or options.targets or options.driver):
+def _found(old: Lock | None, settings: Settings) -> tuple[Target, list[Finding]]:
+    """Return the target that the command means. A lock keeps its named GPUs, until the command names others."""
+    options = settings.options
+    target, findings = any_target(options, settings.catalog)
+    if old and old.target.driver.named and not options.names_hardware:
         return replace(target, driver=old.target.driver), findings
-    has_hardware = target.environment or target.driver.named or options.driver
-    return target if has_hardware else replace(target, driver=Driver()), findings
+    if target.environment or target.driver.named or options.driver:
+        return target, findings
+    return replace(target, driver=Driver()), findings
 
 
-def _kept(old: Lock, options: Options, catalog: Catalog) -> tuple[Target, list[Finding]]:
-    """Keep the earlier lock's target. This environment stands for it if it is alike; if not, a warning says so."""
-    kept = with_machines(replace(old.target, torch=None) if old.chose_torch else old.target, None, options)
-    if old.described and not options.python:
+def _kept(old: Lock, settings: Settings) -> tuple[Target, list[Finding]]:
+    """Return the earlier lock's target. This environment stands for it if it is alike; if not, a warning says so."""
+    kept = replace(old.target, torch=None) if old.chose_torch else old.target
+    kept = with_machines(kept, None, settings.options)
+    if old.described and not settings.options.python:
         return kept, []
-    here, findings = _found(old, options, catalog)
-    other_torch = old.torch_difference(here.torch) if old.target.torch or TORCH in old.requires else None
-    if reasons := [*old.differences(here), *filter(None, [other_torch])]:
+    here, findings = _found(old, settings)
+    if reasons := _differences(old, here):
         message = f"{old.path} keeps its target, which this environment is not: {'; '.join(reasons)}."
         return kept, [warning(Cause.LOCK_MISMATCH, message, fix="To lock for this one in its place, add --retarget.")]
     if old.described:
         return kept, []
     return replace(here, python=old.target.python, glibc=old.target.glibc, macos=old.target.macos), findings
+
+
+def _differences(old: Lock, here: Target) -> list[str]:
+    reasons = old.differences(here)
+    has_a_torch = old.target.torch or TORCH in old.requires
+    if has_a_torch and (other_torch := old.torch_difference(here.torch)):
+        reasons.append(other_torch)
+    return reasons

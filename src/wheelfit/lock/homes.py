@@ -53,8 +53,8 @@ def _can_be_new(index: Place, draft: Draft) -> bool:
 
     A lock never records that a file names pip's own index, so the file may have named it all along.
     """
-    by_option = any(Place(location).key == index.key for _, location in draft.asked.options.places())
-    return by_option or is_remembered(index, draft.request.settings, draft.asked.options)
+    by_option = any(Place(location).key == index.key for _, location in draft.settings.command.options.places())
+    return by_option or is_remembered(index, draft.request.settings, draft.settings.command.options)
 
 
 def _origins(draft: Draft, old: Lock) -> dict[str, Home]:
@@ -122,7 +122,7 @@ def _is_recorded(index: Place, name: str, settings: PipSettings, draft: Draft) -
     was_recorded = origin is not None and origin.place == index
     if not settings.rules.is_named(index) and not was_recorded:
         return False
-    return is_remembered(index, settings, draft.asked.options)
+    return is_remembered(index, settings, draft.settings.command.options)
 
 
 def _warn_of_passed_over(file: DistFile, indexes: Iterable[Place], settings: PipSettings) -> list[Finding]:

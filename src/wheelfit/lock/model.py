@@ -178,6 +178,8 @@ class Lock:
     """Whether a described target had no torch of its own."""
     needs: tuple[str, ...] | None = None
     """What the packages of ``requires`` require. None in a lock of 0.1.0, which has no ``dependencies`` either."""
+    undeclared: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """By package, the requirements on what a proof found that it imports without declaring it."""
 
     @property
     def is_ours(self) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
@@ -15,18 +14,13 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
-from wheelfit.catalog.load import load_catalog
-from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.table import Table
-from wheelfit.findings import Cause, WheelfitError, bad_input, failure
+from wheelfit.findings import Cause, bad_input, failure
 from wheelfit.lock.model import Inputs, Kind, Lock, Locked, input_key
 from wheelfit.lock.write import FORMATS
 from wheelfit.network import variables
 from wheelfit.network.index_rules import Place
 from wheelfit.network.urls import as_url, is_url, without_variant_label
-from wheelfit.options import Options, PathLike
-from wheelfit.request.project import Project
-from wheelfit.session.targets import any_target
 from wheelfit.target.model import Target
 from wheelfit.target.saved import parse_target
 from wheelfit.target.tags import ranked_tags
@@ -81,7 +75,12 @@ def _read_own_lock(path: Path, values: Mapping[str, Any], own: Table) -> Lock:
         described=stated.get("described") is True,
         chose_torch=stated.get("chose_torch") is True,
         needs=_optional_list(own, "requires-need", _requirement),
+        undeclared=_undeclared(own.table("undeclared")),
     )
+
+
+def _undeclared(table: Table) -> dict[str, tuple[str, ...]]:
+    return {canonicalize_name(name): table.each(name, _requirement) for name in table.values}
 
 
 def _optional_list(table: Table, key: str, parse: Callable[[str], str]) -> tuple[str, ...] | None:
@@ -248,25 +247,3 @@ def _requirement(text: str) -> str:
 def _pin(text: str) -> tuple[str, Version]:
     requirement = Requirement(text)
     return canonicalize_name(requirement.name), Version(str(requirement.specifier).removeprefix("=="))
-
-
-def open_lock(file: PathLike, options: Options) -> tuple[Lock, Catalog]:
-    """Read a lock, and the catalog with the index files that made it, if they are still beside it."""
-    if not os.path.lexists(file):
-        raise bad_input(f"There is no {file}.", "Make one with wheelfit lock.")
-    lock = read_lock(Path(file), lambda: any_target(options, load_catalog())[0])
-    recorded = [lock.path.parent / name for name in lock.inputs.indexes]
-    beside = [path for path in recorded if path.is_file()]
-    return lock, load_catalog([*beside, *Project.at(lock.path.parent).options(options).indexes])
-
-
-def earlier_lock(path: Path, options: Options, check: bool) -> Lock | None:
-    """Read the lock that is about to be replaced. Any other file is refused, so that it is not overwritten."""
-    if not os.path.exists(path) or (os.path.isfile(path) and not os.path.getsize(path)):
-        if check:
-            raise failure(Cause.LOCK_STALE, f"There is no {path}.", fix="Run this without --check.")
-        return None
-    try:
-        return read_lock(path, lambda: any_target(options, load_catalog())[0])
-    except WheelfitError as error:
-        raise WheelfitError(error.findings[0].with_fix("Fix or delete it, or name another file with -o.")) from None

@@ -2,49 +2,68 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator
 
+from packaging.requirements import Requirement as Pep508
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
-from wheelfit.catalog.requirements import TORCH, Leeway, applies, parse_declared
+from wheelfit.catalog.requirements import TORCH, Leeway, Requirement, applies, parse_declared
 from wheelfit.catalog.table import Table
 from wheelfit.findings import Cause, Finding, Fix, error_finding
 from wheelfit.lock.draft import Draft
 from wheelfit.lock.model import Inputs, Kind, Lock, Locked
+from wheelfit.lock.problem import without_user
 from wheelfit.network.urls import local_path, without_secrets
 from wheelfit.text import listed
 from wheelfit.util.files import parse_user_toml, read_user_file
 
 
 def staleness(draft: Draft, lock: Lock) -> list[Finding]:
-    reasons = [*_other_target(draft, lock), *_other_inputs(draft, lock)] or list(_other_packages(draft, lock))
-    fix = Fix.run("lock", *([] if draft.project.target else ["-o", lock.path]), text="Lock again")
-    return [error_finding(Cause.LOCK_STALE, f"{lock.path} is stale: {'; '.join(reasons)}.", fix=fix)] if reasons else []
+    """Return an error that says why a lock is stale, or nothing if it is not."""
+    reasons = [*_other_target(draft, lock), *_other_inputs(draft, lock)]
+    if not reasons:
+        reasons = [*_other_versions(draft, lock), *_outgrown_folders(lock), *_missing_packages(draft, lock)]
+    if not reasons:
+        return []
+    output = [] if draft.target_name else ["-o", lock.path]
+    fix = Fix.run("lock", *output, text="Lock again")
+    return [error_finding(Cause.LOCK_STALE, f"{lock.path} is stale: {'; '.join(reasons)}.", fix=fix)]
 
 
 def outgrown(lock: Lock, folder: Locked, requires: Iterable[str]) -> Iterator[str]:
     """Yield each requirement that a locked folder has gained since, and that the lock does not meet."""
     if folder.requires_dist is None:
         return
-    versions = {**lock.requires, **{name: p.version for p in lock.packages for name in (p.name, *p.stands_in_for)}}
     known = set(map(parse_declared, folder.requires_dist))
-    for req in (parse_declared(without_secrets(text)) for text in requires):
-        if req and req not in known and applies(req, lock.target.markers):
-            name = canonicalize_name(req.name)
-            version = versions.get(name)  # that of a folder or a clone is not recorded
-            if name not in versions or (version and not req.specifier.contains(version, prereleases=True)):
-                yield f"{folder.name} now requires {req}"
+    for text in requires:
+        req = parse_declared(without_secrets(text))
+        if req and req not in known and applies(req, lock.target.markers) and not _meets(lock, req):
+            yield f"{folder.name} now requires {req}"
 
 
-def _static_requirements(package: Locked) -> list[str]:
-    """Return a locked folder's ``[project]`` dependencies. Others take its backend, and show only in a sync."""
-    folder = local_path(package.url) if package.kind is Kind.DIRECTORY else None
-    file = folder / (package.subdirectory or "") / "pyproject.toml" if folder else None
-    if file is None or not file.is_file():
-        return []
-    project = Table(parse_user_toml(read_user_file(file), file), str(file)).table("project")
-    return list(project.each("dependencies", str, []))
+def _meets(lock: Lock, req: Pep508) -> bool:
+    name = canonicalize_name(req.name)
+    versions = _versions(lock)
+    for package in lock.packages:
+        versions |= dict.fromkeys(package.stands_in_for, package.version)
+    if name not in versions:
+        return False
+    version = versions[name]  # that of a folder or a clone is not recorded
+    return version is None or req.specifier.contains(version, prereleases=True)
+
+
+def _versions(lock: Lock) -> dict[str, Version | None]:
+    return {**lock.requires, **{package.name: package.version for package in lock.packages}}
+
+
+def _outgrown_folders(lock: Lock) -> Iterator[str]:
+    """Yield what the locked folders' ``[project]`` tables have gained. Only a sync sees any other gain."""
+    for package in lock.packages:
+        folder = local_path(package.url) if package.kind is Kind.DIRECTORY else None
+        if folder and (file := folder / (package.subdirectory or "") / "pyproject.toml").is_file():
+            project = Table(parse_user_toml(read_user_file(file), file), str(file)).table("project")
+            yield from outgrown(lock, package, project.each("dependencies", str, []))
 
 
 def _other_target(draft: Draft, lock: Lock) -> Iterator[str]:
@@ -52,36 +71,49 @@ def _other_target(draft: Draft, lock: Lock) -> Iterator[str]:
     yield from lock.differences(target)
     if TORCH not in draft.request.names and target.torch and (different := lock.torch_difference(target.torch)):
         yield different
-    named = target.driver.gpus if target.driver.named else ()
-    if lacking := [gpu for gpu in named if gpu.capability not in (g.capability for g in lock.target.driver.gpus)]:
+    locked = {gpu.capability for gpu in lock.target.driver.gpus}
+    lacking = [gpu for gpu in target.driver.gpus if gpu.capability not in locked]
+    if lacking and target.driver.named:
         yield f"it was not made for {listed(lacking)}"
 
 
 def _other_inputs(draft: Draft, lock: Lock) -> Iterator[str]:
     def spelled(inputs: Inputs) -> set[str]:
         texts = [*inputs.expanded, *(f"the constraint {text}" for text in inputs.constraints), *inputs.switches]
-        texts += inputs.project if lock.needs is not None else ()  # 0.1.0 did not record it
-        return {re.sub(r"://[^/\s]+@", "://", text) for text in texts}
+        if lock.needs is not None:  # the first locks of format 1 record neither
+            texts += inputs.project
+        return set(map(without_user, texts))
 
-    then, now = spelled(lock.inputs), spelled(draft.inputs)
+    then = spelled(lock.inputs)
+    now = spelled(draft.inputs)
     if now - then:
         yield f"{listed(sorted(now - then))} was not asked for when it was made"
     if then - now:
         yield f"{listed(sorted(then - now))} is no longer asked for"
 
 
-def _other_packages(draft: Draft, lock: Lock) -> Iterator[str]:
-    versions = {**lock.requires, **{package.name: package.version for package in lock.packages}}
-    firm = [req for req in draft.request.requirements if req.leeway is Leeway.NONE]  # conda's may have given way
-    for req in firm:
-        if (version := versions.get(req.name)) and not req.allows(version, by_release=True):
+def _hard_requirements(draft: Draft) -> list[Requirement]:
+    """Return the requirements that a lock must meet. A soft pin may have been relaxed."""
+    return [req for req in draft.request.requirements if req.leeway is Leeway.NONE]
+
+
+def _other_versions(draft: Draft, lock: Lock) -> Iterator[str]:
+    versions = _versions(lock)
+    for req in _hard_requirements(draft):
+        version = versions.get(req.name)
+        if version and not req.allows(version, by_release=True):
             yield f"it holds {req.name} {version}, and {req} is asked for"
-    wanted = dict.fromkeys((req.name for req in firm if req.name), "the project")
-    wanted |= {need.name: "a prerequisite" for need in map(parse_declared, lock.needs or ()) if need}
-    wanted |= {name: package.name for package in lock.packages for name in package.dependencies}
+
+
+def _missing_packages(draft: Draft, lock: Lock) -> Iterator[str]:
+    wanted_by = {req.name: "the project" for req in _hard_requirements(draft) if req.name}
+    for need in filter(None, map(parse_declared, lock.needs or ())):
+        wanted_by[need.name] = "a prerequisite"
+    stood_in: set[str] = set()
     for package in lock.packages:
-        yield from outgrown(lock, package, _static_requirements(package))
-    stood_in = {name for package in lock.packages for name in package.stands_in_for}
-    for name, by in wanted.items():
-        if name not in stood_in and versions.keys().isdisjoint(draft.catalog.variants_of(name)):
+        wanted_by |= dict.fromkeys(package.dependencies, package.name)
+        stood_in.update(package.stands_in_for)
+    held = _versions(lock).keys()
+    for name, by in wanted_by.items():
+        if name not in stood_in and held.isdisjoint(draft.settings.catalog.variants_of(name)):
             yield f"it lacks {name}, which {by} requires"

@@ -1,89 +1,115 @@
-"""Installing a lock into an environment that has been opened."""
+"""Installing a lock: the loop, with the lock's files as the plan and with no retries."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from wheelfit.build.sources import Sources
-from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.requirements import parse_declared
 from wheelfit.check.devices import require_a_gpu
-from wheelfit.check.settings import CheckSettings
+from wheelfit.check.verdict import Verdict
+from wheelfit.command import Command
 from wheelfit.findings import Cause, Finding, WheelfitError, failure
-from wheelfit.lock.draft import drafts
-from wheelfit.lock.inputs import Asked
+from wheelfit.lock.draft import Draft, draft_of
 from wheelfit.lock.model import Lock
 from wheelfit.lock.stale import staleness
 from wheelfit.lock.sync_plan import SyncPlanner, locked_file
 from wheelfit.network.pip_config import PipSettings
-from wheelfit.observer import Observer
+from wheelfit.operation.workspace import Workspace
 from wheelfit.options import Options
+from wheelfit.planner.planner import Planner
+from wheelfit.planner.problem import Problem
 from wheelfit.report import Report
-from wheelfit.request.project import Project
 from wheelfit.request.uv_config import UvConfig
+from wheelfit.resolve.plan import Failure, Plan
 from wheelfit.resolve.policy import Policy
-from wheelfit.session.open import open_session, settings_for
+from wheelfit.session.settings import Settings, settings_for
 from wheelfit.target.model import Target
-from wheelfit.transaction.opening import Opened
-from wheelfit.transaction.run import Transaction, preview
 
 
-@dataclass(frozen=True)
-class Syncing:
-    check: CheckSettings
-    ignored: frozenset[Cause]
-    change_torch: bool
-    keep_undo: bool
-    exact: bool = False
-
-
-def review(lock: Lock, options: Options, must_be_fresh: bool) -> tuple[tuple[str, ...], list[Finding]]:
-    """Read a lock's inputs again. Return the URLs in them that may hold credentials, and a warning if it is stale.
+def read_inputs(lock: Lock, settings: Settings, must_be_fresh: bool = False) -> tuple[Draft | None, list[Finding]]:
+    """Read again what a lock was made from. Return that as a draft, with a warning if the lock is stale.
 
     A lock may have been copied without its inputs, or be another tool's. That matters only if it ``must_be_fresh``.
     """
     if not lock.is_ours:
         if must_be_fresh:
-            raise failure(
-                Cause.LOCK_STALE, f"{lock.path} is another tool's, so --locked cannot tell whether it is stale."
-            )
-        return (), []
-    plain = Options(python=options.python, mirror=options.mirror, cache_dir=options.cache_dir, offline=options.offline)
+            message = f"{lock.path} is another tool's, so --locked cannot tell whether it is stale."
+            raise failure(Cause.LOCK_STALE, message)
+        return None, []
     try:
-        draft = drafts(Asked(plain, (), (), (), (), None), lock.path, check=True)[0]
+        draft = draft_of(lock.path, lock, _lock_command(settings), settings.project.for_lock(lock.path), None)
     except WheelfitError:
         if must_be_fresh:
             raise
-        return (), []
-    found = staleness(draft, lock)
-    if must_be_fresh and found:
-        raise WheelfitError(*found)
-    urls = (req.url for req in draft.request.requirements if req.url)
-    return (*draft.request.settings.logins, *urls), [finding.softened() for finding in found]
+        return None, []
+    stale = staleness(draft, lock)
+    if must_be_fresh and stale:
+        raise WheelfitError(*stale)
+    return draft, [finding.softened() for finding in stale]
+
+
+def _lock_command(settings: Settings) -> Command:
+    """Return the ``lock`` command that repeats a lock's own, with nothing of this one that the lock would record."""
+    given = settings.command.options
+    options = Options(
+        python=settings.options.python,
+        mirror=given.mirror,
+        cache_dir=given.cache_dir,
+        no_cache_dir=given.no_cache_dir,
+        offline=given.offline,
+        trusted_hosts=given.trusted_hosts,
+    )
+    return Command("lock", options, ignore=settings.command.ignore)
+
+
+def logins_in(draft: Draft | None) -> list[str]:
+    """Return the URLs in a lock's inputs that may hold credentials."""
+    if draft is None:
+        return []
+    return [*draft.request.settings.logins, *(req.url for req in draft.request.requirements if req.url)]
 
 
 def settings_to_fetch(target: Target, options: Options, logins: Sequence[str]) -> PipSettings:
-    settings = settings_for(target, options, uv=UvConfig.find(options))
-    return replace(settings, logins=(*settings.logins, *logins))
+    pip = settings_for(target, options, uv=UvConfig.find(options))
+    return replace(pip, logins=(*pip.logins, *logins))
 
 
-def sync(lock: Lock, catalog: Catalog, here: Opened, how: Syncing, logins: Sequence[str], observer: Observer) -> Report:
-    """Plan the lock's files; and unless it is a dry run, install and check them."""
-    target, access, options = here.live, here.access, Project.at(lock.path.parent).options(here.options)
-    with ExitStack() as stack:
-        session = stack.enter_context(
-            open_session(options, settings_to_fetch(target, options, logins), catalog, observer)
-        )
-        build_files = {url: [*map(locked_file, p.build_files)] for p in lock.packages for url in (p.url, p.pip_url)}
-        wheels = Sources(target, session, here.clones, build_files).wheels
-        named = frozenset(req.name for req in map(parse_declared, lock.inputs.expanded) if req)
-        check = how.check.begun(target, stack) if access and lock.target.torch else how.check
-        planner = SyncPlanner(lock, target, session, wheels, Policy(named, ignored=how.ignored), how.exact)
-        plan = planner.plan(how.change_torch)
-        if access is None:
-            return preview(plan, wheels, observer)
-        if check.require_gpu:
-            require_a_gpu(replace(target, torch=plan.target.torch))
-        return Transaction(access, session, wheels, check, how.keep_undo).carry_out(plan)[0]
+def install_lock(
+    lock: Lock, settings: Settings, here: Workspace, logins: Sequence[str], exact: bool = False
+) -> tuple[Report, Verdict]:
+    """Install a lock's files and prove them, or show that plan in a dry run. ``settings`` say how to fetch them."""
+    session = here.stack.enter_context(settings.open_session(settings_to_fetch(here.live, settings.options, logins)))
+    build_files = {}
+    for package in lock.packages:
+        build_files[package.url] = build_files[package.pip_url] = [*map(locked_file, package.build_files)]
+    if lock.target.torch:
+        here.preload_torch()
+    named = frozenset(req.name for req in map(parse_declared, lock.inputs.expanded) if req)
+    policy = Policy(named, ignored=here.settings.ignored)
+    problem = Problem(here.live, settings.catalog, (), policy=policy, change_torch=here.settings.command.change_torch)
+    planner = _LockedFiles(Sources(here.live, session, here.clones, build_files), lock, here, exact)
+    operation = replace(here.operation(planner), retries=(), offers=())
+    history = operation.attempt(problem)
+    return operation.report(history), history.last.verdict
+
+
+@dataclass(frozen=True)
+class _LockedFiles(Planner):
+    """Plans the files of a lock, and resolves nothing."""
+
+    lock: Lock
+    here: Workspace
+    exact: bool
+
+    def plan(self, problem: Problem) -> Plan | Failure:
+        target = self.here.live
+        planner = SyncPlanner(self.lock, target, self.sources.session, self.sources.wheels, problem.policy, self.exact)
+        try:
+            plan = planner.plan(problem.change_torch)
+            if self.here.access and self.here.check.require_gpu:
+                require_a_gpu(replace(target, torch=plan.target.torch))
+        except WheelfitError as error:
+            return Failure(error.findings)
+        return plan

@@ -2,78 +2,116 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from wheelfit.check.verdict import Verdict
 from wheelfit.findings import Cause, bad_input, note
-from wheelfit.lock.create import Locking, Relocking
 from wheelfit.lock.draft import Draft
 from wheelfit.lock.homes import settings_to_lock
+from wheelfit.lock.locker import Locker, NewLock
 from wheelfit.lock.model import Kind, Lock
+from wheelfit.lock.problem import is_upgraded
 from wheelfit.lock.write import save
-from wheelfit.observer import Observer
+from wheelfit.planner.problem import Problem
 from wheelfit.report import Report
-from wheelfit.session.open import open_session
+from wheelfit.resolve.plan import Plan
+from wheelfit.session.settings import Settings
 from wheelfit.session.targets import require_finished
 from wheelfit.text import did_you_mean
 
 MAX_ROUNDS = 3
 
 
-def make_locks(drafts: Sequence[Draft], how: Relocking, observer: Observer) -> tuple[list[tuple[Lock, Report]], Report]:
-    """Make every lock, each with its report; or none, and a report of why. Nothing is written."""
-    olds = [draft.old for draft in drafts if draft.old]
-    names = sorted({package.name for old in olds for package in old.packages})
-    if olds and (unknown := sorted(how.freed.difference(names))):
-        raise bad_input(
-            f"--upgrade-package {unknown[0]}: {olds[0].path} has no such package.{did_you_mean(unknown[0], names)}"
-        )
-    with ExitStack() as stack:
-        lockings = [_locking(draft, how, observer, stack) for draft in drafts]
-        shared = {name: versions for name, versions in _versions(olds).items() if drafts[1:] and not how.frees(name)}
-        for _ in range(MAX_ROUNDS):
-            made = []
-            for locking in lockings:
-                lock, report = locking.run(shared)
-                if lock is None:
-                    if name := locking.draft.project.target:
-                        message = f"That is for the target {name}. No lock was written."
-                        report.findings.append(note(Cause.LOCK_MISMATCH, message))
-                    return [], report
-                made.append((lock, report))
-            found = _versions(lock for lock, _ in made)
-            if found == shared or all(len(versions) == 1 for versions in found.values()):
-                break
-            shared = found
-    return made, Report()
-
-
-def _locking(draft: Draft, how: Relocking, observer: Observer, stack: ExitStack) -> Locking:
+def open_locker(draft: Draft, stack: ExitStack, may_compile: bool = True) -> Locker:
+    """Return a draft's locker, whose session lasts as long as ``stack``. Compile first, if the user has allowed it."""
     require_finished(draft.target)
-    how = replace(how, build=how.build or draft.project.build)
-    options = replace(draft.options, refresh=draft.options.refresh or how.upgrade or bool(how.freed))
-    session = stack.enter_context(open_session(options, settings_to_lock(draft), draft.catalog, observer))
-    return Locking(draft, replace(session, built=None) if draft.project.target and not how.build else session, how)
+    session = stack.enter_context(draft.settings.open_session(settings_to_lock(draft)))
+    if draft.target_name and not draft.settings.build:
+        session = replace(session, built=None)  # a stated target takes nothing from this machine
+    locker = Locker(draft, session)
+    if may_compile and draft.settings.build:
+        locker.compile()
+    return locker
 
 
-def _versions(locks: Iterable[Lock]) -> dict[str, list[Version]]:
-    """List each plain package's versions, oldest first: that is the one that some target could not go beyond."""
+def require_locked(names: Iterable[str], drafts: Sequence[Draft]) -> None:
+    """Refuse ``--upgrade-package`` for a package that no earlier lock holds."""
+    olds = [draft.old for draft in drafts if draft.old]
+    locked = sorted({package.name for old in olds for package in old.packages})
+    for name in names:
+        if olds and canonicalize_name(name) not in locked:
+            raise bad_input(
+                f"--upgrade-package {name}: {olds[0].path} has no such package.{did_you_mean(name, locked)}"
+            )
+
+
+def make_locks(lockers: Sequence[Locker], settings: Settings | None = None) -> list[NewLock] | Report:
+    """Return every lock, or else the report of why one cannot be made. Nothing is written.
+
+    Advice is for the command of ``settings``, or else for that of the draft.
+    """
+    shared = _earlier_versions([locker.draft for locker in lockers])
+    for _ in range(MAX_ROUNDS):
+        made = []
+        for locker in lockers:
+            result = make_lock(locker, locker.problem(shared), settings or locker.draft.settings)
+            if isinstance(result, Report):
+                return result
+            made.append(result)
+        found = _plain_versions(new.lock for new in made)
+        if found == shared or all(len(versions) == 1 for versions in found.values()):
+            break
+        shared = found
+    return made
+
+
+def make_lock(locker: Locker, problem: Problem, settings: Settings) -> NewLock | Report:
+    """Return the lock that solves a problem, or else the report of why there is none."""
+    made = []
+
+    def record(problem: Problem, plan: Plan) -> tuple[Report, Verdict]:
+        made.append(locker.lock_of(problem, plan))
+        return Report(), Verdict()
+
+    report = locker.operation(settings, record).run(problem)
+    if made:
+        return replace(made[0], problem=problem)
+    if name := locker.draft.target_name:
+        report.findings.append(note(Cause.LOCK_MISMATCH, f"That is for the target {name}. No lock was written."))
+    return report
+
+
+def _earlier_versions(drafts: Sequence[Draft]) -> Mapping[str, Sequence[Version]]:
+    """Return the versions that several targets start from."""
+    if len(drafts) == 1:
+        return {}
+    versions = _plain_versions(draft.old for draft in drafts if draft.old)
+    return {name: versions[name] for name in versions if not is_upgraded(name, drafts[0])}
+
+
+def _plain_versions(locks: Iterable[Lock]) -> dict[str, list[Version]]:
+    """Return each plain package's versions, oldest first: that is the one that some target could not go beyond."""
     found: dict[str, set[Version]] = {}
-    for package in (package for lock in locks for package in lock.packages):
-        if package.version and package.kind in (Kind.WHEEL, Kind.SDIST):
-            found.setdefault(package.name, set()).add(package.version)
+    for lock in locks:
+        for package in lock.packages:
+            if package.version and package.kind in (Kind.WHEEL, Kind.SDIST):
+                found.setdefault(package.name, set()).add(package.version)
     return {name: sorted(versions) for name, versions in found.items()}
 
 
-def save_all(made: Sequence[tuple[Lock, Report]]) -> Report:
+def save_all(made: Sequence[NewLock]) -> Report:
     """Write the locks. ``extra["locks"]`` has each with its changes, and ``extra["lock"]`` the last."""
-    whole, entries = Report(), []
-    for lock, report in made:
-        whole.include(report)
-        whole.include(saved := save(lock))
-        packages = [asdict(package) for package in report.packages]
-        entries.append({**saved.extra["lock"], "target": str(lock.target), "packages": packages})
+    whole = Report()
+    entries = []
+    for new in made:
+        saved = save(new.lock)
+        whole.include(new.report)
+        whole.include(saved)
+        packages = [asdict(package) for package in new.report.packages]
+        entries.append({**saved.extra["lock"], "target": str(new.lock.target), "packages": packages})
     return replace(whole, extra={**whole.extra, "locks": entries})

@@ -68,6 +68,8 @@ def _lock_tool_table(lock: Lock, packages: list[dict[str, Any]]) -> dict[str, An
     table["requires"] = [f"{name}=={version}" for name, version in sorted(lock.requires.items())]
     if lock.needs is not None:
         table["requires-need"] = list(lock.needs)
+    if lock.undeclared:
+        table["undeclared"] = {name: list(texts) for name, texts in lock.undeclared.items()}
     table["target"] = _target_table(lock)
     table["inputs"] = _without_empty(inputs)
     return table

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+
+from packaging.version import Version
 
 from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.requirements import TORCH, Requirement, installed_requirements
@@ -12,9 +14,12 @@ from wheelfit.check.subjects import is_bound
 from wheelfit.findings import Finding
 from wheelfit.index.files import DistFile
 from wheelfit.planner.preflight import OpenRequest
-from wheelfit.request.hints import BuildHints
+from wheelfit.request.hints import BuildHints, backend_for
+from wheelfit.request.read import Request
 from wheelfit.resolve.candidates import Candidate
+from wheelfit.resolve.plan import Plan
 from wheelfit.resolve.policy import Policy
+from wheelfit.session.settings import Settings
 from wheelfit.target.installed import Distribution
 from wheelfit.target.model import Target, Torch
 
@@ -35,7 +40,33 @@ class Problem:
     published_torch: DistFile | None = None
     """The file of the target's own torch, where the plan must hold it."""
     rejected: tuple[tuple[Torch | None, Candidate, Sequence[Finding]], ...] = ()
-    """The candidates that failed their check, each with the torch that it ran on and its faults."""
+    """The candidates that failed the proof, each with the torch that it ran on and its faults."""
+    torch_first: bool = False
+    """Whether the torch is chosen before the rest, because something may have to be compiled for it."""
+    from_source: Mapping[str, str] = field(default_factory=dict)
+    """By name, the URL of the source code of each extension of which no wheel fits."""
+
+    @classmethod
+    def of(cls, settings: Settings, target: Target, request: Request, hints: BuildHints) -> Problem:
+        """Return the problem of installing what a command asks for."""
+        command = settings.command
+        policy = Policy(
+            upgrade=command.upgrade,
+            reinstall=command.force_reinstall,
+            no_deps=command.no_deps,
+            ignored=settings.ignored,
+            overrides=request.overrides,
+        )
+        return cls(
+            target,
+            settings.catalog,
+            tuple(request.requirements),
+            tuple(request.constraints),
+            policy,
+            hints,
+            command.change_torch,
+            backend_for(settings.torch_backend, hints),
+        )
 
     @property
     def on_torch(self) -> list[Requirement]:
@@ -43,7 +74,21 @@ class Problem:
 
     @property
     def may_choose_torch(self) -> bool:
-        return bool(self.on_torch) or (self.change_torch if self.target.torch else not self.policy.no_deps)
+        if self.on_torch:
+            return True
+        if self.target.torch:
+            return self.change_torch
+        return not self.policy.no_deps
+
+    @property
+    def torch_stays(self) -> bool:
+        """Whether the installed torch is sure to be kept."""
+        return not self.change_torch and keeps_torch(self.target.torch, self.requirements, self.backend)
+
+    @property
+    def undeclared(self) -> list[Requirement]:
+        """The requirements on what a package was found to import without declaring it."""
+        return [req for req in self.requirements if req.is_undeclared and req.parent]
 
     @cached_property
     def extensions(self) -> list[Distribution]:
@@ -53,29 +98,31 @@ class Problem:
     @cached_property
     def not_rebuildable(self) -> list[Distribution]:
         """The installed extensions of which no index is known to have a build for another torch."""
-        catalog, named = self.catalog, {req.name for req in self.requirements}
+        named = {req.name for req in self.requirements}
+        return [dist for dist in self.extensions if dist.name not in named and not self._has_other_builds(dist)]
 
-        def can_move(dist: Distribution) -> bool:
-            pins = any(req.name == TORCH and req.is_pin for req in installed_requirements(dist, catalog, self.target))
-            return dist.name in named or (dist.checkout is None and (catalog.package(dist.name).known or pins))
-
-        return [dist for dist in self.extensions if not can_move(dist)]
+    def _has_other_builds(self, dist: Distribution) -> bool:
+        if dist.checkout is not None:
+            return False
+        if self.catalog.package(dist.name).known:
+            return True
+        reqs = installed_requirements(dist, self.catalog, self.target)
+        return any(req.name == TORCH and req.is_pin for req in reqs)
 
     def open_request(self, moving: bool = True) -> OpenRequest:
-        """Give the request with its torch left open. If torch is ``moving``, the installed extensions move too."""
-        bound = [dist.name for dist in self.extensions if dist not in self.not_rebuildable] if moving else []
+        """Return the request with its torch left open. If torch is ``moving``, the installed extensions move too."""
+        bound = []
+        if moving:
+            bound = [dist.name for dist in self.extensions if dist not in self.not_rebuildable]
         return OpenRequest(self.requirements, self.constraints, self.policy, self.target.torch, tuple(bound))
-
-    def with_forks(self) -> tuple[Requirement, ...]:
-        """Give the requirements with a community's fork in place of each unpinned package that has one."""
-        forks = (
-            None if req.url or req.is_pin else self.catalog.package(req.name).substitute for req in self.requirements
-        )
-        return tuple(replace(req, name=fork or req.name) for req, fork in zip(self.requirements, forks, strict=True))
 
 
 def keeps_torch(torch: Torch | None, reqs: Iterable[Requirement], backend: str | None = None) -> bool:
-    """Tell whether ``torch`` meets the requirements on torch among ``reqs``, and is the build ``backend``."""
+    """Return whether ``torch`` meets the requirements on torch among ``reqs``, and is the build ``backend``."""
     if torch is None or backend not in (None, torch.device):
         return False
     return all(not req.url and req.allows(torch.version, by_release=True) for req in reqs if req.name == TORCH)
+
+
+def versions_in(plan: Plan) -> dict[str, Version]:
+    return {step.name: step.candidate.version for step in plan.steps}

@@ -49,23 +49,21 @@ class Project:
 
     @classmethod
     def _read(cls, table: Table, folder: Path) -> Project:
-        shared, targets = _options(table), {}
+        shared = _options(table)
+        targets = {}
         for name, row in table.named("targets"):
             if not re.fullmatch(r"[\w-]+", name, re.ASCII):
-                raise table.error(
-                    f"targets.{name}", "a target's name goes into a file's, so it takes letters, digits, - and _."
-                )
-            own = _options(row) | {
-                key: row.get(key, str) for key in _OF_A_TARGET if key in row.values or key == "python-version"
-            }
-            own |= {"gpu": _strings(row, "gpu")} | (
-                {"cxx11-abi": row.get("cxx11-abi", bool)} if "cxx11-abi" in row.values else {}
-            )
-            row.finish(also=_OF_A_TARGET)
-            merged = {k: (*shared.get(k, ()), *v) if isinstance(v, tuple) else v for k, v in own.items()}
-            targets[name] = cls(folder, shared | merged, target=name)
+                problem = "a target's name goes into a file's, so it takes letters, digits, - and _."
+                raise table.error(f"targets.{name}", problem)
+            targets[name] = cls(folder, _laid_over(shared, _target_options(row)), target=name)
         table.finish()
         return cls(folder, shared, targets)
+
+    def in_folder(self, folder: Path) -> Project:
+        """Return the project of a folder. That is this one, and is not read again, if it is the same folder."""
+        if folder.resolve() == self.folder.resolve():
+            return self
+        return Project.at(folder)
 
     @property
     def build(self) -> bool:
@@ -78,13 +76,27 @@ class Project:
     def lock_path(self, target: str) -> Path:
         return self.folder / f"pylock.{target}.toml"
 
+    @property
+    def locks(self) -> dict[Path, Project]:
+        """Each target's lock file, with that target's table."""
+        return {self.lock_path(name): target for name, target in self.targets.items()}
+
+    def for_lock(self, path: Path) -> Project:
+        """Return the table of the target whose lock is at ``path``, or else the project's own."""
+        for other, target in self.locks.items():
+            if other.resolve() == path.resolve():
+                return target
+        return self
+
     def options(self, given: Options, locking: bool = False) -> Options:
         """Lay a command's options over these. Extras, groups, overrides and targets count only when ``locking``."""
         known = _FLAGS | _TEXTS | _LISTS
-        known |= _OF_LOCKS | _OF_A_TARGET | {"gpu": "gpus", "cxx11-abi": "cxx11_abi"} if locking else {}
+        if locking:
+            known |= _OF_LOCKS | _OF_A_TARGET | {"gpu": "gpus", "cxx11-abi": "cxx11_abi"}
         changes: dict[str, Any] = {}
         for key in known.keys() & self.values.keys():
-            value, own = self.values[key], getattr(given, known[key])
+            value = self.values[key]
+            own = getattr(given, known[key])
             if isinstance(value, tuple):
                 changes[known[key]] = tuple(dict.fromkeys([*own, *(self._located(key, item) for item in value)]))
             elif not (own or (key == "mirror" and os.environ.get("WHEELFIT_MIRROR"))):
@@ -92,12 +104,18 @@ class Project:
         return replace(given, **changes)
 
     def stated(self) -> list[str]:
-        """List what it states that decides a lock's content, apart from the indexes."""
-        items = ((k, item) for k, v in self.values.items() for item in (v if isinstance(v, tuple) else [v]))
-        return [without_secrets(f"{key}={item}") for key, item in items if key not in _OF_THIS_MACHINE]
+        """Return what it states that decides a lock's content, apart from the indexes, each as ``KEY=VALUE``."""
+        stated = []
+        for key, value in self.values.items():
+            if key not in _OF_THIS_MACHINE:
+                items = value if isinstance(value, tuple) else [value]
+                stated += [without_secrets(f"{key}={item}") for item in items]
+        return stated
 
     def _located(self, key: str, value: Any) -> Any:
-        return str(self.folder / os.path.expanduser(value)) if key in _PATHS and not is_url(value) else value
+        if key in _PATHS and not is_url(value):
+            return str(self.folder / os.path.expanduser(value))
+        return value
 
 
 def may_mention(file: Path, pattern: bytes) -> bool:
@@ -121,5 +139,29 @@ def _options(table: Table) -> dict[str, Any]:
     return {key: value for key, value in values.items() if key in table.values}
 
 
+def _target_options(row: Table) -> dict[str, Any]:
+    values = _options(row)
+    for key in _OF_A_TARGET:
+        if key in row.values or key == "python-version":
+            values[key] = row.get(key, str)
+    values["gpu"] = _strings(row, "gpu")
+    if "cxx11-abi" in row.values:
+        values["cxx11-abi"] = row.get("cxx11-abi", bool)
+    row.finish(also=_OF_A_TARGET)
+    return values
+
+
+def _laid_over(shared: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a target's values over the project's. Lists are joined."""
+    merged = {**shared, **own}
+    for key, value in own.items():
+        if isinstance(value, tuple):
+            merged[key] = (*shared.get(key, ()), *value)
+    return merged
+
+
 def _strings(table: Table, key: str) -> tuple[str, ...]:
-    return (table.get(key, str),) if isinstance(table.values.get(key), str) else table.each(key, str, [])
+    """Return a key's list of strings, which may be written as a single one."""
+    if isinstance(table.values.get(key), str):
+        return (table.get(key, str),)
+    return table.each(key, str, [])

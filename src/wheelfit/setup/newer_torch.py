@@ -12,13 +12,15 @@ from packaging.version import Version
 
 from wheelfit.binary.model import Code
 from wheelfit.build import nvcc
+from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.requirements import TORCH, Leeway, Requirement
 from wheelfit.catalog.torch_builds import Series, TorchBuilds
 from wheelfit.findings import Cause, Finding, error_finding
 from wheelfit.fit.gpu import runs_on
-from wheelfit.planner.ease import bound_of
 from wheelfit.planner.problem import Problem
+from wheelfit.planner.revisions.relax_pins import highest_version, unpinned
 from wheelfit.resolve.preferences import nearest_to
+from wheelfit.setup.python import nearest
 from wheelfit.target.model import Target, Torch, numbers
 from wheelfit.text import listed
 
@@ -26,55 +28,68 @@ MAX_SERIES = 8
 
 
 @dataclass(frozen=True)
-class Move:
+class NewerTorch:
     version: Version
     pythons: SpecifierSet
     as_of: datetime | None
-    """When that torch was the newest, for its neighbours."""
+    """When it was the newest torch. The other packages are taken as of then."""
 
-    def applied(self, problem: Problem) -> Problem:
-        """Pin the new torch, free what is bound to the old one, and let every other pin give way if it must."""
-        near, reqs = dict[str, Version](), []
-        for req in problem.requirements:
-            package = problem.catalog.package(req.name)
-            if req.name == TORCH:
-                req = replace(req, specifier=SpecifierSet(f"=={self.version}"))
-            elif package.torch_for.rows or problem.catalog.torches.is_companion(req.name):
-                req = replace(req, specifier=SpecifierSet())
-            elif req.leeway in (Leeway.NONE, Leeway.SYSTEM) and not req.url:
-                req = replace(req, leeway=Leeway.VERSION)
-            near |= {req.name: version} if (version := bound_of(req)) else {}
-            reqs += [] if problem.catalog.torches.is_companion(req.name) else [req]
-        hints, policy = (
-            replace(problem.hints, backend=None, device=None),
-            problem.policy.preferring(nearest_to(near.items())),
+    def python_near(self, minor: str) -> str:
+        """Return the nearest minor release of Python for which there is this torch."""
+        return nearest(self.pythons, minor)[0]
+
+    def revised(self, problem: Problem) -> Problem:
+        """Return a problem with this torch pinned, what is bound to the old one unpinned, and every other pin soft."""
+        catalog = problem.catalog
+        reqs = [self._revised(req, catalog) for req in problem.requirements]
+        near = nearest_to((req.name, highest_version(req)) for req in reversed(reqs))
+        return replace(
+            problem,
+            requirements=tuple(req for req in reqs if not catalog.torches.is_companion(req.name)),
+            hints=replace(problem.hints, backend=None, device=None),
+            policy=problem.policy.preferring(near),
+            backend=None if problem.backend == problem.hints.backend else problem.backend,
         )
-        backend = None if problem.backend == problem.hints.backend else problem.backend
-        return replace(problem, requirements=tuple(reqs), hints=hints, policy=policy, backend=backend)
+
+    def _revised(self, req: Requirement, catalog: Catalog) -> Requirement:
+        if req.name == TORCH:
+            return replace(req, specifier=SpecifierSet(f"=={self.version}"))
+        if catalog.package(req.name).torch_for.rows or catalog.torches.is_companion(req.name):
+            return unpinned(req)
+        if req.leeway in (Leeway.NONE, Leeway.SYSTEM) and not req.url:
+            return replace(req, leeway=Leeway.VERSION)
+        return req
 
 
 @dataclass(frozen=True)
-class Usable:
+class UsableTorches:
     """Judges the series of torch, by the table, for a target's GPUs and for the nvcc that can be had."""
 
     target: Target
     table: TorchBuilds
     needs_nvcc: bool
 
-    def moves(self, reqs: Sequence[Requirement]) -> Iterator[Move]:
+    def in_place_of(self, reqs: Sequence[Requirement]) -> Iterator[NewerTorch]:
         """Yield the nearest torches that can be used, if none that the requirements allow can."""
-        series, theirs = self.table.series, self._allowed(reqs)
-        if (self.target.driver.gpus or self.needs_nvcc) and theirs and not any(map(self._is_usable, theirs)):
-            own = series.index(theirs[-1])
-            nearest = sorted(series, key=lambda row: abs(series.index(row) - own))
-            for other in islice(filter(self._is_usable, nearest), MAX_SERIES):
-                span = self.table.time_of(Torch(other.versions[-1]))
-                yield Move(other.versions[-1], other.pythons, span and span[1])
+        if not (self.target.driver.gpus or self.needs_nvcc):
+            return
+        allowed = self._allowed(reqs)
+        if not allowed or any(map(self._is_usable, allowed)):
+            return
+        series = self.table.series
+        own = series.index(allowed[-1])
+        by_distance = sorted(series, key=lambda row: abs(series.index(row) - own))
+        for other in islice(filter(self._is_usable, by_distance), MAX_SERIES):
+            span = self.table.time_of(Torch(other.versions[-1]))
+            yield NewerTorch(other.versions[-1], other.pythons, span[1] if span else None)
 
     def refusal(self, reqs: Sequence[Requirement]) -> Finding:
-        """Say why the torch that the requirements allow cannot be used."""
+        """Return why the torch that the requirements allow cannot be used."""
         pin = max((req for req in reqs if req.specifier), key=lambda req: "==" in str(req.specifier))
-        asks, cudas = f"{pin.by} asks for {pin}", [cuda for row in self._allowed(reqs) for cuda in self._running(row)]
+        asks = f"{pin.by} asks for {pin}"
+        cudas: list[str] = []
+        for series in self._allowed(reqs):
+            cudas += self._running(series)
         if not cudas:
             message = f"{asks}, and no build of that runs on {listed(self.target.driver.kinds)}."
             return error_finding(Cause.TORCH_ARCH_NOT_BUILT, message, TORCH)

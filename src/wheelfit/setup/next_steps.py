@@ -8,54 +8,67 @@ from dataclasses import replace
 
 from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.requirements import Leeway
-from wheelfit.options import Options
-from wheelfit.planner.invocation import Invocation
+from wheelfit.command import Command
 from wheelfit.report import Report
 from wheelfit.request.read import Request
-from wheelfit.survey.survey import Survey
+from wheelfit.setup.repository import RepositorySetup
 from wheelfit.target.installed import Distribution
 from wheelfit.target.model import Environment
 from wheelfit.text import command, redact
 
 
 def activation(environment: Environment) -> str:
-    prefix = (
-        os.path.relpath(environment.prefix) if environment.prefix.is_relative_to(os.getcwd()) else environment.prefix
-    )
     if environment.kind == "conda":
         return command("conda", "activate", environment.prefix)
     if not environment.virtual:
         return command(environment.python)
-    return (
-        command(os.path.join(prefix, "Scripts", "activate"))
-        if os.name == "nt"
-        else command("source", f"{prefix}/bin/activate")
+    prefix = os.fspath(environment.prefix)
+    if environment.prefix.is_relative_to(os.getcwd()):
+        prefix = os.path.relpath(prefix)
+    if os.name == "nt":
+        return command(os.path.join(prefix, "Scripts", "activate"))
+    return command("source", f"{prefix}/bin/activate")
+
+
+def locking(setup: RepositorySetup, request: Request, report: Report) -> str:
+    """Return the lock command. It overrides each requirement that the environment does not meet as written."""
+    assert report.target and report.target.environment
+    settings = setup.settings
+    root = setup.survey.root
+    installed = report.target.packages
+    pins = [*_as_installed(request, report, installed), *_for_left_out(request, installed, settings.catalog)]
+    options = replace(
+        settings.options,
+        overrides=[*settings.options.overrides, *dict.fromkeys(pins)],
+        as_of=None,
+        python=os.path.relpath(report.target.environment.prefix),
     )
+    lock = Command(
+        "lock",
+        options,
+        own_options=[] if os.path.samefile(root, ".") else ["-o", os.fspath(root / "pylock.toml")],
+        requirement_files=[root, *settings.command.requirement_files],
+        constraint_files=settings.command.constraint_files,
+        build=settings.build or any(project.is_extension for project in setup.survey.projects),
+    )
+    return redact(command("wheelfit", *lock.argv()))
 
 
-def _for_left_out(request: Request, there: Mapping[str, Distribution], catalog: Catalog) -> Iterator[str]:
+def _as_installed(request: Request, report: Report, installed: Mapping[str, Distribution]) -> Iterator[str]:
+    """Yield a pin for each package that is at another version than was asked for, or that a retry has added."""
+    present = [req for req in request.requirements if req.name in installed]
+    unmet = [req.name for req in present if not req.allows(installed[req.name].version, by_release=True)]
+    for name in (*unmet, *report.extra.get("added", ())):
+        if name in installed:
+            yield f"{name}=={installed[name].version.public}"
+
+
+def _for_left_out(request: Request, installed: Mapping[str, Distribution], catalog: Catalog) -> Iterator[str]:
     """Yield an override for each line that only ``setup`` leaves out, or takes by its name."""
-    relaxed = (req for req in request.requirements if req.leeway in (Leeway.SYSTEM, Leeway.VERSION) and not req.url)
-    absent = [req.name for req in relaxed if there.keys().isdisjoint(catalog.variants_of(req.name))]
-    for name in dict.fromkeys([*request.left_out, *absent]):
-        if name in there and name in request.names:
-            yield f"{name}=={there[name].version.public}"
+    relaxed = [req for req in request.requirements if req.leeway in (Leeway.SYSTEM, Leeway.VERSION) and not req.url]
+    absent = [req.name for req in relaxed if installed.keys().isdisjoint(catalog.variants_of(req.name))]
+    for name in (*request.left_out, *absent):
+        if name in installed and name in request.names:
+            yield f"{name}=={installed[name].version.public}"
         else:
             yield f'{name}; sys_platform == "never"'
-
-
-def locking(survey: Survey, options: Options, invocation: Invocation, request: Request, report: Report) -> str:
-    """Write the lock command. It overrides each requirement that the environment does not meet as written."""
-    assert report.target and report.target.environment
-    there, here = report.target.packages, report.target.environment
-    unmet = [r.name for r in request.requirements if r.name in there and not r.allows(there[r.name].version, True)]
-    added = [name for name in report.extra.get("added", ()) if name in there]
-    pins = [f"{name}=={there[name].version.public}" for name in dict.fromkeys([*unmet, *added])]
-    pins += [pin for pin in _for_left_out(request, there, survey.catalog) if pin not in pins]
-    options = replace(options, overrides=[*options.overrides, *pins], as_of=None, python=None)
-    words = ["-r", survey.root, *invocation.file_argv(), "--python", os.path.relpath(here.prefix), *options.argv()]
-    words += (
-        ["--build"] if any(project.is_extension for project in survey.projects) or "--build" in invocation.flags else []
-    )
-    output = [] if os.path.samefile(survey.root, ".") else ["-o", survey.root / "pylock.toml"]
-    return redact(command("wheelfit", "lock", *words, *output))

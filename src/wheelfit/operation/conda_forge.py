@@ -17,21 +17,27 @@ from wheelfit.text import command
 
 def conda_hints(problem: Problem, findings: Sequence[Finding]) -> Iterator[Finding]:
     """Ask conda-forge for each package of which no wheel fits, if this torch is conda's."""
-    target, here = problem.target, problem.target.environment
-    dist, torch = target.packages.get(TORCH), target.torch
-    if not (here and dist and torch and is_condas(dist, here)):
+    target = problem.target
+    here = target.environment
+    dist = target.packages.get(TORCH)
+    if not (here and dist and target.torch and is_condas(dist, here)):
         return
     for name in dict.fromkeys(finding.package or "" for finding in errors(findings)):
-        if not (theirs := problem.catalog.package(name).conda) or (builds := conda.search(theirs)) is None:
-            continue
-        wanted = [req.specifier for req in (*problem.requirements, *problem.constraints) if req.name == name]
-        for build in (build for build in builds if _is_for(build, target.python_minor, torch)):
-            version = str(build.get("version"))
-            if all(versions.contains(version) for versions in wanted):
-                pins = f"{theirs}={version}", f"pytorch={torch.release}"
-                fix = command(conda.program() or "conda", "install", "-p", here.prefix, "-c", "conda-forge", *pins)
-                yield note(Cause.NO_PREBUILT_WHEEL, f"conda-forge has {name} {version} for its {torch}.", name, fix)
-                break
+        conda_name = problem.catalog.package(name).conda
+        if conda_name and (version := _version_there(name, conda_name, problem, target.torch)):
+            pins = f"{conda_name}={version}", f"pytorch={target.torch.release}"
+            fix = command(conda.program() or "conda", "install", "-p", here.prefix, "-c", "conda-forge", *pins)
+            yield note(Cause.NO_PREBUILT_WHEEL, f"conda-forge has {name} {version} for its {target.torch}.", name, fix)
+
+
+def _version_there(name: str, conda_name: str, problem: Problem, torch: Torch) -> str | None:
+    """Return the best version that conda-forge has for this Python and torch, and that the request allows."""
+    wanted = [req.specifier for req in (*problem.requirements, *problem.constraints) if req.name == name]
+    for build in conda.search(conda_name) or ():
+        version = str(build.get("version"))
+        if _is_for(build, problem.target.python_minor, torch) and all(each.contains(version) for each in wanted):
+            return version
+    return None
 
 
 def _is_for(build: dict[str, Any], python: str, torch: Torch) -> bool:

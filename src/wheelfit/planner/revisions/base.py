@@ -1,0 +1,106 @@
+"""A revision of a problem, the attempts that led to it, and the interface of the code that proposes one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from packaging.version import Version
+
+from wheelfit.check.verdict import Clue, Verdict
+from wheelfit.planner.planner import Planner
+from wheelfit.planner.problem import Problem, versions_in
+from wheelfit.report import Report
+from wheelfit.resolve.plan import Failure, Plan
+from wheelfit.session.open import Session
+
+if TYPE_CHECKING:
+    from wheelfit.planner.revisions.search import Proposal, Search
+
+
+@dataclass(frozen=True)
+class Revision:
+    """The problem to try next."""
+
+    problem: Problem
+    announcement: str = ""
+    """What the user is told when it is tried."""
+    tentative: bool = False
+    """Whether to drop it unless it has a plan, with other versions than the plans that have failed."""
+
+
+@dataclass
+class Attempt:
+    """One turn of the loop."""
+
+    revision: Revision
+    result: Plan | Failure
+    reviser: Reviser | None = None
+    report: Report | None = None
+    """What came of carrying out the plan. None if it was not carried out."""
+    verdict: Verdict = field(default_factory=Verdict)
+
+
+@dataclass
+class History:
+    """The attempts of one command so far."""
+
+    planner: Planner
+    asked: Problem
+    """The problem before any revision."""
+    attempts: list[Attempt] = field(default_factory=list)
+    builds: Report = field(default_factory=Report)
+    """What compiling has reported."""
+
+    @property
+    def last(self) -> Attempt:
+        return self.attempts[-1]
+
+    @property
+    def problem(self) -> Problem:
+        """The problem of the last attempt."""
+        return self.last.revision.problem
+
+    @property
+    def session(self) -> Session:
+        return self.planner.sources.session
+
+    @property
+    def clues(self) -> tuple[Clue, ...]:
+        """The failures of the last proof that other plain packages may cure. None count if a build is to blame."""
+        if self.last.verdict.blamed or self.problem.policy.no_deps:
+            return ()
+        return self.last.verdict.clues
+
+    @property
+    def failed_versions(self) -> list[dict[str, Version]]:
+        """The versions in each plan that was carried out and failed."""
+        failed = [attempt.result for attempt in self.attempts if attempt.report and not attempt.report.ok]
+        return [versions_in(plan) for plan in failed if isinstance(plan, Plan)]
+
+    def revisions_by(self, reviser: Reviser) -> list[Revision]:
+        return [attempt.revision for attempt in self.attempts if attempt.reviser is reviser]
+
+
+class Reviser:
+    """Proposes one kind of revision. A subclass overrides the methods that it has an answer for."""
+
+    limit = 1
+    """How many of its revisions one command may try."""
+
+    def after_no_plan(self, history: History, failure: Failure) -> Iterable[Revision]:
+        """Yield the revisions to try when the problem has no plan, best first."""
+        return ()
+
+    def after_failed_proof(self, history: History, plan: Plan) -> Iterable[Revision]:
+        """Yield the revisions to try when a plan has failed its proof, best first."""
+        return ()
+
+    def alternative(self, search: Search) -> Proposal | None:
+        """Return a revision that would have a plan, but that needs the user's consent. It is offered, not tried."""
+        return None
+
+    def explained(self, history: History, plan: Plan) -> Plan:
+        """Return a plan with findings that say what this reviser has changed in it."""
+        return plan

@@ -1,0 +1,128 @@
+"""When no wheel of an extension fits: compile it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
+
+from wheelfit.build.fetch import fetch, source_url
+from wheelfit.build.tree import compiles_against
+from wheelfit.catalog.requirements import TORCH, Requirement
+from wheelfit.findings import Cause, errors
+from wheelfit.planner.revisions.base import History, Reviser, Revision
+from wheelfit.planner.revisions.search import Proposal, Search
+from wheelfit.planner.torch_options import TorchOption, TorchOptions
+from wheelfit.resolve.plan import Failure, Plan
+from wheelfit.target.model import Torch
+
+_OLD_SOURCE = timedelta(days=3 * 365)  # only such an sdist is read before a build of it is offered
+_SOURCE_LASTS = timedelta(days=180)  # for this long, new torches are taken to compile it
+_A_BUILD_CURES = (
+    Cause.NO_PREBUILT_WHEEL,
+    Cause.TORCH_ABI_MISMATCH,
+    Cause.CXX11_ABI_MISMATCH,
+    Cause.CUDA_RUNTIME_MISMATCH,
+    Cause.BUILT_WITHOUT_CUDA,
+    Cause.ARCH_NOT_BUILT,
+    Cause.OPS_MISSING,
+    Cause.SYSTEM_LIB,
+    Cause.CPU_TORCH,
+)
+
+
+class FromSource(Reviser):
+    limit = 100
+
+    def after_no_plan(self, history: History, failure: Failure) -> Iterator[Revision]:
+        """Choose the torch first, if there is a choice. Then take one extension after another from its source."""
+        problem = history.problem
+        sources = history.planner.sources
+        if not sources.may_compile or failure.cause.is_environmental:
+            return
+        if not problem.torch_first and (problem.may_choose_torch or problem.target.torch is None):
+            revised = replace(problem, torch_first=True)
+            result = history.planner.plan(revised)
+            if isinstance(result, Plan) or _a_build_cures(result):
+                yield Revision(revised)
+        elif _a_build_cures(failure):
+            yield from _with_source_of_unmet(history, failure)
+
+    def alternative(self, search: Search) -> Proposal | None:
+        """Offer to compile: for the torch that is there, or else for one from the time of the source code."""
+        name = _lacking_extension(search)
+        if name is None:
+            return None
+        released, folder = _source_of(name, search)
+        problem = search.problem
+        if search.kept_torch:
+            if not _compiles(folder, search.kept_torch, search):
+                return None
+            return Proposal(problem, kind="source", built=name)
+        for option in _torches_for(released, search):
+            if _compiles(folder, option.torch, search):
+                moved = replace(problem, target=replace(problem.target, torch=option.torch))
+                return Proposal(moved, kind="source", new_torch=option, built=name)
+        return None
+
+
+def _a_build_cures(failure: Failure) -> bool:
+    if not failure.unmet or any(req.url or req.name == TORCH for req in failure.unmet):
+        return False
+    return any(fault.cause in _A_BUILD_CURES and fault.package != TORCH for fault in errors(failure.findings))
+
+
+def _with_source_of_unmet(history: History, failure: Failure) -> Iterator[Revision]:
+    problem = history.problem
+    name = failure.unmet[0].name
+    url = source_url(failure.unmet, history.session.finder(problem.target))[0]
+    # A compiled wheel is found in the cache. But a hash is its sdist's, and so it is reached through that.
+    was_tried = url in history.planner.sources.compiled and not any(req.hashes for req in failure.unmet)
+    if not was_tried and name not in problem.from_source:
+        yield Revision(replace(problem, torch_first=True, from_source={**problem.from_source, name: url}))
+
+
+def _lacking_extension(search: Search) -> str | None:
+    """Return the name of the extension of which no wheel fits."""
+    problem = search.problem
+    first = search.faults[0]
+    if first.cause is Cause.CONFLICT:
+        return None
+    for fault in search.faults:
+        if fault.package and problem.catalog.package(fault.package).compiled:
+            return fault.package
+    if first.package != TORCH or problem.on_torch:
+        return None
+    named = [req.name for req in problem.requirements if problem.catalog.is_vendors_only(req.name)]
+    return next(iter([*named, *sorted(search.preflight.wanted)]), None)
+
+
+def _source_of(name: str, search: Search) -> tuple[datetime | None, Path | None]:
+    """Return when an extension's source code was released; and if that is long ago, the folder that now holds it."""
+    reqs = [req for req in (*search.problem.requirements, *search.last.unmet) if req.name == name]
+    url, version = source_url(reqs or [Requirement(name)], search.finder)
+    released = search.finder.released(name, version) if version else None
+    if released is None or url.startswith("git+") or datetime.now(timezone.utc) - released <= _OLD_SOURCE:
+        return released, None
+    return released, fetch(url, search.session).folder
+
+
+def _compiles(folder: Path | None, torch: Torch, search: Search) -> bool:
+    return folder is None or compiles_against(folder, torch, search.problem.catalog)
+
+
+def _torches_for(released: datetime | None, search: Search) -> Iterator[TorchOption]:
+    """Yield the torches of pip's index that run here. Those come last that are much newer than the source code."""
+    problem = search.problem
+    options = TorchOptions(search.finder, search.wheels, search.on_torch(problem.requirements), problem.backend)
+
+    def too_new_by(option: TorchOption) -> timedelta:
+        span = problem.catalog.torches.time_of(option.torch)
+        if not (span and released):
+            return timedelta()
+        return max(span[0] - released - _SOURCE_LASTS, timedelta())
+
+    for option in sorted(options.all, key=too_new_by):
+        if option.file and options.is_default(option) and not options.faults(option):
+            yield option

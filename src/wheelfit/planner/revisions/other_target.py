@@ -1,0 +1,95 @@
+"""When no plan is found: offer another torch, or another Python."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from wheelfit.catalog.requirements import TORCH, Requirement
+from wheelfit.findings import Cause
+from wheelfit.index.finder import Finder
+from wheelfit.planner.problem import Problem
+from wheelfit.planner.revisions.base import Reviser
+from wheelfit.planner.revisions.search import (
+    MAX_PREFLIGHTS,
+    UNUSUAL_BUILDS,
+    USUAL_BUILDS,
+    Proposal,
+    Requirements,
+    Search,
+    without_pins,
+)
+from wheelfit.target.describe import markers_for
+
+_PYTHONS = range(6, 15)
+
+
+class OtherTorch(Reviser):
+    def alternative(self, search: Search) -> Proposal | None:
+        problem = search.problem
+        if problem.not_rebuildable and problem.target.torch:
+            return None
+        if not problem.catalog.package(search.faults[0].package or "").known:
+            return None
+        for reqs in dict.fromkeys([without_pins(problem.requirements, [TORCH]), _without_torch_pins(problem)]):
+            if proposal := search.on_another_torch("torch", search.finder, reqs, USUAL_BUILDS + UNUSUAL_BUILDS):
+                search.found_another_torch = True
+                return proposal
+        return None
+
+
+class OtherPython(Reviser):
+    """Offers another Python: with the request as it is if possible, and with this torch if there is one."""
+
+    def alternative(self, search: Search) -> Proposal | None:
+        if search.faults[0].cause is Cause.SYSTEM_LIB:
+            return None  # it would lack the same library
+        if search.would_break_a_dependent:
+            return None  # any new environment would do, whatever its Python
+        finders = _other_pythons(search.finder)
+        return _with_the_same_torch(search, finders) or _with_any_torch(search, finders)
+
+
+def _other_pythons(finder: Finder) -> list[Finder]:
+    """Return a finder for each other Python, nearest first."""
+    own = finder.target.python_release[1]
+    finders = []
+    for minor in sorted(set(_PYTHONS) - {own}, key=lambda minor: (abs(minor - own), -minor)):
+        markers = markers_for(f"3.{minor}", finder.target.platform, finder.target.machine)
+        target = replace(finder.target.described(), python=f"3.{minor}", markers=markers, free_threaded=False)
+        finders.append(replace(finder, target=target))
+    return finders
+
+
+def _with_the_same_torch(search: Search, finders: list[Finder]) -> Proposal | None:
+    if search.kept_torch is None:
+        return None
+    reqs = search.problem.requirements
+    same = [Requirement.pin(TORCH, search.kept_torch.release)]
+    for finder in finders:
+        proposal = search.resolve("python", finder, reqs)
+        if proposal and TORCH in proposal.chosen:  # the new environment needs that torch too
+            proposal = search.on_another_torch("python", finder, reqs, 1, same)
+        if proposal:
+            return proposal
+    return None
+
+
+def _with_any_torch(search: Search, finders: list[Finder]) -> Proposal | None:
+    problem = search.problem
+    requests = [problem.requirements]
+    if not search.found_another_torch:
+        requests.append(_without_torch_pins(problem))
+    elif not any(req.is_pin for req in problem.on_torch):
+        return None
+    for reqs in dict.fromkeys(requests):
+        for finder in finders:
+            search.preflights_left = MAX_PREFLIGHTS // 2
+            if proposal := search.with_any_torch("python", finder.on(None), reqs, USUAL_BUILDS):
+                return proposal
+    return None
+
+
+def _without_torch_pins(problem: Problem) -> Requirements:
+    """Return the requirements with torch unpinned, and each package whose releases go with those of torch."""
+    bound = [req.name for req in problem.requirements if problem.catalog.package(req.name).torch_for.rows]
+    return without_pins(problem.requirements, [TORCH, *bound])

@@ -1,0 +1,77 @@
+"""The environment that ``setup`` works on, and what must hold before it is touched."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from wheelfit.findings import Cause, Fix, failure
+from wheelfit.options import Options, PathLike
+from wheelfit.session.settings import Settings, settings_for
+from wheelfit.setup.python import OWN_MINOR, fetched, installed
+from wheelfit.survey.survey import Survey
+from wheelfit.target.detect import detect
+from wheelfit.target.locate import locate, python_in
+from wheelfit.text import listed
+
+
+@dataclass(frozen=True)
+class SetupEnvironment:
+    venv: Path | None
+    """None if ``named`` is the environment itself."""
+    named: str | None
+    """What ``--python`` gives."""
+
+    @classmethod
+    def of(cls, root: Path, options: Options, venv: PathLike | None) -> SetupEnvironment:
+        """Only a path names an environment. A version or a command names the Python to make one with."""
+        named = None if options.python is None else os.fspath(options.python)
+        if venv is not None:
+            return cls(Path(venv), named)
+        if named is not None and (os.path.exists(named) or os.sep in named):
+            return cls(None, named)
+        return cls(root / ".venv", named)
+
+    def existing(self) -> Path | None:
+        """Return its Python, if the environment exists."""
+        if self.venv:
+            return python_in(self.venv)
+        return locate(self.named)
+
+    def named_minor(self) -> str | None:
+        """Return the minor release of the Python that ``--python`` names."""
+        if self.named is None or re.fullmatch(r"3\.\d+", self.named):
+            return self.named
+        return detect(locate(self.named)).python_minor
+
+    def python(self, minor: str, settings: Settings) -> Path | None:
+        """Return its Python, or the one to make it with. None if a dry run would have to get that."""
+        if found := self.existing() or self._at_hand(minor):
+            return found
+        if settings.command.dry_run:
+            settings.observer.message(f"Would get Python {minor}")
+            return None
+        with settings.open_session(settings_for(detect(Path(sys.executable)), settings.options)) as session:
+            return fetched(minor, session)
+
+    def _at_hand(self, minor: str) -> Path | None:
+        if self.named not in (None, minor):
+            return locate(self.named)
+        if minor == OWN_MINOR:
+            return Path(sys.executable)
+        return installed(minor)
+
+
+def require_nothing_to_compile(survey: Survey, environment: SetupEnvironment) -> None:
+    """Refuse the extensions of the repository that are not installed from it already."""
+    python = environment.existing()
+    packages = detect(python).packages.values() if python else ()
+    sources = {dist.origin.url for dist in packages if dist.origin}
+    extensions = [project.folder for project in survey.projects if project.is_extension]
+    if folders := [folder for folder in extensions if folder.resolve().as_uri() not in sources]:
+        message = f"{listed(folders, 12)} must be compiled against torch, which wheelfit does only if you ask."
+        fix = Fix("Leave one out with --skip, or compile", again=("--build",))
+        raise failure(Cause.NO_PREBUILT_WHEEL, message, fix=fix)
