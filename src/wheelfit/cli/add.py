@@ -20,13 +20,30 @@ SYNTAX = Syntax(
             Argument("--group", metavar="NAME", help="add to this dependency group, and lock it too"),
         ],
         "environment": arguments.ENVIRONMENT,
-        "versions": [arguments.CHANGE_TORCH, *arguments.VERSIONS],
-        "when no official wheel fits": [arguments.BUILD, *arguments.COMMUNITY, arguments.PATCH, *arguments.SDISTS],
+        "versions": [arguments.CHANGE_TORCH, arguments.TORCH_BACKEND, *arguments.VERSIONS],
+        "other machines' GPUs": arguments.HARDWARE,
+        "when no official wheel fits": [
+            arguments.BUILD,
+            arguments.JOBS,
+            *arguments.COMMUNITY,
+            arguments.PATCH,
+            *arguments.SDISTS,
+        ],
         "safeguards": arguments.SAFEGUARDS,
         "indexes": arguments.INDEXES,
         "cache": [*arguments.CACHE, arguments.REFRESH, arguments.LINK_MODE],
     },
-    common=["--extra", "--group", "--python", "--venv", "--change-torch", "--build", "--dry-run"],
+    common=[
+        "--extra",
+        "--group",
+        "--python",
+        "--venv",
+        "--gpu",
+        "--change-torch",
+        "--torch-backend",
+        "--build",
+        "--dry-run",
+    ],
     examples=["wheelfit add torch-scatter", "wheelfit add pytest --group dev"],
 )
 
@@ -36,7 +53,14 @@ def run(given: Namespace, terminal: Terminal) -> Report:
 
     options = arguments.options(given)
     job = partial(
-        add_requirements, given.requirements, options, extra=given.extra, group=given.group, build=given.build
+        add_requirements,
+        given.requirements,
+        options,
+        extra=given.extra,
+        group=given.group,
+        torch_backend=given.torch_backend,
+        build=given.build,
+        jobs=given.jobs,
     )
     report = install_common.run(given, terminal, job)
     if locks := report.extra.get("locks"):

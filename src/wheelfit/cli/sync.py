@@ -24,6 +24,7 @@ SYNTAX = Syntax(
             ),
             flag("--locked", help="fail if the lock is stale"),
             flag("--exact", help="remove the packages that are not in the lock"),
+            flag("--fix", help="if the proof fails, lock again with versions that pass"),
             arguments.CHANGE_TORCH.with_help("install the locked torch in place of another"),
         ],
         "environment": arguments.ENVIRONMENT,
@@ -32,7 +33,7 @@ SYNTAX = Syntax(
         "downloads": [arguments.MIRROR, arguments.TRUSTED_HOST, arguments.CATALOG],
         "cache": [*arguments.CACHE, arguments.LINK_MODE],
     },
-    common=["--python", "--venv", "--locked", "--exact", "--change-torch", "--require-gpu", "--dry-run"],
+    common=["--python", "--venv", "--locked", "--exact", "--fix", "--change-torch", "--require-gpu", "--dry-run"],
     examples=["wheelfit sync", "wheelfit sync server --venv .venv --require-gpu"],
 )
 
@@ -41,6 +42,11 @@ def run(given: Namespace, terminal: Terminal) -> Report:
     from wheelfit.api.sync import sync_lock
 
     job = partial(
-        sync_lock, given.file or "pylock.toml", arguments.options(given), locked=given.locked, exact=given.exact
+        sync_lock,
+        given.file or "pylock.toml",
+        arguments.options(given),
+        locked=given.locked,
+        exact=given.exact,
+        fix=given.fix,
     )
     return install_common.run(given, terminal, job)
