@@ -11,8 +11,10 @@ import pytest
 
 import wheelfit
 from tests.support.world import WHEELFIT, run
+from wheelfit.cli.arguments import options
 from wheelfit.cli.main import COMMANDS, parser_for, syntax_of
-from wheelfit.findings import WheelfitError
+from wheelfit.command import Command
+from wheelfit.findings import Finding, Fix, WheelfitError
 
 
 @pytest.mark.parametrize(
@@ -175,3 +177,18 @@ def test_an_option_that_would_be_ignored_is_refused(line):
     command, *words = line.split()
     with pytest.raises(WheelfitError, match="does not take"):
         parser_for(command).parse(words)
+
+
+@pytest.mark.parametrize(
+    "advice", ["install lib", "check --fix", "find lib --all", "lock", "sync", "setup", "undo", "explain -"]
+)
+def test_advice_takes_the_options_that_it_inherits(advice):
+    """Each option of ``install`` that reaches ``Options`` is given, so that none can be passed on and then refused."""
+    words = []
+    for name, argument in syntax_of("install").options.items():
+        takes_value = argument.settings.get("action") not in ("store_true", "count")
+        words += [name, next(iter(argument.choices), "1")] if takes_value else [name]
+    failed = Command("install", options(parser_for("install").parse(words)))
+    finding = Finding(wheelfit.Cause.CONFLICT, "It failed.").with_fix(Fix.run(*advice.split()))
+    command, *inherited = failed.with_full_advice(finding).advice.command
+    assert parser_for(command).parse(inherited).python == "1"
