@@ -1,7 +1,7 @@
 """The table of faults, with real environments, servers and proofs. The quick tier runs it with a fake proof.
 
-Every row goes through the Dockerfile step. The other commands meet only the rows for which a real child process could
-make a difference. wheelfit itself runs in this process, to save the time of starting it.
+Every row goes through the Dockerfile step, and the numbered rows through the other commands too. A fault in the proof
+goes through install and sync, which holds the fake proof to the real one. wheelfit itself runs in this process.
 """
 
 import os
@@ -73,9 +73,9 @@ def host(world, monkeypatch, capsys):
 def needs_real_processes(name, fault, command):
     if command == "step":
         return True
-    if command == "lock" and fault.stage == "proof":  # its proof is that of sync
-        return False
-    return fault.stage == "proof" or bool(re.match(r"R\d+:", name))
+    if re.match(r"R\d+:", name):
+        return command != "lock" or fault.conda  # it runs no proof, and sync has a cell of its own
+    return fault.stage == "proof" and command in ("install", "sync")
 
 
 @pytest.mark.parametrize(("fault", "command"), cells(FAULTS, KNOWN_FAILURES, needs_real_processes))

@@ -1,13 +1,11 @@
 """Running the command line in the tests' own process, and replacing a part of wheelfit wherever it is imported."""
 
-import importlib
 import os
-import pkgutil
 from functools import cache
 from pathlib import Path
 from unittest import mock
 
-import wheelfit
+from tests.support.fork_server import wheelfit_modules
 from tests.support.world import Result
 from wheelfit.catalog.load import load_catalog
 from wheelfit.cli.main import main
@@ -42,15 +40,8 @@ def replace_everywhere(monkeypatch, original, replacement):
 
 @cache
 def _importers(original):
+    """Look in all of wheelfit. A module that was first imported during a test would keep that test's replacement."""
     found = []
-    for module in _modules():
+    for module in wheelfit_modules():
         found += [(module, name) for name, value in vars(module).items() if value is original]
     return found
-
-
-@cache
-def _modules():
-    """Import all of wheelfit. A module that was first imported during a test would keep that test's replacement."""
-    names = [module.name for module in pkgutil.walk_packages(wheelfit.__path__, "wheelfit.")]
-    scripts = (".inside.", ".docker_", ".program.", ".__main__")  # they import each other as top-level modules
-    return [importlib.import_module(name) for name in names if not any(part in name for part in scripts)]

@@ -351,7 +351,7 @@ class Meeting:
 
     def _require_versions(self, found, how):
         expected = dict((w[1:], None) if w[0] == "-" else w.split("==") for w in self._verdict.versions.split())
-        assert {name: found.get(name) for name in expected} == expected, f"other versions are {how}"
+        assert {name: found.get(name) for name in expected} == expected, f"expected {expected}, but {how} are {found}"
 
     def _require_working_advice(self, failed, result):
         """Run each command that a failure printed, from the state in which the failure left things."""

@@ -16,12 +16,22 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
+from tests.support.fork_server import ForkServers
 from tests.support.guard import SECRET, USER, Guard
 from tests.support.native import torch_folder
 from tests.support.wheels import make_buildable, make_wheel
 
 ROOT = Path(__file__).parents[2]
 WHEELFIT = [sys.executable, "-m", "wheelfit"]
+_INHERITED = ("PATH", "LANG", "TMPDIR", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES", "OPENBLAS_CORETYPE")
+_MEASURED = ("COVERAGE_PROCESS_CONFIG",)  # under coverage, this makes each child measure itself
+
+
+def _inherited():
+    return {name: os.environ[name] for name in (*_INHERITED, *_MEASURED) if name in os.environ}
+
+
+_FORK_SERVERS = ForkServers(_inherited())
 
 
 def snapshot(folder):
@@ -66,6 +76,17 @@ class Result:
 
 def run(command, variables, code=None, **more):
     done = subprocess.run([*map(str, command)], env=variables, capture_output=True, text=True, **more)
+    return _result(done, code)
+
+
+def _run_wheelfit(words, variables, code, folder):
+    done = _FORK_SERVERS.run(words, variables, folder)
+    if done is None:
+        return run([*WHEELFIT, *words], variables, code, cwd=folder)
+    return _result(done, code)
+
+
+def _result(done, code):
     result = Result(done.returncode, done.stdout, done.stderr)
     assert "Traceback" not in result.err and "internal-error" not in result.err, result.err
     assert code is None or result.code == code, f"exit {result.code}\n{result.err}\n{result.out}"
@@ -87,8 +108,7 @@ class World:
         # What other programs keep for themselves: conda, and the rustc that pip asks for its version.
         self.guard.allow("home/.conda", "home/.mamba", "home/.cache/conda", "home/.local/share/mamba", "home/.rustup")
         self._jobs = []
-        inherited = ("PATH", "LANG", "TMPDIR", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES", "OPENBLAS_CORETYPE")
-        self.variables = {name: os.environ[name] for name in inherited if name in os.environ} | {
+        self.variables = _inherited() | {
             "HOME": str(folder / "home"),
             "VIRTUAL_ENV": str(self.prefix),
             "PIP_CONFIG_FILE": os.devnull,
@@ -107,7 +127,7 @@ class World:
 
     def plainly(self, *words, code=0, **variables):
         merged = {name: str(value) for name, value in (self.variables | variables).items() if value is not None}
-        command = partial(run, [*WHEELFIT, *words], merged, code, cwd=self.folder)
+        command = partial(_run_wheelfit, words, merged, code, self.folder)
         if any(job.poll() is None for job in self._jobs):  # their changes could not be told from this one's
             return command()
         return self.guard.run(words, merged, command)
