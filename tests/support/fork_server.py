@@ -127,6 +127,8 @@ def _serve(connection):
 def _main():
     del sys.path[0]
     wheelfit_modules()
+    if "coverage" in sys.modules:  # or else each child would write out the lines of those imports again
+        sys.modules["coverage"].Coverage.current().save()
     gc.freeze()
     with socket.socket(fileno=int(sys.argv[1])) as connection:
         (words, variables, folder, umask), pipes = _serve(connection)
