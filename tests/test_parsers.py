@@ -20,7 +20,7 @@ from wheelfit.catalog.requirements import Requirement, applies, extra_requiremen
 from wheelfit.catalog.version_asserts import read_version_asserts
 from wheelfit.findings import Cause, WheelfitError
 from wheelfit.index.files import parse_file, release_of
-from wheelfit.index.offer import Shelf
+from wheelfit.index.offer import UsableFiles
 from wheelfit.network.links import Link, parse_page
 from wheelfit.network.pip_config import PipSettings
 from wheelfit.network.urls import Mirror
@@ -184,7 +184,7 @@ def test_an_offer_skips_no_file_that_meets_the_requirements(seed):
     files = [parse_file("a", Link.to(f"{BASE}a-{version('+cpu')}-py3-none-any.whl")) for _ in range(200)]
     files.sort(key=lambda file: file.version, reverse=True)
     releases = {release: list(same) for release, same in groupby(files, lambda file: release_of(file.version))}
-    shelf = Shelf(sorted(releases), releases.get)
+    shelf = UsableFiles(sorted(releases), releases.get)
     for _ in range(100):
         operators = rng.choices([">=", ">", "<", "<=", "==", "!=", "~=", "==="], k=2)
         reqs = [Requirement("a", SpecifierSet(operator + version())) for operator in operators]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import takewhile
@@ -38,12 +39,14 @@ class Tree:
     """Whether it is a torch extension that has not been compiled yet."""
     editable: bool = False
     is_fresh: bool = False
-    """Whether it is a lasting clone that this command has made, or moved to another commit."""
+    """Whether it is a permanent clone that this command has made, or moved to another commit."""
 
     @property
     def origin(self) -> DirectUrl:
         """The origin that its install records in ``direct_url.json``."""
-        return DirectUrl(url=self.folder.as_uri(), dir_info=DirInfo(editable=True)) if self.editable else self.source
+        if self.editable:
+            return DirectUrl(url=self.folder.as_uri(), dir_info=DirInfo(editable=True))
+        return self.source
 
 
 @dataclass(frozen=True)
@@ -72,12 +75,16 @@ class DistFile:
         return without_variant_label(self.link.filename) != self.link.filename
 
     @property
+    def is_platform_specific(self) -> bool:
+        return any(tag.platform != "any" for tag in self.tags)
+
+    @property
     def to_compile(self) -> bool:
         return self.tree is not None and self.tree.to_compile
 
 
 def release_of(version: Version) -> Release:
-    """Give a version's release, without the zeros at the end: 2.1 is 2.1.0."""
+    """Return a version's release, without the zeros at the end: 2.1 is 2.1.0."""
     numbers = version.release
     while numbers[-1:] == (0,):
         numbers = numbers[:-1]
@@ -95,14 +102,34 @@ def is_wheel_url(url: str) -> bool:
 def parse_file(name: str, link: Link) -> DistFile | None:
     """Parse a link's file name. Return None if it is not a file of that package."""
     if link.filename.endswith(".whl"):
-        head, *tag = without_variant_label(link.filename).rsplit("-", 3)
-        try:
-            found, version, build = _head(head)
-            tags = _tags("-".join(tag))
-        except ValueError:
-            return None
-        return DistFile(name, version, link, tags, build) if found == name else None
-    stem = archive[1] if (archive := _SDIST.fullmatch(link.filename)) else ""
+        return _parse_wheel(name, link)
+    return _parse_sdist(name, link)
+
+
+def parse_files(name: str, links: Iterable[Link]) -> Iterator[DistFile]:
+    """Yield the files of a package among some links."""
+    for link in links:
+        if file := parse_file(name, link):
+            yield file
+
+
+def _parse_wheel(name: str, link: Link) -> DistFile | None:
+    head, *tag = without_variant_label(link.filename).rsplit("-", 3)
+    try:
+        project, version, build = _head(head)
+        tags = _tags("-".join(tag))
+    except ValueError:
+        return None
+    if project != name:
+        return None
+    return DistFile(name, version, link, tags, build)
+
+
+def _parse_sdist(name: str, link: Link) -> DistFile | None:
+    archive = _SDIST.fullmatch(link.filename)
+    if not archive:
+        return None
+    stem = archive[1]
     for dash in re.finditer("-", stem):
         if canonicalize_name(stem[: dash.start()]) == name:
             try:
@@ -125,10 +152,21 @@ def _tags(text: str) -> frozenset[Tag]:
 
 def nearest_first(files: list[DistFile], version: Version) -> list[DistFile]:
     """Sort files: wheels first; then by the leading numbers shared with ``version``, and by the steps away from it."""
-    order = {each: place for place, each in enumerate(sorted({version, *(file.version for file in files)}))}
+    order = {each: position for position, each in enumerate(sorted({version, *(file.version for file in files)}))}
 
     def distance(file: DistFile) -> tuple[bool, int, int]:
         shared = takewhile(lambda pair: pair[0] == pair[1], zip(file.version.release, version.release, strict=False))
         return not file.is_wheel, -len(list(shared)), abs(order[file.version] - order[version])
 
     return sorted(files, key=distance)
+
+
+def tags_of(files: Iterable[DistFile]) -> set[Tag]:
+    """Return every tag that one of the files has."""
+    return set().union(*(file.tags for file in files))
+
+
+def cpython_minors(files: Iterable[DistFile]) -> set[int]:
+    """Return the minor versions of CPython 3 that the files are tagged for."""
+    matches = (re.fullmatch(r"cp3(\d+)", tag.interpreter) for tag in tags_of(files))
+    return {int(match[1]) for match in matches if match}

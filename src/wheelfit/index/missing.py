@@ -6,114 +6,193 @@ from collections.abc import Sequence
 
 from packaging.utils import canonicalize_name
 
+from wheelfit.catalog.indexes import Index
 from wheelfit.catalog.requirements import Origin, Requirement, sentences
 from wheelfit.findings import Cause, Finding, Fix, error_finding, note
+from wheelfit.index.files import DistFile, cpython_minors, tags_of
 from wheelfit.index.finder import Finder
 from wheelfit.index.offer import Offer
+from wheelfit.network.pip_config import PipSettings
 from wheelfit.text import did_you_mean, listed
 
 
 def nothing_published(name: str, reqs: Sequence[Requirement], finder: Finder) -> list[Finding]:
-    """Say why ``finder.matching`` is empty; and how to get a namesake, in case that was meant."""
-    package, found = finder.catalog.package(name), _nothing_published(name, reqs, finder)
-    if package.namesake and not package.is_asked_plain(req.specifier for req in reqs):
-        theirs = [file.version for file in finder.on_pip_index(name) if package.is_namesakes(file.version)][:1]
-        fix = Fix.run("install", f"{name}=={theirs[0]}", text="If you mean that, pin it") if theirs else None
-        message = f"The {name} on PyPI is an unrelated project, {package.namesake.what}, and was not taken."
-        found.append(note(Cause.OTHER_OWNER, message, name, fix))
-    return found
-
-
-def _nothing_published(name: str, reqs: Sequence[Requirement], finder: Finder) -> list[Finding]:
-    offer, target = finder.offer(name, reqs), finder.target
-    if (hashed := next((req for req in reqs if req.hashes), None)) and finder.matching(
-        name, [Requirement(name, hashed.specifier)]
-    ):
-        return [
-            Finding(
-                Cause.HASH_MISMATCH, f"No file of {hashed} for this target has a hash that {hashed.by} lists.", name
-            )
-        ]
-    req = next((req for req in reqs if req.specifier), reqs[0])
-    wanted = f" {sentences([req])}." if req.origin is not Origin.COMMAND_LINE else ""
+    """Return why ``finder.matching`` is empty, with a note if an unrelated project on PyPI has the same name."""
     package = finder.catalog.package(name)
-    is_plain = package.is_asked_plain(req.specifier for req in reqs)
-    listed_by = finder.catalog.indexes_for(name) if finder.catalog.is_vendors_only(name) else []
-    vendors = [index for index in listed_by if index in finder.allowed(name)]
-    if package.namesake and not is_plain and not vendors:
-        message = f"{name} has no wheels: it is built from {package.repository}.{wanted}"
-        fix = Fix.run("install", f"git+{package.repository}", "--build")
-        return [error_finding(Cause.NO_PREBUILT_WHEEL, message, name, fix if package.repository else None)]
-    if listed_by and not vendors:
-        message = f"{name} is a community's build, which wheelfit takes only if you ask.{wanted}"
-        return [
-            Finding(
-                Cause.NO_PREBUILT_WHEEL,
-                message,
-                name,
-                f"Add --allow-source {canonicalize_name(listed_by[0].title)}, or --community.",
-            )
-        ]
-    if vendors and target.torch is None:
-        message = f"{name} is built for one torch at a time, and no torch is installed.{wanted}"
+    findings = _reasons(name, reqs, finder)
+    if package.namesake and not package.is_asked_plain(req.specifier for req in reqs):
+        message = f"The {name} on PyPI is an unrelated project, {package.namesake.what}, and was not taken."
+        findings.append(note(Cause.OTHER_OWNER, message, name, _pin_the_namesake(name, finder)))
+    return findings
+
+
+def _pin_the_namesake(name: str, finder: Finder) -> Fix | None:
+    package = finder.catalog.package(name)
+    for file in finder.on_pip_index(name):
+        if package.is_namesakes(file.version):
+            return Fix.run("install", f"{name}=={file.version}", text="If you mean that, pin it")
+    return None
+
+
+def _reasons(name: str, reqs: Sequence[Requirement], finder: Finder) -> list[Finding]:
+    offer = finder.offer(name, reqs)
+    if mismatch := _hash_mismatch(name, reqs, finder):
+        return [mismatch]
+    req = next((req for req in reqs if req.specifier), reqs[0])
+    if unavailable := _no_vendor_to_ask(name, reqs, req, finder):
+        return [unavailable]
+    if not offer.published and not _allowed_vendors(name, finder):
+        return [_not_found(name, req, offer, finder)]
+    return [_no_matching_wheel(name, req, offer, finder), *_newest_is_rejected(name, req, finder)]
+
+
+def _who_requires(req: Requirement) -> str:
+    """Return a sentence to append that says who requires the package. It is empty for the command line."""
+    if req.origin is Origin.COMMAND_LINE:
+        return ""
+    return f" {sentences([req])}."
+
+
+def _vendors(name: str, finder: Finder) -> list[Index]:
+    """Return the catalog's indexes for a package whose wheels are not on pip's index."""
+    if not finder.catalog.is_vendors_only(name):
+        return []
+    return finder.catalog.indexes_for(name)
+
+
+def _allowed_vendors(name: str, finder: Finder) -> list[Index]:
+    return [index for index in _vendors(name, finder) if index in finder.allowed(name)]
+
+
+def _hash_mismatch(name: str, reqs: Sequence[Requirement], finder: Finder) -> Finding | None:
+    """Return an error if there would be a file, were it not for the required hashes."""
+    hashed = next((req for req in reqs if req.hashes), None)
+    if not hashed or not finder.matching(name, [Requirement(name, hashed.specifier)]):
+        return None
+    message = f"No file of {hashed} for this target has a hash that {hashed.by} lists."
+    return Finding(Cause.HASH_MISMATCH, message, name)
+
+
+def _no_vendor_to_ask(name: str, reqs: Sequence[Requirement], req: Requirement, finder: Finder) -> Finding | None:
+    """Return an error if the package needs a vendor's index, but there is none, none is trusted, or torch is absent."""
+    package = finder.catalog.package(name)
+    if _allowed_vendors(name, finder):
+        if finder.target.torch is not None:
+            return None
+        message = f"{name} is built for one torch at a time, and no torch is installed.{_who_requires(req)}"
         fix = Fix.run("find", name, "--all", text="Describe one with --torch, or list them all")
-        return [error_finding(Cause.NO_PREBUILT_WHEEL, message, name, fix)]
-    if not offer.published and not vendors:
-        known = [*finder.catalog.packages, *target.packages]
-        where = listed(page.url.removesuffix(f"{name}/") for page in offer.pages[:1]) or "any index"
-        return [Finding(Cause.NOT_FOUND, f"There is no {name} on {where}.{wanted}{did_you_mean(name, known)}", name)]
-    extension = bool(vendors or finder.catalog.package(name).compiled)
-    owner = f"{vendors[0].title} has" if vendors else "There is"
-    found = [
-        error_finding(
-            Cause.NO_PREBUILT_WHEEL if extension or _has_version(offer, req) else Cause.NOT_FOUND,
-            f"{owner} no wheel of {req} for {target}: {_what_there_is(offer, req, finder)}.{wanted}",
-            name,
-            Fix.run("find", name, "--all", text="See which torches have one") if extension else None,
-        )
-    ]
-    if req.cause is Cause.VERSION_WINDOW and (newest := finder.matching(name, [Requirement(name)])[:1]):
-        message = f"{req.by} rejects {name} {newest[0].version}, which is the newest wheel for this torch."
-        found.append(Finding(Cause.VERSION_WINDOW, message, name))
-    return found
+        return error_finding(Cause.NO_PREBUILT_WHEEL, message, name, fix)
+    if package.namesake and not package.is_asked_plain(each.specifier for each in reqs):
+        message = f"{name} has no wheels: it is built from {package.repository}.{_who_requires(req)}"
+        build = Fix.run("install", f"git+{package.repository}", "--build") if package.repository else None
+        return error_finding(Cause.NO_PREBUILT_WHEEL, message, name, build)
+    if untrusted := _vendors(name, finder):
+        message = f"{name} is a community's build, which wheelfit takes only if you ask.{_who_requires(req)}"
+        advice = f"Add --allow-source {canonicalize_name(untrusted[0].title)}, or --community."
+        return Finding(Cause.NO_PREBUILT_WHEEL, message, name, advice)
+    return None
 
 
-def _has_version(offer: Offer, req: Requirement) -> bool:
-    return any(req.allows(file.version) for file in offer.published)
+def _not_found(name: str, req: Requirement, offer: Offer, finder: Finder) -> Finding:
+    index = listed(page.url.removesuffix(f"{name}/") for page in offer.pages[:1]) or "any index"
+    suggestion = did_you_mean(name, [*finder.catalog.packages, *finder.target.packages])
+    return Finding(Cause.NOT_FOUND, f"There is no {name} on {index}.{_who_requires(req)}{suggestion}", name)
+
+
+def _no_matching_wheel(name: str, req: Requirement, offer: Offer, finder: Finder) -> Finding:
+    vendors = _allowed_vendors(name, finder)
+    subject = f"{vendors[0].title} has" if vendors else "There is"
+    detail = _what_there_is(offer, req, finder)
+    message = f"{subject} no wheel of {req} for {finder.target}: {detail}.{_who_requires(req)}"
+    if vendors or finder.catalog.package(name).compiled:
+        fix = Fix.run("find", name, "--all", text="See which torches have one")
+        return error_finding(Cause.NO_PREBUILT_WHEEL, message, name, fix)
+    if any(req.allows(file.version) for file in offer.published):
+        return error_finding(Cause.NO_PREBUILT_WHEEL, message, name, None)
+    return error_finding(Cause.NOT_FOUND, message, name, None)
+
+
+def _newest_is_rejected(name: str, req: Requirement, finder: Finder) -> list[Finding]:
+    """Return an error if a dependent's assert on the version rules out the newest wheel for this torch."""
+    if req.cause is not Cause.VERSION_WINDOW:
+        return []
+    files = finder.matching(name, [Requirement(name)])
+    if not files:
+        return []
+    message = f"{req.by} rejects {name} {files[0].version}, which is the newest wheel for this torch."
+    return [Finding(Cause.VERSION_WINDOW, message, name)]
 
 
 def _what_there_is(offer: Offer, req: Requirement, finder: Finder) -> str:
+    """Return a clause that says what the indexes have in place of a suitable wheel."""
     if not offer.published:
-        own = [page for page in offer.pages if not page.url.startswith("file:")] or offer.pages
-        if not own or (finder.catalog.is_vendors_only(req.name) and not finder.pages_for(req.name, [req])):
-            return "it builds none for such a torch"
-        page = next((page for page in own if page.url in finder.pages_for(req.name, [req])), own[0])
-        return f"{page.url} does not exist" if page.missing else f"{page.url} lists none for it"
-    allowed = [file for file in offer.published if req.allows(file.version)]
-    here = [file for file in offer.usable if file in allowed]
-    if here and not any(map(finder.is_in_time, here)):
-        first = min(filter(None, map(finder.uploaded, here)))
-        settings = finder.settings
-        is_general = settings.exclude_newer and req.name not in settings.exclude_newer_packages
-        origin = settings.exclude_newer_origin if is_general else "uv's exclude-newer for it"
-        return f"the first is from {first:%Y-%m-%d}, which {origin} rules out"
-    if here and all(file.link.yanked is not None for file in here):
+        return _why_no_files(offer, req, finder)
+    matching = [file for file in offer.published if req.allows(file.version)]
+    usable = [file for file in offer.usable if file in matching]
+    return (
+        _why_skipped(usable, req, finder)
+        or _other_versions(offer, matching)
+        or _other_targets(matching, req, finder)
+        or _python_required(matching)
+    )
+
+
+def _why_no_files(offer: Offer, req: Requirement, finder: Finder) -> str:
+    pages = [page for page in offer.pages if not page.url.startswith("file:")] or offer.pages
+    vendor_urls = finder.pages_for(req.name, [req])
+    if not pages or (finder.catalog.is_vendors_only(req.name) and not vendor_urls):
+        return "it builds none for such a torch"
+    page = next((page for page in pages if page.url in vendor_urls), pages[0])
+    if page.missing:
+        return f"{page.url} does not exist"
+    return f"{page.url} lists none for it"
+
+
+def _why_skipped(usable: list[DistFile], req: Requirement, finder: Finder) -> str | None:
+    """Return why files that match the requirement and the target were still not taken."""
+    if not usable:
+        return None
+    if not any(map(finder.is_in_time, usable)):
+        first = min(filter(None, map(finder.uploaded, usable)))
+        return f"the first is from {first:%Y-%m-%d}, which {_age_limit_origin(req.name, finder.settings)} rules out"
+    if all(file.link.yanked is not None for file in usable):
         return "every match is yanked, and is taken only when pinned with =="
-    if here and not any(file.is_wheel for file in here):
+    if not any(file.is_wheel for file in usable):
         return "there is only source code to compile"
-    if versions := sorted(
-        {file.version for file in offer.usable if file.is_wheel and file not in allowed}, reverse=True
-    ):
-        return f"there {'are' if len(versions) > 1 else 'is'} only {listed(versions, 5)}"
-    if any(finder.rank(file) is not None for file in allowed) and finder.catalog.package(req.name).torch_for.rows:
+    return None
+
+
+def _age_limit_origin(name: str, settings: PipSettings) -> str:
+    """Return the name of the option or setting that limits the upload dates of a package."""
+    if settings.exclude_newer and name not in settings.exclude_newer_packages:
+        return settings.exclude_newer_origin
+    return "uv's exclude-newer for it"
+
+
+def _other_versions(offer: Offer, matching: list[DistFile]) -> str | None:
+    versions = {file.version for file in offer.usable if file.is_wheel and file not in matching}
+    if not versions:
+        return None
+    verb = "are" if len(versions) > 1 else "is"
+    return f"there {verb} only {listed(sorted(versions, reverse=True), 5)}"
+
+
+def _other_targets(matching: list[DistFile], req: Requirement, finder: Finder) -> str | None:
+    """Return which other torches, Pythons or platforms the matching wheels are for."""
+    if any(finder.rank(file) is not None for file in matching) and finder.catalog.package(req.name).torch_for.rows:
         return "those for this Python were built for other torches"
-    pythons = {
-        (t.interpreter[2:3], t.interpreter[3:]) for file in allowed for t in file.tags if t.interpreter[:3] == "cp3"
-    }
-    minors = sorted({int(minor) for _, minor in pythons if minor.isdecimal()})
+    minors = cpython_minors(matching)
     if minors and finder.target.python_release[1] not in minors:
-        return f"its wheels are for Python {listed((f'3.{minor}' for minor in minors), 10)}"
-    if platforms := sorted({tag.platform for file in allowed for tag in file.tags} - {"any"}):
-        return f"its wheels are for {listed(platforms, 4)}"
-    pythons_needed = [file.link.requires_python for file in allowed if file.link.requires_python]
-    return f"it requires Python {pythons_needed[-1]}" if pythons_needed else "no release matches"
+        pythons = [f"3.{minor}" for minor in sorted(minors)]
+        return f"its wheels are for Python {listed(pythons, 10)}"
+    platforms = {tag.platform for tag in tags_of(matching)} - {"any"}
+    if platforms:
+        return f"its wheels are for {listed(sorted(platforms), 4)}"
+    return None
+
+
+def _python_required(matching: list[DistFile]) -> str:
+    for file in reversed(matching):
+        if file.link.requires_python:
+            return f"it requires Python {file.link.requires_python}"
+    return "no release matches"

@@ -1,4 +1,4 @@
-"""What the indexes hold of one package, and which of those files meet some requirements."""
+"""The files that the indexes list for one package, and which of them meet some requirements."""
 
 from __future__ import annotations
 
@@ -17,38 +17,48 @@ from wheelfit.network.links import Source
 
 
 @dataclass(frozen=True)
-class Shelf:
-    """The files of some pages that the target can use. They can be thousands, so a release is read on demand."""
+class UsableFiles:
+    """The files on some pages that the target can use. There can be thousands, so each release is read on demand."""
 
     releases: Sequence[Release]
-    """All that the pages list, from the oldest."""
+    """Every release on the pages, oldest first."""
     files: Callable[[Release], list[DistFile]]
-    """Best first."""
+    """Returns the files of one release, best first."""
 
     def by_release(self, reqs: Sequence[Requirement]) -> Iterator[list[DistFile]]:
-        """Yield the files that meet all requirements, from the newest release. None beyond the bounds is read."""
-        start, end = 0, len(self.releases)
-        for spec in (spec for req in reqs for spec in req.specifier if not spec.version.endswith("*")):
+        """Yield each release's files that meet all requirements, newest release first."""
+        limiting = [req for req in reqs if req.specifier or req.hashes]
+        for release in reversed(self._releases_within(reqs)):
+            yield [file for file in self.files(release) if _meets(file, limiting)]
+
+    def _releases_within(self, reqs: Sequence[Requirement]) -> Sequence[Release]:
+        """Return the releases between the requirements' lower and upper bounds, so that no others are read."""
+        start = 0
+        end = len(self.releases)
+        for spec in chain.from_iterable(req.specifier for req in reqs):
+            if spec.version.endswith("*"):
+                continue
             if spec.operator in (">=", ">", "==", "~="):
                 start = max(start, bisect_left(self.releases, release_of(Version(spec.version))))
             if spec.operator in ("<=", "<", "=="):
                 end = min(end, bisect_right(self.releases, release_of(Version(spec.version))))
-        limiting = [req for req in reqs if req.specifier or req.hashes]
-        for release in reversed(self.releases[start:end]):
-            yield [file for file in self.files(release) if _meets(file, limiting)]
+        return self.releases[start:end]
 
     def meeting(self, reqs: Sequence[Requirement]) -> list[DistFile]:
-        """List those files best first: wheels from newest to oldest, then the community's, then sdists."""
-        return sorted(chain.from_iterable(self.by_release(reqs)), key=lambda f: (not f.is_wheel, f.link.is_community))
+        """Return the files that meet all requirements: wheels from newest to oldest, the community's, then sdists."""
+        files = chain.from_iterable(self.by_release(reqs))
+        return sorted(files, key=lambda file: (not file.is_wheel, file.link.is_community))
 
 
 @dataclass(frozen=True)
 class Offer:
+    """Everything that was found for one package: the pages that were read, and the files on them."""
+
     pages: tuple[Page, ...] = ()
     listed: Callable[[], Sequence[DistFile]] = tuple
     compiled: frozenset[str] = frozenset()
     """The versions that have compiled wheels for the target's system, if only for other Pythons."""
-    shelves: tuple[Shelf, ...] = ()
+    groups: tuple[UsableFiles, ...] = ()
     """One for each group of pages, in the order in which they were asked."""
     built: tuple[DistFile, ...] = ()
     """The wheels that were compiled here."""
@@ -63,11 +73,11 @@ class Offer:
         return self.meeting(())
 
     def lists(self, version: Version) -> bool:
-        """Tell whether a version's release is there, for any Python and platform."""
-        return any(release_of(version) in shelf.releases for shelf in self.shelves)
+        """Return whether a version's release is there, for any Python and platform."""
+        return any(release_of(version) in group.releases for group in self.groups)
 
     def is_compiled(self, file: DistFile) -> bool:
-        """Tell whether a file is the sdist of a version that has compiled wheels."""
+        """Return whether a file is the sdist of a version that has compiled wheels."""
         return not file.is_wheel and file.version in self._compiled
 
     @cached_property
@@ -75,32 +85,44 @@ class Offer:
         return frozenset(map(Version, self.compiled))
 
     def meeting(self, reqs: Sequence[Requirement]) -> list[DistFile]:
-        """List the usable files that meet all requirements, best first. One built here follows its version's others."""
-        files = [file for shelf in self.shelves for file in shelf.meeting(reqs)]
-        for own in (file for file in self.built if _meets(file, reqs)):
-            later = (n for n, other in enumerate(files) if not other.is_wheel or other.version < own.version)
-            files.insert(next(later, len(files)), own)
+        """Return the usable files that meet all requirements, best first.
+
+        A wheel that was built here comes after the published wheels of its version.
+        """
+        files = list(chain.from_iterable(group.meeting(reqs) for group in self.groups))
+        for built in self.built:
+            if _meets(built, reqs):
+                worse = (n for n, other in enumerate(files) if not other.is_wheel or other.version < built.version)
+                files.insert(next(worse, len(files)), built)
         return files
 
     def __add__(self, other: Offer) -> Offer:
         if not self.pages:
             return other
-        compiled, shelves = self.compiled | other.compiled, self.shelves + other.shelves
-        return Offer(self.pages + other.pages, lambda: [*self.published, *other.published], compiled, shelves)
+        return Offer(
+            self.pages + other.pages,
+            lambda: [*self.published, *other.published],
+            self.compiled | other.compiled,
+            self.groups + other.groups,
+        )
 
 
 def one_of_each_build(files: Iterable[DistFile]) -> list[DistFile]:
-    """Keep the first file of each version and source, followed by those that may hold another build of it."""
+    """Return the first file of each version and source, each followed by those that may hold another build of it."""
     best: dict[tuple[Version, Source | None], DistFile] = {}
-    twins: dict[str, DistFile] = {}
+    other_builds: dict[str, DistFile] = {}
     for file in files:
         link = file.link
-        held = best.setdefault((file.version, link.source), file)
-        if held.link.yanked is not None and link.yanked is None:
+        first = best.setdefault((file.version, link.source), file)
+        if first.link.yanked is not None and link.yanked is None:
             best[file.version, link.source] = file
-        elif file.is_wheel and _may_be_another_build(file, held):
-            twins.setdefault(link.sha256 or link.url, file)
-    return [f for held in best.values() for f in (held, *(t for t in twins.values() if _may_be_another_build(t, held)))]
+        elif file.is_wheel and _may_be_another_build(file, first):
+            other_builds.setdefault(link.sha256 or link.url, file)
+    kept = []
+    for first in best.values():
+        kept.append(first)
+        kept += [other for other in other_builds.values() if _may_be_another_build(other, first)]
+    return kept
 
 
 def _meets(file: DistFile, reqs: Sequence[Requirement]) -> bool:
@@ -111,9 +133,9 @@ def _meets(file: DistFile, reqs: Sequence[Requirement]) -> bool:
     return True
 
 
-def _may_be_another_build(file: DistFile, held: DistFile) -> bool:
-    """Tell whether a wheel has the version and tags of another, but may hold a build for another torch."""
-    if file is held or (file.link.sha256 or file.link.url) == (held.link.sha256 or held.link.url):
+def _may_be_another_build(file: DistFile, first: DistFile) -> bool:
+    """Return whether a wheel has the version and tags of another, but may hold a build for another torch."""
+    if file is first or (file.link.sha256 or file.link.url) == (first.link.sha256 or first.link.url):
         return False
-    alike = (file.version, file.link.source, file.tags) == (held.version, held.link.source, held.tags)
-    return alike and file.link.yanked is None and any(tag.platform != "any" for tag in file.tags)
+    alike = (file.version, file.link.source, file.tags) == (first.version, first.link.source, first.tags)
+    return alike and file.link.yanked is None and file.is_platform_specific

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -38,7 +38,7 @@ class Page:
     read: Callable[[], Sequence[Link]] = tuple
     status: int = 200
     digest: str | None = None
-    """Of a page from a server, so that what was concluded from it can be kept, and it need not be parsed again."""
+    """Identifies the text of a page from a server, so that results can be cached and it need not be parsed again."""
 
     @cached_property
     def links(self) -> Sequence[Link]:
@@ -51,7 +51,7 @@ class Page:
 
 class Pages:
     def __init__(self, client: Client, cache: Cache, tasks: Tasks, refresh: bool = False) -> None:
-        """Set up. Unless ``refresh``, a page is not asked for again within the time that its server allows."""
+        """Unless ``refresh`` is set, a cached page is used for as long as its server allows."""
         self._refresh = refresh
         self._client = client
         self.cache = cache
@@ -60,7 +60,7 @@ class Pages:
 
     @contextmanager
     def budget(self, pages: int, timeout: float) -> Iterator[None]:
-        """Ask vendors for so many more ``pages`` only. Any further one counts as unreachable.
+        """Allow only so many more ``pages`` from vendors. Any further one counts as unreachable.
 
         The limit outlasts the block, as do the prefetches begun in it, so this is a command's last use of vendors.
         """
@@ -78,25 +78,41 @@ class Pages:
     def _load(self, url: str, source: Source | None) -> Page:
         url = self._client.without_credentials(url)
         real_url = self._client.real_url(url, source is not None)
+        if source:
+            self._spend_budget(url)
+            if url.endswith(".whl"):
+                return self._page_of_wheel(url, real_url, source)
         path = local_path(real_url)
-        if source and self._budget and not self._budget.acquire(blocking=False):
+        answer = _from_disk(path, url) if path else self._from_server(real_url)
+        page = self._page_of_answer(url, real_url, source, answer)
+        if not path and (page.missing or "text" in answer):
+            self._keep(real_url, answer)  # only once it has been parsed, so that a login page is not kept
+        return page
+
+    def _spend_budget(self, url: str) -> None:
+        if self._budget and not self._budget.acquire(blocking=False):
             raise unreachable(url, "enough pages have been asked for")
-        if source and url.endswith(".whl"):
-            found = path.is_file() if path else self._exists(real_url)
-            return Page(url, lambda: [replace(Link.to(url), source=source)]) if found else Page(url, status=404)
-        answer = self._from_disk(path, url) if path else self._from_server(real_url)
+
+    def _page_of_wheel(self, url: str, real_url: str, source: Source) -> Page:
+        """Return a page that lists only the wheel at this URL, or a missing page if there is no such file."""
+        path = local_path(real_url)
+        exists = path.is_file() if path else self._exists(real_url)
+        if not exists:
+            return Page(url, status=404)
+        return Page(url, lambda: [replace(Link.to(url), source=source)])
+
+    def _page_of_answer(self, url: str, real_url: str, source: Source | None, answer: dict[str, Any]) -> Page:
+        """Return the page for an answer. Text that has just arrived is parsed now, and cached text on demand."""
         if answer["status"] == 403 and source and source.is_list:
             raise unreachable(real_url, "the server refused access, as GitHub does after 60 requests in an hour")
         if answer["status"] in _MISSING:
-            if not path:
-                self._keep(real_url, answer)
             return Page(url, status=answer["status"])
         digest = f"{answer['digest']} {source}" if "digest" in answer else None
         if "text" not in answer:
-            return Page(url, partial(self._links, url, real_url, source, answer), digest=digest)
+            return Page(
+                url, lambda: self._links(url, real_url, source, self._with_text(real_url, answer)), digest=digest
+            )
         links = self._links(url, real_url, source, answer)
-        if not path:
-            self._keep(real_url, answer)  # only now, so that a login page is not kept
         return Page(url, lambda: links, digest=digest)
 
     def _keep(self, real_url: str, answer: dict[str, Any]) -> None:
@@ -111,31 +127,35 @@ class Pages:
             answer = answer | {"text": _LOGIN.sub("", answer["text"]), "etag": None, "age": 0}
         self.cache.put("pages", cache_key(real_url), answer)
 
+    def _with_text(self, real_url: str, answer: dict[str, Any]) -> dict[str, Any]:
+        """Return a cached answer together with its text. The page is fetched again if the text is gone or differs."""
+        kept = self.cache.get("texts", cache_key(real_url))
+        if kept and kept["digest"] == answer["digest"]:
+            return {**answer, **kept}
+        answer = self._ask(real_url, None)
+        self._keep(real_url, answer)
+        return answer
+
     def _links(self, url: str, real_url: str, source: Source | None, answer: dict[str, Any]) -> list[Link]:
-        if "text" not in answer:
-            kept = self.cache.get("texts", cache_key(real_url))
-            if kept and kept["digest"] == answer["digest"]:
-                answer = answer | kept
-            else:
-                self._keep(real_url, answer := self._ask(real_url, None))
+        """Parse a page. The links have no credentials, and those of a mirror are written as the vendor's URLs."""
         mirror = self._client.mirror_for(url, source is not None) if real_url != url else None
         base = mirror.vendor_url(answer["url"]) if mirror else answer["url"]
-        try:
-            text = answer["text"]
-            variables.pass_on(real_url, answer["url"])
-            variables.pass_on(answer["url"], text)
-            is_json = answer["json"] or text.startswith("{")  # as a file server sends it
-            links = parse_list(text, base) if source and source.is_list else parse_page(text, base, is_json)
-        except ValueError as error:
-            raise unreachable(real_url, str(error)) from None
-        if mirror or source or "@" in answer["text"]:
-            cleaned = ((link, self._client.without_credentials(link.url)) for link in links)
-            links = [replace(link, url=mirror.vendor_url(u) if mirror else u, source=source) for link, u in cleaned]
-        return links
+        links = _parse(answer, base, real_url, source)
+        if not (mirror or source or "@" in answer["text"]):
+            return links
+        cleaned = []
+        for link in links:
+            link_url = self._client.without_credentials(link.url)
+            if mirror:
+                link_url = mirror.vendor_url(link_url)
+            cleaned.append(replace(link, url=link_url, source=source))
+        return cleaned
 
     def _exists(self, real_url: str) -> bool:
-        if self._client.offline and (known := self.cache.get("probes", cache_key(real_url))):
-            return bool(known["found"])
+        if self._client.offline:
+            known = self.cache.get("probes", cache_key(real_url))
+            if known:
+                return bool(known["found"])
 
         def read(response: httpx.Response) -> bool:
             if response.status_code not in (200, 206, *_MISSING):
@@ -146,29 +166,13 @@ class Pages:
         self.cache.put("probes", cache_key(real_url), {"found": found})
         return found
 
-    def _from_disk(self, path: Path, url: str) -> dict[str, Any]:
-        """Read a local page. A folder stands for its index.html or index.json, or else for the files in it."""
-        try:
-            if path.is_dir():
-                url = url.rstrip("/") + "/"
-                if not (index := next(filter(Path.is_file, (path / "index.html", path / "index.json")), None)):
-                    text = "".join(
-                        f'<a href="{quote(file.name, errors="replace")}">' for file in sorted(path.iterdir())
-                    )
-                    return {"status": 200, "url": url, "text": text, "json": False}
-                path = index
-            if path.stat().st_size > MAX_PAGE:
-                raise unreachable(url, f"the page is larger than {MAX_PAGE >> 20} MB")
-            return {"status": 200, "url": url, "text": decode(path.read_bytes(), path), "json": False}
-        except (FileNotFoundError, NotADirectoryError, ValueError):
-            return {"status": 404}
-        except OSError as error:
-            raise unreachable(str(path), error.strerror or str(error), "Check the folder's permissions.") from None
-
     def _from_server(self, real_url: str) -> dict[str, Any]:
         cached = self.cache.get("pages", cache_key(real_url))
-        fresh = cached and not self._refresh and 0 <= time.time() - cached["at"] < cached["age"]
-        return cached if cached and (fresh or self._client.offline) else self._ask(real_url, cached)
+        if cached:
+            is_fresh = not self._refresh and 0 <= time.time() - cached["at"] < cached["age"]
+            if is_fresh or self._client.offline:
+                return cached
+        return self._ask(real_url, cached)
 
     def _ask(self, real_url: str, cached: dict[str, Any] | None) -> dict[str, Any]:
         headers = {"Accept": _ACCEPT}
@@ -177,7 +181,9 @@ class Pages:
 
         def read(response: httpx.Response) -> dict[str, Any]:
             is_same = response.status_code == 304 and cached
-            answer = _freshness(response) | ({} if is_same else _body(response, real_url))
+            answer = _freshness(response)
+            if not is_same:
+                answer |= _body(response, real_url)
             if cached and (is_same or answer.get("digest", "") == cached.get("digest")):
                 kept = cached | {key: value for key, value in answer.items() if key != "text"}
                 self.cache.put("pages", cache_key(real_url), kept)
@@ -187,21 +193,54 @@ class Pages:
         return self._client.get(real_url, read, lambda: headers)
 
 
+def _parse(answer: dict[str, Any], base: str, real_url: str, source: Source | None) -> list[Link]:
+    text = answer["text"]
+    try:
+        variables.pass_on(real_url, answer["url"])
+        variables.pass_on(answer["url"], text)
+        if source and source.is_list:
+            return parse_list(text, base)
+        is_json = answer["json"] or text.startswith("{")  # a file server does not say that it is JSON
+        return parse_page(text, base, is_json)
+    except ValueError as error:
+        raise unreachable(real_url, str(error)) from None
+
+
+def _from_disk(path: Path, url: str) -> dict[str, Any]:
+    """Read a local page. A folder stands for its index.html or index.json, or else for the files in it."""
+    try:
+        if path.is_dir():
+            url = url.rstrip("/") + "/"
+            index = next(filter(Path.is_file, (path / "index.html", path / "index.json")), None)
+            if not index:
+                text = "".join(f'<a href="{quote(file.name, errors="replace")}">' for file in sorted(path.iterdir()))
+                return {"status": 200, "url": url, "text": text, "json": False}
+            path = index
+        if path.stat().st_size > MAX_PAGE:
+            raise unreachable(url, f"the page is larger than {MAX_PAGE >> 20} MB")
+        return {"status": 200, "url": url, "text": decode(path.read_bytes(), path), "json": False}
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return {"status": 404}
+    except OSError as error:
+        raise unreachable(str(path), error.strerror or str(error), "Check the folder's permissions.") from None
+
+
 def _freshness(response: httpx.Response) -> dict[str, Any]:
+    """Return when a page arrived, and for how many seconds it may be used without asking again."""
     control = response.headers.get("Cache-Control", "")
-    age = None if re.search("no-(cache|store)", control) else re.search(r"max-age=(\d{1,9})", control)
-    return {"at": time.time(), "age": min(int(age[1]), _MAX_AGE) if age and response.status_code not in _MISSING else 0}
+    max_age = re.search(r"max-age=(\d{1,9})", control)
+    age = 0
+    if max_age and not re.search("no-(cache|store)", control) and response.status_code not in _MISSING:
+        age = min(int(max_age[1]), _MAX_AGE)
+    return {"at": time.time(), "age": age}
 
 
 def _body(response: httpx.Response, real_url: str) -> dict[str, Any]:
-    """Read a page. One with credentials or variables gets no digest, so that it is parsed and they are learned."""
-    if (status := response.status_code) != 200 and status not in _MISSING:
+    """Read a page. One with credentials or variables gets no digest, so every run parses it and learns them."""
+    status = response.status_code
+    if status != 200 and status not in _MISSING:
         raise HttpError(real_url, status)
-    body = bytearray()
-    for chunk in response.iter_bytes():
-        body += chunk
-        if len(body) > MAX_PAGE:
-            raise unreachable(real_url, f"the page is larger than {MAX_PAGE >> 20} MB")
+    body = _read_up_to_the_limit(response, real_url)
     url = url_of(response)
     text = variables.conceal(body.decode("utf-8", "replace"), url) if status == 200 else ""
     answer = {
@@ -211,7 +250,19 @@ def _body(response: httpx.Response, real_url: str) -> dict[str, Any]:
         "json": "json" in response.headers.get("Content-Type", ""),
         "etag": response.headers.get("ETag"),
     }
-    has_secrets = "${" in url or "${" in text or ("@" in text and _LOGIN.search(text))
-    if status == 200 and not has_secrets:
+    if status == 200 and not _has_secrets(url, text):
         answer["digest"] = hashlib.sha256(f"{real_url} {url} ".encode() + body).hexdigest()
     return answer
+
+
+def _read_up_to_the_limit(response: httpx.Response, real_url: str) -> bytearray:
+    body = bytearray()
+    for chunk in response.iter_bytes():
+        body += chunk
+        if len(body) > MAX_PAGE:
+            raise unreachable(real_url, f"the page is larger than {MAX_PAGE >> 20} MB")
+    return body
+
+
+def _has_secrets(url: str, text: str) -> bool:
+    return "${" in url or "${" in text or ("@" in text and bool(_LOGIN.search(text)))

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from wheelfit.catalog.indexes import Index
 from wheelfit.findings import Cause, WheelfitError, failure
-from wheelfit.index.files import parse_file
-from wheelfit.index.pages import Page
+from wheelfit.index.files import DistFile, is_sdist, parse_file
+from wheelfit.index.pages import Page, Pages
 from wheelfit.network.client import HttpError, unreachable
 from wheelfit.network.index_rules import Home, Place, Strategy
-from wheelfit.network.links import Link, Source
+from wheelfit.network.links import Link, Source, SourceKind
 from wheelfit.network.pip_config import PipSettings, default_index
 from wheelfit.network.urls import as_url, index_key, local_path
 from wheelfit.text import listed
@@ -22,76 +23,172 @@ from wheelfit.util.files import sha256_of
 
 
 @dataclass(frozen=True)
-class Location:
-    """A page to read."""
+class PageLocation:
+    """Where an index page is, and which of its files count."""
 
     url: str
     index: Index | None = field(default=None, compare=False)
+    """The catalog's index that the page belongs to. None for one of pip's."""
     source: Source | None = None
     labels: tuple[str, ...] = ()
-    """Of a page that mixes builds, the part that is this target's."""
+    """For a page that mixes builds: what marks those for this target."""
     compiled_only: bool = False
-    """Whether only wheels for one platform count there."""
+    """Whether only platform-specific wheels count there."""
     other_url: str | None = None
-    """What is read in its place if it is missing."""
+    """The page to read if this one is missing."""
+    values: dict[str, str] = field(default_factory=dict, compare=False)
+    """The target's values for the placeholders of ``index``."""
+
+    @classmethod
+    def of_vendor(cls, url: str, index: Index, values: dict[str, str]) -> PageLocation:
+        kind = SourceKind.COMMUNITY if index.community else SourceKind.VENDOR
+        source = Source(index.title, kind, is_list=index.is_list)
+        labels = (values["torch"], values["device"], *index.labels) if index.labels else ()
+        other_url = index.other_page.format_map(values) if index.other_page else None
+        return cls(url, index, source, labels, other_url=other_url, values=values)
+
+    @property
+    def is_single_file(self) -> bool:
+        """Whether find-links named a wheel or an sdist in place of a page."""
+        return not self.index and (self.url.endswith(".whl") or is_sdist(self.url))
+
+    def takes(self, file: DistFile) -> bool:
+        """Return whether a file on this page counts."""
+        if self.index and not self.index.takes(file.version, self.values):
+            return False
+        return not self.compiled_only or file.is_platform_specific
+
+
+def read_pages(pages: Pages, locations: Sequence[PageLocation]) -> list[Page]:
+    """Fetch pages in parallel, and return them in order."""
+    for location in locations[1:]:
+        if not location.is_single_file:
+            pages.prefetch(location.url, location.source)
+    return [_read_page(pages, location) for location in locations]
+
+
+def _read_page(pages: Pages, location: PageLocation) -> Page:
+    if location.is_single_file:
+        return Page(location.url, partial(list, [Link.to(location.url)]))
+    page = pages.get(location.url, location.source)
+    if page.missing and location.other_url:
+        return pages.get(location.other_url, location.source)
+    return page
 
 
 @dataclass(frozen=True)
 class PipPlaces:
+    """The indexes and find-links of pip's and uv's settings, as they apply to one package."""
+
     name: str
     settings: PipSettings
-    read: Callable[[Sequence[Location]], list[Page]]
+    pages: Pages
     is_vendors: Callable[[Place], bool]
 
-    def location(self, place: Place) -> Location:
+    def location(self, place: Place) -> PageLocation:
         url = as_url(place.location)
-        return Location(url if place.flat else f"{url.rstrip('/')}/{self.name}/")
+        if place.flat:
+            return PageLocation(url)
+        return PageLocation(f"{url.rstrip('/')}/{self.name}/")
+
+    def _page(self, place: Place) -> Page:
+        return _read_page(self.pages, self.location(place))
 
     def links(self, place: Place) -> list[Link]:
-        return [link for link in self.read([self.location(place)])[0].links if parse_file(self.name, link)]
+        """Return the links to the package's files on one index."""
+        return [link for link in self._page(place).links if parse_file(self.name, link)]
 
     def is_default(self, place: Place) -> bool:
-        """Tell whether it is the index of this machine's settings, or the one that pip uses with none."""
+        """Return whether it is the index of this machine's settings, or the one that pip uses with none."""
         return place.key in map(index_key, filter(None, [self.settings.configured_index, default_index()]))
 
     def only(self) -> list[Place]:
-        """List the places to which the package is tied, by uv's settings or by a lock. Empty if it is free."""
+        """Return the indexes that uv's settings or a lock tie the package to. Empty if any index may serve it."""
         rules = self.settings.rules
         if self.name in rules.pinned:
             return [rules.pinned[self.name]]
         if home := rules.homes.get(self.name):
-            return self._near(home)
+            return self._for_locked(home)
         if rules.strategy is not Strategy.FIRST_INDEX:
             return []
-        return next(([place] for place in self._first() if self._has_package(place)), [])
+        return next(([place] for place in self._uv_indexes() if self._has_package(place)), [])
 
-    def _first(self) -> tuple[Place, ...]:
-        return () if self.settings.no_index else self.settings.rules.first
+    def _uv_indexes(self) -> tuple[Place, ...]:
+        if self.settings.no_index:
+            return ()
+        return self.settings.rules.first
+
+    def _find_links(self) -> list[Place]:
+        return [Place(link, flat=True) for link in self.settings.find_links]
 
     def _has_package(self, place: Place) -> bool:
         """Return whether one of uv's indexes lists the package. One that cannot be read may well have it."""
-        if (folder := local_path(as_url(place.location))) and not os.path.exists(folder):
+        folder = local_path(as_url(place.location))
+        if folder and not os.path.exists(folder):
             raise unreachable(place.key, "there is no such folder", "Mount it, or take it out of uv's settings.")
-        page = self.read([self.location(place)])[0]
+        page = self._page(place)
         if page.status == 403 and place not in self.settings.rules.lenient and not self.is_vendors(place):
             raise HttpError(page.url, page.status)
         return bool(self.links(place))
 
     def groups(self) -> list[list[Place]]:
-        """List the places in groups. A later group is asked only if no earlier one has a file that will do."""
+        """Return the indexes in groups. A later group is asked only if no earlier one has a suitable file."""
+        rules = self.settings.rules
+        if only := self.only():
+            if self._is_pinned_or_locked():
+                return self._in_turn(only)
+            return self._with_find_links(only[0])
+        groups = []
+        if rules.strategy is Strategy.FIRST_MATCH:
+            for place in filter(self._has_package, self._uv_indexes()):
+                groups += self._with_find_links(place)
+        groups += self._pip_groups()
+        groups += [[place] for place in rules.last]
+        return groups
+
+    def _is_pinned_or_locked(self) -> bool:
+        return self.name in self.settings.rules.pinned or self.name in self.settings.rules.homes
+
+    def private_and_vendors(self, vendors: list[PageLocation], has_namesake: bool) -> Iterator[list[PageLocation]]:
+        """Yield the groups of pages for a package that its vendor keeps off PyPI. A team's own builds of it count."""
         rules = self.settings.rules
         only = self.only()
-        if only and (self.name in rules.pinned or self.name in rules.homes):
-            return self._in_turn(only)
-        if only:
-            return self._with_find_links(only[0])
-        first = self._first() if rules.strategy is Strategy.FIRST_MATCH else ()
-        groups = [group for place in first if self._has_package(place) for group in self._with_find_links(place)]
-        return [*groups, *self._pips(), *([place] for place in rules.last)]
+        if self._is_pinned_or_locked():
+            yield self._compiled_only(only)
+            return
+        candidates = only or [place for place in self.all() if not self.is_default(place)]
+        private = self._compiled_only(filter(self._is_named_or_readable, candidates))
+        if self.settings.no_index or rules.in_turn or only:
+            yield private
+            yield vendors
+        else:
+            yield private + vendors
+        if not has_namesake:
+            yield self._compiled_only(filter(self._is_readable_proxy, self.all()))
+        for place in rules.last:
+            yield self._compiled_only([place])
 
-    def _pips(self) -> list[list[Place]]:
-        """Return pip's places in groups: all at once; or for a lock in turn, with the default index last."""
-        rules, places = self.settings.rules, self.all()
+    def _compiled_only(self, places: Iterable[Place]) -> list[PageLocation]:
+        """Return the package's pages. On an index, unlike under find-links, only platform-specific wheels count."""
+        return [replace(self.location(place), compiled_only=not place.flat) for place in places]
+
+    def _is_named_or_readable(self, place: Place) -> bool:
+        """Return whether to ask an index. A vendor's package must not fail because of one that nobody named."""
+        return place.flat or self.settings.rules.is_named(place) or self._is_readable(place)
+
+    def _is_readable_proxy(self, place: Place) -> bool:
+        """Return whether this machine uses the index in place of PyPI, and it has a page for the package."""
+        return self.is_default(place) and place.key != index_key(default_index()) and self._is_readable(place)
+
+    def _is_readable(self, place: Place) -> bool:
+        with suppress(WheelfitError):
+            return not self._page(place).missing
+        return False
+
+    def _pip_groups(self) -> list[list[Place]]:
+        """Return pip's indexes as one group; or, for a lock, one after another with the default index last."""
+        rules = self.settings.rules
+        places = self.all()
         if not rules.in_turn:
             return [places]
         together = [place for place in places if place in rules.together]
@@ -104,50 +201,81 @@ class PipPlaces:
     def _with_find_links(self, index: Place) -> list[list[Place]]:
         """Return one of uv's indexes together with the find-links that uv would know of."""
         rules = self.settings.rules
-        pages = (Place(link, flat=True) for link in self.settings.find_links)
-        places = [*(page for page in pages if page in rules.beside or rules.is_named(page)), index]
-        return [[place] for place in places] if rules.in_turn else [places]
+        places = [page for page in self._find_links() if page in rules.beside or rules.is_named(page)]
+        places.append(index)
+        if rules.in_turn:
+            return [[place] for place in places]
+        return [places]
 
     def _in_turn(self, places: list[Place]) -> list[list[Place]]:
-        """Give each place a group of its own, but for one of this machine that only has copies of public files."""
+        """Return a group for each index. An unnamed one that only has copies of the default index's files joins it."""
         default = next(filter(self.is_default, places), None)
         unnamed = [place for place in places if not (self.is_default(place) or self.settings.rules.is_named(place))]
         copies = [place for place in unnamed if default and self._is_a_copy(place, default)]
-        return [[*copies, place] if place == default else [place] for place in places if place not in copies]
+        groups = []
+        for place in places:
+            if place == default:
+                groups.append([*copies, place])
+            elif place not in copies:
+                groups.append([place])
+        return groups
 
     def _is_a_copy(self, place: Place, original: Place) -> bool:
-        def digest(link: Link) -> str | None:
-            return link.sha256 or (sha256_of(path) if (path := local_path(link.url)) else None)
-
+        """Return whether an index has files of the package, and ``original`` has every one of them too."""
         with suppress(WheelfitError, OSError):
-            public = {link.filename: link.sha256 for link in self.links(original)} if self.links(place) else {}
-            pairs = ((link, public.get(link.filename)) for link in self.links(place))
-            return bool(public) and all(sha256 and sha256 == digest(link) for link, sha256 in pairs)
+            links = self.links(place)
+            if not links:
+                return False
+            public = {link.filename: link.sha256 for link in self.links(original)}
+            return all(_has_sha256(link, public.get(link.filename)) for link in links)
         return False
 
     def all(self) -> list[Place]:
-        """Return the places that are asked for a package that is tied to none."""
-        first = () if self.settings.rules.strategy is Strategy.FIRST_INDEX else self._first()
-        pages = (Place(link, flat=True) for link in self.settings.find_links)
-        return list(dict.fromkeys([*first, *map(Place, self.settings.index_urls), *pages]))
+        """Return the indexes and find-links that are asked for a package that is tied to none."""
+        places = [*map(Place, self.settings.index_urls), *self._find_links()]
+        if self.settings.rules.strategy is not Strategy.FIRST_INDEX:
+            places = [*self._uv_indexes(), *places]
+        return list(dict.fromkeys(places))
 
-    def _near(self, home: Home) -> list[Place]:
-        """Keep a package on its index. One from an index that nobody named may move to one that is named now."""
+    def _for_locked(self, home: Home) -> list[Place]:
+        """Return the index that a locked package came from. If nobody named that, newly named ones come first."""
         if home.place:
             return [home.place]
-        rules = self.settings.rules
-        places = [*self._first(), *self.all(), *rules.last]
-        new = [p for p in places if p.key in rules.newly_named and p not in rules.last and self.links(p)]
-        same = [p for p in places if any(home.url == k.url or home.sha256 == k.sha256 for k in self.links(p))]
-        beside = same or [p for p in places if self._shelf(home.url) in (self._shelf(k.url) for k in self.links(p))]
-        if not (new or beside):
+        places = [*self._uv_indexes(), *self.all(), *self.settings.rules.last]
+        found = [*filter(self._may_move_to, places), *self._origins(home, places)]
+        if not found:
             asked = listed((place.key for place in places), 3) or "no index"
             message = f"{self.name} came from {home.url}, and that is not on {asked}."
             fix = "Name its index with --extra-index-url; or, to move it, name the new one that way."
             raise failure(Cause.NOT_FOUND, message, self.name, fix)
-        return list(dict.fromkeys([*new, *beside]))
+        return list(dict.fromkeys(found))
 
-    def _shelf(self, url: str) -> str:
-        """Give the folder that an index's files share, whatever their hashes and versions."""
+    def _may_move_to(self, place: Place) -> bool:
+        rules = self.settings.rules
+        return place.key in rules.newly_named and place not in rules.last and bool(self.links(place))
+
+    def _origins(self, home: Home, places: list[Place]) -> list[Place]:
+        """Return the indexes that list the locked file, or else those whose files are in the same folder."""
+
+        def has_the_file(place: Place) -> bool:
+            return any(home.url == link.url or home.sha256 == link.sha256 for link in self.links(place))
+
+        def has_the_folder(place: Place) -> bool:
+            return self._files_folder(home.url) in (self._files_folder(link.url) for link in self.links(place))
+
+        return list(filter(has_the_file, places)) or list(filter(has_the_folder, places))
+
+    def _files_folder(self, url: str) -> str:
+        """Return the folder that an index's files share, whatever their hashes and versions."""
         own = re.sub("-", "[-_.]", self.name)
         return re.sub(rf"(?i)(/([0-9a-f]{{2,}}|\d[\w.+!%]*|{own}))*/[^/]*$", "", url.partition("?")[0])
+
+
+def _has_sha256(link: Link, sha256: str | None) -> bool:
+    """Return whether a file has this digest. A local file whose link states none is read to find out."""
+    if not sha256:
+        return False
+    if link.sha256:
+        return link.sha256 == sha256
+    path = local_path(link.url)
+    return path is not None and sha256_of(path) == sha256

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from wheelfit.index.files import Release, parse_file, release_of
+from wheelfit.index.files import Release, parse_files, release_of
 from wheelfit.index.pages import Page
 from wheelfit.network.cache import Cache
 from wheelfit.network.links import Link, Source
@@ -14,7 +14,7 @@ from wheelfit.target.tags import ranked_tags, tags_key
 
 
 @dataclass(frozen=True)
-class Sifted:
+class SiftedPage:
     """A page without the wheels for other Pythons and platforms, which are most."""
 
     rows: dict[Release, list[dict[str, Any]]]
@@ -27,22 +27,31 @@ class Sifted:
         return [Link(**row, source=self.source) for row in self.rows.get(release, ())]
 
 
-def sifted(name: str, page: Page, source: Source | None, target: Target, cache: Cache) -> Sifted:
+def sifted(name: str, page: Page, source: Source | None, target: Target, cache: Cache) -> SiftedPage:
+    """Return the part of a page that the target can use. It is cached if the page has a digest."""
     key = f"{page.digest} {page.url} {name} {tags_key(target)}"
-    if not (kept := page.digest and cache.get("links-5", key)):
+    kept = cache.get("links-5", key) if page.digest else None
+    if not kept:
         kept = _sift(name, page, target)
         if page.digest:
             cache.put("links-5", key, kept)
-    return Sifted({tuple(release): rows for release, rows in kept["releases"]}, kept["compiled"], source)
+    return SiftedPage({tuple(release): rows for release, rows in kept["releases"]}, kept["compiled"], source)
 
 
 def _sift(name: str, page: Page, target: Target) -> dict[str, Any]:
-    releases, compiled = dict[Release, list[dict[str, Any]]](), dict[str, None]()
-    accepted, system = ranked_tags(target).keys(), {"windows": "win"}.get(target.platform, target.platform)
-    for file in filter(None, (parse_file(name, link) for link in page.links)):
+    releases: dict[Release, list[dict[str, Any]]] = {}
+    compiled: dict[str, None] = {}
+    accepted = ranked_tags(target).keys()
+    system = {"windows": "win"}.get(target.platform, target.platform)
+    for file in parse_files(name, page.links):
         rows = releases.setdefault(release_of(file.version), [])
         if any(system in tag.platform for tag in file.tags):
             compiled[str(file.version)] = None
         if not (file.is_wheel and accepted.isdisjoint(file.tags)):
-            rows.append({k: v for k, v in vars(file.link).items() if k != "source" and v not in (None, False)})
+            rows.append(_row(file.link))
     return {"releases": sorted(releases.items()), "compiled": list(compiled)}
+
+
+def _row(link: Link) -> dict[str, Any]:
+    """Return the fields of a link that are set, without its source."""
+    return {key: value for key, value in vars(link).items() if key != "source" and value not in (None, False)}

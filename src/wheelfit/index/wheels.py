@@ -15,7 +15,7 @@ from typing import IO, TYPE_CHECKING, Protocol, TypeVar, cast
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from wheelfit.catalog.model import Catalog, is_library
+from wheelfit.catalog.model import Catalog, Package, is_library
 from wheelfit.catalog.requirements import Requirement
 from wheelfit.findings import Cause, Fix, WheelfitError, bad_input, failure
 from wheelfit.index.built import stamp_of
@@ -39,7 +39,7 @@ _WORTH_OVERLAPPING = 8 << 20
 
 
 class Builder(Protocol):
-    """Makes wheels from source code. ``build.sources`` does that, and has to resolve for it."""
+    """Makes wheels from source code. ``build.sources`` implements it, and resolves the build requirements."""
 
     def sdist(self, file: DistFile, download: File) -> LocalWheel: ...
 
@@ -72,16 +72,18 @@ class Wheels:
         return Link.to(self.downloads.client.without_credentials(req.url or ""))
 
     def direct(self, req: Requirement) -> DistFile:
-        """Find the file that a requirement's URL leads to. Anything but a wheel is built to find out."""
-        link, url, tree = self.link(req), req.url or "", None
+        """Return the file that a requirement's URL leads to. Anything but a wheel is built to find out."""
+        link = self.link(req)
+        url = req.url or ""
+        tree = None
         if not link.filename.endswith(".whl"):
             tree = self._build.tree(url, req.editable, req.name)
             if tree.wheel is None:
                 message = f"{tree.label} does not say what it holds until it is compiled."
                 raise failure(Cause.BUILD_FAILED, message, req.name, Fix.run("install", url, "--build"))
             link = replace(link, filename=tree.wheel.filename)
-        found = canonicalize_name(link.filename.partition("-")[0])
-        if (file := parse_file(req.name or found, link)) is None:
+        file = parse_file(req.name or canonicalize_name(link.filename.partition("-")[0]), link)
+        if file is None:
             raise bad_input(f"{req.sentence()}, but that is {link.filename}.")
         return replace(file, direct=True, tree=tree)
 
@@ -96,7 +98,9 @@ class Wheels:
 
     def published_hash(self, file: DistFile) -> str | None:
         """Return the sha256 of a release as it was published, without building it. None for a folder or a clone."""
-        return archive_hash(file.tree.source) if file.tree else self.downloads.get(file.link).sha256
+        if file.tree:
+            return archive_hash(file.tree.source)
+        return self.downloads.get(file.link).sha256
 
     def prefetch(self, file: DistFile) -> None:
         if file.is_wheel:  # an sdist's metadata costs a build
@@ -115,19 +119,19 @@ class Wheels:
         return metadata
 
     def is_installed(self, file: DistFile, dist: Distribution) -> bool:
-        """Tell whether ``dist`` is this very build. Name and version cannot tell: vendors reuse them."""
-        if dist.sha256 and not file.tree and (file.link.sha256 or dist.url == file.link.url or not file.is_wheel):
+        """Return whether ``dist`` is this very build. Name and version cannot tell: vendors reuse them."""
+        if file.tree:
+            if file.tree.is_fresh or dist.origin != file.tree.origin:
+                return False
+        elif dist.sha256 and (file.link.sha256 or dist.url == file.link.url or not file.is_wheel):
             return dist.sha256 == (file.link.sha256 or self.downloads.get(file.link).sha256)
-        if file.tree and (file.tree.is_fresh or dist.origin != file.tree.origin):
-            return False
-        if file.direct:
-            return self.peek(file, partial(holds_the_same, dist))
-        return self.peek(file, partial(holds_the_same_code, dist))
+        compare = holds_the_same if file.direct else holds_the_same_code
+        return self.peek(file, partial(compare, dist))
 
     def read_by_range(self, file: DistFile, read: Callable[[zipfile.ZipFile], T], least: int = 0) -> T | None:
         """Apply ``read`` to a remote wheel by HTTP range.
 
-        Return None if it is cached or small, or the server will not.
+        Return None if the wheel is cached or small, or the server does not serve ranges.
         """
         with suppress(NoRanges):
             if remote := self._remote(file, least):
@@ -137,8 +141,10 @@ class Wheels:
 
     def read_while_downloading(self, file: DistFile, read: Callable[[IO[bytes]], T]) -> T | None:
         """Apply ``read`` to a large wheel during its download. Return None if it must be read once it is here."""
+        if sys.platform == "win32":
+            return None
         with suppress(NoRanges, StaleRead, WheelfitError, OSError):  # a real fault shows again in that second reading
-            if sys.platform != "win32" and (remote := self._remote(file, _WORTH_OVERLAPPING)):
+            if remote := self._remote(file, _WORTH_OVERLAPPING):
                 with StreamingReader(remote, self.downloads.watch(file.link)) as reader:
                     found = read(cast(IO[bytes], reader))
                     reader.confirm(self.downloads.get(file.link).path)
@@ -146,78 +152,88 @@ class Wheels:
         return None
 
     def _remote(self, file: DistFile, least: int) -> RemoteFile | None:
-        link, client = file.link, self.downloads.client
-        large = link.size is None or link.size > max(least, _WORTH_RANGES)
-        if (
-            not (file.is_wheel and large)
-            or file.tree
-            or link.locked
-            or client.offline
-            or self.downloads.is_cached(link)
-        ):
+        """Return a wheel as a file that is read by range, if it is over ``least`` bytes and has to be downloaded."""
+        link = file.link
+        client = self.downloads.client
+        is_large = link.size is None or link.size > max(least, _WORTH_RANGES)
+        if not (file.is_wheel and is_large) or file.tree or link.locked:
+            return None
+        if client.offline or self.downloads.is_cached(link):
             return None
         remote = RemoteFile(client, self.downloads.real_url(link), self._ends.setdefault(link.url, []))
         return remote if remote.size > least else None
 
     def peek(self, file: DistFile, read: Callable[[zipfile.ZipFile], T]) -> T:
-        """Read a little from the wheel, without downloading it if that can be."""
-        if (found := self.read_by_range(file, read)) is not None:
+        """Read a little from the wheel, without downloading it if possible."""
+        found = self.read_by_range(file, read)
+        if found is not None:
             return found
         local = self.local(file)
         with open_wheel(local.path, local.filename) as wheel:
             return read(wheel)
 
     def _metadata(self, file: DistFile) -> Metadata:
-        link, package, cache = file.link, self._catalog.package(file.name), self.downloads.cache
-        key = (
-            f"{link.sha256} {package.version_asserts} {bool(package.compiled)}"
-            if link.sha256 and file.is_wheel and not file.tree
-            else None
-        )
-        if key and (known := cache.get("metadata-2", key)):
+        """Return a file's metadata. That of a wheel with a known sha256 is cached."""
+        package = self._catalog.package(file.name)
+        if not (file.link.sha256 and file.is_wheel) or file.tree:
+            return self._read_metadata(file, package)
+        key = f"{file.link.sha256} {package.version_asserts} {bool(package.compiled)}"
+        if known := self.downloads.cache.get("metadata-2", key):
             return Metadata(**known)
-
-        def from_wheel(wheel: zipfile.ZipFile) -> Metadata:
-            names = wheel.namelist()
-            source = (
-                read_text(wheel, package.version_asserts)
-                if package.version_asserts in names and package.version_asserts
-                else ""
-            )
-            if file.tree and file.tree.editable and (package.compiled or package.version_asserts):
-                places = _places_of(wheel)
-                names = [*names, *_names_in_the_checkout(wheel, file.tree.folder, places, package.compiled)]
-                asserts = places.locate(package.version_asserts) if package.version_asserts else None
-                if asserts and asserts.is_file():
-                    source = asserts.read_text("utf-8-sig", "replace")
-            libraries = [name for name in names if package.compiled and is_library(name)]
-            metadata = _parse(read_text(wheel, f"{dist_info(wheel)}/METADATA"), libraries, source)
-            return replace(metadata, built_for=stamp_of(wheel))
-
-        text = None if package.compiled or package.version_asserts else self._published_metadata(file)
-        metadata = _parse(text, [], "") if text else self.peek(file, from_wheel)
-        if key:
-            cache.put("metadata-2", key, asdict(metadata))
+        metadata = self._read_metadata(file, package)
+        self.downloads.cache.put("metadata-2", key, asdict(metadata))
         return metadata
+
+    def _read_metadata(self, file: DistFile, package: Package) -> Metadata:
+        needs_the_wheel = package.compiled or package.version_asserts
+        if not needs_the_wheel:
+            text = self._published_metadata(file)
+            if text:
+                return _parse(text, [], "")
+        return self.peek(file, partial(_metadata_in_wheel, file, package))
 
     def _published_metadata(self, file: DistFile) -> str | None:
         """Return the ``.metadata`` file beside a wheel, where the index offers one."""
-        link, client = file.link, self.downloads.client
+        link = file.link
+        client = self.downloads.client
         if not (link.has_metadata and file.is_wheel) or client.offline or self.downloads.is_cached(link):
             return None
 
         def read(response: httpx.Response) -> str | None:
             text = response.read().decode("utf-8", "replace")
-            return text if response.status_code == 200 and _parse(text, [], "").name else None
+            if response.status_code == 200 and _parse(text, [], "").name:
+                return text
+            return None
 
         path, mark, query = self.downloads.real_url(link).partition("?")
         return client.get(f"{path}.metadata{mark}{query}", read)
 
 
-def _places_of(editable: zipfile.ZipFile) -> ImportPlaces:
-    return ImportPlaces.of(
-        {name: read_text(editable, name) for name in editable.namelist() if is_pointer(name)}, Path()
-    )
+def _metadata_in_wheel(file: DistFile, package: Package, wheel: zipfile.ZipFile) -> Metadata:
+    """Read a wheel's metadata. The libraries and version asserts of an editable wheel are in its checkout."""
+    names = wheel.namelist()
+    asserts_source = ""
+    if package.version_asserts and package.version_asserts in names:
+        asserts_source = read_text(wheel, package.version_asserts)
+    if file.tree and file.tree.editable and (package.compiled or package.version_asserts):
+        places = _import_places(wheel)
+        names = [*names, *_names_in_the_checkout(wheel, file.tree.folder, places, package.compiled)]
+        asserts_source = _asserts_in_the_checkout(places, package, default=asserts_source)
+    libraries = list(filter(is_library, names)) if package.compiled else []
+    metadata = _parse(read_text(wheel, f"{dist_info(wheel)}/METADATA"), libraries, asserts_source)
+    return replace(metadata, built_for=stamp_of(wheel))
+
+
+def _import_places(editable: zipfile.ZipFile) -> ImportPlaces:
+    pointers = {name: read_text(editable, name) for name in editable.namelist() if is_pointer(name)}
+    return ImportPlaces.of(pointers, Path())
+
+
+def _asserts_in_the_checkout(places: ImportPlaces, package: Package, default: str) -> str:
+    path = places.locate(package.version_asserts) if package.version_asserts else None
+    if path and path.is_file():
+        return path.read_text("utf-8-sig", "replace")
+    return default
 
 
 def _names_in_the_checkout(
@@ -226,7 +242,9 @@ def _names_in_the_checkout(
     """Yield the files that an editable wheel will put into its checkout, and those there that may match a pattern."""
     for name in editable.namelist():
         inner = name.partition(f".dist-info/{IN_TREE}/")[2]
-        if inner and (found := places.name_of(checkout.resolve() / inner)):
+        if not inner:
+            continue
+        if found := places.name_of(checkout.resolve() / inner):
             yield found
     for top in {re.split(r"[/.*]", pattern)[0] for pattern in patterns} - {""}:
         yield from places.files(top)
