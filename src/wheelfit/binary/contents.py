@@ -24,12 +24,16 @@ _MACH_O_MAGIC = (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 
 @dataclass
 class Contents:
-    """By path. Of their ELF symbols, only those in torch's namespaces are kept."""
+    """The libraries by their paths. Of their ELF symbols, only those in torch's namespaces are kept."""
 
     libraries: dict[str, Library] = field(default_factory=dict)
     malformed: dict[str, str] = field(default_factory=dict)
     unread: dict[str, str] = field(default_factory=dict)
     """Files that are named like libraries but are not ELF or PE, each with its format: ``MACH_O`` or another."""
+
+    @property
+    def has_gpu_code(self) -> bool:
+        return any(library.containers for library in self.libraries.values())
 
     def add(self, path: str, file: IO[bytes]) -> None:
         try:
@@ -41,38 +45,44 @@ class Contents:
             file.seek(0)
             self.unread[path] = MACH_O if file.read(4) in _MACH_O_MAGIC else "neither ELF nor PE"
         else:
-            undefined, exports = (frozenset(filter(is_torch_symbol, s)) for s in (library.undefined, library.exports))
+            undefined = frozenset(filter(is_torch_symbol, library.undefined))
+            exports = frozenset(filter(is_torch_symbol, library.exports))
             self.libraries[path] = replace(library, undefined=undefined, exports=exports)
 
     def to_json(self) -> dict[str, Any]:
-        def plain(library: Library) -> dict[str, Any]:
-            sets = {key: sorted(getattr(library, key)) for key in ("undefined", "exports", "defined_versions")}
-            imports = {dll: sorted(names) for dll, names in library.imports.items()}
-            containers = [[list(container), count] for container, count in library.containers.items()]
-            return {**vars(library), **sets, "imports": imports, "containers": containers}
-
-        return {**vars(self), "libraries": {path: plain(library) for path, library in self.libraries.items()}}
+        return {**vars(self), "libraries": {path: _to_json(library) for path, library in self.libraries.items()}}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Contents:
-        def library(fields: dict[str, Any]) -> Library:
-            fields |= {key: frozenset(fields[key]) for key in ("undefined", "exports", "defined_versions")}
-            fields |= {key: tuple(fields[key]) for key in ("needed", "rpath", "runpath", "fatbin")}
-            fields["needed_versions"] = {name: tuple(wanted) for name, wanted in fields["needed_versions"].items()}
-            fields["imports"] = {dll: frozenset(names) for dll, names in fields["imports"].items()}
-            fields["containers"] = {
-                frozenset(Code(arch, suffix, ptx and (ptx[0], ptx[1])) for arch, suffix, ptx in codes): count
-                for codes, count in fields["containers"]
-            }
-            return Library(**fields)
+        libraries = {path: _from_json(fields) for path, fields in data["libraries"].items()}
+        return cls(libraries, data["malformed"], data["unread"])
 
-        return cls(
-            {path: library(fields) for path, fields in data["libraries"].items()}, data["malformed"], data["unread"]
-        )
+
+def _to_json(library: Library) -> dict[str, Any]:
+    sets = {key: sorted(getattr(library, key)) for key in ("undefined", "exports", "defined_versions")}
+    imports = {dll: sorted(names) for dll, names in library.imports.items()}
+    containers = [[list(container), count] for container, count in library.containers.items()]
+    return {**vars(library), **sets, "imports": imports, "containers": containers}
+
+
+def _from_json(fields: dict[str, Any]) -> Library:
+    fields |= {key: frozenset(fields[key]) for key in ("undefined", "exports", "defined_versions")}
+    fields |= {key: tuple(fields[key]) for key in ("needed", "rpath", "runpath", "fatbin")}
+    fields["needed_versions"] = {name: tuple(wanted) for name, wanted in fields["needed_versions"].items()}
+    fields["imports"] = {dll: frozenset(names) for dll, names in fields["imports"].items()}
+    fields["containers"] = {frozenset(map(_code_from_json, codes)): count for codes, count in fields["containers"]}
+    return Library(**fields)
+
+
+def _code_from_json(fields: list[Any]) -> Code:
+    arch, suffix, ptx = fields
+    if not ptx:
+        return Code(arch, suffix)
+    return Code(arch, suffix, (ptx[0], ptx[1]))
 
 
 def of_wheel(wheel: zipfile.ZipFile, paths: Iterable[str], scratch: Path) -> Contents:
-    """Read libraries from a wheel. Each is unpacked first, to memory or to ``scratch``, as it has to be sought in."""
+    """Read libraries from a wheel. Reading needs to seek, so each is first unpacked to memory or to ``scratch``."""
     contents = Contents()
     for path in paths:
         with wheel.open(path) as member, tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=str(scratch)) as copy:
@@ -86,24 +96,35 @@ def heads_of_wheel(wheel: zipfile.ZipFile, paths: Sequence[str]) -> Contents | N
     contents = Contents()
     for path in paths:
         with wheel.open(path) as member:
-            data, library = b"", None
-            while library is None and len(data) < _MOST_OF_A_HEAD and (more := member.read(max(1 << 19, len(data)))):
-                library = read_head(data := data + more)
+            library = _read_until_head(member)
         if library is None:
             return None
         contents.libraries[path] = library
     return contents
 
 
+def _read_until_head(member: IO[bytes]) -> Library | None:
+    """Read more and more of a library, until its symbols are found or the limit is reached."""
+    data = b""
+    while len(data) < _MOST_OF_A_HEAD:
+        more = member.read(max(1 << 19, len(data)))
+        if not more:
+            break
+        data += more
+        if library := read_head(data):
+            return library
+    return None
+
+
 def of_folder(root: Path, paths: Iterable[str]) -> Contents:
     return of_files({path: root / path for path in paths})
 
 
-def of_files(places: Mapping[str, Path]) -> Contents:
+def of_files(locations: Mapping[str, Path]) -> Contents:
     contents = Contents()
-    for path, place in places.items():
+    for path, location in locations.items():
         try:
-            with place.open("rb") as file:
+            with location.open("rb") as file:
                 contents.add(path, file)
         except OSError as error:
             contents.malformed[path] = f"it cannot be read ({error.strerror})"

@@ -7,33 +7,56 @@ from collections.abc import Iterator
 
 from wheelfit.binary.fatbin import read_containers
 from wheelfit.binary.model import Library
-from wheelfit.binary.source import Malformed, Source, Strings
+from wheelfit.binary.source import BoundedReader, Malformed, Strings
 
 MAGIC = b"\x7fELF"
 MAX_SYMBOLS = 1_000_000
 _MACHINES = {3: "i686", 21: "ppc64le", 22: "s390x", 40: "armv7l", 62: "x86_64", 183: "aarch64", 243: "riscv64"}
-_LOAD, _DYNAMIC = 1, 2
-_NEEDED, _HASH, _STRTAB, _SYMTAB, _STRSZ, _SONAME, _RPATH, _RUNPATH = 1, 4, 5, 6, 10, 14, 15, 29
-_GNU_HASH, _VERDEF, _VERNEED = 0x6FFFFEF5, 0x6FFFFFFC, 0x6FFFFFFE
-_DYNSYM, _NOBITS = 11, 8
-_LOCAL, _WEAK = 0, 2
-_WEAK_VERSION = 2
 _MAX_LINKS = 10_000
 
+# Segment types
+_LOAD = 1
+_DYNAMIC = 2
 
-def read_elf(source: Source, symbols: bool, gpu_code: bool) -> Library:
+# Tags of the dynamic section
+_NEEDED = 1
+_HASH = 4
+_STRTAB = 5
+_SYMTAB = 6
+_STRSZ = 10
+_SONAME = 14
+_RPATH = 15
+_RUNPATH = 29
+_GNU_HASH = 0x6FFFFEF5
+_VERDEF = 0x6FFFFFFC
+_VERNEED = 0x6FFFFFFE
+
+# Section types
+_NOBITS = 8
+_DYNSYM = 11
+
+# Symbol bindings, and the flag of an optional symbol version
+_LOCAL = 0
+_WEAK = 2
+_WEAK_VERSION = 2
+
+
+def read_elf(source: BoundedReader, symbols: bool, gpu_code: bool) -> Library:
     bits, order = source.unpack("4xBB", 0, "header")
-    machine = source.unpack(">H" if order == 2 else "<H", 18, "header")[0]
+    layout = ">H" if order == 2 else "<H"
+    machine = source.unpack(layout, 18, "header")[0]
     name = _MACHINES.get(machine, f"machine {machine}")
     if bits == 1 or order == 2:  # torch has no build for such machines
-        return Library("elf", name if name not in ("x86_64", "ppc64le", "aarch64") else f"another {name}")
+        if name in ("x86_64", "ppc64le", "aarch64"):
+            name = f"another {name}"
+        return Library("elf", name)
     if (bits, order) != (2, 1):
         raise Malformed("its header is damaged")
     return _Elf(source).library(name, symbols, gpu_code)
 
 
 class _Elf:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: BoundedReader) -> None:
         self._source = source
         at, self._sections_at, count, self._section_count, self._names_index = source.unpack(
             "<32xQQ8xH2xHH", 0, "header"
@@ -43,11 +66,16 @@ class _Elf:
         if any(offset + size > source.size for offset, _, size in self._loads):
             raise Malformed("it is cut off")
         self._dynamic: dict[int, list[int]] = defaultdict(list)
-        for _, offset, _, size in [segment for segment in segments if segment[0] == _DYNAMIC][:1]:
-            for tag, value in source.rows("<qQ", offset, min(size // 16, _MAX_LINKS), "dynamic section"):
-                if tag == 0:
-                    break
-                self._dynamic[tag].append(value)
+        for kind, offset, _, size in segments:
+            if kind == _DYNAMIC:
+                self._read_dynamic_section(offset, size)
+                break
+
+    def _read_dynamic_section(self, offset: int, size: int) -> None:
+        for tag, value in self._source.rows("<qQ", offset, min(size // 16, _MAX_LINKS), "dynamic section"):
+            if tag == 0:
+                break
+            self._dynamic[tag].append(value)
 
     def library(self, machine: str, symbols: bool, gpu_code: bool) -> Library:
         if not self._dynamic[_STRTAB] or not self._dynamic[_STRSZ]:
@@ -57,7 +85,7 @@ class _Elf:
         def named(tag: int) -> tuple[str, ...]:
             return tuple(strings.at(offset) for offset in self._dynamic[tag])
 
-        undefined, exports = self._symbols(strings) if symbols else (set(), set())
+        undefined, exports = self._symbols(strings) if symbols else ((), ())
         fatbin = self._fatbin() if gpu_code else (0, 0)
         return Library(
             format="elf",
@@ -68,8 +96,8 @@ class _Elf:
             soname=next(iter(named(_SONAME)), None),
             needed_versions=dict(self._needed_versions(strings)),
             defined_versions=frozenset(self._defined_versions(strings)),
-            rpath=tuple(path for paths in named(_RPATH) for path in paths.split(":") if path),
-            runpath=tuple(path for paths in named(_RUNPATH) for path in paths.split(":") if path),
+            rpath=_folders(named(_RPATH)),
+            runpath=_folders(named(_RUNPATH)),
             containers=read_containers(self._source, *fatbin),
             fatbin=fatbin,
         )
@@ -82,35 +110,44 @@ class _Elf:
         raise Malformed("its dynamic section points outside the file")
 
     def _sections(self) -> list[tuple[int, int, int, int]]:
-        """List each section's name, type, offset and size."""
+        """Return each section's name, type, offset and size."""
         if not self._sections_at:
             return []
         return list(self._source.rows("<II16xQQ24x", self._sections_at, self._section_count, "section table"))
 
     def _symbols(self, strings: Strings) -> tuple[set[str], set[str]]:
+        """Return the symbols that the library requires, and those that it exports."""
         undefined: set[str] = set()
         exports: set[str] = set()
-        if self._dynamic[_SYMTAB]:
-            if (count := self._symbol_count()) > MAX_SYMBOLS:
-                raise Malformed(f"it claims more than {MAX_SYMBOLS} symbols")
-            for name, info, section in self._source.rows("<IBxH16x", self._offset(_SYMTAB), count, "symbol table"):
-                if name and info >> 4 != _LOCAL:
-                    if section:
-                        exports.add(strings.at(name))
-                    elif info >> 4 != _WEAK:
-                        undefined.add(strings.at(name))
+        if not self._dynamic[_SYMTAB]:
+            return undefined, exports
+        count = self._symbol_count()
+        if count > MAX_SYMBOLS:
+            raise Malformed(f"it claims more than {MAX_SYMBOLS} symbols")
+        for name, info, section in self._source.rows("<IBxH16x", self._offset(_SYMTAB), count, "symbol table"):
+            binding = info >> 4
+            if not name or binding == _LOCAL:
+                continue
+            if section:
+                exports.add(strings.at(name))
+            elif binding != _WEAK:
+                undefined.add(strings.at(name))
         return undefined, exports
 
     def _symbol_count(self) -> int:
         """Count the dynamic symbols, by the section table; or by a hash table if that was stripped."""
-        source, what = self._source, "hash table"
         for _, kind, _, size in self._sections():
             if kind == _DYNSYM:
                 return size // 24
         if self._dynamic[_HASH]:
-            return int(source.unpack("<4xI", self._offset(_HASH), what)[0])
-        if not self._dynamic[_GNU_HASH]:
-            return 0
+            return int(self._source.unpack("<4xI", self._offset(_HASH), "hash table")[0])
+        if self._dynamic[_GNU_HASH]:
+            return self._count_by_gnu_hash()
+        return 0
+
+    def _count_by_gnu_hash(self) -> int:
+        source = self._source
+        what = "hash table"
         at = self._offset(_GNU_HASH)
         buckets, first, bloom = source.unpack("<III", at, what)
         at += 16 + 8 * bloom
@@ -123,7 +160,7 @@ class _Elf:
         raise Malformed("its hash table has no end")
 
     def _chain(self, layout: str, at: int, budget: Iterator[int]) -> Iterator[tuple[int, ...]]:
-        """Follow records that each end with the distance to the next. Each is given with its own offset in front."""
+        """Yield the offset and the fields of records that each end with the distance to the next."""
         while next(budget, None) is not None:
             *fields, following = self._source.unpack(layout, at, "version table")
             yield at, *fields
@@ -137,10 +174,8 @@ class _Elf:
         if self._dynamic[_VERNEED]:
             for at, file, first in self._chain("<4xIII", self._offset(_VERNEED), budget):
                 versions = self._chain("<4xH2xII", at + first, budget)
-                yield (
-                    strings.at(file),
-                    tuple(strings.at(name) for _, flags, name in versions if not flags & _WEAK_VERSION),
-                )
+                required = (strings.at(name) for _, flags, name in versions if not flags & _WEAK_VERSION)
+                yield strings.at(file), tuple(required)
 
     def _defined_versions(self, strings: Strings) -> Iterator[str]:
         if self._dynamic[_VERDEF]:
@@ -159,3 +194,8 @@ class _Elf:
             if kind != _NOBITS and names.at(name) == ".nv_fatbin":
                 return offset, size
         return 0, 0
+
+
+def _folders(search_paths: tuple[str, ...]) -> tuple[str, ...]:
+    """Return the folders of some lists that are separated by colons."""
+    return tuple(filter(None, ":".join(search_paths).split(":")))

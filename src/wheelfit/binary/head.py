@@ -1,4 +1,4 @@
-"""An ELF library's symbols from its first bytes alone, which is all that can be had cheaply of a compressed one.
+"""Reading an ELF library's symbols from its first bytes, the only cheap part of a compressed file.
 
 The section that says where they are lies near the end. But GNU ld puts the symbol table early and its strings right
 after it, so it can be recognised by its form. Any other layout gives None, and the whole file must be read.
@@ -9,8 +9,8 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import islice
+from typing import NamedTuple
 
 from wheelfit.binary.model import Library
 from wheelfit.binary.torch_symbols import is_torch_symbol
@@ -18,52 +18,77 @@ from wheelfit.binary.torch_symbols import is_torch_symbol
 _ENTRY = struct.Struct("<IBBHQQ")
 _MACHINES = {62: "x86_64", 183: "aarch64"}
 _FEWEST = 4
+_GLOBAL = 1
+
+
+class _Symbol(NamedTuple):
+    name_at: int
+    """The offset of its name in the string table."""
+    binding: int
+    section: int
+    """0 if it is undefined."""
 
 
 def read_head(data: bytes) -> Library | None:
     """Read from a library's first bytes its symbols in torch's namespaces, and the libraries that it names."""
-    if data[:6] != b"\x7fELF\x02\x01" or len(data) < 64 or (machine := _MACHINES.get(data[18])) is None:
+    if data[:6] != b"\x7fELF\x02\x01" or len(data) < 64 or data[18] not in _MACHINES:
         return None
-    for start in _starts(data):
-        entries = list(_entries(data, start + _ENTRY.size))
-        at = start + _ENTRY.size * (len(entries) + 1)
-        if len(entries) >= _FEWEST and (found := _library(entries, data[at:])):
-            return replace(found, machine=machine)
+    for start in islice(_starts(data), 2000):
+        symbols = list(_symbols(data, start + _ENTRY.size))
+        if len(symbols) < _FEWEST:
+            continue
+        strings = _string_table(symbols, data[start + _ENTRY.size * (len(symbols) + 1) :])
+        if strings:
+            return _library(_MACHINES[data[18]], symbols, strings)
     return None
 
 
 def _starts(data: bytes) -> Iterator[int]:
-    """Find where the symbol table may start. The table begins with an empty entry."""
-    runs = (run.end() // 8 * 8 for run in re.finditer(rb"\0{24,}", data))
-    starts = (end - back for end in runs for back in (24, 32, 40) if data[end - back : end - back + 24] == bytes(24))
-    return islice(starts, 2000)
+    """Yield the offsets at which the symbol table may start. It begins with an empty entry."""
+    for zeros in re.finditer(rb"\0{24,}", data):
+        end = zeros.end() // 8 * 8
+        for start in (end - 24, end - 32, end - 40):
+            if data[start : start + 24] == bytes(24):
+                yield start
 
 
-def _entries(data: bytes, at: int) -> Iterator[tuple[int, int, int]]:
+def _symbols(data: bytes, at: int) -> Iterator[_Symbol]:
+    """Yield entries for as long as they look like those of a symbol table."""
     while at + _ENTRY.size <= len(data):
         name, info, other, section, value, size = _ENTRY.unpack_from(data, at)
-        sound = name < 1 << 24 and other < 4 and info >> 4 in (0, 1, 2, 10) and info & 15 in (0, 1, 2, 3, 6, 10)
-        if not sound or (not section and (value or size or not name)):
+        if name >= 1 << 24 or other >= 4 or info >> 4 not in (0, 1, 2, 10) or info & 15 not in (0, 1, 2, 3, 6, 10):
             return
-        yield name, info >> 4, section
+        if not section and (value or size or not name):
+            return
+        yield _Symbol(name, info >> 4, section)
         at += _ENTRY.size
 
 
-def _library(entries: list[tuple[int, int, int]], strings: bytes) -> Library | None:
-    end = strings.find(b"\0", max(name for name, _, _ in entries))
-    named = [entry for entry in entries if entry[0]]
+def _string_table(symbols: list[_Symbol], data: bytes) -> bytes | None:
+    """Return the start of ``data`` if it looks like these symbols' string table, with the libraries' names after it."""
+    offsets = [symbol.name_at for symbol in symbols if symbol.name_at]
+    end = data.find(b"\0", max(offsets, default=0))
+    if data[:1] != b"\0" or end < 0:
+        return None
     # Some names are the tails of others, but most begin after a NUL.
-    if strings[:1] != b"\0" or end < 0 or sum(strings[name - 1] == 0 for name, _, _ in named) < 0.8 * len(named):
+    if sum(data[offset - 1] == 0 for offset in offsets) < 0.8 * len(offsets):
         return None
-    if not re.fullmatch(rb"\0(?:[!-~]+\0)+", strings[: end + 1]):
+    if not re.fullmatch(rb"\0(?:[!-~]+\0)+", data[: end + 1]):
         return None
-    symbols = [(strings[name : strings.index(b"\0", name)].decode(), bind, section) for name, bind, section in named]
-    torchs = [symbol for symbol in symbols if is_torch_symbol(symbol[0])]
-    libraries = re.findall(rb"(?<=\0)lib[\w+.-]+?\.so[.\d]*(?=\0)", strings[: end + 4096])
-    return Library(
-        "elf",
-        "",
-        needed=tuple(dict.fromkeys(name.decode() for name in libraries)),
-        undefined=frozenset(name for name, bind, section in torchs if not section and bind == 1),
-        exports=frozenset(name for name, bind, section in torchs if section and bind),
-    )
+    return data[: end + 4096]
+
+
+def _library(machine: str, symbols: list[_Symbol], strings: bytes) -> Library:
+    undefined = set()
+    exports = set()
+    for name_at, binding, section in symbols:
+        name = strings[name_at : strings.index(b"\0", name_at)].decode()
+        if not is_torch_symbol(name):
+            continue
+        if section and binding:
+            exports.add(name)
+        elif not section and binding == _GLOBAL:
+            undefined.add(name)
+    libraries = re.findall(rb"(?<=\0)lib[\w+.-]+?\.so[.\d]*(?=\0)", strings)
+    needed = tuple(dict.fromkeys(name.decode() for name in libraries))
+    return Library("elf", machine, needed, frozenset(undefined), frozenset(exports))

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from wheelfit.binary.model import Library, Linking
@@ -19,7 +19,7 @@ _SYSTEM_FOLDERS = ("/lib64", "/usr/lib64", "/lib", "/usr/lib", "/lib/{}-linux-gn
 _TAG = "B5cxx11"
 
 Memo = Callable[[str, Callable[[], str]], str]
-"""Gives the text that it has kept under a key, or else makes and keeps it."""
+"""Returns the text that is cached under a key, or else makes it and caches it."""
 
 
 class Loader:
@@ -36,57 +36,87 @@ class Loader:
         """torch's own libraries. conda keeps some in the environment's ``lib``, behind links or not."""
         if self._torch is None:
             return []
-        found = {path.name: path for path in self._loaded.values() if is_torch_library(path.name)}
-        own = (path for path in sorted((self._torch / "lib").glob("*")) if re.search(r"torch|c10|caffe2", path.name))
-        return list((found | {path.name: path for path in own if self._outline(path)}).values())
+        by_name = {path.name: path for path in self._loaded.values() if is_torch_library(path.name)}
+        for path in sorted((self._torch / "lib").glob("*")):
+            if re.search(r"torch|c10|caffe2", path.name) and self._outline(path):
+                by_name[path.name] = path
+        return list(by_name.values())
 
     def link(self, library: Library, at: Path, siblings: Mapping[str, Library]) -> Linking:
-        """Find what a library would lack.
+        """Return what the loader would fail to find for a library.
 
         ``at`` is where it would be installed. ``siblings`` are its distribution's libraries, by file name.
         """
-        found = {name: self._find(name, library, at) for name in library.needed if name not in siblings}
-        paths = {name: path for name, path in found.items() if path}
-        versions = [
-            (name, version)
-            for name, wanted in library.needed_versions.items()
-            if name in paths and (there := self._outline(paths[name])) and there.defined_versions
-            for version in wanted
-            if version not in there.defined_versions
-        ]
-        absent = [name for name in found if name not in paths]
+        paths, absent = self._find_needed(library, at, siblings)
         if library.format == "pe":  # Windows has too many ways to find the rest
             absent = [name for name in absent if is_torch_library(name) or is_cuda_library(name)]
-        symbols = self._missing_symbols(library, paths, siblings) if self._torch else set()
-        untagged = (
-            {n.replace(_TAG, "") for p in self.torch_libraries for n in self._torch_exports(p) if _TAG in n}
-            if symbols
-            else set()
-        )
-        return Linking(tuple(absent), tuple(versions), tuple(sorted(symbols)), frozenset(symbols & untagged))
+        versions = tuple(self._missing_versions(library, paths))
+        symbols = self._missing_symbols(library, paths, siblings)
+        return Linking(tuple(absent), versions, tuple(sorted(symbols)), self._retagged(symbols))
+
+    def _find_needed(
+        self, library: Library, at: Path, siblings: Mapping[str, Library]
+    ) -> tuple[dict[str, Path], list[str]]:
+        """Return the paths of the needed libraries that are found, and the names of those that are not."""
+        paths = {}
+        absent = []
+        for name in dict.fromkeys(library.needed):
+            if name in siblings:
+                continue
+            # A library that is loaded already answers to its soname, whatever its file is called.
+            if path := self._loaded.get(name) or self._search(name, library, at, self._inherited):
+                paths[name] = path
+            else:
+                absent.append(name)
+        return paths, absent
+
+    def _missing_versions(self, library: Library, paths: Mapping[str, Path]) -> Iterator[tuple[str, str]]:
+        """Yield the name of each library that is there but lacks a symbol version, with that version."""
+        for name, wanted in library.needed_versions.items():
+            provider = self._outline(paths[name]) if name in paths else None
+            if provider and provider.defined_versions:
+                yield from ((name, version) for version in wanted if version not in provider.defined_versions)
+
+    def _retagged(self, symbols: set[str]) -> frozenset[str]:
+        """Return those of the missing symbols that torch exports with the C++11 ABI's tag."""
+        if not symbols:
+            return frozenset()
+        untagged: set[str] = set()
+        for path in self.torch_libraries:
+            untagged.update(name.replace(_TAG, "") for name in self._torch_exports(path) if _TAG in name)
+        return frozenset(symbols & untagged)
 
     def _missing_symbols(
         self, library: Library, paths: Mapping[str, Path], siblings: Mapping[str, Library]
     ) -> set[str]:
+        if not self._torch:
+            return set()
         if library.format == "pe":
-            dlls = [name for name in paths if is_torch_library(name)]
-            return {symbol for name in dlls for symbol in library.imports[name] - self._torch_exports(paths[name])}
-        missing = set(filter(is_torch_symbol, library.undefined)).difference(*(s.exports for s in siblings.values()))
+            return self._missing_imports(library, paths)
+        missing = set(filter(is_torch_symbol, library.undefined))
+        missing.difference_update(*(sibling.exports for sibling in siblings.values()))
         for path in (*self.torch_libraries, *paths.values()):
-            missing -= self._torch_exports(path) if missing else set()
+            if missing:  # reading a library's exports is slow
+                missing -= self._torch_exports(path)
+        return missing
+
+    def _missing_imports(self, library: Library, paths: Mapping[str, Path]) -> set[str]:
+        """Return the names that a Windows library takes from torch's DLLs, and that those lack."""
+        missing: set[str] = set()
+        for name in filter(is_torch_library, paths):
+            missing |= library.imports[name] - self._torch_exports(paths[name])
         return missing
 
     def _torch_exports(self, path: Path) -> frozenset[str]:
-        def read() -> str:
-            library = read_file(path, gpu_code=False) or Library("elf", "")
-            return " ".join(filter(is_torch_symbol, library.exports) if library.format == "elf" else library.exports)
-
+        """Return a library's exports in torch's namespaces. Those of a large one are cached on disk."""
         if path not in self._exports:
             self._exports[path] = frozenset()
             with suppress(OSError, Malformed):
                 status = path.stat()
                 key = f"{path.name} {status.st_dev} {status.st_ino} {status.st_size} {status.st_mtime_ns}"
-                self._exports[path] = frozenset((self._memo(key, read) if status.st_size > 1 << 20 else read()).split())
+                read = partial(_read_torch_exports, path)
+                text = self._memo(key, read) if status.st_size > 1 << 20 else read()
+                self._exports[path] = frozenset(text.split())
         return self._exports[path]
 
     def _outline(self, path: Path) -> Library | None:
@@ -95,25 +125,28 @@ class Loader:
             self._outlines[path] = None
             with suppress(OSError, ValueError, Malformed):
                 library = read_file(path, symbols=False, gpu_code=False) if path.is_file() else None
-                self._outlines[path] = library if library and library.machine == self._target.machine else None
+                if library and library.machine == self._target.machine:
+                    self._outlines[path] = library
         return self._outlines[path]
 
-    def _find(self, name: str, library: Library, at: Path) -> Path | None:
-        # A library that is loaded already answers to its soname, whatever its file is called.
-        return self._loaded.get(name) or self._search(name, library, at, self._inherited)
-
     def _search(self, name: str, library: Library, at: Path, inherited: Iterable[Path]) -> Path | None:
-        if library.format == "pe":
-            folders = [at.parent, *self._dll_folders]
-        else:
-            rpath = [] if library.runpath else [*_expanded(library.rpath, at), *inherited]
-            variable = map(Path, filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")))
-            system = (Path(folder.format(self._target.machine)) for folder in _SYSTEM_FOLDERS)
-            folders = [*rpath, *variable, *_expanded(library.runpath, at), *self._cached.get(name, ()), *system]
-        for folder in folders:
+        """Return the file that the loader would open when ``library``, which lies at ``at``, asks for ``name``."""
+        for folder in self._search_path(name, library, at, inherited):
             if os.path.isfile(f"{folder}/{name}") and self._outline(folder / name):
                 return folder / name
         return None
+
+    def _search_path(self, name: str, library: Library, at: Path, inherited: Iterable[Path]) -> list[Path]:
+        if library.format == "pe":
+            return [at.parent, *self._dll_folders]
+        folders = []
+        if not library.runpath:
+            folders += [*_expanded(library.rpath, at), *inherited]
+        folders += map(Path, filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")))
+        folders += _expanded(library.runpath, at)
+        folders += self._cached.get(name, ())
+        folders += (Path(folder.format(self._target.machine)) for folder in _SYSTEM_FOLDERS)
+        return folders
 
     @cached_property
     def _python(self) -> Path:
@@ -123,13 +156,17 @@ class Loader:
     def _inherited(self) -> list[Path]:
         """The folders of the executable's RPATH, which serve every library. That is how conda's ``lib`` is found."""
         python = self._outline(self._python)
-        return list(_expanded(python.rpath, self._python)) if python and not python.runpath else []
+        if not python or python.runpath:
+            return []
+        return list(_expanded(python.rpath, self._python))
 
     @cached_property
     def _dll_folders(self) -> list[Path]:
-        prefix, cuda = self._environment.prefix, [v for k, v in os.environ.items() if k.startswith("CUDA_PATH")]
-        torch = [self._torch / "lib"] if self._torch else []
-        return [*torch, prefix / "Library/bin", *(Path(c, "bin") for c in cuda), *map(Path, os.get_exec_path())]
+        folders = [self._torch / "lib"] if self._torch else []
+        folders.append(self._environment.prefix / "Library/bin")
+        folders += (Path(value, "bin") for name, value in os.environ.items() if name.startswith("CUDA_PATH"))
+        folders += map(Path, os.get_exec_path())
+        return folders
 
     @cached_property
     def _cached(self) -> dict[str, list[Path]]:
@@ -144,29 +181,58 @@ class Loader:
     @cached_property
     def _loaded(self) -> dict[str, Path]:
         """The libraries that Python and torch load, by the names that they were asked for with and by their sonames."""
-        preloaded = (
-            Path(name) if "/" in name else self._search(name, Library("elf", ""), self._python, ())
-            for name in os.environ.get("LD_PRELOAD", "").replace(":", " ").split()
-        )
-        roots, spare = [*filter(None, preloaded), self._python], []
+        roots = [*self._preloaded(), self._python]
         if self._torch:
             roots += [self._torch / "lib/libtorch_global_deps.so", *sorted(self._torch.glob("_C.*.so"))]
-            # Where its own search fails, torch looks for NVIDIA's packages along sys.path.
-            spare = [lib for folder in self._environment.sys_path for lib in sorted(folder.glob("nvidia/*/lib"))]
         loaded: dict[str, Path] = {}
         for root in roots:
-            queue = [(root, self._inherited)]
-            for path, inherited in queue:
-                if (library := self._outline(path)) is None:
-                    continue
-                loaded.setdefault(library.soname or path.name, path)
-                passed_on = inherited if library.runpath else [*_expanded(library.rpath, path), *inherited]
-                for name in (name for name in library.needed if name not in loaded):
-                    found = self._search(name, library, path, inherited)
-                    if found := found or next((f / name for f in spare if self._outline(f / name)), None):
-                        loaded[name] = found
-                        queue.append((found, passed_on))
+            self._load(root, loaded)
         return loaded
+
+    def _preloaded(self) -> Iterator[Path]:
+        for name in os.environ.get("LD_PRELOAD", "").replace(":", " ").split():
+            if "/" in name:
+                yield Path(name)
+            elif path := self._search(name, Library("elf", ""), self._python, ()):
+                yield path
+
+    def _load(self, root: Path, loaded: dict[str, Path]) -> None:
+        """Add to ``loaded`` a library and all that it needs, breadth first."""
+        queue = [(root, self._inherited)]
+        for path, inherited in queue:
+            library = self._outline(path)
+            if library is None:
+                continue
+            loaded.setdefault(library.soname or path.name, path)
+            passed_on = inherited if library.runpath else [*_expanded(library.rpath, path), *inherited]
+            for name in library.needed:
+                if name in loaded:
+                    continue
+                if found := self._search(name, library, path, inherited) or self._search_nvidia_packages(name):
+                    loaded[name] = found
+                    queue.append((found, passed_on))
+
+    def _search_nvidia_packages(self, name: str) -> Path | None:
+        return next((folder / name for folder in self._nvidia_folders if self._outline(folder / name)), None)
+
+    @cached_property
+    def _nvidia_folders(self) -> list[Path]:
+        """The libraries of NVIDIA's packages along ``sys.path``, where torch looks if the loader's search fails."""
+        folders: list[Path] = []
+        if self._torch:
+            for entry in self._environment.sys_path:
+                folders += sorted(entry.glob("nvidia/*/lib"))
+        return folders
+
+
+def _read_torch_exports(path: Path) -> str:
+    """Return a library's exports as one text. Of an ELF library, only those in torch's namespaces."""
+    library = read_file(path, gpu_code=False)
+    if library is None:
+        return ""
+    if library.format == "elf":
+        return " ".join(filter(is_torch_symbol, library.exports))
+    return " ".join(library.exports)
 
 
 def _expanded(folders: Iterable[str], at: Path) -> Iterator[Path]:

@@ -48,6 +48,11 @@ class Library:
     """The offset and size of the containers in the file."""
 
     @property
+    def codes(self) -> frozenset[Code]:
+        """Every kind of cubin and PTX that one of its containers has."""
+        return frozenset().union(*self.containers)
+
+    @property
     def cubins(self) -> list[str]:
         return self._archs(ptx=False)
 
@@ -56,8 +61,8 @@ class Library:
         return self._archs(ptx=True)
 
     def _archs(self, ptx: bool) -> list[str]:
-        codes = {(c.arch, c.suffix) for container in self.containers for c in container if bool(c.ptx) == ptx}
-        return [f"{arch}{suffix}" for arch, suffix in sorted(codes)]
+        archs = {(code.arch, code.suffix) for code in self.codes if bool(code.ptx) == ptx}
+        return [f"{arch}{suffix}" for arch, suffix in sorted(archs)]
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,6 @@ class Linking:
     versions: tuple[tuple[str, str], ...] = ()
     """A library that is there, and a symbol version that it lacks."""
     symbols: tuple[str, ...] = ()
-    """Of torch's."""
+    """The symbols in torch's namespaces that nothing defines."""
     retagged: frozenset[str] = frozenset()
-    """Those of ``symbols`` that torch has but for the tag that the C++11 ABI puts on a function."""
+    """Those of ``symbols`` that torch does have, but with the tag that the C++11 ABI adds to a function's name."""

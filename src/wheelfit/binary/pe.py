@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from wheelfit.binary.elf import MAX_SYMBOLS
 from wheelfit.binary.fatbin import read_containers
 from wheelfit.binary.model import Library
-from wheelfit.binary.source import MAX_NAME, MAX_TABLE, Malformed, Source
+from wheelfit.binary.source import MAX_NAME, MAX_TABLE, BoundedReader, Malformed
 
 MAGIC = b"MZ"
 _MACHINES = {0x14C: "x86", 0x8664: "x86_64", 0xAA64: "arm64"}
@@ -15,7 +15,7 @@ _PE32_PLUS = 0x20B
 _MAX_DLLS = 10_000
 
 
-def read_pe(source: Source, symbols: bool, gpu_code: bool) -> Library:
+def read_pe(source: BoundedReader, symbols: bool, gpu_code: bool) -> Library:
     """Read a Windows library.
 
     DLLs that are loaded on first use (delay imports) are left out: the library loads without them.
@@ -26,18 +26,18 @@ def read_pe(source: Source, symbols: bool, gpu_code: bool) -> Library:
         raise Malformed("its header is damaged")
     name = _MACHINES.get(machine, f"machine {machine:#x}")
     if kind != _PE32_PLUS:  # torch has no 32-bit build
-        return Library("pe", "x86" if name == "x86_64" else name)
+        return Library("pe", name.removesuffix("_64"))
     pe = _Pe(source, list(source.rows("<8sIIII16x", at + 24 + optional_size, section_count, "section table")))
     exports_at, imports_at = source.unpack("<I4xI4x", at + 24 + 112, "header")
-    imports = dict(pe.imports(imports_at, symbols)) if imports_at else {}
-    fatbins = [(at, min(size, stored)) for title, size, _, stored, at in pe.sections if title == b".nv_fatb"]
-    fatbin = fatbins[0] if fatbins and gpu_code else (0, 0)
+    imports = pe.imports(imports_at, symbols)
+    exports = frozenset(pe.exports(exports_at)) if symbols else frozenset()
+    fatbin = pe.fatbin() if gpu_code else (0, 0)
     return Library(
         format="pe",
         machine=name,
         needed=tuple(imports),
         undefined=frozenset().union(*imports.values()),
-        exports=frozenset(pe.exports(exports_at) if exports_at and symbols else ()),
+        exports=exports,
         imports=imports,
         containers=read_containers(source, *fatbin),
         fatbin=fatbin,
@@ -45,31 +45,45 @@ def read_pe(source: Source, symbols: bool, gpu_code: bool) -> Library:
 
 
 class _Pe:
-    def __init__(self, source: Source, sections: list[tuple[bytes, int, int, int, int]]) -> None:
+    def __init__(self, source: BoundedReader, sections: list[tuple[bytes, int, int, int, int]]) -> None:
         self._source = source
         self.sections = sections
         """Name, size in memory, address, size in the file and offset of each."""
-        self._names_left, self._bytes_left = MAX_SYMBOLS, MAX_TABLE
+        self._names_left = MAX_SYMBOLS
+        self._bytes_left = MAX_TABLE
         if len(sections) > 96 or any(offset + size > source.size for *_, size, offset in sections if size):
             raise Malformed("it is cut off")
 
-    def imports(self, address: int, symbols: bool) -> Iterator[tuple[str, frozenset[str]]]:
-        start, found = self._offset(address), dict[str, frozenset[str]]()
+    def imports(self, address: int, symbols: bool) -> dict[str, frozenset[str]]:
+        """Return the DLLs that the library links, each with the names that it takes from it if ``symbols`` is set."""
+        found: dict[str, frozenset[str]] = {}
+        if not address:
+            return found
+        start = self._offset(address)
         for number in range(_MAX_DLLS):
             lookup, name, addresses = self._source.unpack("<I8xII", start + 20 * number, "import table")
             if not name:
-                yield from found.items()
-                return
+                return found
             dll = self._name(name).lower()
-            found[dll] = found.get(dll, frozenset()) | frozenset(self._imported(lookup or addresses) if symbols else ())
+            found.setdefault(dll, frozenset())
+            if symbols:
+                found[dll] |= frozenset(self._imported(lookup or addresses))
         raise Malformed("its import table has no end")
 
     def exports(self, address: int) -> Iterator[str]:
+        if not address:
+            return
         count, names = self._source.unpack("<24xI4xI", self._offset(address), "export table")
         if count:
-            yield from (
-                self._name(row[0]) for row in self._source.rows("<I", self._offset(names), count, "export table")
-            )
+            for (name,) in self._source.rows("<I", self._offset(names), count, "export table"):
+                yield self._name(name)
+
+    def fatbin(self) -> tuple[int, int]:
+        """Return the offset and size of the GPU code."""
+        for title, size_in_memory, _, size_in_file, offset in self.sections:
+            if title == b".nv_fatb":
+                return offset, min(size_in_memory, size_in_file)
+        return 0, 0
 
     def _imported(self, address: int) -> Iterator[str]:
         at = self._offset(address)

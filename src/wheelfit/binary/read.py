@@ -7,12 +7,12 @@ from typing import IO
 
 from wheelfit.binary import elf, pe
 from wheelfit.binary.model import Library
-from wheelfit.binary.source import Source
+from wheelfit.binary.source import BoundedReader
 
 
 def read_library(file: IO[bytes], symbols: bool = True, gpu_code: bool = True) -> Library | None:
     """Read an ELF or PE library, or return None. Raises ``Malformed``. The flags leave out the slow parts."""
-    source = Source(file)
+    source = BoundedReader(file)
     start = source.read(0, min(4, source.size), "header")
     if start == elf.MAGIC:
         return elf.read_elf(source, symbols, gpu_code)

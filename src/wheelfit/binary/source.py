@@ -16,7 +16,7 @@ class Malformed(Exception):
     """The file is cut off or contradicts itself. The text says where."""
 
 
-class Source:
+class BoundedReader:
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self.size = file.seek(0, io.SEEK_END)

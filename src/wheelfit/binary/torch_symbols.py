@@ -1,4 +1,4 @@
-"""Telling torch's libraries and symbols from the rest."""
+"""Recognising torch's libraries and symbols, and CUDA's."""
 
 from __future__ import annotations
 
@@ -29,36 +29,46 @@ def is_torch_symbol(name: str) -> bool:
 
 
 def is_bound_to_torch(library: Library) -> bool:
-    """Tell whether a library links torch or uses its symbols. Old extensions name no torch library."""
+    """Return whether a library links torch or uses its symbols. Old extensions name no torch library."""
     return any(map(is_torch_library, library.needed)) or any(map(is_torch_symbol, library.undefined))
 
 
 def string_abi(symbol: str) -> bool | None:
-    """Tell whether a symbol mentions the C++11 ``std::string`` or the one before it. None if neither."""
+    """Return whether a symbol mentions the C++11 ``std::string`` or the one before it. None if neither."""
     if "__cxx11" in symbol or "B5cxx11" in symbol:
         return True
     at = 2 if symbol.startswith("_Z") else len(symbol)
     while token := _TOKEN.search(symbol, at):
         if token[0] == "Ss":
             return False
-        at = token.end() + (int(token[0]) if token[0].isdecimal() else 0)  # a length: skip the identifier
+        at = token.end()
+        if token[0].isdecimal():  # a length: skip the identifier
+            at += int(token[0])
     return None
 
 
 def cxx11_abi(library: Library) -> bool | None:
-    """Return the C++ ABI in which it talks to torch. None for a stable-ABI build, which talks to it in C."""
-    found = {string_abi(name) for name in library.undefined if is_torch_symbol(name)}
-    return True if True in found else False if False in found else None
+    """Return whether a library calls torch with the C++11 ABI. None for a stable-ABI build, which calls it in C."""
+    found = {string_abi(name) for name in library.undefined if is_torch_symbol(name)} - {None}
+    if not found:
+        return None
+    return True in found
 
 
 def cuda_runtime(library: Library) -> str | None:
-    """Return the CUDA runtime that it links: ``10.2``; or from 11 on, when the name stopped saying more, ``11``."""
+    """Return the CUDA runtime that a library links, such as ``10.2``. From 11 on, its name has only the major."""
     for name in library.needed:
         if elf := re.fullmatch(r"libcudart[-.\w]*?\.so\.(\d{1,2})(\.\d)?[.\d]*", name):
-            return elf[1] + (elf[2] or "" if int(elf[1]) < 11 else "")
+            return _runtime_version(elf[1], elf[2] or "")
         if dll := re.fullmatch(r"cudart64_(1\d|[89])(\d?)[-.\w]*\.dll", name):
-            return f"{dll[1]}.{dll[2] or 0}" if int(dll[1]) < 11 else dll[1]
+            return _runtime_version(dll[1], f".{dll[2] or 0}")
     return None
+
+
+def _runtime_version(major: str, dot_and_minor: str) -> str:
+    if int(major) >= 11:
+        return major
+    return major + dot_and_minor
 
 
 def is_cuda_library(name: str) -> bool:

@@ -1,79 +1,77 @@
-"""Whether a distribution fits: which of its libraries it cannot do without, and what is wrong with each."""
+"""Whether a distribution fits: which of its libraries it requires, and what is wrong with each."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from posixpath import basename
 
 from wheelfit.binary.contents import Contents
-from wheelfit.binary.model import Library, Linking
+from wheelfit.binary.model import Code, Library, Linking
 from wheelfit.binary.torch_symbols import cuda_runtime, is_bound_to_torch
 from wheelfit.catalog.model import Package
 from wheelfit.findings import Cause, Finding, about, errors, note, warning
-from wheelfit.fit.gpu import judge_archs, judge_driver, runs_on
+from wheelfit.fit.gpu import judge_archs, judge_driver, runs_on, torch_cuda
 from wheelfit.fit.linking import judge_linking
 from wheelfit.target.model import Target, numbers
 from wheelfit.text import listed
 
+_COMPILED_MODULE = re.compile(r"\.(cpython-[\w-]+\.so|abi3\.so|pyd)$|^\w+\.so$|/_(C|ext)\.so$")
+
+Faults = dict[str, list[Finding]]
+"""The findings about each library, by its path."""
+
 
 def by_file_name(libraries: Mapping[str, Library]) -> dict[str, Library]:
-    """Index libraries under each name that another may ask for. A package can load its own from anywhere."""
-    sonames = {library.soname: library for library in libraries.values() if library.soname}
-    return sonames | {basename(p).lower() if lib.format == "pe" else basename(p): lib for p, lib in libraries.items()}
+    """Return libraries under each name that another may ask for. A package can load its own from anywhere."""
+    by_name = {library.soname: library for library in libraries.values() if library.soname}
+    for path, library in libraries.items():
+        name = basename(path)
+        if library.format == "pe":
+            name = name.lower()
+        by_name[name] = library
+    return by_name
 
 
 def needed_paths(contents: Contents, package: Package) -> list[str]:
-    """List the libraries that the catalog names, or else the one named like a main library; and those that they link.
+    """Return the paths of the libraries that a package requires. Empty if that cannot be told.
 
-    Empty where there is no telling.
+    They are those that the catalog names, or else those named like a main library; and all that these link.
     """
     paths = [*contents.libraries, *contents.malformed, *contents.unread]
-    found = package.compiled_among(paths)
-    if not found:
-        module = package.name.replace("-", "_")
-        stems = ("_C", "_C_stable", "_ext", module, f"_{module}", f"lib{module}")
-        found = [path for path in paths if path.count("/") <= 2 and basename(path).partition(".")[0] in stems]
-        shallowest = min((path.count("/") for path in found if basename(path).startswith(("_C", "_ext"))), default=9)
-        found = [path for path in found if path.count("/") <= shallowest]
-    names = by_file_name(contents.libraries)
-    for path in found:
-        linked = (
-            [names[name] for name in contents.libraries[path].needed if name in names]
-            if path in contents.libraries
-            else []
-        )
-        found += [
-            p for p, library in contents.libraries.items() if p not in found and any(library is n for n in linked)
-        ]
-    return found
+    needed = package.compiled_among(paths) or _named_like_a_main_library(paths, package)
+    by_name = by_file_name(contents.libraries)
+    for path in needed:  # it grows during the loop
+        if path in contents.libraries:
+            linked = _linked_paths(contents.libraries[path], by_name, contents)
+            needed += [other for other in linked if other not in needed]
+    return needed
+
+
+def _named_like_a_main_library(paths: list[str], package: Package) -> list[str]:
+    module = package.name.replace("-", "_")
+    stems = ("_C", "_C_stable", "_ext", module, f"_{module}", f"lib{module}")
+    found = [path for path in paths if path.count("/") <= 2 and basename(path).partition(".")[0] in stems]
+    shallowest = min((path.count("/") for path in found if basename(path).startswith(("_C", "_ext"))), default=9)
+    return [path for path in found if path.count("/") <= shallowest]
+
+
+def _linked_paths(library: Library, by_name: Mapping[str, Library], contents: Contents) -> list[str]:
+    """Return the paths of the distribution's own libraries that one of them links."""
+    linked = {id(by_name[name]) for name in library.needed if name in by_name}
+    return [path for path, other in contents.libraries.items() if id(other) in linked]
 
 
 def may_be_optional(bound: Sequence[str], files: Iterable[str], declares_torch: bool) -> bool:
-    """Tell whether a package can be of use although none of its libraries that are ``bound`` to torch loads.
+    """Return whether a package can be of use although none of its libraries that are ``bound`` to torch loads.
 
     It can if it does not require torch, unless they are its only compiled modules.
     """
-    modules = {
-        path for path in files if re.search(r"\.(cpython-[\w-]+\.so|abi3\.so|pyd)$|^\w+\.so$|/_(C|ext)\.so$", path)
-    }
-    return bool(bound) and not declares_torch and not (modules and modules <= set(bound))
-
-
-def _excuse_alternatives(faults: dict[str, list[Finding]], contents: Contents, target: Target) -> None:
-    """Drop the faults of libraries of which any one is enough: one for each GPU generation, or for each FFmpeg."""
-    cuda, libraries = target.torch.cuda if target.torch else None, contents.libraries
-    sound = {re.sub(r"\d+", "", path) for path, found in faults.items() if not errors(found)}
-    codes = [
-        code for path in faults if path in libraries for container in libraries[path].containers for code in container
-    ]
-    served = all(any(runs_on(code, gpu, cuda) for code in codes) for gpu in target.driver.kinds)
-    for path in faults.keys() & libraries.keys():
-        generations = {code.arch // 10 for container in libraries[path].containers for code in container}
-        if errors(faults[path]) and re.sub(r"\d+", "", path) in sound:
-            faults[path] = []
-        elif served and len(generations) == 1:
-            faults[path] = [f for f in faults[path] if not (f.is_error and f.cause is Cause.ARCH_NOT_BUILT)]
+    if not bound or declares_torch:
+        return False
+    modules = set(filter(_COMPILED_MODULE.search, files))
+    return not (modules and modules <= set(bound))
 
 
 def judge_extension(
@@ -85,36 +83,92 @@ def judge_extension(
     more_to_come: bool = False,
     declares_torch: bool = True,
 ) -> list[Finding]:
-    """Find every fault of a distribution's libraries. ``linkings`` is empty for a described target."""
+    """Return the faults of a distribution's libraries. ``linkings`` is empty for a described target."""
     needed = needed_paths(contents, package)
     bound = [path for path, library in contents.libraries.items() if is_bound_to_torch(library)]
-    judged = [path for path in contents.libraries if path in needed or path in bound] or list(contents.libraries)
-    faults = {
-        path: list(
-            _faults(contents.libraries[path], linkings.get(path), f"{label} ({path})", package, target, more_to_come)
+    faults: Faults = {}
+    for path in _paths_to_judge(contents, {*needed, *bound}):
+        subject = f"{label} ({path})"
+        faults[path] = list(
+            _faults(contents.libraries[path], linkings.get(path), subject, package, target, more_to_come)
         )
-        for path in judged
-    }
     for path, reason in contents.malformed.items():
         faults[path] = [about(f"{label} ({path})", f"is damaged: {reason}", Cause.BAD_WHEEL, package.name)]
-    _excuse_alternatives(faults, contents, target)
+    _waive_alternatives(faults, contents, target)
     if not needed and not may_be_optional(bound, contents.libraries, declares_torch):
-        # Any one might be optional, but not all. A library with no GPU code says nothing about archs.
-        with_code = [path for path in judged if contents.libraries[path].containers]
-        needed = [p for group in (list(faults), with_code) if all(errors(faults[p]) for p in group) for p in group]
-    found: dict[tuple[Cause, bool, str | None], Finding] = {}
-    for path in sorted(faults, key=lambda path: path not in needed):
-        for finding in faults[path]:
-            kind = finding.problem if finding.cause is Cause.ARCH_NOT_BUILT else ""
-            if path in needed:
-                found.setdefault((finding.cause, finding.is_error, kind), finding)
-            elif finding.is_error and not any(cause is finding.cause and error for cause, error, _ in found):
-                optional = warning(finding.cause, f"{finding.message} It looks optional.", finding.package)
-                found.setdefault((finding.cause, False, ""), optional)
-    unread = [f"{path} ({why})" for path, why in contents.unread.items() if path in needed or not contents.libraries]
-    if unread:
-        return [*found.values(), note(Cause.NOT_CHECKED, f"{label}: {listed(unread, 2)} was not judged.", package.name)]
-    return [*_without_cuda(label, package, contents, bool(bound), target), *found.values()]
+        needed = _needed_because_all_fail(faults, contents)
+    findings = _one_of_each_kind(faults, needed)
+    if unread := _unread(contents, needed):
+        return [*findings, note(Cause.NOT_CHECKED, f"{label}: {listed(unread, 2)} was not judged.", package.name)]
+    return [*_without_cuda(label, package, contents, bool(bound), target), *findings]
+
+
+def _paths_to_judge(contents: Contents, important: set[str]) -> list[str]:
+    return [path for path in contents.libraries if path in important] or list(contents.libraries)
+
+
+def _waive_alternatives(faults: Faults, contents: Contents, target: Target) -> None:
+    """Drop the faults of libraries of which any one is enough: one for each GPU generation, or for each FFmpeg."""
+    libraries = {path: contents.libraries[path] for path in faults if path in contents.libraries}
+    working = {_without_numbers(path) for path, findings in faults.items() if not errors(findings)}
+    serve_every_gpu = _serve_every_gpu(libraries.values(), target)
+    for path, library in libraries.items():
+        if errors(faults[path]) and _without_numbers(path) in working:
+            faults[path] = []
+        elif serve_every_gpu and _is_for_one_generation(library):
+            faults[path] = _without_arch_errors(faults[path])
+
+
+def _without_numbers(path: str) -> str:
+    """Return the part of a path that alternatives share, such as those for FFmpeg 5 and 6."""
+    return re.sub(r"\d+", "", path)
+
+
+def _serve_every_gpu(libraries: Iterable[Library], target: Target) -> bool:
+    """Return whether each of the target's GPUs has code in at least one of the libraries."""
+    codes = set[Code]().union(*(library.codes for library in libraries))
+    cuda = torch_cuda(target)
+    return all(any(runs_on(code, gpu, cuda) for code in codes) for gpu in target.driver.kinds)
+
+
+def _is_for_one_generation(library: Library) -> bool:
+    return len({code.arch // 10 for code in library.codes}) == 1
+
+
+def _without_arch_errors(findings: list[Finding]) -> list[Finding]:
+    return [finding for finding in findings if not (finding.is_error and finding.cause is Cause.ARCH_NOT_BUILT)]
+
+
+def _needed_because_all_fail(faults: Faults, contents: Contents) -> list[str]:
+    """Return the libraries to count as required when none is known to be. Any one might be optional, but not all.
+
+    Those with GPU code are also taken as a group, because one without any says nothing about archs.
+    """
+    with_gpu_code = [path for path, library in contents.libraries.items() if path in faults and library.containers]
+    needed = []
+    for group in (list(faults), with_gpu_code):
+        if all(errors(faults[path]) for path in group):
+            needed += group
+    return needed
+
+
+def _one_of_each_kind(faults: Faults, needed: list[str]) -> list[Finding]:
+    """Return the first finding of each kind. An optional library's error becomes a warning, unless it adds nothing."""
+    kept: dict[tuple[Cause, bool, str | None], Finding] = {}
+    for finding in chain.from_iterable(faults[path] for path in faults if path in needed):
+        kind = finding.problem if finding.cause is Cause.ARCH_NOT_BUILT else ""
+        kept.setdefault((finding.cause, finding.is_error, kind), finding)
+    reported = {finding.cause for finding in errors(list(kept.values()))}
+    for finding in chain.from_iterable(errors(faults[path]) for path in faults if path not in needed):
+        if finding.cause not in reported:
+            optional = warning(finding.cause, f"{finding.message} It looks optional.", finding.package)
+            kept.setdefault((finding.cause, False, ""), optional)
+    return list(kept.values())
+
+
+def _unread(contents: Contents, needed: list[str]) -> list[str]:
+    """Return the files that matter but are in a format that cannot be read, each with that format."""
+    return [f"{path} ({why})" for path, why in contents.unread.items() if path in needed or not contents.libraries]
 
 
 def _faults(
@@ -125,21 +179,28 @@ def _faults(
         yield Finding(Cause.NO_PREBUILT_WHEEL, f"{subject} is for {system} {library.machine}.", package.name)
         return
     yield from judge_linking(library, linking, subject, package.name, target, more_to_come)
-    torch, runtime = target.torch, cuda_runtime(library)
-    if torch is None or torch.cuda:
-        if library.containers:
-            yield from judge_archs(library, subject, package.name, Cause.ARCH_NOT_BUILT, target)
-        if runtime and not (torch and numbers(runtime) <= numbers(torch.cuda or "")):  # else torch's floor is higher
-            yield from judge_driver(runtime, subject, package.name, target)
+    if target.torch is None or target.torch.cuda:
+        yield from _gpu_faults(library, subject, package, target)
+
+
+def _gpu_faults(library: Library, subject: str, package: Package, target: Target) -> Iterator[Finding]:
+    if library.containers:
+        yield from judge_archs(library, subject, package.name, Cause.ARCH_NOT_BUILT, target)
+    runtime = cuda_runtime(library)
+    # Unless its CUDA is newer than torch's, torch's own floor for the driver is the higher one.
+    if runtime and (target.torch is None or numbers(runtime) > numbers(target.torch.cuda or "")):
+        yield from judge_driver(runtime, subject, package.name, target)
 
 
 def _without_cuda(label: str, package: Package, contents: Contents, bound: bool, target: Target) -> Iterator[Finding]:
-    """Report a distribution with no GPU code at all. Single helpers rightly have none, and so do some packages."""
+    """Yield a finding if a distribution has no GPU code at all. Some packages rightly have none, as helpers do."""
     torch = target.torch
     wants_gpu = torch.cuda if torch else target.driver.named
-    if not wants_gpu or contents.malformed or any(library.containers for library in contents.libraries.values()):
+    if not wants_gpu or contents.malformed or contents.has_gpu_code:
         return
-    problem = f"holds no GPU code, so its ops run on the CPU only{f', although this is {torch}' if torch else ''}"
+    problem = "holds no GPU code, so its ops run on the CPU only"
+    if torch:
+        problem += f", although this is {torch}"
     if package.expects_gpu_code and contents.libraries:
         fix = "Take another version, or compile it with --build."
         yield about(label, problem, Cause.BUILT_WITHOUT_CUDA, package.name, fix)

@@ -1,4 +1,4 @@
-"""Gathering what ``fit`` judges: a distribution's libraries, and what the target's loader makes of them."""
+"""Reading what ``fit`` judges: a distribution's libraries, and what the target's loader would find for them."""
 
 from __future__ import annotations
 
@@ -34,12 +34,16 @@ _BRINGS_NO_LIBRARY = (TORCH, "numpy", "pillow", "scipy")
 
 
 class Fitting:
+    """Judges wheels, installed packages and torch itself against one target."""
+
     def __init__(self, target: Target, catalog: Catalog, cache: Cache) -> None:
         self.target = target
         self.catalog = catalog
         self._cache = cache
-        described = target.torch is not None and target.torch.folder is None
-        self._loader = Loader(target, target.environment, cache.memo) if target.environment and not described else None
+        self._loader: Loader | None = None
+        is_torch_described = target.torch is not None and target.torch.folder is None
+        if target.environment and not is_torch_described:
+            self._loader = Loader(target, target.environment, cache.memo)
 
     def of_wheel(self, wheel: LocalWheel) -> Contents:
         key = f"{wheel.sha256} {wheel.filename}"  # an sdist gives one wheel for each Python
@@ -66,27 +70,18 @@ class Fitting:
         root: Path | None = None,
         driver: Driver | None = None,
     ) -> list[Finding]:
-        """Find a distribution's faults.
+        """Return a distribution's faults.
 
         ``root`` is where it is installed, if it is. ``driver`` stands in for the target's.
         """
-        target, linkings = replace(self.target, driver=driver or self.target.driver), dict[str, Linking]()
-        if self._loader and target.environment:
-            siblings, base = by_file_name(found.libraries), root or target.environment.scheme["platlib"]
-            for path, library in found.libraries.items():
-                linkings[path] = self._link(self._loader, library, base / path, siblings, reqs)
-        coming = any(req.name not in (*target.packages, *_BRINGS_NO_LIBRARY) for req in reqs) and root is None
-        more_to_come = coming and not self.catalog.package(name).compiled
         package = self.catalog.package(name)
-        return judge_extension(
-            label,
-            package.at(version, target.torch) if version else package,
-            found,
-            linkings,
-            target,
-            more_to_come,
-            bool(package.compiled) or not version or any(r.name == TORCH for r in reqs),
-        )
+        target = self._with_driver(driver)
+        more_to_come = root is None and not package.compiled and self._may_bring_libraries(reqs)
+        declares_torch = bool(package.compiled) or not version or any(req.name == TORCH for req in reqs)
+        if version:
+            package = package.at(version, target.torch)
+        linkings = self._linkings(found, reqs, root)
+        return judge_extension(label, package, found, linkings, target, more_to_come, declares_torch)
 
     def describe(self, name: str, found: Contents) -> list[Binary]:
         needed = needed_paths(found, self.catalog.package(name))
@@ -107,16 +102,15 @@ class Fitting:
         ]
 
     def judge_torch(self, driver: Driver | None = None) -> list[Finding]:
-        target, table = replace(self.target, driver=driver or self.target.driver), self.catalog.torches
-        found = list(judge_torch(target, self.kernels))
-        if target.torch and target.torch.folder is None:  # conda's or NGC's build may have more
-            published = judge_published(target, table.cubins(target.torch, target), table.knows(target.torch))
-            found += [
-                warning(f.cause, f"PyTorch's build of {f.subject} {f.problem}.", TORCH, f.advice)
-                for f in published
-                if f not in found
-            ]
-        return found
+        """Return the reasons why torch cannot use the GPUs. ``driver`` stands in for the target's."""
+        target = self._with_driver(driver)
+        findings = list(judge_torch(target, self.kernels))
+        if not target.torch or target.torch.folder is not None:
+            return findings
+        # The tables describe PyTorch's own build. conda's or NGC's may have more, so these are only warnings.
+        table = self.catalog.torches
+        published = judge_published(target, table.cubins(target.torch, target), table.knows(target.torch))
+        return findings + [_as_warning(finding) for finding in published if finding not in findings]
 
     def judge_installed(self, dist: Distribution, driver: Driver | None = None) -> tuple[list[Binary], list[Finding]]:
         contents = self.of_installed(dist)
@@ -131,20 +125,45 @@ class Fitting:
 
     @cached_property
     def kernels(self) -> Library | None:
-        """The library with most of torch's GPU code; read only when there is a GPU to hold it against."""
-        found: list[Library] = []
-        for path in self._loader.torch_libraries if self._loader and self.target.driver.gpus else ():
+        """The library with most of torch's GPU code. It is read only when there is a GPU to compare it with."""
+        if not (self._loader and self.target.driver.gpus):
+            return None
+        libraries = []
+        for path in self._loader.torch_libraries:
             with suppress(OSError, Malformed):
-                found += filter(None, [read_file(path, symbols=False)])
-        return max(found, key=lambda library: sum(library.containers.values()), default=None)
+                if library := read_file(path, symbols=False):
+                    libraries.append(library)
+        return max(libraries, key=lambda library: sum(library.containers.values()), default=None)
 
-    def _link(
-        self, loader: Loader, library: Library, at: Path, siblings: dict[str, Library], reqs: Sequence[Requirement]
-    ) -> Linking:
-        linking = loader.link(library, at, siblings)
-        # A package loads its dependencies' libraries by importing them first.
-        dists = [
-            self.target.packages[req.name] for req in reqs if req.name in self.target.packages and req.name != TORCH
-        ]
-        brought = {os.path.basename(path) for dist in dists for path in dist.files} if linking.libraries else set()
+    def _with_driver(self, driver: Driver | None) -> Target:
+        return replace(self.target, driver=driver or self.target.driver)
+
+    def _may_bring_libraries(self, reqs: Sequence[Requirement]) -> bool:
+        """Return whether a dependency that is not installed yet may bring shared libraries."""
+        return any(req.name not in self.target.packages and req.name not in _BRINGS_NO_LIBRARY for req in reqs)
+
+    def _linkings(self, found: Contents, reqs: Sequence[Requirement], root: Path | None) -> dict[str, Linking]:
+        """Return what the loader would fail to find for each library. Empty for a described target."""
+        if not (self._loader and self.target.environment):
+            return {}
+        siblings = by_file_name(found.libraries)
+        root = root or self.target.environment.scheme["platlib"]
+        linkings = {}
+        for path, library in found.libraries.items():
+            linking = self._loader.link(library, root / path, siblings)
+            linkings[path] = self._without_those_of_dependencies(linking, reqs)
+        return linkings
+
+    def _without_those_of_dependencies(self, linking: Linking, reqs: Sequence[Requirement]) -> Linking:
+        """Drop the missing libraries that an installed dependency has. A package loads those by importing it first."""
+        if not linking.libraries:
+            return linking
+        brought: set[str] = set()
+        for req in reqs:
+            if req.name in self.target.packages and req.name != TORCH:
+                brought.update(map(os.path.basename, self.target.packages[req.name].files))
         return replace(linking, libraries=tuple(name for name in linking.libraries if name not in brought))
+
+
+def _as_warning(finding: Finding) -> Finding:
+    return warning(finding.cause, f"PyTorch's build of {finding.subject} {finding.problem}.", TORCH, finding.advice)

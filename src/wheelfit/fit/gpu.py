@@ -15,6 +15,7 @@ from wheelfit.text import listed
 
 _JETSON = {53, 62, 72, 87, 110}  # each runs only its own cubins, which nothing else runs
 _RENAMED = {101: 110}
+_ORIN = 87
 _ORIN_TAKES_AMPERE_FROM = (13, 2)
 OTHER_TORCH = Fix.run("install", "torch", "--change-torch")
 NEWER_DRIVER = "Update NVIDIA's driver, or use a torch that was built for an older CUDA."
@@ -39,8 +40,21 @@ class Coverage:
     @property
     def way(self) -> Way:
         """The way by which most of its usable code reaches the GPU."""
-        native, jit = self.ways[Way.NATIVE], self.ways[Way.JIT]
-        return Way.JIT if jit > native else Way.NATIVE if native else Way.MISSING
+        if self.ways[Way.JIT] > self.ways[Way.NATIVE]:
+            return Way.JIT
+        if self.ways[Way.NATIVE]:
+            return Way.NATIVE
+        return Way.MISSING
+
+    @property
+    def is_absent(self) -> bool:
+        """Whether there is no code for the GPU, whatever the driver."""
+        return self.way is Way.MISSING and not self.cuda_for_jit
+
+    @property
+    def needs_newer_driver(self) -> bool:
+        """Whether the only code for the GPU is PTX that this driver is too old to compile."""
+        return self.way is Way.MISSING and bool(self.cuda_for_jit)
 
     @property
     def is_partial(self) -> bool:
@@ -48,20 +62,40 @@ class Coverage:
         return self.ways.total() > self.ways[Way.MISSING] > self.ways.total() / 2
 
 
+def gpu_arch(gpu: Gpu) -> int:
+    """Return a GPU's compute capability as one number: 86 for 8.6."""
+    major, minor = gpu.capability
+    return major * 10 + minor
+
+
+def torch_cuda(target: Target) -> str | None:
+    """Return the CUDA of the target's torch. None for a CPU torch, or if there is no torch."""
+    return target.torch.cuda if target.torch else None
+
+
 def runs_on(code: Code, gpu: Gpu, cuda: str | None = None) -> bool:
-    """Tell whether code runs on a GPU. ``cuda`` is the release that it runs with."""
-    arch, device = (_RENAMED.get(a, a) for a in (code.arch, gpu.capability[0] * 10 + gpu.capability[1]))
+    """Return whether code runs on a GPU. ``cuda`` is the release that it runs with."""
+    arch = _RENAMED.get(code.arch, code.arch)
+    device = _RENAMED.get(gpu_arch(gpu), gpu_arch(gpu))
     if arch == device or code.suffix == "a":
         return arch == device
     if code.ptx and not code.suffix:
         return arch < device
-    if arch in _JETSON or (device in _JETSON and not (device == 87 and numbers(cuda or "") >= _ORIN_TAKES_AMPERE_FROM)):
+    if arch in _JETSON or _takes_only_its_own_cubins(device, cuda):
         return False
     return arch // 10 == device // 10 and arch < device
 
 
+def _takes_only_its_own_cubins(device: int, cuda: str | None) -> bool:
+    if device == _ORIN and numbers(cuda or "") >= _ORIN_TAKES_AMPERE_FROM:
+        return False
+    return device in _JETSON
+
+
 def coverage(containers: Mapping[Container, int], gpu: Gpu, cuda: str | None, driver_cuda: str | None) -> Coverage:
-    ways, too_new = Counter[Way](), []
+    """Count the containers that a GPU can run natively, can run once the driver compiles their PTX, or cannot run."""
+    ways = Counter[Way]()
+    too_new = []
     for container, count in containers.items():
         usable = [code for code in container if runs_on(code, gpu, cuda)]
         required = [cuda_for_ptx(code.ptx) for code in usable if code.ptx]
@@ -76,58 +110,77 @@ def coverage(containers: Mapping[Container, int], gpu: Gpu, cuda: str | None, dr
 
 
 def generations(library: Library, target: Target) -> dict[str, str]:
-    """Say how its code reaches each generation of GPU, and each of the target's, given a new enough driver."""
-    cuda, found = target.torch.cuda if target.torch else None, {}
-    computes = {*facts()["generations"], *(gpu.compute for gpu in target.driver.gpus)} if library.containers else ()
+    """Return how a library's code reaches each GPU generation and each of the target's GPUs, with a new driver."""
+    if not library.containers:
+        return {}
+    computes = {*facts()["generations"], *(gpu.compute for gpu in target.driver.gpus)}
+    ways = {}
     for major, minor in sorted(map(numbers, computes)):
-        covered = coverage(library.containers, Gpu("", (major, minor)), cuda, None)
-        found[f"{major}.{minor}"] = "partial" if covered.is_partial else covered.way.value
-    return found
+        covered = coverage(library.containers, Gpu("", (major, minor)), torch_cuda(target), None)
+        ways[f"{major}.{minor}"] = "partial" if covered.is_partial else covered.way.value
+    return ways
 
 
 def judge_archs(library: Library, subject: str, package: str, cause: Cause, target: Target) -> Iterator[Finding]:
-    """Report the GPUs that a library lacks code for.
+    """Yield findings about the GPUs that a library lacks code for.
 
     ``subject`` begins each message. ``cause`` says whether the library is torch's or an extension's.
     """
-    cuda, driver = target.torch.cuda if target.torch else None, target.driver
-    found = {gpu: coverage(library.containers, gpu, cuda, driver.cuda) for gpu in driver.kinds}
-    has = ", ".join(filter(None, [_archs("cubins", library.cubins), _archs("PTX", library.ptx) or "no PTX"]))
-    missing = [gpu for gpu, covered in found.items() if covered.way is Way.MISSING]
-    if absent := [gpu for gpu in missing if not found[gpu].cuda_for_jit]:
-        build = "Take another version, or compile it for these GPUs with --build."
-        if not driver.named and (others := [gpu for gpu in found if gpu not in missing]):
-            build += f" To use only {listed(others)}, add --gpu {others[0].compute}."
-        fix = OTHER_TORCH if cause is Cause.TORCH_ARCH_NOT_BUILT else build
-        yield about(subject, f"has no code for {listed(absent)}; it has {has}", cause, package, fix)
-    for gpu, covered in found.items():
-        if gpu in missing and covered.cuda_for_jit:
+    driver = target.driver
+    coverages = {gpu: coverage(library.containers, gpu, torch_cuda(target), driver.cuda) for gpu in driver.kinds}
+    if absent := [gpu for gpu, covered in coverages.items() if covered.is_absent]:
+        fix = OTHER_TORCH if cause is Cause.TORCH_ARCH_NOT_BUILT else _advice_for_archs(coverages, target)
+        yield about(subject, f"has no code for {listed(absent)}; it has {_describe_code(library)}", cause, package, fix)
+    for gpu, covered in coverages.items():
+        if covered.needs_newer_driver:
             problem = f"has only PTX for {gpu}, which needs a driver for CUDA {covered.cuda_for_jit}, not {driver.cuda}"
             yield about(subject, problem, Cause.DRIVER_TOO_OLD, package, NEWER_DRIVER)
         elif covered.is_partial:
             share = f"{covered.ways[Way.MISSING]} of its {covered.ways.total()} CUDA source files"
             problem = f"has no code for {gpu} from {share}, so many ops will fail there"
             yield about(subject, problem, cause, package).softened()
-    if compiled := [gpu for gpu, covered in found.items() if covered.way is Way.JIT]:
-        problem = f"has only PTX for {listed(compiled)}: the driver compiles it at first use, which is slow"
+    if by_jit := _gpus_served(coverages, Way.JIT):
+        problem = f"has only PTX for {listed(by_jit)}: the driver compiles it at first use, which is slow"
         yield about(subject, problem, cause, package).softened()
 
 
+def _gpus_served(coverages: Mapping[Gpu, Coverage], *ways: Way) -> list[Gpu]:
+    return [gpu for gpu, covered in coverages.items() if covered.way in ways]
+
+
+def _advice_for_archs(coverages: Mapping[Gpu, Coverage], target: Target) -> str:
+    advice = "Take another version, or compile it for these GPUs with --build."
+    served = _gpus_served(coverages, Way.NATIVE, Way.JIT)
+    if served and not target.driver.named:
+        advice += f" To use only {listed(served)}, add --gpu {served[0].compute}."
+    return advice
+
+
 def judge_driver(cuda: str, subject: str, package: str, target: Target) -> Iterator[Finding]:
-    """Report a driver that is too old. ``cuda`` may be a major release alone."""
-    driver, floor = target.driver, driver_for(cuda, target.platform)
-    # A forward-compatible library supports more than the kernel driver's number says.
-    by_number = driver.version and driver.cuda in (None, cuda_of_driver(driver.version, target.platform))
-    if driver.version and floor and by_number:
-        too_old = not at_least(driver.version, floor)
-    else:
-        needed = numbers(cuda)[:1] if numbers(cuda) >= (11,) else numbers(cuda)
-        too_old = driver.cuda is not None and numbers(driver.cuda) < needed
-    if too_old:
+    """Yield an error if the driver is too old for a CUDA, which may be given as a major release alone."""
+    driver = target.driver
+    floor = driver_for(cuda, target.platform)
+    if _is_driver_too_old(cuda, floor, target):
         required = f"driver {floor} or later" if floor else f"a driver for CUDA {cuda}"
         this = driver.version or f"for CUDA {driver.cuda}"
         yield about(subject, f"needs {required}, and this one is {this}", Cause.DRIVER_TOO_OLD, package, NEWER_DRIVER)
 
 
-def _archs(kind: str, archs: list[str]) -> str:
-    return f"{kind} for {' '.join(archs)}" if archs else ""
+def _is_driver_too_old(cuda: str, floor: str | None, target: Target) -> bool:
+    driver = target.driver
+    # A forward-compatible library supports more than the kernel driver's number says.
+    if driver.version and floor and driver.cuda in (None, cuda_of_driver(driver.version, target.platform)):
+        return not at_least(driver.version, floor)
+    if driver.cuda is None:
+        return False
+    needed = numbers(cuda)
+    if needed >= (11,):  # from then on, the minor releases of a CUDA share their drivers
+        needed = needed[:1]
+    return numbers(driver.cuda) < needed
+
+
+def _describe_code(library: Library) -> str:
+    ptx = f"PTX for {' '.join(library.ptx)}" if library.ptx else "no PTX"
+    if not library.cubins:
+        return ptx
+    return f"cubins for {' '.join(library.cubins)}, {ptx}"

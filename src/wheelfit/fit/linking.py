@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple
 
 from wheelfit.binary.model import Library, Linking
 from wheelfit.binary.torch_symbols import cuda_runtime, cxx11_abi, is_cuda_library, is_torch_library, string_abi
@@ -21,71 +23,111 @@ _FFMPEG = re.compile(r"(lib)?(av(util|codec|format|device|filter)|sw(scale|resam
 _ALWAYS_THE_SYSTEMS = re.compile(r"lib(GL|EGL|glib|gthread|X11|xcb|stdc\+\+|c\.|m\.|gcc_s)")
 
 
+class _LoadFault(NamedTuple):
+    cause: Cause
+    problem: str
+    fix: str = _OTHER_BUILD
+    is_certain: bool = True
+    """False if a dependency that is not installed yet may bring what is missing."""
+
+
 def judge_linking(
     library: Library, linking: Linking | None, subject: str, package: str, target: Target, more_to_come: bool
 ) -> Iterator[Finding]:
-    """Report what keeps a library from loading.
+    """Yield the reasons why a library would not load.
 
-    ``linking`` is None for a described target. ``more_to_come``: its dependencies may bring what is absent.
+    ``linking`` is None for a described target. ``more_to_come`` says that dependencies may yet bring missing libraries.
     """
-    for cause, problem, fix, certain in _faults(library, linking, target, more_to_come):
-        finding = about(subject, problem, cause, package, fix)
-        yield finding if certain else finding.softened()
+    for fault in _faults(library, linking, target, more_to_come):
+        finding = about(subject, fault.problem, fault.cause, package, fault.fix)
+        yield finding if fault.is_certain else finding.softened()
     if too_new := _versions_too_new(library, linking, target):
         problem = f"needs {listed(too_new)}, which is newer than what is there"
         fix = "Use a newer system or container image, or take an older version."
         yield replace(about(subject, problem, Cause.SYSTEM_LIB, package, fix), blames_build=True)
-    runtime, torch = cuda_runtime(library), target.torch
+    runtime = cuda_runtime(library)
+    torch = target.torch
     if linking and torch and _other_runtime(runtime, torch) and not any(map(is_cuda_library, linking.libraries)):
         message = f"{subject} was built for CUDA {runtime} and torch for {torch.cuda}; both runtimes would be loaded."
         yield warning(Cause.CUDA_RUNTIME_MISMATCH, message, package, _OTHER_BUILD)
 
 
-def _faults(
-    library: Library, linking: Linking | None, target: Target, more_to_come: bool
-) -> Iterator[tuple[Cause, str, str, bool]]:
+def _faults(library: Library, linking: Linking | None, target: Target, more_to_come: bool) -> Iterator[_LoadFault]:
     if target.torch:
-        yield from ((*fault, True) for fault in _against_torch(library, linking, target.torch))
-    absent = [name for name in linking.libraries if not is_torch_library(name)] if linking else []
-    runtime, torch = cuda_runtime(library), target.torch
-    if torch and torch.cuda:
-        if cuda := list(filter(is_cuda_library, absent)):
-            problem = f"needs {listed(cuda)}, which is not here; torch has CUDA {torch.cuda}"
-            yield Cause.CUDA_RUNTIME_MISMATCH, problem, _OTHER_BUILD, not more_to_come or _other_runtime(runtime, torch)
-        elif linking is None and _other_runtime(runtime, torch):
-            problem = f"was built for CUDA {runtime}, and torch for {torch.cuda}"
-            yield Cause.CUDA_RUNTIME_MISMATCH, problem, _OTHER_BUILD, True
-    elif torch and not _needs_gpu_torch(library) and (cuda := list(filter(is_cuda_library, absent))):
-        problem = f"needs {listed(cuda)}, which {torch} does not bring"
-        yield Cause.CUDA_RUNTIME_MISMATCH, problem, _OTHER_BUILD, not more_to_come
-    if others := [name for name in absent if not is_cuda_library(name) and not _ELSEWHERE.match(name)]:
-        certain = not more_to_come or any(map(_ALWAYS_THE_SYSTEMS.match, others))
-        fix = "Install it with the system's package manager or with conda."
-        if any(map(_FFMPEG.match, others)):  # a package may have a library for each release of it
-            others = ["FFmpeg", *(name for name in others if not _FFMPEG.match(name))]
-            fix = "Install FFmpeg with its shared libraries, as with: apt install ffmpeg"
-        yield Cause.SYSTEM_LIB, f"needs {listed(others)}, which is not on this machine", fix, certain
+        yield from _torch_faults(library, linking, target.torch)
+        yield from _cuda_faults(library, linking, target.torch, more_to_come)
+    if linking:
+        yield from _system_faults(linking, more_to_come)
 
 
-def _against_torch(library: Library, linking: Linking | None, torch: Torch) -> Iterator[tuple[Cause, str, str]]:
-    abi = cxx11_abi(library)
-    absent = list(filter(is_torch_library, linking.libraries)) if linking else []
-    symbols = list(linking.symbols) if linking else []
+def _cuda_faults(library: Library, linking: Linking | None, torch: Torch, more_to_come: bool) -> Iterator[_LoadFault]:
+    runtime = cuda_runtime(library)
+    if linking is None:
+        if _other_runtime(runtime, torch):
+            yield _LoadFault(Cause.CUDA_RUNTIME_MISMATCH, f"was built for CUDA {runtime}, and torch for {torch.cuda}")
+        return
+    missing = list(filter(is_cuda_library, linking.libraries))
+    if not missing:
+        return
+    if torch.cuda:
+        problem = f"needs {listed(missing)}, which is not here; torch has CUDA {torch.cuda}"
+        is_certain = not more_to_come or _other_runtime(runtime, torch)
+        yield _LoadFault(Cause.CUDA_RUNTIME_MISMATCH, problem, is_certain=is_certain)
+    elif not _needs_gpu_torch(library):
+        problem = f"needs {listed(missing)}, which {torch} does not bring"
+        yield _LoadFault(Cause.CUDA_RUNTIME_MISMATCH, problem, is_certain=not more_to_come)
+
+
+def _system_faults(linking: Linking, more_to_come: bool) -> Iterator[_LoadFault]:
+    missing = list(filter(_is_system_library, linking.libraries))
+    if not missing:
+        return
+    is_certain = not more_to_come or any(map(_ALWAYS_THE_SYSTEMS.match, missing))
+    fix = "Install it with the system's package manager or with conda."
+    if any(map(_FFMPEG.match, missing)):  # a package may have a library for each release of it
+        missing = ["FFmpeg", *(name for name in missing if not _FFMPEG.match(name))]
+        fix = "Install FFmpeg with its shared libraries, as with: apt install ffmpeg"
+    yield _LoadFault(Cause.SYSTEM_LIB, f"needs {listed(missing)}, which is not on this machine", fix, is_certain)
+
+
+def _is_system_library(name: str) -> bool:
+    return not (is_torch_library(name) or is_cuda_library(name) or _ELSEWHERE.match(name))
+
+
+def _torch_faults(library: Library, linking: Linking | None, torch: Torch) -> Iterator[_LoadFault]:
+    """Yield the ways in which a library was built for another torch. Each missing symbol is blamed on only one."""
+    missing = linking or Linking()
     if _needs_gpu_torch(library) and not torch.cuda:
-        yield Cause.CPU_TORCH, f"was built for a torch with CUDA, and this is {torch}", _OTHER_BUILD
-        absent = [name for name in absent if not _GPU_SIDE.search(name)]
-        symbols = [name for name in symbols if "cuda" not in name.lower()]
-    other_abi = abi is not None and torch.cxx11_abi is not None and abi != torch.cxx11_abi
-    by_abi = (
-        [s for s in symbols if string_abi(s) is not None or (linking and s in linking.retagged)] if other_abi else []
-    )
-    if abi is not None and other_abi and (by_abi or linking is None):
-        yield Cause.CXX11_ABI_MISMATCH, f"uses the {ABIS[abi]}, and this torch the {ABIS[not abi]}", _OTHER_BUILD
-    if lacking := sorted(set(symbols).difference(by_abi), key=lambda name: (len(name), name)):
-        problem = f"it uses {plural(len(lacking), 'symbol')} that {torch} lacks, such as {lacking[0]}"
-        yield Cause.TORCH_ABI_MISMATCH, f"was built for another torch: {problem}", _OTHER_BUILD
-    elif absent:
-        yield Cause.TORCH_ABI_MISMATCH, f"was built for another torch: {torch} has no {listed(absent)}", _OTHER_BUILD
+        yield _LoadFault(Cause.CPU_TORCH, f"was built for a torch with CUDA, and this is {torch}")
+        missing = _without_the_gpu_side(missing)
+    symbols = set(missing.symbols)
+    abi = cxx11_abi(library)
+    if abi is not None and torch.cxx11_abi not in (None, abi):
+        because_of_abi = _missing_because_of_the_abi(missing)
+        if because_of_abi or linking is None:
+            yield _LoadFault(Cause.CXX11_ABI_MISMATCH, f"uses the {ABIS[abi]}, and this torch the {ABIS[not abi]}")
+        symbols -= because_of_abi
+    if problem := _what_torch_lacks(symbols, missing.libraries, torch):
+        yield _LoadFault(Cause.TORCH_ABI_MISMATCH, f"was built for another torch: {problem}")
+
+
+def _without_the_gpu_side(linking: Linking) -> Linking:
+    libraries = tuple(name for name in linking.libraries if not _GPU_SIDE.search(name))
+    symbols = tuple(name for name in linking.symbols if "cuda" not in name.lower())
+    return replace(linking, libraries=libraries, symbols=symbols)
+
+
+def _missing_because_of_the_abi(linking: Linking) -> set[str]:
+    return {name for name in linking.symbols if string_abi(name) is not None or name in linking.retagged}
+
+
+def _what_torch_lacks(symbols: set[str], libraries: Iterable[str], torch: Torch) -> str | None:
+    if symbols:
+        shortest = min(symbols, key=lambda name: (len(name), name))
+        return f"it uses {plural(len(symbols), 'symbol')} that {torch} lacks, such as {shortest}"
+    if absent := list(filter(is_torch_library, libraries)):
+        return f"{torch} has no {listed(absent)}"
+    return None
 
 
 def _needs_gpu_torch(library: Library) -> bool:
@@ -93,16 +135,27 @@ def _needs_gpu_torch(library: Library) -> bool:
 
 
 def _other_runtime(runtime: str | None, torch: Torch) -> bool:
-    return bool(runtime and torch.cuda and numbers(torch.cuda)[: len(numbers(runtime))] != numbers(runtime))
+    """Return whether a library's CUDA runtime differs from torch's, in as many numbers as its name has."""
+    if not (runtime and torch.cuda):
+        return False
+    own = numbers(runtime)
+    return numbers(torch.cuda)[: len(own)] != own
 
 
 def _versions_too_new(library: Library, linking: Linking | None, target: Target) -> list[str]:
-    """Return the highest of each kind, such as GLIBC_2.32. The target's glibc counts too:
-    it may be another machine's.
+    """Return the highest symbol version of each kind that is missing, such as GLIBC_2.32.
+
+    The target's stated glibc counts too, since it may be another machine's.
     """
-    wanted = [version for _, version in linking.versions] if linking else []
-    for version in (version for versions in library.needed_versions.values() for version in versions):
-        if target.glibc and version.startswith("GLIBC_") and numbers(version[6:])[:2] > numbers(target.glibc):
-            wanted.append(version)
-    ordered = sorted(wanted, key=lambda version: numbers(version.rpartition("_")[2]))
+    missing = [version for _, version in linking.versions] if linking else []
+    for version in chain.from_iterable(library.needed_versions.values()):
+        if _is_newer_glibc(version, target):
+            missing.append(version)
+    ordered = sorted(missing, key=lambda version: numbers(version.rpartition("_")[2]))
     return sorted({version.rpartition("_")[0]: version for version in ordered}.values())
+
+
+def _is_newer_glibc(version: str, target: Target) -> bool:
+    if not (target.glibc and version.startswith("GLIBC_")):
+        return False
+    return numbers(version.removeprefix("GLIBC_"))[:2] > numbers(target.glibc)

@@ -1,4 +1,4 @@
-"""Which variant of a package does most on a target, and what variants have done to each other's files."""
+"""Which variant of a package is best for a target, and which of each other's files variants have overwritten."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 
 from wheelfit.catalog.model import Catalog, Family, is_library
+from wheelfit.fit.gpu import torch_cuda
 from wheelfit.target.detect import missing_libraries
 from wheelfit.target.installed import Distribution
 from wheelfit.target.model import Target
@@ -27,7 +28,7 @@ _GPU_LIBRARY = re.compile(r"(?i)cuda|cudnn|tensorrt|rocm|gpu")
 def best_first(
     variants: Mapping[str, Files], target: Target, catalog: Catalog, present: Collection[str] = ()
 ) -> list[str]:
-    """Return the names of variants, first the one that does most on the target. Of equals, a ``present`` one leads.
+    """Return the names of variants, the most capable on the target first. Among equals, a ``present`` one leads.
 
     The catalog's families are ranked by what it says of them, and need no files.
     """
@@ -36,11 +37,11 @@ def best_first(
     if len(names) == 1:
         return names
     if family is None:
-        worth = {name: (*_gpu_worth(name, variants, target), name in present, _size(variants[name])) for name in names}
-    else:
-        lacks = bool(lacking_libraries(family, target))
-        worth = {name: _worth_in_family(name, family, lacks, name in present, target, catalog) for name in names}
-    return sorted(names, key=lambda name: worth[name], reverse=True)
+        return sorted(names, key=lambda name: _rank_by_files(name, variants, name in present, target), reverse=True)
+    lacks = bool(lacking_libraries(family, target))
+    return sorted(
+        names, key=lambda name: _rank_in_family(name, family, lacks, name in present, target, catalog), reverse=True
+    )
 
 
 def lacking_libraries(family: Family, target: Target) -> list[str]:
@@ -51,36 +52,48 @@ def lacking_libraries(family: Family, target: Target) -> list[str]:
 
 
 def overwritten_files(dist: Distribution, rivals: Iterable[Distribution]) -> list[str]:
-    """Return the modules and libraries of a package that hold something else, of those that its rivals list too."""
-    beside = (rival for rival in rivals if rival.root == dist.root)
-    shared = sorted({path for rival in beside for path in differing_code(dist.record, rival.record)})
-    return [path for path in shared if _hash_of(dist, path) != dist.record[path]]
+    """Return the modules and libraries of a package that a rival lists too, and that differ from its RECORD."""
+    shared: set[str] = set()
+    for rival in rivals:
+        if rival.root == dist.root:
+            shared.update(differing_code(dist.record, rival.record))
+    return [path for path in sorted(shared) if _hash_of(dist, path) != dist.record[path]]
 
 
 def has_lost_its_code(dist: Distribution) -> bool:
     """Return whether a package's main module is gone, as it is after ``pip uninstall`` of another variant."""
     if dist.installer == "conda" or dist.checkout:
         return False
+    module = _main_module(dist)
+    if module is None:
+        return False
+    return not (os.path.exists(dist.root / module) or os.path.exists(dist.root / f"{module}c"))
+
+
+def _main_module(dist: Distribution) -> str | None:
+    """Return the file that is run when a distribution's main package is imported."""
     main = main_package(dist.name, dist.record)
-    entries = (path for path in dist.record if is_code(path) and top_level(path) == main)
-    entry = next((path for path in entries if "/" not in path or path == f"{main}/__init__.py"), None)
-    return entry is not None and not any(os.path.exists(dist.root / name) for name in (entry, f"{entry}c"))
+    for path in filter(is_code, dist.record):
+        if top_level(path) == main and ("/" not in path or path == f"{main}/__init__.py"):
+            return path
+    return None
 
 
 def presumed_stand_in(name: str, target: Target) -> str:
     """Return the installed package that seems to serve for a missing one; or else ``name``.
 
-    The missing one's files are not known, so this may only hold the other to a version range.
+    The missing one's files are not known, so this is a guess, to be used only to apply a version range.
     """
     if name in target.packages:
         return name
     for dist in target.packages.values():
-        if is_named_as_a_variant(dist.name, name, dist.record if dist.name.startswith(f"{name}-") else {}):
+        files = dist.record if dist.name.startswith(f"{name}-") else {}
+        if is_named_as_a_variant(dist.name, name, files):
             return dist.name
     return name
 
 
-def _worth_in_family(
+def _rank_in_family(
     name: str, family: Family, lacks: bool, is_present: bool, target: Target, catalog: Catalog
 ) -> tuple[int, ...]:
     if family.exclusive:
@@ -92,14 +105,21 @@ def _worth_in_family(
     return not (lacks and needs_libraries), family.members.index(full_of.get(name, name)), is_present, needs_libraries
 
 
-def _gpu_worth(name: str, variants: Mapping[str, Files], target: Target) -> tuple[int, ...]:
-    """Rank a variant by whether it is for the target's kind of device, and then for its CUDA."""
-    label, torch = gpu_label(name) or "", target.torch
+def _rank_by_files(name: str, variants: Mapping[str, Files], is_present: bool, target: Target) -> tuple[int, ...]:
+    """Rank a variant by whether it is for the target's kind of device, then for its CUDA, and last by its size."""
+    label = gpu_label(name) or ""
     is_for_a_gpu = _is_for_a_gpu(name, variants)
-    has_its_vendor = label.startswith("rocm") == bool(torch and torch.rocm)
-    major = torch.cuda.partition(".")[0] if torch and torch.cuda else None
-    has_its_cuda = major is not None and re.sub(r"^\D+", "", label).startswith(major)
-    return is_for_a_gpu == _wants_a_gpu(target) and has_its_vendor, not is_for_a_gpu, has_its_cuda
+    has_its_vendor = label.startswith("rocm") == bool(target.torch and target.torch.rocm)
+    suits_the_device = is_for_a_gpu == _wants_a_gpu(target) and has_its_vendor
+    size = sum(map(is_code, variants[name]))
+    return suits_the_device, not is_for_a_gpu, _names_torchs_cuda(label, target), is_present, size
+
+
+def _names_torchs_cuda(label: str, target: Target) -> bool:
+    cuda = torch_cuda(target)
+    if not cuda:
+        return False
+    return re.sub(r"^\D+", "", label).startswith(cuda.partition(".")[0])
 
 
 def _is_for_a_gpu(name: str, variants: Mapping[str, Files]) -> bool:
@@ -107,21 +127,21 @@ def _is_for_a_gpu(name: str, variants: Mapping[str, Files]) -> bool:
     cpu_builds = {variant for variant in variants if "cpu" in variant.split("-")}
     if cpu_builds or gpu_label(name):
         return name not in cpu_builds
-    others = {path for other, files in variants.items() if other != name for path in files}
-    own = (os.path.basename(path) for path in variants[name] if is_library(path) and path not in others)
-    return any(map(_GPU_LIBRARY.search, own))
+    return any(_GPU_LIBRARY.search(os.path.basename(path)) for path in _libraries_of_its_own(name, variants))
+
+
+def _libraries_of_its_own(name: str, variants: Mapping[str, Files]) -> set[str]:
+    """Return the libraries of a variant that no other variant has."""
+    others = (files for other, files in variants.items() if other != name)
+    return set(filter(is_library, variants[name])).difference(*others)
 
 
 def _wants_a_gpu(target: Target) -> bool:
-    """Return whether a GPU may be used. No visible one is no sign of none, as in a Docker build; a CPU torch is."""
+    """Return whether a GPU may be used. A CPU torch says no; seeing no GPU, as in a Docker build, does not."""
     if target.platform == "macos":
         return False
     torch = target.torch
     return torch is None or bool(torch.cuda or torch.rocm or target.driver.gpus)
-
-
-def _size(files: Files) -> int:
-    return sum(map(is_code, files))
 
 
 def _hash_of(dist: Distribution, path: str) -> str | None:
