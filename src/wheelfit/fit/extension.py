@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from posixpath import basename
 
 from wheelfit.binary.contents import Contents
@@ -50,11 +49,15 @@ def needed_paths(contents: Contents, package: Package) -> list[str]:
 
 
 def _named_like_a_main_library(paths: list[str], package: Package) -> list[str]:
-    module = package.name.replace("-", "_")
-    stems = ("_C", "_C_stable", "_ext", module, f"_{module}", f"lib{module}")
-    found = [path for path in paths if path.count("/") <= 2 and basename(path).partition(".")[0] in stems]
+    found = [path for path in paths if _has_a_main_name(path, package)]
     shallowest = min((path.count("/") for path in found if basename(path).startswith(("_C", "_ext"))), default=9)
     return [path for path in found if path.count("/") <= shallowest]
+
+
+def _has_a_main_name(path: str, package: Package) -> bool:
+    module = package.name.replace("-", "_")
+    stems = ("_C", "_C_stable", "_ext", module, f"_{module}", f"lib{module}")
+    return path.count("/") <= 2 and basename(path).partition(".")[0] in stems
 
 
 def _linked_paths(library: Library, by_name: Mapping[str, Library], contents: Contents) -> list[str]:
@@ -85,7 +88,7 @@ def judge_extension(
 ) -> list[Finding]:
     """Return the faults of a distribution's libraries. ``linkings`` is empty for a described target."""
     needed = needed_paths(contents, package)
-    bound = [path for path, library in contents.libraries.items() if is_bound_to_torch(library)]
+    bound = _bound_to_torch(contents)
     faults: Faults = {}
     for path in _paths_to_judge(contents, {*needed, *bound}):
         subject = f"{label} ({path})"
@@ -94,7 +97,8 @@ def judge_extension(
         )
     for path, reason in contents.malformed.items():
         faults[path] = [about(f"{label} ({path})", f"is damaged: {reason}", Cause.BAD_WHEEL, package.name)]
-    _waive_alternatives(faults, contents, target)
+    _waive_numbered_alternatives(faults, contents)
+    _waive_other_generations(faults, contents, target)
     if not needed and not may_be_optional(bound, contents.libraries, declares_torch):
         needed = _needed_because_all_fail(faults, contents)
     findings = _one_of_each_kind(faults, needed)
@@ -103,24 +107,39 @@ def judge_extension(
     return [*_without_cuda(label, package, contents, bool(bound), target), *findings]
 
 
+def _bound_to_torch(contents: Contents) -> list[str]:
+    return [path for path, library in contents.libraries.items() if is_bound_to_torch(library)]
+
+
 def _paths_to_judge(contents: Contents, important: set[str]) -> list[str]:
+    """Return the libraries that are required or bound to torch; or all of them, if none is."""
     return [path for path in contents.libraries if path in important] or list(contents.libraries)
 
 
-def _waive_alternatives(faults: Faults, contents: Contents, target: Target) -> None:
-    """Drop the faults of libraries of which any one is enough: one for each GPU generation, or for each FFmpeg."""
-    libraries = {path: contents.libraries[path] for path in faults if path in contents.libraries}
+def _waive_numbered_alternatives(faults: Faults, contents: Contents) -> None:
+    """Drop the faults of a library if one works whose path differs only in its numbers, as for each FFmpeg."""
     working = {_without_numbers(path) for path, findings in faults.items() if not errors(findings)}
-    serve_every_gpu = _serve_every_gpu(libraries.values(), target)
-    for path, library in libraries.items():
+    for path in _judged(faults, contents):
         if errors(faults[path]) and _without_numbers(path) in working:
             faults[path] = []
-        elif serve_every_gpu and _is_for_one_generation(library):
+
+
+def _waive_other_generations(faults: Faults, contents: Contents, target: Target) -> None:
+    """Drop the arch errors of libraries that are each for one GPU generation, if together they serve every GPU."""
+    libraries = _judged(faults, contents)
+    if not _serve_every_gpu(libraries.values(), target):
+        return
+    for path, library in libraries.items():
+        if _is_for_one_generation(library):
             faults[path] = _without_arch_errors(faults[path])
 
 
+def _judged(faults: Faults, contents: Contents) -> dict[str, Library]:
+    """Return the libraries that were judged. A damaged file has faults too, but is not among them."""
+    return {path: contents.libraries[path] for path in faults if path in contents.libraries}
+
+
 def _without_numbers(path: str) -> str:
-    """Return the part of a path that alternatives share, such as those for FFmpeg 5 and 6."""
     return re.sub(r"\d+", "", path)
 
 
@@ -144,7 +163,7 @@ def _needed_because_all_fail(faults: Faults, contents: Contents) -> list[str]:
 
     Those with GPU code are also taken as a group, because one without any says nothing about archs.
     """
-    with_gpu_code = [path for path, library in contents.libraries.items() if path in faults and library.containers]
+    with_gpu_code = [path for path, library in _judged(faults, contents).items() if library.containers]
     needed = []
     for group in (list(faults), with_gpu_code):
         if all(errors(faults[path]) for path in group):
@@ -155,15 +174,27 @@ def _needed_because_all_fail(faults: Faults, contents: Contents) -> list[str]:
 def _one_of_each_kind(faults: Faults, needed: list[str]) -> list[Finding]:
     """Return the first finding of each kind. An optional library's error becomes a warning, unless it adds nothing."""
     kept: dict[tuple[Cause, bool, str | None], Finding] = {}
-    for finding in chain.from_iterable(faults[path] for path in faults if path in needed):
+    for finding in _findings_of(faults, needed):
         kind = finding.problem if finding.cause is Cause.ARCH_NOT_BUILT else ""
         kept.setdefault((finding.cause, finding.is_error, kind), finding)
-    reported = {finding.cause for finding in errors(list(kept.values()))}
-    for finding in chain.from_iterable(errors(faults[path]) for path in faults if path not in needed):
-        if finding.cause not in reported:
-            optional = warning(finding.cause, f"{finding.message} It looks optional.", finding.package)
-            kept.setdefault((finding.cause, False, ""), optional)
+    for finding in _warnings_for_optional(faults, needed):
+        kept.setdefault((finding.cause, False, ""), finding)
     return list(kept.values())
+
+
+def _warnings_for_optional(faults: Faults, needed: list[str]) -> Iterator[Finding]:
+    """Yield a warning for each error of an optional library, unless a required one has an error with that cause."""
+    reported = {finding.cause for finding in errors(_findings_of(faults, needed))}
+    optional = [path for path in faults if path not in needed]
+    for finding in errors(_findings_of(faults, optional)):
+        if finding.cause not in reported:
+            yield warning(finding.cause, f"{finding.message} It looks optional.", finding.package)
+
+
+def _findings_of(faults: Faults, paths: Container[str]) -> Iterator[Finding]:
+    for path, findings in faults.items():
+        if path in paths:
+            yield from findings
 
 
 def _unread(contents: Contents, needed: list[str]) -> list[str]:
@@ -174,13 +205,17 @@ def _unread(contents: Contents, needed: list[str]) -> list[str]:
 def _faults(
     library: Library, linking: Linking | None, subject: str, package: Package, target: Target, more_to_come: bool
 ) -> Iterator[Finding]:
-    if library.machine != target.machine or (library.format == "pe") != (target.platform == "windows"):
+    if _is_for_another_system(library, target):
         system = "Windows" if library.format == "pe" else "Linux"
         yield Finding(Cause.NO_PREBUILT_WHEEL, f"{subject} is for {system} {library.machine}.", package.name)
         return
     yield from judge_linking(library, linking, subject, package.name, target, more_to_come)
     if target.torch is None or target.torch.cuda:
         yield from _gpu_faults(library, subject, package, target)
+
+
+def _is_for_another_system(library: Library, target: Target) -> bool:
+    return library.machine != target.machine or (library.format == "pe") != (target.platform == "windows")
 
 
 def _gpu_faults(library: Library, subject: str, package: Package, target: Target) -> Iterator[Finding]:
@@ -195,8 +230,7 @@ def _gpu_faults(library: Library, subject: str, package: Package, target: Target
 def _without_cuda(label: str, package: Package, contents: Contents, bound: bool, target: Target) -> Iterator[Finding]:
     """Yield a finding if a distribution has no GPU code at all. Some packages rightly have none, as helpers do."""
     torch = target.torch
-    wants_gpu = torch.cuda if torch else target.driver.named
-    if not wants_gpu or contents.malformed or contents.has_gpu_code:
+    if not _wants_gpu_code(target) or contents.malformed or contents.has_gpu_code:
         return
     problem = "holds no GPU code, so its ops run on the CPU only"
     if torch:
@@ -206,3 +240,10 @@ def _without_cuda(label: str, package: Package, contents: Contents, bound: bool,
         yield about(label, problem, Cause.BUILT_WITHOUT_CUDA, package.name, fix)
     elif bound:
         yield note(Cause.BUILT_WITHOUT_CUDA, f"{label} {problem}.", package.name)
+
+
+def _wants_gpu_code(target: Target) -> bool:
+    """Return whether the target's torch has CUDA; or, where there is no torch, whether the user named a GPU."""
+    if target.torch:
+        return bool(target.torch.cuda)
+    return target.driver.named

@@ -46,6 +46,7 @@ class Fitting:
             self._loader = Loader(target, target.environment, cache.memo)
 
     def of_wheel(self, wheel: LocalWheel) -> Contents:
+        """Return a wheel's libraries. What is read from them is cached."""
         key = f"{wheel.sha256} {wheel.filename}"  # an sdist gives one wheel for each Python
         if known := self._cache.get("libraries-2", key):
             return Contents.from_json(known)
@@ -77,7 +78,7 @@ class Fitting:
         package = self.catalog.package(name)
         target = self._with_driver(driver)
         more_to_come = root is None and not package.compiled and self._may_bring_libraries(reqs)
-        declares_torch = bool(package.compiled) or not version or any(req.name == TORCH for req in reqs)
+        declares_torch = bool(package.compiled) or not version or _requires_torch(reqs)
         if version:
             package = package.at(version, target.torch)
         linkings = self._linkings(found, reqs, root)
@@ -128,11 +129,7 @@ class Fitting:
         """The library with most of torch's GPU code. It is read only when there is a GPU to compare it with."""
         if not (self._loader and self.target.driver.gpus):
             return None
-        libraries = []
-        for path in self._loader.torch_libraries:
-            with suppress(OSError, Malformed):
-                if library := read_file(path, symbols=False):
-                    libraries.append(library)
+        libraries = filter(None, map(_read_gpu_code, self._loader.torch_libraries))
         return max(libraries, key=lambda library: sum(library.containers.values()), default=None)
 
     def _with_driver(self, driver: Driver | None) -> Target:
@@ -158,12 +155,27 @@ class Fitting:
         """Drop the missing libraries that an installed dependency has. A package loads those by importing it first."""
         if not linking.libraries:
             return linking
-        brought: set[str] = set()
+        brought = self._file_names_of_dependencies(reqs)
+        return replace(linking, libraries=tuple(name for name in linking.libraries if name not in brought))
+
+    def _file_names_of_dependencies(self, reqs: Sequence[Requirement]) -> set[str]:
+        names: set[str] = set()
         for req in reqs:
             if req.name in self.target.packages and req.name != TORCH:
-                brought.update(map(os.path.basename, self.target.packages[req.name].files))
-        return replace(linking, libraries=tuple(name for name in linking.libraries if name not in brought))
+                names.update(map(os.path.basename, self.target.packages[req.name].files))
+        return names
 
 
 def _as_warning(finding: Finding) -> Finding:
     return warning(finding.cause, f"PyTorch's build of {finding.subject} {finding.problem}.", TORCH, finding.advice)
+
+
+def _requires_torch(reqs: Sequence[Requirement]) -> bool:
+    return any(req.name == TORCH for req in reqs)
+
+
+def _read_gpu_code(path: Path) -> Library | None:
+    """Read a library without its symbols. Return None if it cannot be read."""
+    with suppress(OSError, Malformed):
+        return read_file(path, symbols=False)
+    return None

@@ -47,6 +47,11 @@ class Coverage:
         return Way.MISSING
 
     @property
+    def label(self) -> str:
+        """The word for it in a report."""
+        return "partial" if self.is_partial else self.way.value
+
+    @property
     def is_absent(self) -> bool:
         """Whether there is no code for the GPU, whatever the driver."""
         return self.way is Way.MISSING and not self.cuda_for_jit
@@ -75,8 +80,8 @@ def torch_cuda(target: Target) -> str | None:
 
 def runs_on(code: Code, gpu: Gpu, cuda: str | None = None) -> bool:
     """Return whether code runs on a GPU. ``cuda`` is the release that it runs with."""
-    arch = _RENAMED.get(code.arch, code.arch)
-    device = _RENAMED.get(gpu_arch(gpu), gpu_arch(gpu))
+    arch = _current_name(code.arch)
+    device = _current_name(gpu_arch(gpu))
     if arch == device or code.suffix == "a":
         return arch == device
     if code.ptx and not code.suffix:
@@ -84,6 +89,11 @@ def runs_on(code: Code, gpu: Gpu, cuda: str | None = None) -> bool:
     if arch in _JETSON or _takes_only_its_own_cubins(device, cuda):
         return False
     return arch // 10 == device // 10 and arch < device
+
+
+def _current_name(arch: int) -> int:
+    """Return the number by which NVIDIA now knows an arch."""
+    return _RENAMED.get(arch, arch)
 
 
 def _takes_only_its_own_cubins(device: int, cuda: str | None) -> bool:
@@ -98,15 +108,26 @@ def coverage(containers: Mapping[Container, int], gpu: Gpu, cuda: str | None, dr
     too_new = []
     for container, count in containers.items():
         usable = [code for code in container if runs_on(code, gpu, cuda)]
-        required = [cuda_for_ptx(code.ptx) for code in usable if code.ptx]
-        if len(required) < len(usable):
-            ways[Way.NATIVE] += count
-        elif any(driver_cuda is None or numbers(needed) <= numbers(driver_cuda) for needed in required):
-            ways[Way.JIT] += count
-        else:
-            ways[Way.MISSING] += count
-            too_new += required
+        way = _best_way(usable, driver_cuda)
+        ways[way] += count
+        if way is Way.MISSING:
+            too_new += _cudas_for_ptx(usable)
     return Coverage(ways, min(too_new, key=numbers, default=None))
+
+
+def _best_way(usable: list[Code], driver_cuda: str | None) -> Way:
+    """Return how a GPU gets a container's code. A driver whose CUDA is unknown is taken to be new enough."""
+    if any(not code.ptx for code in usable):
+        return Way.NATIVE
+    for needed in _cudas_for_ptx(usable):
+        if driver_cuda is None or numbers(needed) <= numbers(driver_cuda):
+            return Way.JIT
+    return Way.MISSING
+
+
+def _cudas_for_ptx(codes: list[Code]) -> list[str]:
+    """Return the CUDA that a driver must support to compile each PTX."""
+    return [cuda_for_ptx(code.ptx) for code in codes if code.ptx]
 
 
 def generations(library: Library, target: Target) -> dict[str, str]:
@@ -117,7 +138,7 @@ def generations(library: Library, target: Target) -> dict[str, str]:
     ways = {}
     for major, minor in sorted(map(numbers, computes)):
         covered = coverage(library.containers, Gpu("", (major, minor)), torch_cuda(target), None)
-        ways[f"{major}.{minor}"] = "partial" if covered.is_partial else covered.way.value
+        ways[f"{major}.{minor}"] = covered.label
     return ways
 
 
@@ -127,7 +148,7 @@ def judge_archs(library: Library, subject: str, package: str, cause: Cause, targ
     ``subject`` begins each message. ``cause`` says whether the library is torch's or an extension's.
     """
     driver = target.driver
-    coverages = {gpu: coverage(library.containers, gpu, torch_cuda(target), driver.cuda) for gpu in driver.kinds}
+    coverages = _coverages(library, target)
     if absent := [gpu for gpu, covered in coverages.items() if covered.is_absent]:
         fix = OTHER_TORCH if cause is Cause.TORCH_ARCH_NOT_BUILT else _advice_for_archs(coverages, target)
         yield about(subject, f"has no code for {listed(absent)}; it has {_describe_code(library)}", cause, package, fix)
@@ -142,6 +163,11 @@ def judge_archs(library: Library, subject: str, package: str, cause: Cause, targ
     if by_jit := _gpus_served(coverages, Way.JIT):
         problem = f"has only PTX for {listed(by_jit)}: the driver compiles it at first use, which is slow"
         yield about(subject, problem, cause, package).softened()
+
+
+def _coverages(library: Library, target: Target) -> dict[Gpu, Coverage]:
+    driver = target.driver
+    return {gpu: coverage(library.containers, gpu, torch_cuda(target), driver.cuda) for gpu in driver.kinds}
 
 
 def _gpus_served(coverages: Mapping[Gpu, Coverage], *ways: Way) -> list[Gpu]:

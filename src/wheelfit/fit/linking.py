@@ -45,9 +45,16 @@ def judge_linking(
         problem = f"needs {listed(too_new)}, which is newer than what is there"
         fix = "Use a newer system or container image, or take an older version."
         yield replace(about(subject, problem, Cause.SYSTEM_LIB, package, fix), blames_build=True)
+    if linking and target.torch:
+        yield from _warn_of_two_runtimes(library, linking, subject, package, target.torch)
+
+
+def _warn_of_two_runtimes(
+    library: Library, linking: Linking, subject: str, package: str, torch: Torch
+) -> Iterator[Finding]:
+    """Yield a warning if a library would load, but with another CUDA runtime than torch's."""
     runtime = cuda_runtime(library)
-    torch = target.torch
-    if linking and torch and _other_runtime(runtime, torch) and not any(map(is_cuda_library, linking.libraries)):
+    if _other_runtime(runtime, torch) and not any(map(is_cuda_library, linking.libraries)):
         message = f"{subject} was built for CUDA {runtime} and torch for {torch.cuda}; both runtimes would be loaded."
         yield warning(Cause.CUDA_RUNTIME_MISMATCH, message, package, _OTHER_BUILD)
 
@@ -101,14 +108,19 @@ def _torch_faults(library: Library, linking: Linking | None, torch: Torch) -> It
         yield _LoadFault(Cause.CPU_TORCH, f"was built for a torch with CUDA, and this is {torch}")
         missing = _without_the_gpu_side(missing)
     symbols = set(missing.symbols)
-    abi = cxx11_abi(library)
-    if abi is not None and torch.cxx11_abi not in (None, abi):
+    if _has_another_abi(library, torch):
+        abi = not torch.cxx11_abi
         because_of_abi = _missing_because_of_the_abi(missing)
         if because_of_abi or linking is None:
             yield _LoadFault(Cause.CXX11_ABI_MISMATCH, f"uses the {ABIS[abi]}, and this torch the {ABIS[not abi]}")
         symbols -= because_of_abi
     if problem := _what_torch_lacks(symbols, missing.libraries, torch):
         yield _LoadFault(Cause.TORCH_ABI_MISMATCH, f"was built for another torch: {problem}")
+
+
+def _has_another_abi(library: Library, torch: Torch) -> bool:
+    """Return whether a library's C++ ABI and torch's are both known, and differ."""
+    return {cxx11_abi(library), torch.cxx11_abi} == {True, False}
 
 
 def _without_the_gpu_side(linking: Linking) -> Linking:

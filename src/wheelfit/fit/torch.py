@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import TypeGuard
 
 from wheelfit.binary.model import Code, Library
 from wheelfit.findings import Cause, Finding, about, note
@@ -21,7 +22,7 @@ def judge_torch(target: Target, kernels: Library | None) -> Iterator[Finding]:
     if torch is None:
         return
     if torch.cuda:
-        if kernels and kernels.containers:
+        if _has_gpu_code(kernels):
             yield from judge_archs(kernels, str(torch), "torch", Cause.TORCH_ARCH_NOT_BUILT, target)
         yield from judge_driver(torch.cuda, str(torch), "torch", target)
     elif driver.named and driver.gpus:
@@ -30,18 +31,29 @@ def judge_torch(target: Target, kernels: Library | None) -> Iterator[Finding]:
 
 def judge_published(target: Target, cubins: Sequence[int], known: bool) -> Iterator[Finding]:
     """Judge PyTorch's own build, by the catalog's tables. A torch newer than those may know newer GPUs than they do."""
-    if not known and cubins:
-        newest = max(cubins) // 10
-        cubins = [*cubins, *(gpu_arch(gpu) for gpu in target.driver.gpus if gpu.capability[0] > newest)]
+    if not known:
+        cubins = _with_newer_gpus(cubins, target)
     containers = {}
     if cubins:
         containers[frozenset(Code(arch, "") for arch in cubins)] = 1
     yield from judge_torch(target, Library("elf", target.machine, containers=containers))
 
 
+def _with_newer_gpus(cubins: Sequence[int], target: Target) -> list[int]:
+    """Return the archs, and those of the target's GPUs that are of a later generation than any of them."""
+    if not cubins:
+        return []
+    newest = max(cubins) // 10
+    return [*cubins, *(gpu_arch(gpu) for gpu in target.driver.gpus if gpu.capability[0] > newest)]
+
+
 def not_judged(target: Target, kernels: Library | None) -> Iterator[Finding]:
     """Yield one note that lists what a pass does not cover."""
-    gaps = [*_unknown_of_torch(target), *_unknown_of_the_gpus(target, kernels)]
+    gaps = list(_unknown_of_torch(target))
+    if target.torch is None or target.torch.cuda:
+        gaps += _unknown_of_nvidia(target, kernels)
+    elif target.torch.rocm:
+        gaps.append("AMD GPU code")
     if gaps:
         yield note(Cause.NOT_CHECKED, f"Not judged for this target: {listed(gaps, 9)}.")
 
@@ -57,16 +69,15 @@ def _unknown_of_torch(target: Target) -> Iterator[str]:
             yield "the C++ ABI (--cxx11-abi)"
 
 
-def _unknown_of_the_gpus(target: Target, kernels: Library | None) -> Iterator[str]:
-    torch = target.torch
+def _unknown_of_nvidia(target: Target, kernels: Library | None) -> Iterator[str]:
     driver = target.driver
-    if torch and not torch.cuda:
-        if torch.rocm:
-            yield "AMD GPU code"
-        return
     if not driver.gpus:
         yield "GPU archs (--gpu)"
-    elif torch and not (kernels and kernels.containers):
+    elif target.torch and not _has_gpu_code(kernels):
         yield "torch's own GPU code"
     if not (driver.version or driver.cuda):
         yield "the driver (--driver)"
+
+
+def _has_gpu_code(kernels: Library | None) -> TypeGuard[Library]:
+    return kernels is not None and bool(kernels.containers)

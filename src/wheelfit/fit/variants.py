@@ -96,13 +96,18 @@ def presumed_stand_in(name: str, target: Target) -> str:
 def _rank_in_family(
     name: str, family: Family, lacks: bool, is_present: bool, target: Target, catalog: Catalog
 ) -> tuple[int, ...]:
+    """Rank a member of a family. ``lacks`` says that this machine lacks the system libraries of the full variants."""
     if family.exclusive:
-        dist = target.packages.get(name)
-        has_ops = dist is not None and catalog.package(name).is_extension(dist.version)
-        return has_ops, name == catalog.name_for(family.members[0], target.torch)
+        is_for_this_torch = name == catalog.name_for(family.members[0], target.torch)
+        return _is_installed_with_ops(name, target, catalog), is_for_this_torch
     full_of = {lean: full for full, lean in family.without_libraries.items()}
     needs_libraries = name in family.without_libraries
     return not (lacks and needs_libraries), family.members.index(full_of.get(name, name)), is_present, needs_libraries
+
+
+def _is_installed_with_ops(name: str, target: Target, catalog: Catalog) -> bool:
+    dist = target.packages.get(name)
+    return dist is not None and catalog.package(name).is_extension(dist.version)
 
 
 def _rank_by_files(name: str, variants: Mapping[str, Files], is_present: bool, target: Target) -> tuple[int, ...]:
