@@ -81,7 +81,7 @@ def closest(word: str, known: Iterable[str]) -> str | None:
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """Give a sentence to append to a message, or nothing if no known word is close."""
+    """Return a sentence to append to a message, or nothing if no known word is close."""
     return f" Did you mean {close}?" if (close := closest(word, known)) else ""
 
 

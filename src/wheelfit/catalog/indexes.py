@@ -108,7 +108,7 @@ class Index:
         return within(torch.release, self.only_torch) and any(fnmatchcase(torch.device, p) for p in self.devices)
 
     def takes(self, version: Version, values: dict[str, str]) -> bool:
-        """Tell whether a file on the page is meant for this target. Some pages mix the builds for every torch."""
+        """Return whether a file on the page is meant for this target. Some pages mix the builds for every torch."""
         patterns = (label.format_map({**values, FIRST_TORCH: "\0"}).lower() for label in self.labels)
         labelled = not self.labels or any(_matches(version.local or "", p, values["torch"]) for p in patterns)
         return labelled and within(version, self.versions)
@@ -123,7 +123,7 @@ class Index:
         return self.template.format_map({**values, **own})
 
     def owns(self, url: str) -> bool:
-        """Tell whether a URL is one of its own, its root, or a copy on a mirror."""
+        """Return whether a URL is one of its own, its root, or a copy on a mirror."""
         return not (self.builds or self.is_list) and any(
             f"/{root.rstrip('/')}" in url for root in self.roots if "." in root
         )

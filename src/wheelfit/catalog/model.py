@@ -119,24 +119,24 @@ class Package:
         return self.torch_for.get(Version(version.public)) or self.torch_for.get(Version(version.base_version))
 
     def is_extension(self, version: Version) -> bool:
-        """Tell whether this release should hold compiled ops."""
+        """Return whether this release should hold compiled ops."""
         late = self.compiled_until is not None and version >= self.compiled_until
         return bool(self.compiled) and not self.is_early(version) and not late
 
     def is_early(self, version: Version) -> bool:
-        """Tell whether it is from before the package had ops, or the namesake's. It is taken only when asked for."""
+        """Return whether it is from before the package had ops, or the namesake's. It is taken only when asked for."""
         return self.is_namesakes(version) or (self.compiled_since is not None and version < self.compiled_since)
 
     def is_namesakes(self, version: Version) -> bool:
         return self.namesake is not None and within(version, self.namesake.versions)
 
     def suits(self, version: Version, torch: Torch) -> bool:
-        """Tell whether this is one of the releases that are best with a torch."""
+        """Return whether this is one of the releases that are best with a torch."""
         torches = self.best_with.get(Version(version.base_version))
         return torches is not None and within(torch.release, torches)
 
     def is_asked_plain(self, ranges: Iterable[SpecifierSet]) -> bool:
-        """Tell whether version ranges ask for one of the early releases without ops, as ``mmcv==1.7.1`` does."""
+        """Return whether version ranges ask for one of the early releases without ops, as ``mmcv==1.7.1`` does."""
         if self.namesake:
             bounds = (spec for each in ranges for spec in each if spec.operator in ("==", "~="))
             return any(self.is_namesakes(Version(spec.version.removesuffix(".*"))) for spec in bounds)
@@ -203,7 +203,7 @@ class Catalog:
         return [index for index in self.indexes if name in index.packages or name in index.rebuilds]
 
     def community_sources(self, names: Iterable[str] | None = None) -> frozenset[str]:
-        """Give the titles of the community's sources: all, or those that ``--allow-source`` names."""
+        """Return the titles of the community's sources: all, or those that ``--allow-source`` names."""
         titles: dict[str, str] = {canonicalize_name(i.title): i.title for i in self.indexes if i.community}
         for name in (names := list(titles if names is None else names)):
             if canonicalize_name(name) not in titles:
@@ -215,7 +215,7 @@ class Catalog:
         return [patch for patch in own if not patch.torch or (torch and within(torch.release, patch.torch))]
 
     def is_vendors_only(self, name: str) -> bool:
-        """Tell whether its compiled wheels are kept off pip's index, so that there is none without naming a torch."""
+        """Return whether its compiled wheels are kept off pip's index, so that there is none without naming a torch."""
         package = self.package(name)
         return not package.pypi and bool(package.namesake or any(not i.unless_pypi for i in self.indexes_for(name)))
 

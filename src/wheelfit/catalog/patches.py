@@ -31,7 +31,7 @@ class Patch:
     why: str
 
     def is_needed(self, versions: Mapping[str, Version]) -> bool:
-        """Tell whether it is needed beside these packages."""
+        """Return whether it is needed beside these packages."""
         if self.needed_with is None:
             return True
         version = versions.get(canonicalize_name(self.needed_with.name))

@@ -122,7 +122,7 @@ class Requirement:
         ]
 
     def allows(self, version: Version, by_release: bool = False) -> bool:
-        """Tell whether a version meets it.
+        """Return whether a version meets it.
 
         ``by_release`` lets conda's 2.1.2.post104 and NGC's 2.1.2a0+1f meet a pin on 2.1.2 or 2.1.2+cu121.
         """
@@ -236,7 +236,7 @@ def installed_requirements(dist: Distribution, catalog: Catalog, target: Target)
 
 
 def is_met(req: Requirement, versions: Mapping[str, Version], catalog: Catalog) -> bool:
-    """Tell whether ``versions`` meet a requirement. Any variant of OpenCV stands in for another."""
+    """Return whether ``versions`` meet a requirement. Any variant of OpenCV stands in for another."""
     family = catalog.family(req.name)
     names = family.members if family and not family.exclusive else (req.name,)
     by_release = catalog.package(req.name).match_release

@@ -53,7 +53,7 @@ class TorchBuilds:
         return earlier[-1] if earlier else self.series[0]
 
     def time_of(self, torch: Torch) -> tuple[datetime, datetime] | None:
-        """Give the span in which a torch's series was the newest, if the table tells."""
+        """Return the span in which a torch's series was the newest, if the table tells."""
         start = self.series_of(torch).released if self.knows(torch) else None
         later = (series.released for series in self.series if series.released and start and series.released > start)
         return (start, next(later, start + timedelta(days=90))) if start else None
@@ -75,5 +75,5 @@ class TorchBuilds:
         )
 
     def is_companion(self, name: str) -> bool:
-        """Tell whether it is a package that only ever comes along with a torch."""
+        """Return whether it is a package that only ever comes along with a torch."""
         return any(fnmatchcase(name, pattern) for pattern in self.companions)

@@ -47,27 +47,43 @@ class Clashes:
     _needed: dict[tuple[str, str], bool] = field(default_factory=dict)
 
     def newcomer_wins(self, name: str, file: Staged, holder: str, held: str) -> bool:
-        """Decide between an incoming file and the one at ``held``, which is on disk or came earlier in the plan."""
-        path, breaks = file.destination, False
-        if _is_stub(path, file.source):
-            wins = False
-        elif holder in self.planned and _is_stub(path, held):
-            wins = True
-        elif self._overlays(name, holder) or self._overlays(holder, name):
-            wins = self._overlays(name, holder)
-        elif self._is_library_of_torch(path, name, holder):
-            wins = False
-        elif holder not in self.incoming:
-            breaks = self._needs(name, path)
-            wins = self.forced and (breaks or holder not in self._torchs)
-        elif self._is_library_of_torch(path, holder, name):
-            wins = True
+        """Return whether an incoming file takes its path from ``holder``, and record the clash.
+
+        ``held`` is the holder's file, which is on disk or came earlier in the plan.
+        """
+        path = file.destination
+        wins = self._decide_harmless(name, file, holder, held)
+        breaks = False
+        if wins is None:
+            wins, breaks = self._decide_by_need(name, path, holder)
+        if wins:
+            self.record(name, holder, path, breaks)
         else:
-            breaks = self._needs(name, path) and self._needs(holder, path)
-            wins = self._needs(name, path) and not breaks
-        winner, loser = (name, holder) if wins else (holder, name)
-        self.record(winner, loser, path, breaks)
+            self.record(holder, name, path, breaks)
         return wins
+
+    def _decide_harmless(self, name: str, file: Staged, holder: str, held: str) -> bool | None:
+        """Return whether the incoming file wins, where a rule says that the loser is unharmed. None if none does."""
+        path = file.destination
+        if _is_stub(path, file.source):
+            return False
+        if holder in self.planned and _is_stub(path, held):
+            return True
+        if self._overlays(name, holder):
+            return True
+        if self._overlays(holder, name) or self._is_library_of_torch(path, name, holder):
+            return False
+        if holder in self.incoming and self._is_library_of_torch(path, holder, name):
+            return True
+        return None
+
+    def _decide_by_need(self, name: str, path: str, holder: str) -> tuple[bool, bool]:
+        """Return whether the incoming file wins, and whether the clash breaks a package."""
+        is_needed = self._needs(name, path)
+        if holder not in self.incoming:
+            return self.forced and (is_needed or holder not in self._torch_and_dependencies), is_needed
+        breaks = is_needed and self._needs(holder, path)
+        return is_needed and not breaks, breaks
 
     def record(self, winner: str, loser: str, path: str, breaks: bool = False) -> None:
         self._lost[winner, loser, breaks].append(path)
@@ -95,7 +111,12 @@ class Clashes:
     def _is_library_of_torch(self, path: str, name: str, holder: str) -> bool:
         """Return whether it is a library that torch needs from ``holder``. NVIDIA's for two CUDAs have one name."""
         is_library = is_code(path) and not path.endswith(".py")
-        return is_library and holder != TORCH and holder in self._torchs and name not in self._torchs
+        return (
+            is_library
+            and holder != TORCH
+            and holder in self._torch_and_dependencies
+            and name not in self._torch_and_dependencies
+        )
 
     def _needs(self, name: str, path: str) -> bool:
         """Return whether a file is code of an incoming package's main package, or of another that it imports."""
@@ -104,10 +125,13 @@ class Clashes:
             return False
         top = top_level(relative)
         if (name, top) not in self._needed:
-            files = {self._relative(file.destination): file.source for file in self.incoming[name]}
-            modules = (source for each, source in files.items() if each.endswith(".py") and top_level(each) != top)
-            self._needed[name, top] = top == main_package(name, files) or _any_imports(modules, top)
+            self._needed[name, top] = self._needs_package(name, top)
         return self._needed[name, top]
+
+    def _needs_package(self, name: str, top: str) -> bool:
+        files = {self._relative(file.destination): file.source for file in self.incoming[name]}
+        others = (source for path, source in files.items() if path.endswith(".py") and top_level(path) != top)
+        return top == main_package(name, files) or _any_imports(others, top)
 
     def _requires(self, name: str) -> set[str]:
         """Return the names in a package's metadata, whatever their markers."""
@@ -122,14 +146,18 @@ class Clashes:
         for file in self.incoming.get(name, ()):
             if re.fullmatch(r"[^/]+\.dist-info/METADATA", self._relative(file.destination)):
                 return parse_email(Path(file.source).read_bytes())[0].get("requires_dist", [])
-        return self.installed[name].requires if name in self.installed else ()
+        if name in self.installed:
+            return self.installed[name].requires
+        return ()
 
     def _relative(self, path: str) -> str:
         prefix = os.path.join(self.site, "")
-        return path.removeprefix(prefix).replace(os.sep, "/") if path.startswith(prefix) else ".."
+        if not path.startswith(prefix):
+            return ".."
+        return path.removeprefix(prefix).replace(os.sep, "/")
 
     @cached_property
-    def _torchs(self) -> frozenset[str]:
+    def _torch_and_dependencies(self) -> frozenset[str]:
         """torch, and all that it requires."""
         found = [TORCH]
         for name in found:
@@ -150,10 +178,14 @@ def _is_stub(path: str, content: str) -> bool:
         return False
     source = Path(content).read_bytes()
     body = literals.parse(source).body
-    if not body:  # so it is also if this Python cannot parse it
+    if not body:  # it is empty, or this Python cannot parse it
         return re.search(rb"(?m)^\s*[^#\s]", source) is None
-    statements = (ast.unparse(node) for node in body if not _is_docstring(node))
-    return all(any(word in each for word in _NAMESPACE_WORDS) for each in statements)
+    return all(_is_docstring(node) or _declares_a_namespace(node) for node in body)
+
+
+def _declares_a_namespace(node: ast.stmt) -> bool:
+    statement = ast.unparse(node)
+    return any(word in statement for word in _NAMESPACE_WORDS)
 
 
 def _is_docstring(node: ast.stmt) -> bool:

@@ -23,7 +23,7 @@ class CondaPackage:
 
 
 def conda_packages(environment: Environment, mentioning: str = "") -> Iterator[CondaPackage]:
-    """Yield conda's packages. ``mentioning`` spares parsing the records that lack that text."""
+    """Yield conda's packages. Only records that contain the text ``mentioning`` are parsed."""
     for path in sorted((environment.prefix / "conda-meta").glob("*.json")):
         data = path.read_bytes()
         if mentioning.encode() in data:
@@ -34,7 +34,8 @@ def conda_package_of(dist: Distribution, environment: Environment) -> CondaPacka
     """Return the conda package that brought this very distribution, if conda did."""
     if dist.installer not in ("conda", "") and dist.record:
         return None  # another tool has since installed the same version
-    return next((p for p in conda_packages(environment, dist.info.name) if dist.info in p.infos), None)
+    packages = conda_packages(environment, dist.info.name)
+    return next((package for package in packages if dist.info in package.infos), None)
 
 
 def _parse(path: Path, data: bytes, environment: Environment) -> CondaPackage:
@@ -43,9 +44,13 @@ def _parse(path: Path, data: bytes, environment: Environment) -> CondaPackage:
     except (KeyError, TypeError, ValueError):
         message = f"{path} is damaged, so the owners of this environment's files cannot be told."
         raise failure(Cause.ENVIRONMENT_UNWRITABLE, message, fix="Reinstall that package with conda.") from None
+    return CondaPackage(path.stem, files, _infos_among(files, environment))
+
+
+def _infos_among(files: frozenset[str], environment: Environment) -> frozenset[Path]:
     infos = set()
     for site in {environment.scheme["purelib"], environment.scheme["platlib"]}:
         prefix = os.path.join(site, "")
         tops = {file.removeprefix(prefix).partition(os.sep)[0] for file in files if file.startswith(prefix)}
         infos |= {site / top for top in tops if top.endswith((".dist-info", ".egg-info"))}
-    return CondaPackage(path.stem, files, frozenset(infos))
+    return frozenset(infos)

@@ -43,8 +43,9 @@ def flush(path: str | Path) -> None:
     """Write a file or a folder's entries to the disk, where the file system can."""
     if os.name == "nt" and os.path.isdir(path):
         return
+    mode = os.O_RDWR if os.name == "nt" else os.O_RDONLY
     try:
-        descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+        descriptor = os.open(path, mode)
         try:
             os.fsync(descriptor)
         finally:

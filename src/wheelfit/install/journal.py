@@ -22,9 +22,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from wheelfit.findings import Cause, failure
+from wheelfit.install.paths import Bytecode, files_below, is_file, is_one_file
 from wheelfit.install.pending import NAME
 from wheelfit.install.stage import TREE, Staged, digest_of
 from wheelfit.util.owned import Owned, remove_if_empty
@@ -35,14 +36,32 @@ _FIELDS = ("removed", "added", "pruned", "made", "packages", "partial")
 _IN_A_TREE = f"{os.sep}{TREE}{os.sep}"
 
 
+class AddedFile(NamedTuple):
+    name: str
+    """Its path, relative to site-packages."""
+    staged: str
+    """Its path in the stage."""
+    digest: str
+    size: int
+    modified: int
+
+    @classmethod
+    def from_json(cls, row: list[Any]) -> AddedFile:
+        name, staged, digest, size, modified = row
+        return cls(str(name), str(staged), str(digest), int(size), int(modified))
+
+    @property
+    def stamp(self) -> tuple[int, int]:
+        return self.size, self.modified
+
+
 @dataclass(frozen=True)
 class Journal:
     site: Path
     folder: Path
     """Holds the journal, the stage and the backups."""
     removed: list[str]
-    added: list[tuple[str, str, str, int, int]]
-    """Path, name in the stage, digest, size and modification time."""
+    added: list[AddedFile]
     pruned: list[tuple[str, int]]
     """Folders that may be left empty, with their modes; parents first."""
     made: list[str]
@@ -65,24 +84,25 @@ class Journal:
         """Write the journal of a swap. ``remove`` must hold whatever lies where a new file goes."""
         removed = list(dict.fromkeys(remove))
         needed = _ancestors(file.destination for file in add)
-        staying = _ancestors(os.path.join(path, "") for path in keep_folders)
-        pruned = [path for path in sorted(_ancestors(removed) - needed - staying) if not os.path.islink(path)]
-        prefix, stage = os.path.join(site, ""), os.path.join(folder, "")
-        links = tuple(os.path.join(path, "") for path in removed if os.path.islink(path))
-
-        def is_new(path: str) -> bool:
-            return not os.path.isdir(path) or os.path.join(path, "").startswith(links)
+        prefix = os.path.join(site, "")
+        stage = os.path.join(folder, "")
 
         def relative(path: str) -> str:
-            return path[len(prefix) :] if path.startswith(prefix) else os.path.relpath(path, site)
+            if path.startswith(prefix):
+                return path[len(prefix) :]
+            return os.path.relpath(path, site)
+
+        def added(file: Staged) -> AddedFile:
+            staged = file.source.removeprefix(stage)
+            return AddedFile(relative(file.destination), staged, file.digest, *_stamp(file.source))
 
         journal = cls(
             site,
             folder,
-            removed=[relative(path) for path in removed],
-            added=[(relative(f.destination), f.source.removeprefix(stage), f.digest, *_stamp(f.source)) for f in add],
-            pruned=[(relative(path), stat.S_IMODE(os.stat(path).st_mode)) for path in pruned],
-            made=[relative(path) for path in sorted(needed) if is_new(path)],
+            removed=list(map(relative, removed)),
+            added=list(map(added, add)),
+            pruned=[(relative(path), _mode(path)) for path in _folders_left_empty(removed, needed, keep_folders)],
+            made=list(map(relative, _new_folders(needed, removed))),
             packages=packages,
             partial=f".{secrets.token_hex(4)}{_PARTIAL}",
         )
@@ -95,14 +115,15 @@ class Journal:
     def read(cls, site: Path, folder: Path) -> Journal:
         try:
             fields = json.loads((folder / NAME).read_bytes())
-            if (found := fields["format"]) != FORMAT:
+            found = fields["format"]
+            if found != FORMAT:
                 message = f"{folder / NAME} is in format {found}, and this wheelfit reads format {FORMAT}."
                 raise failure(Cause.INTERRUPTED_INSTALL, message, fix="Upgrade wheelfit.")
             return cls(
                 site,
                 folder,
                 removed=[str(path) for path in fields["removed"]],
-                added=[(str(p), str(s), str(d), int(size), int(at)) for p, s, d, size, at in fields["added"]],
+                added=list(map(AddedFile.from_json, fields["added"])),
                 pruned=[(str(path), int(mode)) for path, mode in fields["pruned"]],
                 made=[str(path) for path in fields["made"]],
                 packages=[dict(package) for package in fields["packages"]],
@@ -114,29 +135,39 @@ class Journal:
 
     def apply(self) -> None:
         """Swap the files. One that has appeared where a new one goes is not overwritten: that is an error."""
-        spellings = Counter(file[0].casefold() for file in self.added)
-        twins = (file[0] for file in self.added if spellings[file[0].casefold()] > 1)  # one file, where case is ignored
-        owned = Owned(files=map(self._at, (*self.removed, *twins)), folders=[self.folder])
+        owned = Owned(files=map(self._at, (*self.removed, *self._differing_only_in_case())), folders=[self.folder])
         for path, backup in self._backups():
             self._move(owned, path, backup)
         for name, _ in reversed(self.pruned):
             remove_if_empty(self._at(name))
-        staged_whole, placed = self._staged_whole(), set()
+        placed = self._make_folders(owned)
+        for file in self.added:
+            if _parent(file.name) not in placed:
+                self._move(owned, self._in_the_stage(file), self._at(file.name))
+
+    def _differing_only_in_case(self) -> list[str]:
+        """Return the new files that are one file with another, on a file system that ignores case."""
+        spellings = Counter(file.name.casefold() for file in self.added)
+        return [file.name for file in self.added if spellings[file.name.casefold()] > 1]
+
+    def _make_folders(self, owned: Owned) -> set[str]:
+        """Make the new folders. Return those that were renamed in whole, with their files in them."""
+        staged_whole = self._staged_whole()
+        placed = set()
         for name in self.made:
-            if _parent(name) in placed or (
-                name in staged_whole and _renamed(owned, staged_whole[name], self._at(name))
-            ):
+            is_placed = _parent(name) in placed
+            if not is_placed and name in staged_whole:
+                is_placed = _renamed(owned, staged_whole[name], self._at(name))
+            if is_placed:
                 placed.add(name)
             else:
                 os.mkdir(self._at(name))
-        for name, staged, *_ in self.added:
-            if _parent(name) not in placed:
-                self._move(owned, os.path.join(self.folder, staged), self._at(name))
+        return placed
 
     def _staged_whole(self) -> dict[str, str]:
-        """Find the new folders whose files all come from one wheel's tree, and where each lies there."""
+        """Return the new folders whose files all come from one wheel's tree, and where each lies there."""
         trees: dict[str, set[str]] = {name: set() for name in self.made}
-        for folder, tree in {(_parent(name), staged.removesuffix(name)) for name, staged, *_ in self.added}:
+        for folder, tree in {(_parent(file.name), file.staged.removesuffix(file.name)) for file in self.added}:
             while folder in trees:
                 trees[folder].add(tree)
                 folder = _parent(folder)
@@ -145,12 +176,12 @@ class Journal:
 
     @property
     def new_files(self) -> list[str]:
-        return [self._at(file[0]) for file in self.added]
+        return [self._at(file.name) for file in self.added]
 
     @property
     def changed_folders(self) -> set[str]:
         """The folders whose entries the swap changes."""
-        names = (*self.removed, *self.made, *(file[0] for file in self.added))
+        names = (*self.removed, *self.made, *(file.name for file in self.added))
         return {str(self.folder / "old"), *map(self._at, set(map(_parent, names)))}
 
     def reverse(self) -> None:
@@ -168,22 +199,26 @@ class Journal:
         self._put_back_old_files(owned)
 
     def _take_out_new_files(self, owned: Owned) -> None:
-        bytecode, make_folder = Bytecode(), cache(os.makedirs)
+        bytecode = Bytecode()
+        make_folder = cache(os.makedirs)
         # An old file that is still in place may be a link to the same file of the cache as the new one.
         unmoved = {path for path, backup in self._backups() if not os.path.lexists(backup)}
-        for name, staged, _, *stamp in self.added:
-            path, source = self._at(name), os.path.join(self.folder, staged)
-            if not os.path.lexists(source) and is_file(path):
+        for file in self.added:
+            path = self._at(file.name)
+            source = self._in_the_stage(file)
+            if not is_file(path):
+                continue
+            if not os.path.lexists(source):
                 bytecode.remove(path)  # written by whoever has imported it since
                 make_folder(_parent(source), exist_ok=True)  # it is gone if it was renamed whole
                 self._move(owned, path, source)
-            elif is_file(path) and list(_stamp(path)) == stamp and path not in unmoved:
+            elif _stamp(path) == file.stamp and path not in unmoved:
                 owned.remove(path)  # a move between file systems was cut off
 
     def _put_back_old_files(self, owned: Owned) -> None:
         for name, mode in self.pruned:
             os.makedirs(self._at(name), exist_ok=True)
-            if stat.S_IMODE(os.stat(self._at(name)).st_mode) != mode:
+            if _mode(self._at(name)) != mode:
                 os.chmod(self._at(name), mode)
         for path, backup in self._backups():
             if os.path.lexists(backup):
@@ -193,37 +228,42 @@ class Journal:
     def rewritten(self) -> list[str]:
         """Return the new files that something has written again since, in a place where there was none before."""
         removed = set(self.removed)
-        files = ((self._at(name), stamp) for name, _, _, *stamp in self.added if name not in removed)
-        return [path for path, stamp in files if is_file(path) and list(_stamp(path)) != stamp]
+        files = ((self._at(file.name), file.stamp) for file in self.added if file.name not in removed)
+        return [path for path, stamp in files if is_file(path) and _stamp(path) != stamp]
 
     def can_leave(self, path: str) -> bool:
-        """Return whether reversing can pass over a new file's place, as no old file has to go over what is there."""
+        """Return whether reversing can leave a new file alone, because no old file has to go back over it."""
         return not (os.path.lexists(path) and path in map(self._at, self.removed))
 
     def disown(self, paths: Container[str]) -> None:
         """Have ``reverse`` leave these new files in place. It does so for any file that is still in the stage."""
-        for name, staged, *_ in self.added:
-            if self._at(name) in paths:
-                (self.folder / staged).parent.mkdir(parents=True, exist_ok=True)
-                (self.folder / staged).touch()
+        for file in self.added:
+            if self._at(file.name) in paths:
+                (self.folder / file.staged).parent.mkdir(parents=True, exist_ok=True)
+                (self.folder / file.staged).touch()
 
     def changed_by_others(self) -> list[str]:
-        """Return the paths that reversing would take from, or put over, another tool's work."""
-        changed, in_place = [], set()
-        for name, staged, digest, *stamp in self.added:
-            path = self._at(name)
-            untouched = is_file(path) and _has_stamp(path, stamp)
-            if untouched or not os.path.lexists(os.path.join(self.folder, staged)):
+        """Return the paths at which reversing would remove or overwrite what another tool has written since."""
+        in_place = set()
+        changed = []
+        for file in self.added:
+            path = self._at(file.name)
+            if _is_untouched(path, file):
                 in_place.add(path)
-                if not untouched and digest_of(path) != digest:
+            elif not os.path.lexists(self._in_the_stage(file)):
+                in_place.add(path)
+                if digest_of(path) != file.digest:
                     changed.append(path)
+        return [*changed, *self._old_paths_taken(in_place)]
+
+    def _old_paths_taken(self, in_place: set[str]) -> Iterator[str]:
+        """Yield the paths of old files at which there is now something other than a new file of this swap."""
         by_any_case = {path.casefold(): path for path in in_place}
         for path, backup in self._backups():
             if path in in_place or is_one_file(path, by_any_case.get(path.casefold())):
                 continue
             if os.path.lexists(backup) and self._is_taken(path, backup, in_place):
-                changed.append(path)
-        return changed
+                yield path
 
     def _is_taken(self, path: str, backup: str, ours: Container[str]) -> bool:
         """Return whether something that is not the swap's own lies where an old file would go back."""
@@ -231,8 +271,7 @@ class Journal:
             return not path.endswith(".pyc") and _stamp(path) != _stamp(backup)
         if os.path.isdir(path) and path not in map(self._at, self.made):
             return True
-        inside = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
-        return any(file not in ours and not file.endswith((".pyc", self.partial)) for file in inside)
+        return any(file not in ours and not file.endswith((".pyc", self.partial)) for file in files_below(path))
 
     def _move(self, owned: Owned, source: str, destination: str) -> None:
         """Move a file. It never writes into an existing one, which conda and uv may share with other environments."""
@@ -251,58 +290,44 @@ class Journal:
     def _at(self, name: str) -> str:
         return os.path.normpath(os.path.join(self.site, name))
 
+    def _in_the_stage(self, file: AddedFile) -> str:
+        return os.path.join(self.folder, file.staged)
+
     def _backups(self) -> Iterator[tuple[str, str]]:
-        return ((self._at(name), os.path.join(self.folder, "old", str(n))) for n, name in enumerate(self.removed))
-
-
-class Bytecode:
-    """Finds the ``__pycache__`` files of modules, listing each folder once."""
-
-    def __init__(self) -> None:
-        self._folders: dict[str, dict[str, list[str]]] = {}
-
-    def of(self, path: str) -> list[str]:
-        folder, name = os.path.split(path)
-        if not name.endswith(".py"):
-            return []
-        if folder not in self._folders:
-            by_module = self._folders[folder] = {}
-            with suppress(OSError):
-                for entry in list(os.scandir(os.path.join(folder, "__pycache__"))):
-                    if entry.name.endswith(".pyc"):
-                        by_module.setdefault(entry.name.partition(".cpython-")[0], []).append(entry.path)
-        return self._folders[folder].get(name[:-3], [])
-
-    def remove(self, module: str) -> None:
-        if compiled := self.of(module):
-            for path in compiled:
-                Owned(files=compiled).remove(path)
-            remove_if_empty(os.path.dirname(compiled[0]))
+        """Yield the path of each old file, with that of its backup."""
+        for number, name in enumerate(self.removed):
+            yield self._at(name), os.path.join(self.folder, "old", str(number))
 
 
 def _parent(path: str) -> str:
-    """Do as ``os.path.dirname`` does for a normal path, in a fraction of its time."""
+    """Return what ``os.path.dirname`` does for a normal path, in a fraction of its time."""
     return path.rpartition(os.sep)[0]
 
 
 def _ancestors(paths: Iterable[str]) -> set[str]:
     found: set[str] = set()
     for path in {path[: path.rfind(os.sep) + 1] for path in paths}:
-        while (path := os.path.dirname(path)) not in found:
-            found.add(path)
+        folder = os.path.dirname(path)
+        while folder not in found:
+            found.add(folder)
+            folder = os.path.dirname(folder)
     return found
 
 
-def is_file(path: str) -> bool:
-    """Tell whether a path is a file, or a link to anything."""
-    return os.path.islink(path) or os.path.isfile(path)
+def _folders_left_empty(removed: list[str], needed: set[str], keep_folders: Iterable[Path]) -> list[str]:
+    """Return the folders that may be empty once the old files are gone, parents first."""
+    staying = _ancestors(os.path.join(path, "") for path in keep_folders)
+    return [path for path in sorted(_ancestors(removed) - needed - staying) if not os.path.islink(path)]
 
 
-def is_one_file(path: str, other: str | None) -> bool:
-    """Return whether two spellings name one file, as they do on a file system that ignores case."""
-    if other is None or not (is_file(path) and is_file(other)):
-        return False
-    return os.path.samestat(os.lstat(path), os.lstat(other))
+def _new_folders(needed: set[str], removed: list[str]) -> list[str]:
+    """Return the needed folders that do not exist, or lie behind a link that is to be removed; parents first."""
+    links = tuple(os.path.join(path, "") for path in removed if os.path.islink(path))
+    return [path for path in sorted(needed) if not os.path.isdir(path) or os.path.join(path, "").startswith(links)]
+
+
+def _mode(path: str) -> int:
+    return stat.S_IMODE(os.stat(path).st_mode)
 
 
 def _stamp(path: str) -> tuple[int, int]:
@@ -310,10 +335,12 @@ def _stamp(path: str) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def _has_stamp(path: str, stamp: Sequence[int]) -> bool:
+def _is_untouched(path: str, file: AddedFile) -> bool:
     """Return whether a file has its recorded size and time. A power cut during the swap can have left it empty."""
+    if not is_file(path):
+        return False
     size, modified = _stamp(path)
-    return modified == stamp[1] and size in (stamp[0], 0)
+    return modified == file.modified and size in (file.size, 0)
 
 
 def _renamed(owned: Owned, source: str, destination: str) -> bool:
@@ -325,7 +352,8 @@ def _renamed(owned: Owned, source: str, destination: str) -> bool:
 
 def _replace(owned: Owned, source: str, destination: str) -> None:
     """Rename a file, with retries on Windows, where a virus scanner holds each new one open for a moment."""
-    for pause in (0.05, 0.2, 0.5, 1) if os.name == "nt" else ():
+    pauses = (0.05, 0.2, 0.5, 1) if os.name == "nt" else ()
+    for pause in pauses:
         try:
             return owned.move(source, destination)
         except PermissionError:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
 from wheelfit.findings import Cause, Finding, Fix, error_finding, warning
@@ -18,26 +18,32 @@ def without_following_links(
 
     Any other change behind a link is an error.
     """
-    sites = {str(environment.scheme[name]) for name in ("purelib", "platlib")}
-    prefixes = tuple(os.path.join(site, "") for site in sites)
+    link_at_or_above = _link_finder(environment)
+    behind = {path: link_at_or_above(os.path.dirname(path)) for path in remove}
+    links_left = set(filter(None, behind.values()))
+    links_written = set(filter(None, map(link_at_or_above, set(map(os.path.dirname, add)))))
+    links = links_left | links_written
+    listed = links.intersection(remove)
+    unlisted = {link for link in links_left - listed if not owners.stays_below(link)}
+    dropped = listed | unlisted
+    findings = [*map(_dropped, sorted(unlisted)), *map(_followed, sorted(links - dropped))]
+    kept = [path for path in remove if behind[path] not in dropped]
+    return [*kept, *sorted(unlisted)], findings
+
+
+def _link_finder(environment: Environment) -> Callable[[str], str | None]:
+    """Return a function that finds the outermost link on the way from site-packages to a folder."""
+    sites = tuple(os.path.join(environment.scheme[name], "") for name in ("purelib", "platlib"))
 
     @cache
     def link_at_or_above(folder: str) -> str | None:
-        if not folder.startswith(prefixes):
+        if not folder.startswith(sites):
             return None
-        return link_at_or_above(os.path.dirname(folder)) or (folder if os.path.islink(folder) else None)
+        if above := link_at_or_above(os.path.dirname(folder)):
+            return above
+        return folder if os.path.islink(folder) else None
 
-    behind = {path: link_at_or_above(os.path.dirname(path)) for path in remove}
-    leaving = set(filter(None, behind.values()))
-    written = set(filter(None, map(link_at_or_above, {os.path.dirname(path) for path in add})))
-    listed = set(remove)
-    dropped = {
-        link for link in leaving | written if link in listed or (link in leaving and not owners.stays_below(link))
-    }
-    findings = [_dropped(link) for link in sorted(dropped - listed)]
-    findings += [_followed(link) for link in sorted((leaving | written) - dropped)]
-    kept = [path for path in remove if behind[path] not in dropped]
-    return [*kept, *sorted(dropped - listed)], findings
+    return link_at_or_above
 
 
 def _dropped(link: str) -> Finding:

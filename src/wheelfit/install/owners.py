@@ -6,11 +6,12 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 from wheelfit.findings import Cause, failure
 from wheelfit.install.conda import CondaPackage, conda_package_of, conda_packages
-from wheelfit.install.journal import Bytecode, is_file
+from wheelfit.install.paths import Bytecode, files_below, is_file
 from wheelfit.target.installed import Distribution
 from wheelfit.target.model import Environment
 
@@ -39,7 +40,7 @@ class Owners:
 
     def to_remove(self) -> list[str]:
         """Return all that uninstalling the leaving packages removes, shared files included."""
-        return list(dict.fromkeys(path for dist in self.leaving for path in self._files_of(dist)))
+        return list(dict.fromkeys(chain.from_iterable(map(self._files_of, self.leaving))))
 
     def is_leaving_with(self, path: str, digest: str | None) -> bool:
         """Return whether a leaving package's RECORD lists the file with these contents."""
@@ -53,22 +54,25 @@ class Owners:
         wanted = set(paths)
         if not wanted:
             return {}
-        found = {
-            path: Owner(f"conda's {package.name}")
-            for package in self._staying_conda_packages
-            for path in wanted & package.files
-        }
-        return found | {path: Owner(dist.name, dist) for path, dist in listed_by(wanted, self._staying).items()}
+        owners: dict[str, Owner] = {}
+        for package in self._staying_conda_packages:
+            owners |= dict.fromkeys(wanted & package.files, Owner(f"conda's {package.name}"))
+        for path, dist in listed_by(wanted, self._staying).items():
+            owners[path] = Owner(dist.name, dist)
+        return owners
 
     def stays_below(self, folder: str) -> bool:
         """Return whether a staying package lists a file in this folder."""
         prefix = os.path.join(folder, "")
         lists = [*map(_recorded, self._staying), *(package.files for package in self._staying_conda_packages)]
-        return any(path.startswith(prefix) for paths in lists for path in paths)
+        return any(path.startswith(prefix) for path in chain.from_iterable(lists))
 
     @cached_property
     def _leaving_rows(self) -> set[tuple[str, str]]:
-        return {row for dist in self.leaving for row in zip(_recorded(dist), dist.record.values(), strict=True)}
+        rows: set[tuple[str, str]] = set()
+        for dist in self.leaving:
+            rows.update(zip(_recorded(dist), dist.record.values(), strict=True))
+        return rows
 
     @cached_property
     def _leaving_conda_packages(self) -> list[CondaPackage]:
@@ -86,17 +90,21 @@ class Owners:
             return [str(dist.link), *self._scripts_of(dist)]
         if dist.info.name == "EGG-INFO":
             return [*_walk(dist.root), *self._scripts_of(dist)]
+        listed = self._listed_files_of(dist)
+        paths = [*listed, *_walk(dist.info), *chain.from_iterable(map(Bytecode().of, listed))]
+        roots = tuple(os.path.join(root, "") for root in self._environment.scheme.values())
+        return [path for path in paths if path.startswith(roots) and is_file(path)]
+
+    def _listed_files_of(self, dist: Distribution) -> list[str]:
+        """Return the files in a package's RECORD and in conda's record of it. Raises if there is neither."""
         listed = [*_recorded(dist), *self._conda_files_of(dist)]
         if not listed:
             message = f"{dist} was installed without a list of its files, so it cannot be replaced safely."
             fix = "Remove it with the tool that installed it, or use a new environment (--venv DIR)."
             raise failure(Cause.ENVIRONMENT_UNWRITABLE, message, dist.name, fix)
         if dist.checkout and not dist.site.is_relative_to(dist.checkout):  # a RECORD of 0.1.0 claims libraries there
-            listed = [path for path in listed if not Path(path).is_relative_to(dist.checkout)]
-        bytecode = Bytecode()
-        paths = [*listed, *_walk(dist.info), *(compiled for path in listed for compiled in bytecode.of(path))]
-        roots = tuple(os.path.join(root, "") for root in self._environment.scheme.values())
-        return [path for path in paths if path.startswith(roots) and is_file(path)]
+            return [path for path in listed if not Path(path).is_relative_to(dist.checkout)]
+        return listed
 
     def _conda_files_of(self, dist: Distribution) -> list[str]:
         """Return the Python files and scripts of its conda package, unless that holds a staying distribution too."""
@@ -123,12 +131,16 @@ def is_condas(dist: Distribution, environment: Environment) -> bool:
 def listed_by(paths: Iterable[str], dists: Iterable[Distribution]) -> dict[str, Distribution]:
     """Return those of the paths that a distribution's RECORD lists, each with that distribution."""
     wanted = set(paths)
+    if not wanted:
+        return {}
     names = {os.path.basename(path) for path in wanted}
     found = {}
-    for dist in dists if wanted else ():
+    for dist in dists:
         for name in dist.record:
-            if name.rpartition("/")[2] in names and (path := os.path.normpath(dist.root / name)) in wanted:
-                found[path] = dist
+            if name.rpartition("/")[2] in names:  # much quicker than making each path absolute
+                path = os.path.normpath(dist.root / name)
+                if path in wanted:
+                    found[path] = dist
     return found
 
 
@@ -148,5 +160,4 @@ def _recorded(dist: Distribution) -> list[str]:
 def _walk(path: Path) -> Iterator[str]:
     if path.is_file():
         yield str(path)
-    for folder, _, names in os.walk(path):
-        yield from (os.path.join(folder, name) for name in names)
+    yield from files_below(path)

@@ -14,7 +14,7 @@ NAME = "journal.json"
 
 
 def unfinished(environment: Environment) -> list[Finding]:
-    """Report an install that has begun and not ended."""
+    """Return an error for an install that has begun and not ended."""
     sites: dict[Path, list[str]] = {environment.site: []}
     if environment.user_scheme:
         sites[environment.user_scheme["purelib"]] = ["--user"]

@@ -43,7 +43,10 @@ class Layout:
 
     @property
     def shebang(self) -> str:
-        """The kernel takes no space and no long line after ``#!``. sh does, in lines that Python reads as a string."""
+        """The text after ``#!``. The kernel allows no space or long line there, so such a Python is run by sh.
+
+        Python reads the lines for sh as a string.
+        """
         python = str(self.python)
         if self.launcher != "posix" or (" " not in python and len(os.fsencode(python)) < 124):
             return python
@@ -51,11 +54,16 @@ class Layout:
 
     @classmethod
     def of(cls, scheme: Mapping[str, Path], python: Path, platform: str, machine: str) -> Layout:
-        return cls(scheme, python, _LAUNCHERS[machine] if platform == "windows" else "posix")
+        if platform == "windows":
+            return cls(scheme, python, _LAUNCHERS[machine])
+        return cls(scheme, python, "posix")
 
 
 def digest_of(path: str) -> str | None:
-    return record_digest(bytes.fromhex(sha256_of(Path(path)))) if os.path.isfile(path) else None
+    """Return a file's sha256 as RECORD spells it, or None if there is no such file."""
+    if not os.path.isfile(path):
+        return None
+    return record_digest(bytes.fromhex(sha256_of(Path(path))))
 
 
 def provenance(origin: DirectUrl, direct: bool, requested: bool) -> dict[str, bytes]:
@@ -63,8 +71,8 @@ def provenance(origin: DirectUrl, direct: bool, requested: bool) -> dict[str, by
 
     ``pip freeze`` prints a ``direct`` URL, which pins the very build.
     """
-    files = {
-        "INSTALLER": b"wheelfit\n",
-        "direct_url.json" if direct else "provenance_url.json": json.dumps(origin.to_dict()).encode(),
-    }
-    return {**files, "REQUESTED": b""} if requested else files
+    url_file = "direct_url.json" if direct else "provenance_url.json"
+    files = {"INSTALLER": b"wheelfit\n", url_file: json.dumps(origin.to_dict()).encode()}
+    if requested:
+        files["REQUESTED"] = b""
+    return files

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from wheelfit.findings import Cause, Finding, WheelfitError, failure, note, warning
 from wheelfit.install.flush import flush
@@ -22,6 +23,9 @@ from wheelfit.target.model import Environment
 from wheelfit.text import listed
 from wheelfit.util.owned import Owned, remove_if_empty
 from wheelfit.util.processes import STOP_SIGNALS
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 _TRASH = "trash"
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
@@ -96,22 +100,25 @@ class Store:
         others = [dist for dist in installed if dist.name not in undone]
         with _uninterrupted():
             journal.disown({*outputs, *listed_by(journal.rewritten(), others)})
-            try:
-                self._owned.move(self._last, self.pending)  # from here on, recovery finishes the job
-            except OSError:  # a folder of a lower layer in a Docker image
-                shutil.copytree(self._last, self.pending, symlinks=True, ignore=shutil.ignore_patterns(NAME))
-                self._owned.move(self._last / NAME, self.pending / NAME)
-                self.discard(self._last)
+            self._make_the_last_pending()  # from here on, recovery finishes the job
             self.abandon()
             self._on_commit()
         return journal
+
+    def _make_the_last_pending(self) -> None:
+        try:
+            self._owned.move(self._last, self.pending)
+        except OSError:  # a folder of a lower layer in a Docker image
+            shutil.copytree(self._last, self.pending, symlinks=True, ignore=shutil.ignore_patterns(NAME))
+            self._owned.move(self._last / NAME, self.pending / NAME)
+            self.discard(self._last)
 
     def _outputs_in_checkouts(self, journal: Journal, paths: list[str], installed: list[Distribution]) -> set[str]:
         """Return those of the paths that are a build's output, which the user may have built again or cleaned away."""
         checkouts = [dist.checkout for dist in installed if dist.checkout]
         outside = {path for path in set(paths) & set(journal.new_files) if not Path(path).is_relative_to(self.site)}
         unlisted = outside - listed_by(outside, installed).keys()
-        return {p for p in unlisted if any(map(Path(p).is_relative_to, checkouts)) and journal.can_leave(p)}
+        return {path for path in unlisted if any(map(Path(path).is_relative_to, checkouts)) and journal.can_leave(path)}
 
     def discard(self, folder: Path) -> None:
         trash = folder.with_name(_TRASH)
@@ -119,8 +126,10 @@ class Store:
             self._owned.remove(folder / NAME)  # first: without its files, a journal would mislead
         self._owned.discard(trash)
         self._owned.discard(folder)
+        if not folder.exists():
+            return
         # Windows lets a loaded library be renamed but not deleted, and it must not block the next change.
-        for path in [path for path in folder.rglob("*") if path.is_file()] if folder.exists() else ():
+        for path in list(filter(Path.is_file, folder.rglob("*"))):
             with suppress(OSError):
                 trash.mkdir(exist_ok=True)
                 self._owned.move(path, trash / secrets.token_hex(8))
@@ -130,26 +139,9 @@ class Store:
 @contextmanager
 def locked(environment: Environment, observer: Observer) -> Iterator[Store]:
     """Lock an environment for the block. Nothing is left behind unless a change was committed."""
-    from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
-
-    folder, waited = environment.site / FOLDER, False
-    lock: BaseFileLock = FileLock(folder / "lock")
+    folder = environment.site / FOLDER
     try:
-        while not lock.is_locked:
-            try:
-                folder.mkdir(parents=True, exist_ok=True)
-                lock.acquire(timeout=None if waited else 0)
-            except Timeout:
-                observer.long_step(f"Waiting for another wheelfit, which holds {lock.lock_file}")
-                waited = True
-            except FileNotFoundError:  # the last holder is removing the folder just now
-                continue
-            except OSError as error:
-                if error.errno not in _NO_LOCKS or isinstance(lock, SoftFileLock):
-                    raise
-                lock = SoftFileLock(folder / "held")
-                message = f"The file system of {environment.prefix} has no locks, so a file marks it as in use."
-                observer.warned(warning(Cause.ENVIRONMENT_UNWRITABLE, message))
+        lock, waited = _acquire(folder, environment, observer)
     except OSError as error:
         raise unwritable(error) from None
     try:
@@ -160,6 +152,31 @@ def locked(environment: Environment, observer: Observer) -> Iterator[Store]:
         Owned(folders=[folder]).discard(folder / "lock")  # filelock notices that, and a waiter starts over
         lock.release()
         remove_if_empty(folder)
+
+
+def _acquire(folder: Path, environment: Environment, observer: Observer) -> tuple[BaseFileLock, bool]:
+    """Take the lock in ``folder``. Return it, and whether another wheelfit had to be waited for."""
+    from filelock import FileLock, SoftFileLock, Timeout
+
+    lock: BaseFileLock = FileLock(folder / "lock")
+    waited = False
+    while not lock.is_locked:
+        timeout = None if waited else 0
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire(timeout=timeout)
+        except Timeout:
+            observer.long_step(f"Waiting for another wheelfit, which holds {lock.lock_file}")
+            waited = True
+        except FileNotFoundError:  # the last holder is removing the folder just now
+            continue
+        except OSError as error:
+            if error.errno not in _NO_LOCKS or isinstance(lock, SoftFileLock):
+                raise
+            lock = SoftFileLock(folder / "held")
+            message = f"The file system of {environment.prefix} has no locks, so a file marks it as in use."
+            observer.warned(warning(Cause.ENVIRONMENT_UNWRITABLE, message))
+    return lock, waited
 
 
 @contextmanager

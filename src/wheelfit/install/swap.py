@@ -14,9 +14,10 @@ from typing import Any
 
 from wheelfit.findings import Cause, Finding, Fix, WheelfitError, downgraded, errors, note, warning
 from wheelfit.install.clashes import NOBODY, Clashes
-from wheelfit.install.journal import Journal, is_file, is_one_file
+from wheelfit.install.journal import Journal
 from wheelfit.install.links import without_following_links
 from wheelfit.install.owners import EASY_INSTALL, Owner, Owners, is_condas, without_path_entries
+from wheelfit.install.paths import is_file, is_one_file
 from wheelfit.install.stage import Staged, digest_of
 from wheelfit.install.store import Store
 from wheelfit.target.installed import Distribution
@@ -41,7 +42,7 @@ class Swap:
 
 
 def foreign_owners(environment: Environment, outgoing: Sequence[Distribution]) -> Iterator[Finding]:
-    """Report the outgoing packages that conda, a parent environment or another folder on the path holds."""
+    """Yield findings for the outgoing packages of conda, a parent environment or another folder on the path."""
     order = {path: number for number, path in enumerate(environment.sys_path)}
     for dist in outgoing:
         if environment.owns(dist):
@@ -61,12 +62,14 @@ def foreign_owners(environment: Environment, outgoing: Sequence[Distribution]) -
 def write_journal(environment: Environment, store: Store, swap: Swap) -> tuple[Journal, list[Finding]]:
     """Write the journal of a swap. Raises WheelfitError if two packages cannot both have the files that they need."""
     changes = _FileChanges(environment, swap)
-    findings = downgraded(changes.decide(), [Cause.CONFLICT] if swap.forced else [])
+    ignored = [Cause.CONFLICT] if swap.forced else []
+    findings = downgraded(changes.decide(), ignored)
     if errors(findings):
         raise WheelfitError(*errors(findings))
     changes.drop_lost_files_from_records()
     changes.drop_path_entries(store.pending)
-    add, roots = list(changes.add.values()), environment.scheme.values()
+    add = list(changes.add.values())
+    roots = environment.scheme.values()
     return Journal.write(environment.site, store.pending, changes.remove, add, roots, swap.summary), findings
 
 
@@ -86,7 +89,7 @@ class _FileChanges:
         self.remove: list[str] = []
 
     def decide(self) -> list[Finding]:
-        """Fill ``add`` and ``remove``, and return what there is to say of files that have several owners."""
+        """Fill ``add`` and ``remove``, and return the findings about files that have several owners."""
         for name, files in self._incoming.items():
             for file in files:
                 self._claim(name, file)
@@ -94,17 +97,10 @@ class _FileChanges:
         leaving, findings = without_following_links(self._environment, self._owners, leaving, self.add)
         in_the_way = _files_among(self.add, links=filter(os.path.islink, leaving))
         others = self._owners.staying([*leaving, *in_the_way])
-        by_any_case: dict[str, str] = {}
-        for path in leaving:
-            if path not in others and not is_one_file(path, by_any_case.get(path.casefold())):
-                self.remove.append(path)
-                by_any_case[path.casefold()] = path
-        cleared = set(self.remove)
-        for path in in_the_way:
-            if path not in cleared and not is_one_file(path, by_any_case.get(path.casefold())):
-                self._settle(path, others.get(path))
-        shared = {path: others[path] for path in leaving if path in others and path not in self.add}
-        return [*findings, *self._clashes.findings(), *self._left_behind(shared)]
+        self.remove = _one_spelling_of_each(path for path in leaving if path not in others)
+        for path in _not_among(in_the_way, self.remove):
+            self._replace_or_keep(path, others.get(path))
+        return [*findings, *self._clashes.findings(), *self._left_behind(leaving, others)]
 
     def drop_lost_files_from_records(self) -> None:
         """Keep each RECORD true, so that uninstalling a package does not take a file that another has won."""
@@ -119,13 +115,15 @@ class _FileChanges:
     def drop_path_entries(self, stage: Path) -> None:
         """Take the leaving eggs and old editable installs out of ``easy-install.pth``."""
         site = self._environment.site
-        if (entries := without_path_entries(site, self._owners.leaving)) is not None:
+        entries = without_path_entries(site, self._owners.leaving)
+        if entries is not None:
             path = str(site / EASY_INSTALL)
             stage.mkdir(exist_ok=True)
             self.add[path] = _stage(stage / EASY_INSTALL, path, entries)
             self.remove.append(path)
 
     def _claim(self, name: str, file: Staged) -> None:
+        """Add an incoming file, unless an earlier package of the plan has a better claim to its path."""
         path = file.destination
         earlier = self.add.get(path)
         if earlier and earlier.digest == file.digest:
@@ -136,12 +134,15 @@ class _FileChanges:
                 self._lost[name].add(path)
                 return
             self._lost[rival].add(path)
-        self.add[path], self._writers[path] = file, name
+        self.add[path] = file
+        self._writers[path] = name
 
-    def _settle(self, path: str, owner: Owner | None) -> None:
+    def _replace_or_keep(self, path: str, owner: Owner | None) -> None:
         """Replace or keep a file that lies where a new one goes, and that is not the leaving packages' alone."""
-        name, file = self._writers[path], self.add[path]
-        digest, holder = digest_of(path), owner.name if owner else NOBODY
+        name = self._writers[path]
+        file = self.add[path]
+        digest = digest_of(path)
+        holder = owner.name if owner else NOBODY
         if not path.startswith(self._roots):  # a build's output in a checkout; its stage has made sure of that place
             self.remove.append(path)
         elif digest == file.digest:
@@ -163,24 +164,53 @@ class _FileChanges:
             self._clashes.record(self._writers[path], owner.name, path)
         return True
 
-    def _left_behind(self, shared: Mapping[str, Owner]) -> Iterator[Finding]:
-        """Warn of code that stays for the sake of another package, although it is the leaving one's version."""
+    def _left_behind(self, leaving: list[str], others: Mapping[str, Owner]) -> Iterator[Finding]:
+        """Yield warnings about code that stays because another package lists it, but is the leaving one's version."""
         paths: dict[Distribution, list[str]] = defaultdict(list)
-        for path, owner in shared.items():
-            if owner.dist and is_code(path) and self._owners.is_leaving_with(path, digest := digest_of(path)):
-                recorded = owner.dist.record.get(Path(os.path.relpath(path, owner.dist.root)).as_posix())
-                if recorded and recorded != f"sha256={digest}":
-                    paths[owner.dist].append(path)
+        for path in dict.fromkeys(leaving):
+            dist = others[path].dist if path in others else None
+            if dist and path not in self.add and self._was_overwritten(path, dist):
+                paths[dist].append(path)
         for dist, found in paths.items():
             message = f"{dist} keeps {plural(len(found), 'file')} that another package overwrote, such as {found[0]}."
             fix = Fix.run("install", f"{dist.name}=={dist.version}", "--force-reinstall", "--no-deps")
             yield warning(Cause.OTHER_OWNER, message, dist.name, fix)
 
+    def _was_overwritten(self, path: str, dist: Distribution) -> bool:
+        """Return whether a module or library of ``dist`` holds a leaving package's contents in place of its own."""
+        if not is_code(path):
+            return False
+        digest = digest_of(path)
+        if not self._owners.is_leaving_with(path, digest):
+            return False
+        recorded = dist.record.get(Path(os.path.relpath(path, dist.root)).as_posix())
+        return bool(recorded) and recorded != f"sha256={digest}"
+
+
+def _one_spelling_of_each(paths: Iterable[str]) -> list[str]:
+    """Return the paths, without those that name an earlier one's file on a file system that ignores case."""
+    kept = []
+    by_any_case: dict[str, str] = {}
+    for path in paths:
+        if not is_one_file(path, by_any_case.get(path.casefold())):
+            kept.append(path)
+            by_any_case[path.casefold()] = path
+    return kept
+
+
+def _not_among(paths: Iterable[str], others: list[str]) -> list[str]:
+    """Return the paths that name none of the ``others``' files, in any spelling."""
+    exact = set(others)
+    by_any_case = {path.casefold(): path for path in others}
+    return [path for path in paths if path not in exact and not is_one_file(path, by_any_case.get(path.casefold()))]
+
 
 def _is_in_dist_info(file: Staged, environment: Environment, name: str = "") -> bool:
     """Return whether a file lies in its wheel's own ``.dist-info``, and has ``name`` if that is given."""
     path = Path(file.destination)
-    info = path.parent if name else next((p for p in path.parents if p.suffix == ".dist-info"), path)
+    info = path.parent
+    if not name:
+        info = next((parent for parent in path.parents if parent.suffix == ".dist-info"), path)
     is_own = info.suffix == ".dist-info" and info.parent in environment.scheme.values()
     return is_own and name in ("", path.name)
 

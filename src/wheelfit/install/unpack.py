@@ -29,7 +29,7 @@ from wheelfit.catalog.patches import RECORD_OF_PATCHES, Patch, patched
 from wheelfit.findings import Cause, failure
 from wheelfit.install.pending import FOLDER
 from wheelfit.install.stage import TREE, Layout, Staged
-from wheelfit.install.unpacked import Member, Unpacked, is_plain
+from wheelfit.install.unpacked import PlainMember, Unpacked, create, is_plain
 from wheelfit.util.archives import IN_TREE, LocalWheel, is_safe_name, open_wheel
 from wheelfit.util.files import record_digest
 from wheelfit.util.owned import Owned
@@ -65,7 +65,8 @@ def stage_unpacked(
 ) -> list[Staged] | None:
     """Stage a wheel from the cache. Return None if it is not there whole."""
     with suppress(OSError, UnicodeEncodeError):  # a lasting fault is reported when the wheel itself is unpacked
-        if (members := kept.members()) is not None:
+        members = kept.members()
+        if members is not None:
             _clear(folder, stopped)
             kept.place(members, str(folder / TREE), partial(_stop_if, stopped))
             with open_wheel(kept.rest, filename) as archive:
@@ -74,8 +75,13 @@ def stage_unpacked(
 
 
 def keep_unpacked(kept: Unpacked, wheel: LocalWheel, files: Sequence[Staged]) -> None:
-    members = ((file, os.stat(file.source)) for file in files if file.member)
-    staged = [(Member(f.member, f.digest, s.st_size, bool(s.st_mode & 0o100)), f.source) for f, s in members]
+    """Put a wheel that has just been staged into the cache of unpacked wheels."""
+    staged = []
+    for file in files:
+        if file.member:
+            status = os.stat(file.source)
+            member = PlainMember(file.member, file.digest, status.st_size, bool(status.st_mode & 0o100))
+            staged.append((member, file.source))
     with open_wheel(wheel.path, wheel.filename) as archive:
         kept.keep(archive, staged)
 
@@ -93,20 +99,23 @@ def _install(
     extra: dict[str, bytes],
     stopped: Callable[[], bool],
     patches: Sequence[Patch],
-    placed: Sequence[Member] = (),
+    placed: Sequence[PlainMember] = (),
 ) -> list[Staged]:
-    source = _Wheel(archive)
+    source = _TolerantWheel(archive)
     try:
         destination = _Stage(layout, source.distribution, folder, stopped, patches, source.plain(), placed)
         installer.install(source, destination, extra)
     except configparser.Error as error:
         raise ValueError(f"its entry points are malformed: {error.message.splitlines()[0]}") from None
     except (InstallerError, csv.Error, InvalidRecordEntry, AssertionError, KeyError) as error:
-        raise ValueError(str(error.args[-1] if error.args else "its entry points are malformed")) from None
+        reason = error.args[-1] if error.args else "its entry points are malformed"
+        raise ValueError(str(reason)) from None
     return list(destination.files.values())
 
 
-class _Wheel(WheelFile):
+class _TolerantWheel(WheelFile):
+    """A wheel that is read as pip reads it, which is less strictly than ``installer`` does."""
+
     def __init__(self, archive: zipfile.ZipFile) -> None:
         super().__init__(archive)
         tops = {name.partition("/")[0] for name in archive.namelist() if "/" in name}
@@ -119,14 +128,18 @@ class _Wheel(WheelFile):
         return self._data or super().data_dir
 
     def plain(self) -> dict[str, str | None]:
-        """Give its plain members; a huge one with its digest in RECORD, if that has its true size."""
+        """Return the plain members. A huge one comes with its digest in RECORD, if that row has its true size."""
         digests: dict[str, str | None] = dict.fromkeys(self._sizes)
         if huge := {name: str(size) for name, size in self._sizes.items() if size > _HUGE}:
-            rows = csv.reader(super().read_dist_info("RECORD").splitlines())
-            for path, digest, size in (row for row in rows if len(row) == 3):
-                if huge.get(path) == size and (found := re.fullmatch(r"sha256=([\w-]{43})", digest)):
-                    digests[path] = found[1]
+            for path, digest, size in self._record_rows():
+                stated = re.fullmatch(r"sha256=([\w-]{43})", digest) if huge.get(path) == size else None
+                if stated:
+                    digests[path] = stated[1]
         return digests
+
+    def _record_rows(self) -> list[list[str]]:
+        rows = csv.reader(super().read_dist_info("RECORD").splitlines())
+        return [row for row in rows if len(row) == 3]
 
     def read_dist_info(self, filename: str) -> str:
         """Read a file. Of an entry point that is listed twice, the last holds, as with pip."""
@@ -135,11 +148,12 @@ class _Wheel(WheelFile):
             return ""
         if filename != "entry_points.txt":
             return text
-        parser, once = configparser.RawConfigParser(strict=False, delimiters="="), io.StringIO()
+        parser = configparser.RawConfigParser(strict=False, delimiters="=")
         parser.optionxform = str  # type: ignore[assignment,method-assign]
         parser.read_string(text, filename)
-        parser.write(once)
-        return once.getvalue()
+        without_repeats = io.StringIO()
+        parser.write(without_repeats)
+        return without_repeats.getvalue()
 
 
 def _stop_if(stopped: Callable[[], bool]) -> None:
@@ -156,16 +170,18 @@ class _Stage(WheelDestination):
         stopped: Callable[[], bool],
         patches: Sequence[Patch],
         plain: Mapping[str, str | None],
-        placed: Sequence[Member],
+        placed: Sequence[PlainMember],
     ) -> None:
-        """Set up. ``plain`` names the wheel's plain members, and ``placed`` those that come from the cache."""
-        self._plain, self._placed = plain, placed
-        self._stopped, self._patches = stopped, patches
-        self._layout, self._name = layout, name
-        self._roots = {
-            scheme: str(path / canonicalize_name(name) if scheme == "headers" else path)
-            for scheme, path in layout.scheme.items()
-        }
+        """``plain`` names the wheel's plain members, and ``placed`` those that come from the cache."""
+        self._plain = plain
+        self._placed = placed
+        self._stopped = stopped
+        self._patches = patches
+        self._layout = layout
+        self._name = name
+        self._roots = {scheme: str(path) for scheme, path in layout.scheme.items()}
+        if "headers" in layout.scheme:
+            self._roots["headers"] = str(layout.scheme["headers"] / canonicalize_name(name))
         self._folder = str(folder)
         self._count = 0
         self._in_the_checkout: set[str] = set()
@@ -200,14 +216,17 @@ class _Stage(WheelDestination):
         self._write(scheme, record_file_path, io.BytesIO(b"".join(sorted(rows))), executable=False)
 
     def _from_the_cache(self, scheme: Scheme) -> bytes:
-        """Take the members that are placed, and return their rows of RECORD. Their names were judged when kept."""
-        root, tree, rows = self._roots[scheme], os.path.join(self._folder, TREE), []
+        """Add the members from the cache, and return their rows of RECORD. Their names were checked before."""
+        root = self._roots[scheme]
+        tree = os.path.join(self._folder, TREE)
+        rows = []
         for member in self._placed:
             path = os.sep + os.path.normpath(member.path)
             if root + path not in self.files:
                 self.files[root + path] = Staged(tree + path, root + path, member.digest)
                 rows.append((member.path, f"sha256={member.digest}", member.size))
-        csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(rows)
         return text.getvalue().encode()
 
     def _destination(self, scheme: Scheme, path: str) -> str:
@@ -224,18 +243,25 @@ class _Stage(WheelDestination):
     def _write(self, scheme: Scheme, path: str, stream: BinaryIO, executable: bool) -> RecordEntry:
         destination = self._destination(scheme, path)
         member = path if path in self._plain and scheme in ("purelib", "platlib") else ""
-        if self._layout.tree and (inner := path.partition(f".dist-info/{IN_TREE}/")[2]):
-            destination = os.path.normpath(self._layout.tree / inner)
+        in_tree = path.partition(f".dist-info/{IN_TREE}/")[2]
+        if self._layout.tree and in_tree:
+            destination = os.path.normpath(self._layout.tree / in_tree)
             self._in_the_checkout.add(path)
         self._count += 1
         source = os.path.join(self._folder, str(self._count))
-        digest, size, stated = hashlib.sha256(), 0, None if self._patches else self._plain.get(member)
-        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
-        with open(os.open(source, flags, 0o777 if executable else 0o666), "wb") as file:
-            while chunk := stream.read(2 << 20):
-                _stop_if(self._stopped)
-                if not stated:
-                    digest.update(chunk)
-                size += file.write(chunk)
-        self.files[destination] = Staged(source, destination, stated or record_digest(digest.digest()), member)
-        return RecordEntry(path, Hash("sha256", self.files[destination].digest), size)
+        stated = None if self._patches else self._plain.get(member)
+        with create(source, executable) as file:
+            digest, size = self._copy(stream, file, stated)
+        self.files[destination] = Staged(source, destination, digest, member)
+        return RecordEntry(path, Hash("sha256", digest), size)
+
+    def _copy(self, stream: BinaryIO, file: BinaryIO, stated: str | None) -> tuple[str, int]:
+        """Copy a member, and return its digest and size. It is not hashed if its digest is ``stated``."""
+        digest = hashlib.sha256()
+        size = 0
+        while chunk := stream.read(2 << 20):
+            _stop_if(self._stopped)
+            if not stated:
+                digest.update(chunk)
+            size += file.write(chunk)
+        return stated or record_digest(digest.digest()), size

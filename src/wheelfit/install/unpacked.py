@@ -6,8 +6,6 @@ All other files lie end to end in one file, and are copied out of it. Every byte
 
 from __future__ import annotations
 
-import hashlib
-import json
 import os
 import shutil
 import sys
@@ -19,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from wheelfit.util import checksummed
 from wheelfit.util.files import sha256_of
 from wheelfit.util.owned import Owned
 
@@ -30,7 +29,7 @@ _LISTING = "members"
 _SMALL_FILES = "copied"
 
 
-class Member(NamedTuple):
+class PlainMember(NamedTuple):
     """A file of a wheel that is installed as it is: any outside its ``.dist-info`` and ``.data``."""
 
     path: str
@@ -62,20 +61,18 @@ class Unpacked:
         """The wheel without its plain members."""
         return self.folder / "rest.zip"
 
-    def members(self) -> list[Member] | None:
+    def members(self) -> list[PlainMember] | None:
         """Return the plain members, or None if the wheel is not kept."""
         with suppress(OSError):
             os.utime(self.folder)  # first, so that pruning spares it from now on
+        listing = checksummed.read(self.folder / _LISTING)
         with suppress(OSError):
-            checksum, _, text = (self.folder / _LISTING).read_bytes().partition(b"\n")
-            if checksum == hashlib.sha256(text).hexdigest().encode():
-                listing = json.loads(text)
-                if listing["rest"] == sha256_of(self.rest):
-                    return [Member(*row) for row in listing["members"]]
+            if listing and listing["rest"] == sha256_of(self.rest):
+                return [PlainMember(*row) for row in listing["members"]]
         self._owned.discard(self.folder)
         return None
 
-    def place(self, members: Sequence[Member], root: str, may_go_on: Callable[[], None]) -> None:
+    def place(self, members: Sequence[PlainMember], root: str, may_go_on: Callable[[], None]) -> None:
         """Lay the members out under a new folder, as they lie in the wheel. Raises OSError if one is damaged."""
         for folder in sorted({member.path.rpartition("/")[0] for member in members}):
             os.makedirs(os.path.join(root, folder), exist_ok=True)
@@ -86,22 +83,22 @@ class Unpacked:
                     if member.is_large:
                         self._place_large(member, self.folder / str(number), f"{root}/{member.path}")
                     else:
-                        with _create(f"{root}/{member.path}", member) as file:
+                        with create(f"{root}/{member.path}", member.is_executable) as file:
                             _copy(member, small_files, file)
         except (DamagedCache, FileNotFoundError):
             self._owned.discard(self.folder)
             raise
 
-    def keep(self, wheel: zipfile.ZipFile, staged: Sequence[tuple[Member, str]]) -> None:
-        """Keep a verified wheel from its stage; but not if that would take a second copy of its large binaries."""
+    def keep(self, wheel: zipfile.ZipFile, staged: Sequence[tuple[PlainMember, str]]) -> None:
+        """Cache a verified wheel from its staged files, unless that would take a second copy of its large binaries."""
         new = self.folder.with_name(f"{self.folder.name}.{os.urandom(4).hex()}")
         try:
             new.mkdir(parents=True)
             members = self._keep_members(wheel, staged, new)
             if members is not None:
                 _keep_rest(wheel, new / self.rest.name)
-                text = json.dumps({"members": members, "rest": sha256_of(new / self.rest.name)}).encode()
-                (new / _LISTING).write_bytes(hashlib.sha256(text).hexdigest().encode() + b"\n" + text)
+                listing = {"members": members, "rest": sha256_of(new / self.rest.name)}
+                (new / _LISTING).write_bytes(checksummed.dumps(listing))
                 self._owned.move(new, self.folder)
         except OSError:
             pass  # only speed is lost
@@ -113,8 +110,8 @@ class Unpacked:
         return Owned(folders=[self.folder.parent])
 
     def _keep_members(
-        self, wheel: zipfile.ZipFile, staged: Sequence[tuple[Member, str]], folder: Path
-    ) -> list[Member] | None:
+        self, wheel: zipfile.ZipFile, staged: Sequence[tuple[PlainMember, str]], folder: Path
+    ) -> list[PlainMember] | None:
         """Put the staged members into ``folder``. Return None if a large one cannot be shared with the stage."""
         members = [
             member._replace(crc=wheel.getinfo(member.path).CRC, is_large=_is_large_binary(member, path))
@@ -131,28 +128,30 @@ class Unpacked:
                         _copy(member, file, small_files)
         return members
 
-    def _share(self, staged: str, kept: Path, member: Member) -> bool:
+    def _share(self, staged: str, kept: Path, member: PlainMember) -> bool:
+        """Link or reflink a staged file into the cache, and return whether that worked."""
         if self.link_mode == "hardlink":
             return _link(staged, kept)
-        with open(staged, "rb") as source, _create(kept, member) as file:
+        with open(staged, "rb") as source, create(kept, member.is_executable) as file:
             return self.link_mode == "clone" and _clone(source, file)
 
-    def _place_large(self, member: Member, kept: Path, path: str) -> None:
+    def _place_large(self, member: PlainMember, kept: Path, path: str) -> None:
         with open(kept, "rb") as source:
             if os.fstat(source.fileno()).st_size != member.size:
                 raise DamagedCache(member.path)
-            with _create(path, member) as file:
+            with create(path, member.is_executable) as file:
                 # A link shares its mode, so one that was made under another umask will not do.
                 links = self.link_mode == "hardlink" and os.stat(path).st_mode == os.stat(kept).st_mode
                 is_shared = links or (self.link_mode == "clone" and _clone(source, file))
-                _copy(member, source, None if is_shared else file)
+                destination = None if is_shared else file
+                _copy(member, source, destination)
         if links:
             Owned(files=[path]).remove(path)
             if not _link(kept, path):
                 shutil.copy(kept, path)
 
 
-def _is_large_binary(member: Member, path: str) -> bool:
+def _is_large_binary(member: PlainMember, path: str) -> bool:
     if member.size < _LARGE or member.path.endswith(".py"):
         return False
     with open(path, "rb") as file:
@@ -171,15 +170,20 @@ def _keep_rest(wheel: zipfile.ZipFile, path: Path) -> None:
                     shutil.copyfileobj(source, target)
 
 
-def _create(path: str | Path, member: Member) -> BinaryIO:
+def create(path: str | Path, is_executable: bool) -> BinaryIO:
     """Open a new file, with the mode that the umask gives it."""
-    return open(os.open(path, _NEW_FILE, 0o777 if member.is_executable else 0o666), "wb")
+    mode = 0o777 if is_executable else 0o666
+    return open(os.open(path, _NEW_FILE, mode), "wb")
 
 
-def _copy(member: Member, source: BinaryIO, destination: BinaryIO | None) -> None:
+def _copy(member: PlainMember, source: BinaryIO, destination: BinaryIO | None) -> None:
     """Read a member's bytes and verify them. Write them to ``destination`` too, if that is given."""
-    left, crc = member.size, 0
-    while left and (chunk := source.read(min(left, _CHUNK))):
+    left = member.size
+    crc = 0
+    while left:
+        chunk = source.read(min(left, _CHUNK))
+        if not chunk:
+            break
         left -= len(chunk)
         crc = zlib.crc32(chunk, crc)
         if destination:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import os
 import re
 import shutil
@@ -15,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from wheelfit.util import checksummed
 from wheelfit.util.files import sha256_of
 from wheelfit.util.owned import Owned
 
@@ -59,24 +59,23 @@ class Cache:
             yield
 
     def get(self, kind: str, key: str) -> dict[str, Any] | None:
-        with suppress(OSError, ValueError):
-            checksum, _, data = self._note(kind, key).read_bytes().partition(b"\n")
-            if checksum == hashlib.sha256(data).hexdigest().encode():
-                return dict(json.loads(data))
-        return None
+        """Return the value that ``put`` stored, or None."""
+        return checksummed.read(self._entry(kind, key))
 
     def put(self, kind: str, key: str, value: dict[str, Any]) -> None:
-        data = json.dumps(value).encode()
         with suppress(OSError):  # only speed is lost
-            checksum = hashlib.sha256(data).hexdigest().encode()
-            Owned(folders=[self.entries / kind]).write(self._note(kind, key), checksum + b"\n" + data)
+            Owned(folders=[self.entries / kind]).write(self._entry(kind, key), checksummed.dumps(value))
 
     def memo(self, key: str, work: Callable[[], str]) -> str:
-        if (kept := self.get("memos", key)) is None:
-            self.put("memos", key, kept := {"text": work()})
+        """Return the text that is cached under a key, or else the result of ``work``, which is then cached."""
+        kept = self.get("memos", key)
+        if kept is None:
+            kept = {"text": work()}
+            self.put("memos", key, kept)
         return str(kept["text"])
 
     def file(self, sha256: str) -> Path | None:
+        """Return the path of the cached file with this sha256, or None if it is missing or damaged."""
         path = self._file(sha256)
         with suppress(OSError):
             os.utime(path)  # first, so that pruning spares it from now on
@@ -110,7 +109,7 @@ class Cache:
             yield Path(folder)
 
     def fault(self) -> str | None:
-        """Say why it cannot be written, if it cannot."""
+        """Return why the cache cannot be written, or None if it can."""
         try:
             with self.scratch():
                 return None
@@ -122,8 +121,9 @@ class Cache:
         return self.folder / _BUILT
 
     def subfolder(self, kind: str) -> Path:
-        """Make a lasting folder for logs, toolkits or bytecode."""
-        (folder := self.entries / kind).mkdir(parents=True, exist_ok=True)
+        """Return a lasting folder for logs, toolkits or bytecode, making it if need be."""
+        folder = self.entries / kind
+        folder.mkdir(parents=True, exist_ok=True)
         return folder
 
     def new_log(self, name: str) -> Path:
@@ -131,12 +131,13 @@ class Cache:
         return self.subfolder("logs") / f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}.log"
 
     def size(self, built: bool = False) -> int:
-        return size_of(self.built_folder if built else self.entries)
+        folder = self.built_folder if built else self.entries
+        return size_of(folder)
 
     def _file(self, sha256: str) -> Path:
         return self.entries / "files" / sha256
 
-    def _note(self, kind: str, key: str) -> Path:
+    def _entry(self, kind: str, key: str) -> Path:
         return self.entries / kind / hashlib.sha256(key.encode(errors="replace")).hexdigest()
 
 

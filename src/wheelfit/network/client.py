@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 MAX_REDIRECTS = 10
 _SLOWEST = 10_000  # bytes a second
-_PASSING = (408, 429, 500, 502, 503, 504, 520, 522, 524, 527)
+_TRANSIENT = (408, 429, 500, 502, 503, 504, 520, 522, 524, 527)
 _REFUSED = (401, 403, 404)  # GitLab answers 404 to another project's token
 _OTHER_WAY = "Check the network and any proxy, or read from a copy with --mirror."
 
@@ -40,14 +40,25 @@ class HttpError(WheelfitError):
     """The server answered, but not with the file. A local file that is absent counts as status 404."""
 
     def __init__(self, url: str, status: int) -> None:
-        reason, fix = f"the server answered HTTP {status}", _OTHER_WAY
+        reason = f"the server answered HTTP {status}"
+        fix = _OTHER_WAY
         if status in (401, 403):
             reason = f"the server refused access (HTTP {status})"
             fix = "If it needs a password, put the credentials in ~/.netrc, or in its URL in PIP_EXTRA_INDEX_URL."
         elif url.startswith("file:"):
-            reason, fix = "there is no such file", "Put the file there."
+            reason = "there is no such file"
+            fix = "Put the file there."
         super().__init__(*unreachable(url, reason, fix).findings)
         self.status = status
+
+
+class _TransientFault(Exception):
+    """A request failed in a way that may not happen again."""
+
+    def __init__(self, reason: str, retry_after: int | None = None) -> None:
+        self.reason = reason
+        self.retry_after = retry_after
+        """The seconds that the server asked us to wait."""
 
 
 class Client:
@@ -77,7 +88,9 @@ class Client:
         for url in settings.logins:
             variables.allow(url)
             self._credentials.add_index(url)
-        self.mirror = self._mirror_at(variables.hide_secrets("WHEELFIT_MIRROR", mirror)) if mirror else None
+        self.mirror: Mirror | None = None
+        if mirror:
+            self.mirror = self._mirror_at(variables.hide_secrets("WHEELFIT_MIRROR", mirror))
         self._bases = {name: self._mirror_at(base, name) for name, base in bases.items()}
 
     def _mirror_at(self, location: str, only_host: str | None = None) -> Mirror:
@@ -114,14 +127,19 @@ class Client:
         if login is None:
             return filled
         user, password = (quote(part, safe="") for part in login)
-        return filled.replace("://", f"://{user}:{password}@" if password else f"://{user}@", 1)
+        userinfo = f"{user}:{password}" if password else user
+        return filled.replace("://", f"://{userinfo}@", 1)
 
     def mirror_for(self, url: str, vendor: bool = False) -> Mirror | None:
-        """Find the mirror of a URL. ``vendor`` says that a vendor's page gave the URL, whatever its host."""
-        return self._bases.get(host(url)) or (self.mirror if vendor or host(url) in self._vendor_hosts else None)
+        """Return the mirror of a URL. ``vendor`` says that a vendor's page gave the URL, whatever its host."""
+        if base := self._bases.get(host(url)):
+            return base
+        if vendor or host(url) in self._vendor_hosts:
+            return self.mirror
+        return None
 
     def real_url(self, url: str, vendor: bool = False) -> str:
-        """Tell where ``url`` is really read from."""
+        """Return the URL that ``url`` is really read from: its mirror's, or else itself."""
         mirror = self.mirror_for(url, vendor)
         return mirror.url_of(url) if mirror else url
 
@@ -132,51 +150,59 @@ class Client:
         headers: Callable[[], Mapping[str, str]] = dict,
         received: Callable[[], int] | None = None,
     ) -> T:
-        """Give the response to ``read``; after a passing fault, even midway through the body, ask again.
+        """Pass the response to ``read``, and return its result. Retry after a transient fault, even within the body.
 
-        A download tells how many bytes it has ``received``, and is never given up while that grows.
+        A download says how many bytes it has ``received``, and is never given up while that grows.
         """
         if self.offline:
             raise unreachable(url, "it is not in the cache, and --offline was given", "Run once without --offline.")
-        import httpx
-
-        from wheelfit.network.tls import certificate_fault
-
-        failures = most = 0
+        failures = 0
+        most_received = 0
         while True:
             self.stop_if_closed()
-            pause = 0.25 * 2**failures
             try:
-                with closing(self._follow(url, headers())) as response:
-                    if response.status_code not in _PASSING:
-                        if received is None:
-                            _with_a_deadline(response, url, 2 * self._settings.timeout)
-                        return read(response)
-                    reason = f"the server answered HTTP {response.status_code}"
-                    if (asked := response.headers.get("Retry-After", "")).isdecimal():
-                        pause = int(asked)
-            except (httpx.InvalidURL, httpx.UnsupportedProtocol, UnicodeError) as error:
-                raise unreachable(url, variables.conceal(f"the URL is not valid ({error})")) from None
-            except httpx.TimeoutException:
-                reason = f"no answer within {self._settings.timeout:g} s"
-            except httpx.RequestError as error:
-                reason = variables.conceal(str(error)).rstrip(".") or type(error).__name__
-                if why := certificate_fault(error):
-                    fix = f"Name your CA bundle in PIP_CERT, or accept the risk with --trusted-host {host(url)}."
-                    raise unreachable(url, f"its certificate is not valid ({why})", fix) from None
-            if received and received() > most:
-                failures, most, pause = 0, received(), 0.25
-            elif (failures := failures + 1) > self._settings.retries:
-                raise unreachable(url, reason, self._advice(url))
+                return self._get_once(url, read, headers, is_download=received is not None)
+            except _TransientFault as fault:
+                reason = fault.reason
+                pause = 0.25 * 2**failures if fault.retry_after is None else fault.retry_after
+            if received and received() > most_received:
+                most_received = received()
+                failures = 0
+                pause = 0.25
+            else:
+                failures += 1
+                if failures > self._settings.retries:
+                    raise unreachable(url, reason, self._advice(url))
             self.observer.detail(f"{url}: {reason}; trying again")
             self._closed.wait(min(pause, 30))
 
+    def _get_once(
+        self, url: str, read: Callable[[httpx.Response], T], headers: Callable[[], Mapping[str, str]], is_download: bool
+    ) -> T:
+        """Make one attempt. Raises ``_TransientFault`` if another may succeed."""
+        import httpx
+
+        try:
+            with closing(self._follow(url, headers())) as response:
+                if response.status_code in _TRANSIENT:
+                    raise _TransientFault(f"the server answered HTTP {response.status_code}", _retry_after(response))
+                if not is_download:
+                    _set_a_deadline(response, url, 2 * self._settings.timeout)
+                return read(response)
+        except (httpx.InvalidURL, httpx.UnsupportedProtocol, UnicodeError) as error:
+            raise unreachable(url, variables.conceal(f"the URL is not valid ({error})")) from None
+        except httpx.TimeoutException:
+            raise _TransientFault(f"no answer within {self._settings.timeout:g} s") from None
+        except httpx.RequestError as error:
+            _raise_if_bad_certificate(url, error)
+            raise _TransientFault(variables.conceal(str(error)).rstrip(".") or type(error).__name__) from None
+
     def _advice(self, url: str) -> str:
-        """Name the setting that led to a URL, if pip's configuration did."""
-        places = (place for index, place in self._settings.origins.items() if url.startswith(index))
-        return next(
-            (f"That index is named by {place}. Check it, the network and any proxy." for place in places), _OTHER_WAY
-        )
+        """Return advice that names the setting which led to a URL, if pip's configuration did."""
+        for index, origin in self._settings.origins.items():
+            if url.startswith(index):
+                return f"That index is named by {origin}. Check it, the network and any proxy."
+        return _OTHER_WAY
 
     def _follow(self, url: str, headers: Mapping[str, str]) -> httpx.Response:
         """Send a request and follow its redirects, giving each hop its own credentials, trust and mirror."""
@@ -196,11 +222,13 @@ class Client:
         logins = self._credentials.logins_for(url)
         for login in logins[:-1]:
             response = self._send(url, headers, login)
-            if response.status_code not in (_REFUSED if login else (401, 403)):
+            refusals = _REFUSED if login else (401, 403)
+            if response.status_code not in refusals:
                 return response
             response.close()
         response = self._send(url, headers, logins[-1])
-        if response.status_code in (401, 403) and (unset := variables.REFERENCE.search(":".join(logins[-1] or ()))):
+        unset = variables.REFERENCE.search(":".join(logins[-1] or ()))
+        if unset and response.status_code in (401, 403):
             response.close()
             raise variables.not_set(unset[1], url)
         return response
@@ -220,27 +248,29 @@ class Client:
         return bool({host(url), urlsplit(url).netloc.lower()} & {name.lower() for name in self._settings.trusted_hosts})
 
     def _client(self, url: str) -> httpx.Client:
-        import httpx
-
-        from wheelfit.network.tls import tls_context
-
-        settings, proxy = self._settings, proxy_for(url, self._settings.proxy)
+        proxy = proxy_for(url, self._settings.proxy)
         # Plain HTTP need not wait for the system's certificates to load.
         verify = not self._is_trusted(url) and any(each.startswith("https:") for each in (url, proxy or ""))
         with self._lock:
             if (verify, proxy) not in self._clients:
-                context = tls_context(verify, settings.cert, settings.client_cert)
-                try:
-                    through = proxy and httpx.Proxy(proxy, ssl_context=context if proxy[:6] == "https:" else None)
-                    self._clients[verify, proxy] = httpx.Client(
-                        verify=context,
-                        proxy=through or None,
-                        trust_env=False,
-                        headers={"User-Agent": f"wheelfit/{__version__}"},
-                    )
-                except (ImportError, ValueError, httpx.InvalidURL) as error:
-                    raise bad_input(f"The proxy {proxy} cannot be used: {error}") from None
+                self._clients[verify, proxy] = self._new_client(verify, proxy)
             return self._clients[verify, proxy]
+
+    def _new_client(self, verify: bool, proxy: str | None) -> httpx.Client:
+        import httpx
+
+        from wheelfit.network.tls import tls_context
+
+        context = tls_context(verify, self._settings.cert, self._settings.client_cert)
+        headers = {"User-Agent": f"wheelfit/{__version__}"}
+        try:
+            through = None
+            if proxy:
+                proxy_context = context if proxy.startswith("https:") else None
+                through = httpx.Proxy(proxy, ssl_context=proxy_context)
+            return httpx.Client(verify=context, proxy=through, trust_env=False, headers=headers)
+        except (ImportError, ValueError, httpx.InvalidURL) as error:
+            raise bad_input(f"The proxy {proxy} cannot be used: {error}") from None
 
 
 def url_of(response: httpx.Response) -> str:
@@ -248,13 +278,28 @@ def url_of(response: httpx.Response) -> str:
     return str(response.extensions["url"])
 
 
-def _with_a_deadline(response: httpx.Response, url: str, grace: float) -> None:
-    """Give up a body that drips: it has ``grace`` seconds, and one more for each 10 kB."""
+def _retry_after(response: httpx.Response) -> int | None:
+    seconds = response.headers.get("Retry-After", "")
+    return int(seconds) if seconds.isdecimal() else None
+
+
+def _raise_if_bad_certificate(url: str, error: Exception) -> None:
+    from wheelfit.network.tls import certificate_fault
+
+    if why := certificate_fault(error):
+        fix = f"Name your CA bundle in PIP_CERT, or accept the risk with --trusted-host {host(url)}."
+        raise unreachable(url, f"its certificate is not valid ({why})", fix) from None
+
+
+def _set_a_deadline(response: httpx.Response, url: str, grace: float) -> None:
+    """Make reading a body fail if it comes too slowly: it has ``grace`` seconds, and one more for each 10 kB."""
     import httpx
 
-    inner, deadline = response.stream, time.monotonic() + grace
+    deadline = time.monotonic() + grace
+    inner = response.stream
     assert isinstance(inner, httpx.SyncByteStream)
-    chunks, close = iter(inner), inner.close
+    chunks = iter(inner)
+    close = inner.close
 
     class Timed(httpx.SyncByteStream):
         def __iter__(self) -> Iterator[bytes]:

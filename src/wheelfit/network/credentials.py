@@ -33,7 +33,7 @@ class Credentials:
         self._by_origin: dict[tuple[str, str], dict[tuple[str, ...], _Index]] = {}
 
     def add_index(self, url: str) -> None:
-        """Remember an index. One with no credentials takes netrc's before those of its neighbours on the host."""
+        """Remember an index. One with no credentials takes netrc's before those of other indexes on the host."""
         if self.take_from(url) == url:
             with suppress(ValueError):
                 self._on_origin(url).setdefault(_segments(url), _Index(url, None, ""))
@@ -51,11 +51,11 @@ class Credentials:
         return url
 
     def logins_for(self, url: str) -> list[Login | None]:
-        """List the logins to try for a URL in turn. None stands for a request with no login.
+        """Return the logins to try for a URL in turn. None stands for a request with no login.
 
         A URL below an index gets that index's login and no other's. Any other URL on the host may be a file of any
-        index there, so each index that is as near as the nearest has its turn. Where the nearest has no login, those
-        of its neighbours are kept for a server that asks for one.
+        index there, so each index that is as near as the nearest is tried. Where the nearest has no login, those
+        of the host's other indexes are kept for a server that asks for one.
         """
         indexes = list(self._on_origin(url).values())
         if own := self._logins_of(_nearest(url, indexes)):
@@ -67,7 +67,9 @@ class Credentials:
     def stated_login(self, url: str) -> Login | None:
         """Return the login that was written in this very URL."""
         index = self._on_origin(url).get(_segments(url))
-        return self._login_of(index) if index and index.user is not None else None
+        if index is None or index.user is None:
+            return None
+        return self._login_of(index)
 
     def _on_origin(self, url: str) -> dict[tuple[str, ...], _Index]:
         parts = urlsplit(url.removeprefix("git+"))
@@ -93,7 +95,7 @@ def _segments(url: str) -> tuple[str, ...]:
 
 
 def _nearest(url: str, indexes: list[_Index]) -> list[_Index]:
-    """List the indexes that hold a URL most closely, or else those whose path shares most with it."""
+    """Return the innermost indexes that contain a URL, or else those whose path shares most with it."""
     own = _segments(url)
 
     def nearness(index: _Index) -> tuple[bool, int]:
@@ -109,8 +111,10 @@ def from_netrc(hostname: str) -> Login | None:
     """Return a host's entry in the netrc file. The file's default entry names no host, and is not used."""
     names = [os.environ["NETRC"]] if os.environ.get("NETRC") else ["~/.netrc", "~/_netrc"]
     file = next(filter(os.path.exists, map(os.path.expanduser, names)), None)
+    if not file:
+        return None
     with suppress(OSError, netrc.NetrcParseError, UnicodeError):  # as in pip
-        if file and (entry := netrc.netrc(file).hosts.get(hostname)):
+        if entry := netrc.netrc(file).hosts.get(hostname):
             return entry[0], entry[2] or ""
     return None
 

@@ -37,7 +37,7 @@ class Strategy(Enum):
     FIRST_INDEX = "first-index"
     """Only the first that has it."""
     FIRST_MATCH = "unsafe-first-match"
-    """The first that has a file that will do."""
+    """The first that has a suitable file."""
     BEST_MATCH = "unsafe-best-match"
     """All of them, as in pip."""
 
@@ -56,16 +56,16 @@ class IndexRules:
     together: tuple[Place, ...] = ()
     """Poetry's primary sources, which are asked at once even where pip's indexes are asked in turn."""
     last: tuple[Place, ...] = ()
-    """Poetry's supplemental sources: each is asked only if no place before it has a file that will do."""
+    """Poetry's supplemental sources: each is asked only if no index before it has a suitable file."""
     pinned: Mapping[str, Place] = field(default_factory=dict)
-    """By package, the only place for it."""
+    """By package, the only index that may serve it."""
     named: tuple[Place, ...] = ()
     """Those that an option or the project's files named, as against a variable or pip's configuration."""
     in_turn: bool = False
     """Whether pip's indexes are asked one after another, the default one last, and not all at once."""
     homes: Mapping[str, Home] = field(default_factory=dict)
     newly_named: frozenset[str] = frozenset()
-    """The keys of the places to which a package may move from its home."""
+    """The keys of the indexes to which a locked package may move from its origin."""
 
     def is_named(self, place: Place) -> bool:
         return any(place.key == other.key for other in self.named)

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import lru_cache
 from html.parser import HTMLParser
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import unquote, urljoin, urlsplit
 
 from wheelfit.network.urls import filename
 
-_NO_NAME = re.compile(r"[/\\\x00-\x1f]")
+T = TypeVar("T")
+_NOT_IN_A_NAME = re.compile(r"[/\\\x00-\x1f]")
 _A_FILE = re.compile(r"\.(whl|tar\.gz|zip)\b")
 _ABSOLUTE = re.compile(r"https?://[\w.-]+(:\d{1,4})?/")
 
@@ -33,7 +34,7 @@ class Source:
     title: str
     kind: SourceKind = SourceKind.VENDOR
     build: str = ""
-    """Tells apart the builds of one version that were compiled here."""
+    """Distinguishes the builds of one version that were compiled here."""
     is_list: bool = False
     """Whether it publishes a list of releases, and no index."""
 
@@ -71,21 +72,22 @@ class Link:
 def parse_page(text: str, base: str, is_json: bool) -> list[Link]:
     """Parse a page's links, skipping broken ones. Raises ValueError for a page that is not an index at all."""
     if is_json:
-        try:
-            entries = [dict(entry) for entry in json.loads(text)["files"]]
-        except (KeyError, TypeError, ValueError, RecursionError):
-            raise ValueError("its JSON is not a project page") from None
-    else:
-        parser = _Anchors()
-        with suppress(AssertionError):  # how html.parser gives up on some broken declarations
-            parser.feed(text)
-        has_files = any(_A_FILE.search(entry["url"]) for entry in parser.entries) if parser.leads_elsewhere else True
-        if parser.asks_for_password or not has_files:
-            raise ValueError("the server sent a login page in its place")
-        entries = parser.entries
-        with suppress(ValueError):
-            base = urljoin(base, parser.base)
-    return [link for entry in entries if (link := _link(entry, base))]
+        return _links(_json_entries(text), base)
+    page = _Anchors()
+    with suppress(AssertionError):  # how html.parser gives up on some broken declarations
+        page.feed(text)
+    if page.is_a_login_page():
+        raise ValueError("the server sent a login page in its place")
+    with suppress(ValueError):
+        base = urljoin(base, page.base)
+    return _links(page.entries, base)
+
+
+def _json_entries(text: str) -> list[dict[str, Any]]:
+    try:
+        return [dict(entry) for entry in json.loads(text)["files"]]
+    except (KeyError, TypeError, ValueError, RecursionError):
+        raise ValueError("its JSON is not a project page") from None
 
 
 def parse_list(text: str, base: str) -> list[Link]:
@@ -93,7 +95,8 @@ def parse_list(text: str, base: str) -> list[Link]:
     entries = {url: {"url": url} for url in re.findall(r"""https?://[^\s"'<>()\[\]]+\.whl\b""", text)}
 
     def note_an_asset(asset: dict[str, Any]) -> None:
-        if isinstance(url := asset.get("browser_download_url"), str) and url in entries:
+        url = asset.get("browser_download_url")
+        if isinstance(url, str) and url in entries:
             hashes = {"sha256": str(asset.get("digest")).removeprefix("sha256:")}
             facts: dict[str, Any] = {
                 "hashes": hashes,
@@ -105,50 +108,80 @@ def parse_list(text: str, base: str) -> list[Link]:
     with suppress(ValueError, RecursionError):
         json.loads(text, object_hook=note_an_asset)
     # The copy that ``wheelfit mirror`` writes is a page.
-    return [link for entry in entries.values() if (link := _link(entry, base))] or parse_page(text, base, False)
+    return _links(entries.values(), base) or parse_page(text, base, False)
+
+
+def _links(entries: Iterable[Mapping[str, Any]], base: str) -> list[Link]:
+    return list(filter(None, (_link(entry, base) for entry in entries)))
 
 
 def _link(entry: Mapping[str, Any], base: str) -> Link | None:
+    """Return the link for one file entry of the JSON API, or None if the entry is broken."""
     href = entry.get("url")
     if not isinstance(href, str):
         return None
-    url, _, fragment = href.strip().partition("#")
-    path, mark, query = url.partition("?")
-    folder, slash, last = path.rpartition("/")
-    name = unquote(last)  # not the link's text, where OpenMMLab puts a path
-    if name in ("", ".", "..") or _NO_NAME.search(name) or (not slash and ":" in last):
+    href, _, fragment = href.strip().partition("#")
+    located = _url_and_filename(href, base)
+    if located is None:
         return None
-    if (start := _folder(base, folder + slash) if not _ABSOLUTE.match(folder + slash) else folder + slash) is None:
-        return None
-    url = start + last + mark + query
-    hashes, size, python, yanked = (entry.get(key) for key in ("hashes", "size", "requires-python", "yanked"))
+    hashes = entry.get("hashes")
     if isinstance(hashes, dict):
         fragment = "&".join([*(f"{algorithm}={digest}" for algorithm, digest in hashes.items()), fragment])
     sha256 = _fragment_hash(fragment)
+    other_hash = None if sha256 else _other_hash(fragment)
     return Link(
-        url=url,
-        filename=name,
+        *located,
         sha256=sha256,
-        other_hash=None if sha256 else _other_hash(fragment),
-        size=size if isinstance(size, int) else None,
-        requires_python=python if isinstance(python, str) else None,
-        yanked=yanked if isinstance(yanked, str) else "" if yanked else None,
+        other_hash=other_hash,
+        size=_if_it_is(int, entry.get("size")),
+        requires_python=_if_it_is(str, entry.get("requires-python")),
+        yanked=_yanked_reason(entry.get("yanked")),
         has_metadata=entry.get("core-metadata", entry.get("dist-info-metadata")) not in (None, False, "false"),
-        uploaded=uploaded if isinstance(uploaded := entry.get("upload-time"), str) else None,
+        uploaded=_if_it_is(str, entry.get("upload-time")),
     )
+
+
+def _url_and_filename(href: str, base: str) -> tuple[str, str] | None:
+    """Return the absolute URL and the name of the file that a link leads to, or None if it is not a file's."""
+    path, mark, query = href.partition("?")
+    folder, slash, last = path.rpartition("/")
+    name = unquote(last)  # not the link's text, where OpenMMLab puts a path
+    if name in ("", ".", "..") or _NOT_IN_A_NAME.search(name) or (not slash and ":" in last):
+        return None
+    folder += slash
+    start = folder if _ABSOLUTE.match(folder) else _folder(base, folder)
+    if start is None:
+        return None
+    return start + last + mark + query, name
+
+
+def _if_it_is(kind: type[T], value: object) -> T | None:
+    return value if isinstance(value, kind) else None
+
+
+def _yanked_reason(value: object) -> str | None:
+    """Return an entry's ``yanked`` as a reason, which is empty if it is only true. None if the file is not yanked."""
+    if isinstance(value, str):
+        return value
+    return "" if value else None
 
 
 @lru_cache(256)
 def _folder(base: str, href: str) -> str | None:
     """Resolve a link's folder. A page's thousands of links share a few, and urljoin is slow."""
+    schemes = ["http", "https"]
+    if base.startswith("file:"):  # a remote page may not name local files
+        schemes.append("file")
     try:
         url = urljoin(base, href or "./")
         parts = urlsplit(url)
-        allowed = ("http", "https", "file") if base.startswith("file:") else ("http", "https")
-        sound = parts.scheme in allowed and parts.port != 0  # a remote page may not name local files
+        if parts.scheme not in schemes or parts.port == 0:
+            return None
     except ValueError:
         return None
-    return url if sound and parts.path and (parts.hostname or parts.scheme == "file") else None
+    if parts.path and (parts.hostname or parts.scheme == "file"):
+        return url
+    return None
 
 
 def _fragment_hash(fragment: str) -> str | None:
@@ -175,15 +208,26 @@ class _Anchors(HTMLParser):
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         values = {name: value or "" for name, value in attrs}
-        if tag == "a" and values.get("href"):
-            data = {name.removeprefix("data-"): value for name, value in values.items() if name.startswith("data-")}
-            self.entries.append({**data, "url": values["href"]})
+        if tag == "a":
+            self._add_anchor(values)
         elif tag == "base" and not self.base:
             self.base = values.get("href", "")
         elif tag == "input" and values.get("type", "").lower() == "password":
             self.asks_for_password = True
-        elif (tag, values.get("method", values.get("http-equiv", "")).lower()) in (
-            ("form", "post"),
-            ("meta", "refresh"),
-        ):
+        elif _is_a_post_or_redirect(tag, values):
             self.leads_elsewhere = True
+
+    def is_a_login_page(self) -> bool:
+        if self.asks_for_password:
+            return True
+        return self.leads_elsewhere and not any(_A_FILE.search(entry["url"]) for entry in self.entries)
+
+    def _add_anchor(self, values: dict[str, str]) -> None:
+        if values.get("href"):
+            data = {name.removeprefix("data-"): value for name, value in values.items() if name.startswith("data-")}
+            self.entries.append({**data, "url": values["href"]})
+
+
+def _is_a_post_or_redirect(tag: str, values: dict[str, str]) -> bool:
+    action = values.get("method", values.get("http-equiv", "")).lower()
+    return (tag, action) in (("form", "post"), ("meta", "refresh"))

@@ -22,7 +22,7 @@ from wheelfit.util.files import read_user_file
 _TRUE = ("1", "true", "yes", "on", "y", "t")
 _FALSE = ("0", "false", "no", "off", "n", "f")
 AGE_OPTION = "--exclude-newer"
-_PLACES = ("index-url", "extra-index-url", "find-links")
+_INDEX_KEYS = ("index-url", "extra-index-url", "find-links")
 _NOT_FOLLOWED = (
     "target",
     "prefix",
@@ -36,6 +36,9 @@ _NOT_FOLLOWED = (
 )
 _ALIASES = {"default-timeout": "timeout", "pypi-url": "index-url"}
 
+_Layer = dict[str, tuple[str, str]]
+"""The settings of one source: by key, the text and where it was read."""
+
 
 @dataclass(frozen=True)
 class PipSettings:
@@ -43,7 +46,7 @@ class PipSettings:
     configured_index: str | None = None
     """The index of this machine's configuration, whatever the options say."""
     pips_index: str | None = None
-    """That of pip's configuration alone. uv's comes before it."""
+    """The index of pip's configuration alone. In ``configured_index``, uv's takes precedence."""
     extra_index_urls: tuple[str, ...] = ()
     no_index: bool = False
     find_links: tuple[str, ...] = ()
@@ -73,18 +76,20 @@ class PipSettings:
     keyring: bool = False
     rules: IndexRules = field(default_factory=IndexRules)
     logins: tuple[str, ...] = ()
-    """URLs that may hold credentials, although other settings may have taken their place."""
+    """URLs that may hold credentials, including those that other settings have overridden."""
     origins: Mapping[str, str] = field(default_factory=dict)
     """For each index of pip's configuration, the variable or the file that names it."""
     not_followed: tuple[str, ...] = ()
-    """The settings with which pip would install something else, or elsewhere; each by its variable or its place."""
+    """The settings that wheelfit ignores, with which pip would install other things or elsewhere; by their origin."""
 
     @property
     def index_urls(self) -> tuple[str, ...]:
         if self.no_index:
             return ()
-        default = [self.index_url or default_index()] if self.rules.has_default else []
-        return tuple(dict.fromkeys([*default, *self.extra_index_urls]))
+        urls = list(self.extra_index_urls)
+        if self.rules.has_default:
+            urls.insert(0, self.index_url or default_index())
+        return tuple(dict.fromkeys(urls))
 
     def age_limit(self, name: str) -> datetime | None:
         """Return the time before which a package's files must have been uploaded, on an index with no own limit."""
@@ -116,7 +121,7 @@ def with_place(settings: PipSettings, option: str, location: str) -> PipSettings
 
 
 def default_index() -> str:
-    """Give the URL of the index that pip uses when none is configured."""
+    """Return the URL of the index that pip uses when none is configured."""
     from distlib.index import DEFAULT_INDEX
 
     return urljoin(str(DEFAULT_INDEX), "/simple/")
@@ -143,13 +148,37 @@ class _Values:
 
     def number(self, key: str, default: float) -> float:
         with suppress(ValueError):
-            if 0 <= (value := float(self.texts.get(key, default))) < 1e6:
+            value = float(self.texts.get(key, default))
+            if 0 <= value < 1e6:
                 return value
         raise bad_input(f"pip's setting {key} is {self.texts[key]!r}, which is not a usable number.")
 
+    def names(self, key: str) -> tuple[str, ...]:
+        """Return the items of a list that is separated by commas or spaces."""
+        return tuple(self.texts.get(key, "").replace(",", " ").split())
+
+    def index_urls(self) -> Iterator[tuple[str, str]]:
+        """Yield each index and find-links page, with the variable or the file that names it."""
+        for key in _INDEX_KEYS:
+            for url in self.words(key):
+                yield url, self.origins[key]
+
+    def not_followed(self) -> tuple[str, ...]:
+        return tuple(self.origins[key] for key in _NOT_FOLLOWED if self.texts.get(key, "no").lower() not in _FALSE)
+
+    def update(self, layer: _Layer) -> None:
+        """Take the settings of a stronger source. An empty one counts as not set."""
+        for key, (text, origin) in layer.items():
+            if not text:
+                continue
+            if key in (*_INDEX_KEYS, "constraint"):
+                text = hide_secrets(_variable(key), text)
+            self.texts[key] = text
+            self.origins[key] = origin
+
 
 def _read_values(prefix: Path | None) -> _Values:
-    sections: dict[str, dict[str, tuple[str, str]]] = {"global": {}, "install": {}}
+    sections: dict[str, _Layer] = {"global": {}, "install": {}}
     for file in _config_files(prefix):
         parser = _parse(file)
         for name in sections.keys() & parser.sections():
@@ -157,10 +186,7 @@ def _read_values(prefix: Path | None) -> _Values:
     variables = {_key(name[4:]): (text, name) for name, text in os.environ.items() if name.startswith("PIP_")}
     values = _Values({}, {})
     for layer in (*sections.values(), variables):
-        for key, (text, origin) in layer.items():
-            if text:
-                values.texts[key] = hide_secrets(_variable(key), text) if key in (*_PLACES, "constraint") else text
-                values.origins[key] = origin
+        values.update(layer)
     return values
 
 
@@ -181,14 +207,16 @@ def _variable(key: str) -> str:
 def pip_settings(prefix: Path | None) -> PipSettings:
     """Return the settings that ``pip install`` would have in the environment at ``prefix``."""
     values = _read_values(prefix)
-    words, flag, number = values.words, values.flag, values.number
+    words = values.words
+    flag = values.flag
+    number = values.number
     age_origin = values.origins.get("uploaded-prior-to", "")
     return PipSettings(
         index_url=values.get("index-url"),
         configured_index=values.get("index-url"),
         pips_index=values.get("index-url"),
-        logins=tuple(url for key in _PLACES for url in words(key)),
-        origins={without_secrets(url): values.origins[key] for key in _PLACES for url in words(key)},
+        logins=tuple(url for url, _ in values.index_urls()),
+        origins={without_secrets(url): origin for url, origin in values.index_urls()},
         exclude_newer=pip_cutoff(values.get("uploaded-prior-to"), age_origin),
         exclude_newer_origin=age_origin,
         require_hashes=flag("require-hashes"),
@@ -199,7 +227,7 @@ def pip_settings(prefix: Path | None) -> PipSettings:
         find_links=words("find-links"),
         constraints=words("constraint"),
         trusted_hosts=words("trusted-host"),
-        only_binary=tuple(name for word in words("only-binary") for name in word.split(",") if name),
+        only_binary=values.names("only-binary"),
         cert=values.get("cert") or os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE"),
         client_cert=values.get("client-cert"),
         proxy=values.get("proxy"),
@@ -209,9 +237,7 @@ def pip_settings(prefix: Path | None) -> PipSettings:
         prefer_binary=flag("prefer-binary"),
         build_isolation=not values.get("no-build-isolation") or flag("no-build-isolation"),  # pip reads it inverted
         break_system_packages=flag("break-system-packages"),
-        not_followed=tuple(
-            values.origins[key] for key in _NOT_FOLLOWED if (values.get(key) or "no").lower() not in _FALSE
-        ),
+        not_followed=values.not_followed(),
     )
 
 
@@ -221,26 +247,34 @@ def _key(name: str) -> str:
 
 
 def _config_files(prefix: Path | None) -> Iterator[Path]:
-    """List them, weakest first: the machine's, the user's, the environment's, then PIP_CONFIG_FILE."""
+    """Yield pip's configuration files, weakest first: the machine's, the user's, the environment's, PIP_CONFIG_FILE."""
     named = os.environ.get("PIP_CONFIG_FILE")
     if named == os.devnull:
         return
-    home = Path(os.path.expanduser("~"))
-    if sys.platform == "win32":
-        name = "pip.ini"
-        machine = [Path(os.environ.get("PROGRAMDATA", "C:/ProgramData"), "pip")]
-        user = [home / "pip", Path(os.environ.get("APPDATA", home), "pip")]
-    elif sys.platform == "darwin":
-        name = "pip.conf"
-        machine = [Path("/Library/Application Support/pip")]
-        user = [home / ".pip", home / ".config/pip", home / "Library/Application Support/pip"]
-    else:
-        name = "pip.conf"
-        machine = [Path(d, "pip") for d in (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")]
-        machine.append(Path("/etc"))
-        user = [home / ".pip", Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config", "pip")]
-    if named and os.path.exists(named):
-        user = []
-    yield from (folder / name for folder in (*machine, *user, *([prefix] if prefix else [])))
+    folders = _machine_folders()
+    if not (named and os.path.exists(named)):
+        folders += _user_folders()
+    if prefix:
+        folders.append(prefix)
+    name = "pip.ini" if sys.platform == "win32" else "pip.conf"
+    yield from (folder / name for folder in folders)
     if named:
         yield Path(named)
+
+
+def _machine_folders() -> list[Path]:
+    if sys.platform == "win32":
+        return [Path(os.environ.get("PROGRAMDATA", "C:/ProgramData"), "pip")]
+    if sys.platform == "darwin":
+        return [Path("/Library/Application Support/pip")]
+    xdg_folders = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
+    return [*(Path(folder, "pip") for folder in xdg_folders), Path("/etc")]
+
+
+def _user_folders() -> list[Path]:
+    home = Path(os.path.expanduser("~"))
+    if sys.platform == "win32":
+        return [home / "pip", Path(os.environ.get("APPDATA", home), "pip")]
+    if sys.platform == "darwin":
+        return [home / ".pip", home / ".config/pip", home / "Library/Application Support/pip"]
+    return [home / ".pip", Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config", "pip")]

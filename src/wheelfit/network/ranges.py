@@ -19,7 +19,7 @@ class NoRanges(Exception):
 
 
 class _NotThisRange(NoRanges):
-    """It may send others."""
+    """The server refused this range, but may send others."""
 
 
 class RemoteFile(io.RawIOBase):
@@ -31,7 +31,11 @@ class RemoteFile(io.RawIOBase):
         self._real_url = real_url
         self._position = 0
         self._parts = list(end)
-        self.size = end[0][0] + len(end[0][1]) if end else self._fetch_end()
+        if end:
+            offset, data = end[0]
+            self.size = offset + len(data)
+        else:
+            self.size = self._fetch_end()
         end[:] = self._parts[:1]
 
     def seekable(self) -> bool:
@@ -52,16 +56,20 @@ class RemoteFile(io.RawIOBase):
         end = self.size if size < 0 else min(self.size, start + size)
         if start >= end:
             return b""
-        if (data := self._held(start, end)) is None:
+        data = self._from_fetched_parts(start, end)
+        if data is None:
             self._fetch(f"{start}-{min(self.size, max(end, start + _BLOCK)) - 1}")
-            if (data := self._held(start, end)) is None:
-                raise NoRanges
+            data = self._from_fetched_parts(start, end)
+        if data is None:
+            raise NoRanges
         self._position = end
         return data
 
-    def _held(self, start: int, end: int) -> bytes | None:
-        held = (data[start - at : end - at] for at, data in self._parts if at <= start and end <= at + len(data))
-        return next(held, None)
+    def _from_fetched_parts(self, start: int, end: int) -> bytes | None:
+        for offset, data in self._parts:
+            if offset <= start and end <= offset + len(data):
+                return data[start - offset : end - offset]
+        return None
 
     def _fetch_end(self) -> int:
         try:
@@ -72,13 +80,14 @@ class RemoteFile(io.RawIOBase):
             return self._fetch(f"{max(0, size - _BLOCK)}-{size - 1}")
 
     def _fetch(self, span: str) -> int:
+        """Fetch a range of bytes and keep it. Return the size of the whole file."""
+
         def read(response: httpx.Response) -> int:
             sent = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", response.headers.get("Content-Range", ""))
             if response.status_code != 206 or not sent:
-                takes_others = (
-                    response.status_code in (400, 416, 501) or response.headers.get("Accept-Ranges") == "bytes"
-                )
-                raise _NotThisRange if takes_others else NoRanges
+                if response.status_code in (400, 416, 501) or response.headers.get("Accept-Ranges") == "bytes":
+                    raise _NotThisRange
+                raise NoRanges
             self._parts = [*self._parts[-3:], (int(sent[1]), response.read())]
             return int(sent[2])
 

@@ -1,4 +1,4 @@
-"""Telling a token from the ordinary words and versions in a URL. What is not plainly ordinary counts as a token."""
+"""Recognising tokens among the ordinary words and versions in a URL. What is not plainly ordinary is a token."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ _WORD = re.compile(
     r"(?![a-z]*[^aeiouy]{6})[a-z]{0,15}|([A-Z][a-z]{2,14})+|[A-Z]{1,5}|PyPI|PyTorch|\d{1,9}|"
     r"(v|s|x|cu|cuda|rocm|torch|py|python|cp|pypi|nexus|ubuntu|debian|rhel|el|manylinux|aarch|arm|amd|win|jp)\d{1,4}"
 )
+_SEGMENT = re.compile(r"[^/]+")
+_KEY_OR_VALUE = re.compile(r"(?<==)[^&]+|[^&=]+")
 _TOO_SHORT_FOR_A_TOKEN = 5
 
 
@@ -55,6 +57,8 @@ def variable_holding(value: str) -> str | None:
 def parts_of(text: str, start: int, end: int) -> Iterator[re.Match[str]]:
     """Yield the segments of the path in ``text[start:end]``, and then the keys and values of its query."""
     mark = text.find("?", start, end)
-    yield from re.compile(r"[^/]+").finditer(text, start, end if mark < 0 else mark)
-    if mark >= 0:
-        yield from re.compile(r"(?<==)[^&]+|[^&=]+").finditer(text, mark + 1, end)
+    if mark < 0:
+        yield from _SEGMENT.finditer(text, start, end)
+    else:
+        yield from _SEGMENT.finditer(text, start, mark)
+        yield from _KEY_OR_VALUE.finditer(text, mark + 1, end)

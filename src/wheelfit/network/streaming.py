@@ -20,7 +20,7 @@ class StaleRead(Exception):
 
 @dataclass
 class Progress:
-    """Of one download. Readers wait on ``changed``."""
+    """How far one download has got. Readers wait on ``changed``."""
 
     changed: threading.Condition = field(default_factory=threading.Condition)
     part: Path | None = None
@@ -31,7 +31,8 @@ class Progress:
     def advance(self, part: Path, done: int) -> None:
         with self.changed:
             self.restarted |= done < self.done
-            self.part, self.done = part, done
+            self.part = part
+            self.done = done
             self.changed.notify_all()
 
     def end(self) -> None:
@@ -59,7 +60,8 @@ class StreamingReader(io.RawIOBase):
         return self._remote.seek(offset, whence)
 
     def read(self, size: int = -1) -> bytes:
-        start, progress = self.tell(), self._progress
+        progress = self._progress
+        start = self.tell()
         end = self._remote.size if size < 0 else min(self._remote.size, start + size)
         if start >= end:
             return b""

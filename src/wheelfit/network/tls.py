@@ -10,7 +10,8 @@ from wheelfit.findings import bad_input
 
 
 def tls_context(verify: bool, cert: str | None, client_cert: str | None) -> ssl.SSLContext:
-    cert, client_cert = (os.path.expanduser(path or "") for path in (cert, client_cert))
+    cert = os.path.expanduser(cert or "")
+    client_cert = os.path.expanduser(client_cert or "")
     try:
         if not verify:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -18,8 +19,10 @@ def tls_context(verify: bool, cert: str | None, client_cert: str | None) -> ssl.
             context.verify_mode = ssl.CERT_NONE
         elif os.path.isdir(cert):
             context = ssl.create_default_context(capath=cert)
+        elif cert:
+            context = ssl.create_default_context(cafile=cert)
         else:
-            context = ssl.create_default_context(cafile=cert) if cert else _system_trust()
+            context = _system_trust()
         if client_cert:
             context.load_cert_chain(client_cert)
     except OSError as error:
@@ -30,9 +33,12 @@ def tls_context(verify: bool, cert: str | None, client_cert: str | None) -> ssl.
 
 
 def certificate_fault(error: BaseException | None) -> str | None:
-    while error and not isinstance(error, ssl.SSLCertVerificationError):
+    """Return why a certificate was rejected, if that is what caused an error."""
+    while error:
+        if isinstance(error, ssl.SSLCertVerificationError):
+            return getattr(error, "verify_message", str(error))
         error = error.__cause__ or error.__context__
-    return getattr(error, "verify_message", str(error)) if error else None
+    return None
 
 
 def _system_trust() -> ssl.SSLContext:

@@ -30,7 +30,9 @@ def as_url(location: str, base: Path = Path()) -> str:
             return location
     except ValueError:
         pass
-    fix = "In a password, write / as %2F, ? as %3F and # as %23." if redact(location) != location else None
+    fix = None
+    if redact(location) != location:
+        fix = "In a password, write / as %2F, ? as %3F and # as %23."
     raise bad_input(f"{location} is not a valid URL.", fix)
 
 
@@ -41,8 +43,9 @@ def local_path(url: str) -> Path | None:
         return None
     path = unquote(parts.path)
     if os.name == "nt":
-        share = f"//{parts.netloc}" if parts.netloc not in ("", "localhost") else ""
-        path = share + re.sub(r"^/(?=\w:)", "", path)
+        path = re.sub(r"^/(?=\w:)", "", path)
+        if parts.netloc not in ("", "localhost"):  # a network share
+            path = f"//{parts.netloc}{path}"
     return Path(path)
 
 
@@ -54,7 +57,9 @@ def without_variant_label(name: str) -> str:
     """Take PEP 817's label off the end of a wheel's name. A build tag, unlike a Python tag, begins with a digit."""
     parts = name.removesuffix(".whl").split("-")
     labelled = name.endswith(".whl") and (len(parts) == 7 or (len(parts) == 6 and not parts[2][:1].isdigit()))
-    return "-".join(parts[:-1]) + ".whl" if labelled else name
+    if not labelled:
+        return name
+    return "-".join(parts[:-1]) + ".whl"
 
 
 def host(url: str) -> str:
@@ -71,56 +76,74 @@ class Mirror:
     @classmethod
     def at(cls, location: str, only_host: str | None = None) -> Mirror:
         url = as_url(location)
-        if (folder := local_path(url)) and not os.path.isdir(folder):
+        folder = local_path(url)
+        if folder and not os.path.isdir(folder):
             raise bad_input(f"The mirror {location} is neither a folder nor an http(s) URL.")
         return cls(url.rstrip("/"), only_host)
 
     def url_of(self, url: str) -> str:
-        """Tell where the mirror keeps a vendor's file. What is on this machine already stays where it is."""
+        """Return where the mirror keeps a vendor's file. A URL on this machine stays as it is."""
         parts = urlsplit(url)
         if parts.scheme == "file" or _LOOPBACK.fullmatch(host(url)) or url.startswith(self.base + "/"):
             return url
         return f"{self.base}/{self.path_of(url)}"
 
     def path_of(self, url: str) -> str:
-        """Return the place of a remote file below the mirror's base, quoted."""
+        """Return the path of a remote file below the mirror's base, quoted."""
         parts = urlsplit(url)
-        path = posixpath.normpath("/" + unquote(parts.path).replace("\\", "/").lstrip("/"))
-        slash = "/" if parts.path.endswith("/") and path != "/" else ""
-        folder = "" if self.only_host else f"/{quote(host(url).strip('.'))}"
-        return f"{folder}{quote(path)}{slash}".lstrip("/")
+        path = quote(posixpath.normpath("/" + unquote(parts.path).replace("\\", "/").lstrip("/")))
+        if parts.path.endswith("/") and path != "/":
+            path += "/"
+        if not self.only_host:
+            path = quote(host(url).strip(".")) + path
+        return path.lstrip("/")
 
     def paths_of_locked(self, url: str, sha256: str) -> list[str]:
-        """List where a locked file may lie.
+        """Return the paths at which a locked file may lie.
 
-        The second place is for a file with no host, or one whose URL has served other bytes too.
+        The one by hash is for a file with no host, or one whose URL has served other bytes too.
         """
         by_hash = f"files/{sha256}/{quote(filename(url))}"
-        return [self.path_of(url), by_hash] if host(url).strip(".") else [by_hash]
+        if not host(url).strip("."):
+            return [by_hash]
+        return [self.path_of(url), by_hash]
 
     def vendor_url(self, url: str) -> str:
         """Turn a link that was rewritten to point at the mirror back into the vendor's URL."""
         rest = url.removeprefix(self.base + "/")
-        if self.only_host and rest != url:
+        if rest == url:
+            return url
+        if self.only_host:
             return f"https://{self.only_host}/{rest}"
-        return f"https://{rest}" if rest != url and "." in rest.partition("/")[0] and "/" in rest else url
+        hostname, slash, _ = rest.partition("/")
+        if slash and "." in hostname:
+            return f"https://{rest}"
+        return url
 
 
 def without_secrets(text: str) -> str:
     """Take the credentials out of every URL in a text. An ssh URL keeps its user, which is no secret."""
     text = re.sub(r"(ssh://[^/\s:@]+):[^/\s]*@", r"\1@", text)
     text = re.sub(r"(?<!ssh)://[^/\s]+@", "://", text)
-    return re.sub(r"\?[^\s#]*", lambda query: query[0] if redact(query[0]) == query[0] else "", text)
+    return re.sub(r"\?[^\s#]*", _unless_secret, text)
+
+
+def _unless_secret(query: re.Match[str]) -> str:
+    if redact(query[0]) != query[0]:
+        return ""
+    return query[0]
 
 
 def cache_key(url: str) -> str:
-    """Return what tells a URL's content from another's. It holds variables' values, so store only its hash."""
+    """Return the key under which a URL's content is cached. It holds variables' values, so store only its hash."""
     filled = variables.fill(url, strict=False)
-    return url if filled == url else f"{url} {filled}"  # what is cached for ``filled`` itself has the values in it
+    if filled == url:
+        return url
+    return f"{url} {filled}"  # not ``filled`` alone: what is cached for that has the values in it
 
 
 def index_key(location: str) -> str:
-    """Spell an index's URL or folder in one way, with no credentials."""
+    """Return an index's URL or folder in one spelling, with no credentials."""
     return without_secrets(as_url(location)).rstrip("/")
 
 

@@ -48,14 +48,18 @@ def expand(line: str) -> str:
 
     Versions, a file's name and a git revision are filled in there too, as they say what is asked for.
     """
-    text, values, position = "", [], 0
+    text = ""
+    values = []
+    position = 0
     for found in REFERENCE.finditer(line):
         text += line[position : found.start()]
         value = os.environ.get(found[1]) or found[0]
         values.append(_Value(found[1], len(text), len(text) + len(value)))
         text += value
         position = found.end()
-    return _with_references(text + line[position:], values) if values else line
+    if not values:
+        return line
+    return _with_references(text + line[position:], values)
 
 
 def hide_secrets(name: str, value: str) -> str:
@@ -65,8 +69,11 @@ def hide_secrets(name: str, value: str) -> str:
 
 def restore_references(text: str) -> str:
     """Put references back into the URLs of a command's argument, where the shell has filled in a secret."""
-    names = ((part, variable_holding(part[0])) for url in _URL.finditer(text) for part in _parts(url))
-    return _with_references(text, [_Value(name, *part.span()) for part, name in names if name])
+    values = []
+    for part in _parts_of_urls(text):
+        if name := variable_holding(part[0]):
+            values.append(_Value(name, *part.span()))
+    return _with_references(text, values)
 
 
 def allow(url: str) -> None:
@@ -82,7 +89,9 @@ def allow_at(origin: str, name: str) -> None:
 def pass_on(source: str, text: str) -> None:
     """Let the URLs that the server at ``source`` sent use the references that it was given. It knows their values."""
     known = _values_at(origin_of(source))
-    for origin, name in _references(text) if known else ():
+    if not known:
+        return
+    for origin, name in _references(text):
         if name in known and _value(origin, name) is None:
             _allowed[origin, name] = known[name]
 
@@ -120,22 +129,32 @@ def quoted(url: str, safe: str) -> str:
 
 def conceal(text: str, source: str | None = None) -> str:
     """Turn values back into references: those that the server at ``source`` was given, or else all."""
-    origins = {origin for origin, _ in list(_allowed)} if source is None else {origin_of(source)}
-    written = {
-        value: f"${{{name}}}" for origin in sorted(origins) for name, value in sorted(_values_at(origin).items())
-    }
-    if source and written:
-        written |= _mixed_parts(source)
-    for value in sorted(written, key=len, reverse=True):
-        is_distinct = len(value) > 5 and (source is None or is_secret_name(written[value][2:-1]))
-        text = _replaced(text, value, written[value], anywhere=is_distinct or not is_ordinary(value))
+    references = _references_by_value(source)
+    for value in sorted(references, key=len, reverse=True):
+        reference = references[value]
+        is_distinct = len(value) > 5 and (source is None or is_secret_name(reference[2:-1]))
+        text = _replaced(text, value, reference, anywhere=is_distinct or not is_ordinary(value))
     return text
+
+
+def _references_by_value(source: str | None) -> dict[str, str]:
+    """Return what to write in place of each value that the server at ``source`` was given, or else any server."""
+    origins = {origin for origin, _ in list(_allowed)} if source is None else {origin_of(source)}
+    references = {}
+    for origin in sorted(origins):
+        for name, value in sorted(_values_at(origin).items()):
+            references[value] = f"${{{name}}}"
+    if source and references:
+        references |= _mixed_parts(source)
+    return references
 
 
 def origin_of(url: str) -> str:
     """Return a URL's scheme, host and port; or nothing, if it is not a server's."""
     found = _URL.search(url)
-    return f"{found['scheme']}://{found['host']}".lower() if found else ""
+    if not found:
+        return ""
+    return f"{found['scheme']}://{found['host']}".lower()
 
 
 def source_of(name: str) -> str:
@@ -147,11 +166,14 @@ def source_of(name: str) -> str:
 def describe(name: str) -> str:
     """Return a reference's name, with what it stands for where that is not a variable of the user's."""
     part = _PART.fullmatch(name)
-    return f"{name} (part {part[2]} after the host in {part[1]})" if part else name
+    if not part:
+        return name
+    return f"{name} (part {part[2]} after the host in {part[1]})"
 
 
 def not_set(name: str, url: str) -> WheelfitError:
-    if (source := source_of(name)) == name:
+    source = source_of(name)
+    if source == name:
         return bad_input(f"{url} needs the variable {name}, which is not set.", f"Set {name}.")
     message = f"{url} needs a token from {source}, which names no such URL on that host."
     return bad_input(message, f"Set {source} to the URL with its token, or {name} to the token alone.")
@@ -159,7 +181,9 @@ def not_set(name: str, url: str) -> WheelfitError:
 
 def _references(text: str) -> Iterator[tuple[str, str]]:
     """Yield the origin and the name of each reference in the URLs of a text."""
-    for url in _URL.finditer(text) if "${" in text else ():
+    if "${" not in text:
+        return
+    for url in _URL.finditer(text):
         for name in REFERENCE.findall(url["rest"]):
             yield origin_of(url[0]), name
 
@@ -170,21 +194,32 @@ def _value(origin: str, name: str) -> str | None:
     if value := os.environ.get(name) or _allowed[origin, name]:
         return value
     part = _PART.fullmatch(name)
-    return _numbered_parts(part[1], os.environ.get(part[1], ""), origin).get(name) if part else None
+    if not part:
+        return None
+    return _numbered_parts(part[1], os.environ.get(part[1], ""), origin).get(name)
 
 
 def _values_at(origin: str) -> dict[str, str]:
-    names = [name for other, name in list(_allowed) if other == origin]
-    return {name: value for name in names if (value := _value(origin, name))}
+    values = {}
+    for other, name in list(_allowed):
+        if other != origin:
+            continue
+        if value := _value(origin, name):
+            values[name] = value
+    return values
 
 
 def _numbered_parts(name: str, value: str, origin: str) -> dict[str, str]:
-    """Name the parts of a variable's value. Of the URLs in it, only those on ``origin`` count."""
-    if urls := list(_URL.finditer(value)):
-        parts = [part for url in urls if origin_of(url[0]) == origin for part in _parts(url)]
-    else:
-        parts = list(parts_of(value, 0, len(value)))
+    """Return the parts of a variable's value by their names. Of the URLs in it, only those on ``origin`` count."""
+    parts = _parts_of_urls(value, origin) if _URL.search(value) else parts_of(value, 0, len(value))
     return {f"{name}_PART_{number}": part[0] for number, part in enumerate(parts, 1)}
+
+
+def _parts_of_urls(text: str, origin: str | None = None) -> Iterator[re.Match[str]]:
+    """Yield the parts of every URL in a text, or of those on one ``origin``."""
+    for url in _URL.finditer(text):
+        if origin in (None, origin_of(url[0])):
+            yield from _parts(url)
 
 
 def _parts(url: re.Match[str]) -> Iterator[re.Match[str]]:
@@ -193,32 +228,34 @@ def _parts(url: re.Match[str]) -> Iterator[re.Match[str]]:
 
 def _with_references(text: str, values: list[_Value]) -> str:
     """Put references in place of the ``values`` that lie in URLs, and allow them."""
-    pieces, position = [], 0
+    pieces = []
+    position = 0
     for url in _URL.finditer(text):
         inside = (value for value in values if value.start < url.end() and value.end > url.start("rest"))
-        for hidden in (each for value in inside for each in _hidden(value, url)):
-            allow_at(origin_of(url[0]), hidden.name)
-            pieces += [text[position : hidden.start], f"${{{hidden.name}}}"]
-            position = hidden.end
+        for value in inside:
+            for hidden in _hidden(value, url):
+                allow_at(origin_of(url[0]), hidden.name)
+                pieces += [text[position : hidden.start], f"${{{hidden.name}}}"]
+                position = hidden.end
     return "".join([*pieces, text[position:]])
 
 
 def _hidden(value: _Value, url: re.Match[str]) -> Iterator[_Value]:
-    """Yield what becomes a reference of a value in a URL: all of it, its tokens, or nothing."""
+    """Yield the parts of a value in a URL that become references: all of it, its tokens, or nothing."""
     text = url.string[value.start : value.end]
     is_inside = url.start("rest") < value.start and value.end <= url.end()
-    spans_segments = "/" in text and value.start < _naming(url).stop  # relative links count a path's segments
+    spans_segments = "/" in text and value.start < _name_span(url).stop  # relative links count a path's segments
     if spans_segments or not is_inside:
         yield from _tokens(value, url)
         return
     is_unset = text == f"${{{value.name}}}"
-    says_what_is_asked = is_build_label(text) or value.start in _naming(url)
+    says_what_is_asked = is_build_label(text) or value.start in _name_span(url)
     if is_unset or is_secret_name(value.name) or not says_what_is_asked:
         yield value
 
 
-def _naming(url: re.Match[str]) -> range:
-    """Return where a URL's file name or git revision lies. If it has neither, that is an empty end of its path."""
+def _name_span(url: re.Match[str]) -> range:
+    """Return where a URL's file name or git revision lies. With neither, it is the empty end of the path."""
     path = url["rest"].partition("?")[0]
     if url.string.endswith("git+", 0, url.start()) and "@" in path:
         start = path.rindex("@")
@@ -230,28 +267,40 @@ def _naming(url: re.Match[str]) -> range:
 
 def _tokens(value: _Value, url: re.Match[str]) -> Iterator[_Value]:
     """Yield the tokens in a value that spans several parts of a URL."""
-    origin, text = origin_of(url[0]), url.string[value.start : value.end]
+    origin = origin_of(url[0])
+    text = url.string[value.start : value.end]
     names = {part: name for name, part in reversed(_numbered_parts(value.name, text, origin).items())}
-    is_all_secret = is_secret_name(value.name) and "://" not in text
-    previous, naming = "", _naming(url)
-    for part in _parts(url):
-        start, end = max(part.start(), value.start), min(part.end(), value.end)
+    for start, end in _secret_spans(value, url):
         token = url.string[start:end]
-        is_in_query = start > naming.stop
-        is_a_name = end - 1 in naming or (is_in_query and url.string.startswith("=", end))
-        is_secret = is_all_secret or is_token(token, previous, is_in_query)
-        if token in names and is_secret and not is_a_name and not REFERENCE.search(token):
+        if token in names and not REFERENCE.search(token):
             _allowed[origin, names[token]] = token
             yield _Value(names[token], start, end)
+
+
+def _secret_spans(value: _Value, url: re.Match[str]) -> Iterator[tuple[int, int]]:
+    """Yield where the parts of a value lie that may be secret. A file's name, a revision and a query's keys are not."""
+    is_all_secret = is_secret_name(value.name) and "://" not in url.string[value.start : value.end]
+    name_span = _name_span(url)
+    previous = ""
+    for part in _parts(url):
+        start = max(part.start(), value.start)
+        end = min(part.end(), value.end)
+        is_in_query = start > name_span.stop
+        is_a_name = end - 1 in name_span or (is_in_query and url.string.startswith("=", end))
+        if not is_a_name and (is_all_secret or is_token(url.string[start:end], previous, is_in_query)):
+            yield start, end
         previous = part[0]
 
 
 def _mixed_parts(source: str) -> dict[str, str]:
     """Return the parts of a URL that hold a reference beside other text, each by what it is once filled in."""
     origin = origin_of(source)
-    parts = (part[0] for url in _URL.finditer(source) for part in _parts(url) if not REFERENCE.fullmatch(part[0]))
-    filled = ((fill(f"{origin}/{part}", strict=False).removeprefix(f"{origin}/"), part) for part in parts)
-    return {value: part for value, part in filled if value != part}
+    mixed = {}
+    for part in _parts_of_urls(source):
+        filled = fill(f"{origin}/{part[0]}", strict=False).removeprefix(f"{origin}/")
+        if filled != part[0] and not REFERENCE.fullmatch(part[0]):
+            mixed[filled] = part[0]
+    return mixed
 
 
 def _replaced(text: str, value: str, reference: str, anywhere: bool) -> str:

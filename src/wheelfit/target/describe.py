@@ -97,7 +97,7 @@ def parse_build(text: str, option: str = "--cuda") -> tuple[str | None, str | No
 
 
 def with_hardware(target: AnyTarget, gpus: Sequence[str], driver: str | None) -> AnyTarget:
-    """Give a target the named GPUs and driver. This machine's driver says nothing about GPUs that are elsewhere."""
+    """Return a target the named GPUs and driver. This machine's driver says nothing about GPUs that are elsewhere."""
     found = Driver(gpus=tuple(map(parse_gpu, gpus)), named=True) if gpus else target.driver
     if driver is not None:
         if not re.fullmatch(r"\d{3,4}(\.\d+){0,2}", driver):

@@ -78,7 +78,7 @@ def _files_at(place: Path, module: str) -> Iterator[str]:
 
 
 def is_pointer(name: str) -> bool:
-    """Tell whether a file of an editable wheel may say where its code lies."""
+    """Return whether a file of an editable wheel may say where its code lies."""
     return "/" not in name and name.endswith((".pth", ".py"))
 
 

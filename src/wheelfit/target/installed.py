@@ -38,7 +38,7 @@ def record_hashes(record: str) -> dict[str, str]:
 
 
 def archive_hash(origin: DirectUrl) -> str | None:
-    """Give the sha256 of the file that ``origin`` names, if it names one."""
+    """Return the sha256 of the file that ``origin`` names, if it names one."""
     return (origin.archive_info.hashes or {}).get("sha256") if origin.archive_info else None
 
 

@@ -72,6 +72,6 @@ def _of_version(version: str) -> Path | None:
 
 
 def _is_tool_environment(python: Path) -> bool:
-    """Tell whether a Python is wheelfit's own, which uvx and pipx put first on PATH. One with torch is the user's."""
+    """Return whether a Python is wheelfit's own, which uvx and pipx put first on PATH. One with torch is the user's."""
     own = sys.prefix != sys.base_prefix and python.parent.parent.resolve() == Path(sys.prefix).resolve()
     return own and find_spec("torch") is None

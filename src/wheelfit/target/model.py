@@ -135,13 +135,13 @@ class Environment:
         return {dist.name: dist for dist in reversed(self.distributions)}
 
     def installing_to(self, scheme: Mapping[str, Path]) -> Environment:
-        """Give the same Python with the user's ``scheme``, which comes before every other site-packages."""
+        """Return the same Python with the user's ``scheme``, which comes before every other site-packages."""
         at = next((n for n, path in enumerate(self.sys_path) if path.name.endswith("-packages")), len(self.sys_path))
         order = tuple(dict.fromkeys([*self.sys_path[:at], scheme["purelib"], *self.sys_path[at:]]))
         return replace(self, scheme=scheme, sys_path=order)
 
     def owns(self, dist: Distribution) -> bool:
-        """Tell whether a package is in this environment, and not in a parent, the user's site or PYTHONPATH."""
+        """Return whether a package is in this environment, and not in a parent, the user's site or PYTHONPATH."""
         return dist.site in (self.scheme["purelib"], self.scheme["platlib"])
 
 
@@ -182,11 +182,11 @@ class Target:
         return found if self.counted is None else {name: found[name] for name in self.counted if name in found}
 
     def described(self) -> Target:
-        """Give the same Python, platform, torch and GPUs, as a target that is not on this machine."""
+        """Return the same Python, platform, torch and GPUs, as a target that is not on this machine."""
         return Target(**{f.name: getattr(self, f.name) for f in fields(self) if f.name != "environment"})
 
     def counting(self: AnyTarget, names: Iterable[str] = ()) -> AnyTarget:
-        """Give the same target as if only ``names`` were installed."""
+        """Return the same target as if only ``names`` were installed."""
         counted = frozenset(names)
         return replace(self, counted=counted, torch=self.torch if "torch" in counted else None)
 

@@ -25,7 +25,7 @@ _UNSAFE = re.compile(r"^/|^[A-Za-z]:|\\|[\x00-\x1f]|(^|/)\.\.(/|$)")
 
 
 def is_safe_name(name: str) -> bool:
-    """Tell whether a member's name stays inside the folder that it is unpacked to, on every platform."""
+    """Return whether a member's name stays inside the folder that it is unpacked to, on every platform."""
     return bool(name) and not _UNSAFE.search(name)
 
 
@@ -78,7 +78,7 @@ class _Inflater:
             raise zlib.error(str(error)) from None
 
     def flush(self) -> bytes:
-        """Give the last bytes. zipfile calls this once it has no more input."""
+        """Return the last bytes. zipfile calls this once it has no more input."""
         return self._checked(self._inner.flush(), True)
 
     def _checked(self, data: bytes, is_last: bool) -> bytes:

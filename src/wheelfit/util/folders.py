@@ -23,7 +23,7 @@ _MANY_FILES = 1000
 
 
 def is_data_folder(path: str) -> bool:
-    """Tell whether a folder has the name of one for data, and is no Python package."""
+    """Return whether a folder has the name of one for data, and is no Python package."""
     return (
         bool(_DATA_FOLDER.fullmatch(os.path.basename(path)))
         and os.path.isdir(path)
@@ -32,14 +32,14 @@ def is_data_folder(path: str) -> bool:
 
 
 def is_data_file(name: str, size: int, among_data: bool) -> bool:
-    """Tell whether a file is data. ``among_data`` says that it lies below a data folder, where only code is not."""
+    """Return whether a file is data. ``among_data`` says that it lies below a data folder, where only code is not."""
     if _CODE.fullmatch(name) or _LIBRARY.fullmatch(name):
         return False
     return among_data or size > _LARGE_FILE or bool(_DATA_FILE.fullmatch(name))
 
 
 def is_data_set(folder: Path, among_data: bool) -> bool:
-    """Tell whether a folder is not worth going through: it holds a thousand files of data, and no code shows."""
+    """Return whether a folder is not worth going through: it holds a thousand files of data, and no code shows."""
     own = _names_in(folder)
     if any(map(_CODE.fullmatch, own)):
         return False
@@ -51,7 +51,7 @@ def is_data_set(folder: Path, among_data: bool) -> bool:
 
 
 def is_left_by_a_tool(folder: Path) -> bool:
-    """Tell whether a folder is an environment, a cache, or the output of a project's earlier build."""
+    """Return whether a folder is an environment, a cache, or the output of a project's earlier build."""
     if folder.name in ("__pycache__", "wheelfit-v1", "wheelfit-built-v1"):
         return True
     if any(os.path.exists(folder / mark) for mark in ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")):
