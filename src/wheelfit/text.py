@@ -42,8 +42,9 @@ def redact(text: str) -> str:
 def without_home(text: str) -> str:
     """Hide who the user is, in a report that is meant to be pasted."""
     home = os.path.expanduser("~").rstrip("/\\")
-    for spelling in {home, quote(home), os.path.realpath(home)} if len(home) > 3 else ():
-        text = re.sub(rf"{re.escape(spelling)}(?![\w.-])", "~", text)
+    if len(home) > 3:
+        for spelling in {home, quote(home), os.path.realpath(home)}:
+            text = re.sub(rf"{re.escape(spelling)}(?![\w.-])", "~", text)
     return re.sub(r"(?:\b[A-Za-z]:[\\/]Users[\\/]|/home/|/Users/)[^\\/\s'\"]+", "~", text)
 
 
@@ -54,17 +55,25 @@ def printable(text: str) -> str:
 
 def command(*argv: object) -> str:
     """Join arguments into a line for this machine's shell. The home folder is written as ``~``."""
-    if os.name == "nt":
-        return " ".join(w if re.fullmatch(r"[\w.:\\/=+-]+", w) else f'"{w}"' for w in map(str, argv))
+    quoted = _quoted_for_windows if os.name == "nt" else _quoted_for_posix
+    return " ".join(quoted(str(word)) for word in argv)
+
+
+def _quoted_for_windows(word: str) -> str:
+    if re.fullmatch(r"[\w.:\\/=+-]+", word):
+        return word
+    return f'"{word}"'
+
+
+def _quoted_for_posix(word: str) -> str:
     home = os.path.join(os.path.expanduser("~"), "")
-    return " ".join(
-        f"~/{shlex.quote(w.removeprefix(home))}" if home != "/" and w.startswith(home) else shlex.quote(w)
-        for w in map(str, argv)
-    )
+    if home != "/" and word.startswith(home):
+        return f"~/{shlex.quote(word.removeprefix(home))}"
+    return shlex.quote(word)
 
 
 def listed(items: Iterable[object], most: int = 6) -> str:
-    """Write ``a, b and c``, cut short after ``most`` items."""
+    """Return ``a, b and c``, cut short after ``most`` items."""
     words = [str(item) for item in items]
     if len(words) > most:
         words[most:] = [f"{len(words) - most} more"]
@@ -72,17 +81,22 @@ def listed(items: Iterable[object], most: int = 6) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+    if count == 1:
+        return f"{count} {noun}"
+    return f"{count} {noun}s"
 
 
 def closest(word: str, known: Iterable[str]) -> str | None:
-    """Find the known word of which ``word`` may be a misspelling."""
-    return next((w for w in difflib.get_close_matches(word, list(known), n=1, cutoff=0.75) if w != word), None)
+    """Return the known word of which ``word`` may be a misspelling."""
+    matches = difflib.get_close_matches(word, list(known), n=1, cutoff=0.75)
+    return next((match for match in matches if match != word), None)
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """Return a sentence to append to a message, or nothing if no known word is close."""
-    return f" Did you mean {close}?" if (close := closest(word, known)) else ""
+    if close := closest(word, known):
+        return f" Did you mean {close}?"
+    return ""
 
 
 def last_line(output: str) -> str:

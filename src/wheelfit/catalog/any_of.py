@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import chain, product
 
 from packaging.specifiers import Specifier, SpecifierSet
 from packaging.version import Version
@@ -19,8 +20,9 @@ class AnyOf(SpecifierSet):
         return any(choice.contains(item, prereleases, installed) for choice in self.choices)
 
     def __and__(self, other: SpecifierSet | str) -> SpecifierSet:
-        others = choices_of(SpecifierSet(other) if isinstance(other, str) else other)
-        return any_of(mine & theirs for mine in self.choices for theirs in others)
+        if isinstance(other, str):
+            other = SpecifierSet(other)
+        return any_of(mine & theirs for mine, theirs in product(self.choices, choices_of(other)))
 
     __rand__ = __and__
 
@@ -39,7 +41,7 @@ class AnyOf(SpecifierSet):
 
 def any_of(ranges: Iterable[SpecifierSet]) -> SpecifierSet:
     """Return the union of one or more ranges; a plain range where one is enough."""
-    choices = list(dict.fromkeys(choice for each in ranges for choice in choices_of(each)))
+    choices = list(dict.fromkeys(chain.from_iterable(map(choices_of, ranges))))
     choices = [choice for choice in choices if not choice.is_unsatisfiable()] or choices[:1]
     if not all(choices):
         return SpecifierSet()
@@ -52,8 +54,8 @@ def choices_of(versions: SpecifierSet) -> tuple[SpecifierSet, ...]:
 
 def _enclosing(choices: Sequence[SpecifierSet]) -> list[Specifier]:
     """Return the lowest and the highest bound of all choices, where each of them has one."""
-    floors = [[floor for spec in choice if (floor := _floor(spec))] for choice in choices]
-    ceilings = [[ceiling for spec in choice if (ceiling := _ceiling(spec))] for choice in choices]
+    floors = [list(filter(None, map(_floor, choice))) for choice in choices]
+    ceilings = [list(filter(None, map(_ceiling, choice))) for choice in choices]
     bounds = []
     if all(floors):
         bounds.append(Specifier(f">={min(map(max, floors))}"))
@@ -64,7 +66,9 @@ def _enclosing(choices: Sequence[SpecifierSet]) -> list[Specifier]:
 
 
 def _floor(spec: Specifier) -> Version | None:
-    return _public(spec) if spec.operator in (">=", ">", "==", "~=") else None
+    if spec.operator in (">=", ">", "==", "~="):
+        return _public(spec)
+    return None
 
 
 def _ceiling(spec: Specifier) -> tuple[Version, str] | None:
@@ -74,7 +78,9 @@ def _ceiling(spec: Specifier) -> tuple[Version, str] | None:
         return _public(spec), "<="
     if spec.operator in ("==", "~="):
         version = _public(spec)
-        *same, last = version.release[:-1] if spec.operator == "~=" else version.release
+        *same, last = version.release
+        if spec.operator == "~=":
+            *same, last = same
         return Version.from_parts(epoch=version.epoch, release=(*same, last + 1)), "<"
     return None
 

@@ -31,13 +31,14 @@ _PATTERNS = {
 def placeholders(target: Target, torch: Torch, name: str) -> dict[str, str]:
     """Return the values that a URL template may use. Vendors spell one torch in many ways."""
     major, minor, patch = torch.release.release
+    cuda = torch.cuda or ""
     return {
         "name": name,
         "module": name.replace("-", "_"),
         "device": torch.device,
-        "cuda": (torch.cuda or "").replace(".", ""),
-        "cuda_version": torch.cuda or "",
-        "cuda_major": (torch.cuda or "").partition(".")[0],
+        "cuda": cuda.replace(".", ""),
+        "cuda_version": cuda,
+        "cuda_major": cuda.partition(".")[0],
         "torch": f"{major}.{minor}.{patch}",
         "torch_minor": f"{major}.{minor}",
         "torch_digits": f"{major}{minor}{patch}",
@@ -52,7 +53,7 @@ def placeholders(target: Target, torch: Torch, name: str) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class TorchHint:
-    """What a pasted URL or label says of the torch that it is for. None is what it leaves open."""
+    """What a pasted URL or label says about the torch that it is for. A field is None if it says nothing."""
 
     minor: tuple[int, ...] | None = None
     device: str | None = None
@@ -61,7 +62,12 @@ class TorchHint:
         return self.minor in (None, torch.minor) and self.device in (None, torch.device)
 
     def __str__(self) -> str:
-        return " ".join(filter(None, ["torch {}.{}".format(*self.minor) if self.minor else None, self.device]))
+        words = []
+        if self.minor:
+            words.append("torch {}.{}".format(*self.minor))
+        if self.device:
+            words.append(self.device)
+        return " ".join(words)
 
 
 @dataclass(frozen=True)
@@ -72,16 +78,16 @@ class Builds:
     torch: SpecifierSet
     cuda: ByVersion[str]
     tag: str
-    """That of the release which holds the files."""
+    """The tag of the release that holds the files."""
 
 
 @dataclass(frozen=True)
 class Index:
-    """It serves the listed packages and no others. docs/vendors.md says what each field means."""
+    """A vendor's index. It serves the listed packages and no others. docs/vendors.md says what each field means."""
 
     title: str
     template: str
-    """Of a page; or, if there are ``builds``, of each file."""
+    """The URL of a page, with placeholders; or, if there are ``builds``, that of each file."""
     is_list: bool
     other_page: str | None
     packages: tuple[str, ...]
@@ -105,44 +111,64 @@ class Index:
         return tuple(root.partition("://")[2] for root in (own, *self.aliases))
 
     def serves(self, torch: Torch) -> bool:
-        return within(torch.release, self.only_torch) and any(fnmatchcase(torch.device, p) for p in self.devices)
+        return within(torch.release, self.only_torch) and any(
+            fnmatchcase(torch.device, device) for device in self.devices
+        )
 
     def takes(self, version: Version, values: dict[str, str]) -> bool:
         """Return whether a file on the page is meant for this target. Some pages mix the builds for every torch."""
         patterns = (label.format_map({**values, FIRST_TORCH: "\0"}).lower() for label in self.labels)
-        labelled = not self.labels or any(_matches(version.local or "", p, values["torch"]) for p in patterns)
+        labelled = not self.labels or any(_matches(version.local or "", each, values["torch"]) for each in patterns)
         return labelled and within(version, self.versions)
 
     def file_for(self, version: Version, torch: Torch, values: dict[str, str]) -> str | None:
         """Return the URL of a release's wheel, or None if it was not built for this torch."""
         row = next((row for row in self.builds if within(version, row.versions)), None)
-        cuda = row.cuda.get(Version(torch.cuda)) if row and torch.cuda and within(torch.release, row.torch) else None
-        if row is None or cuda is None:
+        if not (row and torch.cuda and within(torch.release, row.torch)):
+            return None
+        cuda = row.cuda.get(Version(torch.cuda))
+        if cuda is None:
             return None
         own = {"version": version, "build_cuda": cuda.format_map(values), "tag": row.tag.format(version=version)}
         return self.template.format_map({**values, **own})
 
     def owns(self, url: str) -> bool:
         """Return whether a URL is one of its own, its root, or a copy on a mirror."""
-        return not (self.builds or self.is_list) and any(
-            f"/{root.rstrip('/')}" in url for root in self.roots if "." in root
-        )
+        if self.builds or self.is_list:
+            return False
+        return any(f"/{root.rstrip('/')}" in url for root in self.roots if "." in root)
 
     def hint_of(self, url: str) -> TorchHint | None:
-        """Read which torch one of its pages is for. Alias pages, which differ in the patch number, count."""
-        tail = re.sub(r"/(index\.html|\{name\}/?|simple/.*)$", "", "{" + self.template.partition("{")[2])
-        pattern, seen = "", set[str]()
-        for text, field, _, _ in Formatter().parse(unquote(tail).replace("{torch_minor}.0", "{torch_minor}")):
-            kind = (field or "").partition("_")[0]
-            known = _PATTERNS.get(field or "") if kind not in seen else None
-            pattern += re.escape(text) + (known or ("[^/]*" if field else ""))
-            seen.add(kind if known else "")
-        found = re.search(rf"{pattern}(/(index\.html|[\w-]+\.html|simple/?)?)?$", unquote(url)) if seen - {""} else None
-        if not found or re.search(r"/(nightly|test)/", url):
+        """Return which torch one of its pages is for. Alias pages, which differ in the patch number, count."""
+        pattern = self._torch_pattern()
+        if pattern is None or re.search(r"/(nightly|test)/", url):
+            return None
+        found = re.search(rf"{pattern}(/(index\.html|[\w-]+\.html|simple/?)?)?$", unquote(url))
+        if not found:
             return None
         parts = found.groupdict()
         minor = (int(parts["major"]), int(parts["minor"])) if "major" in parts else None
-        return TorchHint(minor, parts.get("device") or (f"cu{parts['cuda']}" if "cuda" in parts else None))
+        device = parts.get("device")
+        if not device and "cuda" in parts:
+            device = f"cu{parts['cuda']}"
+        return TorchHint(minor, device)
+
+    def _torch_pattern(self) -> str | None:
+        """Return a regular expression for the part of its URLs that names the torch. None if no part does."""
+        tail = re.sub(r"/(index\.html|\{name\}/?|simple/.*)$", "", "{" + self.template.partition("{")[2])
+        pattern = ""
+        captured = set()
+        for text, field, _, _ in Formatter().parse(unquote(tail).replace("{torch_minor}.0", "{torch_minor}")):
+            pattern += re.escape(text)
+            if not field:
+                continue
+            kind = field.partition("_")[0]
+            if field in _PATTERNS and kind not in captured:  # a group's name may appear only once
+                pattern += _PATTERNS[field]
+                captured.add(kind)
+            else:
+                pattern += "[^/]*"
+        return pattern if captured else None
 
 
 def _matches(label: str, pattern: str, torch: str) -> bool:

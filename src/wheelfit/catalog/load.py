@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -30,9 +31,11 @@ FORMAT = 1
 
 @cache
 def shipped_file() -> Path:
-    """Find ``indexes.toml``: in the package when installed from a wheel, and at the root of a checkout."""
+    """Return the path of ``indexes.toml``: in the package if installed from a wheel, or at the root of a checkout."""
     packaged = Path(__file__).with_name("indexes.toml")
-    return packaged if packaged.exists() else Path(__file__).parents[3] / "indexes.toml"
+    if packaged.exists():
+        return packaged
+    return Path(__file__).parents[3] / "indexes.toml"
 
 
 def load_catalog(user_files: Sequence[PathLike] = ()) -> Catalog:
@@ -42,23 +45,30 @@ def load_catalog(user_files: Sequence[PathLike] = ()) -> Catalog:
     catalog = None
     for file in map(Path, user_files):
         for section, entries in _read(file).items():
-            if not isinstance(entries, dict) or not isinstance(old := merged.get(section, {}), dict):
-                merged[section] = entries
-                continue
-            if section == "packages":
-                entries = {canonicalize_name(name): entry for name, entry in entries.items()}
-            # New entries go first, so that a user's index is preferred to a vendor's.
-            merged[section] = {**entries, **old}
-            for name, entry in entries.items():
-                both = isinstance(entry, dict) and isinstance(old.get(name), dict)
-                merged[section][name] = {**old[name], **entry} if both else entry
+            merged[section] = _merged_section(section, merged.get(section, {}), entries)
         catalog = _catalog(Table(merged, str(file)))  # all before it was valid, so any fault is this file's
     return catalog or _catalog(Table(merged, str(shipped)))
 
 
+def _merged_section(section: str, old: object, new: object) -> object:
+    """Return a section with a user's entries laid over it. An entry that both have keeps the old one's other keys."""
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return new
+    if section == "packages":
+        new = {canonicalize_name(name): entry for name, entry in new.items()}
+    # New entries go first, so that a user's index is preferred to a vendor's.
+    merged = {**new, **old}
+    for name, entry in new.items():
+        if isinstance(entry, dict) and isinstance(old.get(name), dict):
+            entry = {**old[name], **entry}
+        merged[name] = entry
+    return merged
+
+
 def _read(file: Path) -> dict[str, Any]:
     values = parse_user_toml(read_user_file(file), file)
-    if (found := Table(values, str(file)).get("format", int, FORMAT)) != FORMAT:
+    found = Table(values, str(file)).get("format", int, FORMAT)
+    if found != FORMAT:
         raise bad_input(f"{file} is in format {found}, and this wheelfit reads format {FORMAT}: upgrade wheelfit.")
     return values
 
@@ -66,16 +76,7 @@ def _read(file: Path) -> dict[str, Any]:
 def _catalog(root: Table) -> Catalog:
     root.get("format", int, FORMAT)
     indexes = tuple(_index(name, table) for name, table in root.named("indexes"))
-    tables = {_name(name, root): table for name, table in root.named("packages")}
-    served = {name: Package(name, known=True) for index in indexes for name in index.packages}
-    packages = served | {name: _package(name, table, tables) for name, table in tables.items()}
-    for name, table in tables.items():
-        packages |= {
-            twin: replace(packages[name], name=twin, by_cuda=ByVersion())
-            for twin in table.each("also", parse.distribution, [])
-            if twin not in tables
-        }
-        table.finish()
+    packages = _packages(root, indexes)
     modules = root.table("modules")
     catalog = Catalog(
         indexes=indexes,
@@ -84,12 +85,27 @@ def _catalog(root: Table) -> Catalog:
         asserted={module: parse.by_version(table, parse.distribution) for module, table in root.named("asserted")},
         torches=_torches(root.table("torch")),
         build_patches=tuple(read_build_patch(table) for _, table in root.named("builds")),
-        patches=tuple(patch for name, table in root.named("patches") for patch in read_patches(name, table)),
+        patches=tuple(chain.from_iterable(read_patches(name, table) for name, table in root.named("patches"))),
         toolkits=read_toolkits(root.table("toolkits")),
         modules={name: modules.parsed(name, Requirement) for name in modules.values if name != "source"},
     )
     root.finish()
     return catalog
+
+
+def _packages(root: Table, indexes: Sequence[Index]) -> dict[str, Package]:
+    """Return the packages that an index serves, those that have an entry, and those that an entry names as ``also``."""
+    tables = {_name(name, root): table for name, table in root.named("packages")}
+    served = chain.from_iterable(index.packages for index in indexes)
+    packages = {name: Package(name, known=True) for name in served}
+    for name, table in tables.items():
+        packages[name] = _package(name, table, tables)
+    for name, table in tables.items():
+        for alias in table.each("also", parse.distribution, []):
+            if alias not in tables:
+                packages[alias] = replace(packages[name], name=alias, by_cuda=ByVersion())
+        table.finish()
+    return packages
 
 
 def _torches(table: Table) -> TorchBuilds:
@@ -105,7 +121,8 @@ def _torches(table: Table) -> TorchBuilds:
         )
 
     def archs(row: Table) -> Archs:
-        cuda, torch = row.parsed("cuda", parse.versions), row.parsed("torch", parse.versions, parse.ANY_VERSION)
+        cuda = row.parsed("cuda", parse.versions)
+        torch = row.parsed("torch", parse.versions, parse.ANY_VERSION)
         cubins = row.parsed("cubins", lambda text: tuple(map(int, text.split())))
         return Archs(cuda, torch, row.get("machine", str, "x86_64"), cubins)
 
@@ -120,22 +137,23 @@ def _torches(table: Table) -> TorchBuilds:
 
 def _index(name: str, table: Table) -> Index:
     def builds(row: Table) -> Builds:
-        versions, torch = (row.parsed(key, parse.versions, parse.ANY_VERSION) for key in ("versions", "torch"))
+        versions = row.parsed("versions", parse.versions, parse.ANY_VERSION)
+        torch = row.parsed("torch", parse.versions, parse.ANY_VERSION)
         tag = row.parsed("tag", lambda text: parse.filled(text, ["version"]), "v{version}")
         return Builds(versions, torch, parse.by_version(row.table("cuda"), parse.filled), tag)
 
     def label(text: str) -> str:
         return table.convert("label", partial(parse.filled, known=[*parse.PLACEHOLDERS, FIRST_TORCH]), text)
 
-    by_file, is_list = "file" in table.values, "list" in table.values
-    url_key = "file" if by_file else "list" if is_list else "page"
-    labels = [table.get("label", str)] if isinstance(table.values.get("label"), str) else table.each("label", str, [])
+    by_file = "file" in table.values
+    url_key = next((key for key in ("file", "list") if key in table.values), "page")
+    labels = _labels(table)
     index = Index(
         title=table.get("title", str, name),
         template=table.parsed(url_key, partial(parse.template, by_file=by_file)),
-        is_list=is_list,
+        is_list="list" in table.values,
         other_page=table.parsed("other-page", parse.template, None),
-        packages=table.each("packages", parse.distribution, *([[]] if "rebuilds" in table.values else [])),
+        packages=_served(table),
         rebuilds=table.each("rebuilds", parse.distribution, []),
         devices=table.each("devices", str, ["*"]),
         versions=table.parsed("versions", parse.versions, parse.ANY_VERSION),
@@ -155,11 +173,27 @@ def _index(name: str, table: Table) -> Index:
     return index
 
 
+def _labels(table: Table) -> Sequence[str]:
+    """Read ``label``, which is one string or a list of them."""
+    if isinstance(table.values.get("label"), str):
+        return [table.get("label", str)]
+    return table.each("label", str, [])
+
+
+def _served(table: Table) -> tuple[str, ...]:
+    """Read ``packages``, which only an index with ``rebuilds`` may leave out."""
+    if "rebuilds" in table.values:
+        return table.each("packages", parse.distribution, [])
+    return table.each("packages", parse.distribution)
+
+
 def _package(name: str, table: Table, others: dict[str, Table]) -> Package:
     lender = table.parsed("checks-of", parse.distribution, None)
     if lender is not None and lender not in others:
         raise table.error("checks-of", f"there is no package {lender}.")
-    own = list(table.rows("checks"))
+    checks: Iterable[Table] = list(table.rows("checks"))
+    if lender and not checks:
+        checks = others[lender].rows("checks")
     return Package(
         name=name,
         known=not set(table.values) <= {"examples", "source", "seen", "unconfirmed"},
@@ -170,7 +204,7 @@ def _package(name: str, table: Table, others: dict[str, Table]) -> Package:
         match_release=table.get("match-release", bool, False),
         torch_for=parse.by_version(table.table("torch-for"), parse.versions),
         best_with=parse.by_version(table.table("best-with"), parse.versions),
-        namesake=_namesake(table.table("namesake")) if "namesake" in table.values else None,
+        namesake=_namesake(table),
         conda=table.parsed("conda", parse.conda_name, None),
         by_cuda=parse.by_version(table.table("by-cuda"), parse.distribution),
         substitute=table.parsed("substitute", parse.distribution, None),
@@ -178,12 +212,15 @@ def _package(name: str, table: Table, others: dict[str, Table]) -> Package:
         version_asserts=table.parsed("windows", str, None),
         requirements=table.read_rows("needs", _undeclared),
         imports=table.each("imports", parse.module, []),
-        checks=tuple(map(_check, own or (others[lender].rows("checks") if lender else ()))),
+        checks=tuple(map(_check, checks)),
         examples=table.read_rows("examples", _example),
     )
 
 
-def _namesake(table: Table) -> Namesake:
+def _namesake(package: Table) -> Namesake | None:
+    if "namesake" not in package.values:
+        return None
+    table = package.table("namesake")
     namesake = Namesake(table.get("is", str), table.parsed("versions", parse.versions))
     table.finish()
     return namesake
@@ -201,9 +238,10 @@ def _undeclared(table: Table) -> Undeclared:
 
 
 def _check(table: Table) -> OpCheck:
+    parse_code = str if table.file == str(shipped_file()) else parse.code
     check = OpCheck(
         op=table.get("op", str),
-        code=table.parsed("code", str if table.file == str(shipped_file()) else parse.code),
+        code=table.parsed("code", parse_code),
         expect=tuple(table.convert("expect", parse.numbers, table.get("expect", list))),
         devices=table.each("devices", parse.one_of("cpu", "cuda"), ["cpu", "cuda"]),
         versions=table.parsed("versions", parse.versions, parse.ANY_VERSION),

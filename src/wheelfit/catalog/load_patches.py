@@ -19,10 +19,12 @@ def read_patches(name: str, table: Table) -> list[Patch]:
     edits = table.read_rows("edits", lambda row: (row.get("find", str), row.get("replace", str)))
     torch = table.parsed("torch", parse.versions, parse.ANY_VERSION)
     needed_with = table.parsed("needed-with", Requirement, None)
-    why, name = table.get("why", str), table.convert("", parse.distribution, name) and name
+    why = table.get("why", str)
+    table.convert("", parse.distribution, name)  # only to validate it
 
     def patch(row: Table) -> Patch:
-        package, file = row.parsed("name", parse.distribution), row.parsed("file", parse.inner_path)
+        package = row.parsed("name", parse.distribution)
+        file = row.parsed("file", parse.inner_path)
         return Patch(name, package, row.each("versions", Version), torch, needed_with, file, edits, why)
 
     patches = table.read_rows("packages", patch)
@@ -67,7 +69,7 @@ def _literal_repair(row: Table) -> Repair:
 
 
 def _as_bytes(text: str) -> str:
-    """Spell a text as ``build.repairs`` reads a file in UTF-8: one character for each byte."""
+    """Return a text as ``build.repairs`` would read it from a UTF-8 file: one character for each byte."""
     return text.encode().decode("latin-1")
 
 

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cache
+from itertools import chain
 
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
+from packaging.specifiers import Specifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -52,6 +53,11 @@ class OpCheck:
     builds: tuple[str, ...]
     """Patterns for the builds of torch, such as ``cu*``, with which the package has this op."""
 
+    def applies_to(self, version: Version, torch: Torch | None) -> bool:
+        if not within(version, self.versions):
+            return False
+        return not torch or any(fnmatchcase(torch.device, build) for build in self.builds)
+
 
 @dataclass(frozen=True)
 class Example:
@@ -63,7 +69,7 @@ class Example:
     beside: tuple[str, ...]
     """It runs only where these packages are installed too."""
     limitation: str | None
-    """If given, a failure is only a warning, with this advice."""
+    """If set, a failure is only a warning, with this advice."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +95,7 @@ class Package:
     match_release: bool = False
     torch_for: ByVersion[SpecifierSet] = field(default_factory=ByVersion)
     best_with: ByVersion[SpecifierSet] = field(default_factory=ByVersion)
-    """Like ``torch_for``, for releases that are of some use with other torches too."""
+    """Like ``torch_for``, but only a preference: these releases partly work with other torches too."""
     namesake: Namesake | None = None
     conda: str | None = None
     """Its name on conda-forge."""
@@ -110,10 +116,12 @@ class Package:
 
     def known_as(self, version: Version) -> Version:
         """Return the version under which an installed release is looked up."""
-        return Torch(version).release if self.match_release else version
+        if self.match_release:
+            return Torch(version).release
+        return version
 
     def built_for(self, version: Version) -> SpecifierSet | None:
-        """Look up the torches that a release was built for. A post-release that is not listed is like its base."""
+        """Return the torches that a release was built for. A post-release that is not listed is like its base."""
         if not self.torch_for.rows:
             return None
         return self.torch_for.get(Version(version.public)) or self.torch_for.get(Version(version.base_version))
@@ -124,7 +132,7 @@ class Package:
         return bool(self.compiled) and not self.is_early(version) and not late
 
     def is_early(self, version: Version) -> bool:
-        """Return whether it is from before the package had ops, or the namesake's. It is taken only when asked for."""
+        """Return whether a release predates the package's ops, or is the namesake's. Such a one must be asked for."""
         return self.is_namesakes(version) or (self.compiled_since is not None and version < self.compiled_since)
 
     def is_namesakes(self, version: Version) -> bool:
@@ -137,28 +145,38 @@ class Package:
 
     def is_asked_plain(self, ranges: Iterable[SpecifierSet]) -> bool:
         """Return whether version ranges ask for one of the early releases without ops, as ``mmcv==1.7.1`` does."""
+        specs = chain.from_iterable(ranges)
         if self.namesake:
-            bounds = (spec for each in ranges for spec in each if spec.operator in ("==", "~="))
-            return any(self.is_namesakes(Version(spec.version.removesuffix(".*"))) for spec in bounds)
+            return any(self.is_namesakes(_version_in(spec)) for spec in specs if spec.operator in ("==", "~="))
         if self.compiled_since is None:
             return False
-        first = Version(self.compiled_since.base_version)
-        for spec in (spec for each in ranges for spec in each if spec.operator in ("==", "~=", "<=", "<")):
-            bound = Version(spec.version.removesuffix(".*"))
-            if (spec.operator == "<" and bound == first) or (bound < self.compiled_since and not spec.contains(first)):
-                return True
-        return False
+        return any(_allows_only_versions_before(spec, self.compiled_since) for spec in specs)
 
     def at(self, version: Version, torch: Torch | None) -> Package:
         """Return the package with only the checks that apply to this release and torch."""
-        checks = (op for op in self.checks if within(self.known_as(version), op.versions))
-        built = (op for op in checks if not torch or any(fnmatchcase(torch.device, build) for build in op.builds))
-        return replace(
-            self, checks=tuple(built) if self.is_extension(self.known_as(version)) or not self.compiled else ()
-        )
+        version = self.known_as(version)
+        if self.compiled and not self.is_extension(version):
+            return replace(self, checks=())
+        return replace(self, checks=tuple(check for check in self.checks if check.applies_to(version, torch)))
 
     def compiled_among(self, paths: Iterable[str]) -> list[str]:
-        return [path for path in paths if is_library(path) and any(fnmatchcase(path, p) for p in self.compiled)]
+        """Return those of the paths that are the libraries which make it an extension."""
+        libraries = filter(is_library, paths)
+        return [path for path in libraries if any(fnmatchcase(path, pattern) for pattern in self.compiled)]
+
+
+def _version_in(spec: Specifier) -> Version:
+    return Version(spec.version.removesuffix(".*"))
+
+
+def _allows_only_versions_before(spec: Specifier, limit: Version) -> bool:
+    if spec.operator not in ("==", "~=", "<=", "<"):
+        return False
+    bound = _version_in(spec)
+    release = Version(limit.base_version)
+    if spec.operator == "<" and bound == release:
+        return True
+    return bound < limit and not spec.contains(release)
 
 
 @dataclass(frozen=True)
@@ -189,8 +207,11 @@ class Catalog:
     @property
     def urls(self) -> list[str]:
         """The URLs at which the vendors publish, aliases included."""
-        sites = (index for index in self.indexes if not index.is_list)  # a list's host serves much else
-        return [location for index in sites for location in (index.template, *index.aliases)]
+        urls = []
+        for index in self.indexes:
+            if not index.is_list:  # a list's host serves much else
+                urls += [index.template, *index.aliases]
+        return urls
 
     def package(self, name: str) -> Package:
         return self.packages.get(name) or _ordinary(name)
@@ -199,28 +220,38 @@ class Catalog:
         return [index for index in self.indexes if name in index.packages]
 
     def sources_of(self, name: str) -> list[Index]:
-        """List the indexes that serve a package, and those that only rebuild what pip's index has."""
+        """Return the indexes that serve a package, and those that only rebuild what pip's index has."""
         return [index for index in self.indexes if name in index.packages or name in index.rebuilds]
 
     def community_sources(self, names: Iterable[str] | None = None) -> frozenset[str]:
         """Return the titles of the community's sources: all, or those that ``--allow-source`` names."""
-        titles: dict[str, str] = {canonicalize_name(i.title): i.title for i in self.indexes if i.community}
-        for name in (names := list(titles if names is None else names)):
+        titles: dict[str, str] = {
+            canonicalize_name(index.title): index.title for index in self.indexes if index.community
+        }
+        if names is None:
+            return frozenset(titles.values())
+        chosen = set()
+        for name in names:
             if canonicalize_name(name) not in titles:
                 raise bad_input(f"--allow-source {name}: there is no such source. There are {listed(titles, 20)}.")
-        return frozenset(titles[canonicalize_name(name)] for name in names)
+            chosen.add(titles[canonicalize_name(name)])
+        return frozenset(chosen)
 
     def patches_for(self, name: str, version: Version, torch: Torch | None) -> list[Patch]:
-        own = (patch for patch in self.patches if patch.package == name and version in patch.versions)
-        return [patch for patch in own if not patch.torch or (torch and within(torch.release, patch.torch))]
+        return [patch for patch in self.patches if patch.applies_to(name, version, torch)]
 
     def is_vendors_only(self, name: str) -> bool:
-        """Return whether its compiled wheels are kept off pip's index, so that there is none without naming a torch."""
+        """Return whether a package's compiled wheels are not on pip's index, so that finding one needs a torch."""
         package = self.package(name)
-        return not package.pypi and bool(package.namesake or any(not i.unless_pypi for i in self.indexes_for(name)))
+        if package.pypi:
+            return False
+        return bool(package.namesake) or any(not index.unless_pypi for index in self.indexes_for(name))
 
     def name_for(self, name: str, torch: Torch | None) -> str:
-        return (torch and torch.cuda and self.package(name).by_cuda.get(Version(torch.cuda))) or name
+        """Return the distribution to install for a name, which for some packages depends on torch's CUDA."""
+        if not (torch and torch.cuda):
+            return name
+        return self.package(name).by_cuda.get(Version(torch.cuda)) or name
 
     def variants_of(self, name: str) -> tuple[str, ...]:
         family = self.family(name)
@@ -231,12 +262,12 @@ class Catalog:
 
     def asserted_distribution(self, module: str, lowest: Version) -> str:
         """Return the distribution that is meant by an assert on ``module.__version__``."""
-        if module in self.asserted and (name := self.asserted[module].get(lowest)):
+        if name := self.asserted.get(module, ByVersion()).get(lowest):
             return name
-        owners = (
-            p.name for p in self.packages.values() if p.version_asserts and p.version_asserts.split("/")[0] == module
-        )
-        return next(owners, module.replace("_", "-").lower())
+        for package in self.packages.values():
+            if package.version_asserts and package.version_asserts.split("/")[0] == module:
+                return package.name
+        return module.replace("_", "-").lower()
 
 
 @cache

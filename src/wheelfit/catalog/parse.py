@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import chain
 from string import Formatter
 from typing import TypeVar
 
@@ -26,7 +27,8 @@ PLACEHOLDERS = list(placeholders(Target("3.10", "linux", "x86_64", {}), Torch(Ve
 
 
 def conda_name(text: str) -> str:
-    return distribution(text) and text  # conda keeps its underscores
+    distribution(text)  # only to validate it: conda keeps its underscores
+    return text
 
 
 def pattern(text: str) -> re.Pattern[str]:
@@ -48,7 +50,9 @@ def by_version(table: Table, parser: Callable[[str], T]) -> ByVersion[T]:
 
 @cache
 def versions(text: str) -> SpecifierSet:
-    return SpecifierSet(f"=={text}" if text[:1].isdigit() else text)
+    if text[:1].isdigit():
+        text = f"=={text}"
+    return SpecifierSet(text)
 
 
 def distribution(text: str) -> str:
@@ -69,7 +73,7 @@ def code(text: str) -> str:
 
 def numbers(value: object) -> list[float]:
     if isinstance(value, list):
-        return [number for item in value for number in numbers(item)]
+        return list(chain.from_iterable(map(numbers, value)))
     if not isinstance(value, int | float):
         raise ValueError(f"expected numbers, found {value!r}.")
     return [float(value)]
@@ -93,10 +97,13 @@ def device(text: str) -> str:
 def template(text: str, by_file: bool = False) -> str:
     if not re.match(r"(https?://[^/]|file://)", text):
         raise ValueError("expected a URL that starts with https://, http:// or file://.")
-    return filled(text, [*PLACEHOLDERS, *(FILE_PLACEHOLDERS if by_file else ())])
+    if by_file:
+        return filled(text, [*PLACEHOLDERS, *FILE_PLACEHOLDERS])
+    return filled(text)
 
 
 def filled(text: str, known: Sequence[str] = PLACEHOLDERS) -> str:
+    """Return a text whose placeholders are all among the ``known`` ones."""
     for _, field, spec, conversion in Formatter().parse(text):
         if field is not None and (field not in known or spec or conversion):
             hint = did_you_mean(field, known) or f" There are {listed(known, 20)}."

@@ -12,6 +12,7 @@ from packaging.version import Version
 
 from wheelfit.catalog.versions import within
 from wheelfit.target.installed import Distribution
+from wheelfit.target.model import Torch
 
 RECORD_OF_PATCHES = "PATCHES"
 """The file in a ``.dist-info`` that names them."""
@@ -29,6 +30,11 @@ class Patch:
     file: str
     edits: tuple[tuple[str, str], ...]
     why: str
+
+    def applies_to(self, name: str, version: Version, torch: Torch | None) -> bool:
+        if name != self.package or version not in self.versions:
+            return False
+        return not self.torch or (torch is not None and within(torch.release, self.torch))
 
     def is_needed(self, versions: Mapping[str, Version]) -> bool:
         """Return whether it is needed beside these packages."""

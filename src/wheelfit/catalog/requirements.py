@@ -17,7 +17,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelfit.catalog.any_of import AnyOf
-from wheelfit.catalog.model import Catalog
+from wheelfit.catalog.model import Catalog, Package
 from wheelfit.catalog.version_asserts import lowest, read_version_asserts
 from wheelfit.catalog.versions import within
 from wheelfit.findings import Cause
@@ -77,7 +77,8 @@ class Requirement:
 
     @classmethod
     def of(cls, declared: Pep508, origin: Origin, by: str = "", parent: str | None = None) -> Requirement:
-        name, extras = canonicalize_name(declared.name), frozenset(map(canonicalize_name, declared.extras))
+        name = canonicalize_name(declared.name)
+        extras = frozenset(map(canonicalize_name, declared.extras))
         return cls(name, declared.specifier, extras, declared.url, origin=origin, parent=parent, by=by)
 
     @classmethod
@@ -107,19 +108,24 @@ class Requirement:
     def __str__(self) -> str:
         if self.url:
             return f"{self.name} @ {self.url}" if self.name else self.url
-        return self.name + (str(self.specifier) if isinstance(self.specifier, AnyOf) else self._bounds)
+        if isinstance(self.specifier, AnyOf):
+            return f"{self.name}{self.specifier}"
+        return self.name + self._bounds
 
     @property
     def _bounds(self) -> str:
         return ",".join(sorted(map(str, self.specifier), key=lambda text: ("~=><!".index(text[0]), text)))
 
     def argv(self) -> list[str]:
-        """Write it as it is written on a command line."""
-        named = self.name + (f"[{','.join(sorted(self.extras))}]" if self.extras else "")
-        return [
-            *(["-e"] if self.editable else []),
-            named + (str(self).removeprefix(self.name) if self.url else self._bounds),
-        ]
+        """Return it as the arguments of a command line."""
+        text = self.name
+        if self.extras:
+            text += f"[{','.join(sorted(self.extras))}]"
+        if self.url:
+            text += str(self).removeprefix(self.name)
+        else:
+            text += self._bounds
+        return ["-e", text] if self.editable else [text]
 
     def allows(self, version: Version, by_release: bool = False) -> bool:
         """Return whether a version meets it.
@@ -136,9 +142,12 @@ class Requirement:
         return within(Torch(version).release, public)
 
     def sentence(self) -> str:
-        """Say who requires what, in words that can begin a sentence or stand inside one."""
-        said = f"{'the command' if self.origin is Origin.COMMAND_LINE else self.by} requires {self}"
-        return f"{said} ({self.why})" if self.is_undeclared else said
+        """Return who requires what, in words that can begin a sentence or stand inside one."""
+        if self.origin is Origin.COMMAND_LINE:
+            return f"the command requires {self}"
+        if self.is_undeclared:
+            return f"{self.by} requires {self} ({self.why})"
+        return f"{self.by} requires {self}"
 
 
 def sentences(reqs: Iterable[Requirement]) -> str:
@@ -147,12 +156,14 @@ def sentences(reqs: Iterable[Requirement]) -> str:
 
 @cache
 def parse_declared(text: str) -> Pep508 | None:
-    """Parse a Requires-Dist line. Where its versions cannot be read they are dropped, and ``unreadable`` tells."""
-    return _forgiving(text) or _forgiving(re.sub(r"^(\s*[\w.-]+\s*(?:\[[^\]]*\])?)\s*[(<>=!~][^;]*", r"\1", text))
+    """Parse a Requires-Dist line. Versions that cannot be read are dropped; ``unreadable`` reports those lines."""
+    return _parse_leniently(text) or _parse_leniently(
+        re.sub(r"^(\s*[\w.-]+\s*(?:\[[^\]]*\])?)\s*[(<>=!~][^;]*", r"\1", text)
+    )
 
 
 @cache
-def _forgiving(text: str) -> Pep508 | None:
+def _parse_leniently(text: str) -> Pep508 | None:
     """Parse a requirement, with what old tools let through, such as ``>=5.1.*``."""
     fixed = re.sub(r"([<>]=?\s*[\d.]*\d)(\.\*|\+[\w.]+)", r"\1", text)
     for attempt in (text, fixed, re.sub(r"(?<=\d)\s*(?=[<>!]=?\s*\d)", ",", fixed)):
@@ -162,7 +173,7 @@ def _forgiving(text: str) -> Pep508 | None:
 
 
 def _lines_for(requires: Iterable[str], extra: str = "") -> Iterator[str]:
-    """Skip the Requires-Dist lines that are plainly another extra's. They are most lines, and slow to parse."""
+    """Yield the Requires-Dist lines but those plainly of another extra, which are most, and slow to parse."""
     for text in requires:
         found = _OF_AN_EXTRA.fullmatch(text)
         if not found or (extra and canonicalize_name(found[1]) == extra) or _EITHER.search(text):
@@ -171,15 +182,19 @@ def _lines_for(requires: Iterable[str], extra: str = "") -> Iterator[str]:
 
 def unreadable(requires: Iterable[str], markers: Mapping[str, str]) -> Iterator[str]:
     """Yield the Requires-Dist lines that may apply here and that are not followed as they are written."""
-    for text in _lines_for(requires):
-        parsed = parse_declared(text)
-        try:
-            if parsed is None or (
-                (not parsed.marker or parsed.marker.evaluate({**markers, "extra": ""})) and not _forgiving(text)
-            ):
-                yield text
-        except (UndefinedComparison, UndefinedEnvironmentName, ValueError):
-            yield text
+    return (text for text in _lines_for(requires) if _is_unreadable(text, markers))
+
+
+def _is_unreadable(text: str, markers: Mapping[str, str]) -> bool:
+    parsed = parse_declared(text)
+    if parsed is None:
+        return True
+    try:
+        if parsed.marker and not parsed.marker.evaluate({**markers, "extra": ""}):
+            return False
+        return _parse_leniently(text) is None
+    except (UndefinedComparison, UndefinedEnvironmentName, ValueError):
+        return True
 
 
 def applies(requirement: Pep508, markers: Mapping[str, str], extra: str = "") -> bool:
@@ -190,48 +205,67 @@ def applies(requirement: Pep508, markers: Mapping[str, str], extra: str = "") ->
 
 
 def extra_requirements(requires: Iterable[str], extra: str, target: Target, by: str, name: str) -> list[Requirement]:
-    """List the requirements that ``extra`` adds to the package ``name``, which messages call ``by``."""
-    lines = _lines_for(requires, canonicalize_name(extra))
-    declared = (r for r in map(parse_declared, lines) if r and applies(r, target.markers, extra))
-    return [Requirement.of(r, Origin.METADATA, by, name) for r in declared if not applies(r, target.markers)]
+    """Return the requirements that ``extra`` adds to the package ``name``, which messages call ``by``."""
+    reqs = []
+    for declared in filter(None, map(parse_declared, _lines_for(requires, canonicalize_name(extra)))):
+        if applies(declared, target.markers, extra) and not applies(declared, target.markers):
+            reqs.append(Requirement.of(declared, Origin.METADATA, by, name))
+    return reqs
 
 
 def release_requirements(
     name: str, version: Version, requires: Sequence[str], asserts_source: str | bytes, catalog: Catalog, target: Target
 ) -> list[Requirement]:
-    """List what a release requires: its ``requires`` lines, its version asserts, and what the catalog adds."""
-    by, package = f"{name} {version.public}", catalog.package(name)
-
-    def applying(declared: Iterable[Pep508 | None]) -> list[Requirement]:
-        return [Requirement.of(r, Origin.METADATA, by, name) for r in declared if r and applies(r, target.markers)]
-
-    reqs = applying(map(parse_declared, _lines_for(requires)))
-    bare = Requirement(TORCH, origin=Origin.METADATA, parent=name, by=by)
+    """Return what a release requires: its ``requires`` lines, its version asserts, and what the catalog adds."""
+    package = catalog.package(name)
+    by = f"{name} {version.public}"
+    reqs = _applying(map(parse_declared, _lines_for(requires)), target, by, name)
     if package.version_asserts:
-        asserted = [
-            replace(bare, name=catalog.asserted_distribution(module, lowest(versions)), specifier=versions)
-            for module, versions in read_version_asserts(asserts_source).items()
-        ] or extra_requirements(requires, _RANGES_EXTRA, target, by, name)
-        reqs += [replace(req.undeclared("it asserts that at import"), cause=Cause.VERSION_WINDOW) for req in asserted]
+        asserted = _asserted(asserts_source, catalog, by, name)
+        for req in asserted or extra_requirements(requires, _RANGES_EXTRA, target, by, name):
+            reqs.append(replace(req.undeclared("it asserts that at import"), cause=Cause.VERSION_WINDOW))
     elif not package.known:  # a fork or a project of that family: mim would install this extra
         reqs += extra_requirements(requires, _RANGES_EXTRA, target, by, name)
     if package.is_extension(version) and name != TORCH:
-        reqs.append(bare)
-    for rule in package.requirements:
-        for_this_torch = not target.torch or within(target.torch.release, rule.torch)
-        if for_this_torch and within(package.known_as(version), rule.versions):
-            same = f"=={version.public}" if rule.same_version else ""
-            wanted = (req.undeclared(rule.why) for req in applying(rule.requires))
-            reqs += [replace(req, specifier=req.specifier & same, cause=rule.cause) for req in wanted]
+        reqs.append(Requirement(TORCH, origin=Origin.METADATA, parent=name, by=by))
+    reqs += _from_the_catalog(package, version, target, by, name)
     return reqs
+
+
+def _applying(declared: Iterable[Pep508 | None], target: Target, by: str, parent: str) -> list[Requirement]:
+    """Return the requirements whose markers hold on the target."""
+    parsed = filter(None, declared)
+    return [Requirement.of(each, Origin.METADATA, by, parent) for each in parsed if applies(each, target.markers)]
+
+
+def _asserted(source: str | bytes, catalog: Catalog, by: str, parent: str) -> list[Requirement]:
+    """Return a requirement for each module on whose version the source asserts."""
+    reqs = []
+    for module, versions in read_version_asserts(source).items():
+        name = catalog.asserted_distribution(module, lowest(versions))
+        reqs.append(Requirement(name, versions, origin=Origin.METADATA, parent=parent, by=by))
+    return reqs
+
+
+def _from_the_catalog(
+    package: Package, version: Version, target: Target, by: str, parent: str
+) -> Iterator[Requirement]:
+    """Yield the requirements that a release has but does not declare."""
+    for rule in package.requirements:
+        is_for_this_torch = not target.torch or within(target.torch.release, rule.torch)
+        if not (is_for_this_torch and within(package.known_as(version), rule.versions)):
+            continue
+        same_version = f"=={version.public}" if rule.same_version else ""
+        for req in _applying(rule.requires, target, by, parent):
+            yield replace(req.undeclared(rule.why), specifier=req.specifier & same_version, cause=rule.cause)
 
 
 def installed_requirements(dist: Distribution, catalog: Catalog, target: Target) -> list[Requirement]:
     path = catalog.package(dist.name).version_asserts
-    try:
-        source = dist.locate(path).read_bytes() if path else b""
-    except OSError:
-        source = b""
+    source = b""
+    if path:
+        with suppress(OSError):
+            source = dist.locate(path).read_bytes()
     return release_requirements(dist.name, dist.version, dist.requires, source, catalog, target)
 
 
@@ -245,11 +279,13 @@ def is_met(req: Requirement, versions: Mapping[str, Version], catalog: Catalog) 
 
 def installed_versions(target: Target) -> dict[str, Version]:
     versions = {name: dist.version for name, dist in target.packages.items()}
-    return {**versions, TORCH: target.torch.version} if target.torch else versions
+    if target.torch:
+        versions[TORCH] = target.torch.version
+    return versions
 
 
 def required_by(names: Iterable[str], target: Target, catalog: Catalog) -> list[str]:
-    """List these installed packages, and all installed ones that they require, directly or not."""
+    """Return those of the packages that are installed, and their installed dependencies, direct or not."""
     found = [name for name in names if name in target.packages]
     for name in found:
         wanted = dict.fromkeys(req.name for req in installed_requirements(target.packages[name], catalog, target))
@@ -258,6 +294,5 @@ def required_by(names: Iterable[str], target: Target, catalog: Catalog) -> list[
 
 
 def declares_torch(requires: Iterable[str], target: Target) -> bool:
-    return any(
-        r and canonicalize_name(r.name) == TORCH and applies(r, target.markers) for r in map(parse_declared, requires)
-    )
+    declared = filter(None, map(parse_declared, requires))
+    return any(canonicalize_name(each.name) == TORCH and applies(each, target.markers) for each in declared)

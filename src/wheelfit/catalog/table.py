@@ -35,10 +35,12 @@ class Table:
         if key not in self.values:
             if default is _REQUIRED:
                 close = closest(key, self.values)
-                raise self.error(key, f"missing; is {close} a misspelling of it?" if close else "missing.")
+                problem = f"missing; is {close} a misspelling of it?" if close else "missing."
+                raise self.error(key, problem)
             return default
         value = self.values[key]
-        value = float(value) if kind is float and type(value) is int else value
+        if kind is float and type(value) is int:
+            value = float(value)
         if type(value) is not kind:
             raise self.error(key, f"expected {_KINDS[kind]}, found {value!r}.")
         return value

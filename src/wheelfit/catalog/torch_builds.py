@@ -48,19 +48,26 @@ class TorchBuilds:
         return torch.minor <= self.series[-1].versions[0].release[:2]
 
     def series_of(self, torch: Torch) -> Series:
-        """Find a torch's series. A torch that the table lacks is taken to be like the one before it."""
+        """Return a torch's series. A torch that the table lacks is taken to be like the one before it."""
         earlier = [series for series in self.series if series.versions[0].release[:2] <= torch.minor]
         return earlier[-1] if earlier else self.series[0]
 
     def time_of(self, torch: Torch) -> tuple[datetime, datetime] | None:
-        """Return the span in which a torch's series was the newest, if the table tells."""
-        start = self.series_of(torch).released if self.knows(torch) else None
-        later = (series.released for series in self.series if series.released and start and series.released > start)
-        return (start, next(later, start + timedelta(days=90))) if start else None
+        """Return the period in which a torch's series was the newest, if the table has its date."""
+        start = self.series_of(torch).released
+        if not (start and self.knows(torch)):
+            return None
+        for series in self.series:
+            if series.released and series.released > start:
+                return start, series.released
+        return start, start + timedelta(days=90)
 
     def pypi_device(self, torch: Torch, target: Target) -> str:
+        """Return the build of a torch that PyPI has for the target's platform."""
         series = self.series_of(torch)
-        return series.pypi if target.platform == "linux" and target.machine in series.pypi_on else "cpu"
+        if target.platform == "linux" and target.machine in series.pypi_on:
+            return series.pypi
+        return "cpu"
 
     def cxx11_abi(self, torch: Torch, target: Target) -> bool | None:
         if (target.platform, target.machine) != ("linux", "x86_64"):
@@ -68,11 +75,17 @@ class TorchBuilds:
         return any(fnmatchcase(torch.device, pattern) for pattern in self.series_of(torch).cxx11_abi)
 
     def cubins(self, torch: Torch, target: Target) -> tuple[int, ...]:
-        """List the archs that PyTorch's build has cubins for, if they are known."""
-        rows = [row for row in self.archs if torch.cuda and row.machine == target.machine]
-        return next(
-            (r.cubins for r in rows if within(Version(torch.cuda or ""), r.cuda) and within(torch.release, r.torch)), ()
-        )
+        """Return the archs that PyTorch's build has cubins for, if they are known."""
+        if not torch.cuda:
+            return ()
+        for row in self.archs:
+            if (
+                row.machine == target.machine
+                and within(Version(torch.cuda), row.cuda)
+                and within(torch.release, row.torch)
+            ):
+                return row.cubins
+        return ()
 
     def is_companion(self, name: str) -> bool:
         """Return whether it is a package that only ever comes along with a torch."""

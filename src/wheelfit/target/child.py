@@ -26,12 +26,13 @@ def script_command(python: Path, script: str, *flags: str) -> list[str]:
 
 
 class Question:
-    """A script that has been started."""
+    """A script that has been started, and whose answer can be waited for."""
 
     def __init__(self, python: Path, script: str, *arguments: str, flags: tuple[str, ...] = ()) -> None:
         self._child: subprocess.Popen[bytes] | OSError
+        command = [*script_command(python, script, *flags), *arguments]
+        pipe = subprocess.PIPE
         try:
-            command, pipe = [*script_command(python, script, *flags), *arguments], subprocess.PIPE
             self._child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe)
         except OSError as error:
             self._child = error
@@ -53,7 +54,7 @@ class Question:
 
 
 def ending(status: int) -> str:
-    """Say how a process ended, in words."""
+    """Return how a process ended, in words."""
     if status >= 0:
         return f"exit status {status}"
     import signal

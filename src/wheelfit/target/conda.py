@@ -17,26 +17,31 @@ _CHANNEL = ("--override-channels", "-c", "conda-forge")
 
 
 def program() -> str | None:
-    """Find the quickest of them. In a shell they may be functions, whose programs a variable names."""
+    """Return the path of the quickest of them. In a shell they may be functions, whose programs a variable names."""
     names = ("micromamba", os.environ.get("MAMBA_EXE"), "mamba", "conda", os.environ.get("CONDA_EXE"))
     return next(filter(None, (shutil.which(name) for name in names if name)), None)
 
 
 def create(prefix: Path, packages: Sequence[str], offline: bool) -> str | None:
     """Make an environment. Return why that failed, if it did."""
-    words = ["create", "-q", "-y", "-p", str(prefix), *_CHANNEL, *(["--offline"] if offline else []), *packages]
+    words = ["create", "-q", "-y", "-p", str(prefix), *_CHANNEL]
+    if offline:
+        words.append("--offline")
     try:
-        done = _run(words, 1800)
+        done = _run([*words, *packages], 1800)
     except (OSError, subprocess.TimeoutExpired) as error:
         return str(error)
-    return (last_line(done.stderr + done.stdout) or "it failed") if done.returncode else None
+    if done.returncode:
+        return last_line(done.stderr + done.stdout) or "it failed"
+    return None
 
 
 def search(name: str) -> list[dict[str, Any]] | None:
-    """List a package's builds for this machine. None if that cannot be found out."""
+    """Return a package's builds for this machine, or None if that cannot be found out."""
     with suppress(OSError, subprocess.TimeoutExpired, ValueError, KeyError, TypeError):
         found = json.loads(_run(["search", "--json", *_CHANNEL, name], 45).stdout)
-        return list(map(dict, found["result"]["pkgs"] if "result" in found else found[name]))
+        builds = found["result"]["pkgs"] if "result" in found else found[name]
+        return list(map(dict, builds))
     return None
 
 

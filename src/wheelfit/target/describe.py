@@ -32,12 +32,14 @@ _SYSTEMS = {
 def markers_for(python: str, platform: str, machine: str) -> dict[str, str]:
     if python.count(".") == 1:
         python += ".99"  # any late patch release: Requires-Python often excludes the first few
+    if (platform, machine) == ("windows", "x86_64"):
+        machine = "AMD64"
     os_name, system, sys_platform = _SYSTEMS.get(platform, ("posix", platform.title(), platform))
     return {
         "implementation_name": "cpython",
         "implementation_version": python,
         "os_name": os_name,
-        "platform_machine": "AMD64" if (platform, machine) == ("windows", "x86_64") else machine,
+        "platform_machine": machine,
         "platform_python_implementation": "CPython",
         "platform_release": "",
         "platform_system": system,
@@ -49,20 +51,14 @@ def markers_for(python: str, platform: str, machine: str) -> dict[str, str]:
 
 
 def with_interpreter(base: Target, python_version: str | None, platform: str | None, glibc: str | None) -> Target:
-    """Describe ``base`` on another Python or platform. The result is not here, so nothing is installed in it."""
-    target = replace(base.described(), torch=base.torch and replace(base.torch, folder=None))
+    """Return ``base`` on another Python or platform. The result is only described, so nothing is installed in it."""
+    target = base.described()
+    if target.torch:
+        target = replace(target, torch=replace(target.torch, folder=None))
     if python_version is not None:
-        found = re.fullmatch(r"(3\.\d{1,2})(\.\d{1,3})?(t?)", python_version.strip())
-        if not found or numbers(found[1]) < OLDEST_PYTHON:
-            raise bad_input(f"--python-version {python_version}: expected 3.6 or later, written like 3.10 or 3.10.14.")
-        target = replace(target, python=found[1] + (found[2] or ""), free_threaded=bool(found[3]))
+        target = _with_python(target, python_version)
     if platform is not None:
-        if platform not in PLATFORMS:
-            hint = did_you_mean(platform, list(PLATFORMS))
-            raise bad_input(f"--platform {platform}: the choices are {listed(PLATFORMS)}.{hint}")
-        system, machine = PLATFORMS[platform]
-        assumed = ASSUMED_GLIBC if system == "linux" else None
-        target = replace(target, platform=system, machine=machine, glibc=assumed, macos=None)
+        target = _with_platform(target, platform)
     if glibc is not None:
         if not re.fullmatch(r"2\.\d{1,2}", glibc):
             raise bad_input(f"--glibc {glibc}: expected a version such as 2.31.")
@@ -70,6 +66,22 @@ def with_interpreter(base: Target, python_version: str | None, platform: str | N
     if python_version is None and platform is None:
         return target
     return replace(target, markers=markers_for(target.python, target.platform, target.machine))
+
+
+def _with_python(target: Target, version: str) -> Target:
+    found = re.fullmatch(r"(3\.\d{1,2})(\.\d{1,3})?(t?)", version.strip())
+    if not found or numbers(found[1]) < OLDEST_PYTHON:
+        raise bad_input(f"--python-version {version}: expected 3.6 or later, written like 3.10 or 3.10.14.")
+    return replace(target, python=found[1] + (found[2] or ""), free_threaded=bool(found[3]))
+
+
+def _with_platform(target: Target, platform: str) -> Target:
+    if platform not in PLATFORMS:
+        hint = did_you_mean(platform, list(PLATFORMS))
+        raise bad_input(f"--platform {platform}: the choices are {listed(PLATFORMS)}.{hint}")
+    system, machine = PLATFORMS[platform]
+    glibc = ASSUMED_GLIBC if system == "linux" else None
+    return replace(target, platform=system, machine=machine, glibc=glibc, macos=None)
 
 
 def parse_torch(text: str) -> tuple[Version, str | None]:
@@ -81,7 +93,8 @@ def parse_torch(text: str) -> tuple[Version, str | None]:
     label = re.match(r"cpu|cu\d{2,3}|rocm\d+(\.\d+){1,2}", version.local or "")
     if len(version.release) < 3 and version.public == version.base_version:
         version = Torch(version).release
-    return Version(version.public), label[0] if label else None
+    device = label[0] if label else None
+    return Version(version.public), device
 
 
 def parse_build(text: str, option: str = "--cuda") -> tuple[str | None, str | None]:
@@ -97,8 +110,10 @@ def parse_build(text: str, option: str = "--cuda") -> tuple[str | None, str | No
 
 
 def with_hardware(target: AnyTarget, gpus: Sequence[str], driver: str | None) -> AnyTarget:
-    """Return a target the named GPUs and driver. This machine's driver says nothing about GPUs that are elsewhere."""
-    found = Driver(gpus=tuple(map(parse_gpu, gpus)), named=True) if gpus else target.driver
+    """Return a target with the named GPUs and driver. This machine's driver says nothing of GPUs elsewhere."""
+    found = target.driver
+    if gpus:
+        found = Driver(gpus=tuple(map(parse_gpu, gpus)), named=True)
     if driver is not None:
         if not re.fullmatch(r"\d{3,4}(\.\d+){0,2}", driver):
             raise bad_input(f"--driver {driver}: expected the driver's number as nvidia-smi shows it, such as 535.104.")

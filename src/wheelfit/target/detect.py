@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
@@ -23,8 +24,28 @@ _WINDOWS_MACHINES = {"win-amd64": "x86_64", "win-arm64": "arm64", "win32": "x86"
 
 
 def detect(python: Path) -> LiveTarget:
+    """Return the target that a Python on this machine is, with its torch, driver and GPUs."""
     probe, of_driver = questions(python)
     driver = _driver(of_driver)
+    found = _probed(probe, python)
+    markers = found["markers"]
+    torch = read_torch(Path(found["torch"])) if found["torch"] else None
+    return LiveTarget(
+        python=markers["python_full_version"],
+        platform=_PLATFORMS.get(markers["sys_platform"], markers["sys_platform"]),
+        machine=_machine(found),
+        markers=markers,
+        glibc=found["glibc"],
+        macos=found["macos"],
+        free_threaded=found["free_threaded"],
+        torch=torch,
+        driver=driver,
+        environment=_environment(found, python, driver),
+    )
+
+
+def _probed(probe: Question, python: Path) -> Any:
+    """Return what a Python says about itself. Raises if it is not one that wheelfit can install into."""
     try:
         found = probe.answer()
     except ChildError as error:
@@ -34,30 +55,33 @@ def detect(python: Path) -> LiveTarget:
     if numbers(version) < OLDEST_PYTHON or markers["implementation_name"] != "cpython":
         what = f"{markers['platform_python_implementation']} {version}"
         raise bad_input(f"{python} is {what}; wheelfit installs into CPython 3.6 or later.")
-    machine = _WINDOWS_MACHINES.get(found["platform"]) or markers["platform_machine"]
-    environment = Environment(
+    return found
+
+
+def _machine(found: dict[str, Any]) -> str:
+    machine: str = _WINDOWS_MACHINES.get(found["platform"]) or found["markers"]["platform_machine"]
+    if machine == "x86_64" and found["bits"] == 32:
+        return "i686"
+    return machine
+
+
+def _environment(found: dict[str, Any], python: Path, driver: Driver) -> Environment:
+    user_scheme = _resolved(found["user_scheme"]) if found["user_scheme"] else None
+    return Environment(
         python=Path(found["executable"] or python),
         prefix=Path(found["prefix"]).resolve(),
-        scheme={name: Path(path).resolve() for name, path in found["scheme"].items()},
+        scheme=_resolved(found["scheme"]),
         sys_path=tuple(dict.fromkeys(Path(path).resolve() for path in found["sys_path"])),
         virtual=found["virtual"],
         externally_managed=found["externally_managed"],
         driver=driver,
         include=Path(found["include"]),
-        user_scheme=found["user_scheme"] and {k: Path(path).resolve() for k, path in found["user_scheme"].items()},
+        user_scheme=user_scheme,
     )
-    return LiveTarget(
-        python=version,
-        platform=_PLATFORMS.get(markers["sys_platform"], markers["sys_platform"]),
-        machine="i686" if machine == "x86_64" and found["bits"] == 32 else machine,
-        markers=markers,
-        glibc=found["glibc"],
-        macos=found["macos"],
-        free_threaded=found["free_threaded"],
-        torch=read_torch(Path(found["torch"])) if found["torch"] else None,
-        driver=driver,
-        environment=environment,
-    )
+
+
+def _resolved(scheme: dict[str, str]) -> dict[str, Path]:
+    return {name: Path(path).resolve() for name, path in scheme.items()}
 
 
 def _driver(question: Question) -> Driver:
@@ -70,7 +94,7 @@ def _driver(question: Question) -> Driver:
 
 
 def missing_libraries(environment: Environment, names: Sequence[str]) -> list[str]:
-    """List those of the system libraries that the environment's Python cannot load."""
+    """Return those of the system libraries that the environment's Python cannot load."""
     try:
         return list(Question(environment.python, "loadable", *names, flags=("-I", "-S")).answer())
     except ChildError:
@@ -83,7 +107,9 @@ def read_torch(folder: Path) -> Torch | None:
         torch = parse_version_file((folder / "version.py").read_bytes())
     except OSError:
         return None
-    return torch and replace(torch, cxx11_abi=cxx11_abi(str(folder)), folder=folder)
+    if torch is None:
+        return None
+    return replace(torch, cxx11_abi=cxx11_abi(str(folder)), folder=folder)
 
 
 def parse_version_file(source: str | bytes) -> Torch | None:
@@ -92,6 +118,11 @@ def parse_version_file(source: str | bytes) -> Torch | None:
         version = Version(values["__version__"])
     except (KeyError, InvalidVersion):
         return None
-    cuda, rocm = (".".join(values.get(key, "").split(".")[:2]) or None for key in ("cuda", "hip"))
-    label = re.fullmatch(r"rocm(\d+(\.\d+){1,2})", version.local or "")  # PyTorch's folder is named by this
-    return Torch(version, cuda, label[1] if label else rocm)
+    rocm = _major_and_minor(values.get("hip", ""))
+    if label := re.fullmatch(r"rocm(\d+(\.\d+){1,2})", version.local or ""):  # PyTorch's folder is named by this
+        rocm = label[1]
+    return Torch(version, _major_and_minor(values.get("cuda", "")), rocm)
+
+
+def _major_and_minor(version: str) -> str | None:
+    return ".".join(version.split(".")[:2]) or None

@@ -22,7 +22,8 @@ class ImportPlaces:
     @classmethod
     def of(cls, files: Mapping[str, str], site: Path) -> ImportPlaces:
         """Read the texts of the files that an editable install has directly in ``site``, by their names."""
-        roots, modules = [], dict[str, Path]()
+        roots = []
+        modules: dict[str, Path] = {}
         for name, text in files.items():
             if name.endswith(".pth"):
                 lines = (line.rstrip() for line in text.splitlines() if line.strip())
@@ -32,15 +33,17 @@ class ImportPlaces:
         return cls(tuple(Path(os.path.normpath(root)) for root in roots), modules)
 
     def locate(self, name: str) -> Path | None:
-        """Return the place of a file or folder, which is named as a wheel would name it."""
+        """Return the path of a file or folder, which is named as a wheel would name it."""
         for module in sorted(self.modules, key=len, reverse=True):
             place = self.modules[module]
             if name == module or name.startswith(f"{module}/"):
                 return place / name[len(module) + 1 :]
             if name.startswith(f"{module}."):
                 return place.with_name(place.name + name[len(module) :])
+        if not self.roots:
+            return None
         there = (root for root in self.roots if os.path.exists(root / name))
-        return next(there, self.roots[0]) / name if self.roots else None
+        return next(there, self.roots[0]) / name
 
     def name_of(self, path: Path) -> str | None:
         """Return the name that a wheel would give a file of the checkout, if it can be imported."""
@@ -56,9 +59,11 @@ class ImportPlaces:
         """Return the top-level names. A folder on the path holds more than the project, so ``usual`` is looked for."""
         if self.modules:
             return {module.partition("/")[0] for module in self.modules}
-        if any(os.path.exists(root / name) for root in self.roots for name in (usual, f"{usual}.py")):
+        if any(os.path.exists(root / usual) or os.path.exists(root / f"{usual}.py") for root in self.roots):
             return {usual}
-        packages = (file.parent.name for root in self.roots for file in root.glob("*/__init__.py"))
+        packages: set[str] = set()
+        for root in self.roots:
+            packages.update(file.parent.name for file in root.glob("*/__init__.py"))
         return {name for name in packages if not NOT_THE_PACKAGE.fullmatch(name)}
 
     def files(self, top: str) -> Iterator[str]:
@@ -66,8 +71,9 @@ class ImportPlaces:
         modules = [module for module in self.modules if module.partition("/")[0] == top]
         for module in modules:
             yield from _files_at(self.modules[module], module)
-        for root in () if modules else self.roots:
-            yield from _files_at(root / top, top)
+        if not modules:
+            for root in self.roots:
+                yield from _files_at(root / top, top)
 
 
 def _files_at(place: Path, module: str) -> Iterator[str]:
@@ -88,15 +94,21 @@ def _mapped(source: str) -> Iterator[tuple[str, Path]]:
     setuptools and scikit-build-core write them as a dictionary; hatchling and pdm as the arguments of calls.
     """
     for node in ast.walk(literals.parse(source)):
-        pairs: list[tuple[ast.expr | None, ast.expr]] = []
-        if isinstance(node, ast.Dict):
-            pairs = list(zip(node.keys, node.values, strict=True))
-        elif isinstance(node, ast.Call) and len(node.args) == 2:
-            pairs = [(node.args[0], node.args[1])]
-        for module, path in ((_text(key), _text(value)) for key, value in pairs):
+        for module, path in _text_pairs(node):
             if all(part.isidentifier() for part in module.split(".")) and os.path.isabs(path):
                 yield module.replace(".", "/"), Path(path.removesuffix("__init__.py").removesuffix(".py"))
 
 
+def _text_pairs(node: ast.AST) -> list[tuple[str, str]]:
+    """Return the items of a dictionary, or the two arguments of a call."""
+    if isinstance(node, ast.Dict):
+        return [(_text(key), _text(value)) for key, value in zip(node.keys, node.values, strict=True)]
+    if isinstance(node, ast.Call) and len(node.args) == 2:
+        return [(_text(node.args[0]), _text(node.args[1]))]
+    return []
+
+
 def _text(node: ast.expr | None) -> str:
-    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""
+    if isinstance(node, ast.Constant) and isinstance(node.value, str):
+        return node.value
+    return ""

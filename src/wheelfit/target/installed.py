@@ -39,11 +39,14 @@ def record_hashes(record: str) -> dict[str, str]:
 
 def archive_hash(origin: DirectUrl) -> str | None:
     """Return the sha256 of the file that ``origin`` names, if it names one."""
-    return (origin.archive_info.hashes or {}).get("sha256") if origin.archive_info else None
+    if not (origin.archive_info and origin.archive_info.hashes):
+        return None
+    return origin.archive_info.hashes.get("sha256")
 
 
 def archive_origin(url: str, sha256: str | None) -> DirectUrl:
-    return DirectUrl(url=url, archive_info=ArchiveInfo(hashes={"sha256": sha256} if sha256 else None))
+    hashes = {"sha256": sha256} if sha256 else None
+    return DirectUrl(url=url, archive_info=ArchiveInfo(hashes=hashes))
 
 
 @dataclass(frozen=True)
@@ -100,7 +103,9 @@ class Distribution:
 
     @property
     def url(self) -> str | None:
-        return self.origin.url if self.origin and self.origin.archive_info else None
+        if self.origin and self.origin.archive_info:
+            return self.origin.url
+        return None
 
     @property
     def sha256(self) -> str | None:
@@ -112,8 +117,12 @@ class Distribution:
         origin = self.origin
         if origin is None or not (self.info / "direct_url.json").exists() or urlsplit(origin.url).path.endswith(".whl"):
             return None
-        url = f"{origin.vcs_info.vcs}+{origin.url}@{origin.vcs_info.commit_id}" if origin.vcs_info else origin.url
-        return url + (f"#subdirectory={origin.subdirectory}" if origin.subdirectory else "")
+        url = origin.url
+        if origin.vcs_info:
+            url = f"{origin.vcs_info.vcs}+{url}@{origin.vcs_info.commit_id}"
+        if origin.subdirectory:
+            url += f"#subdirectory={origin.subdirectory}"
+        return url
 
     @cached_property
     def checkout(self) -> Path | None:
@@ -136,7 +145,7 @@ class Distribution:
         return ImportPlaces.of({name: _read(self.root / name) for name in self.record if is_pointer(name)}, self.root)
 
     def locate(self, name: str) -> Path:
-        """Return the place of one of its ``files``, or of a folder of them."""
+        """Return the path of one of its ``files``, or of a folder of them."""
         if self._places is None or name in self.record:
             return self.root / name
         return self._places.locate(name) or self.root / name
@@ -144,16 +153,25 @@ class Distribution:
     @property
     def code_root(self) -> Path:
         """The folder that holds its first import package."""
-        return self.locate(self.top_level[0]).parent if self._places and self.top_level else self.root
+        if self._places and self.top_level:
+            return self.locate(self.top_level[0]).parent
+        return self.root
 
     @cached_property
     def top_level(self) -> tuple[str, ...]:
         """The names that it can be imported by."""
         names = {path.split("/")[0].split(".")[0] for path in self.record if path.endswith((".py", ".so", ".pyd"))}
-        own = self.name.replace("-", "_")
         if not names or self._places:
-            names = set(self.read("top_level.txt").split()) or (self._places and self._places.tops(own)) or {own}
+            names = self._unrecorded_top_level()
         return tuple(sorted(name for name in names if name.isidentifier()))
+
+    def _unrecorded_top_level(self) -> set[str]:
+        """Return the import names of an editable install, or of a package that kept no list of its files."""
+        usual = self.name.replace("-", "_")
+        names = set(self.read("top_level.txt").split())
+        if not names and self._places:
+            names = self._places.tops(usual)
+        return names or {usual}
 
     @cached_property
     def files(self) -> tuple[str, ...]:
@@ -161,39 +179,62 @@ class Distribution:
         if self.record and not self.checkout:
             return tuple(self.record)
         places = self._places or ImportPlaces((self.root,), {})
-        recorded = (name for name in self.record if name.partition("/")[0] in self.top_level)
-        return tuple(sorted({*recorded, *(name for top in self.top_level for name in places.files(top))}))
+        names = {name for name in self.record if name.partition("/")[0] in self.top_level}
+        for top in self.top_level:
+            names.update(places.files(top))
+        return tuple(sorted(names))
 
 
 def scan(sys_path: Iterable[Path]) -> Iterator[Distribution]:
+    """Yield the distributions in the folders of an import path, in order."""
     links: dict[Path, Path] = {}
     for folder in sys_path:
-        try:
-            names = sorted(os.listdir(folder))
-        except OSError:
-            names = ["EGG-INFO"] if folder.suffix == ".egg" else []  # a zipped one
-        for name in names:
+        for name in _names_in(folder):
             if name.endswith(".egg-link"):
-                links[(folder / _read(folder / name).partition("\n")[0].strip()).resolve()] = folder / name
-            # pip leaves "~ame-1.0.dist-info" behind when it is killed.
-            elif name.endswith((".dist-info", ".egg-info", "EGG-INFO")) and not name.startswith("~"):
-                link = links.get(folder)
-                site = link.parent if link else folder.parent if name == "EGG-INFO" else folder
-                if dist := _distribution(folder / name, site, link):
+                source = _read(folder / name).partition("\n")[0].strip()
+                links[(folder / source).resolve()] = folder / name
+            elif _is_metadata(name):
+                dist = _distribution(folder / name, links.get(folder))
+                if dist:
                     yield dist
 
 
-def _distribution(info: Path, site: Path, link: Path | None) -> Distribution | None:
+def _is_metadata(name: str) -> bool:
+    # pip leaves "~ame-1.0.dist-info" behind when it is killed.
+    return name.endswith((".dist-info", ".egg-info", "EGG-INFO")) and not name.startswith("~")
+
+
+def _names_in(folder: Path) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return ["EGG-INFO"] if folder.suffix == ".egg" else []  # a zipped egg
+
+
+def _distribution(info: Path, link: Path | None) -> Distribution | None:
     fields = _headers(_read(info / "METADATA") or _read(info / "PKG-INFO") or _read(info))
     if "name" not in fields or "version" not in fields:
         return None
-    try:
-        version = Version(fields["version"][0])
-    except InvalidVersion:
-        leading = re.match(r"\d+(\.\d+)*", fields["version"][0])
-        version = Version(leading[0] if leading else "0")
+    name = canonicalize_name(fields["name"][0])
     requires = tuple(fields.get("requires-dist", ()))
-    return Distribution(canonicalize_name(fields["name"][0]), version, info, site, requires, link)
+    return Distribution(name, _version(fields["version"][0]), info, _site(info, link), requires, link)
+
+
+def _site(info: Path, link: Path | None) -> Path:
+    if link:
+        return link.parent
+    if info.name == "EGG-INFO":
+        return info.parent.parent
+    return info.parent
+
+
+def _version(text: str) -> Version:
+    """Parse a version. Of an invalid one, only the leading numbers count."""
+    try:
+        return Version(text)
+    except InvalidVersion:
+        leading = re.match(r"\d+(\.\d+)*", text)
+        return Version(leading[0]) if leading else Version("0")
 
 
 def _read(path: Path) -> str:

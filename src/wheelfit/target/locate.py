@@ -7,7 +7,6 @@ import re
 import shutil
 import sys
 from importlib.util import find_spec
-from itertools import chain
 from pathlib import Path
 
 from wheelfit.findings import bad_input
@@ -25,14 +24,20 @@ def locate(python: str | os.PathLike[str] | None) -> Path:
 
 
 def active() -> Path | None:
+    """Return the Python of the active venv or conda environment, or else the first on PATH."""
     for variable in ("VIRTUAL_ENV", "CONDA_PREFIX"):
         if prefix := os.environ.get(variable):
             if found := python_in(Path(prefix)):
                 return found
             raise bad_input(f"{variable} is {prefix}, which holds no Python: unset it, or name one with --python.")
+    return _first_on_path()
+
+
+def _first_on_path() -> Path | None:
     for name in ("python", "python3"):
         for folder in os.get_exec_path():
-            if (command := shutil.which(name, path=folder)) and not _is_tool_environment(Path(command)):
+            command = shutil.which(name, path=folder)
+            if command and not _is_tool_environment(Path(command)):
                 return Path(command).absolute()
     return None
 
@@ -49,7 +54,8 @@ def _named(text: str) -> Path:
         raise bad_input(f"--python {text}: this folder holds no Python.")
     if os.path.isfile(path):
         return path.absolute()  # not resolved: a venv's python is a link to another environment
-    if re.fullmatch(r"3\.\d+t?", text) and (found := _of_version(text)):
+    found = _of_version(text) if re.fullmatch(r"3\.\d+t?", text) else None
+    if found:
         return found
     if command := shutil.which(text):
         return Path(command).absolute()
@@ -57,18 +63,18 @@ def _named(text: str) -> Path:
 
 
 def _of_version(version: str) -> Path | None:
-    """Find a Python on PATH, or among pyenv's and uv's. pyenv's shim fails unless that version is active."""
+    """Return a Python on PATH, or else one of pyenv's or uv's. pyenv's shim fails unless that version is active."""
     pyenv = Path(os.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv"))
     uv = Path(os.environ.get("UV_PYTHON_INSTALL_DIR") or os.path.expanduser("~/.local/share/uv/python"))
-    on_path = (
-        shutil.which(f"python{version}", path=folder)
-        for folder in os.get_exec_path()
-        if Path(folder) != pyenv / "shims"
-    )
-    managed = (
-        path for home in (pyenv / "versions", uv) for path in sorted(home.glob(f"*/bin/python{version}"), reverse=True)
-    )
-    return next((Path(path).absolute() for path in chain(on_path, managed) if path), None)
+    for folder in os.get_exec_path():
+        if Path(folder) == pyenv / "shims":
+            continue
+        if command := shutil.which(f"python{version}", path=folder):
+            return Path(command).absolute()
+    for home in (pyenv / "versions", uv):
+        if managed := max(home.glob(f"*/bin/python{version}"), default=None):
+            return managed.absolute()
+    return None
 
 
 def _is_tool_environment(python: Path) -> bool:

@@ -20,7 +20,9 @@ AnyTarget = TypeVar("AnyTarget", bound="Target")
 def numbers(version: str) -> tuple[int, ...]:
     """Return the leading numbers of a CUDA, driver, glibc or Python version."""
     found = re.match(r"\d+(\.\d+)*", version)
-    return tuple(int(part) for part in found[0].split(".")) if found else ()
+    if not found:
+        return ()
+    return tuple(int(part) for part in found[0].split("."))
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,9 @@ class Gpu:
         return "{}.{}".format(*self.capability)
 
     def __str__(self) -> str:
-        return f"{self.name} ({self.compute})" if self.name else f"compute capability {self.compute}"
+        if self.name:
+            return f"{self.name} ({self.compute})"
+        return f"compute capability {self.compute}"
 
 
 @dataclass(frozen=True)
@@ -66,8 +70,11 @@ class Torch:
     @classmethod
     def of(cls, version: Version, device: str) -> Torch:
         """Return the build that PyTorch calls ``device``."""
-        cuda = f"{device[2:-1]}.{device[-1]}" if device.startswith("cu") else None
-        return cls(version, cuda, device[4:] if device.startswith("rocm") else None)
+        if device.startswith("cu"):
+            return cls(version, cuda=f"{device[2:-1]}.{device[-1]}")
+        if device.startswith("rocm"):
+            return cls(version, rocm=device.removeprefix("rocm"))
+        return cls(version)
 
     @property
     def minor(self) -> tuple[int, ...]:
@@ -87,12 +94,18 @@ class Torch:
         """The build's name as PyTorch spells it: ``cu118``, ``rocm6.2`` or ``cpu``."""
         if self.cuda:
             return "cu" + self.cuda.replace(".", "")
-        return f"rocm{self.rocm}" if self.rocm else "cpu"
+        if self.rocm:
+            return f"rocm{self.rocm}"
+        return "cpu"
 
     @property
     def backend(self) -> str:
         """The build's name for people: ``CUDA 11.8``, ``ROCm 6.2`` or ``CPU``."""
-        return f"CUDA {self.cuda}" if self.cuda else f"ROCm {self.rocm}" if self.rocm else "CPU"
+        if self.cuda:
+            return f"CUDA {self.cuda}"
+        if self.rocm:
+            return f"ROCm {self.rocm}"
+        return "CPU"
 
     def __str__(self) -> str:
         return f"torch {self.version.public} ({self.backend})"
@@ -122,7 +135,11 @@ class Environment:
 
     @property
     def kind(self) -> str:
-        return "venv" if self.virtual else "conda" if (self.prefix / "conda-meta").is_dir() else "system"
+        if self.virtual:
+            return "venv"
+        if (self.prefix / "conda-meta").is_dir():
+            return "conda"
+        return "system"
 
     @cached_property
     def distributions(self) -> tuple[Distribution, ...]:
@@ -161,7 +178,7 @@ class Target:
     driver: Driver = Driver()
     environment: Environment | None = field(default=None, repr=False)
     counted: frozenset[str] | None = None
-    """The only installed packages that count. A lock must hold the others, although they are here."""
+    """The only installed packages that count. A lock has to list the others, although they are installed."""
 
     @property
     def python_release(self) -> tuple[int, ...]:
@@ -173,13 +190,19 @@ class Target:
 
     @property
     def abi_tag(self) -> str:
-        suffix = "t" if self.free_threaded else "m" if self.python_release < (3, 8) else ""
-        return "cp{}{}{}".format(*self.python_release, suffix)
+        tag = "cp{}{}".format(*self.python_release)
+        if self.free_threaded:
+            return f"{tag}t"
+        if self.python_release < (3, 8):
+            return f"{tag}m"
+        return tag
 
     @cached_property
     def packages(self) -> Mapping[str, Distribution]:
-        found = self.environment.packages if self.environment else {}
-        return found if self.counted is None else {name: found[name] for name in self.counted if name in found}
+        installed = self.environment.packages if self.environment else {}
+        if self.counted is None:
+            return installed
+        return {name: installed[name] for name in self.counted if name in installed}
 
     def described(self) -> Target:
         """Return the same Python, platform, torch and GPUs, as a target that is not on this machine."""
@@ -188,15 +211,15 @@ class Target:
     def counting(self: AnyTarget, names: Iterable[str] = ()) -> AnyTarget:
         """Return the same target as if only ``names`` were installed."""
         counted = frozenset(names)
-        return replace(self, counted=counted, torch=self.torch if "torch" in counted else None)
+        torch = self.torch if "torch" in counted else None
+        return replace(self, counted=counted, torch=torch)
 
     def __str__(self) -> str:
         python = f"Python {self.python_minor}, {self.platform} {self.machine}"
         return f"{self.torch}, {python}" if self.torch else python
 
     def to_json(self) -> dict[str, Any]:
-        torch, here = self.torch, self.environment
-        return {
+        data = {
             "python": self.python,
             "platform": self.platform,
             "machine": self.machine,
@@ -204,16 +227,20 @@ class Target:
             "macos": self.macos,
             "free_threaded": self.free_threaded,
             "markers": dict(self.markers),
-            "torch": torch and torch.version.public,
-            "cuda": torch and torch.cuda,
-            "rocm": torch and torch.rocm,
-            "cxx11_abi": torch and torch.cxx11_abi,
+            **_torch_to_json(self.torch),
             "driver": self.driver.version,
             "driver_cuda": self.driver.cuda,
             "gpus": [{"name": gpu.name, "capability": gpu.compute} for gpu in self.driver.gpus],
-            "executable": here and str(here.python),
-            "kind": here.kind if here else "described",
         }
+        if self.environment is None:
+            return {**data, "executable": None, "kind": "described"}
+        return {**data, "executable": str(self.environment.python), "kind": self.environment.kind}
+
+
+def _torch_to_json(torch: Torch | None) -> dict[str, Any]:
+    if torch is None:
+        return dict.fromkeys(("torch", "cuda", "rocm", "cxx11_abi"))
+    return {"torch": torch.version.public, "cuda": torch.cuda, "rocm": torch.rocm, "cxx11_abi": torch.cxx11_abi}
 
 
 @dataclass(frozen=True, kw_only=True)

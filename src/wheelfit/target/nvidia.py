@@ -22,18 +22,25 @@ def parse_gpu(text: str) -> Gpu:
     spelled = re.fullmatch(r"(?:sm_?|compute_)?([3-9]|[12]\d)\.?(\d)[af]?", text.strip().lower())
     if spelled:
         return Gpu("", (int(spelled[1]), int(spelled[2])))
-    words = _words(text)
-    bare = re.fullmatch(r" \d{4} (ti |super )*", words)
-    known = [
-        (len(name), capability)
-        for capability, names in facts()["cards"].items()
-        for name in names
-        if _words(name) in words or (bare and _words(name) in (f" rtx{words[:6]}", f" gtx{words[:6]}"))
-    ]
-    if not known:
+    capability = _capability_of_card(text)
+    if not capability:
         raise bad_input(f"--gpu {text}: not a card that wheelfit knows; give its compute capability, as in --gpu 8.6.")
-    major, minor = numbers(max(known)[1])
+    major, minor = numbers(capability)
     return Gpu(text.strip(), (major, minor))
+
+
+def _capability_of_card(text: str) -> str | None:
+    """Return the compute capability of the known card with the longest name that is in the text."""
+    words = _words(text)
+    full_names = []
+    if re.fullmatch(r" \d{4} (ti |super )*", words):  # a bare model number, such as 3090
+        full_names = [f" rtx{words[:6]}", f" gtx{words[:6]}"]
+    matches: list[tuple[int, str]] = []
+    for capability, names in facts()["cards"].items():
+        for name in names:
+            if _words(name) in words or _words(name) in full_names:
+                matches.append((len(name), capability))
+    return max(matches)[1] if matches else None
 
 
 def _words(name: str) -> str:
@@ -49,11 +56,12 @@ def driver_for(cuda: str, platform: str) -> str | None:
 def cuda_for_ptx(isa: tuple[int, int]) -> str:
     """Return the CUDA that a driver must support in full to compile PTX of this version."""
     major, minor = isa
-    return str(facts()["ptx"].get(f"{major}.{minor}", f"{major + 4}.{minor}" if major > 6 else "8.0"))
+    usual = f"{major + 4}.{minor}" if major > 6 else "8.0"
+    return str(facts()["ptx"].get(f"{major}.{minor}", usual))
 
 
 def at_least(driver: str, floor: str) -> bool:
-    """Compare as many parts as the driver was given with, so that ``535`` counts as any of its branch."""
+    """Return whether a driver is no older than ``floor``. ``535`` alone counts as any driver of that branch."""
     given = numbers(driver)
     return given >= numbers(floor)[: len(given)]
 

@@ -22,7 +22,7 @@ def is_code(path: str) -> bool:
 
 
 def main_package(name: str, paths: Iterable[str]) -> str | None:
-    """Return the top-level package or module that a distribution exists for: its namesake, or else its largest."""
+    """Return a distribution's main top-level package or module: the one named like it, or else its largest."""
     tops = Counter(top_level(path) for path in paths if is_code(path) and not path.startswith(".."))
     namesake = next((top for top in tops if _letters(top) == _letters(name)), None)
     return namesake or next((top for top, _ in tops.most_common() if top not in _STRAY), None)
@@ -65,7 +65,8 @@ def are_variants(name: str, files: Files, other_name: str, other_files: Files) -
     Their names are related, they hold mostly the same modules, and some of that code differs.
     """
     differing = differing_code(files, other_files)
-    ours, theirs = _modules(files), _modules(other_files)
+    ours = _modules(files)
+    theirs = _modules(other_files)
     shared = ours & theirs
     if not (differing and shared and have_related_names(name, other_name)):
         return False
@@ -77,7 +78,7 @@ def are_variants(name: str, files: Files, other_name: str, other_files: Files) -
 
 
 def _modules(files: Files) -> set[str]:
-    """Return the Python code. NVIDIA's packages for two CUDAs share only libraries, and are no variants."""
+    """Return the importable modules. NVIDIA's packages for two CUDAs share only libraries, and are no variants."""
     code = (path for path, digest in files.items() if is_code(path) and digest != _EMPTY)
     importable = (path for path in code if not re.search(r"(^|/)lib[^/]*\.so|\.(dll|dylib)$|^\.\.", path))
     return {path for path in importable if top_level(path) not in _STRAY}

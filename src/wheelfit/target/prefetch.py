@@ -13,11 +13,15 @@ _ASKED: dict[Path, tuple[Question, Question]] = {}
 
 
 def ask_ahead(python: str | None) -> None:
+    """Start the scripts that detect the target, so that ``questions`` finds them running."""
     with suppress(WheelfitError):  # the job itself will say so
         path = locate(python)
         _ASKED[path] = questions(path)
 
 
 def questions(python: Path) -> tuple[Question, Question]:
-    """Return the interpreter's, and the driver's: apart, because a sick driver hangs or crashes its caller."""
+    """Return the running scripts that ask about the interpreter and about the driver.
+
+    They are separate processes, because a faulty driver hangs or crashes its caller.
+    """
     return _ASKED.pop(python, None) or (Question(python, "probe"), Question(python, "driver", flags=("-I", "-S")))

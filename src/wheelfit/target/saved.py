@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,38 +19,52 @@ from wheelfit.util.files import read_user_file
 
 FORMAT = 1
 _LABEL = re.compile(r"^ *\d+: ?", re.MULTILINE)  # srun --label
+_TWO_NUMBERS = r"\d{1,3}\.\d{1,3}"
+_NUMBERS = r"\d{1,4}(\.\d{1,4})*"
+_PYTHON = r"3\.\d{1,2}(\.\d{1,3}((a|b|rc)\d)?)?"
+_TORCH = _NUMBERS + r"((a|b|rc)\d{1,9})?(\.post\d{1,9})?(\.dev\d{1,9})?(\+[a-z0-9]+(\.[a-z0-9]+)*)?"
 
 
 def read_targets(files: Sequence[Path]) -> Target:
     """Return the first target, with the GPUs of all, and the oldest of their drivers and glibcs."""
-    targets = [(place, _target(report, place)) for file in files for place, report in _reports(file)]
-    first_place, first = targets[0]
-    for place, target in targets:
-        if (different := difference(first, target)) is not None:
-            raise bad_input(f"{place} and {first_place} are not one environment: {different}.")
-    drivers = [target.driver for _, target in targets]
+    targets = []
+    for file in files:
+        targets += [(where, _target(report, where)) for where, report in _reports(file)]
+    first_where, first = targets[0]
+    for where, target in targets:
+        different = difference(first, target)
+        if different is not None:
+            raise bad_input(f"{where} and {first_where} are not one environment: {different}.")
+    driver = _combined([target.driver for _, target in targets])
+    return replace(first, driver=driver, glibc=_oldest(target.glibc for _, target in targets))
 
-    def oldest(versions: Iterator[str | None]) -> str | None:
-        return min(filter(None, versions), key=numbers, default=None)
 
-    gpus = tuple(dict.fromkeys(gpu for driver in drivers for gpu in driver.gpus))
-    driver = Driver(oldest(d.version for d in drivers), oldest(d.cuda for d in drivers), gpus)
-    return replace(first, driver=driver, glibc=oldest(target.glibc for _, target in targets))
+def _combined(drivers: list[Driver]) -> Driver:
+    gpus = tuple(dict.fromkeys(chain.from_iterable(driver.gpus for driver in drivers)))
+    return Driver(_oldest(driver.version for driver in drivers), _oldest(driver.cuda for driver in drivers), gpus)
+
+
+def _oldest(versions: Iterator[str | None]) -> str | None:
+    return min(filter(None, versions), key=numbers, default=None)
 
 
 def difference(one: Target, other: Target) -> str | None:
-    """Say how two targets differ in what decides the choice of a wheel, their hardware aside."""
+    """Return how two targets differ in Python, platform or torch. None if they differ at most in their hardware."""
 
     def software(target: Target) -> tuple[object, ...]:
-        torch = target.torch and target.torch.build
+        torch = target.torch.build if target.torch else None
         return target.python_release, target.platform, target.machine, torch
 
-    return None if software(one) == software(other) else f"{one} against {other}"
+    if software(one) == software(other):
+        return None
+    return f"{one} against {other}"
 
 
 def _reports(file: Path) -> Iterator[tuple[str, Any]]:
     """Yield the reports in a file. Lines that are not JSON, such as a scheduler's own messages, are ignored."""
-    text, position, found = _LABEL.sub("", read_user_file(file)), 0, False
+    text = _LABEL.sub("", read_user_file(file))
+    position = 0
+    found = False
     opening = re.compile(r"^[ \t]*\{|(?<=\})[ \t]*\{|\A\s*\[", re.MULTILINE)
     while start := opening.search(text, position):
         line = text.count("\n", 0, start.end()) + 1
@@ -58,7 +73,8 @@ def _reports(file: Path) -> Iterator[tuple[str, Any]]:
         except (ValueError, RecursionError) as error:
             where = getattr(error, "lineno", line)
             raise bad_input(f"{file}:{where}: not valid JSON: {getattr(error, 'msg', 'too deep')}.") from None
-        for report in value if isinstance(value, list) else [value]:
+        reports = value if isinstance(value, list) else [value]
+        for report in reports:
             found = True
             yield f"{file}:{line}", report
     if not found:
@@ -74,35 +90,71 @@ def _target(report: Any, place: str) -> Target:
 
 
 def parse_target(fields: dict[str, Any], place: str) -> Target:
-
-    def text(key: str, pattern: str, required: bool = False, of: Any = fields) -> str:
-        value = of.get(key) if isinstance(of, dict) else of
-        if value is None and not required:
-            return ""
-        if not isinstance(value, str) or not re.fullmatch(pattern, value):
-            raise bad_input(f"{place}: {json.dumps(value)} is not a valid value for target's {key}.")
-        return value
-
-    def gpu(entry: Any) -> Gpu:
-        major, minor = numbers(text("capability", r"\d{1,2}\.\d", True, entry))
-        return Gpu(text("name", ".*", of=entry), (major, minor))
-
-    two, some = r"\d{1,3}\.\d{1,3}", r"\d{1,4}(\.\d{1,4})*"
-    python = text("python", r"3\.\d{1,2}(\.\d{1,3}((a|b|rc)\d)?)?", True)
-    platform, machine = text("platform", r"[a-z0-9]+", True), text("machine", r"[a-z0-9_]+", True)
-    torch = text("torch", some + r"((a|b|rc)\d{1,9})?(\.post\d{1,9})?(\.dev\d{1,9})?(\+[a-z0-9]+(\.[a-z0-9]+)*)?")
-    markers, gpus, abi = fields.get("markers") or {}, fields.get("gpus") or [], fields.get("cxx11_abi")
+    """Parse what ``Target.to_json`` wrote. ``place`` says where it was read, for error messages."""
+    values = _TargetFields(fields, place)
+    python = values.required("python", _PYTHON)
+    platform = values.required("platform", r"[a-z0-9]+")
+    machine = values.required("machine", r"[a-z0-9_]+")
+    torch = _torch(values)
+    markers = fields.get("markers") or {}
+    gpus = fields.get("gpus") or []
     if not isinstance(gpus, list) or not isinstance(markers, dict):
         raise bad_input(f"{place}: target's gpus must be a list, and its markers an object.")
-    build = text("cuda", two) or None, text("rocm", some) or None, abi if isinstance(abi, bool) else None
+    stated_markers = {key: _TargetFields(markers, place).required(key, r"(?s).*") for key in markers}
     return Target(
         python=python,
         platform=platform,
         machine=machine,
-        markers=markers_for(python, platform, machine) | {key: text(key, r"(?s).*", True, markers) for key in markers},
-        glibc=text("glibc", some) or None,
-        macos=text("macos", some) or None,
+        markers=markers_for(python, platform, machine) | stated_markers,
+        glibc=values.optional("glibc", _NUMBERS),
+        macos=values.optional("macos", _NUMBERS),
         free_threaded=fields.get("free_threaded") is True,
-        torch=Torch(Version(torch), *build) if torch else None,
-        driver=Driver(text("driver", some) or None, text("driver_cuda", two) or None, tuple(map(gpu, gpus))),
+        torch=torch,
+        driver=Driver(
+            values.optional("driver", _NUMBERS),
+            values.optional("driver_cuda", _TWO_NUMBERS),
+            tuple(_gpu(_TargetFields(entry, place)) for entry in gpus),
+        ),
     )
+
+
+@dataclass(frozen=True)
+class _TargetFields:
+    """An object in a target file, whose strings are checked against patterns as they are read."""
+
+    data: Any
+    place: str
+
+    def get(self, key: str) -> Any:
+        """Return a key's value. Where there is a plain value in place of an object, it stands for every key."""
+        if isinstance(self.data, dict):
+            return self.data.get(key)
+        return self.data
+
+    def required(self, key: str, pattern: str) -> str:
+        value = self.get(key)
+        if not isinstance(value, str) or not re.fullmatch(pattern, value):
+            raise bad_input(f"{self.place}: {json.dumps(value)} is not a valid value for target's {key}.")
+        return value
+
+    def optional(self, key: str, pattern: str) -> str | None:
+        if self.get(key) is None:
+            return None
+        return self.required(key, pattern)
+
+
+def _torch(values: _TargetFields) -> Torch | None:
+    version = values.optional("torch", _TORCH)
+    cuda = values.optional("cuda", _TWO_NUMBERS)
+    rocm = values.optional("rocm", _NUMBERS)
+    if not version:
+        return None
+    abi = values.get("cxx11_abi")
+    if not isinstance(abi, bool):
+        abi = None
+    return Torch(Version(version), cuda, rocm, abi)
+
+
+def _gpu(values: _TargetFields) -> Gpu:
+    major, minor = numbers(values.required("capability", r"\d{1,2}\.\d"))
+    return Gpu(values.optional("name", ".*") or "", (major, minor))

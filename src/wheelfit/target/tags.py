@@ -20,7 +20,8 @@ def tags_key(target: Target) -> tuple[str | None, ...]:
 
 def ranked_tags(target: Target) -> dict[tags.Tag, int]:
     """Return each accepted tag with its rank; 0 is the most specific."""
-    if (key := tags_key(target)) not in _RANKS:
+    key = tags_key(target)
+    if key not in _RANKS:
         _RANKS[key] = _rank(target)
     return _RANKS[key]
 
@@ -37,19 +38,27 @@ def _rank(target: Target) -> dict[tags.Tag, int]:
 
 
 def _platforms(target: Target) -> Iterator[str]:
-    machine = target.machine
     if target.platform == "windows":
-        yield _WINDOWS.get(machine, f"win_{machine}")
+        yield _WINDOWS.get(target.machine, f"win_{target.machine}")
     elif target.platform == "macos":
-        major, minor = (*numbers(target.macos or "14"), 0)[:2]
-        # A Python built with an old SDK is told 10.16 on every macOS from 11.
-        yield from tags.mac_platforms((11, 0) if (major, minor) == (10, 16) else (major, minor), machine)
+        yield from tags.mac_platforms(_macos_version(target), target.machine)
     else:
         if target.glibc:
-            for minor in range((*numbers(target.glibc), 0)[1], 4, -1):
-                yield f"manylinux_2_{minor}_{machine}"
-                if minor in _LEGACY_MANYLINUX:
-                    yield f"{_LEGACY_MANYLINUX[minor]}_{machine}"
+            yield from _manylinux_platforms(target.glibc, target.machine)
         elif target.platform == "linux":
-            yield from (f"musllinux_1_{minor}_{machine}" for minor in (2, 1))
-        yield f"{target.platform}_{machine}"
+            yield from (f"musllinux_1_{minor}_{target.machine}" for minor in (2, 1))
+        yield f"{target.platform}_{target.machine}"
+
+
+def _macos_version(target: Target) -> tuple[int, int]:
+    major, minor = (*numbers(target.macos or "14"), 0)[:2]
+    if (major, minor) == (10, 16):  # what a Python built with an old SDK is told on every macOS from 11
+        return 11, 0
+    return major, minor
+
+
+def _manylinux_platforms(glibc: str, machine: str) -> Iterator[str]:
+    for minor in range((*numbers(glibc), 0)[1], 4, -1):
+        yield f"manylinux_2_{minor}_{machine}"
+        if minor in _LEGACY_MANYLINUX:
+            yield f"{_LEGACY_MANYLINUX[minor]}_{machine}"

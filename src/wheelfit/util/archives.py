@@ -1,4 +1,4 @@
-"""Opening wheels and sdists that nobody has vouched for."""
+"""Opening wheels and sdists, which may be damaged or hostile."""
 
 from __future__ import annotations
 
@@ -35,21 +35,24 @@ def open_wheel(file: Path | IO[bytes], filename: str) -> Iterator[zipfile.ZipFil
     try:
         with _zip(file) as archive:
             archive.filename = filename  # the cache names files by their hash
-            members = archive.infolist()
-            if len(members) > MAX_FILES or sum(member.file_size for member in members) > MAX_UNPACKED:
-                raise ValueError(f"it is past the limit of {MAX_FILES} files and {MAX_UNPACKED >> 30} GB unpacked")
-            for member in members:
-                if not is_safe_name(member.filename):
-                    raise ValueError(f"its member {member.filename!r} would land outside the environment")
-                if member.header_offset < 0 or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                    raise ValueError(f"its member {member.filename!r} is damaged")
+            _check_members(archive.infolist())
             yield archive
     except ZIP_FAULTS as error:
         reason = str(error).rstrip(".") or "it is cut off"
         raise failure(Cause.BAD_WHEEL, f"{filename} is not a usable wheel: {reason}.") from None
 
 
-class _Wheel(zipfile.ZipFile):
+def _check_members(members: list[zipfile.ZipInfo]) -> None:
+    if len(members) > MAX_FILES or sum(member.file_size for member in members) > MAX_UNPACKED:
+        raise ValueError(f"it is past the limit of {MAX_FILES} files and {MAX_UNPACKED >> 30} GB unpacked")
+    for member in members:
+        if not is_safe_name(member.filename):
+            raise ValueError(f"its member {member.filename!r} would land outside the environment")
+        if member.header_offset < 0 or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise ValueError(f"its member {member.filename!r} is damaged")
+
+
+class _FastZipFile(zipfile.ZipFile):
     """Inflates large members, and checks their CRC, with ISA-L where that is installed.
 
     This sets two private attributes. ``python -m benchmarks tricks`` measures the gain.
@@ -68,8 +71,11 @@ class _Inflater:
     def __init__(self, member: zipfile.ZipInfo) -> None:
         from isal import isal_zlib
 
-        self._inner, self._crc32 = isal_zlib.decompressobj(-15), isal_zlib.crc32
-        self._member, self._crc, self._size = member, 0, 0
+        self._inner = isal_zlib.decompressobj(-15)
+        self._crc32 = isal_zlib.crc32
+        self._member = member
+        self._crc = 0
+        self._size = 0
 
     def decompress(self, data: bytes, most: int) -> bytes:
         try:
@@ -83,7 +89,8 @@ class _Inflater:
 
     def _checked(self, data: bytes, is_last: bool) -> bytes:
         member = self._member
-        self._crc, self._size = self._crc32(data, self._crc), self._size + len(data)
+        self._crc = self._crc32(data, self._crc)
+        self._size += len(data)
         if (is_last or self._size >= member.file_size) and (self._crc, self._size) != (member.CRC, member.file_size):
             raise zlib.error(f"its member {member.filename!r} is damaged")
         return data
@@ -94,7 +101,7 @@ class _Inflater:
 
 def _zip(file: Path | IO[bytes]) -> zipfile.ZipFile:
     try:
-        return _Wheel(file)
+        return _FastZipFile(file)
     except OSError as error:
         if error.filename:
             raise
@@ -112,7 +119,9 @@ def read_text(archive: zipfile.ZipFile, name: str) -> str:
 
 
 def dist_info(archive: zipfile.ZipFile) -> str:
-    found = {top for name in archive.namelist() if (top := name.partition("/")[0]).endswith(".dist-info")}
+    """Return the name of a wheel's ``.dist-info`` folder. Raises ValueError unless there is exactly one."""
+    tops = {name.partition("/")[0] for name in archive.namelist()}
+    found = {top for top in tops if top.endswith(".dist-info")}
     if len(found) != 1:
         raise ValueError(f"it has {len(found)} .dist-info folders")
     return found.pop()
@@ -123,6 +132,6 @@ class LocalWheel:
     path: Path
     filename: str
     sha256: str
-    """Of the published file, which is the sdist if the wheel was built from one."""
+    """The digest of the published file, which is the sdist if the wheel was built from one."""
     build_requires: tuple[str, ...] = ()
     """The requirements of its build, if it was built here."""

@@ -28,7 +28,8 @@ def timestamp(text: str) -> datetime | None:
     """Parse an RFC 3339 timestamp, or return None."""
     with suppress(ValueError, OverflowError):
         if found := _TIMESTAMP.fullmatch(text):
-            day, time, zone = found[1], found[2], found[3].upper().replace("Z", "+00:00")
+            day, time, zone = found.groups()
+            zone = zone.upper().replace("Z", "+00:00")
             return datetime.fromisoformat(f"{day}T{time}{zone}").astimezone(timezone.utc)
     return None
 
@@ -39,14 +40,16 @@ def day_start(text: str) -> datetime:
 
 def cutoff(text: str | None, option: str) -> datetime | None:
     """Parse a limit as uv does: a timestamp, a whole local day, a span before now, or ``false`` for none."""
-    if text is None or (text := text.strip()) == "false":
+    if text is None or text.strip() == "false":
         return None
+    text = text.strip()
     with suppress(ValueError, OverflowError, OSError):
         if moment := _iso_time(text):
             if not moment.tzinfo:
                 moment = moment.replace(hour=0, minute=0, second=0, microsecond=0) + timedelta(days=1)
             return moment.astimezone(timezone.utc)
-        if (length := span(text)) is not None:
+        length = span(text)
+        if length is not None:
             return _now() - length
     raise bad_input(
         f"{option} {text}: expected a date such as 2024-06-30, a time such as 2024-06-30T12:00:00Z, or '7 days'."
@@ -80,7 +83,9 @@ def span(text: str) -> timedelta | None:
 def recorded(text: str, option: str) -> str:
     """Return a limit as a lock keeps it: a span as it was written, so that it stays the same from day to day."""
     limit = cutoff(text, option)
-    return text.strip() if limit is None or span(text) is not None else written(limit)
+    if limit is None or span(text) is not None:
+        return text.strip()
+    return written(limit)
 
 
 def _iso_time(text: str) -> datetime | None:
@@ -99,7 +104,7 @@ def _now() -> datetime:
 
 
 def in_utc(value: object) -> str:
-    """Write a limit from a project's file for ``cutoff``. There a day ends in UTC, on every machine."""
+    """Return a limit from a project's file as text for ``cutoff``. There a day ends in UTC, on every machine."""
     text = str(value).strip()
     with suppress(ValueError, OverflowError):
         if re.fullmatch(r"\d{4}-\d\d-\d\d", text):
@@ -112,5 +117,5 @@ def written(moment: datetime) -> str:
 
 
 def last_day(limit: datetime) -> str:
-    """Name the day on which the time before ``limit`` ends."""
+    """Return the last day that has any time before ``limit``."""
     return (limit - timedelta(seconds=1)).strftime("%Y-%m-%d")

@@ -23,14 +23,15 @@ def decode(data: bytes, name: object) -> str:
     """Turn the bytes of the user's file ``name`` into text with plain line endings."""
     from charset_normalizer import from_bytes
 
-    if (text := from_bytes(data, cp_isolation=_ENCODINGS, threshold=100).best()) is None:
+    text = from_bytes(data, cp_isolation=_ENCODINGS, threshold=100).best()
+    if text is None:
         raise bad_input(f"{name} is not text.", "Save it as UTF-8.")
     # Files that were joined hold byte order marks in the middle, and the NULs of parts in UTF-16.
     return re.sub(r"\r+\n|\r", "\n", re.sub("[\ufeff\0]", "", str(text)))
 
 
 def read_user_file(path: Path, named_at: str = "") -> str:
-    """Read a user's text file. ``named_at`` is the place that pointed to the file, if another file did."""
+    """Read a user's text file. ``named_at`` is the file and line that named it, if another file did."""
     prefix = f"{named_at}: " if named_at else ""
     try:
         with open(path, "rb") as file:
@@ -55,7 +56,8 @@ def parse_user_toml(text: str, path: Path) -> dict[str, Any]:
 
 def read_ends(file: BinaryIO, each: int = 4 << 20) -> bytes:
     """Return the start and the end of a log of any length. Pieces are whole UTF-16 and UTF-32 units."""
-    start, rest = file.read(each), deque[bytes](maxlen=2)
+    start = file.read(each)
+    rest = deque[bytes](maxlen=2)
     while piece := file.read(each):
         rest.append(piece)
     return start + b"".join(rest)
@@ -79,5 +81,5 @@ def write_whole(path: Path, data: bytes, durable: bool = False) -> None:
 
 
 def record_digest(sha256: bytes) -> str:
-    """Write a digest as a RECORD has it after ``sha256=``."""
+    """Return a digest as a RECORD has it after ``sha256=``."""
     return base64.urlsafe_b64encode(sha256).rstrip(b"=").decode()

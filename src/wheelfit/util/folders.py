@@ -1,10 +1,10 @@
-"""Telling a repository's code from its data, and from what tools have left in it."""
+"""Distinguishing a repository's code from its data, and from what tools have left in it."""
 
 from __future__ import annotations
 
 import os
 import re
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 _DATA_FOLDER = re.compile(
@@ -32,20 +32,20 @@ def is_data_folder(path: str) -> bool:
 
 
 def is_data_file(name: str, size: int, among_data: bool) -> bool:
-    """Return whether a file is data. ``among_data`` says that it lies below a data folder, where only code is not."""
+    """Return whether a file is data. Below a data folder (``among_data``), everything but code is."""
     if _CODE.fullmatch(name) or _LIBRARY.fullmatch(name):
         return False
     return among_data or size > _LARGE_FILE or bool(_DATA_FILE.fullmatch(name))
 
 
 def is_data_set(folder: Path, among_data: bool) -> bool:
-    """Return whether a folder is not worth going through: it holds a thousand files of data, and no code shows."""
+    """Return whether a folder is not worth searching: it holds a thousand data files, and no code is seen."""
     own = _names_in(folder)
     if any(map(_CODE.fullmatch, own)):
         return False
     if not among_data:
         return len(own) >= _MANY_FILES and all(map(_DATA_FILE.fullmatch, own))
-    below = (name for _, _, files in os.walk(folder) for name in files)
+    below = chain.from_iterable(files for _, _, files in os.walk(folder))
     first = list(islice(below, _MANY_FILES))
     return len(first) == _MANY_FILES and not any(map(_CODE.fullmatch, first))
 

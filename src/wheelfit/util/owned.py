@@ -30,7 +30,7 @@ class Owned:
         self._made_parents: list[str] = []
         self._real_parents: dict[str, str] = {}
         for folder in folders:
-            self._folders += [self._place_of(folder), os.path.realpath(folder)]
+            self._folders += [self._location_of(folder), os.path.realpath(folder)]
 
     def covers(self, path: PathLike) -> bool:
         """Return whether a path is in the set. A link in an owned folder is, but what it leads to is not."""
@@ -110,10 +110,10 @@ class Owned:
             raise _not_ours(path, "overwritten")
 
     def _is_in_a_folder(self, path: PathLike) -> bool:
-        place = self._place_of(path)
-        return any(place == folder or place.startswith(folder + os.sep) for folder in self._folders)
+        location = self._location_of(path)
+        return any(location == folder or location.startswith(folder + os.sep) for folder in self._folders)
 
-    def _place_of(self, path: PathLike) -> str:
+    def _location_of(self, path: PathLike) -> str:
         """Return where a path lies once the links among its parents are followed."""
         parent, name = os.path.split(os.path.abspath(path))
         if parent not in self._real_parents:

@@ -6,6 +6,7 @@ import queue
 import threading
 from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -13,8 +14,11 @@ U = TypeVar("U")
 
 
 class Tasks:
-    """Results by key. Work that is wanted before a thread has got to it runs in the thread that wants it,
-    so tasks may wait for other tasks. An error surfaces only where its result is asked for."""
+    """Runs each piece of work once, and keeps its result by key.
+
+    Work that is wanted before a thread has got to it runs in the thread that wants it, so tasks may wait for other
+    tasks. An error surfaces only where its result is asked for.
+    """
 
     def __init__(self, threads: int = 8) -> None:
         self._lock = threading.Lock()
@@ -59,14 +63,16 @@ class Tasks:
         return future
 
     def _serve(self) -> None:
-        while (item := self._queue.get()) and not self._closed:
+        while item := self._queue.get():
+            if self._closed:
+                return
             self._run(*item)
 
 
 def in_parallel(work: Callable[[T], U], items: Iterable[T], threads: int = 8) -> list[U]:
     """Return ``work`` of each item, in order."""
     tasks = Tasks(threads - 1)
-    jobs: list[Callable[[], U]] = [lambda item=item: work(item) for item in items]  # type: ignore[misc]
+    jobs = [partial(work, item) for item in items]
     try:
         for number, job in enumerate(jobs[1:], 1):
             tasks.start(number, job)
