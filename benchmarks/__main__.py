@@ -14,6 +14,8 @@ import sys
 import tempfile
 import time
 import zipfile
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -38,8 +40,10 @@ open(sys.argv[1], "w").write(str(resource.getrusage(resource.RUSAGE_CHILDREN).ru
 
 
 class Bench:
-    def __init__(self, folder, runs):
-        self.folder, self.runs = folder, runs
+    def __init__(self, folder, runs, tricks):
+        self.folder = folder
+        self.runs = runs
+        self.tricks = tricks
         shutil.copytree(lab.build_site(), folder / "site", copy_function=os.link)
         self.network = Network(folder / "site", lab.HOME / "cache")
         url = self.network.url
@@ -56,7 +60,7 @@ class Bench:
         }
 
     def run(self, *command, code=0, **variables):
-        """Seconds."""
+        """Run a command, and return the seconds that it took."""
         started = time.perf_counter()
         done = subprocess.run(list(map(str, command)), env=self.variables | variables, capture_output=True, text=True)
         if done.returncode != code:
@@ -64,16 +68,30 @@ class Bench:
         return time.perf_counter() - started
 
     def medians(self, jobs, runs=None):
+        """Return the median result of each job. The jobs take turns, and the first round does not count."""
         rounds = [{name: job() for name, job in jobs.items()} for _ in range(1 + (runs or self.runs))]
         return {name: statistics.median(times[name] for times in rounds[1:]) for name in jobs}
 
     def fresh(self, cold, name="torch1.13-cpu"):
-        for folder in ("env", "cache") if cold else ("env",):
-            shutil.rmtree(self.folder / folder, ignore_errors=True)
+        """Return the Python of a new copy of a lab environment, or of an empty venv. ``cold`` empties the caches."""
+        shutil.rmtree(self.folder / "env", ignore_errors=True)
+        if cold:
+            shutil.rmtree(self.folder / "cache", ignore_errors=True)
         if name:
             return lab.copy_env(name, self.folder / "env")
         self.run(lab.base_env("torch1.13-cpu") / "bin/python", "-m", "venv", "--without-pip", self.folder / "env")
         return self.folder / "env/bin/python"
+
+    @contextmanager
+    def throttled(self):
+        """Slow the network down to 100 Mbit and 30 ms for the block."""
+        self.network.rate = 100e6
+        self.network.latency = 0.03
+        try:
+            yield
+        finally:
+            self.network.rate = None
+            self.network.latency = 0
 
 
 def say(job, ours, peer, theirs, bar, unit="s"):
@@ -86,7 +104,7 @@ def say(job, ours, peer, theirs, bar, unit="s"):
 
 
 def proof(bench):
-    """The steps of wheelfit's check of mmcv-full, as a script for the peers."""
+    """Return the steps of wheelfit's check of mmcv-full, as a script for the other tools."""
     python = bench.fresh(cold=True)
     command = [BIN / "wheelfit", "install", "mmcv-full", "--python", python, "--json"]
     checks = json.loads(subprocess.run(command, env=bench.variables, capture_output=True, check=True).stdout)["checks"]
@@ -102,7 +120,8 @@ def proof(bench):
 def install(bench):
     """The peers get the right page and pins, and then run the same proof."""
     script = proof(bench)
-    page, tools = f"{bench.network.url}/{PAGE}/index.html", bench.folder / "mim"
+    page = f"{bench.network.url}/{PAGE}/index.html"
+    tools = bench.folder / "mim"
     base = lab.base_env("torch1.13-cpu") / "bin/python"
     pip = [base, "-m", "pip", "install", "--target", tools]
     bench.run(*pip, "--no-deps", "openmim")  # aside, and without what only its other commands need
@@ -120,15 +139,16 @@ def install(bench):
     def timed(tool, cold):
         python = bench.fresh(cold)
         seconds = bench.run(*commands[tool](python))
-        return seconds if tool == "wheelfit" else seconds + bench.run(python, "-c", script)
+        if tool != "wheelfit":
+            seconds += bench.run(python, "-c", script)
+        return seconds
 
     for job, cold in ("install, loopback, cold", True), ("install, loopback, warm", False):
-        times = bench.medians({tool: lambda tool=tool, cold=cold: timed(tool, cold) for tool in commands})
+        times = bench.medians({tool: partial(timed, tool, cold) for tool in commands})
         for peer, bar in ("uv", 1.25), ("pip", 0.5), ("mim", 0.5):
             say(job, times["wheelfit"], f"{peer} + proof", times[peer], bar)
-    bench.network.rate, bench.network.latency = 100e6, 0.03
-    times = bench.medians({tool: lambda tool=tool: timed(tool, True) for tool in ("wheelfit", "uv")})
-    bench.network.rate, bench.network.latency = None, 0
+    with bench.throttled():
+        times = bench.medians({tool: partial(timed, tool, True) for tool in ("wheelfit", "uv")})
     say("install, 100 Mbit and 30 ms, cold", times["wheelfit"], "uv + proof", times["uv"], 0.85)
 
 
@@ -137,9 +157,7 @@ def looking(bench):
     jobs = {"env": 0.25, "find mmcv-full": 0.5, "install mmcv-full --dry-run": 0.5}
     commands = {job: [BIN / "wheelfit", *job.split(), "--python", python] for job in jobs}
     commands["torch"] = [python, "-c", "import torch"]
-    times = bench.medians(
-        {job: lambda words=words: bench.run(*words) for job, words in commands.items()}, 3 * bench.runs
-    )
+    times = bench.medians({job: partial(bench.run, *words) for job, words in commands.items()}, 3 * bench.runs)
     for job, bar in jobs.items():
         say(job, times[job], "import torch", times["torch"], bar)
 
@@ -150,8 +168,12 @@ def rejecting(bench):
     with zipfile.ZipFile(wheel) as archive:
         members = {name: archive.read(name) for name in archive.namelist() if not name.endswith("RECORD")}
     wheel.unlink()
-    write_wheel(wheel, {n: data + os.urandom(10**8) if n.endswith(".so") else data for n, data in members.items()})
-    python, bench.network.sent = bench.fresh(True, "torch2.1-cpu"), 0
+    for name in members:
+        if name.endswith(".so"):
+            members[name] += os.urandom(10**8)
+    write_wheel(wheel, members)
+    python = bench.fresh(True, "torch2.1-cpu")
+    bench.network.sent = 0
     bench.run(BIN / "wheelfit", "install", "mmcv-full", "--python", python, code=1)
     say(
         "rejecting a wheel for another torch",
@@ -205,9 +227,11 @@ def resolving(bench):
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
     def both(request, cold=False):
-        return bench.medians({tool: partial(cpu, tool, request, cold) for tool in tools}, 1 if cold else None)
+        runs = 1 if cold else None
+        return bench.medians({tool: partial(cpu, tool, request, cold) for tool in tools}, runs)
 
-    start, times = both("six"), both("jupyter pandas matplotlib scikit-learn")
+    start = both("six")
+    times = both("jupyter pandas matplotlib scikit-learn")
     say("resolving over 100 packages", times["wheelfit"] - start["wheelfit"], "uv", times["uv"] - start["uv"], 2)
     for request in ("boto3 aiobotocore", "aiobotocore boto3"):
         for cache in ("cold", "warm"):
@@ -216,7 +240,8 @@ def resolving(bench):
 
 
 def syncing(bench):
-    python, lock = bench.fresh(cold=True), bench.folder / "pylock.toml"
+    python = bench.fresh(cold=True)
+    lock = bench.folder / "pylock.toml"
     bench.run(BIN / "wheelfit", "lock", "mmcv-full", "--python", python, "-o", lock)
     jobs = {
         "sync": [BIN / "wheelfit", "sync", lock, "--no-check", "-p", python],
@@ -227,34 +252,39 @@ def syncing(bench):
 
 
 def scaling(bench):
-    def site(kind, count):
-        folder = bench.folder / "site" / f"{kind}{count}"
-        files = {f"top/m{n // 50}/f{n}.py": f"x = {n}" for n in range(count)} if kind == "files" else None
-        others = [f"p{n}" for n in range(count if kind == "packages" else 0)]
+    """Ten times the links, packages or files should take about ten times as long, at most."""
+
+    def site(label, links=0, packages=0, files=0):
+        folder = bench.folder / "site" / label
+        modules = {f"top/m{n // 50}/f{n}.py": f"x = {n}" for n in range(files)}
+        others = [f"p{n}" for n in range(packages)]
+        older = [f"top-0.{n}-py3-none-any.whl" for n in range(links)]
         for name in ("top", *others):
-            wheel = make_wheel(folder / name, name, "1.0", others if name == "top" else (), files)
-            names = [wheel.name, *(f"top-0.{n}-py3-none-any.whl" for n in range(count if kind == "links" else 0))]
-            (folder / name / "index.html").write_text("".join(f'<a href="{name}">{name}</a>\n' for name in names))
-        return f"{bench.network.url}/{folder.name}"
+            requires = others if name == "top" else ()
+            wheel = make_wheel(folder / name, name, "1.0", requires, modules or None)
+            page = "".join(f'<a href="{file}">{file}</a>\n' for file in (wheel.name, *older))
+            (folder / name / "index.html").write_text(page)
+        return f"{bench.network.url}/{label}"
 
     def timed(index):
         return bench.run(BIN / "wheelfit", "install", "top", "-i", index, "--python", bench.fresh(True, None))
 
     for kind, count in ("links", 5000), ("packages", 50), ("files", 3000):
-        times = bench.medians(
-            {n: lambda index=index: timed(index) for n in (count, 10 * count) for index in [site(kind, n)]}, 1
-        )
+        jobs = {size: partial(timed, site(f"{kind}{size}", **{kind: size})) for size in (count, 10 * count)}
+        times = bench.medians(jobs, 1)
         say(f"{10 * count} {kind}", times[10 * count], f"{count} {kind}", times[count], 12)
 
 
 def building(bench):
     """Compile mmcv for the CPU, once with each tool and MAX_JOBS at a time. pip takes about half an hour of CPU."""
-    python, jobs = bench.fresh(True, "torch2.1-cpu"), os.environ.get("MAX_JOBS", "2")
+    python = bench.fresh(True, "torch2.1-cpu")
+    jobs = os.environ.get("MAX_JOBS", "2")
     bench.run(BIN / "wheelfit", "install", "mmengine", "ninja", "wheel", "pip", "--no-check", "--python", python)
     variables = {"MAX_JOBS": jobs, "PATH": f"{python.parent}:{os.environ['PATH']}"}
     ours = [BIN / "wheelfit", "build", "mmcv==2.2.0", "--python", python]
     pip = [python, "-m", "pip", "wheel", "mmcv==2.2.0", "--no-deps", "--no-build-isolation", "-w", bench.folder / "out"]
-    wall, cpu = {}, {}
+    wall = {}
+    cpu = {}
     for name, command in {"first": ours, "again": ours, "pip": pip}.items():
         before = sum(os.times()[2:4])
         wall[name] = bench.run(*command, **variables)
@@ -268,37 +298,73 @@ def building(bench):
     print("Its ops passed.")
 
 
-# Code that relies on another library's private parts: its file, the text that switches it on, and what replaces that.
+@dataclass(frozen=True)
+class Trick:
+    """A saving that complicates the code, how to switch it off, and the job that it is meant to speed up."""
+
+    title: str
+    file: str
+    on: str
+    off: str
+    """The text that replaces ``on`` in the file."""
+    command: str = "install mmcv-full"
+    cold: bool = False
+    throttled: bool = False
+    env: str | None = "torch1.13-cpu"
+
+
 TRICKS = {
-    "ISA-L": ("util/archives.py", "member.file_size > 1 << 20", "False"),
-    "the early worker": ("check/settings.py", "self.wanted and target.torch", "False"),
-    "no httpx command line": ("cli/main.py", 'sys.modules["httpx._main"]', "_"),
+    "isal": Trick(
+        "ISA-L",
+        "util/archives.py",
+        "member.file_size > 1 << 20",
+        "False",
+        command="install torch==1.13.1 --no-deps --no-check",
+        cold=True,
+        env=None,
+    ),
+    "worker": Trick("the early worker", "check/settings.py", "self.wanted and target.torch", "False"),
+    "httpx": Trick(
+        "no httpx command line", "cli/main.py", 'sys.modules["httpx._main"]', "_", command="install mmcv-full --dry-run"
+    ),
+    "streaming": Trick(
+        "unpacking during the download", "index/wheels.py", 'sys.platform == "win32"', "True", cold=True, throttled=True
+    ),
+    "bytecode": Trick("the check's bytecode cache", "check/settings.py", 'cache.subfolder("compiled")', "None"),
 }
 
 
 def tricks(bench):
-    """Each against a copy of the source without it, in the job that it is for."""
-    source = Path(wheelfit.__file__).parent
+    """Time each trick against a copy of the source without it."""
 
-    def timed(name, words, cold, env="torch1.13-cpu"):
-        python = bench.fresh(cold, env)
-        return bench.run(
-            sys.executable, "-m", "wheelfit", *words, "--python", python, PYTHONPATH=str(bench.folder / name)
-        )
+    def timed(trick, source):
+        python = bench.fresh(trick.cold, trick.env)
+        command = [sys.executable, "-m", "wheelfit", *trick.command.split(), "--python", python]
+        return bench.run(*command, PYTHONPATH=str(source))
 
-    large = ["install", "torch==1.13.1", "--no-deps", "--no-check"], True, None
-    warm = ["install", "mmcv-full"], False
-    dry = ["install", "mmcv-full", "--dry-run"], False
-    for number, (name, job) in enumerate(zip(TRICKS, (large, warm, dry), strict=True)):
-        for copy in ("with", f"without{number}"):
-            shutil.copytree(source, bench.folder / copy / "wheelfit", dirs_exist_ok=True)
-            shutil.copy(shipped_file(), bench.folder / copy / "wheelfit/catalog")
-        file, on, off = TRICKS[name]
-        text = (source / file).read_text()
-        assert on in text, name
-        (bench.folder / copy / "wheelfit" / file).write_text(text.replace(on, off))
-        times = bench.medians({each: partial(timed, each, *job) for each in ("with", copy)})
-        say(name, times["with"], "without it", times[copy], 0.95)
+    unchanged = copy_source(bench.folder / "with")
+    for name in bench.tricks:
+        trick = TRICKS[name]
+        changed = copy_source(bench.folder / f"without-{name}")
+        switch_off(trick, changed)
+        with bench.throttled() if trick.throttled else nullcontext():
+            times = bench.medians({source: partial(timed, trick, source) for source in (unchanged, changed)})
+        say(trick.title, times[unchanged], "without it", times[changed], 0.95)
+
+
+def copy_source(folder):
+    """Copy the package into a folder for PYTHONPATH, and return that folder."""
+    shutil.copytree(Path(wheelfit.__file__).parent, folder / "wheelfit", dirs_exist_ok=True)
+    shutil.copy(shipped_file(), folder / "wheelfit/catalog")
+    return folder
+
+
+def switch_off(trick, source):
+    file = source / "wheelfit" / trick.file
+    text = file.read_text()
+    if trick.on not in text:
+        raise SystemExit(f"{trick.file} no longer has the text that switches on {trick.title}: {trick.on}")
+    file.write_text(text.replace(trick.on, trick.off))
 
 
 def main():
@@ -308,10 +374,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"of {', '.join(jobs)} (default: all but the last)")
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--trick", action="append", choices=TRICKS, help="for the job tricks (default: all)")
     options = parser.parse_args()
     lab.HOME.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=lab.HOME, prefix="bench-") as folder:
-        bench = Bench(Path(folder), options.runs)
+        bench = Bench(Path(folder), options.runs, options.trick or list(TRICKS))
         for name in options.jobs or list(jobs)[:-1]:
             jobs[name](bench)
 

@@ -35,21 +35,36 @@ class Handler(BaseHTTPRequestHandler):
         time.sleep(self.server.latency)
         path = unquote(self.path.partition("?")[0])
         if found := re.fullmatch(r"/simple/([^/]+)/", path):
-            page = self.server.page(found[1])
-            return self.send_bytes(page, "application/vnd.pypi.simple.v1+json", 600) if page else self.begin(404, 0)
-        if found := re.fullmatch(r"/files/([^/]+?)(\.metadata)?", path):
-            if found[2]:
-                return self.send_bytes(self.server.metadata(found[1]), "text/plain", 10**8)
-            return self.send_file(self.server.file(found[1]), 10**8)
-        file = self.server.root / path.lstrip("/")
-        file = file / "index.html" if file.is_dir() else file
-        return self.send_file(file, None) if file.is_file() else self.begin(404, 0)
+            self.send_page(found[1])
+        elif found := re.fullmatch(r"/files/([^/]+)\.metadata", path):
+            self.send_bytes(self.server.metadata(found[1]), "text/plain", 10**8)
+        elif found := re.fullmatch(r"/files/([^/]+)", path):
+            self.send_file(self.server.file(found[1]), 10**8)
+        else:
+            self.send_from_the_site(path)
 
     do_HEAD = do_GET
 
+    def send_page(self, name):
+        if page := self.server.page(name):
+            self.send_bytes(page, "application/vnd.pypi.simple.v1+json", 600)
+        else:
+            self.begin(404, 0)
+
+    def send_from_the_site(self, path):
+        file = self.server.root / path.lstrip("/")
+        if file.is_dir():
+            file /= "index.html"
+        if file.is_file():
+            self.send_file(file, None)
+        else:
+            self.begin(404, 0)
+
     def begin(self, status, length, age=None, **headers):
         self.send_response(status)
-        headers |= {"Content-Length": length, **({"Cache-Control": f"max-age={age}, public"} if age else {})}
+        headers["Content-Length"] = length
+        if age:
+            headers["Cache-Control"] = f"max-age={age}, public"
         for name, value in headers.items():
             self.send_header(name.replace("_", "-"), value)
         self.end_headers()
@@ -62,23 +77,41 @@ class Handler(BaseHTTPRequestHandler):
         return self.send_body(body)
 
     def send_file(self, file, age):
-        size, tag = file.stat().st_size, f'"{file.stat().st_mtime_ns}"'
+        size = file.stat().st_size
+        tag = f'"{file.stat().st_mtime_ns}"'
         headers = {"ETag": tag, "Accept_Ranges": "bytes"}
         headers["Content_Type"] = "text/html" if file.suffix == ".html" else "application/octet-stream"
         if self.headers.get("If-None-Match") == tag:
-            return self.begin(304, 0, age, **headers)
-        start, end = 0, size
-        if asked := re.fullmatch(r"bytes=(\d*)-(\d*)", self.headers.get("Range", "")):
-            start = int(asked[1]) if asked[1] else max(0, size - int(asked[2]))
-            end = min(size, int(asked[2]) + 1) if asked[1] and asked[2] else size
-            headers["Content_Range"] = f"bytes {start}-{end - 1}/{size}"
-        self.begin(206 if asked else 200, end - start, age, **headers)
+            self.begin(304, 0, age, **headers)
+        elif asked := self.asked_range(size):
+            start, end = asked
+            self.begin(206, end - start, age, **headers, Content_Range=f"bytes {start}-{end - 1}/{size}")
+            self.send_part(file, start, end)
+        else:
+            self.begin(200, size, age, **headers)
+            self.send_part(file, 0, size)
+
+    def asked_range(self, size):
+        """Return the start and the end that the request's Range names, or None."""
+        asked = re.fullmatch(r"bytes=(\d*)-(\d*)", self.headers.get("Range", ""))
+        if not asked:
+            return None
+        first, last = asked.groups()
+        if not first:
+            return max(0, size - int(last)), size
+        if not last:
+            return int(first), size
+        return int(first), min(size, int(last) + 1)
+
+    def send_part(self, file, start, end):
+        if self.command != "GET":
+            return
+        step = PIECE if self.server.rate else 1 << 24
         with file.open("rb") as stream:
-            step = PIECE if self.server.rate else 1 << 24
-            for offset in range(start, end if self.command == "GET" else start, step):
-                self.server.pace(count := min(step, end - offset))
+            for offset in range(start, end, step):
+                count = min(step, end - offset)
+                self.server.pace(count)
                 self.connection.sendfile(stream, offset, count)
-        return None
 
     def send_body(self, body):
         if self.command == "GET":
@@ -92,43 +125,45 @@ class Network(ThreadingHTTPServer):
 
     def __init__(self, root, store):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.root, self.url = root, f"http://127.0.0.1:{self.server_port}"
-        self.rate, self.latency, self.sent = None, 0, 0
-        self._free_at, self._lock, self._links = 0, threading.Lock(), {}
+        self.root = root
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.rate = None
+        self.latency = 0
+        self.sent = 0
+        self._free_at = 0
+        self._lock = threading.Lock()
+        self._links = {}
         self._open = open_session(Options(cache_dir=store), pip_settings(None), load_catalog(), Observer())
         self._upstream = self._open.__enter__()
         self._wheels = Wheels(self._upstream.downloads, self._upstream.catalog, self._upstream.tasks, None)
-        self.page, self.file, self.metadata = cache(self._page), cache(self._file), cache(self._metadata)
+        self.page = cache(self._page)
+        self.file = cache(self._file)
+        self.metadata = cache(self._metadata)
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def handle_error(self, request, client_address):
         pass  # clients hang up on purpose
 
     def pace(self, count):
-        """All connections share the link."""
+        """Wait until ``count`` more bytes may be sent. All connections share the link."""
         with self._lock:
             self.sent += count
-            self._free_at = max(self._free_at, time.monotonic() - 0.02) + (count * 8 / self.rate if self.rate else 0)
+            self._free_at = max(self._free_at, time.monotonic() - 0.02)
+            if self.rate:
+                self._free_at += count * 8 / self.rate
             wait = self._free_at - time.monotonic()
         time.sleep(max(0, wait))
 
     def _page(self, name):
-        pages = (self._upstream.pages.get(f"{url.rstrip('/')}/{name}/") for url in self._upstream.settings.index_urls)
-        links = {link.filename: link for page in pages for link in page.links}
+        links = {}
+        for url in self._upstream.settings.index_urls:
+            page = self._upstream.pages.get(f"{url.rstrip('/')}/{name}/")
+            links.update((link.filename, link) for link in page.links)
+        if not links:
+            return None
         self._links |= links
-        files = [
-            {
-                "filename": link.filename,
-                "url": f"/files/{quote(link.filename)}",
-                "hashes": {"sha256": link.sha256} if link.sha256 else {},
-                "requires-python": link.requires_python,
-                "yanked": link.yanked is not None,
-                "core-metadata": link.filename.endswith(".whl"),
-                **({"size": link.size} if link.size else {}),
-            }
-            for link in links.values()
-        ]
-        return files and json.dumps({"meta": {"api-version": "1.0"}, "name": name, "files": files}).encode()
+        files = list(map(file_entry, links.values()))
+        return json.dumps({"meta": {"api-version": "1.0"}, "name": name, "files": files}).encode()
 
     def _file(self, filename):
         return self._upstream.downloads.get(self._links[filename]).path
@@ -139,3 +174,19 @@ class Network(ThreadingHTTPServer):
 
         name = canonicalize_name(filename.partition("-")[0])
         return self._wheels.peek(parse_file(name, self._links[filename]), read)
+
+
+def file_entry(link):
+    entry = {
+        "filename": link.filename,
+        "url": f"/files/{quote(link.filename)}",
+        "hashes": {},
+        "requires-python": link.requires_python,
+        "yanked": link.yanked is not None,
+        "core-metadata": link.filename.endswith(".whl"),
+    }
+    if link.sha256:
+        entry["hashes"]["sha256"] = link.sha256
+    if link.size:
+        entry["size"] = link.size
+    return entry
