@@ -49,7 +49,7 @@ def without_home(text: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Spell out the characters that a terminal would obey."""
+    """Return a text with escapes in place of the characters that a terminal would obey."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 

@@ -73,10 +73,7 @@ class Client:
         offline: bool = False,
         bases: Mapping[str, str] = MappingProxyType({}),
     ) -> None:
-        """Set up a client.
-
-        ``bases`` holds the URL that stands in for a host, where a variable such as MMCV_BASE_URL gives one.
-        """
+        """``bases`` holds the URL that stands in for a host, where a variable such as MMCV_BASE_URL gives one."""
         self.offline = offline
         self.observer = observer
         self._settings = settings

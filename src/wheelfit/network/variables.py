@@ -314,4 +314,8 @@ def _replaced(text: str, value: str, reference: str, anywhere: bool) -> str:
     else:
         pattern = rf"""(?<=[/=?])({either})(?![^/?&#"'\s\\])"""
     hosts_and_files = rf"""://[^/\s"'<>?]*|{_FILE_NAME}"""
-    return re.sub(f"{hosts_and_files}|{pattern}", lambda found: reference if found[1] else found[0], text)
+
+    def replacement(found: re.Match[str]) -> str:
+        return reference if found[1] else found[0]
+
+    return re.sub(f"{hosts_and_files}|{pattern}", replacement, text)
