@@ -24,8 +24,9 @@ from benchmarks.network import Network
 from tests.lab import lab
 from tests.support.wheels import make_wheel, write_wheel
 from wheelfit.catalog.load import load_catalog, shipped_file
+from wheelfit.check.installation import TargetInstallation
 from wheelfit.check.subjects import subjects_among
-from wheelfit.check.trials import trials_for
+from wheelfit.inside.proof_steps import steps_for
 from wheelfit.target.detect import detect
 
 BIN = Path(sys.executable).parent
@@ -110,11 +111,11 @@ def proof(bench):
     checks = json.loads(subprocess.run(command, env=bench.variables, capture_output=True, check=True).stdout)["checks"]
     target = detect(python)
     subjects = subjects_among({check["package"] for check in checks}, ["mmcv-full"], target, load_catalog())
-    trials = trials_for(subjects, target.torch, has_numpy=True, gpus=(), repeat=1)
-    assert [trial.label for trial in trials] == [check["op"] for check in checks if check["runs"]]
+    steps = steps_for([subject.checklist for subject in subjects], TargetInstallation(target, load_catalog()))
+    assert [step.label for step in steps] == [check["op"] for check in checks if check["runs"]]
     lines = ["import torch", "device = 'cpu'"]
     lines.append("def tensor(data, dtype=torch.float32): return torch.tensor(list(data), dtype=dtype)")
-    return "\n".join([*lines, *(trial.step.code for trial in trials)])
+    return "\n".join([*lines, *(step.code for step in steps)])
 
 
 def install(bench):

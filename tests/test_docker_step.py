@@ -8,10 +8,17 @@ import pytest
 
 from tests.support import market
 from tests.support.acme import page
+from tests.support.market import library
 from tests.support.native import ABSENT_FUNCTION, TAG, extension
 from tests.support.private import files_with_the_password
 from tests.support.sources import needs_cuda_torch
 from tests.support.world import run, snapshot
+from tests.test_proof import DISABLED, LAZY
+from tests.test_proof import files as app_files
+from wheelfit.binary.read import read_file
+from wheelfit.binary.torch_symbols import is_bound_to_torch
+from wheelfit.inside import docker_libraries
+from wheelfit.lock import docker_folder
 
 
 def give_pip(world):
@@ -21,13 +28,14 @@ def give_pip(world):
         (world.site / "pip").symlink_to(pip.__path__[0])
 
 
-def run_step(world, *export, code=0, **variables):
+def run_step(world, *export, code=0, options="", **variables):
     """Do what the step's COPY and RUN lines say."""
     give_pip(world)
     text, script = world.plainly("export", "dockerfile", *export).out.replace("\\\n", ""), ["set -e", "mkdir -p opt"]
     for line in text.replace("/opt/wheelfit", "opt").splitlines():
         word, _, rest = re.sub(r"--(mount|chmod)=\S+", "", line).partition(" ")
-        script += {"RUN": [rest], "COPY": ["cp -r " + rest.replace("/program", "/program/.")]}.get(word, [])
+        copy = "cp -r " + rest.replace("/program", "/program/.")
+        script += {"RUN": [f"{rest} {options}"], "COPY": [copy]}.get(word, [])
     settings = world.variables | {"WHEELFIT_PYTHON": str(world.python)} | {k: str(v) for k, v in variables.items()}
     return run(["sh", "-c", "\n".join(script)], settings, code, cwd=world.folder)
 
@@ -38,6 +46,43 @@ def plain(code="", requires=()):
         world.wheelfit("lock", "app")
 
     return scenario
+
+
+def app_with(content, requires=(), extras=()):
+    def scenario(world, acme):
+        world.publish("app", "1.0", requires, extras=list(extras), files={"app/__init__.py": ""} | content)
+        world.wheelfit("lock", "app")
+
+    return scenario
+
+
+def beside_torch(content):
+    def scenario(world, acme):
+        acme().offer_torchs_needs()
+        world.publish("lib", "1.0", files=content)
+        world.publish("app", "1.0", ["torch", "lib"], files={"app/__init__.py": "import lib"})
+        world.wheelfit("lock", "app")
+
+    return scenario
+
+
+def two_that_cannot_share_a_process(world, acme):
+    world.publish("a", "1.0")
+    world.publish("b", "1.0", files={"b.py": "import os, sys\nif 'a' in sys.modules: os.abort()"})
+    world.wheelfit("lock", "a", "b")
+
+
+def breaks_an_installed_package(world):
+    for version in ("1.0", "2.0"):
+        world.publish("lib", version)
+    world.wheelfit("lock", "lib==2.0")
+    world.have("lib", "1.0")
+    world.have("app", "1.0", ["lib<2", "lib<1; python_version < '3'"])
+
+
+def one_module_in_two_packages(world, acme):
+    plain("new = 1")(world, acme)
+    world.have("other", "1.0", files={"app/__init__.py": "old = 1"})
 
 
 def vendors(**build):
@@ -105,6 +150,11 @@ SCENARIOS = {
     "in no catalog": (unknown_extension, "torch-abi-mismatch"),
     "undeclared import": (plain("import absent"), "python-dependency"),
     "needs a driver": (plain("raise OSError('libcuda.so.1: cannot open shared object file')"), None),
+    "switches itself off": (beside_torch({"lib.py": DISABLED}), "version-window"),
+    "broken submodule": (app_with({"app/models.py": "from json import nothing"}), "python-dependency"),
+    "broken lazy name": (app_with(app_files(LAZY, _good="Good = 1", _other="1 / 0")), "python-dependency"),
+    "optional submodule": (app_with({"app/api.py": "import flask"}, ["Flask; extra == 'web'"], ["web"]), None),
+    "no shared process": (two_that_cannot_share_a_process, None),
     "replaced": (served(lambda world, wheel: wheel.write_bytes(b"replaced")), "hash-mismatch"),
     "removed": (served(lambda world, wheel: wheel.unlink()), "not-found"),
     "one 503": (answering(lambda handler, count: count == 1 and handler.answer(503)), None),
@@ -116,6 +166,7 @@ SCENARIOS = {
     "other C++ ABI": (other_torch("cpu", "cpu", "-D_GLIBCXX_USE_CXX11_ABI=1"), "lock-mismatch"),
     "other Python": (other_python, "lock-mismatch"),
     "rival variant": (rival, "conflict"),
+    "another package's module": (one_module_in_two_packages, "conflict"),
 }
 
 
@@ -149,6 +200,39 @@ def test_the_step_is_short_and_a_pin_changes_only_the_locks_data(world):
     world.wheelfit("lock", "mmcv==2.2.0", "torch==2.1.2")
     assert world.plainly("export", "dockerfile", "--dir", "step").out == step
     assert [name for name, now in snapshot(world.folder / "step").items() if now != before[name]] == ["lock.json"]
+
+
+def test_the_step_protects_what_the_image_holds(world):
+    breaks_an_installed_package(world)
+    refusal = run_step(world, code=1).err
+    assert "error[conflict]: app 1.0 (installed) requires lib<2" in refusal
+    assert world.installed()["lib"] == "1.0"
+    assert "warning[conflict]" in run_step(world, options="--ignore conflict").err
+    assert world.installed()["lib"] == "2.0"
+
+
+@pytest.mark.parametrize("build", [extension, library])
+def test_the_step_reads_a_library_as_wheelfit_does(tmp_path, build):
+    path = tmp_path / "ops.so"
+    path.write_bytes(build())
+    ours = read_file(path)
+    theirs = docker_libraries.torch_links(str(path), may_name_no_library=True)
+    assert (theirs is not None) == is_bound_to_torch(ours)
+    assert theirs is None or theirs == (ours.undefined, ours.exports)
+    assert (docker_libraries.gpu_code_section(str(path)) or (0, 0)) == ours.fatbin
+    path.write_bytes(build()[:200])
+    assert docker_libraries.torch_links(str(path), may_name_no_library=True) is None
+
+
+def test_an_export_removes_the_files_that_its_program_no_longer_has(world, monkeypatch):
+    folder = world.folder / "step"
+    retired = {"witness.py": "old", "step_verdict.py": "old"}
+    with monkeypatch.context() as patch:
+        patch.setattr(docker_folder, "_RETIRED", ())
+        docker_folder.write_step(folder, retired, {})
+    (folder / "program/witness.py").write_text("edited")
+    docker_folder.write_step(folder, {"hooks.py": "new"}, {})
+    assert sorted(path.name for path in (folder / "program").iterdir()) == ["hooks.py", "witness.py"]
 
 
 def test_a_folder_that_holds_other_files_is_not_overwritten(world):

@@ -191,3 +191,33 @@ def test_one_of_several_alternative_libraries_is_enough(world):
     )
     result = world.wheelfit("check", "app")
     assert "failed" not in result.statuses("app").values() and set(result.causes("warning")) <= {"no-gpu"}
+
+
+def repository_that_imports(world, code):
+    """Write a repository that imports ``dep``, which holds ``code`` and comes with the package that it requires."""
+    world.publish("dep", "1.0", files={"dep.py": code})
+    world.publish("lib", "1.0", ["dep"])
+    world.write("paper/requirements.txt", "lib")
+    world.write("paper/train.py", "import lib\nimport dep")
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        ("import os; os.abort()", "op-crashed"),
+        ("import os; os._exit(0)", "op-crashed"),
+        ("import json; json.loads('')", "python-dependency"),
+    ],
+)
+def test_setup_fails_an_import_as_check_does(world, code, cause):
+    repository_that_imports(world, code)
+    assert world.wheelfit("setup", "paper", "--python", world.python, code=1).causes() == [cause]
+    assert world.installed() == {}
+    world.wheelfit("setup", "paper", "--python", world.python, "--ignore", cause)
+    assert world.wheelfit("check", "dep", code=1).causes() == [cause]
+
+
+def test_setup_fails_an_import_that_hangs(world):
+    repository_that_imports(world, "import time; time.sleep(600)")
+    result = world.wheelfit("setup", "paper", "--python", world.python, "--check-timeout", 3, code=1)
+    assert result.causes() == ["timed-out"]

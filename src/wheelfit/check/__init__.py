@@ -1,1 +1,1 @@
-"""Running ops in the target's Python, and judging what they did."""
+"""Running the proof of ``inside/`` in the target's Python, and adding blame, clues, wording and advice to it."""

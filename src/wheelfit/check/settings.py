@@ -34,7 +34,10 @@ class CheckSettings:
             raise bad_input(f"--repeat {self.repeat}: expected a number from 1.")
 
     def begun(self, target: LiveTarget, stack: ExitStack) -> CheckSettings:
-        """Start importing torch in a worker. Not on Windows, which would lock the libraries that are to be replaced."""
+        """Return these settings with a worker that has begun to import torch.
+
+        There is none on Windows, where it would lock the libraries that are to be replaced.
+        """
         if not (self.wanted and target.torch) or target.platform == "windows":
             return self
         worker = stack.enter_context(closing(Worker(target.environment.python)))
@@ -42,6 +45,7 @@ class CheckSettings:
         return replace(self, early=worker)
 
     def caching_in(self, cache: Cache) -> CheckSettings:
+        """Return these settings with a folder for bytecode, if the cache can be written."""
         try:
             return replace(self, bytecode=cache.subfolder("compiled"))
         except OSError:

@@ -1,173 +1,164 @@
-"""The check that an exported Dockerfile step runs, and leaves in the image. Its steps were written at the export."""
+"""The proof that an exported Dockerfile step runs, and leaves in the image. It is ``sync``'s own."""
 
-import csv
-import glob
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Dict, Iterator, List, Optional, Sequence
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Dict, List, NoReturn, Optional, Tuple
-
-    from wheelfit.inside.main_module import main_module
-    from wheelfit.inside.step_verdict import fault_of, lack_of_machine, summary, wants_a_driver
-
-    Data = Dict[str, Any]
+    from wheelfit.inside import outcomes
+    from wheelfit.inside.checklist import Checklist, KnownExample, KnownOp, with_modules, worth_proving
+    from wheelfit.inside.docker_common import Data, fail, say
+    from wheelfit.inside.docker_installation import ImageInstallation
+    from wheelfit.inside.installation import TORCH
+    from wheelfit.inside.judge import Judgement, Notice, notice_patterns
+    from wheelfit.inside.proof import prove
+    from wheelfit.inside.proof_steps import ProofStep
 else:
-    from main_module import main_module
-    from step_verdict import fault_of, lack_of_machine, summary, wants_a_driver
+    import outcomes
+    from checklist import Checklist, KnownExample, KnownOp, with_modules, worth_proving
+    from docker_common import Data, fail, say
+    from docker_installation import ImageInstallation
+    from installation import TORCH
+    from judge import Judgement, Notice, notice_patterns
+    from proof import prove
+    from proof_steps import ProofStep
 
-TIMEOUT = 900
+TIMEOUT = 900  # for each step; there is no option to allow more
 NO_GPU = "This container sees no GPU. Start it with `docker run --gpus all`, or pass --allow-no-gpu to wheelfit-check."
-STEP_DEFAULTS: "Data" = {"device": "cpu", "after": [], "torch": False, "expect": [], "tolerance": 0, "code": ""}
 
 
-def say(severity: str, cause: str, message: str) -> None:
-    sys.stderr.write("{}[{}]: {}\n".format(severity, cause, re.sub(r"(?<=://)[^/\s]+@", "****@", message)))
+def check(program: str, job: Data, gpus: Sequence[Data]) -> None:
+    """Prove the lock's packages on the CPU and on each kind of GPU. End the program if a step fails."""
+    installation = ImageInstallation(program, job["proof"]["undeclared"], has_gpu=bool(gpus))
+    names = {f"cuda:{number}": gpu["name"] for number, gpu in enumerate(gpus)}
+    cards: Dict[str, List[str]] = {}
+    for device, name in names.items():
+        cards.setdefault(name, []).append(device)
+    run_one_process = partial(_run_one_process, program, notice_patterns(installation))
+
+    def run(steps: List[ProofStep], known: outcomes.Outcomes) -> outcomes.Outcomes:
+        return outcomes.run_remaining(steps, known, run_one_process)
+
+    checklists = [with_modules(each, installation) for each in worth_proving(_checklists(job, installation))]
+    judgements = prove(checklists, installation, list(cards.values()), run, require_gpu=True)
+    for judgement in judgements:
+        _report(judgement, names.get(judgement.step.device, "the CPU"), job)
+    _report_success(judgements, list(cards))
 
 
-def fail(cause: str, message: str, status: int = 1) -> "NoReturn":
-    say("error", cause, message)
-    sys.exit(status)
-
-
-def read_data(program: str, name: str) -> "Any":
-    """Read one of the program's JSON files. A long text is stored in pieces, under the key ``joined``."""
-    with open(os.path.join(program, name), "rb") as file:
-        return json.load(file, object_hook=lambda data: "".join(data["joined"]) if list(data) == ["joined"] else data)
-
-
-def installed() -> "Dict[str, List[str]]":
-    """Return each package's version and metadata folder."""
-    found = {}  # type: Dict[str, List[str]]
-    infos = [path for folder in sys.path for path in sorted(glob.glob(glob.escape(folder) + "/*.*-info"))]
-    for info in infos + [folder for folder in sys.path if folder.endswith(".egg")]:
-        name, version = [*os.path.basename(info).rpartition(".")[0].split("-"), ""][:2]
-        found.setdefault(re.sub(r"[-_.]+", "-", name).lower(), [version, info])
-    return found
-
-
-def gpus(program: str, job: "Data", required: bool) -> "Dict[str, str]":
-    """Return a device for each kind of GPU, and its name."""
+def visible_gpus(program: str, job: Data, required: bool) -> List[Data]:
+    """Return the GPUs that the lock's torch can use, in its order. End the program if one is ``required`` in vain."""
     backend = job["torch"]["backend"] if job["torch"] else "CPU"
     if backend == "CPU":
-        return fail("cpu-torch", "This image's torch has no GPU code.") if required else {}
-    if backend.startswith("ROCm"):
-        found = {"gpus": [{"name": "AMD GPU"}] if os.path.exists("/dev/kfd") else [], "error": None}  # type: Any
-    else:
-        command = [sys.executable, "-B", os.path.join(program, "driver.py")]
-        said = subprocess.run(command, stdout=subprocess.PIPE, timeout=60).stdout.decode()
-        found = json.loads(said.rpartition("wheelfit:")[2] or '{"gpus": [], "error": "it crashed"}')
+        if required:
+            fail("cpu-torch", "This image's torch has no GPU code.")
+        return []
+    found = _amd_gpus() if backend.startswith("ROCm") else _nvidia_gpus(program)
     if required and found["error"]:
-        fail("gpu-unusable", "NVIDIA's driver would not start: {}.".format(found["error"]), 3)
+        fail("gpu-unusable", f"NVIDIA's driver would not start: {found['error']}.", 3)
     if required and not found["gpus"]:
         fail("no-gpu", NO_GPU, 3)
-    return {"cuda:{}".format(found["gpus"].index(gpu)): gpu["name"] for gpu in found["gpus"]}
+    return list(found["gpus"])
 
 
-def completed(step: "Data", info: str) -> "Data":
-    """Write the code of a step that depends on the package's files, which the export has not seen."""
-    if step.get("library"):
-        path = os.path.join(os.path.dirname(info), step["library"])
-        module = step["library"].partition(".")[0].replace("/", ".")
-        is_module = os.path.isfile(path) and _holds(path, "PyInit_{}\0".format(module.rpartition(".")[2]).encode())
-        code = "__import__({!a})".format(module) if is_module else "torch.ops.load_library({!a})".format(path)
-        return dict(step, code=code)
-    if not step["code"]:
-        with suppress(OSError), open(os.path.join(info, "RECORD"), encoding="utf-8") as record:
-            main = main_module(step["package"], [row[0] for row in csv.reader(record) if row])
-            return dict(step, code="__import__({!a})".format(main), label="import " + main) if main else step
-    return step
+def _amd_gpus() -> Data:
+    gpus = [{"name": "AMD GPU"}] if os.path.exists("/dev/kfd") else []
+    return {"gpus": gpus, "error": None}
 
 
-def _holds(path: str, part: bytes) -> bool:
-    with open(path, "rb") as file:
-        return part in file.read()
+def _nvidia_gpus(program: str) -> Data:
+    command = [sys.executable, "-B", os.path.join(program, "driver.py")]
+    printed = subprocess.run(command, stdout=subprocess.PIPE, timeout=60).stdout.decode()
+    answer = printed.rpartition("wheelfit:")[2]
+    return json.loads(answer) if answer else {"gpus": [], "error": "it crashed"}
 
 
-def run(program: str, steps: "List[Data]") -> "Dict[str, Data]":
-    """Run the steps in a child process. Return the outcome of each that began."""
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as output:
-        job, results = os.path.join(folder, "job"), os.path.join(folder, "results")
-        with open(job, "w") as file, open(results, "w"):
-            json.dump({"steps": steps, "failed": [], "results": results}, file)
-        command = [sys.executable, "-B", os.path.join(program, "start.py"), "run_steps", job]
-        try:
-            subprocess.run(command, cwd=folder, stdout=output, stderr=output, timeout=TIMEOUT)
-        except subprocess.TimeoutExpired:
-            fail("timed-out", "The check did not finish within {} s.".format(TIMEOUT))
-        outcomes = {steps[0]["id"]: {}}  # type: Dict[str, Data]
-        with open(results) as file:
-            for event in map(json.loads, file):
-                outcomes.setdefault(event["id"], {}).update(event)
-        output.seek(0)
-        printed = output.read()
-    for outcome in outcomes.values():
-        outcome["output"] = printed[outcome.get("began", 0) : outcome.get("ended")].decode("utf-8", "replace")
-        if "ended" not in outcome and "skipped" not in outcome:
-            outcome.update(error="the process crashed: " + " ".join(outcome["output"].split())[:300], crashed=True)
-    return outcomes
+def _checklists(job: Data, installation: ImageInstallation) -> Iterator[Checklist]:
+    """Yield each locked package's checklist: what the export knew of it, and the libraries that it has here."""
+    for name in _locked_names(job):
+        if name == TORCH:
+            yield Checklist(name)
+        elif installation.is_installed(name):
+            checklist = _exported_checklist(name, job["proof"]["checklists"].get(name, {}))
+            if not checklist.ops:
+                checklist = checklist._replace(libraries=tuple(installation.bound_libraries(name)))
+            yield checklist
 
 
-def excuse(step: "Data", steps: "List[Data]", outcomes: "Dict[str, Data]", has_gpu: bool) -> "Optional[str]":
-    """Say why a failed step does not count against its package, if it does not."""
-    own = [(other, outcomes.get(other["id"], {})) for other in steps if other["package"] == step["package"]]
-    tried = [
-        error for other, seen in own if not other.get("library") for _, error in seen.get("libraries", ()) if error
-    ]
-    outcome, has_ops = outcomes[step["id"]], any(other["expect"] for other, _ in own)
-    lack = lack_of_machine(outcome, has_gpu, has_ops)
-    if step["package"] == "torch" or outcome.get("crashed"):
-        return None
-    if lack or (not has_gpu and any(map(wants_a_driver, tried))):
-        return "there is no " + (lack or "GPU driver")
-    if step.get("library") and any(other.get("library") and "values" in seen for other, seen in own):
-        return "another of its libraries loads"
-    if step.get("optional") and not any(os.path.basename(step["library"]) in error for error in tried):
-        return "importing it does not use that library"
-    return "it lacks a file of the example" if outcome.get("unshipped") else step.get("limitation")
+def _locked_names(job: Data) -> List[str]:
+    names = {*job["packages"], *job["requires"], *job["proof"]["checklists"]}
+    names.update(package["stand_in"]["name"] for package in job["packages"].values() if "stand_in" in package)
+    return sorted(names)
 
 
-def passed_ops(program: str, job: "Data", device: str, name: str) -> "List[Tuple[str, str]]":
-    """Run the steps for the CPU, and those for a GPU on ``device``. End the program at the first fault."""
-    rules, there = read_data(program, "rules.json"), installed()
-    steps = [dict(STEP_DEFAULTS, **step) for step in job["steps"] if "device" not in step or device != "cpu"]
-    steps = [completed(step, there.get(step["package"], ["", ""])[1]) for step in steps]
-    steps = [step if step["device"] == "cpu" else dict(step, device=device) for step in steps]
-    outcomes, passed = run(program, steps) if steps else {}, []
+def _exported_checklist(name: str, fields: Data) -> Checklist:
+    return Checklist(name, **fields)._replace(
+        ops=[KnownOp(**op) for op in fields.get("ops", ())],
+        examples=[KnownExample(**example) for example in fields.get("examples", ())],
+    )
 
-    def recognise(text: str, printed_only: bool) -> "Optional[Tuple[str, str]]":
-        for rule in (rule for rule in rules if rule["printed"] or not printed_only):
-            for line in text.splitlines():
-                if re.search(rule["pattern"], re.sub('[`"]', "'", "".join(line.lower().split()))):
-                    return rule["cause"], line.strip()
-        return None
 
-    for step in steps:
-        outcome = outcomes.get(
-            step["id"], {"error": "an earlier step ended the process", "crashed": True, "output": ""}
+def _run_one_process(
+    program: str, notices: Dict[str, str], steps: List[ProofStep], failed: List[str]
+) -> outcomes.Outcomes:
+    with tempfile.TemporaryDirectory() as folder, open(os.path.join(folder, outcomes.OUTPUT), "ab") as output:
+        job_file = outcomes.write_job(folder, steps, failed, {}, notices)
+        child = subprocess.Popen(
+            [sys.executable, "-B", os.path.join(program, "start.py"), "run_steps", job_file],
+            cwd=folder,
+            env={**os.environ, **outcomes.CHILD_VARIABLES},
+            stdout=output,
+            stderr=output,
         )
-        what = "{}: {}".format(step["package"], step["label"])
-        reason = outcome.get("error") and excuse(step, steps, dict(outcomes, **{step["id"]: outcome}), device != "cpu")
-        fault = None if reason or outcome.get("skipped") else fault_of(step, outcome, recognise)
-        if reason:
-            say("warning", "not-checked", "{} does not count, as {}: {}".format(what, reason, summary(outcome)))
-        elif fault:
-            message = "{} failed on {}: {}".format(what, "the CPU" if step["device"] == "cpu" else name, fault[1])
-            is_the_cards = step["package"] == "torch" and step["device"] != "cpu"
-            fail("gpu-unusable" if is_the_cards else fault[0], message, 3 if is_the_cards else 1)
-        elif step["expect"] and not outcome.get("skipped"):
-            passed.append((step["package"], step["label"]))
-    return passed
+        try:
+            status = outcomes.wait_for(child, folder, TIMEOUT)
+        finally:
+            child.kill()
+            child.wait()
+        return outcomes.read_outcomes(folder, steps, status, TIMEOUT)
 
 
-def check(program: str, job: "Data", on_gpus: bool, required: bool = False) -> None:
-    cards = gpus(program, job, required) if on_gpus else {}
-    ops = {op for device, name in (cards or {"cpu": ""}).items() for op in passed_ops(program, job, device, name)}
-    where = " and ".join(sorted([*cards.values(), "the CPU"])) + ("" if cards else "; no GPU was checked")
-    sys.stderr.write("wheelfit: {} ops passed on {}.\n".format(len(ops), where))
+def _report(judgement: Judgement, device: str, job: Data) -> None:
+    """Print what there is to say of a step, and end the program if it failed."""
+    title = f"{judgement.step.package}: {judgement.step.label}"
+    for notice in judgement.new_notices:
+        _report_notice(notice, judgement.notice)
+    if judgement.outcome.parts:
+        parts = judgement.outcome.parts
+        severity = "warning" if judgement.broken_names else "note"
+        say(severity, "not-checked", f"{title}: {len(parts)} did not load: {parts[0].summary}")
+    waiver = judgement.waiver
+    if waiver and waiver.severity:
+        say(waiver.severity, waiver.cause, f"{title} {waiver.words}: {judgement.evidence}")
+    if judgement.notice:
+        fail(judgement.cause, _notice_message(judgement.notice))
+    if judgement.failed:
+        _report_failure(judgement.cause, f"{title} failed on {device}: {judgement.evidence}", job)
+
+
+def _report_notice(notice: Notice, fatal: Optional[Notice]) -> None:
+    if notice != fatal:
+        say("warning", notice.cause, _notice_message(notice))
+
+
+def _notice_message(notice: Notice) -> str:
+    return f"{notice.package} imports, but {notice.meaning}: {notice.line}"
+
+
+def _report_failure(cause: str, message: str, job: Data) -> None:
+    if cause == "numpy-abi" and "numpy" not in _locked_names(job):
+        say("warning", cause, message)  # as in sync: the lock has no say in the image's own numpy
+    else:
+        fail(cause, message, 3 if cause == "gpu-unusable" else 1)
+
+
+def _report_success(judgements: Sequence[Judgement], gpus: List[str]) -> None:
+    passed = (judgement.step for judgement in judgements if judgement.passed)
+    ops = {(step.package, step.label) for step in passed if step.expect}
+    devices = " and ".join(sorted([*gpus, "the CPU"]))
+    caveat = "" if gpus else "; no GPU was checked"
+    sys.stderr.write(f"wheelfit: {len(ops)} ops passed on {devices}{caveat}.\n")

@@ -17,12 +17,12 @@ from urllib.request import BaseHandler, HTTPSHandler, build_opener
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import IO, Any, Dict, List, Optional
+    from typing import IO, Any, Dict, List, Optional, Tuple
 
-    from wheelfit.inside.docker_check import fail
+    from wheelfit.inside.docker_common import fail
     from wheelfit.inside.docker_secrets import filled, logins_for, pip_setting, values_for
 else:
-    from docker_check import fail
+    from docker_common import fail
     from docker_secrets import filled, logins_for, pip_setting, values_for
 
 USER_AGENT = "wheelfit (Dockerfile step)"  # PyTorch's CDN refuses urllib's own
@@ -32,7 +32,7 @@ RETRIES = 4
 
 @lru_cache()
 def cache() -> str:
-    """Give this user's folder in the cache mount; or, where a builder lets only root write there, a temporary one."""
+    """Return this user's folder in the cache mount; or, where a builder lets only root write there, a temporary one."""
     folder = os.path.join(os.environ.get("WHEELFIT_CACHE_DIR", "/var/cache/wheelfit"), "step-{}".format(os.getuid()))
     try:
         os.makedirs(folder, exist_ok=True)
@@ -43,7 +43,7 @@ def cache() -> str:
 
 
 class Login(BaseHandler):
-    """Gives each request its own URL's credentials, so that a redirect carries none along."""
+    """Adds to each request its own URL's credentials, so that a redirect carries none along."""
 
     def __init__(self, turn: int) -> None:
         self.turn = turn
@@ -77,7 +77,8 @@ def open_url(url: str) -> "Any":
         try:
             return build_opener(Login(turn), Trust).open(real_url, timeout=60)
         except HTTPError as error:
-            if error.code not in ((401, 403, 404) if login else (401, 403)):
+            is_refusal = error.code in (401, 403) or (error.code == 404 and bool(login))
+            if not is_refusal:
                 raise
     return build_opener(Login(len(logins)), Trust).open(real_url, timeout=60)
 
@@ -85,34 +86,46 @@ def open_url(url: str) -> "Any":
 def download(url: str, into: "IO[bytes]") -> int:
     """Write what a URL holds, and try again after a passing fault. Return 200, or the status of a missing file."""
     for attempt in range(RETRIES + 1):
-        into.seek(0)
-        into.truncate()
-        try:
-            with open_url(url) as response:
-                shutil.copyfileobj(response, into)
-                if getattr(response, "length", None):
-                    raise IncompleteRead(b"", response.length)
-            into.flush()
-            return 200
-        except (OSError, HTTPException, ValueError) as error:
-            status, reason = error.code if isinstance(error, HTTPError) else 0, str(error)
-        if status in (403, 404, 410) or url.startswith("file:"):
+        status, reason = try_download(url, into)
+        if status in (200, 403, 404, 410) or url.startswith("file:"):
             return status or 404
         if status == 401:
-            fail("index-unreachable", "{} refused access (HTTP 401). {}".format(shown(url), GIVE_CREDENTIALS), 3)
+            fail("index-unreachable", f"{shown(url)} refused access (HTTP 401). {GIVE_CREDENTIALS}", 3)
         if attempt < RETRIES:
             time.sleep(0.25 * 2**attempt)
     for reference, value in values_for(url).items():
         reason = reason.replace(value, reference)
-    return fail("index-unreachable", "{} could not be read: {}".format(shown(url), reason), 3)
+    return fail("index-unreachable", f"{shown(url)} could not be read: {reason}", 3)
+
+
+def try_download(url: str, into: "IO[bytes]") -> "Tuple[int, str]":
+    """Return the HTTP status of one attempt, or 0 if there is none; and what went wrong."""
+    into.seek(0)
+    into.truncate()
+    try:
+        with open_url(url) as response:
+            shutil.copyfileobj(response, into)
+            if getattr(response, "length", None):
+                raise IncompleteRead(b"", response.length)
+        into.flush()
+    except HTTPError as error:
+        return error.code, str(error)
+    except (OSError, HTTPException, ValueError) as error:
+        return 0, str(error)
+    return 200, ""
 
 
 def git_settings(files: "List[str]") -> "Dict[str, str]":
     """Return the variable that has git fill in the repositories' URLs, so that pip neither prints nor records them."""
-    urls = [file[4:].partition("#")[0].rpartition("@")[0] for file in files if file.startswith("git+") and "${" in file]
-    rules = ["url.{}.insteadOf={}".format(filled(url), url) for url in urls]
-    quoted = ["'{}'".format(rule.replace("'", "%27")) for rule in rules]
-    return {"GIT_CONFIG_PARAMETERS": " ".join([*quoted, os.environ.get("GIT_CONFIG_PARAMETERS", "")])} if rules else {}
+    rules = []
+    for file in files:
+        if file.startswith("git+") and "${" in file:
+            url = file[4:].partition("#")[0].rpartition("@")[0]
+            rule = f"url.{filled(url)}.insteadOf={url}".replace("'", "%27")
+            rules.append(f"'{rule}'")
+    if not rules:
+        return {}
+    return {"GIT_CONFIG_PARAMETERS": " ".join([*rules, os.environ.get("GIT_CONFIG_PARAMETERS", "")])}
 
 
 def mirror_base() -> str:
@@ -126,12 +139,17 @@ def shown(url: str) -> str:
     return url.replace(mirror, "${WHEELFIT_MIRROR}", 1) if has_a_path else url
 
 
-def places(url: str, file: "Dict[str, Any]") -> "List[str]":
+def urls_to_try(url: str, file: "Dict[str, Any]") -> "List[str]":
+    """Return a file's URLs on the mirror, if there is one, and its own. With a mirror, no vendor is contacted."""
     mirror = mirror_base()
     if not mirror:
         return [url]
-    mirror = mirror if "://" in mirror else "file://" + quote(os.path.abspath(mirror))
-    return [*(mirror + "/" + path for path in file["on_mirror"]), *([] if file["vendor"] else [url])]
+    if "://" not in mirror:
+        mirror = "file://" + quote(os.path.abspath(mirror))
+    urls = [f"{mirror}/{path}" for path in file["on_mirror"]]
+    if not file["vendor"]:
+        urls.append(url)
+    return urls
 
 
 def digest(path: str) -> str:
@@ -147,7 +165,8 @@ def fetch(file: "Dict[str, Any]") -> str:
     url, _, fragment = file["url"].partition("#")
     if not fragment.startswith("sha256="):
         return str(file["url"])
-    sha256, rest = fragment[7:71], fragment[72:]
+    sha256 = fragment[7:71]
+    rest = fragment[72:]
     path = os.path.join(cache(), sha256, unquote(os.path.basename(urlsplit(url).path)))
     if not (os.path.isfile(path) and digest(path) == sha256):
         os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -157,7 +176,7 @@ def fetch(file: "Dict[str, Any]") -> str:
 
 def _store(origin: str, file: "Dict[str, Any]", sha256: str, path: str) -> None:
     statuses = {}  # type: Dict[str, int]
-    for url in places(origin, file):
+    for url in urls_to_try(origin, file):
         if 200 in statuses.values() and url == origin:  # a damaged mirror is reported, and not passed over
             break
         with tempfile.NamedTemporaryFile(dir=cache()) as part:
@@ -169,7 +188,7 @@ def _store(origin: str, file: "Dict[str, Any]", sha256: str, path: str) -> None:
 
 
 def _give_up(statuses: "Dict[str, int]", own_url: "Optional[str]") -> None:
-    """End the build, by what each place answered. A 403 is how a vendor's or a mirror's S3 bucket says 404."""
+    """End the build, by what each URL answered. A 403 is how a vendor's or a mirror's S3 bucket says 404."""
     for url, status in statuses.items():
         if status == 200:
             fail("hash-mismatch", shown(url) + " is not the locked file: it was replaced or damaged.")

@@ -1,4 +1,4 @@
-"""What an image holds already, and whether a lock fits it."""
+"""What an image holds already, whether a lock fits it, and patching a package in it."""
 
 import base64
 import glob
@@ -7,71 +7,107 @@ import os
 import platform
 import re
 import sys
+from contextlib import suppress
 from importlib.util import cache_from_source, find_spec
+from typing import TYPE_CHECKING, NamedTuple, Optional
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Dict
-
-    from wheelfit.inside.docker_check import fail, installed
+    from wheelfit.inside.docker_common import Data, fail, installed
     from wheelfit.inside.torch_abi import cxx11_abi
 else:
-    from docker_check import fail, installed
+    from docker_common import Data, fail, installed
     from torch_abi import cxx11_abi
+
+_ABI_NAMES = {True: "C++11", False: "pre-C++11"}
+
+
+class ImageTorch(NamedTuple):
+    release: str
+    backend: str
+    folder: str
 
 
 def release(version: str) -> str:
-    return ".".join([*re.findall(r"\d+", re.split(r"[^\d.]", version)[0]), "0", "0"][:3])
+    """Return a version's first three numbers."""
+    numbers = re.findall(r"\d+", re.split(r"[^\d.]", version)[0])
+    return ".".join([*numbers, "0", "0"][:3])
 
 
-def require_a_fit(job: "Dict[str, Any]") -> bool:
-    """End the build unless the lock is for this image. Return whether the image has the lock's torch."""
-    ours = "Python {} on {}".format(job["python"], job["machine"])
-    theirs = "Python {}.{} on {}".format(sys.version_info[0], sys.version_info[1], platform.machine())
-    if ours != theirs:
-        fail("lock-mismatch", "The lock is for {}, and {} is {}.".format(ours, sys.executable, theirs))
-    there, has_torch = installed(), bool(job["torch"]) and _has_the_torch(job["torch"])
-    for name, version in job["requires"].items():
-        if not (has_torch if name == "torch" else name in there and release(there[name][0]) == release(version)):
-            fail("lock-mismatch", "The lock requires {} {} to be in the image already.".format(name, version))
-    return has_torch
-
-
-def _has_the_torch(wanted: "Dict[str, Any]") -> bool:
+def installed_torch() -> Optional[ImageTorch]:
+    """Return the torch on the import path, read from its files."""
     spec = find_spec("torch")
     if not (spec and spec.origin):
-        return False
+        return None
     folder = os.path.dirname(spec.origin)
-    with open(os.path.join(folder, "version.py")) as file:
+    with suppress(OSError, KeyError), open(os.path.join(folder, "version.py")) as file:
         values = dict(re.findall(r"""^(\w+)[^=\n]*= *['"](.*)['"]""", file.read(), re.MULTILINE))
-    cuda, hip = (".".join(values.get(key, "").split(".")[:2]) for key in ("cuda", "hip"))
-    rocm = values["__version__"].partition("+rocm")[2] or hip
-    backend = "CUDA " + cuda if cuda else "ROCm " + rocm if rocm else "CPU"
-    builds = [(wanted["release"], wanted["backend"]), (release(values["__version__"]), backend)]
-    if builds[0] != builds[1]:
-        fail("lock-mismatch", "The lock is for torch {} ({}), and this image has {} ({}).".format(*sum(builds, ())))
-    if {wanted["cxx11_abi"], cxx11_abi(folder)} == {True, False}:
-        names = ["C++11", "pre-C++11"][:: 1 if wanted["cxx11_abi"] else -1]
-        fail("lock-mismatch", "The lock is for a torch with the {} ABI, and this one has the {} ABI.".format(*names))
-    return True
+        return ImageTorch(release(values["__version__"]), _backend(values), folder)
+    return None
 
 
-def apply_patch(info: str, patch: "Dict[str, Any]") -> None:
+def _backend(values: Data) -> str:
+    def major_and_minor(key: str) -> str:
+        return ".".join(values.get(key, "").split(".")[:2])
+
+    if major_and_minor("cuda"):
+        return "CUDA " + major_and_minor("cuda")
+    rocm = values["__version__"].partition("+rocm")[2] or major_and_minor("hip")
+    return f"ROCm {rocm}" if rocm else "CPU"
+
+
+def require_a_fit(job: Data) -> bool:
+    """End the build unless the lock is for this image. Return whether the image has the lock's torch."""
+    wanted = f"Python {job['python']} on {job['machine']}"
+    actual = f"Python {sys.version_info[0]}.{sys.version_info[1]} on {platform.machine()}"
+    if wanted != actual:
+        fail("lock-mismatch", f"The lock is for {wanted}, and {sys.executable} is {actual}.")
+    torch = installed_torch() if job["torch"] else None
+    if torch:
+        _require_the_torch(job["torch"], torch)
+    for name, version in job["requires"].items():
+        is_present = torch is not None if name == "torch" else _has_release(name, version)
+        if not is_present:
+            fail("lock-mismatch", f"The lock requires {name} {version} to be in the image already.")
+    return torch is not None
+
+
+def _has_release(name: str, version: str) -> bool:
+    package = installed().get(name)
+    return package is not None and release(package.version) == release(version)
+
+
+def _require_the_torch(locked: Data, torch: ImageTorch) -> None:
+    wanted = f"{locked['release']} ({locked['backend']})"
+    actual = f"{torch.release} ({torch.backend})"
+    if wanted != actual:
+        fail("lock-mismatch", f"The lock is for torch {wanted}, and this image has {actual}.")
+    if {locked["cxx11_abi"], cxx11_abi(torch.folder)} == {True, False}:
+        wanted = _ABI_NAMES[locked["cxx11_abi"]]
+        actual = _ABI_NAMES[not locked["cxx11_abi"]]
+        fail("lock-mismatch", f"The lock is for a torch with the {wanted} ABI, and this one has the {actual} ABI.")
+
+
+def apply_patch(info: str, patch: Data) -> None:
     """Edit a file of a package that has just been installed, and record that as ``sync`` does."""
-    site, names = os.path.dirname(info), os.path.basename(info) + "/PATCHES"
-    with open(os.path.join(site, patch["file"]), "r+b") as file:
+    path = os.path.join(os.path.dirname(info), patch["file"])
+    with open(path, "r+b") as file:
         data = file.read()
         for old, new in patch["edits"]:
             data = data.replace(old.encode(), new.encode())
         file.seek(0)
         file.truncate(file.write(data))
-    for stale in glob.glob(glob.escape(cache_from_source(file.name).rpartition(".cpython")[0]) + ".*.pyc"):
+    for stale in glob.glob(glob.escape(cache_from_source(path).rpartition(".cpython")[0]) + ".*.pyc"):
         os.unlink(stale)
-    with open(os.path.join(site, names), "a") as listing:
-        listing.write(patch["name"] + "\n")
+    _record_patch(info, patch, data)
+
+
+def _record_patch(info: str, patch: Data, data: bytes) -> None:
+    with open(os.path.join(info, "PATCHES"), "a") as names:
+        names.write(patch["name"] + "\n")
+    listing = os.path.basename(info) + "/PATCHES"
     digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
     with open(os.path.join(info, "RECORD"), "r+", encoding="utf-8") as record:
-        rows = [row for row in record if not row.startswith((patch["file"] + ",", names + ","))]
+        rows = [row for row in record if not row.startswith((patch["file"] + ",", listing + ","))]
         record.seek(0)
-        record.writelines([*rows, "{},sha256={},{}\n".format(patch["file"], digest, len(data)), names + ",,\n"])
+        record.writelines([*rows, f"{patch['file']},sha256={digest},{len(data)}\n", f"{listing},,\n"])
         record.truncate()

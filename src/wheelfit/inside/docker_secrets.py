@@ -13,9 +13,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Dict, List, Optional, Tuple
 
-    from wheelfit.inside.docker_check import fail
+    from wheelfit.inside.docker_common import fail
 else:
-    from docker_check import fail
+    from docker_common import fail
 
 SECRETS = "/run/secrets"
 REFERENCE = re.compile(r"\$\{([A-Z0-9_]+)\}")
@@ -34,13 +34,19 @@ def _pip_config() -> str:
 
 
 def logins_for(url: str) -> "List[Optional[str]]":
-    """List each USER:PASSWORD to try for a URL in turn, by the rule of ``network/credentials.py``."""
-    named = [index for key in ("index-url", "extra-index-url", "find-links") for index in pip_setting(key)]
-    indexes = [index for index in [os.environ.get("WHEELFIT_MIRROR", ""), *named] if _origin(index) == _origin(url)]
+    """Return each USER:PASSWORD to try for a URL in turn, by the rule of ``network/credentials.py``."""
+    indexes = _indexes_at_origin_of(url)
     own = _logins_of(_nearest(url, indexes)) or _from_netrc(urlsplit(url).hostname or "")
     if own:
         return [*own]
     return [None, *_logins_of(_nearest(url, [index for index in indexes if urlsplit(index).username]))]
+
+
+def _indexes_at_origin_of(url: str) -> "List[str]":
+    indexes = [os.environ.get("WHEELFIT_MIRROR", "")]
+    for key in ("index-url", "extra-index-url", "find-links"):
+        indexes += pip_setting(key)
+    return [index for index in indexes if _origin(index) == _origin(url)]
 
 
 def _origin(url: str) -> "Tuple[str, str]":
@@ -53,7 +59,7 @@ def _segments(url: str) -> "List[str]":
 
 
 def _nearest(url: str, indexes: "List[str]") -> "List[str]":
-    """List the indexes that hold a URL most closely, or else those whose path shares most with it."""
+    """Return the indexes that hold a URL most closely, or else those whose path shares most with it."""
     own = _segments(url)
 
     def nearness(index: str) -> "Tuple[bool, int]":
@@ -80,16 +86,19 @@ def _from_netrc(host: str) -> "List[str]":
 
 def values_for(url: str) -> "Dict[str, str]":
     """Return the value of each variable in a URL, by its reference. End the build if one is not set."""
-    values = {}
-    for name in REFERENCE.findall(url):
-        source, _, number = name.rpartition("_PART_")
-        is_a_part = bool(source) and number.isdigit()
-        value = _variable(name) or (_part(source, int(number), url) if is_a_part else "")
-        if not value:
-            message = "{0} needs the variable {1}. Give it to the build with --secret id={1},env={1}"
-            fail("bad-input", message.format(url, source if is_a_part else name), 2)
-        values["${" + name + "}"] = value
-    return values
+    return {"${" + name + "}": _required_value(name, url) for name in REFERENCE.findall(url)}
+
+
+def _required_value(name: str, url: str) -> str:
+    value = _variable(name)
+    source, _, number = name.rpartition("_PART_")
+    if not value and source and number.isdigit():
+        name = source
+        value = _part(source, int(number), url)
+    if not value:
+        advice = f"Give it to the build with --secret id={name},env={name}"
+        fail("bad-input", f"{url} needs the variable {name}. {advice}", 2)
+    return value
 
 
 def filled(url: str) -> str:
@@ -105,12 +114,19 @@ def _variable(name: str) -> str:
 
 def _part(name: str, number: int, url: str) -> str:
     """Return a part of a variable's value, counted as in ``network/variables.py``."""
+    parts: "List[str]" = []
+    for text in _secret_texts(name, url):
+        path, _, query = text.partition("?")
+        parts += re.findall(r"[^/]+", path) + re.findall(r"(?<==)[^&]+|[^&=]+", query)
+    return parts[number - 1] if 0 < number <= len(parts) else ""
+
+
+def _secret_texts(name: str, url: str) -> "List[str]":
+    """Return the path and query of a variable's URLs at the origin of ``url``; or its words, if it has no URL."""
     words = _variable(name).split()
     if not words and name.startswith("PIP_"):
         words = pip_setting(name[4:].lower().replace("_", "-"))
-    found = re.findall(r"""(?i)((?:https?|ssh|git)://(?:[^/\s]*@)?[^/?#\s"']+)([^#\s"']*)""", " ".join(words))
-    rests = [rest for start, rest in found if _origin(start) == _origin(url)] if found else words
-    parts = []  # type: List[str]
-    for path, _, query in (rest.partition("?") for rest in rests):
-        parts += re.findall(r"[^/]+", path) + re.findall(r"(?<==)[^&]+|[^&=]+", query)
-    return parts[number - 1] if 0 < number <= len(parts) else ""
+    urls = re.findall(r"""(?i)((?:https?|ssh|git)://(?:[^/\s]*@)?[^/?#\s"']+)([^#\s"']*)""", " ".join(words))
+    if not urls:
+        return words
+    return [rest for start, rest in urls if _origin(start) == _origin(url)]

@@ -14,22 +14,24 @@ MAGIC = struct.pack("<I", 0xBA55ED50)
 SECONDS = 10  # once one part has loaded; compiling all PTX of a large library can take an hour
 
 
-class Driver:
+class CudaDriver:
     def __init__(self) -> None:
         self.library = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
 
     def call(self, function: str, *arguments: "Any") -> None:
         code = getattr(self.library, function)(*arguments)
         if code:
-            name, text = ctypes.c_char_p(b"error %d" % code), ctypes.c_char_p(b"unknown")
+            name = ctypes.c_char_p(b"error %d" % code)
+            text = ctypes.c_char_p(b"unknown")
             self.library.cuGetErrorName(code, ctypes.byref(name))
             self.library.cuGetErrorString(code, ctypes.byref(text))
             words = [(each.value or b"%d" % code).decode() for each in (text, name)]
-            raise RuntimeError("CUDA error: {} ({} from {})".format(words[0], words[1], function))
+            raise RuntimeError(f"CUDA error: {words[0]} ({words[1]} from {function})")
 
     def use(self, number: int) -> None:
         """Make the device's primary context current. It is the one that torch uses."""
-        device, context = ctypes.c_int(), ctypes.c_void_p()
+        device = ctypes.c_int()
+        context = ctypes.c_void_p()
         self.call("cuInit", 0)
         self.call("cuDeviceGet", ctypes.byref(device), number)
         self.call("cuDevicePrimaryCtxRetain", ctypes.byref(context), device)
@@ -37,7 +39,8 @@ class Driver:
 
     def load(self, container: bytes) -> None:
         """Load one source file's code. With lazy loading its kernels wait; from CUDA 12.4 they can be listed."""
-        module, count = ctypes.c_void_p(), ctypes.c_uint()
+        module = ctypes.c_void_p()
+        count = ctypes.c_uint()
         self.call("cuModuleLoadData", ctypes.byref(module), ctypes.create_string_buffer(container))
         try:
             if hasattr(self.library, "cuModuleEnumerateFunctions"):
@@ -66,7 +69,10 @@ def load_gpu_code(path: str, start: int, size: int, device: str) -> "List[int]":
 
     Some gaps are normal: kernels for one generation of GPU have their own source files.
     """
-    driver, loaded, errors, deadline = Driver(), 0, [], time.monotonic() + SECONDS
+    driver = CudaDriver()
+    loaded = 0
+    errors = []
+    deadline = time.monotonic() + SECONDS
     driver.use(int(device.partition(":")[2]))
     with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         for length, at in sorted(containers(data, start, start + size)):

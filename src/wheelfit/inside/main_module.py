@@ -14,17 +14,9 @@ _MODULE = re.compile(r"(\w+(?:/\w+)*?)(/__init__)?(?:\.py|(?:\.[\w-]+)?\.(?:so|p
 
 
 def main_module(name: str, files: "Iterable[str]") -> "Optional[str]":
-    """Choose the module that is named like the package, or else the largest."""
-    packages, modules = modules_of(name, files)
+    """Return the module that is named like the package, or else the largest."""
+    sizes = _sizes_of_roots(name, files)
     name = _squeezed(name)
-    sizes: "Dict[str, int]" = {}
-    for module in modules:
-        parts = module.split(".")
-        parents = (".".join(parts[: n + 1]) for n in range(len(parts)))
-        root, top = next((parent for parent in parents if parent in packages), module), _squeezed(parts[0])
-        is_importable = top in name or root in packages or len(parts) == 1
-        if is_importable and (top == name or not NOT_THE_PACKAGE.fullmatch(parts[0])):
-            sizes[root] = sizes.get(root, 0) + 1
 
     def merit(root: str) -> "Tuple[bool, bool, int]":
         own = _squeezed(root)
@@ -33,15 +25,40 @@ def main_module(name: str, files: "Iterable[str]") -> "Optional[str]":
     return max(sorted(sizes), key=merit, default=None)
 
 
+def _sizes_of_roots(name: str, files: "Iterable[str]") -> "Dict[str, int]":
+    """Return the modules that could be the main one, each with the number of modules that it holds."""
+    packages, modules = modules_of(name, files)
+    name = _squeezed(name)
+    sizes: "Dict[str, int]" = {}
+    for module in modules:
+        root = _outermost_package(module, packages)
+        top = module.partition(".")[0]
+        is_importable = _squeezed(top) in name or root in packages or top == module
+        is_meant = _squeezed(top) == name or not NOT_THE_PACKAGE.fullmatch(top)
+        if is_importable and is_meant:
+            sizes[root] = sizes.get(root, 0) + 1
+    return sizes
+
+
+def _outermost_package(module: str, packages: "Set[str]") -> str:
+    """Return the first regular package on the way to a module, or the module itself if there is none."""
+    parts = module.split(".")
+    parents = (".".join(parts[: count + 1]) for count in range(len(parts)))
+    return next((parent for parent in parents if parent in packages), module)
+
+
 def modules_of(name: str, files: "Iterable[str]") -> "Tuple[Set[str], Set[str]]":
-    """List the regular packages, and all modules with those among them."""
-    # A library with no tag in its name is a module only if it has the package's name.
-    found = [
-        match
-        for match in filter(None, map(_MODULE.fullmatch, files))
-        if match[0].endswith((".py", ".pyd")) or match[0].count(".") > 1 or _squeezed(match[1]) == _squeezed(name)
-    ]
-    return {m[1].replace("/", ".") for m in found if m[2]}, {m[1].replace("/", ".") for m in found}
+    """Return the regular packages, and all modules with those among them."""
+    packages = set()
+    modules = set()
+    for match in filter(None, map(_MODULE.fullmatch, files)):
+        file, stem, init = match.group(0, 1, 2)
+        # A library with no tag in its name is a module only if it has the package's name.
+        if file.endswith((".py", ".pyd")) or file.count(".") > 1 or _squeezed(stem) == _squeezed(name):
+            modules.add(stem.replace("/", "."))
+            if init:
+                packages.add(stem.replace("/", "."))
+    return packages, modules
 
 
 def _squeezed(name: str) -> str:

@@ -63,11 +63,17 @@ def user_scheme() -> "Optional[Dict[str, str]]":
     return dict(found, scripts=paths["scripts"], data=paths["data"])
 
 
+def torch_folder() -> "Optional[str]":
+    spec = find_spec("torch")
+    if spec and spec.origin and spec.has_location:
+        return os.path.dirname(spec.origin)
+    return None
+
+
 def main() -> None:
     if sys.path and os.path.abspath(sys.path[0]) == os.path.dirname(os.path.abspath(__file__)):
         del sys.path[0]
     virtual = sys.prefix != sys.base_prefix or hasattr(sys, "real_prefix")
-    torch = find_spec("torch")
     managed = os.path.isfile(os.path.join(sysconfig.get_path("stdlib"), "EXTERNALLY-MANAGED"))
     found = {
         "executable": sys.executable,
@@ -84,7 +90,7 @@ def main() -> None:
         "free_threaded": bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
         "glibc": glibc(),
         "macos": platform.mac_ver()[0] or None,
-        "torch": os.path.dirname(torch.origin) if torch and torch.origin and torch.has_location else None,
+        "torch": torch_folder(),
     }
     print("\nwheelfit:" + json.dumps(found))
 

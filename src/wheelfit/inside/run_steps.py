@@ -1,4 +1,4 @@
-"""Run the steps of a check, and write what became of each to a file of JSON lines.
+"""Run the steps of a proof, and write what became of each to a file of JSON lines.
 
 The parent judges. It sends stdout and stderr to one file; the offsets written here tell it which step printed what.
 """
@@ -16,76 +16,98 @@ from importlib.machinery import PathFinder, SourceFileLoader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Dict, List
+    from typing import IO, Any, Dict, List, Set
 
-    from wheelfit.inside import gpu_code, step_verdict, witness
+    from wheelfit.inside import gpu_code, hooks, tolerance
 else:
     import gpu_code
-    import step_verdict
-    import witness
+    import hooks
+    import tolerance
 
-    del sys.modules["gpu_code"], sys.modules["witness"]  # a package to be checked may have such a name
+    # A package to be proved may have such a name.
+    del sys.modules["gpu_code"], sys.modules["hooks"], sys.modules["tolerance"]
 
 MOST_VALUES = 10000
 MOST_LAZY_NAMES = 16
+SMALLEST_CACHED_SOURCE = 2000
 
 
-def printed() -> int:
+def bytes_printed() -> int:
     for stream in (sys.stdout, sys.stderr):
         stream.flush()
     with suppress(OSError, AttributeError, ImportError):  # C's own buffers
         import ctypes
 
-        (ctypes.CDLL("ucrtbase") if os.name == "nt" else ctypes.CDLL(None)).fflush(None)
+        c_library = ctypes.CDLL("ucrtbase") if os.name == "nt" else ctypes.CDLL(None)
+        c_library.fflush(None)
     return os.fstat(1).st_size
 
 
 def flat(value: "Any") -> "List[float]":
     if hasattr(value, "tolist"):
         value = value.tolist()
-    if isinstance(value, (list, tuple)):
-        return [number for item in value for number in flat(item)]
-    return [float(value)]
+    if not isinstance(value, (list, tuple)):
+        return [float(value)]
+    numbers = []
+    for item in value:
+        numbers += flat(item)
+    return numbers
 
 
-def run(step: "Dict[str, Any]") -> "Dict[str, Any]":
-    scope = {"__name__": "wheelfit_check", "device": step["device"], "shipped": witness.shipped}  # type: Dict[str, Any]
-    scope["load_gpu_code"] = gpu_code.load_gpu_code
-    on_gpu = step["device"] != "cpu"
+def torch_names(device: str) -> "Dict[str, Any]":
+    """Import torch, choose the device, and return the names that a step's code gets with it."""
+    torch = __import__("torch")
+    if device != "cpu":
+        torch.cuda.set_device(device)
+
+    def tensor(data: "Any", dtype: "Any" = None) -> "Any":
+        return torch.tensor(list(data), dtype=dtype or torch.float32, device=device)
+
+    return {"torch": torch, "tensor": tensor}
+
+
+def run_once(step: "Dict[str, Any]") -> "Dict[str, Any]":
+    scope: "Dict[str, Any]" = {
+        "__name__": "wheelfit_check",
+        "device": step["device"],
+        "shipped": hooks.shipped,
+        "load_gpu_code": gpu_code.load_gpu_code,
+    }
     if step["torch"]:
-        torch = scope["torch"] = __import__("torch")
-        if on_gpu:
-            torch.cuda.set_device(step["device"])
-
-        def tensor(data: "Any", dtype: "Any" = None) -> "Any":
-            return torch.tensor(list(data), dtype=dtype or torch.float32, device=step["device"])
-
-        scope["tensor"] = tensor
+        scope.update(torch_names(step["device"]))
     exec(compile(step["code"], "<check>", "exec"), scope)
-    if on_gpu:
-        torch.cuda.synchronize()
+    if step["device"] != "cpu":
+        sys.modules["torch"].cuda.synchronize()
     outcome = {"values": flat(scope.get("result", []))[:MOST_VALUES]}
-    return dict(outcome, **load_lazy_names(sys.modules[step["lazy"]])) if step.get("lazy") else outcome
+    if step["lazy"]:
+        outcome.update(load_lazy_names(sys.modules[step["lazy"]]))
+    return outcome
 
 
 def load_lazy_names(module: "Any") -> "Dict[str, Any]":
     """Use the public names that a module loads on first use: all of them, or an even sample of many."""
-    offered = getattr(module, "__all__", None) or dir(module)
-    names = sorted(name for name in map(str, offered) if name not in vars(module) and not name.startswith("_"))
-    sample, parts = names[:: -(-len(names) // MOST_LAZY_NAMES) or 1], []
+    names = lazy_names(module)
+    stride = max(1, (len(names) + MOST_LAZY_NAMES - 1) // MOST_LAZY_NAMES)
+    sample = names[::stride]
+    failures = []
     for name in sample:
         try:
-            if not hasattr(module, "__path__") or not find_submodule(module, name):
-                getattr(module, name)
-            else:
-                importlib.import_module(module.__name__ + "." + name)
+            load_lazy_name(module, name)
         except Exception as error:
-            parts.append(witness.describe(error))
-    return {"parts": parts, "sampled": len(sample) if len(sample) < len(names) else 0}
+            failures.append(hooks.describe(error))
+    return {"parts": failures, "sampled": len(sample) if stride > 1 else 0}
 
 
-def find_submodule(module: "Any", name: str) -> bool:
-    return PathFinder.find_spec(name, list(module.__path__)) is not None
+def lazy_names(module: "Any") -> "List[str]":
+    offered = getattr(module, "__all__", None) or dir(module)
+    return sorted(name for name in map(str, offered) if name not in vars(module) and not name.startswith("_"))
+
+
+def load_lazy_name(module: "Any", name: str) -> None:
+    if hasattr(module, "__path__") and PathFinder.find_spec(name, list(module.__path__)):
+        importlib.import_module(module.__name__ + "." + name)
+    else:
+        getattr(module, name)
 
 
 def keep_compiled(folder: str) -> None:
@@ -93,12 +115,13 @@ def keep_compiled(folder: str) -> None:
     original = SourceFileLoader.source_to_code
 
     def source_to_code(self: "Any", data: "Any", path: "Any", *more: "Any", **named: "Any") -> "Any":
-        if not isinstance(data, bytes) or not isinstance(path, str) or len(data) < 2000:
+        if not isinstance(data, bytes) or not isinstance(path, str) or len(data) < SMALLEST_CACHED_SOURCE:
             return original(self, data, path, *more, **named)
         key = repr((sys.version, sys.flags.optimize, path)).encode("utf-8", "replace")
         kept = os.path.join(folder, hashlib.sha256(key + data).hexdigest())
         with suppress(OSError), open(kept, "rb") as file:
-            checksum, dumped = file.read(32), file.read()
+            checksum = file.read(32)
+            dumped = file.read()
             if checksum == hashlib.sha256(dumped).digest():
                 return marshal.loads(dumped)
         code = original(self, data, path, *more, **named)
@@ -110,41 +133,93 @@ def keep_compiled(folder: str) -> None:
     setattr(SourceFileLoader, "source_to_code", source_to_code)  # noqa: B010
 
 
-def warm_up() -> str:
-    """Import what the parent names, until it sends a job. End if the install has since changed any of that.
+class ImportRecorder:
+    """A finder that finds nothing, and remembers the top-level names that it was asked for."""
 
+    def __init__(self) -> None:
+        self.sought: "Set[str]" = set()
+
+    def find_spec(self, name: str, *_: "Any") -> None:
+        self.sought.add(name.partition(".")[0])
+
+
+def warm_up() -> str:
+    """Import what the parent names until it sends a job, and return the job's file.
+
+    End the process if the install has since changed any of those modules.
     This reaches into ``sys.modules``. ``python -m benchmarks tricks`` measures the gain.
     """
-    at_start, sought = set(sys.modules), set()
+    loaded_at_start = set(sys.modules)
+    recorder = ImportRecorder()
+    sys.meta_path.insert(0, recorder)
+    order = follow_orders()
+    sys.meta_path.remove(recorder)
+    changed = set(order["changed"])
+    if changed & recorder.sought:
+        os._exit(0)
+    # What a .pth file loaded, such as setuptools' shim, is loaded again from the new one.
+    forget_modules({name for name in loaded_at_start if name.partition(".")[0] in changed})
+    for path in order["pth"]:
+        site.addpackage(os.path.dirname(path), os.path.basename(path), None)
+    return str(order["job"])
 
-    class Witness:
-        @staticmethod
-        def find_spec(name: str, *_: "Any") -> None:
-            sought.add(name.partition(".")[0])
 
-    sys.meta_path.insert(0, Witness)
+def follow_orders() -> "Any":
+    """Do what the parent sends, and return the order that holds the job. End the process if none comes."""
     for order in map(json.loads, sys.stdin):
         if "job" in order:
-            break
+            return order
         if "compiled" in order:
             keep_compiled(order["compiled"])
         else:
             __import__(order["import"])
-    else:
-        os._exit(0)
-    sys.meta_path.remove(Witness)
-    changed = set(order["changed"])
-    if changed & sought:
-        os._exit(0)
-    # What a .pth file loaded, such as setuptools' shim, is loaded again from the new one.
-    hooks = {name for name in at_start if name.partition(".")[0] in changed}
-    sys.meta_path[:] = [finder for finder in sys.meta_path if getattr(finder, "__module__", "") not in hooks]
-    for name in hooks:
+    os._exit(0)
+
+
+def forget_modules(names: "Set[str]") -> None:
+    sys.meta_path[:] = [finder for finder in sys.meta_path if getattr(finder, "__module__", "") not in names]
+    for name in names:
         del sys.modules[name]
     importlib.invalidate_caches()
-    for path in order["pth"]:
-        site.addpackage(os.path.dirname(path), os.path.basename(path), None)
-    return str(order["job"])
+
+
+def report(results: "IO[str]", step: "Dict[str, Any]", **event: "Any") -> None:
+    results.write(json.dumps(dict(event, id=step["id"])) + "\n")
+
+
+def run_step(step: "Dict[str, Any]", results: "IO[str]") -> "Dict[str, Any]":
+    """Run a step as often as it asks, or until it goes wrong. Return the last outcome."""
+    try:
+        for number in range(1, step["repeat"] + 1):
+            report(results, step, run=number)
+            outcome = run_once(step)
+            if not tolerance.is_close(outcome["values"], step["expect"], step["tolerance"]):
+                break
+    except BaseException as error:
+        return hooks.describe(error)
+    return outcome
+
+
+def run_job(job: "Dict[str, Any]", results: "IO[str]") -> None:
+    hooks.forbid_network()
+    hooks.import_from(job["homes"])
+    libraries = hooks.watch_libraries()
+    notices = hooks.watch_output(job["notices"])
+    failed = set(job["failed"])
+    for step in job["steps"]:
+        if failed.intersection(step["after"]):
+            failed.add(step["id"])
+            report(results, step, skipped=True)
+            continue
+        report(results, step, began=bytes_printed())
+        outcome = run_step(step, results)
+        report(results, step, ended=bytes_printed(), libraries=libraries, notices=notices, **outcome)
+        libraries.clear()
+        notices.clear()
+        if "error" in outcome:
+            failed.add(step["id"])
+            if step["device"] != "cpu":
+                return  # a CUDA error sticks to the process; the parent starts another for the rest
 
 
 def main() -> None:
@@ -154,35 +229,13 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # an embedded Python ignores PYTHONIOENCODING
             stream.reconfigure(encoding="utf-8", errors=stream.errors)
-    with open(sys.argv[1] if len(sys.argv) > 1 else warm_up()) as file:
+    job_file = sys.argv[1] if len(sys.argv) > 1 else warm_up()
+    with open(job_file) as file:
         job = json.load(file)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     del sys.argv[1:]  # some packages parse it at import
-    witness.forbid_network()
-    witness.import_from(job.get("homes", {}))
-    seen = witness.watch(job.get("notices", {}))
-    failed = set(job["failed"])
     with open(job["results"], "a", buffering=1) as results:
-        for step in job["steps"]:
-            if failed.intersection(step["after"]):
-                failed.add(step["id"])
-                results.write(json.dumps({"id": step["id"], "skipped": True}) + "\n")
-                continue
-            results.write(json.dumps({"id": step["id"], "began": printed()}) + "\n")
-            try:
-                for number in range(1, step.get("repeat", 1) + 1):
-                    results.write(json.dumps({"id": step["id"], "run": number}) + "\n")
-                    outcome = run(step)
-                    if not step_verdict.is_close(outcome["values"], step.get("expect", []), step.get("tolerance", 0)):
-                        break
-            except BaseException as error:
-                outcome = witness.describe(error)
-                failed.add(step["id"])
-            results.write(json.dumps(dict(outcome, id=step["id"], ended=printed(), **seen)) + "\n")
-            for events in seen.values():
-                del events[:]
-            if "error" in outcome and step["device"] != "cpu":
-                break  # a CUDA error sticks to the process; the parent starts another for the rest
+        run_job(job, results)
     os._exit(0)  # torch takes its time to shut down
 
 

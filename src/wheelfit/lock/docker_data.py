@@ -4,76 +4,114 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelfit.catalog.model import Catalog
-from wheelfit.catalog.requirements import TORCH, parse_declared
-from wheelfit.check.subjects import Subject, known_subject
-from wheelfit.check.trials import trials_for
+from wheelfit.catalog.requirements import TORCH, parse_declared, release_requirements
+from wheelfit.check.subjects import known_checklist
 from wheelfit.explain.rules import plain_rules
+from wheelfit.inside.checklist import Checklist, worth_proving
 from wheelfit.lock.model import Kind, Lock, Locked
 from wheelfit.network.urls import Mirror, host
 from wheelfit.target.child import INSIDE
-from wheelfit.target.installed import Distribution
 
 Data = dict[str, Any]
-_MODULES = (
-    *("docker_check", "docker_fetch", "docker_files", "docker_image", "docker_secrets", "driver", "gpu_code"),
-    *("loadable", "main_module", "run_steps", "start", "step_verdict", "torch_abi", "witness"),
+_MAIN = "docker_install"
+_INSTALLER = (
+    *("docker_check", "docker_common", "docker_fetch", "docker_files", "docker_image", "docker_installation"),
+    *("docker_libraries", "docker_requirements", "docker_secrets", "driver", "loadable", "torch_abi"),
+)
+_PROOF = (
+    *("checklist", "gpu_code", "hooks", "installation", "judge", "main_module", "outcomes", "proof", "proof_steps"),
+    *("run_steps", "start", "tolerance", "waivers"),
 )
 _PIECE = 80
-_UNSEEN = "?"  # the main module of a package that only the image can look into
 
 
-def program_files() -> dict[str, str]:
-    names = {"__main__.py": "docker_install"} | {f"{module}.py": module for module in _MODULES}
-    texts = {name: (INSIDE / f"{module}.py").read_text("utf-8") for name, module in names.items()}
-    return texts | {"rules.json": _json(plain_rules())}
+def program_files(catalog: Catalog) -> dict[str, str]:
+    """Return the text of each file of the program, by name. None depends on a lock's pins."""
+    files = {"__main__.py": (INSIDE / f"{_MAIN}.py").read_text("utf-8")}
+    for module in (*_INSTALLER, *_PROOF):
+        files[f"{module}.py"] = (INSIDE / f"{module}.py").read_text("utf-8")
+    providers = {
+        "modules": {module: canonicalize_name(requirement.name) for module, requirement in catalog.modules.items()},
+        "packages": sorted(name for name, package in catalog.packages.items() if package.known),
+    }
+    return files | {"rules.json": _json(plain_rules()), "providers.json": _json(providers)}
 
 
 def data_files(lock: Lock, catalog: Catalog, in_image: Callable[[Locked], Locked]) -> dict[str, str]:
-    """Write ``lock.json``: the packages and steps. torch and its libraries go to ``torch.json``."""
-    torch, vendors = lock.target.torch, set(map(host, catalog.urls))
-    companions = {package.name for package in lock.packages if catalog.torches.is_companion(package.name)}
-    of_torch = {TORCH, *_needed_by_torch(companions, lock)}
-
-    def file(package: Locked) -> Data:
-        paths = Mirror("").paths_of_locked(package.url, package.sha256) if package.sha256 else []
-        is_vendors = bool(package.vendor) or host(package.url) in vendors
-        return {"url": in_image(package).pip_url, "on_mirror": paths, "vendor": is_vendors}
-
-    def entry(package: Locked) -> Data:
-        family, other = catalog.family(package.name), package.fallback
-        libraries = list(family.system_libraries) if family else []
-        return _filled(
-            version=str(package.version),
-            file=file(package),
-            exact=bool(package.patches) or package.kind not in (Kind.WHEEL, Kind.SDIST),
-            patches=[{"name": p.name, "file": p.file, "edits": p.edits} for p in package.patches_from(catalog)],
-            with_torch=package.name in of_torch,
-            gives_way=package.name in companions - of_torch,
-            rivals=[name for name in family.members if name != package.name] if family and family.exclusive else [],
-            tools=list(map(file, package.build_files)),
-            stand_in=other and {"name": other.name, "file": file(other), "libraries": libraries},
-        )
-
-    entries = {package.name: entry(package) for package in lock.packages}
-    first = {name: data for name, data in entries.items() if "with_torch" in data and lock.get(TORCH)}
-    rest = {name: data for name, data in entries.items() if name not in first}
-    target = {
-        "python": lock.target.python_minor,
-        "machine": lock.target.machine,
-        "torch": torch and {"release": str(torch.release), "backend": torch.backend, "cxx11_abi": torch.cxx11_abi},
-        "requires": {name: str(version) for name, version in lock.requires.items()},
-    }
+    """Return the texts of ``torch.json``, with torch and its libraries, and of ``lock.json``, with all the rest."""
+    writer = _EntryWriter(lock, catalog, in_image)
+    entries = {package.name: writer.entry(package) for package in lock.packages}
+    torch_layer = writer.with_torch if lock.get(TORCH) else set()
+    first = {name: entry for name, entry in entries.items() if name in torch_layer}
+    rest = {name: entry for name, entry in entries.items() if name not in torch_layer}
+    target = _target(lock)
     return {
         "torch.json": _json(target | {"packages": first}),
-        "lock.json": _json(target | {"packages": rest, "steps": list(_steps(lock, catalog))}),
+        "lock.json": _json(target | {"packages": rest, "proof": _proof(lock, catalog)}),
     }
+
+
+def _target(lock: Lock) -> Data:
+    torch = lock.target.torch
+    build = None
+    if torch:
+        build = {"release": str(torch.release), "backend": torch.backend, "cxx11_abi": torch.cxx11_abi}
+    return {
+        "python": lock.target.python_minor,
+        "machine": lock.target.machine,
+        "torch": build,
+        "requires": {name: str(version) for name, version in lock.requires.items()},
+    }
+
+
+class _EntryWriter:
+    """Describes locked packages as the step's installer wants them."""
+
+    def __init__(self, lock: Lock, catalog: Catalog, in_image: Callable[[Locked], Locked]) -> None:
+        self._catalog = catalog
+        self._in_image = in_image
+        self._vendor_hosts = set(map(host, catalog.urls))
+        self._companions = {package.name for package in lock.packages if catalog.torches.is_companion(package.name)}
+        self.with_torch = {TORCH, *_needed_by_torch(self._companions, lock)}
+
+    def entry(self, package: Locked) -> Data:
+        patches = package.patches_from(self._catalog)
+        return _without_empty_values(
+            version=str(package.version),
+            file=self._file(package),
+            exact=bool(package.patches) or package.kind not in (Kind.WHEEL, Kind.SDIST),
+            patches=[{"name": patch.name, "file": patch.file, "edits": patch.edits} for patch in patches],
+            with_torch=package.name in self.with_torch,
+            yields_to_torch=package.name in self._companions - self.with_torch,
+            rivals=self._rivals(package.name),
+            tools=list(map(self._file, package.build_files)),
+            stand_in=self._stand_in(package),
+        )
+
+    def _file(self, package: Locked) -> Data:
+        paths = Mirror("").paths_of_locked(package.url, package.sha256) if package.sha256 else []
+        is_vendors = bool(package.vendor) or host(package.url) in self._vendor_hosts
+        return {"url": self._in_image(package).pip_url, "on_mirror": paths, "vendor": is_vendors}
+
+    def _rivals(self, name: str) -> list[str]:
+        family = self._catalog.family(name)
+        if not (family and family.exclusive):
+            return []
+        return [member for member in family.members if member != name]
+
+    def _stand_in(self, package: Locked) -> Data | None:
+        if package.fallback is None:
+            return None
+        family = self._catalog.family(package.name)
+        libraries = list(family.system_libraries) if family else []
+        return {"name": package.fallback.name, "file": self._file(package.fallback), "libraries": libraries}
 
 
 def _needed_by_torch(names: set[str], lock: Lock) -> set[str]:
@@ -81,50 +119,49 @@ def _needed_by_torch(names: set[str], lock: Lock) -> set[str]:
     torch = lock.get(TORCH)
     if not (torch and torch.dependencies):
         return names
-    needs = {package.name: package.dependencies for package in lock.packages}
-    found, pending = set[str](), [TORCH]
+    dependencies = {package.name: package.dependencies for package in lock.packages}
+    found: set[str] = set()
+    pending = [TORCH]
     while pending:
-        new = set(needs.get(pending.pop(), ())) - found
+        new = set(dependencies.get(pending.pop(), ())) - found
         found |= new
         pending += new
     return names & found
 
 
-def _steps(lock: Lock, catalog: Catalog) -> Iterator[Data]:
-    """List the steps of ``sync``'s own check. One with no code is completed in the image."""
-    versions = {**lock.requires, **{p.name: p.version for p in lock.packages if p.version}}
-    subjects = [s for name in sorted(versions) if (s := _subject(name, versions, lock, catalog))]
-    subjects.sort(key=lambda subject: not (subject.ops or subject.loads))
-    libraries = {(p.name, f"load {binary['path']}"): binary for p in lock.packages for binary in p.binaries}
-    for trial in trials_for(subjects, lock.target.torch, "numpy" in versions, ["cuda:0"], 1):
-        step, library = trial.step, libraries.get((trial.package, trial.label), {})
-        yield _filled(
-            package=trial.package,
-            label=trial.label,
-            id=step.id,
-            after=step.after,
-            device=None if step.device == "cpu" else step.device,
-            torch=step.torch,
-            code=None if trial.label == f"import {_UNSEEN}" else step.code,
-            expect=step.expect,
-            tolerance=step.tolerance,
-            library=library.get("path"),
-            optional=library and not library.get("required"),
-            limitation=trial.limitation,
-        )
+def _proof(lock: Lock, catalog: Catalog) -> Data:
+    """Return what the catalog knows of the locked packages. The image's files give the rest of each checklist."""
+    versions = dict(lock.requires)
+    stand_ins = [package.fallback for package in lock.packages if package.fallback]
+    versions.update((package.name, package.version) for package in (*lock.packages, *stand_ins) if package.version)
+    named = {requirement.name for requirement in map(parse_declared, lock.inputs.expanded) if requirement}
+    checklists = (
+        known_checklist(name, version, name in named, lock.target.torch, versions, catalog)
+        for name, version in versions.items()
+    )
+    return {
+        "checklists": {checklist.package: _as_data(checklist) for checklist in worth_proving(checklists)},
+        "undeclared": _undeclared_dependencies(versions, lock, catalog),
+    }
 
 
-def _subject(name: str, versions: dict[str, Version], lock: Lock, catalog: Catalog) -> Subject | None:
-    locked, dist = lock.get(name), Distribution(name, versions[name], Path("/unseen/info"), Path("/unseen"))
-    is_named = any(req and req.name == name for req in map(parse_declared, lock.inputs.expanded))
-    known = known_subject(dist, lock.target.torch, catalog, versions if is_named else None)
-    loads = tuple((binary["path"], "") for binary in locked.binaries) if locked and not known.ops else ()
-    if name == TORCH or not (known.imports or known.ops or loads or is_named):
-        return Subject(dist) if name == TORCH else None
-    return Subject(dist, known.imports or (_UNSEEN,), known.ops, loads, examples=known.examples)
+def _as_data(checklist: Checklist) -> Data:
+    fields = checklist._asdict()
+    del fields["package"]
+    fields["ops"] = [op._asdict() for op in checklist.ops]
+    fields["examples"] = [example._asdict() for example in checklist.examples]
+    return _without_empty_values(**fields)
 
 
-def _filled(**values: Any) -> Data:
+def _undeclared_dependencies(versions: Mapping[str, Version], lock: Lock, catalog: Catalog) -> Data:
+    dependencies = {}
+    for name, version in sorted(versions.items()):
+        requirements = release_requirements(name, version, (), "", catalog, lock.target)
+        dependencies[name] = sorted({each.name for each in requirements if each.name in versions} - {TORCH})
+    return _without_empty_values(**dependencies)
+
+
+def _without_empty_values(**values: Any) -> Data:
     return {key: value for key, value in values.items() if value}
 
 
@@ -140,5 +177,6 @@ def _in_pieces(value: Any) -> Any:
         return list(map(_in_pieces, value))
     if not isinstance(value, str) or len(json.dumps(value)) <= _PIECE:
         return value
-    size = _PIECE // (1 if value.isascii() and "\\" not in value else 2)  # escapes take room
+    has_escapes = not value.isascii() or "\\" in value
+    size = _PIECE // 2 if has_escapes else _PIECE  # escapes take room
     return {"joined": re.findall(rf".{{0,{size}}}\n|.{{1,{size}}}$|.{{1,{size}}}[ /|#]|.{{1,{size}}}", value)}

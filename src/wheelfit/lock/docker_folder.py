@@ -25,6 +25,8 @@ _PROGRAM_OF_0_1_0 = {
     "program/torch_abi.py": "1d85413e4cb1267f18e03394738c454296d38217b1cd2da18cc96ef626543314",
     "program/witness.py": "d3e5d5b9dd1b11e50a6a1ab038f88e04446e71f38ea28375a9fae9688d307a23",
 }
+_RETIRED = ("program/step_verdict.py", "program/witness.py")
+"""The files that earlier exports wrote, and that the program no longer has."""
 
 
 def write_step(folder: Path, program: Mapping[str, str], data: Mapping[str, str]) -> None:
@@ -33,6 +35,14 @@ def write_step(folder: Path, program: Mapping[str, str], data: Mapping[str, str]
     refuse(folder / name for name in data if made.owns(name) and _is_other_data(folder / name))
     texts = {f"program/{name}": text for name, text in program.items()} | dict(data)
     made.write({name: text.encode() for name, text in texts.items()}, may_change=data)
+    _remove_retired_files(made)
+
+
+def _remove_retired_files(made: Made) -> None:
+    for name in filter(made.owns, _RETIRED):
+        path = made.folder / name
+        with made.writing({name: digest_of(read_small(path))}) as owned:
+            owned.remove(path)
 
 
 def _is_other_data(path: Path) -> bool:
@@ -43,7 +53,8 @@ def _is_other_data(path: Path) -> bool:
 
 
 def _unrecorded(folder: Path) -> dict[str, str]:
-    """Recognise a folder that 0.1.0 exported, by its program."""
-    if any(digest_of(read_small(folder / name)) == digest for name, digest in _PROGRAM_OF_0_1_0.items()):
-        return _PROGRAM_OF_0_1_0 | {"torch.json": ANY, "lock.json": ANY}
-    return {}
+    """Return the digests of what 0.1.0 wrote into a folder, if the folder holds a file of that version's program."""
+    if not any(digest_of(read_small(folder / name)) == digest for name, digest in _PROGRAM_OF_0_1_0.items()):
+        return {}
+    present = {name: digest for name, digest in _PROGRAM_OF_0_1_0.items() if (folder / name).exists()}
+    return present | {"torch.json": ANY, "lock.json": ANY}

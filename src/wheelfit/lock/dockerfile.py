@@ -35,33 +35,33 @@ class DockerStep:
             raise bad_input(f"{lock.path} is for {lock.target.platform}, and a Dockerfile step is made for Linux only.")
         if mirror and (redact(mirror) != mirror or variables.REFERENCE.search(mirror)):
             raise bad_input("--mirror holds credentials, which must not go into a Dockerfile.")
-        self._lock, self._catalog, self._mirror, folder = lock, catalog, mirror, lock.path.absolute().parent
-        files = (file for package in lock.packages for file in package.with_its_own())
-        self._near = {file.url: path for file in files if (path := relative_path(file.url, folder))}
+        self._lock = lock
+        self._catalog = catalog
+        self._mirror = mirror
+        self._local_files = _files_beside(lock)
 
     def with_files(self, folder: Path) -> str:
         """Write the program and its data into ``folder``. Return the step, which is the same whatever the pins."""
-        inside = os.path.relpath(folder)
-        place = _plain(Path(folder.resolve().name if inside.startswith("..") else inside).as_posix(), True)
+        source = _path_in_context(folder)
         data = data_files(self._lock, self._catalog, self._in_image)
-
-        def run(name: str, paths: Iterable[str]) -> str:
-            return " \\\n    ".join(
-                [_RUN, *self._secrets(), *self._mounts(paths), f"{_PYTHON} {_COPIED} install {name}"]
-            )
-
-        tops = {path.partition("/")[0] for path in self._near.values()}
-        near = ["."] if len(tops) > 1 else list(tops)
+        tops = {path.partition("/")[0] for path in self._local_files.values()}
+        mounted = ["."] if len(tops) > 1 else list(tops)
+        mounted_for_torch = mounted if f"file://{_CONTEXT}" in data["torch.json"] else []
         lines = [
             "# wheelfit: install the locked packages and run their CPU ops. torch has a layer of its own.",
-            *self._arguments(),
-            f"COPY --chmod=755 {place}/program {place}/torch.json {_COPIED}/",
-            run("torch.json", near if f"file://{_CONTEXT}" in data["torch.json"] else []),
-            f"COPY --chmod=755 {place}/lock.json {_COPIED}/",
-            run("lock.json", near),
+            self._mirror_argument(),
+            "ARG WHEELFIT_PYTHON",
+            f"COPY --chmod=755 {source}/program {source}/torch.json {_COPIED}/",
+            self._run_line("torch.json", mounted_for_torch),
+            f"COPY --chmod=755 {source}/lock.json {_COPIED}/",
+            self._run_line("lock.json", mounted),
         ]
-        write_step(folder, program_files(), data)
+        write_step(folder, program_files(self._catalog), data)
         return "\n".join([*lines, ""])
+
+    def _run_line(self, data_file: str, mounted: Iterable[str]) -> str:
+        parts = [_RUN, *self._secrets(), *self._mounts(mounted), f"{_PYTHON} {_COPIED} install {data_file}"]
+        return " \\\n    ".join(parts)
 
     def _secrets(self) -> Iterator[str]:
         """Yield a mount for each variable in the lock's URLs, and for each that holds the URL of such a token."""
@@ -69,26 +69,46 @@ class DockerStep:
         for name in sorted({*names, *map(variables.source_of, names)}):
             yield f"--mount=type=secret,id={name},mode=0444"
 
-    def _arguments(self) -> list[str]:
-        mirror = self._mirror
-        default = "" if not mirror else "=" + _plain(as_url(mirror) if is_url(mirror) else f"{_CONTEXT}/{mirror}")
-        return [f"ARG WHEELFIT_MIRROR{default}", "ARG WHEELFIT_PYTHON"]
+    def _mirror_argument(self) -> str:
+        if not self._mirror:
+            return "ARG WHEELFIT_MIRROR"
+        default = as_url(self._mirror) if is_url(self._mirror) else f"{_CONTEXT}/{self._mirror}"
+        return f"ARG WHEELFIT_MIRROR={_plain(default)}"
 
     def _mounts(self, paths: Iterable[str]) -> Iterator[str]:
         mirror = [self._mirror] if self._mirror and not is_url(self._mirror) else []
         for path in dict.fromkeys([*paths, *mirror]):
-            yield f"--mount=type=bind,source={_plain(path, True)},target={_CONTEXT}/{path},rw"
+            yield f"--mount=type=bind,source={_plain(path, in_context=True)},target={_CONTEXT}/{path},rw"
 
     def _in_image(self, package: Locked) -> Locked:
-        path = self._near.get(package.url)
+        path = self._local_files.get(package.url)
         if package.kind is Kind.DIRECTORY and (package.editable or not path):
             fix = "Leave it out of the lock, and install it in a step of your own, after a COPY."
             raise bad_input(f"{self._lock.path} holds {package.name} as a folder that the image would not have.", fix)
         return replace(package, url=f"file://{_CONTEXT}/{path}") if path else package
 
 
+def _files_beside(lock: Lock) -> dict[str, str]:
+    """Return the path from the lock's folder of each locked file that lies there, by its URL."""
+    folder = lock.path.absolute().parent
+    paths = {}
+    for package in lock.packages:
+        for file in package.with_its_own():
+            if path := relative_path(file.url, folder):
+                paths[file.url] = path
+    return paths
+
+
+def _path_in_context(folder: Path) -> str:
+    """Return a folder's path from the current one, which is the build's context; or its name, if it lies outside."""
+    path = os.path.relpath(folder)
+    if path.startswith(".."):
+        path = folder.resolve().name
+    return _plain(Path(path).as_posix(), in_context=True)
+
+
 def _plain(text: str, in_context: bool = False) -> str:
-    """Refuse text that is not plain: ARG and --mount have no quoting that every builder agrees on."""
+    """Return text if it is plain, or refuse it: ARG and --mount have no quoting that every builder agrees on."""
     if not re.fullmatch(r"[\w./:%+@~-]+", text, re.ASCII) or (in_context and re.match(r"/|(.*/)?\.\.(/|$)", text)):
         raise bad_input(
             f"{text} cannot go into a Dockerfile: expected a plain URL, or a plain path below the build's folder."

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from wheelfit.catalog.requirements import TORCH
-from wheelfit.check.modules import owner_of, owners_of_files
-from wheelfit.check.runner import Job, Outcome, Step, run_steps
+from wheelfit.check import runner
+from wheelfit.check.installation import TargetInstallation
 from wheelfit.check.settings import CheckSettings
-from wheelfit.check.symptoms import recognised
 from wheelfit.check.verdict import Clue, Verdict
+from wheelfit.check.wording import notice_clue, notice_finding, result_of, timeout_finding, waiver_finding
 from wheelfit.findings import Cause, Finding, Fix, error_finding, warning
-from wheelfit.inside.step_verdict import lack_of_machine
-from wheelfit.report import CheckResult, Status, StepKind
+from wheelfit.inside.judge import Fault, Judgement, judge, notice_patterns
+from wheelfit.inside.proof_steps import IMPORT, ProofStep
+from wheelfit.inside.waivers import Waiver, suspects_of
 from wheelfit.survey.survey import Survey
 from wheelfit.target.installed import Distribution
 from wheelfit.target.model import LiveTarget
@@ -25,64 +26,97 @@ class RepositoryProof:
     survey: Survey
 
     def uses(self, dist: Distribution) -> bool:
-        """Tell whether a package is worth its whole proof. The repository's own is proved by ``run``."""
-        if dist.checkout and dist.checkout.resolve() == self.survey.root.resolve():
+        """Return whether a package is worth its whole proof. The repository's own is proved by ``run``."""
+        if self._is_the_repository(dist):
             return False
-        return self.survey.catalog.package(dist.name).known or not self.survey.tree.imports.keys().isdisjoint(
-            dist.top_level
-        )
+        is_imported = not self.survey.tree.imports.keys().isdisjoint(dist.top_level)
+        return is_imported or self.survey.catalog.package(dist.name).known
 
     def run(self, target: LiveTarget, settings: CheckSettings) -> Verdict:
-        tree, root = self.survey.tree, self.survey.root.resolve()
-        there = [module for module in tree.imports if owner_of(module, target)]
-        start = f"__import__('sys').path.insert(0, {str(root)!a})\n"
-        steps = [Step(m, f"__import__({m!a})", torch=False) for m in there]
-        steps += [Step(m, f"{start}__import__({m!a})", torch=False) for m in tree.packages]
-        outcomes = run_steps(Job(target.environment.python, settings.timeout, {}, {}), steps, None, {})
-        results, findings, clues = [], [], []
-        undeclared = {module: place for module, place in tree.imports.items() if module not in there}
-        for module, outcome in outcomes.items():
-            dist = owner_of(module, target)
-            package, status = dist.name if dist else root.name, Status.PASSED
-            if outcome.missing and not owner_of(outcome.missing, target):
-                undeclared.setdefault(outcome.missing.partition(".")[0], f"import {module}")
-                status = Status.SKIPPED
-            elif outcome.error:
-                finding, suspects = self._fault(module, outcome, target)
-                findings.append(finding)
-                clues += [Clue(suspects[0], outcome.summary, suspects)] if finding.is_error and suspects else []
-                status = Status.FAILED if finding.is_error else Status.SKIPPED
-            detail = outcome.summary if outcome.error else None
-            results.append(CheckResult(package, f"import {module}", "cpu", status, detail, kind=StepKind.IMPORT))
-        return Verdict(tuple(results), (*findings, *self._undeclared(undeclared)), clues=tuple(clues))
+        """Import the installed modules that the repository imports, and then its own packages."""
+        own = [name for name, dist in target.packages.items() if self._is_the_repository(dist)]
+        installation = TargetInstallation(target, self.survey.catalog, own)
+        steps = self._steps(installation)
+        job = runner.Job(target.environment.python, settings.timeout, {}, notice_patterns(installation))
+        outcomes = runner.run_steps(job, steps, None, {})
+        judgements = judge(steps, outcomes, installation, require_gpu=settings.require_gpu)
+        findings = dict.fromkeys(_finding(judgement, installation, settings) for judgement in judgements)
+        clues = (_clue(judgement, installation) for judgement in judgements)
+        undeclared = self._undeclared_findings(self._undeclared_imports(judgements, installation))
+        results = tuple(map(result_of, judgements))
+        return Verdict(results, (*filter(None, findings), *undeclared), clues=tuple(filter(None, clues)))
 
-    def _fault(self, module: str, outcome: Outcome, target: LiveTarget) -> tuple[Finding, tuple[str, ...]]:
-        """Judge a failed import. It is an error only if an installed package is to blame, and those are named."""
-        message, root = f"import {module} failed: {outcome.summary}", self.survey.root.resolve()
-        named = owner_of(outcome.module, target) if outcome.module else None
-        blamed = [*([named.name] if named else []), *owners_of_files(outcome.files[-1:], target)]
-        suspects = tuple(name for name in blamed if target.packages[name].checkout != root)
-        known = recognised(outcome.error or "", target.torch)
-        is_import_error = (outcome.error or "").startswith(("Import", "ModuleNotFound", "Attribute"))
-        lack = lack_of_machine(vars(outcome), bool(target.environment.driver.gpus), False)
-        if lack or not suspects or not (is_import_error or known or module not in self.survey.tree.packages):
-            why = f"there is no {lack}" if lack else "no installed package is to blame"
-            return warning(Cause.NOT_CHECKED, f"{message}. It does not count, as {why}."), ()
-        cause = known[0] if known else Cause.PYTHON_DEPENDENCY
-        fix = Fix("Keep it as it is", again=("--ignore", cause.value))
-        return error_finding(cause, message, suspects[0], fix), tuple(name for name in suspects if name != TORCH)
+    def _is_the_repository(self, dist: Distribution) -> bool:
+        return dist.checkout is not None and dist.checkout.resolve() == self.survey.root.resolve()
 
-    def _undeclared(self, places: dict[str, str]) -> Iterator[Finding]:
-        survey = self.survey
-        built = {module for project in survey.projects for module in project.modules}
-        known = {
-            m: p
-            for m, p in places.items()
-            if m in survey.catalog.modules or survey.catalog.package(survey.package_of(m)).known
-        }
-        guessed = {module: place for module, place in places.items() if module not in (*known, *built)}
-        for group, text in ((known, "To add it, run"), (guessed, "If the package has the module's name, run")):
-            if group:
-                entries = listed((f"{module} ({place})" for module, place in group.items()), len(group))
-                fix = Fix.run("install", *dict.fromkeys(map(survey.package_of, group)), text=text)
-                yield warning(Cause.PYTHON_DEPENDENCY, f"The code imports what nothing declares: {entries}.", fix=fix)
+    def _steps(self, installation: TargetInstallation) -> list[ProofStep]:
+        root = self.survey.root.resolve()
+
+        def importing(module: str) -> ProofStep:
+            package = installation.owner_of_module(module) or root.name
+            label = f"import {module}"
+            return ProofStep(label, f"__import__({module!a})", package, label, IMPORT, torch=False, for_repository=True)
+
+        installed = filter(installation.owner_of_module, self.survey.tree.imports)
+        steps = {module: importing(module) for module in installed}
+        put_root_first = f"__import__('sys').path.insert(0, {str(root)!a})\n"
+        for module in self.survey.tree.packages:
+            step = importing(module)
+            steps[module] = step._replace(code=put_root_first + step.code, own_code=True)
+        return list(steps.values())
+
+    def _undeclared_imports(self, judgements: Sequence[Judgement], installation: TargetInstallation) -> dict[str, str]:
+        """Return the modules that the code imports and no installed package holds, each with where it is imported."""
+        imports = self.survey.tree.imports
+        undeclared = {module: where for module, where in imports.items() if not installation.owner_of_module(module)}
+        for judgement in judgements:
+            missing = judgement.outcome.missing
+            if missing and judgement.waiver is Waiver.UNDECLARED_IMPORT:
+                undeclared.setdefault(missing.partition(".")[0], judgement.step.label)
+        return undeclared
+
+    def _undeclared_findings(self, imports: dict[str, str]) -> Iterator[Finding]:
+        catalog = self.survey.catalog
+        known = {}
+        guessed = {}
+        for module, where in imports.items():
+            if module in catalog.modules or catalog.package(self.survey.package_of(module)).known:
+                known[module] = where
+            elif not any(module in project.modules for project in self.survey.projects):
+                guessed[module] = where
+        if known:
+            yield self._undeclared_finding(known, "To add it, run")
+        if guessed:
+            yield self._undeclared_finding(guessed, "If the package has the module's name, run")
+
+    def _undeclared_finding(self, imports: dict[str, str], advice: str) -> Finding:
+        entries = listed((f"{module} ({where})" for module, where in imports.items()), len(imports))
+        fix = Fix.run("install", *dict.fromkeys(map(self.survey.package_of, imports)), text=advice)
+        return warning(Cause.PYTHON_DEPENDENCY, f"The code imports what nothing declares: {entries}.", fix=fix)
+
+
+def _finding(judgement: Judgement, installation: TargetInstallation, settings: CheckSettings) -> Finding | None:
+    """Return what to say of one import. Those that nothing declares are reported together, elsewhere."""
+    step = judgement.step
+    if judgement.passed or judgement.waiver is Waiver.UNDECLARED_IMPORT:
+        return None
+    if judgement.waiver:
+        return waiver_finding(judgement.waiver, step.label, judgement.evidence, None)
+    if judgement.fault is Fault.TIMEOUT:
+        return timeout_finding(judgement, step.label, settings.timeout)
+    fix = Fix("Keep it as it is", again=("--ignore", judgement.cause))
+    if judgement.notice:
+        return notice_finding(judgement.notice, installation).with_fix(fix)
+    suspects = suspects_of(step, judgement.outcome, installation)
+    message = f"{step.label} failed: {judgement.outcome.summary}"
+    return error_finding(Cause(judgement.cause), message, next(iter(suspects), None), fix)
+
+
+def _clue(judgement: Judgement, installation: TargetInstallation) -> Clue | None:
+    """Return what the planner needs to try other versions, if they might cure a failed import."""
+    if judgement.notice:
+        return notice_clue(judgement.notice, judgement.step.package, installation)
+    if judgement.fault is not Fault.ERROR:
+        return None
+    suspects = tuple(name for name in suspects_of(judgement.step, judgement.outcome, installation) if name != TORCH)
+    return Clue(suspects[0], judgement.outcome.summary, suspects) if suspects else None

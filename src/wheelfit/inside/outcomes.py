@@ -1,0 +1,188 @@
+"""The parent's side of ``run_steps``: handing steps to a child that may crash or hang, and reading what became of each.
+
+The two talk through files in one folder: the job, the results, and all that the child prints.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
+
+if TYPE_CHECKING or __package__:
+    from wheelfit.inside.installation import TORCH
+    from wheelfit.inside.proof_steps import ProofStep
+else:
+    from installation import TORCH
+    from proof_steps import ProofStep
+
+CHILD_VARIABLES = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONIOENCODING": "utf-8", "MPLBACKEND": "agg"}
+OUTPUT = "output"
+MOST_OUTPUT = 1 << 16
+_RESULTS = "results"
+
+
+class Outcome(NamedTuple):
+    values: Sequence[float] = ()
+    error: Optional[str] = None
+    causes: Sequence[str] = ()
+    """The exceptions behind the error."""
+    files: Sequence[str] = ()
+    """The files of its traceback, outermost first."""
+    output: str = ""
+    crashed: bool = False
+    timed_out: bool = False
+    skipped: bool = False
+    run: int = 1
+    """The number of its last run."""
+    missing: Optional[str] = None
+    """The module that was not found, if that was the error."""
+    module: Optional[str] = None
+    """The module that the error names: one that was not found, or that lacks a name."""
+    deliberate: bool = False
+    """Whether it is an ImportError that the package raised itself."""
+    offline: bool = False
+    """Whether it failed for want of the network."""
+    unshipped: bool = False
+    """Whether it failed for want of a data file that an example uses."""
+    libraries: Sequence[Tuple[str, Optional[str]]] = ()
+    """The compiled libraries that it tried to load, each with its error."""
+    notices: Sequence[Tuple[str, str, Sequence[str]]] = ()
+    """The printed lines that match the job's patterns: the pattern's name, the line, and the files of the stack."""
+    parts: Sequence["Outcome"] = ()
+    """The failures of its lazy names."""
+    sampled: int = 0
+    """How many lazy names were tried, if that was not all."""
+
+    @property
+    def summary(self) -> str:
+        """The error's first line; with that of its cause, where it only wraps another."""
+        first = _first_line(self.error or "")
+        if self.causes and self.deliberate:
+            return f"{first} ({_first_line(self.causes[-1])})"
+        return first
+
+    @property
+    def all_errors(self) -> str:
+        """The whole text of the error, and of those behind it."""
+        return "\n".join([self.error or "", *self.causes])
+
+
+Outcomes = Dict[str, Outcome]
+
+
+def run_remaining(
+    steps: Sequence[ProofStep],
+    known: Mapping[str, Outcome],
+    run_one_process: Callable[[List[ProofStep], List[str]], Outcomes],
+) -> Outcomes:
+    """Run the steps that have no ``known`` outcome: in one process, and in another whenever a step ends it.
+
+    ``run_one_process`` gets the steps that are left, and the ids of those that have failed.
+    """
+    outcomes = dict(known)
+    while True:
+        remaining = [step for step in steps if step.id not in outcomes]
+        if not remaining:
+            return outcomes
+        failed = [step_id for step_id, outcome in outcomes.items() if outcome.error or outcome.skipped]
+        outcomes.update(run_one_process(remaining, failed))
+
+
+def write_job(
+    folder: str, steps: Sequence[ProofStep], failed: Sequence[str], homes: Mapping[str, str], notices: Mapping[str, str]
+) -> str:
+    """Write the file that tells the child what to run, and return its path."""
+    path = os.path.join(folder, "job.json")
+    results = os.path.join(folder, _RESULTS)
+    job = {
+        "steps": [step._asdict() for step in steps],
+        "failed": failed,
+        "results": results,
+        "homes": homes,
+        "notices": notices,
+    }
+    with open(path, "w") as file, open(results, "a"):
+        json.dump(job, file)
+    return path
+
+
+def wait_for(child: "subprocess.Popen[bytes]", folder: str, timeout: float) -> Optional[int]:
+    """Return the child's exit status, or None if it takes too long. Its time starts anew whenever it reports."""
+    reported = 0
+    deadline = time.monotonic() + timeout
+    while time.monotonic() < deadline:
+        with suppress(subprocess.TimeoutExpired):
+            return child.wait(0.005)
+        size = os.path.getsize(os.path.join(folder, _RESULTS))
+        if size != reported:
+            reported = size
+            deadline = time.monotonic() + timeout
+    return None
+
+
+def read_outcomes(folder: str, steps: Sequence[ProofStep], status: Optional[int], timeout: float) -> Outcomes:
+    """Return the outcome of each step that the child began. ``status`` is what ``wait_for`` returned."""
+    events = _read_events(folder) or {steps[0].id: {"began": 0}}
+    outcomes = {step_id: _outcome(event, folder, status, timeout) for step_id, event in events.items()}
+    ran = [step for step in steps if step.id in outcomes]
+    last = ran[-1]
+    other_packages = {step.package for step in ran} - {last.package, TORCH}
+    if other_packages and outcomes[last.id].crashed:
+        del outcomes[last.id]  # some packages cannot share a process, so it is run again in one of its own
+    return outcomes
+
+
+def _read_events(folder: str) -> Dict[str, Dict[str, Any]]:
+    """Return all that the child has written about each step."""
+    events: Dict[str, Dict[str, Any]] = {}
+    with open(os.path.join(folder, _RESULTS)) as file:
+        for line in file:
+            with suppress(ValueError):
+                event = json.loads(line)
+                events.setdefault(event["id"], {}).update(event)
+    return events
+
+
+def _outcome(event: Dict[str, Any], folder: str, status: Optional[int], timeout: float) -> Outcome:
+    if event.get("skipped"):
+        return Outcome(skipped=True)
+    output = _output_of(event, os.path.join(folder, OUTPUT))
+    if "ended" in event:
+        return _parsed(event)._replace(output=output, parts=tuple(map(_parsed, event.get("parts", ()))))
+    error = _ending(status, timeout)
+    printed = output.partition("Fatal Python error")[0].strip().splitlines()
+    if printed:
+        error += f" after printing: {printed[-1].strip()}"
+    timed_out = status is None
+    return Outcome(error=error, output=output, crashed=not timed_out, timed_out=timed_out, run=event.get("run", 1))
+
+
+def _output_of(event: Dict[str, Any], log: str) -> str:
+    """Return the end of what was printed during a step."""
+    stop = event.get("ended", os.path.getsize(log))
+    start = max(event["began"], stop - MOST_OUTPUT)
+    with open(log, "rb") as file:
+        file.seek(start)
+        return file.read(max(0, stop - start)).decode("utf-8", "replace")
+
+
+def _ending(status: Optional[int], timeout: float) -> str:
+    if status is None:
+        return f"it did not finish within {timeout:g} s"
+    if status >= 0:
+        return f"the process ended, exit status {status}"
+    killed = f"the process ended, killed by signal {-status}"
+    if hasattr(signal, "strsignal"):  # from Python 3.8
+        return f"{killed} ({signal.strsignal(-status)})"
+    return killed
+
+
+def _parsed(event: Dict[str, Any]) -> Outcome:
+    return Outcome(**{field: event[field] for field in Outcome._fields if field in event})
+
+
+def _first_line(text: str) -> str:
+    return text.strip().partition("\n")[0]

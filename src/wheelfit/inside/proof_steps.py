@@ -1,0 +1,164 @@
+"""Turning checklists into the steps of a proof. A new kind of step is a method of ``_PackageSteps``."""
+
+from typing import TYPE_CHECKING, Iterator, List, NamedTuple, Optional, Sequence
+
+if TYPE_CHECKING or __package__:
+    from wheelfit.inside.checklist import BoundLibrary, Checklist
+    from wheelfit.inside.installation import TORCH, Installation
+else:
+    from checklist import BoundLibrary, Checklist
+    from installation import TORCH, Installation
+
+# The kinds of step, as the report's StepKind spells them.
+OP = "op"
+IMPORT = "import"
+LOAD = "load"
+GPU_LOAD = "gpu-load"
+EXAMPLE = "example"
+
+CPU = "cpu"
+NUMPY_STEP = "numpy"
+_SUM = "result = (tensor([1, 2, 3]) * 2).sum()\nassert result.item() == 12, 'wrong sum: %r' % result"
+_TO_NUMPY = "result = tensor([1, 2]).numpy()"
+_MATMUL = "x = tensor([[1, 2], [3, 4]])\nassert abs((x @ x).sum().item() - 54) < 0.1, 'wrong product'"
+_CONV2D = (
+    "x = tensor(range(9)).view(1, 1, 3, 3)\n"
+    "assert abs(torch.nn.functional.conv2d(x, x, padding=1)[0, 0, 1, 1].item() - 204) < 0.1, 'wrong convolution'"
+)
+
+
+class ProofStep(NamedTuple):
+    """Python code to run. If it assigns to ``result``, the numbers in that come back."""
+
+    id: str
+    code: str
+    package: str
+    label: str
+    kind: str = OP
+    device: str = CPU
+    after: Sequence[str] = ()
+    """The steps that must not have failed."""
+    torch: bool = True
+    """Whether torch is imported first."""
+    repeat: int = 1
+    """It runs until it fails, or gives other numbers than ``expect``, so many times at most."""
+    expect: Sequence[float] = ()
+    tolerance: float = 0
+    lazy: Optional[str] = None
+    """A module whose lazily loaded names are used after the code."""
+    may_be_optional: bool = False
+    """Whether it may belong to a feature that requires more packages."""
+    limitation: Optional[str] = None
+    """For an example whose failure leaves the package of use: what the user should know then."""
+    for_repository: bool = False
+    """Whether it is an import that a repository makes."""
+    own_code: bool = False
+    """Whether it imports that repository's own code, and not an installed module."""
+
+    @property
+    def is_gpu_control(self) -> bool:
+        """Whether it tests plain torch on a GPU."""
+        return self.package == TORCH and self.device != CPU
+
+
+def steps_for(
+    checklists: Sequence[Checklist], installation: Installation, gpus: Sequence[str] = (), repeat: int = 1
+) -> List[ProofStep]:
+    """Return the steps in order. Plain torch goes first: if it fails on a device, what needs it there is not run."""
+    steps: List[ProofStep] = []
+    if any(checklist.needs_torch for checklist in checklists):
+        steps += _torch_steps(installation, gpus)
+    for checklist in checklists:
+        steps += _PackageSteps(checklist, installation, gpus, repeat).all()
+    return steps
+
+
+def _torch_steps(installation: Installation, gpus: Sequence[str]) -> Iterator[ProofStep]:
+    """Yield what plain torch must do: on a GPU, run its own kernels, cuBLAS and cuDNN.
+
+    The id of the first step on a device is that device's name.
+    """
+    yield ProofStep(CPU, _SUM, TORCH, "sum")
+    if installation.is_installed("numpy"):
+        yield ProofStep(NUMPY_STEP, _TO_NUMPY, TORCH, "Tensor.numpy", after=(CPU,))
+    for gpu in gpus:
+        yield ProofStep(gpu, _SUM, TORCH, "sum", device=gpu, after=(CPU,))
+        yield ProofStep(f"{gpu} matmul", _MATMUL, TORCH, "matmul", device=gpu, after=(gpu,))
+        yield ProofStep(f"{gpu} conv2d", _CONV2D, TORCH, "conv2d", device=gpu, after=(f"{gpu} matmul",))
+
+
+class _PackageSteps:
+    def __init__(self, checklist: Checklist, installation: Installation, gpus: Sequence[str], repeat: int) -> None:
+        self._checklist = checklist
+        self._package = checklist.package
+        self._installation = installation
+        self._gpus = gpus
+        self._repeat = repeat
+        self._uses_torch = installation.has_torch and checklist.needs_torch
+        self._after_torch = (CPU,) if self._uses_torch else ()
+        self._import_ids = [f"{self._package} import {module}" for module in checklist.imports]
+        self._after_first_import = (*self._after_torch, *self._import_ids[:1])  # the ops need only that one
+
+    def all(self) -> List[ProofStep]:
+        return [*self._imports(), *self._lazy_names(), *self._loads(), *self._ops(), *self._examples()]
+
+    def _step(self, kind: str, label: str, code: str) -> ProofStep:
+        step_id = f"{self._package} {label}"
+        return ProofStep(step_id, code, self._package, label, kind, CPU, self._after_first_import, self._uses_torch)
+
+    def _imports(self) -> Iterator[ProofStep]:
+        for number, module in enumerate([*self._checklist.imports, *self._checklist.submodules]):
+            step = self._step(IMPORT, f"import {module}", f"__import__({module!a})")
+            if number == 0:
+                step = step._replace(after=self._after_torch)
+            yield step._replace(may_be_optional=module in self._checklist.submodules)
+
+    def _lazy_names(self) -> Iterator[ProofStep]:
+        module = self._checklist.lazy
+        if module:
+            step = self._step(IMPORT, f"{module}'s lazy names", f"__import__({module!a})")
+            yield step._replace(lazy=module, may_be_optional=True)
+
+    def _loads(self) -> Iterator[ProofStep]:
+        for library in self._checklist.libraries:
+            path = self._installation.locate(self._package, library.path)
+            code = f"__import__({library.module!a})" if library.is_module else f"torch.ops.load_library({path!a})"
+            load = self._step(LOAD, f"load {library.path}", code)._replace(torch=True)
+            yield load
+            yield from self._gpu_loads(library, path, load.id)
+
+    def _gpu_loads(self, library: BoundLibrary, path: str, load_id: str) -> Iterator[ProofStep]:
+        """Yield the steps in which the driver loads a library's GPU code."""
+        if not (self._gpus and self._installation.torch_has_cuda):
+            return
+        section = self._installation.gpu_code_section(path)
+        if section is None:
+            return
+        code = f"result = load_gpu_code({path!a}, *{section}, device)"
+        label = f"the GPU code of {library.path}"
+        for gpu in self._gpus:
+            yield ProofStep(f"{load_id} {gpu}", code, self._package, label, GPU_LOAD, gpu, after=(load_id, gpu))
+
+    def _ops(self) -> Iterator[ProofStep]:
+        for device in (CPU, *self._gpus):
+            ops = [op for op in self._checklist.ops if device.partition(":")[0] in op.devices]
+            for number, op in enumerate(ops):
+                yield ProofStep(
+                    f"{self._package} {number} {device}",
+                    op.code,
+                    self._package,
+                    op.name,
+                    device=device,
+                    after=(*self._after_first_import, device),
+                    repeat=self._repeat,
+                    expect=op.expect,
+                    tolerance=op.tolerance,
+                )
+
+    def _examples(self) -> Iterator[ProofStep]:
+        for number, example in enumerate(self._checklist.examples):
+            yield self._step(EXAMPLE, example.name, example.code)._replace(
+                id=f"{self._package} example {number}",
+                after=(*self._after_torch, *self._import_ids),
+                limitation=example.limitation,
+            )
