@@ -9,12 +9,11 @@ import os
 import re
 import sys
 import traceback
-from dataclasses import fields
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
-from wheelfit.check.runner import Outcome
-from wheelfit.inside.witness import describe
+from wheelfit.inside.hooks import describe
+from wheelfit.inside.outcomes import Outcome
 
 
 class Aborted(BaseException):
@@ -52,7 +51,7 @@ class Process:
         except (Exception, SystemExit) as error:
             found = describe(error)
         found |= {"output": "".join(self._printed), "notices": self._notices}
-        return Outcome(**{field.name: found[field.name] for field in fields(Outcome) if field.name in found})
+        return Outcome(**{field: found[field] for field in Outcome._fields if field in found})
 
     def _values(self, step):
         scope = {"__builtins__": self._builtins, "device": step.device}

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from wheelfit.catalog.requirements import TORCH
-from wheelfit.check.devices import cards_by_kind
+from wheelfit.check.devices import cards_by_kind, gpus_by_device
 from wheelfit.findings import Cause, Finding, Fix, errors
 from wheelfit.fit.gather import Fitting
 from wheelfit.report import Binary, CheckResult, Status
@@ -27,15 +27,13 @@ class BinaryReview:
         self._target = target
         self._fitting = fitting
         self._results = results
-        self._gpus: dict[str, Gpu] = {}
-        for gpu, devices in cards_by_kind(target).items():
-            self._gpus.update(dict.fromkeys(devices, gpu))
+        self._gpus = gpus_by_device(cards_by_kind(target))
 
     def of(self, dists: Iterable[Distribution]) -> tuple[list[Binary], list[Finding]]:
         """Return the packages' binaries, and the findings about those and about torch."""
         driver = self._unproved_gpus(TORCH, [])
         findings = self._fitting.judge_torch(driver)
-        beyond_torch = self._gpus_without_torch_code(driver) if errors(findings) else []
+        beyond_torch = self._gpus_without_torch_code(driver, findings)
         all_binaries: list[Binary] = []
         for dist in dists:
             if dist.name == TORCH:
@@ -58,7 +56,10 @@ class BinaryReview:
             return Driver()
         return replace(driver, gpus=rest)
 
-    def _gpus_without_torch_code(self, driver: Driver) -> list[Gpu]:
+    def _gpus_without_torch_code(self, driver: Driver, torch_findings: Sequence[Finding]) -> list[Gpu]:
+        if not errors(torch_findings):
+            return []
+
         def lacks_code(gpu: Gpu) -> bool:
             faults = errors(self._fitting.judge_torch(replace(driver, gpus=(gpu,))))
             return any(fault.cause is Cause.TORCH_ARCH_NOT_BUILT for fault in faults)

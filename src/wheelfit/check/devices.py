@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from wheelfit.findings import Cause, Finding, Fix, Severity, WheelfitError, error_finding, warning
@@ -15,14 +15,21 @@ from wheelfit.text import listed
 def cards_by_kind(target: LiveTarget) -> dict[Gpu, list[str]]:
     """Return torch's devices for each kind of GPU to check. torch numbers them as the driver library does."""
     torch = target.torch
-    if torch and torch.rocm:
-        return {Gpu("AMD GPU", (0, 0)): ["cuda:0"]} if os.path.exists("/dev/kfd") else {}
-    if torch and not torch.cuda:
+    if torch and torch.rocm and os.path.exists("/dev/kfd"):
+        return {Gpu("AMD GPU", (0, 0)): ["cuda:0"]}
+    if torch and (torch.rocm or not torch.cuda):
         return {}
     cards: dict[Gpu, list[str]] = {}
     for number, gpu in _wanted_cards(target).items():
         cards.setdefault(gpu, []).append(f"cuda:{number}")
     return cards
+
+
+def gpus_by_device(cards: Mapping[Gpu, Sequence[str]]) -> dict[str, Gpu]:
+    gpus: dict[str, Gpu] = {}
+    for gpu, devices in cards.items():
+        gpus.update(dict.fromkeys(devices, gpu))
+    return gpus
 
 
 def _wanted_cards(target: LiveTarget) -> dict[int, Gpu]:
@@ -51,12 +58,16 @@ def _no_gpu_error(target: LiveTarget, consequence: str) -> Finding:
     if driver.gpus and target.torch and not target.torch.cuda:
         message = f"{target.torch} cannot use {listed(driver.kinds)}, {consequence}."
         return error_finding(Cause.CPU_TORCH, message, "torch", OTHER_TORCH)
-    fix = Fix.run("check", "--require-gpu", text="Where one is visible, run") if _has_gpu_torch(target) else None
+    fix = None
+    if _has_gpu_torch(target):
+        fix = Fix.run("check", "--require-gpu", text="Where one is visible, run")
     return error_finding(Cause.NO_GPU, f"{_none_is_visible(driver)}, {consequence}.", None, fix)
 
 
 def _none_is_visible(driver: Driver) -> str:
-    words = "No GPU that was named is visible" if driver.gpus else "No GPU is visible"
+    words = "No GPU is visible"
+    if driver.gpus:
+        words = "No GPU that was named is visible"
     setting = os.environ.get("CUDA_VISIBLE_DEVICES")
     if setting is not None and driver.cuda:
         words += f" (CUDA_VISIBLE_DEVICES is {setting!r})"

@@ -79,7 +79,9 @@ def _installed_name(text: str, target: Target, catalog: Catalog) -> str:
     if owner := owner_of(text, target):
         return owner.name
     hint = did_you_mean(name, list(target.packages))
-    fix = Fix.run("install", name) if catalog.package(name).known and not hint else None
+    fix = None
+    if catalog.package(name).known and not hint:
+        fix = Fix.run("install", name)
     raise failure(Cause.NOT_FOUND, f"{text} is not installed.{hint}", name, fix)
 
 

@@ -79,7 +79,9 @@ class TargetInstallation(Installation):
         from wheelfit.explain.rules import recognise  # slow to load
 
         known = recognise(text, self.target.torch, printed_only)
-        return (known[0].value, known[1]) if known else None
+        if known:
+            return (known[0].value, known[1])
+        return None
 
     def requirement_for(self, module: str, importer: Distribution) -> Requirement | None:
         """Return what provides a missing module, by the importer's extras or the catalog. It is never a guess."""
@@ -106,7 +108,9 @@ class TargetInstallation(Installation):
         if top in self._catalog.modules:
             return Requirement.of(self._catalog.modules[top], Origin.METADATA)
         name = canonicalize_name(top)
-        return Requirement(name) if self._catalog.package(name).known else None
+        if self._catalog.package(name).known:
+            return Requirement(name)
+        return None
 
     def _extra_requirement_among(self, names: Collection[str], dist: Distribution) -> Requirement | None:
         for requirements in self._extra_requirements(dist).values():

@@ -30,7 +30,9 @@ def hidden_by_checkouts(subjects: Sequence[Subject], environment: Environment) -
     except OSError:
         current = []
     for dist, top, folder in _hidden(subjects, [*current, *environment.sys_path]):
-        fix = "Start Python in another folder." if folder in current else f"Take {folder} off the import path."
+        fix = f"Take {folder} off the import path."
+        if folder in current:
+            fix = "Start Python in another folder."
         yield _checkout_finding(dist, folder / top, fix)
 
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from packaging.version import Version
 
+from wheelfit.binary.model import Library
 from wheelfit.binary.read import read_file
 from wheelfit.binary.source import Malformed
 from wheelfit.binary.torch_symbols import is_bound_to_torch, is_torch_library
@@ -51,7 +53,9 @@ def known_checklist(
     package = catalog.package(name)
     version = package.known_as(version)
     lacks_its_ops = bool(package.compiled) and not package.is_extension(version)
-    imports = () if lacks_its_ops or package.is_early(version) else package.imports
+    imports = package.imports
+    if lacks_its_ops or package.is_early(version):
+        imports = ()
     checks = package.at(version, torch).checks
     ops = tuple(KnownOp(check.op, check.code, check.devices, check.expect, check.tolerance) for check in checks)
     checklist = Checklist(name, named, imports, ops, vendors_only=catalog.is_vendors_only(name))
@@ -85,12 +89,17 @@ def is_bound(dist: Distribution, catalog: Catalog) -> bool:
 def _bound_libraries(dist: Distribution) -> Iterator[BoundLibrary]:
     mentions_torch = any(requirement.lower().startswith(TORCH) for requirement in dist.requires)
     for name in filter(is_library, dist.files):
-        path = dist.locate(name)
-        with suppress(OSError, Malformed):
-            outline = read_file(path, symbols=False, gpu_code=False)
-            if not outline or not (mentions_torch or any(map(is_torch_library, outline.needed))):
-                continue
+        if library := _read_if_bound(dist.locate(name), mentions_torch):
+            stem = name.partition(".")[0].rpartition("/")[2]
+            yield BoundLibrary(name, is_module=f"PyInit_{stem}" in library.exports)
+
+
+def _read_if_bound(path: Path, mentions_torch: bool) -> Library | None:
+    """Return a library if it is bound to torch. Its symbols are slow to read, so they are read only where it may be."""
+    with suppress(OSError, Malformed):
+        outline = read_file(path, symbols=False, gpu_code=False)
+        if outline and (mentions_torch or any(map(is_torch_library, outline.needed))):
             library = read_file(path, gpu_code=False)
             if library and is_bound_to_torch(library):
-                stem = name.partition(".")[0].rpartition("/")[2]
-                yield BoundLibrary(name, is_module=f"PyInit_{stem}" in library.exports)
+                return library
+    return None

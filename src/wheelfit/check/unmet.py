@@ -24,10 +24,11 @@ def with_unmet_requirements(
     explained = {finding.cause for finding in errors(unmet)}
     kept = []
     for finding in findings:
-        if finding.cause not in explained:
-            kept.append(finding)
-        elif finding.cause is not Cause.NUMPY_ABI:  # numpy's fault is said only once
-            kept.append(finding.with_fix(_FIX) if finding.is_error else finding)
+        if finding.cause is Cause.NUMPY_ABI and finding.cause in explained:
+            continue  # numpy's fault is said only once
+        if finding.is_error and finding.cause in explained:
+            finding = finding.with_fix(_FIX)
+        kept.append(finding)
     return [*kept, *unmet]
 
 
@@ -40,8 +41,10 @@ def _unmet_requirements(
         for requirement in installed_requirements(dist, catalog, target):
             matters = requirement.is_undeclared or requirement.name == TORCH
             if matters and not is_met(requirement, versions, catalog):
-                error = _unmet_error(requirement, versions, catalog)
-                yield error if _explains(requirement, dist, faults) else error.softened()
+                finding = _unmet_error(requirement, versions, catalog)
+                if not _explains(requirement, dist, faults):
+                    finding = finding.softened()
+                yield finding
             yield from _variant_without_ops(requirement, dist, versions, catalog)
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from wheelfit.catalog.requirements import TORCH
 from wheelfit.check.blame import Blame
-from wheelfit.check.devices import unchecked_gpus, why_no_gpu
+from wheelfit.check.devices import gpus_by_device, unchecked_gpus, why_no_gpu
 from wheelfit.check.installation import TargetInstallation
 from wheelfit.check.settings import CheckSettings
 from wheelfit.check.subjects import Subject
@@ -92,9 +92,7 @@ class VerdictBuilder:
         self._target = installation.target
         self._checklists = {subject.dist.name: subject.checklist for subject in subjects}
         self._settings = settings
-        self._gpus: dict[str, Gpu] = {}
-        for gpu, devices in cards.items():
-            self._gpus.update(dict.fromkeys(devices, gpu))
+        self._gpus = gpus_by_device(cards)
         self._findings: dict[tuple[str | None, Cause, str], Finding] = {}
         self._blamed: list[str] = []
         self._clues: list[Clue] = []
@@ -168,7 +166,9 @@ class VerdictBuilder:
         else:
             finding = self._blame(judgement)
             group = judgement.step.device
-        self._add(finding.softened() if judgement.waiver else finding, group)
+        if judgement.waiver:
+            finding = finding.softened()
+        self._add(finding, group)
 
     def _torch_finding(self, judgement: Judgement) -> Finding:
         step = judgement.step
@@ -191,9 +191,7 @@ class VerdictBuilder:
             self._blamed.append(blame.culprit)
         elif step.package != TORCH or blame.cause is Cause.NUMPY_ABI:
             self._clues.append(blame.clue)
-        where = self._on_gpu(step)
-        if step.expect and not where:
-            where = " on the CPU"
+        where = self._on_device(step)
         if blame.innermost != step.package:
             where += f" in {self._installation.name_and_version(blame.innermost)}"
         message = f"{self._title(step)} failed{where}: {blame.evidence}"
@@ -213,6 +211,12 @@ class VerdictBuilder:
     def _on_gpu(self, step: ProofStep) -> str:
         gpu = self._gpus.get(step.device)
         return f" on {gpu}" if gpu else ""
+
+    def _on_device(self, step: ProofStep) -> str:
+        """Return where a step ran. The CPU is worth naming only for an op, which runs on GPUs too."""
+        if step.expect and step.device == "cpu":
+            return " on the CPU"
+        return self._on_gpu(step)
 
     def _only_loaded(self, judgements: Sequence[Judgement]) -> Iterator[Finding]:
         loads = (judgement for judgement in judgements if judgement.step.kind == LOAD)
@@ -245,5 +249,7 @@ class VerdictBuilder:
             for op in checklist.ops:
                 gpu_only = "cpu" not in op.devices
                 if "cuda" in op.devices and (has_gpu_torch or gpu_only):
-                    detail = "it has no CPU kernel, and there is no GPU" if gpu_only else "no GPU to run on"
+                    detail = "no GPU to run on"
+                    if gpu_only:
+                        detail = "it has no CPU kernel, and there is no GPU"
                     yield CheckResult(name, op.name, "cuda", Status.SKIPPED, detail, 0, gpu_only=gpu_only)

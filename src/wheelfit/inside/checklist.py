@@ -94,10 +94,9 @@ def with_modules(checklist: Checklist, installation: Installation) -> Checklist:
     source = _init_source(checklist.package, main, installation)
     left_out = {*checklist.imports, *checklist.op_modules}
     interface = _submodules(checklist.package, main, not source.strip(), installation)
-    return with_main._replace(
-        submodules=tuple(module for module in interface if module not in left_out),
-        lazy=main if _LOADS_LAZILY.search(source) else None,
-    )
+    if _LOADS_LAZILY.search(source):
+        with_main = with_main._replace(lazy=main)
+    return with_main._replace(submodules=tuple(module for module in interface if module not in left_out))
 
 
 def _init_source(package: str, module: str, installation: Installation) -> bytes:
@@ -123,4 +122,6 @@ def _submodules(package: str, main: str, main_is_empty: bool, installation: Inst
         return sum(module.startswith(name + ".") for module in modules)
 
     children = sorted(filter(is_public_child, import_packages))
-    return [max(children, key=size)] if children else []
+    if children:
+        return [max(children, key=size)]
+    return []

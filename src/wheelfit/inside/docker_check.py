@@ -28,6 +28,7 @@ else:
     from proof_steps import ProofStep
 
 TIMEOUT = 900  # for each step; there is no option to allow more
+EXIT_STATUSES = {"gpu-unusable": 3}
 NO_GPU = "This container sees no GPU. Start it with `docker run --gpus all`, or pass --allow-no-gpu to wheelfit-check."
 
 
@@ -74,7 +75,9 @@ def _nvidia_gpus(program: str) -> Data:
     command = [sys.executable, "-B", os.path.join(program, "driver.py")]
     printed = subprocess.run(command, stdout=subprocess.PIPE, timeout=60).stdout.decode()
     answer = printed.rpartition("wheelfit:")[2]
-    return json.loads(answer) if answer else {"gpus": [], "error": "it crashed"}
+    if answer:
+        return dict(json.loads(answer))
+    return {"gpus": [], "error": "it crashed"}
 
 
 def _checklists(job: Data, installation: ImageInstallation) -> Iterator[Checklist]:
@@ -153,7 +156,7 @@ def _report_failure(cause: str, message: str, job: Data) -> None:
     if cause == "numpy-abi" and "numpy" not in _locked_names(job):
         say("warning", cause, message)  # as in sync: the lock has no say in the image's own numpy
     else:
-        fail(cause, message, 3 if cause == "gpu-unusable" else 1)
+        fail(cause, message, EXIT_STATUSES.get(cause, 1))
 
 
 def _report_success(judgements: Sequence[Judgement], gpus: List[str]) -> None:

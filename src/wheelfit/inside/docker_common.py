@@ -36,7 +36,9 @@ def read_data(program: str, name: str) -> Any:
     """Read one of the program's JSON files. A long text is stored in pieces, under the key ``joined``."""
 
     def joined(data: Data) -> Any:
-        return "".join(data["joined"]) if list(data) == ["joined"] else data
+        if list(data) == ["joined"]:
+            return "".join(data["joined"])
+        return data
 
     with open(os.path.join(program, name), "rb") as file:
         return json.load(file, object_hook=joined)

@@ -17,7 +17,7 @@ from urllib.request import BaseHandler, HTTPSHandler, build_opener
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import IO, Any, Dict, List, Optional, Tuple
+    from typing import IO, Any, Dict, List, Tuple
 
     from wheelfit.inside.docker_common import fail
     from wheelfit.inside.docker_secrets import filled, logins_for, pip_setting, values_for
@@ -136,7 +136,9 @@ def shown(url: str) -> str:
     """Return a URL for the build's log, without the path of a mirror's server, which may hold a token."""
     mirror = mirror_base()
     has_a_path = mirror.startswith("http") and urlsplit(mirror).path
-    return url.replace(mirror, "${WHEELFIT_MIRROR}", 1) if has_a_path else url
+    if has_a_path:
+        return url.replace(mirror, "${WHEELFIT_MIRROR}", 1)
+    return url
 
 
 def urls_to_try(url: str, file: "Dict[str, Any]") -> "List[str]":
@@ -171,7 +173,9 @@ def fetch(file: "Dict[str, Any]") -> str:
     if not (os.path.isfile(path) and digest(path) == sha256):
         os.makedirs(os.path.dirname(path), exist_ok=True)
         _store(url, file, sha256, path)
-    return "file://" + quote(path) + "#" + rest if rest else path
+    if rest:
+        return f"file://{quote(path)}#{rest}"
+    return path
 
 
 def _store(origin: str, file: "Dict[str, Any]", sha256: str, path: str) -> None:
@@ -184,18 +188,21 @@ def _store(origin: str, file: "Dict[str, Any]", sha256: str, path: str) -> None:
             if statuses[url] == 200 and digest(part.name) == sha256:
                 shutil.copyfile(part.name, path)
                 return
-    _give_up(statuses, None if file["vendor"] else origin)
+    _give_up(statuses, origin, file["vendor"])
 
 
-def _give_up(statuses: "Dict[str, int]", own_url: "Optional[str]") -> None:
+def _give_up(statuses: "Dict[str, int]", origin: str, is_vendors: bool) -> None:
     """End the build, by what each URL answered. A 403 is how a vendor's or a mirror's S3 bucket says 404."""
     for url, status in statuses.items():
         if status == 200:
             fail("hash-mismatch", shown(url) + " is not the locked file: it was replaced or damaged.")
-        if status == 403 and url == own_url:
+        if status == 403 and url == origin and not is_vendors:
             fail("index-unreachable", "{} refused access (HTTP 403). {}".format(url, GIVE_CREDENTIALS), 3)
     url, status = next(iter(statuses.items()))
-    answer = "" if url.startswith("file:") else " (HTTP {})".format(status)
-    or_refused = " Or the server refuses this build." if status == 403 else ""
-    message = "The locked file is not at {}{}: it was removed, or never mirrored.{}"
-    fail("not-found", message.format(shown(url), answer, or_refused))
+    where = shown(url)
+    if not url.startswith("file:"):
+        where += f" (HTTP {status})"
+    message = f"The locked file is not at {where}: it was removed, or never mirrored."
+    if status == 403:
+        message += " Or the server refuses this build."
+    fail("not-found", message)

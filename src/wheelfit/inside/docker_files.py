@@ -109,22 +109,25 @@ def report_clashes(new: Container[str], locked: Container[str], yielding: Contai
         if not any(name in new for name in pair):
             continue
         if not forced:
-            _refuse_lost_code(pair, paths, packages, new, locked)
-        stays = "The one that torch uses" if any(name in yielding for name in pair) else "The last to be installed"
+            _refuse_locked_variants(pair, paths, locked)
+            _refuse_lost_code(pair, paths, packages, new)
+        stays = "The last to be installed"
+        if any(name in yielding for name in pair):
+            stays = "The one that torch uses"
         say("warning", "conflict", f"{_clash_message(pair, paths)} {stays} stays.")
 
 
-def _refuse_lost_code(
-    pair: Tuple[str, str],
-    paths: List[str],
-    packages: Mapping[str, ImagePackage],
-    new: Container[str],
-    locked: Container[str],
-) -> None:
-    """End the build for two locked packages with one compiled module, or for unrelated ones with the same main code."""
+def _refuse_locked_variants(pair: Tuple[str, str], paths: List[str], locked: Container[str]) -> None:
+    """End the build for two locked packages with one compiled module, of which only one can work."""
     if all(name in locked for name in pair) and any(map(_COMPILED_MODULE.search, paths)):
         advice = "Run wheelfit lock again, which keeps one of them, and export that."
         fail("conflict", f"{_clash_message(pair, paths)} {advice}")
+
+
+def _refuse_lost_code(
+    pair: Tuple[str, str], paths: List[str], packages: Mapping[str, ImagePackage], new: Container[str]
+) -> None:
+    """End the build if the main code of each ``new`` package of an unrelated pair is among the paths."""
     if _may_be_variants(*pair) or _one_requires_the_other(pair, packages):
         return
     needed = [_main_code_among(paths, name, packages[name].info) for name in pair if name in new]

@@ -65,13 +65,14 @@ def require_a_fit(job: Data) -> bool:
     if torch:
         _require_the_torch(job["torch"], torch)
     for name, version in job["requires"].items():
-        is_present = torch is not None if name == "torch" else _has_release(name, version)
-        if not is_present:
+        if not _has_prerequisite(name, version, torch):
             fail("lock-mismatch", f"The lock requires {name} {version} to be in the image already.")
     return torch is not None
 
 
-def _has_release(name: str, version: str) -> bool:
+def _has_prerequisite(name: str, version: str, torch: Optional[ImageTorch]) -> bool:
+    if name == "torch":
+        return torch is not None
     package = installed().get(name)
     return package is not None and release(package.version) == release(version)
 

@@ -88,7 +88,9 @@ class ImageInstallation(Installation):
         return any(requirement.name == TORCH for requirement in requirements_of(self._packages[package].info))
 
     def with_dependencies(self, package: str) -> List[str]:
-        found = [package] if package in self._packages else []
+        if package not in self._packages:
+            return []
+        found = [package]
         for name in found:
             wanted = [requirement.name for requirement in requirements_of(self._packages[name].info)]
             wanted += self.extras(name).get("mim", ())  # OpenMMLab's extra for what a package cannot do without

@@ -81,7 +81,9 @@ def _lines_of_requires_txt(text: str) -> Iterator[str]:
             yield f"{line}; {' and '.join(conditions)}"
             continue
         extra, _, marker = line.strip("[]").partition(":")
-        conditions = [f"({marker})"] if marker else []
+        conditions = []
+        if marker:
+            conditions.append(f"({marker})")
         if extra:
             conditions.append(f'extra == "{extra}"')
 

@@ -118,7 +118,9 @@ def _part(name: str, number: int, url: str) -> str:
     for text in _secret_texts(name, url):
         path, _, query = text.partition("?")
         parts += re.findall(r"[^/]+", path) + re.findall(r"(?<==)[^&]+|[^&=]+", query)
-    return parts[number - 1] if 0 < number <= len(parts) else ""
+    if 0 < number <= len(parts):
+        return parts[number - 1]
+    return ""
 
 
 def _secret_texts(name: str, url: str) -> "List[str]":

@@ -16,10 +16,16 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Dict, Optional
 
-WINDOWS = os.name == "nt"
+if os.name == "nt":
+    CUDA_LIBRARY = "nvcuda.dll"
+    NVML_LIBRARY = "nvml.dll"
+else:
+    CUDA_LIBRARY = "libcuda.so.1"
+    NVML_LIBRARY = "libnvidia-ml.so.1"
 NO_DEVICE = 100
 STUB_LIBRARY = 34
-CAPABILITY_MAJOR, CAPABILITY_MINOR = 75, 76
+CAPABILITY_MAJOR = 75
+CAPABILITY_MINOR = 76
 
 
 class DriverError(Exception):
@@ -29,7 +35,7 @@ class DriverError(Exception):
 def release() -> "Optional[str]":
     """Return the driver's own number, such as 535.104.05. The CUDA library does not tell it."""
     try:
-        nvml = ctypes.CDLL("nvml.dll" if WINDOWS else "libnvidia-ml.so.1")
+        nvml = ctypes.CDLL(NVML_LIBRARY)
         text = ctypes.create_string_buffer(96)
         if nvml.nvmlInit_v2() == 0 and nvml.nvmlSystemGetDriverVersion(text, len(text)) == 0:
             return text.value.decode()
@@ -77,7 +83,7 @@ def ask(cuda: "ctypes.CDLL", found: "Dict[str, Any]") -> None:
 def main() -> None:
     found = {"version": None, "cuda": None, "gpus": [], "error": None}  # type: Dict[str, Any]
     try:
-        ask(ctypes.CDLL("nvcuda.dll" if WINDOWS else "libcuda.so.1"), found)
+        ask(ctypes.CDLL(CUDA_LIBRARY), found)
     except (OSError, NameError):
         pass
     except (DriverError, AttributeError) as error:

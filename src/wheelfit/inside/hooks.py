@@ -37,7 +37,8 @@ def forbid_network() -> None:
         return look_up(host, *more, **named)
 
     def connect_locally(self: "Any", address: "Any") -> None:
-        require_local(address[0] if isinstance(address, tuple) else None)
+        if isinstance(address, tuple):
+            require_local(address[0])
         connect(self, address)
 
     socket.getaddrinfo = getaddrinfo
@@ -50,7 +51,9 @@ def import_from(homes: "Dict[str, str]") -> None:
     class HomeFinder:
         @staticmethod
         def find_spec(name: str, *_: "Any") -> "Any":
-            return PathFinder.find_spec(name, [homes[name]]) if name in homes else None
+            if name in homes:
+                return PathFinder.find_spec(name, [homes[name]])
+            return None
 
     sys.meta_path.insert(0, HomeFinder)
 
@@ -113,12 +116,13 @@ def describe(error: BaseException) -> "Dict[str, Any]":
     for each in chain[: chain.index(root) + 1]:
         files += [frame[0] for frame in traceback.extract_tb(each.__traceback__)]
     module = _module_named_by(root)
+    missing = module if isinstance(root, ModuleNotFoundError) else None
     return {
         "error": lines[0],
         "causes": lines[1:],
         "files": files,
         "module": module,
-        "missing": module if isinstance(root, ModuleNotFoundError) else None,
+        "missing": missing,
         "deliberate": _is_deliberate(error),
         "unshipped": isinstance(error, NotShipped),
         "offline": any(map(_is_for_want_of_network, chain)),
@@ -150,7 +154,9 @@ def _module_named_by(error: BaseException) -> "Optional[str]":
     if isinstance(error, ImportError):
         return getattr(error, "name", None)
     lacks_an_attribute = re.match(r"(?:partially initialized )?module '([\w.]+)'", str(error))
-    return lacks_an_attribute.group(1) if lacks_an_attribute else None
+    if lacks_an_attribute:
+        return lacks_an_attribute.group(1)
+    return None
 
 
 def _is_for_want_of_network(error: BaseException) -> bool:

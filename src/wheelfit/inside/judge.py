@@ -62,7 +62,9 @@ class Notice(NamedTuple):
 
     @property
     def meaning(self) -> str:
-        return "has skipped its compiled ops" if self.cause == "ops-missing" else "has switched itself off"
+        if self.cause == "ops-missing":
+            return "has skipped its compiled ops"
+        return "has switched itself off"
 
 
 class Judgement(NamedTuple):
@@ -93,7 +95,9 @@ class Judgement(NamedTuple):
 
 def notice_patterns(installation: Installation) -> Dict[str, str]:
     """Return the patterns for which the steps' output is watched. Without torch, going on without it is no fault."""
-    return _NOTICES if installation.has_torch else {}
+    if installation.has_torch:
+        return _NOTICES
+    return {}
 
 
 def judge(

@@ -57,7 +57,8 @@ def user_scheme() -> "Optional[Dict[str, str]]":
     if not site.ENABLE_USER_SITE:
         return None
     framework = sys.platform == "darwin" and getattr(sys, "_framework", "")
-    paths = sysconfig.get_paths("osx_framework_user" if framework else os.name + "_user")
+    name = "osx_framework_user" if framework else os.name + "_user"
+    paths = sysconfig.get_paths(name)
     packages = site.getusersitepackages()
     found = {"purelib": packages, "platlib": packages, "headers": paths["include"]}
     return dict(found, scripts=paths["scripts"], data=paths["data"])

@@ -1,6 +1,6 @@
 """The proof of some packages, from their checklists to a judgement of each step."""
 
-from typing import TYPE_CHECKING, Callable, List, Sequence
+from typing import TYPE_CHECKING, Callable, List, Sequence, Set
 
 if TYPE_CHECKING or __package__:
     from wheelfit.inside.checklist import Checklist
@@ -34,8 +34,13 @@ def prove(
         steps = steps_for(checklists, installation, [queue[0] for queue in queues], repeat)
         outcomes = run(steps, outcomes)
         busy = {step.device for step in steps if another_card_may_do(step, outcomes[step.id], installation)}
-        moving_on = [queue for queue in queues if queue[0] in busy and len(queue) > 1]
-        if not moving_on:
+        if not _drop_busy_cards(queues, busy):
             return judge(steps, outcomes, installation, checklists, require_gpu)
-        for queue in moving_on:
-            del queue[0]
+
+
+def _drop_busy_cards(queues: List[List[str]], busy: Set[str]) -> bool:
+    """Move on to the next card of each kind whose first is busy, and return whether there was any such card."""
+    moving_on = [queue for queue in queues if queue[0] in busy and len(queue) > 1]
+    for queue in moving_on:
+        del queue[0]
+    return bool(moving_on)

@@ -122,7 +122,9 @@ class _PackageSteps:
     def _loads(self) -> Iterator[ProofStep]:
         for library in self._checklist.libraries:
             path = self._installation.locate(self._package, library.path)
-            code = f"__import__({library.module!a})" if library.is_module else f"torch.ops.load_library({path!a})"
+            code = f"torch.ops.load_library({path!a})"
+            if library.is_module:
+                code = f"__import__({library.module!a})"
             load = self._step(LOAD, f"load {library.path}", code)._replace(torch=True)
             yield load
             yield from self._gpu_loads(library, path, load.id)

@@ -95,7 +95,9 @@ def load_lazy_names(module: "Any") -> "Dict[str, Any]":
             load_lazy_name(module, name)
         except Exception as error:
             failures.append(hooks.describe(error))
-    return {"parts": failures, "sampled": len(sample) if stride > 1 else 0}
+    if len(sample) == len(names):
+        return {"parts": failures}
+    return {"parts": failures, "sampled": len(sample)}
 
 
 def lazy_names(module: "Any") -> "List[str]":

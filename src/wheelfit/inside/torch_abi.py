@@ -14,7 +14,9 @@ def cxx11_abi(folder: str) -> "Optional[bool]":
         return flag[1] == b"1"
     # Newer releases dropped the flag. c10::Error takes a std::string, whose mangled name gives the ABI away.
     names = re.findall(rb"_ZN3c105ErrorC[12]\w+", _read(folder, "lib/libc10.so"))
-    return any(b"__cxx11" in name for name in names) if names else None
+    if names:
+        return any(b"__cxx11" in name for name in names)
+    return None
 
 
 def _read(folder: str, name: str) -> bytes:

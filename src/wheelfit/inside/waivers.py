@@ -109,7 +109,9 @@ class Waivers:
     def _limit_of_an_example(self, step: ProofStep, outcome: Outcome) -> Optional[Waiver]:
         if step.limitation:
             return Waiver.KNOWN_LIMITATION
-        return Waiver.FILE_NOT_SHIPPED if outcome.unshipped else None
+        if outcome.unshipped:
+            return Waiver.FILE_NOT_SHIPPED
+        return None
 
     def _optional_feature(self, step: ProofStep, outcome: Outcome) -> Optional[Waiver]:
         """Waive a part of a package that failed only for want of a dependency which it calls optional."""
@@ -145,7 +147,9 @@ class Waivers:
             return None
         if (step.package, step.device) in self._loaded:
             return Waiver.ALTERNATIVE_LIBRARY
-        return Waiver.UNUSED_LIBRARY if self._can_do_without_libraries(step.package) else None
+        if self._can_do_without_libraries(step.package):
+            return Waiver.UNUSED_LIBRARY
+        return None
 
     def _can_do_without_libraries(self, package: str) -> bool:
         installation = self._installation
