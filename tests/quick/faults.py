@@ -293,10 +293,5 @@ FAULTS = {
 
 # The cells that wheelfit gets wrong: the row, the commands, and what happens. Each is a strict xfail.
 KNOWN_FAILURES = {
-    "R4: an installed dependent would break": {"step": "R4: it breaks app"},
-    "R3: a script imports a dependency that kills Python": {"setup": "R3: it exits 0"},
-    "R3: a package imports a dependency that kills Python": {"setup": "R3: it exits 0"},
-    "a submodule fails": {"step": "it imports no submodule"},
-    "R5: a package disables torch": {"step": "R5: it passes"},
     "an undeclared module that nothing names": dict.fromkeys(("lock", "sync"), "sync advises no command"),
 }
