@@ -192,7 +192,10 @@ def test_an_interrupted_add_puts_its_files_back(world, project):
     project.chmod(0o640)
     os.unlink(world.folder / "pylock.toml")
     before = project.read_bytes()
-    with mock.patch("wheelfit.api.add.sync", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+    with (
+        mock.patch("wheelfit.lock.relock.install_lock", side_effect=KeyboardInterrupt),
+        pytest.raises(KeyboardInterrupt),
+    ):
         wheelfit.add_requirements(["lib"])
     assert (project.read_bytes(), project.stat().st_mode & 0o777) == (before, 0o640)
     assert not (world.folder / "pylock.toml").exists()

@@ -41,7 +41,8 @@ def test_an_installed_package_in_the_way(world):
     world.publish("lib", "2.0")
     assert world.wheelfit("install", "lib>=2", code=1).json["alternatives"] == []
     world.publish("bystander", "2.0", ["lib"])
-    assert world.follow_advice("install", "lib>=2") == ["wheelfit install 'lib>=2' bystander"]
+    advised = world.follow_advice("install", "lib>=2")
+    assert advised == ["wheelfit install 'lib>=2' --ignore conflict", "wheelfit install 'lib>=2' bystander"]
 
 
 def test_a_package_that_fails_its_check(world):

@@ -180,7 +180,8 @@ def test_an_option_that_would_be_ignored_is_refused(line):
 
 
 @pytest.mark.parametrize(
-    "advice", ["install lib", "check --fix", "find lib --all", "lock", "sync", "setup", "undo", "explain -"]
+    "advice",
+    ["install lib", "check --fix", "find lib --all", "lock", "build lib", "sync", "setup", "undo", "explain -"],
 )
 def test_advice_takes_the_options_that_it_inherits(advice):
     """Each option of ``install`` that reaches ``Options`` is given, so that none can be passed on and then refused."""

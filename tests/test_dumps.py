@@ -1,5 +1,6 @@
 """``setup`` takes a dump of another machine's packages. ``install`` and ``lock`` refuse it, and advise ``setup``."""
 
+import re
 import shlex
 
 import pytest
@@ -28,7 +29,7 @@ def test_setup_warns_of_each_line_and_its_lock_command_works(world, kind):
     assert world.installed() == {"lib": "1.0"}
     warnings = " ".join(finding["message"] for finding in report["findings"] if finding["severity"] == "warning")
     for number, line in enumerate(DUMPS[kind].splitlines(), 1):
-        assert (f"requirements.txt:{number})" in warnings) == (line != "lib==1.0")
+        assert bool(re.search(rf"requirements.txt:{number}\b", warnings)) == (line != "lib==1.0")
     world.wheelfit(*shlex.split(report["setup"]["lock"])[1:])
     packages = parse_toml((world.folder / "pylock.toml").read_text())["packages"]
     assert [(package["name"], package["version"]) for package in packages] == [("lib", "1.0")]

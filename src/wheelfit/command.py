@@ -12,6 +12,12 @@ from wheelfit.options import DEFAULT_TIMEOUT, Options, PathLike
 _DESCRIBE_A_TARGET = ("find", "lock")
 _READ_INDEXES = ("install", "check", "find", "lock", "build")
 _CAN_BE_REPEATED = ("install", "setup", "check", "lock", "sync", "add")
+_NOT_TAKEN: dict[str, dict[str, object]] = {
+    "find": {"gpus": (), "driver": None, "patch": False, "link_mode": None},
+    "lock": {"link_mode": None},
+    "build": {"patch": False, "pre": False, "link_mode": None},
+}
+"""By command, the options for sources that it does not take, each with its default."""
 
 
 @dataclass(frozen=True)
@@ -120,7 +126,7 @@ class Command:
     def _argv_for(self, advised: Sequence[str], venv: PathLike | None) -> list[str]:
         """Return the options that aim another command at this one's environment and sources."""
         verb = advised[0]
-        options = self.options
+        options = self.with_options(**_NOT_TAKEN.get(verb, {})).options
         if venv and os.path.exists(venv):
             options = replace(options, python=venv)
         if "--python-version" in advised:

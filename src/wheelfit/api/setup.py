@@ -16,7 +16,7 @@ from wheelfit.report import Report, reporting
 from wheelfit.request.project import Project
 from wheelfit.session.settings import Settings
 from wheelfit.setup import next_steps
-from wheelfit.setup.choices import Choice, choose
+from wheelfit.setup.choices import SetupChoice, choose
 from wheelfit.setup.environment import SetupEnvironment, require_nothing_to_compile
 from wheelfit.setup.proof import RepositoryProof
 from wheelfit.setup.repository import RepositorySetup
@@ -91,7 +91,7 @@ def set_up_repository(
     return report
 
 
-def _set_up(choice: Choice, environment: SetupEnvironment, report: Report) -> None:
+def _set_up(choice: SetupChoice, environment: SetupEnvironment, report: Report) -> None:
     setup = choice.setup
     settings = setup.settings
     summary: dict[str, object] = {"choices": choice.reasons}
@@ -113,7 +113,7 @@ def _set_up(choice: Choice, environment: SetupEnvironment, report: Report) -> No
 
 
 @contextmanager
-def _workspace(choice: Choice, environment: SetupEnvironment) -> Iterator[Workspace]:
+def _workspace(choice: SetupChoice, environment: SetupEnvironment) -> Iterator[Workspace]:
     """Open the environment. A dry run that would have to get its Python plans for a described one."""
     settings = choice.setup.settings
     if python := environment.python(choice.python, settings):

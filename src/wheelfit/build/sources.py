@@ -65,29 +65,43 @@ class Sources:
 
     def sdist(self, file: DistFile, download: File) -> LocalWheel:
         """Build an sdist from an index, once. A sure torch extension is refused before any of its code runs."""
-        builder, cache, filename = self._builder, self.session.cache, file.link.filename
-        key = f"{download.sha256} {builder.abi_tag} {builder.platform} {builder.machine} {builder.glibc}"
-        key += "".join(f" {k}={v}" for k, v in self._config_settings(file.name).items())
-        key += f" {builder.torch.device}" if builder.torch and builder.torch.cuda else ""  # no GPU code may be left out
-        if (built := cache.get("built", key)) and (path := cache.file(built["sha256"])):
+        cache = self.session.cache
+        key = self._cache_key(file, download)
+        built = cache.get("built", key)
+        if built and (path := cache.file(built["sha256"])):
             return LocalWheel(path, built["filename"], download.sha256, tuple(built["tools"]))
+        wheel = self._build_sdist(file, download)
+        path = cache.keep_copy(wheel.path, wheel.sha256)
+        cache.put("built", key, {"sha256": wheel.sha256, "filename": wheel.filename, "tools": wheel.build_requires})
+        return replace(wheel, path=path, sha256=download.sha256)
+
+    def _cache_key(self, file: DistFile, download: File) -> str:
+        builder = self._builder
+        key = f"{download.sha256} {builder.abi_tag} {builder.platform} {builder.machine} {builder.glibc}"
+        for setting, value in self._config_settings(file.name).items():
+            key += f" {setting}={value}"
+        if builder.torch and builder.torch.cuda:  # a wheel that was built without CUDA may lack its GPU code
+            key += f" {builder.torch.device}"
+        return key
+
+    def _build_sdist(self, file: DistFile, download: File) -> LocalWheel:
+        filename = file.link.filename
         project = SourceProject.at(unpack(download.path, filename, self.session.scratch()), filename)
         project = replace(project, config_settings=self._config_settings(file.name))
         try:
             if project.is_surely_an_extension:
                 raise would_compile(filename)
             is_plain = self.session.catalog.package(file.name).known
-            wheel = self._plain(project, file.link.url, f"{file.name} {file.version} from its sdist", "wheel", is_plain)
+            return self._plain(project, file.link.url, f"{file.name} {file.version} from its sdist", "wheel", is_plain)
         except WouldCompile as error:
             raise _advising_a_build(error, f"{file.name}=={file.version}") from None
-        path = cache.keep_copy(wheel.path, wheel.sha256)
-        cache.put("built", key, {"sha256": wheel.sha256, "filename": wheel.filename, "tools": wheel.build_requires})
-        return replace(wheel, path=path, sha256=download.sha256)
 
     def tree(self, url: str, editable: bool, name: str = "") -> Tree:
         """Fetch the source code at a URL, and build it unless it is a torch extension. ``name`` is its package's."""
         tree = self.session.tasks.get((self, url, editable), lambda: self._tree(url, editable, name))
-        return _with(tree, self.compiled[url]) if url in self.compiled else tree
+        if url in self.compiled:
+            return _with(tree, self.compiled[url])
+        return tree
 
     def extension_tree(self, url: str) -> Tree:
         """Fetch source code that is known to be a torch extension, whatever its setup.py does by default."""
@@ -128,7 +142,8 @@ class Sources:
     def _tree(self, url: str, editable: bool, name: str) -> Tree:
         if editable and (path := local_path(url)) and not path.is_dir():
             raise bad_input(f"-e {path}: only a folder or a git+ URL can be editable.")
-        tree = fetch(url, self.session, self.clones if editable else None, url in self.locked_build_files, name)
+        clones = self.clones if editable else None
+        tree = fetch(url, self.session, clones, url in self.locked_build_files, name)
         tree = replace(tree, editable=editable)
         project = replace(SourceProject.at(tree.folder, tree.label), config_settings=self._config_settings(url))
         compiles = project.looks_like_an_extension and has_sources(tree.folder, ".cpp", ".cc", ".cu")
@@ -157,7 +172,8 @@ class Sources:
         if not is_dry and os.access(tree.folder, os.W_OK):
             wheel = self._plain(project, tree.url, tree.label, kind)
             return replace(wheel, sha256=archive_hash(tree.source) or wheel.sha256)
-        copy = (sealed_copy if is_dry else full_copy)(tree.folder, self.session.scratch())
+        make_copy = sealed_copy if is_dry else full_copy
+        copy = make_copy(tree.folder, self.session.scratch())
         wheel = self._plain(replace(project, tree=copy.folder), tree.url, tree.label, kind)
         return for_the_original(wheel, copy, self.session.scratch())
 
@@ -167,26 +183,30 @@ class Sources:
     def _plain(
         self, project: SourceProject, url: str, what: str, kind: BuildKind, is_plain: bool = False
     ) -> LocalWheel:
-        """Build without compiling against torch. Raise ``WouldCompile`` if that has left a CUDA extension out."""
-        torch = self._builder.torch
-        has_kernels = not is_plain and torch and torch.cuda and project.imports_torch and has_cuda_sources(project.tree)
+        """Build without compiling against torch. Raise ``WouldCompile`` if that would leave a CUDA extension out."""
+        has_kernels = not is_plain and self._has_kernels(project)
         if has_kernels:
             with suppress(BuildError):
                 self._build(replace(project, variables={"FORCE_CUDA": "1"}), url, what, "probe")
-        try:
-            wheel = self._build(project, url, what, kind)
-        except BuildError as error:
-            try:  # pip builds with no torch at all, and some setup.py files count on that
-                if not project.imports_torch:
-                    raise
-                wheel = self._build(replace(project, hides_torch=True), url, what, kind)
-            except BuildError:
-                raise self._with_log(error, project.tree.name) from None
-        if has_kernels and kind == "wheel" and project.looks_like_an_extension:
-            with open_wheel(wheel.path, wheel.filename) as archive:  # it may ship them, to be compiled at first use
-                if not any(is_library(name) or name.endswith(".cu") for name in archive.namelist()):
-                    raise would_compile(project.label)
+        wheel = self._with_or_without_torch(project, url, what, kind)
+        if has_kernels and kind == "wheel" and project.looks_like_an_extension and not _ships_kernels(wheel):
+            raise would_compile(project.label)
         return wheel
+
+    def _has_kernels(self, project: SourceProject) -> bool:
+        """Return whether a project has CUDA sources that the target's torch could use."""
+        torch = self._builder.torch
+        return bool(torch and torch.cuda and project.imports_torch and has_cuda_sources(project.tree))
+
+    def _with_or_without_torch(self, project: SourceProject, url: str, what: str, kind: BuildKind) -> LocalWheel:
+        """Build; and if that fails, once more with torch hidden. pip builds so, and some setup.py files count on it."""
+        try:
+            return self._build(project, url, what, kind)
+        except BuildError as error:
+            if project.imports_torch:
+                with suppress(BuildError):
+                    return self._build(replace(project, hides_torch=True), url, what, kind)
+            raise self._with_log(error, project.tree.name) from None
 
     def _with_log(self, error: BuildError, name: str) -> WheelfitError:
         with suppress(OSError):
@@ -227,37 +247,61 @@ class Sources:
         return detect(Path(sys.executable)).counting()
 
     def _build(self, project: SourceProject, url: str, what: str, kind: BuildKind = "wheel") -> LocalWheel:
-        builder, session, asked = self._builder, self.session, list(project.build_requires)
-        here = self if builder is self.target else Sources(builder, session, depth=self.depth)
+        """Build a project; and again if it imports what it does not declare, or if old build tools do not run."""
+        verb = "Reading" if kind in ("metadata", "probe") else "Building"
+        self.session.observer.long_step(f"{verb} {what}")
+        try:
+            return self._build_once(project, url, kind)
+        except BuildError as error:
+            if not self._is_isolated:
+                raise
+            undeclared = UNDECLARED.get(error.missing or "")
+            if undeclared and undeclared not in project.requires:
+                return self._build(replace(project, requires=[*project.requires, undeclared]), url, what, kind)
+            if not self.session.settings.as_of:
+                raise
+            today = replace(self.session, settings=replace(self.session.settings, as_of=None))
+            return replace(self, session=today)._build(project, url, what, kind)
+
+    @property
+    def _is_isolated(self) -> bool:
+        return self.session.settings.build_isolation or self._builder is not self.target
+
+    def _build_once(self, project: SourceProject, url: str, kind: BuildKind) -> LocalWheel:
+        asked = list(project.build_requires)
 
         def install_requirements(requirements: Sequence[str], folder: Path) -> None:
             asked[:] = requirements
-            try:
-                if locked := self.locked_build_files.get(url):
-                    install_into(folder, locked, builder, here._for_build_requirements.wheels)
-                else:
-                    here.provide(requirements, folder)
-            except WheelfitError as error:
-                if error.cause.is_environmental or error.cause is Cause.HASH_MISMATCH:
-                    raise
-                message = f"{project.label} could not get its build requirements: {error}"
-                raise failure(Cause.BUILD_FAILED, message) from None
+            self._install_build_requirements(requirements, folder, url, project.label)
 
-        session.observer.long_step(f"{'Reading' if kind in ('metadata', 'probe') else 'Building'} {what}")
-        isolated = session.settings.build_isolation or here is not self
-        scratch = session.scratch()
-        to_build = project.building_in(scratch) if kind == "wheel" else project
+        scratch = self.session.scratch()
+        if kind == "wheel":
+            project = project.building_in(scratch)
+        installer = install_requirements if self._is_isolated else None
+        wheel = build_project(project, self._builder, scratch, installer, kind)
+        sha256 = "" if kind == "probe" else sha256_of(wheel)
+        return LocalWheel(wheel, wheel.name, sha256, tuple(asked))
+
+    def _install_build_requirements(self, requirements: Sequence[str], folder: Path, url: str, label: str) -> None:
+        """Install the files that a lock gives for building the source at ``url``, or else resolve ``requirements``."""
+        here = self
+        if self._builder is not self.target:
+            here = Sources(self._builder, self.session, depth=self.depth)
         try:
-            wheel = build_project(to_build, builder, scratch, install_requirements if isolated else None, kind)
-        except BuildError as error:
-            undeclared = UNDECLARED.get(error.missing or "") if isolated else None
-            if undeclared and undeclared not in project.requires:
-                return self._build(replace(project, requires=[*project.requires, undeclared]), url, what, kind)
-            if not (isolated and session.settings.as_of):
+            if locked := self.locked_build_files.get(url):
+                install_into(folder, locked, self._builder, here._for_build_requirements.wheels)
+            else:
+                here.provide(requirements, folder)
+        except WheelfitError as error:
+            if error.cause.is_environmental or error.cause is Cause.HASH_MISMATCH:
                 raise
-            today = replace(session, settings=replace(session.settings, as_of=None))  # old tools may not run here
-            return replace(self, session=today)._build(project, url, what, kind)
-        return LocalWheel(wheel, wheel.name, "" if kind == "probe" else sha256_of(wheel), tuple(asked))
+            raise failure(Cause.BUILD_FAILED, f"{label} could not get its build requirements: {error}") from None
+
+
+def _ships_kernels(wheel: LocalWheel) -> bool:
+    """Return whether a wheel holds a library, or CUDA sources that are compiled at first use."""
+    with open_wheel(wheel.path, wheel.filename) as archive:
+        return any(is_library(name) or name.endswith(".cu") for name in archive.namelist())
 
 
 def _with(tree: Tree, compiled: Compiled) -> Tree:

@@ -33,7 +33,6 @@ SYNTAX = Syntax(
     },
     common=["--all", "--python", "--torch", "--python-version", "--community", "--json"],
     examples=["wheelfit find mmcv --all", "wheelfit find torch-scatter --torch 2.1.2+cu118 --python-version 3.10"],
-    from_advice=[arguments.GPU, arguments.DRIVER, arguments.PATCH, arguments.LINK_MODE],
 )
 
 

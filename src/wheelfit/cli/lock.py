@@ -53,7 +53,6 @@ SYNTAX = Syntax(
     },
     common=["--requirement", "--output", "--check", "--upgrade", "--upgrade-package", "--python", "--gpu", "--build"],
     examples=["wheelfit lock mmcv-full", "wheelfit lock mmdet --python-version 3.10 --gpu A100"],
-    from_advice=[arguments.LINK_MODE],
 )
 
 

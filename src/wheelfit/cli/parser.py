@@ -62,8 +62,6 @@ class Syntax:
     common: Sequence[str] = ()
     """The long names of the options that ``-h`` lists."""
     examples: Sequence[str]
-    from_advice: Sequence[Argument] = ()
-    """Options that mean nothing here, but that an advised command inherits from the one that failed. None is listed."""
 
     @property
     def all_groups(self) -> dict[str, Sequence[Argument]]:
@@ -102,8 +100,6 @@ class Parser(argparse.ArgumentParser):
         )
         self.syntax = syntax
         _add_groups(self, syntax.all_groups)
-        for argument in syntax.from_advice:
-            self.add_argument(*argument.names, help=argparse.SUPPRESS, **argument.settings)
         group = self.add_argument_group("help")
         group.add_argument("-h", action=_PrintShortHelp, nargs=0, help=HELP_OPTIONS["-h"])
         group.add_argument("--help", action="help", help=HELP_OPTIONS["--help"])

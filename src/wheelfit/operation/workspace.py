@@ -27,7 +27,8 @@ from wheelfit.session.targets import any_target, local_target, passed_over
 from wheelfit.target.model import LiveTarget, Target
 from wheelfit.text import listed
 from wheelfit.transaction.access import Access, open_for_writing
-from wheelfit.transaction.run import OwnProof, Transaction, preview
+from wheelfit.transaction.prove import OwnProof
+from wheelfit.transaction.run import Transaction, preview
 from wheelfit.transaction.venv import virtual_environment
 
 

@@ -48,7 +48,7 @@ def request_for(
     options = settings.options
     files = [located(file) for file in inputs.requirement_files]
     beside = _files_beside_a_folder(files)
-    reader = _Reader(replace(settings, observer=Observer()), target, metadata, beside)
+    fetcher = _Fetcher(replace(settings, observer=Observer()), target, metadata, beside)
     portable = settings.project.target is not None
     uv = _uv_config(settings, [*inputs.arguments, *files], portable)
     request = read_request(
@@ -59,23 +59,23 @@ def request_for(
         target.markers,
         [os.fspath(path) for path in inputs.editables],
         Sections(options.extras, options.groups),
-        reader.download,
+        fetcher.download,
         options.overrides,
         edited or {},
-        reader.survey,
-        reader.ask_backend,
+        fetcher.survey,
+        fetcher.ask_backend,
         relaxes,
         _setup_options(settings, target),
         uv,
     )
-    request.remarks += reader.findings
+    request.remarks += fetcher.findings
     for setting in request.settings.not_followed:
         request.remarks.append(warning(Cause.LEFT_OUT, f"{setting} is not followed, so pip may do something else."))
     return extract_hints(request, settings.catalog, target.torch)
 
 
 @dataclass
-class _Reader:
+class _Fetcher:
     """Does for ``read_request`` what takes the network, a survey or a build backend."""
 
     settings: Settings

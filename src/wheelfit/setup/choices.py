@@ -24,7 +24,7 @@ from wheelfit.text import command, listed, redact
 
 
 @dataclass(frozen=True)
-class Choice:
+class SetupChoice:
     setup: RepositorySetup
     python: str
     """The minor release."""
@@ -32,14 +32,14 @@ class Choice:
     """Each choice in words, with the place that led to it."""
 
 
-def choose(setup: RepositorySetup, environment: Path | None, named_python: str | None) -> Choice | Report:
+def choose(setup: RepositorySetup, environment: Path | None, named_python: str | None) -> SetupChoice | Report:
     """Return the choices, or a refusal if the repository's torch cannot run here.
 
     The Python is that of ``environment`` if there is one, or else ``named_python`` if there is one.
     """
     allowed = [named_python] if named_python else _allowed_pythons(setup)
     problem, request = setup.problem(setup.target(environment, allowed[0]))
-    choice = Choice(setup, problem.target.python_minor, [])
+    choice = SetupChoice(setup, problem.target.python_minor, [])
     if setup.is_dated_by_commit:
         choice.reasons.append(f"Versions as of {setup.settings.options.as_of}, the day of the last commit")
     if not environment:
@@ -66,8 +66,8 @@ def _allowed_pythons(setup: RepositorySetup) -> list[str]:
 
 
 def _with_best_python(
-    choice: Choice, problem: Problem, request: Request, allowed: Sequence[str], is_named: bool
-) -> Choice:
+    choice: SetupChoice, problem: Problem, request: Request, allowed: Sequence[str], is_named: bool
+) -> SetupChoice:
     setup = choice.setup
     with setup.settings.open_session(request.settings) as session:
         minor, pin = python.best_for(problem.requirements, allowed, session.finder(problem.target))
@@ -76,12 +76,16 @@ def _with_best_python(
         reasons.append(f"Python {minor}, for {pin} in {pin.by}")
     elif setup.survey.python and not is_named:
         reasons.append(f"Python {minor}, which {setup.survey.python[1]} allows")
-    return Choice(setup, minor, reasons)
+    return SetupChoice(setup, minor, reasons)
 
 
 def _with_newer_torch(
-    choice: Choice, problem: Problem, torches: Sequence[NewerTorch], usable: UsableTorches, environment: Path | None
-) -> Choice | Report:
+    choice: SetupChoice,
+    problem: Problem,
+    torches: Sequence[NewerTorch],
+    usable: UsableTorches,
+    environment: Path | None,
+) -> SetupChoice | Report:
     """Take the first torch that has a plan; or offer it, without ``--change-torch``.
 
     With ``--build`` too, the nearest one is taken although none has a plan.
@@ -95,11 +99,11 @@ def _with_newer_torch(
             offer = _offer(choice, problem, torch, plan)
             if not problem.change_torch:
                 return Report(findings=[refusal], alternatives=[offer])
-            return Choice(setup, minor, [f"{offer.summary}, for this machine", *_dates(setup)])
+            return SetupChoice(setup, minor, [f"{offer.summary}, for this machine", *_dates(setup)])
     if torches and problem.change_torch and choice.setup.settings.build:
         minor = torches[0].python_near(choice.python)
         reason = f"torch {torches[0].version} and Python {minor}, for this machine"
-        return Choice(choice.setup.with_torch(torches[0]), minor, [reason])
+        return SetupChoice(choice.setup.with_torch(torches[0]), minor, [reason])
     fix = "No newer torch has all that it needs as wheels. Try again with --change-torch, --community and --build."
     return Report(findings=[refusal.with_fix(fix)])
 
@@ -122,7 +126,7 @@ def _plan_from_indexes(setup: RepositorySetup, environment: Path | None, minor: 
     return None
 
 
-def _offer(choice: Choice, problem: Problem, torch: NewerTorch, plan: Plan) -> Alternative:
+def _offer(choice: SetupChoice, problem: Problem, torch: NewerTorch, plan: Plan) -> Alternative:
     chosen = versions_in(plan)
     planned = [req for req in problem.requirements if req.name in chosen]
     changes = [f"{req} becomes {chosen[req.name].public}" for req in planned if not req.allows(chosen[req.name], True)]

@@ -41,6 +41,8 @@ def locking(setup: RepositorySetup, request: Request, report: Report) -> str:
         settings.options,
         overrides=[*settings.options.overrides, *dict.fromkeys(pins)],
         as_of=None,
+        link_mode=None,
+        user=False,
         python=os.path.relpath(report.target.environment.prefix),
     )
     lock = Command(

@@ -13,7 +13,7 @@ from wheelfit.network.pip_config import pip_settings
 from wheelfit.observer import Observer
 from wheelfit.options import Options
 from wheelfit.session.targets import local_target
-from wheelfit.target.model import LiveTarget
+from wheelfit.target.model import Environment, LiveTarget
 
 
 @dataclass(frozen=True)
@@ -36,25 +36,41 @@ class Access:
 def open_for_writing(options: Options, observer: Observer, break_system_packages: bool) -> Iterator[Access]:
     """Lock the environment, and reverse any install that was cut off. The target is as it is after that."""
     target, findings = local_target(options)
-    here = target.environment
     with ExitStack() as stack:
         try:
-            store = stack.enter_context(locked(here, observer))
+            store = stack.enter_context(locked(target.environment, observer))
         except WheelfitError as error:
-            if unfinished(here):
+            if unfinished(target.environment):
                 raise
             access = Access(target, findings, None, error.findings)
         else:
-            if (recovered := store.recover()) or store.waited:
-                target, findings = local_target(options)
-            access = Access(target, [*findings, *([recovered[1]] if recovered else [])], store)
-        pip = pip_settings(here.prefix)
-        if pip.require_virtualenv and not here.virtual:
-            message = f"{here.python} is not in a virtual environment, and pip's setting require-virtualenv is on."
-            fix = "Activate one, or install into a new one with --venv DIR."
-            access = replace(access, store=None, refusal=[Finding(Cause.ENVIRONMENT_UNWRITABLE, message, fix=fix)])
-        elif here.externally_managed and not (break_system_packages or pip.break_system_packages):
-            message = f"{here.python} is managed by the system's package manager (EXTERNALLY-MANAGED)."
-            fix = "Install into a new environment with --venv DIR, or go on regardless with --break-system-packages."
-            access = replace(access, store=None, refusal=[Finding(Cause.ENVIRONMENT_UNWRITABLE, message, fix=fix)])
+            access = _recovered(Access(target, findings, store), options)
+        if refusal := _refusal(target.environment, break_system_packages):
+            access = replace(access, store=None, refusal=[refusal])
         yield access
+
+
+def _recovered(access: Access, options: Options) -> Access:
+    """Reverse an install that was cut off. Look at the target anew if that or another wheelfit has changed it."""
+    store = access.required()
+    recovered = store.recover()
+    if not (recovered or store.waited):
+        return access
+    target, findings = local_target(options)
+    if recovered:
+        findings.append(recovered[1])
+    return Access(target, findings, store)
+
+
+def _refusal(here: Environment, break_system_packages: bool) -> Finding | None:
+    """Return why pip would not install into an environment."""
+    pip = pip_settings(here.prefix)
+    if pip.require_virtualenv and not here.virtual:
+        message = f"{here.python} is not in a virtual environment, and pip's setting require-virtualenv is on."
+        fix = "Activate one, or install into a new one with --venv DIR."
+        return Finding(Cause.ENVIRONMENT_UNWRITABLE, message, fix=fix)
+    if here.externally_managed and not (break_system_packages or pip.break_system_packages):
+        message = f"{here.python} is managed by the system's package manager (EXTERNALLY-MANAGED)."
+        fix = "Install into a new environment with --venv DIR, or go on regardless with --break-system-packages."
+        return Finding(Cause.ENVIRONMENT_UNWRITABLE, message, fix=fix)
+    return None

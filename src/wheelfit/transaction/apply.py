@@ -1,11 +1,11 @@
-"""Carrying out a plan: download, stage, swap, and then keep or reverse."""
+"""Putting a plan's files in place: download, stage and swap; and reversing that unless it is committed."""
 
 from __future__ import annotations
 
 import math
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial
@@ -22,32 +22,11 @@ from wheelfit.install.store import Store
 from wheelfit.install.swap import Swap, write_journal
 from wheelfit.install.unpacked import Unpacked
 from wheelfit.network.urls import local_path, without_secrets
-from wheelfit.report import PackageEntry
-from wheelfit.resolve.plan import Action, Plan, Step
+from wheelfit.resolve.plan import Action, Plan
 from wheelfit.target.installed import archive_origin
 from wheelfit.target.model import LiveTarget
-from wheelfit.text import redact
+from wheelfit.transaction.entries import entries
 from wheelfit.util.tasks import in_parallel
-
-
-def entries(steps: Sequence[Step], wheels: Wheels) -> list[PackageEntry]:
-    found = []
-    for step in steps:
-        file, dist = step.candidate.file, step.candidate.installed
-        found.append(
-            PackageEntry(
-                name=step.name,
-                version=str(step.candidate.version),
-                action=step.action.value,
-                url=without_secrets(url) if (url := file.link.url if file else dist and dist.url) else None,
-                sha256=wheels.downloads.known_hash(file.link) if file else dist.sha256 if dist else None,
-                previous=str(step.old.version) if step.old and step.action is Action.REPLACE else None,
-                reason=redact(step.reason),
-                from_source=bool(file and (file.tree or not file.is_wheel)),
-                patches=tuple(patch.name for patch in step.patches),
-            )
-        )
-    return found
 
 
 @contextmanager
@@ -55,63 +34,107 @@ def applied(
     plan: Plan, target: LiveTarget, store: Store, wheels: Wheels, link_mode: str
 ) -> Iterator[tuple[Journal, list[Finding]]]:
     """Put a plan in place for the block. It is reversed on the way out, unless the block has committed it."""
-    from wheelfit.install.unpack import keep_unpacked, stage_unpacked, stage_wheel  # a dry run does not pay for these
-
-    environment, downloads = target.environment, wheels.downloads
-    layout = Layout.of(environment.scheme, environment.python, target.platform, target.machine)
-    patches_of = {step.candidate.file: step.patches for step in plan.changes}
-
-    def stage(file: DistFile) -> list[Staged]:
-        link, folder, patches = file.link, store.pending / "new" / file.name, patches_of[file]
-        own = replace(layout, tree=file.tree.folder) if file.tree and file.tree.editable else layout
-
-        def extra(sha256: str | None) -> dict[str, bytes]:
-            origin = file.tree.origin if file.tree else archive_origin(without_secrets(link.url), sha256)
-            return provenance(origin, link.source is not None or file.direct, file.name in plan.policy.named)
-
-        def unpack(download: Path | IO[bytes], filename: str, sha256: str | None) -> list[Staged]:
-            with writing[file]:
-                return stage_wheel(download, filename, own, folder, extra(sha256), stopped.is_set, patches)
-
-        kept = None
-        if file.is_wheel and not (file.tree or patches):
-            is_remote = link.sha256 and not local_path(downloads.real_url(link))
-            sha256 = link.sha256 if link.sha256 and is_remote else wheels.local(file).sha256
-            kept = Unpacked(downloads.cache.unpacked(sha256), link_mode)
-            with writing[file]:
-                if files := stage_unpacked(kept, link.filename, own, folder, extra(sha256), stopped.is_set):
-                    return files
-        arriving = partial(unpack, filename=link.filename, sha256=link.sha256)
-        files = wheels.read_while_downloading(file, arriving) if link.sha256 else None
-        wheel = wheels.local(file)
-        files = files or unpack(wheel.path, wheel.filename, wheel.sha256)
-        if kept:
-            with writing[file]:
-                keep_unpacked(kept, wheel, files)
-        return files
-
-    incoming = plan.files
-    writing, stopped = {file: threading.Lock() for file in incoming}, threading.Event()
+    stager = _Stager(plan, target, store.pending / "new", wheels, link_mode)
     try:
-        largest_first = sorted(incoming, key=_likely_size, reverse=True)
-        # Small wheels wait for the network. torch's are bound by the CPU, where more threads only fight for the GIL.
-        threads = min(6, (os.cpu_count() or 1) + 1) if any(file.name == TORCH for file in incoming) else 8
-        staged = dict(zip(largest_first, in_parallel(stage, largest_first, threads), strict=True))
+        files = stager.stage_all()
         summary = [asdict(entry) for entry in entries(plan.changes, wheels)]
         outgoing = [step.name for step in plan.changes]
-        files = {file.name: staged[file] for file in incoming}
         planned = {step.name for step in plan.steps if step.action is not Action.REMOVE}
         swap = Swap(files, outgoing, planned, Cause.CONFLICT in plan.policy.ignored, summary)
-        journal, findings = write_journal(environment, store, swap)
+        journal, findings = write_journal(target.environment, store, swap)
         journal.apply()
         yield journal, findings
     finally:
-        stopped.set()
-        wheels.downloads.release_readers()
-        for lock in writing.values():
-            with lock:  # no thread may write into the stage once it is cleared
-                pass
+        stager.stop()
         store.abandon()
+
+
+class _Stager:
+    """Unpacks a plan's wheels into a folder beside the environment's files, several at once."""
+
+    def __init__(self, plan: Plan, target: LiveTarget, folder: Path, wheels: Wheels, link_mode: str) -> None:
+        environment = target.environment
+        self._plan = plan
+        self._folder = folder
+        self._wheels = wheels
+        self._link_mode = link_mode
+        self._layout = Layout.of(environment.scheme, environment.python, target.platform, target.machine)
+        self._patches = {step.candidate.file: step.patches for step in plan.changes}
+        self._writing = {file: threading.Lock() for file in plan.files}
+        self._stopped = threading.Event()
+
+    def stage_all(self) -> dict[str, list[Staged]]:
+        """Return each package's staged files."""
+        files = self._plan.files
+        largest_first = sorted(files, key=_likely_size, reverse=True)
+        threads = 8  # small wheels wait for the network
+        if self._plan.new_torch:  # its wheels are bound by the CPU, where more threads only fight for the GIL
+            threads = min(6, (os.cpu_count() or 1) + 1)
+        staged = dict(zip(largest_first, in_parallel(self._stage, largest_first, threads), strict=True))
+        return {file.name: staged[file] for file in files}
+
+    def stop(self) -> None:
+        """Return once no thread writes into the folder any more, so that it can be cleared."""
+        self._stopped.set()
+        self._wheels.downloads.release_readers()
+        for lock in self._writing.values():
+            with lock:
+                pass
+
+    def _stage(self, file: DistFile) -> list[Staged]:
+        from wheelfit.install.unpack import keep_unpacked  # a dry run does not pay for this
+
+        cached = self._cached(file)
+        if cached and (files := self._from_the_cache(file, *cached)):
+            return files
+        files = self._while_downloading(file)
+        wheel = self._wheels.local(file)
+        files = files or self._unpack(file, wheel.path, wheel.filename, wheel.sha256)
+        if cached:
+            with self._writing[file]:
+                keep_unpacked(cached[0], wheel, files)
+        return files
+
+    def _cached(self, file: DistFile) -> tuple[Unpacked, str] | None:
+        """Return the cache's folder for a wheel's unpacked files, and its sha256. None if it is not kept there."""
+        if not file.is_wheel or file.tree or self._patches[file]:
+            return None
+        downloads = self._wheels.downloads
+        sha256 = file.link.sha256
+        if not sha256 or local_path(downloads.real_url(file.link)):
+            sha256 = self._wheels.local(file).sha256
+        return Unpacked(downloads.cache.unpacked(sha256), self._link_mode), sha256
+
+    def _from_the_cache(self, file: DistFile, unpacked: Unpacked, sha256: str) -> list[Staged] | None:
+        from wheelfit.install.unpack import stage_unpacked
+
+        folder = self._folder / file.name
+        extra = self._provenance(file, sha256)
+        with self._writing[file]:
+            return stage_unpacked(unpacked, file.link.filename, self._layout, folder, extra, self._stopped.is_set)
+
+    def _while_downloading(self, file: DistFile) -> list[Staged] | None:
+        if not file.link.sha256:
+            return None
+        unpack = partial(self._unpack, file, filename=file.link.filename, sha256=file.link.sha256)
+        return self._wheels.read_while_downloading(file, unpack)
+
+    def _unpack(self, file: DistFile, download: Path | IO[bytes], filename: str, sha256: str | None) -> list[Staged]:
+        from wheelfit.install.unpack import stage_wheel
+
+        layout = self._layout
+        if file.tree and file.tree.editable:
+            layout = replace(layout, tree=file.tree.folder)
+        folder = self._folder / file.name
+        extra = self._provenance(file, sha256)
+        with self._writing[file]:
+            return stage_wheel(download, filename, layout, folder, extra, self._stopped.is_set, self._patches[file])
+
+    def _provenance(self, file: DistFile, sha256: str | None) -> dict[str, bytes]:
+        """Return the files of a ``.dist-info`` that say where a package came from, and who asked for it."""
+        origin = file.tree.origin if file.tree else archive_origin(without_secrets(file.link.url), sha256)
+        is_direct = file.link.source is not None or file.direct
+        return provenance(origin, is_direct, file.name in self._plan.policy.named)
 
 
 def _likely_size(file: DistFile) -> tuple[bool, float]:

@@ -29,13 +29,14 @@ def virtual_environment(
     folder: Path, base: PathLike | None, dry_run: bool, keep: Callable[[], bool], observer: Observer
 ) -> Iterator[Path]:
     """Yield its Python. One that is made here is removed again unless ``keep()``; a dry run makes it elsewhere."""
-    if (existing := python_in(folder)) and (dry_run or not (folder / _LOCK).exists()):
+    existing = python_in(folder)
+    is_being_made = (folder / _LOCK).exists()
+    if existing and (dry_run or not is_being_made):
         yield existing
         return
-    if not (folder / _LOCK).exists():
+    if not is_being_made:
         _require_empty(folder)
-    python = locate(base) if base is not None else active() or Path(sys.executable)
-    detect(python)  # for its clear errors
+    python = _base_python(base)
     if dry_run:
         with tempfile.TemporaryDirectory(prefix="wheelfit-venv-") as scratch:
             yield _create(python, Path(scratch), with_pip=False)
@@ -49,6 +50,16 @@ def virtual_environment(
         _require_empty(folder)
         observer.step(f"Creating {folder}")
         yield stack.enter_context(_new(python, folder.absolute(), keep, observer))
+
+
+def _base_python(named: PathLike | None) -> Path:
+    """Return the Python to make an environment with."""
+    if named is None:
+        python = active() or Path(sys.executable)
+    else:
+        python = locate(named)
+    detect(python)  # for its clear errors
+    return python
 
 
 def _require_empty(folder: Path) -> None:

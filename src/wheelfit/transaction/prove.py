@@ -1,0 +1,103 @@
+"""The proof of a plan that is in place: which packages it covers, and which of its failures count."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from wheelfit.catalog.requirements import TORCH
+from wheelfit.check import judge
+from wheelfit.check.settings import CheckSettings
+from wheelfit.check.shadows import hidden_by_checkouts
+from wheelfit.check.subjects import Subject, is_bound, subjects_among
+from wheelfit.check.verdict import Verdict
+from wheelfit.findings import Cause, Finding, Fix, downgraded, errors, note
+from wheelfit.fit.gather import Fitting
+from wheelfit.resolve.plan import Plan
+from wheelfit.session.open import Session
+from wheelfit.target.installed import Distribution
+from wheelfit.target.model import LiveTarget
+from wheelfit.text import listed
+
+
+class OwnProof(Protocol):
+    """A proof of what a repository uses, in place of one of every package that its files name."""
+
+    def uses(self, dist: Distribution) -> bool: ...
+
+    def run(self, target: LiveTarget, settings: CheckSettings) -> Verdict: ...
+
+
+@dataclass(frozen=True)
+class Prover:
+    session: Session
+    settings: CheckSettings
+    own: OwnProof | None
+
+    def prove(self, plan: Plan, target: LiveTarget) -> Verdict:
+        """Return the verdict on ``target``, which has the plan in place."""
+        if plan.new_torch and (faults := self._misfits(plan, target)):
+            return Verdict((), tuple(faults), tuple(fault.package for fault in faults if fault.package))
+        if not self.settings.wanted:
+            not_run = note(Cause.NOT_CHECKED, "Nothing was run, as --no-check asked.", fix=Fix.run("check"))
+            return Verdict(findings=(not_run,))
+        verdict = self._check_packages(plan, target)
+        if self.own is None or errors(verdict.findings):
+            return verdict
+        return _joined(verdict, self.own.run(target, self.settings), plan)
+
+    def _misfits(self, plan: Plan, target: LiveTarget) -> list[Finding]:
+        """Judge a new torch and its extensions by their real libraries, as it was chosen from tables."""
+        fitting = Fitting(target, self.session.catalog, self.session.cache)
+        found = fitting.judge_torch()
+        if not errors(found):
+            for step in plan.steps:
+                dist = target.packages.get(step.name)
+                if dist and is_bound(dist, self.session.catalog):
+                    found += fitting.judge_installed(dist)[1]
+        return errors(downgraded(found, plan.policy.ignored))
+
+    def _check_packages(self, plan: Plan, target: LiveTarget) -> Verdict:
+        subjects = self._subjects(plan, target)
+        if not subjects:
+            return Verdict()
+        self.session.observer.step(f"Checking {listed(subject.dist.name for subject in subjects)}")
+        verdict = judge.check(target, subjects, self.session.catalog, self.settings.caching_in(self.session.cache))
+        hidden = [finding.softened() for finding in hidden_by_checkouts(subjects, target.environment)]
+        return replace(verdict, findings=(*downgraded(verdict.findings, self._waived(plan)), *hidden))
+
+    def _subjects(self, plan: Plan, target: LiveTarget) -> list[Subject]:
+        """Return what to check: each package that is new, named or in the catalog."""
+        catalog = self.session.catalog
+        named = self._named(plan, target)
+        names = []
+        for step in plan.steps:
+            if step.candidate.file or step.name in named or catalog.package(step.name).known:
+                names.append(step.name)
+        if self.settings.require_gpu and TORCH not in names:
+            names.append(TORCH)
+        return subjects_among(names, () if plan.policy.no_deps else named, target, catalog)
+
+    def _named(self, plan: Plan, target: LiveTarget) -> frozenset[str]:
+        """Return the packages that get the whole proof."""
+        named = plan.policy.named | plan.policy.proved
+        if self.own is None:
+            return named
+        return frozenset(name for name in named if name in target.packages and self.own.uses(target.packages[name]))
+
+    def _waived(self, plan: Plan) -> set[Cause]:
+        """Return the causes that are no reason to reverse this plan."""
+        waived = set(plan.policy.ignored)
+        if all(step.name != "numpy" for step in plan.steps):  # it was wrong before, and the plan has no say in it
+            waived.add(Cause.NUMPY_ABI)
+        if not self.settings.require_gpu:  # what plain torch cannot do on a GPU, no other wheel can mend
+            waived |= {Cause.GPU_UNUSABLE, Cause.TORCH_ARCH_NOT_BUILT}
+        return waived
+
+
+def _joined(of_packages: Verdict, own: Verdict, plan: Plan) -> Verdict:
+    """Return a repository's own verdict, with the results and findings of its packages before its own."""
+    done = {(result.package, result.op) for result in of_packages.results}
+    more = [result for result in own.results if (result.package, result.op) not in done]
+    findings = (*of_packages.findings, *downgraded(own.findings, plan.policy.ignored))
+    return replace(own, results=(*of_packages.results, *more), findings=findings)
