@@ -304,9 +304,13 @@ class _Chooser:
             return Requirement.pin(file.name, file.version).allows(dist.version, True)  # it came with its torch
         if not _have_one_public_version(dist, file):
             return False
+        return self._is_same_build(file, dist)
+
+    def _is_same_build(self, file: DistFile, dist: Distribution) -> bool:
+        """Return whether a package came from a file. Of another installer's plain package, the version is enough."""
         if file.direct:
             return self._wheels.is_installed(file, dist)
-        return dist.version == file.version and (not is_ours or dist.sha256 == file.link.sha256)
+        return dist.version == file.version and (dist.installer != "wheelfit" or dist.sha256 == file.link.sha256)
 
 
 def _is_a_wheel(package: Locked) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from wheelfit.catalog.model import Family
@@ -26,29 +26,34 @@ def with_one_variant_each(
     catalog = destination.catalog
     rivals = Rivals(wheels, catalog)
     chosen = {choice.name: choice for choice in choices}
-    unlocked = [
-        Candidate.of_installed(dist) for dist in destination.target.packages.values() if dist.name not in chosen
-    ]
-    discovered = rivals.families([*(choice.candidate for choice in choices), *unlocked], chosen)
+    unlocked = (dist for name, dist in destination.target.packages.items() if name not in chosen)
+    candidates = [*(choice.candidate for choice in choices), *map(Candidate.of_installed, unlocked)]
+    discovered = rivals.families(candidates, chosen)
     families = (*catalog.families, *discovered)
 
-    winners = set()
     findings = []
+    winners = set()
     for family in families:
-        locked = [name for name in family.members if name in chosen]
-        if family.exclusive or len(locked) < 2:
-            continue
-        winner = _best(family, [chosen[name].candidate for name in locked], destination, rivals)
-        winners.add(winner)
-        locked.remove(winner)
-        for loser in locked:
-            del chosen[loser]
-        findings.append(_several_variants(winner, locked))
+        if ranked := _contenders(family, chosen, destination, rivals):
+            winner, *losers = ranked
+            winners.add(winner)
+            findings.append(_several_variants(winner, losers))
+            for loser in losers:
+                del chosen[loser]
 
     # Like a named variant, a winner displaces the others even where it is installed already.
     policy = replace(destination.policy, named=destination.policy.named | winners)
     destination = replace(destination, catalog=replace(catalog, families=families), policy=policy)
     return list(chosen.values()), destination, findings
+
+
+def _contenders(family: Family, chosen: Mapping[str, Choice], destination: Destination, rivals: Rivals) -> list[str]:
+    """Return a family's locked members, the best one first. Empty unless one is to stand in for others."""
+    locked = [name for name in family.members if name in chosen]
+    if family.exclusive or len(locked) < 2:
+        return []
+    best = _best(family, [chosen[name].candidate for name in locked], destination, rivals)
+    return sorted(locked, key=lambda name: name != best)
 
 
 def _best(family: Family, locked: Sequence[Candidate], destination: Destination, rivals: Rivals) -> str:

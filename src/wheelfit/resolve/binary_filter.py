@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import zipfile
 from dataclasses import replace
+from itertools import chain
 
 from wheelfit.binary.contents import Contents, heads_of_wheel
 from wheelfit.catalog.model import is_library
 from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.findings import Cause, Finding, WheelfitError, downgraded, errors
 from wheelfit.fit.gather import Fitting
+from wheelfit.index.files import DistFile
 from wheelfit.index.wheels import Wheels
 from wheelfit.report import Binary
 from wheelfit.resolve.candidates import Candidate
 from wheelfit.resolve.plan import Plan
 from wheelfit.resolve.policy import Policy
 from wheelfit.session.open import Session
+from wheelfit.target.installed import Distribution
 from wheelfit.target.model import Target
 
-_WORTH_A_LOOK = 16 << 20
-_MOST_HEADS = 12
+_MIN_SIZE_FOR_RANGES = 16 << 20  # a smaller wheel is simply downloaded
+_MAX_LIBRARIES_BY_RANGE = 12
 _SHOWN_BY_SYMBOLS = (Cause.TORCH_ABI_MISMATCH, Cause.CXX11_ABI_MISMATCH)
 
 
@@ -45,53 +48,78 @@ class BinaryFilter:
 
     def with_results(self, plan: Plan) -> Plan:
         """Add to a plan what was learned of its binaries and of the target."""
-        binaries = tuple(binary for step in plan.steps for binary in self.binaries.get(step.candidate, ()))
+        binaries = tuple(chain.from_iterable(self.binaries.get(step.candidate, ()) for step in plan.steps))
         if self.remarks is None:
             return replace(plan, binaries=binaries)
-        findings, gaps = (*self.remarks, *plan.findings), tuple(self._fitting.not_judged())
-        return replace(plan, binaries=binaries, findings=findings, not_judged=gaps)
+        findings = (*self.remarks, *plan.findings)
+        return replace(plan, binaries=binaries, findings=findings, not_judged=tuple(self._fitting.not_judged()))
 
     def __call__(self, candidate: Candidate, reqs: list[Requirement]) -> list[Finding]:
-        name, file, dist = candidate.name, candidate.file, candidate.installed
-        package = self._catalog.package(name)
-        suspect = name in self._named or self._catalog.indexes_for(name) or any(req.name == TORCH for req in reqs)
-        if name == TORCH or self._fitting.target.torch is None or not suspect or (file and file.to_compile):
+        """Return what is wrong with the binaries of a candidate that has the requirements ``reqs``."""
+        if self._fitting.target.torch is None or not self._may_be_an_extension(candidate.name, reqs):
             return []
-        if file and not (package.compiled or file.link.source) and all(t.platform == "any" for t in file.tags):
+        if candidate.file:
+            return self._judge_file(candidate, candidate.file, reqs)
+        if candidate.installed:
+            return self._judge_installed(candidate, candidate.installed, reqs)
+        return []
+
+    def _may_be_an_extension(self, name: str, reqs: list[Requirement]) -> bool:
+        if name == TORCH:
+            return False
+        return name in self._named or bool(self._catalog.indexes_for(name)) or any(req.name == TORCH for req in reqs)
+
+    def _judge_file(self, candidate: Candidate, file: DistFile, reqs: list[Requirement]) -> list[Finding]:
+        if file.to_compile or self._is_pure_python(file):
             return []
-        if file:
-            self._observer.step(f"Reading the binaries of {candidate}")
-            if faults := self._from_its_first_bytes(candidate, reqs):
-                return faults
-            contents = self._fitting.of_wheel(self._wheels.local(file))
-        elif dist and (package.known or name in self._named):
-            contents = self._fitting.of_installed(dist)
-        else:
+        self._observer.step(f"Reading the binaries of {candidate}")
+        if faults := self._from_its_first_bytes(file, reqs):
+            return faults
+        return self._judge(candidate, str(candidate), self._fitting.of_wheel(self._wheels.local(file)), reqs)
+
+    def _is_pure_python(self, file: DistFile) -> bool:
+        """Return whether a wheel's tags say so. They are not believed of a vendor's wheel or a known extension."""
+        if self._catalog.package(file.name).compiled or file.link.source:
+            return False
+        return all(tag.platform == "any" for tag in file.tags)
+
+    def _judge_installed(self, candidate: Candidate, dist: Distribution, reqs: list[Requirement]) -> list[Finding]:
+        package = self._catalog.package(candidate.name)
+        if not (package.known or candidate.name in self._named):
             return []
-        if package.is_extension(candidate.version) and dist and not package.compiled_among(dist.files):
-            return [Finding(Cause.OPS_MISSING, f"The installed {candidate} holds no compiled ops.", name)]
-        if not self._fitting.is_extension(name, contents):
+        contents = self._fitting.of_installed(dist)
+        if package.is_extension(candidate.version) and not package.compiled_among(dist.files):
+            return [Finding(Cause.OPS_MISSING, f"The installed {candidate} holds no compiled ops.", candidate.name)]
+        return self._judge(candidate, f"the installed {candidate}", contents, reqs)
+
+    def _judge(self, candidate: Candidate, label: str, contents: Contents, reqs: list[Requirement]) -> list[Finding]:
+        if not self._fitting.is_extension(candidate.name, contents):
             return []
         self.require_torch_to_fit()
-        self.binaries[candidate] = self._fitting.describe(name, contents)
-        label = f"the installed {candidate}" if dist else str(candidate)
-        return self._fitting.judge(name, candidate.version, label, contents, reqs, dist.code_root if dist else None)
+        self.binaries[candidate] = self._fitting.describe(candidate.name, contents)
+        root = candidate.installed.code_root if candidate.installed else None
+        return self._fitting.judge(candidate.name, candidate.version, label, contents, reqs, root)
 
-    def _from_its_first_bytes(self, candidate: Candidate, reqs: list[Requirement]) -> list[Finding]:
+    def _from_its_first_bytes(self, file: DistFile, reqs: list[Requirement]) -> list[Finding]:
         """Look for symbols that torch lacks at the start of each library, so that such a wheel is never downloaded."""
-        torch = self._fitting.target.torch
-        if not (candidate.file and torch and torch.folder) or self._fitting.target.platform != "linux":
+        if not self._can_judge_symbols(file.name, reqs):
             return []
-
-        def heads(wheel: zipfile.ZipFile) -> Contents | None:
-            paths = list(filter(is_library, wheel.namelist()))
-            return heads_of_wheel(wheel, paths) if len(paths) <= _MOST_HEADS else None
-
-        # Libraries of its other dependencies could define what is missing, and these are not here yet.
-        telling = self._catalog.package(candidate.name).compiled or all(
-            r.name in self._fitting.target.packages for r in reqs
-        )
-        if not (telling and (contents := self._wheels.read_by_range(candidate.file, heads, _WORTH_A_LOOK))):
+        contents = self._wheels.read_by_range(file, _library_heads, _MIN_SIZE_FOR_RANGES)
+        if not contents:
             return []
-        found = errors(self._fitting.judge(candidate.name, candidate.version, str(candidate), contents, reqs))
-        return [f for f in found if f.cause in _SHOWN_BY_SYMBOLS and f.cause not in self._ignored]
+        faults = errors(self._fitting.judge(file.name, file.version, f"{file.name} {file.version}", contents, reqs))
+        return [fault for fault in faults if fault.cause in _SHOWN_BY_SYMBOLS and fault.cause not in self._ignored]
+
+    def _can_judge_symbols(self, name: str, reqs: list[Requirement]) -> bool:
+        target = self._fitting.target
+        if not (target.torch and target.torch.folder) or target.platform != "linux":
+            return False
+        # The libraries of a dependency that is not here yet could define what seems to be missing.
+        return bool(self._catalog.package(name).compiled) or all(req.name in target.packages for req in reqs)
+
+
+def _library_heads(wheel: zipfile.ZipFile) -> Contents | None:
+    paths = list(filter(is_library, wheel.namelist()))
+    if len(paths) > _MAX_LIBRARIES_BY_RANGE:
+        return None
+    return heads_of_wheel(wheel, paths)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, filterfalse
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -71,7 +72,9 @@ class Breakage:
 
     def _outcome(self) -> str:
         if self.choice is None:
-            return f"{self.req.name} would be removed" if self.is_new else "another variant would be installed"
+            if self.is_new:
+                return f"{self.req.name} would be removed"
+            return "another variant would be installed"
         outcome = f"{self.choice.candidate} would be installed"
         if reasons := listed(req.sentence() for req in self.choice.required if req.specifier):
             return f"{outcome}, because {reasons}"
@@ -111,6 +114,12 @@ class Destination:
     exempt: Collection[str] = ()
     """The packages that an exact plan keeps, and whose installed metadata is not held against the changes."""
 
+    def versions(self) -> dict[str, Version]:
+        """Return the version of each installed package, before any change."""
+        if self.changes_torch:
+            return installed_versions(replace(self.target, torch=None))
+        return installed_versions(self.target)
+
     def installed_variants(self, name: str) -> list[Distribution]:
         """Return the other variants of a package that are installed."""
         others = (other for other in self.catalog.variants_of(name) if other != name)
@@ -131,32 +140,41 @@ def plan_changes(choices: Sequence[Choice], destination: Destination, exact: boo
     chosen = {choice.name: choice.candidate for choice in choices}
     displaced = displaced_variants(chosen, destination)
     unwanted = extraneous(chosen, destination) if exact else []
-
-    removals = {dist: f"{winner} installs the same files" for dist, winner in displaced.items()}
-    for dist in _torch_orphans(chosen, destination):
-        removals.setdefault(dist, "it came with the old torch")
-    for dist in unwanted:
-        removals.setdefault(dist, "not in the lock")
+    removals = _removals(displaced, _torch_orphans(chosen, destination), unwanted)
 
     steps = [_step(choice, destination.target) for choice in choices]
     steps += [Step(Candidate.of_installed(dist), Action.REMOVE, reason, dist) for dist, reason in removals.items()]
-    editables = {
-        dist: winner
-        for dist, winner in displaced.items()
-        if dist.checkout and dist.name not in destination.policy.named and dist not in unwanted
-    }
-    return Changes(tuple(steps), tuple(_breakages(choices, removals, displaced, destination)), editables)
+    breakages = _breakages(choices, removals, displaced, destination)
+    editables = {dist: displaced[dist] for dist in displaced if _is_protected(dist, unwanted, destination.policy)}
+    return Changes(tuple(steps), tuple(breakages), editables)
+
+
+def _removals(
+    displaced: Mapping[Distribution, str], orphans: Iterable[Distribution], unwanted: Iterable[Distribution]
+) -> dict[Distribution, str]:
+    """Return the packages to remove, each with the most telling reason."""
+    removals = {dist: f"{winner} installs the same files" for dist, winner in displaced.items()}
+    for dist in orphans:
+        removals.setdefault(dist, "it came with the old torch")
+    for dist in unwanted:
+        removals.setdefault(dist, "not in the lock")
+    return removals
+
+
+def _is_protected(dist: Distribution, unwanted: Collection[Distribution], policy: Policy) -> bool:
+    """Return whether a package is an editable install that the user has neither named nor asked to have removed."""
+    return dist.checkout is not None and dist.name not in policy.named and dist not in unwanted
 
 
 def _step(choice: Choice, target: Target) -> Step:
-    old = target.packages.get(choice.name) if choice.candidate.file else None
+    step = Step(
+        choice.candidate, Action.KEEP, choice.reason, None, choice.required, choice.patches, choice.stands_in_for
+    )
     if choice.candidate.file is None:
-        action = Action.KEEP
-    elif old:
-        action = Action.REPLACE
-    else:
-        action = Action.INSTALL
-    return Step(choice.candidate, action, choice.reason, old, choice.required, choice.patches, choice.stands_in_for)
+        return step
+    if old := target.packages.get(choice.name):
+        return replace(step, action=Action.REPLACE, old=old)
+    return replace(step, action=Action.INSTALL)
 
 
 def displaced_variants(chosen: Mapping[str, Candidate], destination: Destination) -> dict[Distribution, str]:
@@ -196,10 +214,14 @@ def _torch_orphans(chosen: Collection[str], destination: Destination) -> list[Di
     environment = destination.target.environment
     if environment is None or not destination.changes_torch or TORCH not in packages or destination.policy.no_deps:
         return []
+    return [packages[name] for name in _unused_libraries(chosen, destination) if environment.owns(packages[name])]
+
+
+def _unused_libraries(chosen: Collection[str], destination: Destination) -> list[str]:
+    """Return the libraries of the installed torch that were not chosen, and that no other package requires."""
     unchosen = _with_torch_libraries([TORCH], destination).difference(chosen)
-    others = [name for name in packages if name not in unchosen and name not in chosen]
-    orphans = unchosen - _with_torch_libraries(others, destination)
-    return [packages[name] for name in sorted(orphans) if environment.owns(packages[name])]
+    others = destination.target.packages.keys() - {*unchosen, *chosen}
+    return sorted(unchosen - _with_torch_libraries(others, destination))
 
 
 def _with_torch_libraries(names: Iterable[str], destination: Destination) -> set[str]:
@@ -234,32 +256,37 @@ def _breakages(
     displaced: Collection[Distribution],
     destination: Destination,
 ) -> Iterator[Breakage]:
-    target = destination.target
     catalog = destination.catalog
+    by_name = {choice.name: choice for choice in choices}
     incoming = {choice.name: choice.candidate.version for choice in choices if choice.candidate.file}
     outgoing = {dist.name for dist in removed}
-    touched: set[str] = set()
-    for name in (*incoming, *outgoing):
-        touched.update(catalog.variants_of(name))
-    if not touched:
+    if not (incoming or outgoing):
         return
-
-    before = installed_versions(replace(target, torch=None) if destination.changes_torch else target)
-    after = {name: version for name, version in before.items() if name not in outgoing}
-    after |= _uncovered({dist.name for dist in removed if dist not in displaced}, target)
-    after |= incoming
-    by_name = {choice.name: choice for choice in choices}
-    # Without --no-deps, the requirements of a chosen package have been followed, even if it stays as it is.
-    accounted_for = {*outgoing, *destination.exempt, *(incoming if destination.policy.no_deps else by_name)}
-    for dependent, req in _requirements_of_the_rest(accounted_for, destination):
-        if req.name not in after:
-            req = replace(req, name=presumed_stand_in(req.name, target))
-        if req.name not in touched or is_met(req, after, catalog):
-            continue
+    before = destination.versions()
+    after = _versions_without(removed, displaced, destination) | incoming
+    # The requirements of a chosen package have been followed, even if it stays as it is; but not with --no-deps.
+    followed = incoming if destination.policy.no_deps else by_name
+    reqs = _requirements_of_the_rest({*outgoing, *followed, *destination.exempt}, destination)
+    for dependent, req in _unmet(reqs, [*incoming, *outgoing], after, destination):
         is_new = is_met(req, before, catalog)
         # An installed mmdet is waiting for the mmcv that it asserts. Other broken packages are left alone.
         if is_new or req.is_undeclared:
             yield Breakage(dependent, replace(req, by=f"{req.by} (installed)"), is_new, by_name.get(req.name))
+
+
+def _unmet(
+    reqs: Iterable[tuple[str, Requirement]],
+    changed: Iterable[str],
+    versions: Mapping[str, Version],
+    destination: Destination,
+) -> Iterator[tuple[str, Requirement]]:
+    """Yield the requirements on ``changed`` packages, or on their variants, that ``versions`` do not meet."""
+    affected = set(chain.from_iterable(map(destination.catalog.variants_of, changed)))
+    for dependent, req in reqs:
+        if req.name not in versions:
+            req = replace(req, name=presumed_stand_in(req.name, destination.target))
+        if req.name in affected and not is_met(req, versions, destination.catalog):
+            yield dependent, req
 
 
 def _requirements_of_the_rest(skipped: Collection[str], destination: Destination) -> Iterator[tuple[str, Requirement]]:
@@ -271,10 +298,22 @@ def _requirements_of_the_rest(skipped: Collection[str], destination: Destination
                 yield name, req
 
 
-def _uncovered(removed: Collection[str], target: Target) -> dict[str, Version]:
-    """Return the versions that a parent environment has of removed packages. Imports will find those from now on."""
+def _versions_without(
+    removed: Collection[Distribution], displaced: Collection[Distribution], destination: Destination
+) -> dict[str, Version]:
+    """Return the versions that imports will find once packages are removed."""
+    versions = destination.versions()
+    for dist in removed:
+        versions.pop(dist.name, None)
+        # A parent environment's copy comes into view, unless the variant that displaces this one hides it.
+        if dist not in displaced and (copy := _parents_copy(dist.name, destination.target)):
+            versions[dist.name] = copy.version
+    return versions
+
+
+def _parents_copy(name: str, target: Target) -> Distribution | None:
     environment = target.environment
     if environment is None:
-        return {}
-    copies = (dist for dist in reversed(environment.distributions) if dist.name in removed)
-    return {dist.name: dist.version for dist in copies if not environment.owns(dist)}
+        return None
+    copies = (dist for dist in environment.distributions if dist.name == name)
+    return next(filterfalse(environment.owns, copies), None)

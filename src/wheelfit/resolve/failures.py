@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from wheelfit.catalog.requirements import TORCH, sentences
+from wheelfit.catalog.requirements import TORCH, Requirement, sentences
 from wheelfit.findings import Cause, Finding, errors
 from wheelfit.index.missing import nothing_published
 from wheelfit.resolve.candidates import Candidate, Candidates
@@ -14,57 +14,88 @@ from wheelfit.text import listed
 
 
 def explain_dead_end(dead_end: DeadEnd, candidates: Candidates) -> list[Finding]:
-    """List the errors, the best candidate's first. A package that would not build is what sent the resolver back."""
-    sound = {candidate.name for candidate in candidates.verdicts if not candidates.is_rejected(candidate)}
-    unbuilt = {
-        candidate.name: faults[0]
-        for candidate, faults in reversed(candidates.verdicts.items())
-        if candidate.name not in sound and faults and faults[0].cause is Cause.BUILD_FAILED
-    }
-    return list(dict.fromkeys([*unbuilt.values(), *_explain(dead_end, candidates)]))
+    """Return the errors, the best candidate's first. Failed builds lead, as they are why the resolver backtracked."""
+    return list(dict.fromkeys([*_failed_builds(candidates), *_explain(dead_end, candidates)]))
+
+
+def _failed_builds(candidates: Candidates) -> list[Finding]:
+    """Return the first failed build of each package that has no usable candidate."""
+    usable = {candidate.name for candidate in candidates.verdicts if not candidates.is_rejected(candidate)}
+    failed = {}
+    for candidate, faults in reversed(candidates.verdicts.items()):
+        if candidate.name not in usable and faults and faults[0].cause is Cause.BUILD_FAILED:
+            failed[candidate.name] = faults[0]
+    return list(failed.values())
 
 
 def _explain(dead_end: DeadEnd, candidates: Candidates) -> list[Finding]:
-    reqs, name = dead_end.requirements, dead_end.requirements[0].name
+    reqs = dead_end.requirements
+    name = reqs[0].name
     if dead_end.family:
-        names = listed(dict.fromkeys(req.name for req in reqs))
-        message = f"{names} install the same files, so only one can be there: {sentences(reqs)}."
-        return [Finding(Cause.CONFLICT, message, name, "Ask for one of them.")]
-    rejected = [c for c in candidates.ordered(name, reqs) if candidates.is_rejected(c) and c in candidates.verdicts]
-    if rejected:
+        return [_several_variants(reqs)]
+    if rejected := _rejected(name, reqs, candidates):
         return _every_reason(rejected, candidates)
-    narrowing = [req for req in reqs if req.specifier or req.url] or reqs
     if present := candidates.fixed(name):
-        unmet = [req for req in narrowing if not candidates.meets(present, req)] or narrowing
-        if name == TORCH:
-            message = f"{sentences(unmet)}, but this is {candidates.target.torch}."
-            fix = (
-                None
-                if candidates.policy.chooses_torch
-                else "Let torch move with --change-torch, or ask for another version."
-            )
-            return [Finding(Cause.CONFLICT, message, name, fix)]
-        message = f"{sentences(unmet)}, but {present} is an editable install."
-        return [Finding(Cause.CONFLICT, message, name, f"To have it replaced, add {name} to the command.")]
-    if not any(req.url for req in reqs):
-        for req in narrowing:
-            present = candidates.present(name)
-            if not candidates.finder.matching(name, [req]) and not (present and candidates.meets(present, req)):
-                return nothing_published(name, [req], candidates.finder)
-    message = f"No {name} meets all of these: {sentences(narrowing)}."
+        return [_cannot_change(present, _narrowing(reqs), candidates)]
+    if unpublished := _first_unpublished(name, reqs, candidates):
+        return nothing_published(name, [unpublished], candidates.finder)
+    message = f"No version of {name} meets all of these: {sentences(_narrowing(reqs))}."
     return [Finding(Cause.CONFLICT, message, name, "Loosen or drop one of these requirements.")]
 
 
+def _narrowing(reqs: Sequence[Requirement]) -> Sequence[Requirement]:
+    """Return the requirements that give a version or a URL; or all of them, if none does."""
+    return [req for req in reqs if req.specifier or req.url] or reqs
+
+
+def _several_variants(reqs: Sequence[Requirement]) -> Finding:
+    names = listed(dict.fromkeys(req.name for req in reqs))
+    message = f"{names} install the same files, so only one can be installed: {sentences(reqs)}."
+    return Finding(Cause.CONFLICT, message, reqs[0].name, "Ask for one of them.")
+
+
+def _rejected(name: str, reqs: Sequence[Requirement], candidates: Candidates) -> list[Candidate]:
+    rejected = filter(candidates.is_rejected, candidates.ordered(name, reqs))
+    return [candidate for candidate in rejected if candidate in candidates.verdicts]
+
+
+def _cannot_change(present: Candidate, reqs: Sequence[Requirement], candidates: Candidates) -> Finding:
+    """Return the conflict with the torch of this resolution, or with an editable install."""
+    name = present.name
+    unmet = sentences([req for req in reqs if not candidates.meets(present, req)] or reqs)
+    if name != TORCH:
+        message = f"{unmet}, but {present} is an editable install."
+        return Finding(Cause.CONFLICT, message, name, f"To have it replaced, add {name} to the command.")
+    message = f"{unmet}, but this is {candidates.target.torch}."
+    if candidates.policy.chooses_torch:
+        return Finding(Cause.CONFLICT, message, name)
+    return Finding(Cause.CONFLICT, message, name, "Let torch move with --change-torch, or ask for another version.")
+
+
+def _first_unpublished(name: str, reqs: Sequence[Requirement], candidates: Candidates) -> Requirement | None:
+    """Return a requirement that, even on its own, neither a published file nor the installed package meets."""
+    if any(req.url for req in reqs):
+        return None
+    present = candidates.present(name)
+    for req in _narrowing(reqs):
+        if not candidates.finder.matching(name, [req]) and not (present and candidates.meets(present, req)):
+            return req
+    return None
+
+
 def _every_reason(rejected: Sequence[Candidate], candidates: Candidates) -> list[Finding]:
-    """List why the candidates were rejected. Forty releases that lack one arch are one finding."""
+    """Return why the candidates were rejected. Forty releases that lack one arch are one finding."""
     alike: dict[tuple[Cause, str], tuple[Finding, list[Candidate]]] = {}
     for candidate in rejected:
         for finding in errors(candidates.verdicts[candidate]):
-            key = finding.cause, finding.problem or finding.message
-            alike.setdefault(key, (finding, []))[1].append(candidate)
-    return [
-        replace(finding, message=f"{finding.message} The same holds for {listed((c.version for c in more), 99)}.")
-        if more
-        else finding
-        for finding, (_, *more) in alike.values()
-    ]
+            key = (finding.cause, finding.problem or finding.message)
+            _, affected = alike.setdefault(key, (finding, []))
+            affected.append(candidate)
+    return [_also_for(finding, affected[1:]) for finding, affected in alike.values()]
+
+
+def _also_for(finding: Finding, others: Sequence[Candidate]) -> Finding:
+    if not others:
+        return finding
+    versions = listed((candidate.version for candidate in others), 99)
+    return replace(finding, message=f"{finding.message} The same holds for {versions}.")

@@ -33,7 +33,7 @@ class Step:
     required: tuple[Requirement, ...] = ()
     """The requirements on the package."""
     patches: tuple[Patch, ...] = ()
-    """Those that it has once the step is done."""
+    """The patches that it has once the step is done."""
     stands_in_for: tuple[str, ...] = ()
     """The other variants of it that were asked for."""
 
@@ -52,7 +52,7 @@ class Plan:
     findings: tuple[Finding, ...] = ()
     binaries: tuple[Binary, ...] = ()
     not_judged: tuple[Finding, ...] = ()
-    """What the binaries could not be held against."""
+    """What the binaries could not be checked against."""
     builds: tuple[Tree, ...] = ()
     """The extensions to compile first. Their wheels are judged like any other, so the plan is then made again."""
     torch_files: tuple[DistFile, ...] = ()
@@ -68,8 +68,11 @@ class Plan:
 
     @property
     def patch_notes(self) -> list[Finding]:
-        edits = ((step, patch) for step in self.steps if step.candidate.file for patch in step.patches)
-        return [note(Cause.PATCHED, f"{patch.file} is patched: {patch.why}.", step.name) for step, patch in edits]
+        notes = []
+        for step in self.steps:
+            if step.candidate.file:
+                notes += [note(Cause.PATCHED, f"{p.file} is patched: {p.why}.", step.name) for p in step.patches]
+        return notes
 
     @property
     def new_torch(self) -> DistFile | None:

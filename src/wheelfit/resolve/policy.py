@@ -43,9 +43,10 @@ class Policy:
         """Apply the overrides to requirements, and drop those that are provided for."""
         for req in reqs:
             if req.name in self.overrides and req.origin is Origin.METADATA:
-                yield from (
-                    replace(other, extras=other.extras | req.extras, parent=req.parent)
-                    for other in self.overrides[req.name]
-                )
-            elif not (req.name in self.provided and req.allows(self.provided[req.name], by_release=True)):
+                for override in self.overrides[req.name]:
+                    yield replace(override, extras=override.extras | req.extras, parent=req.parent)
+            elif not self._is_provided(req):
                 yield req
+
+    def _is_provided(self, req: Requirement) -> bool:
+        return req.name in self.provided and req.allows(self.provided[req.name], by_release=True)

@@ -56,6 +56,10 @@ class Preferences:
         """Return the first version of this kind for a package."""
         return next(iter(self.versions(kind, name)), None)
 
+    def has_a_version(self, name: str) -> bool:
+        """Return whether a version of any kind is preferred for a package."""
+        return any(self.versions(kind, name) for kind in (Prefer.LOCKED, Prefer.NEAREST, Prefer.OTHER_LOCK))
+
     def date(self, kind: Prefer, name: str | None = None) -> datetime | None:
         """Return the earliest date of this kind for a package."""
         return min((found.date for found in self._by_key.get((kind, name), ()) if found.date), default=None)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+
+from packaging.version import Version
 
 from wheelfit.catalog.patches import Patch
 from wheelfit.catalog.requirements import TORCH, Origin, Requirement, installed_versions
@@ -25,42 +28,49 @@ def choices_of(
     requested = [root.name for root in roots if root.name in solution.chosen]
     versions = installed_versions(candidates.target)
     versions |= {name: candidate.version for name, candidate in solution.chosen.items()}
-    choices = []
-    for name in dict.fromkeys([*requested, *sorted(solution.chosen)]):
-        candidate = solution.chosen[name]
-        reqs = solution.requirements[name]
-        reason = _reason(candidate, reqs, candidates)
-        patches: tuple[Patch, ...] = ()
-        if candidate.file:
-            patches = tuple(patch for patch in candidates.patches_for(candidate) if patch.is_needed(versions))
-            source = candidate.file.link.source
-            if source and source.kind is SourceKind.COMMUNITY:
-                reason += f"; built by {source.title}"
-        others = variants.stood_in_for(name, solution.requirements)
-        if others:
-            reason += f"; stands in for {listed(others)}"
-        choices.append(Choice(candidate, reason, tuple(reqs), patches, others))
-    return choices
+    return [
+        _choice(name, solution, versions, candidates, variants)
+        for name in dict.fromkeys([*requested, *sorted(solution.chosen)])
+    ]
+
+
+def _choice(
+    name: str, solution: Solution, versions: Mapping[str, Version], candidates: Candidates, variants: Variants
+) -> Choice:
+    candidate = solution.chosen[name]
+    reqs = solution.requirements[name]
+    reason = _reason(candidate, reqs, candidates)
+    patches: tuple[Patch, ...] = ()
+    if candidate.file:
+        patches = tuple(patch for patch in candidates.patches_for(candidate) if patch.is_needed(versions))
+        source = candidate.file.link.source
+        if source and source.kind is SourceKind.COMMUNITY:
+            reason += f"; built by {source.title}"
+    others = variants.stood_in_for(name, solution.requirements)
+    if others:
+        reason += f"; stands in for {listed(others)}"
+    return Choice(candidate, reason, tuple(reqs), patches, others)
 
 
 def _reason(chosen: Candidate, reqs: list[Requirement], candidates: Candidates) -> str:
     policy = candidates.policy
     torch = candidates.target.torch
     if torch and chosen == candidates.new_torch:
-        why = _requested(reqs) if TORCH in policy.named else "the newest that suits the rest"
-        return f"{torch.backend}; {why}"
+        if TORCH in policy.named:
+            return f"{torch.backend}; {_requested(reqs)}"
+        return f"{torch.backend}; the newest that suits the rest"
     if chosen.file and chosen.name in policy.rebuilt:
         return "for the new torch"
     if chosen.file and (present := candidates.present(chosen.name)):
         return _reason_to_replace(present, chosen, reqs, candidates)
-    return _requested(reqs) if chosen.name in policy.named else _reason_for_a_dependency(reqs)
+    if chosen.name in policy.named:
+        return _requested(reqs)
+    return _reason_for_a_dependency(reqs)
 
 
 def _reason_to_replace(present: Candidate, chosen: Candidate, reqs: list[Requirement], candidates: Candidates) -> str:
     if faults := errors(candidates.verdicts.get(present, ())):
-        if faults[0].cause is Cause.CONFLICT:
-            return "it has lost files to another package"
-        return f"the installed build fails: {faults[0].cause.value}"
+        return _installed_fault(faults[0])
     if unmet := [req for req in reqs if not candidates.meets(present, req)]:
         return _required_by(unmet[0])
     if chosen.name not in candidates.policy.named:
@@ -68,6 +78,12 @@ def _reason_to_replace(present: Candidate, chosen: Candidate, reqs: list[Require
     if present.version.public == chosen.version.public and not candidates.policy.reinstall:
         return f"{_requested(reqs)}; another build was installed"
     return _requested(reqs)
+
+
+def _installed_fault(fault: Finding) -> str:
+    if fault.cause is Cause.CONFLICT:
+        return "it has lost files to another package"
+    return f"the installed build fails: {fault.cause.value}"
 
 
 def _reason_for_a_dependency(reqs: list[Requirement]) -> str:
@@ -86,7 +102,9 @@ def _required_by(req: Requirement) -> str:
 def _requested(reqs: list[Requirement]) -> str:
     """Name the file and line that ask for a package: one that gives a version, if there is any."""
     in_files = sorted((req for req in reqs if req.origin is Origin.FILE), key=lambda req: not req.specifier)
-    return f"requested in {in_files[0].by}" if in_files else "requested"
+    if in_files:
+        return f"requested in {in_files[0].by}"
+    return "requested"
 
 
 def remarks_on(solution: Solution, candidates: Candidates, variants: Variants) -> Iterator[Finding]:
@@ -116,22 +134,27 @@ def _passed_over(solution: Solution, candidates: Candidates) -> Iterator[Finding
 
 def _newer_than_asked(files: Sequence[DistFile], finder: Finder) -> Iterator[Finding]:
     """Name the files that are, or may be, newer than the date that was asked for."""
-    limit = finder.settings.as_of
-    if not (limit or finder.settings.exclude_newer):
-        return
-    undated = []
+    as_of = finder.settings.as_of
+    if as_of or finder.settings.exclude_newer:
+        yield from _undated(files, finder)
+    if as_of:
+        yield from _uploaded_since(as_of, files, finder)
+
+
+def _undated(files: Sequence[DistFile], finder: Finder) -> Iterator[Finding]:
+    if undated := [file for file in files if not finder.uploaded(file)]:
+        message = f"No index gives a date for {_releases(undated)}, so it may be newer than you asked."
+        yield warning(Cause.NOT_CHECKED, message)
+
+
+def _uploaded_since(limit: datetime, files: Sequence[DistFile], finder: Finder) -> Iterator[Finding]:
     later = []
     for file in files:
         uploaded = finder.uploaded(file)
-        if not uploaded:
-            undated.append(file)
-        elif limit and uploaded >= limit:
+        if uploaded and uploaded >= limit:
             later.append(file)
-    if undated:
-        message = f"No index gives a date for {_releases(undated)}, so it may be newer than you asked."
-        yield warning(Cause.NOT_CHECKED, message)
-    if limit and later:
-        message = f"Nothing from before {last_day(limit)} would do in place of {_releases(later)}."
+    if later:
+        message = f"No suitable version from before {last_day(limit)} was found, so the plan has {_releases(later)}."
         yield note(Cause.PYTHON_DEPENDENCY, message, later[0].name)
 
 
@@ -143,7 +166,7 @@ def _about_a_file(file: DistFile, candidates: Candidates) -> Iterator[Finding]:
     release = f"{file.name} {file.version}"
     package = candidates.catalog.package(file.name)
     if package.namesake and package.is_namesakes(file.version):
-        yield warning(Cause.OTHER_OWNER, f"{release} is {package.namesake.what}, and no torch extension.", file.name)
+        yield warning(Cause.OTHER_OWNER, f"{release} is {package.namesake.what}, and not a torch extension.", file.name)
     if file.link.yanked is not None:
         reason = f": {file.link.yanked}" if file.link.yanked else ""
         yield warning(Cause.PYTHON_DEPENDENCY, f"{release} was yanked by its publisher{reason}.", file.name)

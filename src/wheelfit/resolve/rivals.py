@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import zipfile
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from packaging.utils import canonicalize_name
 
@@ -28,19 +29,24 @@ class Rivals:
 
     def families(self, candidates: Sequence[Candidate], of_interest: Collection[str]) -> list[Family]:
         """Return the families among ``candidates`` that have a member ``of_interest``."""
-        plain = [candidate for candidate in candidates if self._may_be_a_variant(candidate)]
-        pairs = [
-            (one, other)
-            for one in plain
-            if one.name in of_interest
-            for other in plain
-            if other.name != one.name and have_related_names(one.name, other.name)
-            if not (self._requires(one, other.name) or self._requires(other, one.name))
-        ]
-        compared = list(dict.fromkeys(candidate for pair in pairs for candidate in pair))
+        pairs = list(self._pairs_to_compare(candidates, of_interest))
+        compared = list(dict.fromkeys(chain.from_iterable(pairs)))
         files = dict(zip(compared, in_parallel(self.files, compared), strict=True))
         found = [(a.name, b.name) for a, b in pairs if are_variants(a.name, files[a], b.name, files[b])]
         return [Family(min(names), tuple(sorted(names)), exclusive=False) for names in _groups(found)]
+
+    def _pairs_to_compare(
+        self, candidates: Sequence[Candidate], of_interest: Collection[str]
+    ) -> Iterator[tuple[Candidate, Candidate]]:
+        eligible = list(filter(self._may_be_a_variant, candidates))
+        for one in eligible:
+            if one.name in of_interest:
+                yield from ((one, other) for other in eligible if self._may_be_rivals(one, other))
+
+    def _may_be_rivals(self, one: Candidate, other: Candidate) -> bool:
+        if one.name == other.name or not have_related_names(one.name, other.name):
+            return False
+        return not (self._requires(one, other.name) or self._requires(other, one.name))
 
     def files(self, candidate: Candidate) -> Files:
         """Return a candidate's modules and libraries, with their hashes."""
@@ -49,12 +55,13 @@ class Rivals:
         return candidate.installed.record if candidate.installed else {}
 
     def _files_of_release(self, file: DistFile) -> Files:
-        cache, key = self.wheels.downloads.cache, file.link.sha256 if file.is_wheel and not file.tree else None
-        if key and (known := cache.get("code", key)) is not None:
-            return known
-        files = self.wheels.peek(file, _code_in)
-        if key:
-            cache.put("code", key, files)
+        if not file.is_wheel or file.tree or not file.link.sha256:
+            return self.wheels.peek(file, _code_in)
+        cache = self.wheels.downloads.cache
+        files = cache.get("code", file.link.sha256)
+        if files is None:
+            files = self.wheels.peek(file, _code_in)
+            cache.put("code", file.link.sha256, files)
         return files
 
     def _may_be_a_variant(self, candidate: Candidate) -> bool:
@@ -65,37 +72,57 @@ class Rivals:
 
     def _requires(self, candidate: Candidate, name: str) -> bool:
         """Return whether a package always requires another. It is then built on that one, and no variant of it."""
-        if candidate.file:
-            lines: Sequence[str] = self.wheels.metadata(candidate.file).requires
-        else:
-            lines = candidate.installed.requires if candidate.installed else ()
+        lines = self._requires_dist(candidate)
         declared = (parse_declared(line) for line in lines if "extra" not in line.partition(";")[2])
         return any(req and canonicalize_name(req.name) == name for req in declared)
 
+    def _requires_dist(self, candidate: Candidate) -> Sequence[str]:
+        if candidate.file:
+            return self.wheels.metadata(candidate.file).requires
+        return candidate.installed.requires if candidate.installed else ()
 
-def same_build(dist: Distribution, candidates: Candidates) -> Requirement | None:
-    """Return a requirement that only an installed package's own build meets. Its name may be a stranger's elsewhere."""
+
+def pin_to_build(dist: Distribution, candidates: Candidates) -> Requirement | None:
+    """Return a requirement that only an installed package's own build meets, or None if that cannot be found.
+
+    Its name and version are not enough: on another index they may be an unrelated project's.
+    """
     pin = replace(Requirement.pin(dist.name, dist.version), origin=Origin.ENVIRONMENT, by="the environment")
-    recorded = dist.url and dist.url + (f"#sha256={dist.sha256}" if dist.sha256 else "")
-    if dist.source or (dist.info / "direct_url.json").exists():
-        return replace(pin, url=recorded or dist.source) if recorded or dist.source else None
+    is_direct = (dist.info / "direct_url.json").exists()
+    if not is_direct and (sha256 := _hash_on_an_index(dist, pin, candidates)):
+        return replace(pin, hashes=frozenset([sha256]))
+    url = _recorded_url(dist)
+    return replace(pin, url=url) if url else None
+
+
+def _recorded_url(dist: Distribution) -> str | None:
+    if dist.url and dist.sha256:
+        return f"{dist.url}#sha256={dist.sha256}"
+    return dist.url or dist.source
+
+
+def _hash_on_an_index(dist: Distribution, pin: Requirement, candidates: Candidates) -> str | None:
+    """Return the sha256 of the published file that a package was installed from."""
     rivals = Rivals(candidates.wheels, candidates.catalog)
     for file in candidates.finder.matching(dist.name, [pin]):
-        if file.is_wheel:
-            files = {path: digest for path, digest in rivals.files(Candidate.of(file)).items() if ".data/" not in path}
-            is_same = bool(files) and all(dist.record.get(path) == digest for path, digest in files.items())
-        else:
-            is_same = dist.sha256 is not None and dist.sha256 == file.link.sha256
-        if is_same:
-            return replace(
-                pin, hashes=frozenset([file.link.sha256 or candidates.wheels.downloads.get(file.link).sha256])
-            )
-    return replace(pin, url=recorded) if recorded else None
+        if _came_from(dist, file, rivals):
+            return file.link.sha256 or candidates.wheels.downloads.get(file.link).sha256
+    return None
+
+
+def _came_from(dist: Distribution, file: DistFile, rivals: Rivals) -> bool:
+    """Return whether a file is a package's source. Only its RECORD is read, as its files may be lost."""
+    if not file.is_wheel:
+        return dist.sha256 is not None and dist.sha256 == file.link.sha256
+    code = {path: digest for path, digest in rivals.files(Candidate.of(file)).items() if ".data/" not in path}
+    return bool(code) and code.items() <= dist.record.items()
 
 
 def _code_in(wheel: zipfile.ZipFile) -> dict[str, str]:
     record = f"{dist_info(wheel)}/RECORD"
-    hashes = record_hashes(read_text(wheel, record)) if record in wheel.namelist() else {}
+    if record not in wheel.namelist():
+        return {}
+    hashes = record_hashes(read_text(wheel, record))
     return {path: digest for path, digest in hashes.items() if is_code(path)}
 
 
@@ -103,6 +130,8 @@ def _groups(pairs: Iterable[tuple[str, str]]) -> list[set[str]]:
     """Join the pairs that have a name in common."""
     groups: list[set[str]] = []
     for pair in pairs:
-        joined = set(pair).union(*(group for group in groups if not group.isdisjoint(pair)))
-        groups = [*(group for group in groups if group.isdisjoint(pair)), joined]
+        touching = [group for group in groups if not group.isdisjoint(pair)]
+        for group in touching:
+            groups.remove(group)
+        groups.append(set(pair).union(*touching))
     return groups

@@ -1,0 +1,61 @@
+"""Putting the published files of one package in the order that the preferences ask for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from packaging.version import Version
+
+from wheelfit.catalog.requirements import Requirement
+from wheelfit.index.files import DistFile, nearest_first
+from wheelfit.index.finder import Finder
+from wheelfit.resolve.policy import Policy
+from wheelfit.resolve.preferences import Prefer
+
+
+@dataclass(frozen=True)
+class FileOrder:
+    finder: Finder
+    policy: Policy
+
+    def held_back(self, name: str, reqs: Sequence[Requirement]) -> Iterable[DistFile] | None:
+        """Return a package's files, first the newest at the date that it is held back to. None if there is no date."""
+        date = self.policy.preferences.date(Prefer.HELD_BACK, name)
+        if date is None:
+            return None
+        return self.finder.as_of(self.finder.matching(name, reqs), date)
+
+    def preferred(self, name: str, reqs: Sequence[Requirement]) -> Iterable[DistFile]:
+        """Return the files that meet ``reqs``, in the order of every preference but ``HELD_BACK``."""
+        preferences = self.policy.preferences
+        as_of = preferences.date(Prefer.AS_OF)
+        if as_of and self._follows_the_date(name):
+            return self.finder.as_of(self.finder.matching(name, reqs), as_of)
+        if as_of or preferences.has_a_version(name):
+            return self._by_version(name, reqs)
+        return self.finder.best_first(name, reqs)  # which reads older releases only on demand
+
+    def _follows_the_date(self, name: str) -> bool:
+        return name not in self.policy.named and not self.finder.catalog.package(name).known
+
+    def _by_version(self, name: str, reqs: Sequence[Requirement]) -> list[DistFile]:
+        preferences = self.policy.preferences
+        nearest = preferences.version(Prefer.NEAREST, name)
+        files = self.finder.matching(name, reqs)
+        first = self._pinned(name, reqs, preferences.version(Prefer.LOCKED, name)) + self._pinned(name, reqs, nearest)
+        for version in preferences.versions(Prefer.OTHER_LOCK, name):
+            first += [file for file in files if file.is_wheel and file.version == version]
+        rest = nearest_first(files, nearest) if nearest else files
+        return list(dict.fromkeys([*first, *rest]))
+
+    def _pinned(self, name: str, reqs: Sequence[Requirement], version: Version | None) -> list[DistFile]:
+        """Return the files of one version. As with any pin, they may be yanked or of a pre-release."""
+        if version is None or not all(req.allows(version) for req in reqs):
+            return []
+        return list(self.finder.matching(name, [*reqs, Requirement.pin(name, version)]))
+
+
+def public_version(file: DistFile) -> Version:
+    """Return a file's version without its local label, such as ``+cu121``."""
+    return Version(file.version.public)
