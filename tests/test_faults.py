@@ -10,7 +10,7 @@ import shutil
 
 import pytest
 
-from tests.quick.faults import FAULTS, KNOWN_FAILURES
+from tests.quick.faults import FAULTS
 from tests.support.in_process import load_catalog_once, replace_everywhere, run_in_process
 from tests.support.verdicts import Meeting, cells
 from tests.support.world import run
@@ -78,6 +78,6 @@ def needs_real_processes(name, fault, command):
     return fault.stage == "proof" and command in ("install", "sync")
 
 
-@pytest.mark.parametrize(("fault", "command"), cells(FAULTS, KNOWN_FAILURES, needs_real_processes))
+@pytest.mark.parametrize(("fault", "command"), cells(FAULTS, needs_real_processes))
 def test_verdict(host, fault, command):
     Meeting(host, fault, command).run()

@@ -194,6 +194,7 @@ FAULTS = {
         verdict=Fails("python-dependency"),
         stage="proof",
         untouched="/stranger",
+        takes_a_guess=True,
     ),
     "an op gives a wrong result": Fault(
         index=[build("1.0", "values * 3")],
@@ -289,9 +290,4 @@ FAULTS = {
     ),
     "R12: the table grants community": community_grant("community = true"),
     "R12: the table grants allow-source": community_grant('allow-source = ["Fans"]'),
-}
-
-# The cells that wheelfit gets wrong: the row, the commands, and what happens. Each is a strict xfail.
-KNOWN_FAILURES = {
-    "an undeclared module that nothing names": dict.fromkeys(("lock", "sync"), "sync advises no command"),
 }

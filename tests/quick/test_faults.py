@@ -1,10 +1,15 @@
 """The table of faults, through each command that needs no child process."""
 
+import re
+from pathlib import Path
+
 import pytest
 
-from tests.quick.faults import FAULTS, KNOWN_FAILURES
+from tests.quick.faults import FAULTS
 from tests.quick.memory import Indexes, Machine
-from tests.support.verdicts import Meeting, cells, xfail_if_known
+from tests.support.in_process import replace_everywhere
+from tests.support.verdicts import Fault, Meeting, Works, cells, wheel
+from wheelfit.planner.revisions import REVISERS
 
 BACKEND = "R8: the table's torch-backend"
 
@@ -36,12 +41,34 @@ def host(tmp_path, monkeypatch, capsys):
     return Host(tmp_path, Indexes(), monkeypatch, capsys)
 
 
-@pytest.mark.parametrize(("fault", "command"), cells(FAULTS, KNOWN_FAILURES, lambda _, __, command: command != "step"))
+@pytest.mark.parametrize(("fault", "command"), cells(FAULTS, lambda _, __, command: command != "step"))
 def test_verdict(host, fault, command):
     Meeting(host, fault, command).run()
 
 
-@xfail_if_known(KNOWN_FAILURES, BACKEND, "find")
 def test_find_takes_the_torch_backend_of_the_table(host):
     Meeting(host, FAULTS[BACKEND], "install").prepare()
     assert host.wheelfit("find", "torch").json["packages"][0]["version"] == "2.4.0+cpu"
+
+
+# With no dates on the index, none of wheelfit's own retries cures this.
+UNDATED = Fault(
+    index=[wheel("app 1.0", ["lib"], "from lib import old"), wheel("lib 1.5", code="old = 1"), wheel("lib 2.0")],
+    ask=["app"],
+    verdict=Works("app==1.0 lib==1.5", after="python-dependency"),
+    stage="proof",
+)
+
+
+@pytest.mark.parametrize("command", ["install", "check --fix", "setup", "lock", "sync", "add"])
+def test_the_retry_that_contributing_md_shows_works_in_every_command(host, monkeypatch, command):
+    guide = (Path(__file__).parents[2] / "CONTRIBUTING.md").read_text()
+    example = {}
+    exec(re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1], example)
+    replace_everywhere(monkeypatch, REVISERS, (*REVISERS, example["OneReleaseBack"]()))
+    Meeting(host, UNDATED, command).run()
+
+
+def test_without_that_retry_the_fault_stays(host):
+    Meeting(host, UNDATED, "install").prepare()
+    assert host.wheelfit("install", "app").causes() == ["python-dependency"]

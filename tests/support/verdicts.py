@@ -149,13 +149,15 @@ class Fault:
     """Damage to the index: a package's wheels are others, it is gone, or every request gets this HTTP status."""
     untouched: str | None = None
     """A text that is in no request and no lock."""
+    takes_a_guess: bool = False
+    """Whether a command that cures it would have to guess a package's name, so that none need be advised."""
 
     def verdict_of(self, command):
         verdict = self.differs.get(command, self.verdict)
         if command in _INSTALL_A_LOCK and isinstance(verdict, Works) and verdict.after:
             verdict = Fails(verdict.after)
         if command in ("lock", "sync") and isinstance(verdict, Fails) and self.stage == "proof":
-            return replace(verdict, advises=True)
+            return replace(verdict, advises=not self.takes_a_guess)
         return verdict
 
     @property
@@ -163,22 +165,15 @@ class Fault:
         return [re.match(r"[\w-]+", text)[0] for text in self.ask]
 
 
-def cells(faults, known_failures, is_wanted):
+def cells(faults, is_wanted):
     """Return a parameter for each row and command that ``is_wanted``, and that can meet."""
-    assert known_failures.keys() <= faults.keys()
     found = []
     for name, fault in faults.items():
         assert set(fault.differs) <= set(COMMANDS)
         for command in COMMANDS:
             if is_wanted(name, fault, command) and not isinstance(fault.verdict_of(command), NotMet):
-                mark = xfail_if_known(known_failures, name, command)
-                found.append(pytest.param(fault, command, id=f"{name}-{command}", marks=mark))
+                found.append(pytest.param(fault, command, id=f"{name}-{command}"))
     return found
-
-
-def xfail_if_known(known_failures, name, command):
-    reason = known_failures.get(name, {}).get(command, "")
-    return pytest.mark.xfail(bool(reason), reason=reason, strict=True, raises=AssertionError)
 
 
 class Meeting:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from wheelfit.check.verdict import Verdict
 from wheelfit.findings import WheelfitError
@@ -33,9 +33,9 @@ class Operation:
     settings: Settings
     planner: Planner
     apply: Apply = accept
-    retries: Sequence[Reviser] = REVISERS
+    retries: Sequence[Reviser] = field(default_factory=lambda: REVISERS)
     """The revisers whose revisions may be tried."""
-    offers: Sequence[Reviser] = REVISERS
+    offers: Sequence[Reviser] = field(default_factory=lambda: REVISERS)
     """Those whose alternatives may be offered."""
     access: Access | None = None
     """The environment that ``apply`` changes."""
