@@ -73,7 +73,9 @@ class Loader:
     def _missing_versions(self, library: Library, paths: Mapping[str, Path]) -> Iterator[tuple[str, str]]:
         """Yield the name of each library that is there but lacks a symbol version, with that version."""
         for name, wanted in library.needed_versions.items():
-            provider = self._outline(paths[name]) if name in paths else None
+            if name not in paths:
+                continue
+            provider = self._outline(paths[name])
             if provider and provider.defined_versions:
                 yield from ((name, version) for version in wanted if version not in provider.defined_versions)
 
@@ -124,7 +126,9 @@ class Loader:
         if path not in self._outlines:
             self._outlines[path] = None
             with suppress(OSError, ValueError, Malformed):
-                library = read_file(path, symbols=False, gpu_code=False) if path.is_file() else None
+                if not path.is_file():
+                    return None
+                library = read_file(path, symbols=False, gpu_code=False)
                 if library and library.machine == self._target.machine:
                     self._outlines[path] = library
         return self._outlines[path]
@@ -204,7 +208,9 @@ class Loader:
             if library is None:
                 continue
             loaded.setdefault(library.soname or path.name, path)
-            passed_on = inherited if library.runpath else [*_expanded(library.rpath, path), *inherited]
+            passed_on = inherited
+            if not library.runpath:  # a RUNPATH switches off the RPATH
+                passed_on = [*_expanded(library.rpath, path), *inherited]
             for name in library.needed:
                 if name in loaded:
                     continue

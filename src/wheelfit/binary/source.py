@@ -47,7 +47,9 @@ class Strings:
         self._budget = min(MAX_TABLE, 8 * len(data) + MAX_NAME)
 
     def at(self, offset: int) -> str:
-        end = self._data.find(b"\0", offset, offset + MAX_NAME) if 0 <= offset < len(self._data) else -1
+        end = -1
+        if 0 <= offset < len(self._data):
+            end = self._data.find(b"\0", offset, offset + MAX_NAME)
         self._budget -= end - offset
         if end < 0 or self._budget < 0:
             raise Malformed("a name lies outside its string table")

@@ -37,7 +37,9 @@ def string_abi(symbol: str) -> bool | None:
     """Return whether a symbol mentions the C++11 ``std::string`` or the one before it. None if neither."""
     if "__cxx11" in symbol or "B5cxx11" in symbol:
         return True
-    at = 2 if symbol.startswith("_Z") else len(symbol)
+    if not symbol.startswith("_Z"):  # not a C++ name
+        return None
+    at = 2
     while token := _TOKEN.search(symbol, at):
         if token[0] == "Ss":
             return False

@@ -119,7 +119,9 @@ class Client:
 
     def authenticated_url(self, url: str) -> str:
         """Return a URL as git needs it: with its variables filled in, and with the credentials that it came with."""
-        login = self._credentials.stated_login(url) if url.startswith("http") else None
+        if not url.startswith("http"):
+            return variables.fill(url)
+        login = self._credentials.stated_login(url)
         filled = variables.fill(url)
         if login is None:
             return filled
@@ -161,7 +163,9 @@ class Client:
                 return self._get_once(url, read, headers, is_download=received is not None)
             except _TransientFault as fault:
                 reason = fault.reason
-                pause = 0.25 * 2**failures if fault.retry_after is None else fault.retry_after
+                pause = 0.25 * 2**failures
+                if fault.retry_after is not None:
+                    pause = fault.retry_after
             if received and received() > most_received:
                 most_received = received()
                 failures = 0

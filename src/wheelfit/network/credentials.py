@@ -109,7 +109,9 @@ def _nearest(url: str, indexes: list[_Index]) -> list[_Index]:
 
 def from_netrc(hostname: str) -> Login | None:
     """Return a host's entry in the netrc file. The file's default entry names no host, and is not used."""
-    names = [os.environ["NETRC"]] if os.environ.get("NETRC") else ["~/.netrc", "~/_netrc"]
+    names = ["~/.netrc", "~/_netrc"]
+    if named := os.environ.get("NETRC"):
+        names = [named]
     file = next(filter(os.path.exists, map(os.path.expanduser, names)), None)
     if not file:
         return None

@@ -147,7 +147,9 @@ class Downloads:
         try:
             return self._fetch(link, real_url)
         except WheelfitError as error:
-            absent = (404, 410) if is_own_url and not link.source else (403, 404, 410)  # S3 says 403
+            absent = [404, 410]
+            if link.source or not is_own_url:  # a vendor or a mirror may be on S3, which says 403
+                absent.append(403)
             if isinstance(error, HttpError) and error.status in absent:
                 return None
             if self.client.offline and not is_own_url:

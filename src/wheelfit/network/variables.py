@@ -139,7 +139,9 @@ def conceal(text: str, source: str | None = None) -> str:
 
 def _references_by_value(source: str | None) -> dict[str, str]:
     """Return what to write in place of each value that the server at ``source`` was given, or else any server."""
-    origins = {origin for origin, _ in list(_allowed)} if source is None else {origin_of(source)}
+    origins = {origin for origin, _ in list(_allowed)}
+    if source is not None:
+        origins &= {origin_of(source)}
     references = {}
     for origin in sorted(origins):
         for name, value in sorted(_values_at(origin).items()):
@@ -211,7 +213,9 @@ def _values_at(origin: str) -> dict[str, str]:
 
 def _numbered_parts(name: str, value: str, origin: str) -> dict[str, str]:
     """Return the parts of a variable's value by their names. Of the URLs in it, only those on ``origin`` count."""
-    parts = _parts_of_urls(value, origin) if _URL.search(value) else parts_of(value, 0, len(value))
+    parts = parts_of(value, 0, len(value))
+    if _URL.search(value):
+        parts = _parts_of_urls(value, origin)
     return {f"{name}_PART_{number}": part[0] for number, part in enumerate(parts, 1)}
 
 

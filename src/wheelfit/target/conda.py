@@ -40,8 +40,9 @@ def search(name: str) -> list[dict[str, Any]] | None:
     """Return a package's builds for this machine, or None if that cannot be found out."""
     with suppress(OSError, subprocess.TimeoutExpired, ValueError, KeyError, TypeError):
         found = json.loads(_run(["search", "--json", *_CHANNEL, name], 45).stdout)
-        builds = found["result"]["pkgs"] if "result" in found else found[name]
-        return list(map(dict, builds))
+        if "result" in found:
+            return list(map(dict, found["result"]["pkgs"]))
+        return list(map(dict, found[name]))
     return None
 
 

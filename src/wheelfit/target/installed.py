@@ -208,7 +208,9 @@ def _names_in(folder: Path) -> list[str]:
     try:
         return sorted(os.listdir(folder))
     except OSError:
-        return ["EGG-INFO"] if folder.suffix == ".egg" else []  # a zipped egg
+        if folder.suffix == ".egg":  # a zipped one
+            return ["EGG-INFO"]
+        return []
 
 
 def _distribution(info: Path, link: Path | None) -> Distribution | None:

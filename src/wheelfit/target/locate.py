@@ -54,9 +54,10 @@ def _named(text: str) -> Path:
         raise bad_input(f"--python {text}: this folder holds no Python.")
     if os.path.isfile(path):
         return path.absolute()  # not resolved: a venv's python is a link to another environment
-    found = _of_version(text) if re.fullmatch(r"3\.\d+t?", text) else None
-    if found:
-        return found
+    if re.fullmatch(r"3\.\d+t?", text):
+        found = _of_version(text)
+        if found:
+            return found
     if command := shutil.which(text):
         return Path(command).absolute()
     raise bad_input(f"--python {text}: there is no such Python.")

@@ -40,7 +40,10 @@ def _capability_of_card(text: str) -> str | None:
         for name in names:
             if _words(name) in words or _words(name) in full_names:
                 matches.append((len(name), capability))
-    return max(matches)[1] if matches else None
+    if not matches:
+        return None
+    _, capability = max(matches)
+    return str(capability)
 
 
 def _words(name: str) -> str:
