@@ -17,8 +17,8 @@ from tests.test_proof import DISABLED, LAZY
 from tests.test_proof import files as app_files
 from wheelfit.binary.read import read_file
 from wheelfit.binary.torch_symbols import is_bound_to_torch
+from wheelfit.docker import folder as docker_folder
 from wheelfit.inside import docker_libraries
-from wheelfit.lock import docker_folder
 
 
 def give_pip(world):

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from wheelfit.command import Command
+from wheelfit.docker.step import DEFAULT_FOLDER, DockerStep
 from wheelfit.findings import Cause, Finding, Fix, bad_input, note, warning
 from wheelfit.lock import exports
 from wheelfit.lock.choose import one_lock
-from wheelfit.lock.dockerfile import DEFAULT_FOLDER, DockerStep
 from wheelfit.lock.model import DEFAULT_NAME, Lock
 from wheelfit.lock.opening import open_lock, settings_beside
 from wheelfit.lock.uv_export import uv_tables

@@ -12,9 +12,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from wheelfit.catalog.model import Catalog
+from wheelfit.docker.data import data_files, program_files
+from wheelfit.docker.folder import write_step
 from wheelfit.findings import bad_input
-from wheelfit.lock.docker_data import data_files, program_files
-from wheelfit.lock.docker_folder import write_step
 from wheelfit.lock.model import Kind, Lock, Locked
 from wheelfit.lock.write import relative_path
 from wheelfit.network import variables
