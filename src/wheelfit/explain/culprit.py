@@ -203,7 +203,9 @@ class Culprits:
         return self._sources[0]
 
     def _is_source_of(self, package: str, source: str) -> bool:
-        words = re.split(r"[/@]|\.git", source)[-4:] if source.startswith("git+") else source.split("/")[-1:]
+        words = source.split("/")[-1:]
+        if source.startswith("git+"):
+            words = re.split(r"[/@]|\.git", source)[-4:]
         return package in (*map(self._names.distribution, words), *self._names.mentioned(words[-1]))
 
     def _compiles_at_run_time(self, clues: _Clues) -> bool:

@@ -149,7 +149,6 @@ class Facts:
 
 def read_facts(log: Log) -> Facts:
     text = log.text
-    numpy = _last(r"(?im)(?:^|\] )numpy[ =:]+([12])\.\d+\.\d", text)
     facts = replace(
         _read_versions(text),
         cxx11_abi=_read_abi(text),
@@ -157,7 +156,7 @@ def read_facts(log: Log) -> Facts:
         driver=_last(rf"(?i)driver version{_IS}(\d{{3}}\.\d+)", text),
         torch_code=_codes(_last(_TORCH_ARCHS, text)),
         extension_code=_codes(_last(rf"\w arch flags{_IS}(.{{1,300}})", text)),
-        numpy=int(numpy) if numpy else None,
+        numpy=_read_numpy(text),
         circumstances=tuple(_circumstances(log)),
         symbols=tuple(re.findall(r"(?i)(?:undefined\s+symbol|symbol not found)\W+_?(_Z\w+)", text)),
     )
@@ -177,7 +176,9 @@ def _read_versions(text: str) -> Facts:
             extension_cuda=_xformers_cuda(built_cuda, built_label),
         )
     compiler = _last(_BUILT_WITH, text)
-    facts = Facts(extension_cuda="" if compiler == "not available" else compiler)
+    if compiler == "not available":
+        compiler = ""
+    facts = Facts(extension_cuda=compiler)
     if installed := re.search(_TORCH, text):
         torch, label = installed.groups("")
         return replace(facts, torch=Version(torch), cuda=_cuda_of(label))
@@ -192,6 +193,13 @@ def _xformers_cuda(number: str, label: str) -> str | None:
         return _cuda_of(label)
     if number.isdecimal():
         return f"{int(number) // 100}.{int(number) % 100}"
+    return None
+
+
+def _read_numpy(text: str) -> int | None:
+    """Return the major version of numpy."""
+    if major := _last(r"(?im)(?:^|\] )numpy[ =:]+([12])\.\d+\.\d", text):
+        return int(major)
     return None
 
 
@@ -219,7 +227,10 @@ def _circumstances(log: Log) -> Iterator[str]:
     if frames and frames[-1].installed == "torch":
         yield "in-torch"
     if caller := next((frame for frame in reversed(frames) if not frame.is_plumbing), None):
-        yield "in-library" if caller.module else "in-own-code"
+        if caller.module:
+            yield "in-library"
+        else:
+            yield "in-own-code"
     if _BUILDING.search(log.text):
         yield "building"
 

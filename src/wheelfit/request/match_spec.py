@@ -105,7 +105,8 @@ def _both(tokens: list[str]) -> SpecifierSet:
 
 def _term(tokens: list[str]) -> SpecifierSet:
     if not _take(tokens, "("):
-        return _clause(tokens.pop() if tokens else "")
+        text = tokens.pop() if tokens else ""
+        return _clause(text)
     versions = _either(tokens)
     if not _take(tokens, ")"):
         raise ValueError("a parenthesis is not closed")

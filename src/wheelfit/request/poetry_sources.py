@@ -66,7 +66,9 @@ class PoetrySources:
         """
         primary, supplemental = self._by_priority()
         own_primary = list(filter(None, primary))
-        last = [] if settings.no_index else [index or _pypi(settings) for index in supplemental]
+        last = []
+        if not settings.no_index:
+            last = [index or _pypi(settings) for index in supplemental]
         if None in primary:
             settings = _with_more(settings, own_primary)
         else:

@@ -157,8 +157,9 @@ class Commands:
             self.foreign.append(([f"git+{self._clone}"], place))
             return
         if folder := self._existing_folder(name.partition("[")[0]):
-            extras = re.search(r"\[[\w., -]+\]$", name)
-            self.extras.setdefault(folder, extras[0] if extras else "")
+            brackets = re.search(r"\[[\w., -]+\]$", name)
+            extras = brackets[0] if brackets else ""
+            self.extras.setdefault(folder, extras)
             self.folders.setdefault(folder, (editable, place))
 
     def _read_install(self, arguments: list[str], is_pip: bool, place: str) -> None:
