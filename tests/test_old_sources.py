@@ -17,7 +17,7 @@ from tests.support.world import snapshot
 from wheelfit.build.repairs import Repairs
 from wheelfit.build.tree import patches_for
 from wheelfit.catalog.load import load_catalog
-from wheelfit.inside.steering import with_archs
+from wheelfit.inside.build_flags import with_archs
 from wheelfit.target.model import Torch
 
 OWN_TOOLS = "--no-build-isolation"

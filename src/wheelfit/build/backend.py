@@ -4,26 +4,20 @@ from __future__ import annotations
 
 import ast
 import json
-import math
 import os
 import re
-import signal
-import subprocess
-import sys
-import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from wheelfit.build.editable import developed_wheel, metadata_wheel
+from wheelfit.build.process import BuildProcess
 from wheelfit.findings import Cause, Finding, WheelfitError
-from wheelfit.target.child import ending, script_command
+from wheelfit.target.child import script_command
 from wheelfit.target.model import LiveTarget
 from wheelfit.text import parse_toml
 from wheelfit.util import literals
-from wheelfit.util.processes import kill_group
 
 BUILD_TIMEOUT = 1800
 _LEGACY = {"requires": ["setuptools>=40.8.0", "wheel"], "build-backend": "setuptools.build_meta:__legacy__"}
@@ -54,7 +48,8 @@ class SourceProject:
             raise not_built(label, "it has no pyproject.toml or setup.py")
         try:
             system = {**_LEGACY, **parse_toml(_text(tree / "pyproject.toml")).get("build-system", {})}
-            requires, path = ([str(item) for item in system.get(key, [])] for key in ("requires", "backend-path"))
+            requires = list(map(str, system["requires"]))
+            path = list(map(str, system.get("backend-path", [])))
         except (TypeError, ValueError) as error:
             raise not_built(label, f"its pyproject.toml is not valid ({error})") from None
         return cls(tree, label, requires, str(system["build-backend"]), path, _text(tree / "setup.py"))
@@ -72,19 +67,16 @@ class SourceProject:
 
     @property
     def is_surely_an_extension(self) -> bool:
-        """Whether it looks like one, with nothing conditional about that."""
-        branches = (
-            n for n in ast.walk(literals.parse(self.setup)) if isinstance(n, ast.If | ast.IfExp | ast.FunctionDef)
-        )
-        names = (getattr(node, "id", getattr(node, "attr", "")) for branch in branches for node in ast.walk(branch))
-        return self.looks_like_an_extension and not any(name in ("CUDAExtension", "CppExtension") for name in names)
+        """Whether it looks like one, and its setup.py declares no extension under a condition or in a function."""
+        conditional = set(_conditional_names(literals.parse(self.setup)))
+        return self.looks_like_an_extension and conditional.isdisjoint(("CUDAExtension", "CppExtension"))
 
     @property
     def links_torch_by_cmake(self) -> bool:
         return bool(re.search(r"\bfind_package\(\s*Torch\b", _text(self.tree / "CMakeLists.txt")))
 
     def building_in(self, scratch: Path) -> SourceProject:
-        """Have setuptools keep its ``build`` folder in ``scratch``: an old one brings deleted modules back.
+        """Return the project with setuptools' ``build`` folder in ``scratch``: an old one brings deleted modules back.
 
         A project that names that folder keeps it where it expects it.
         """
@@ -101,12 +93,22 @@ class SourceProject:
         plain = [requirement for requirement in self.requires if not _TORCH.match(requirement)]
         if self.imports_torch:  # torch.utils.cpp_extension imports pkg_resources.packaging, which 70 lacks
             return [*plain, "setuptools<82,!=70.*"]
-        return [*plain, "setuptools<82"] if "pkg_resources" in self.setup else plain
+        if "pkg_resources" in self.setup:
+            return [*plain, "setuptools<82"]
+        return plain
+
+
+def _conditional_names(tree: ast.AST) -> Iterator[str]:
+    """Yield the names and attributes that are used under a condition or in a function."""
+    for branch in ast.walk(tree):
+        if isinstance(branch, ast.If | ast.IfExp | ast.FunctionDef):
+            for node in ast.walk(branch):
+                yield getattr(node, "id", getattr(node, "attr", ""))
 
 
 @dataclass(frozen=True)
 class Compilation:
-    """Leave to compile a torch extension, and how to."""
+    """How to compile a torch extension. A build that is given none may not compile one."""
 
     build_requires: Sequence[str]
     archs: Sequence[int]
@@ -119,9 +121,10 @@ class Compilation:
     log: Path
     on_line: Callable[[str], None]
 
-    def steering(self, tree: Path, scratch: Path) -> dict[str, Any]:
-        """Give the arguments of ``inside.steering.steer``."""
-        (headers := scratch / "precompiled").mkdir(exist_ok=True)
+    def build_flags(self, tree: Path, scratch: Path) -> dict[str, Any]:
+        """Return the arguments of ``inside.build_flags.apply_build_flags``."""
+        headers = scratch / "precompiled"
+        headers.mkdir(exist_ok=True)
         roots = [os.path.realpath(folder) for folder in (tree, scratch, *self.aside)]
         launcher = {"objects": str(self.objects), "headers": str(headers), "roots": roots}
         return {"archs": self.archs, "drop_flags": self.drop_flags, "launcher": launcher}
@@ -145,22 +148,32 @@ def build_project(
         raise would_compile(project.label)
     (scratch / "out").mkdir()
     hooks = _Hooks(project, target, scratch, kind, compilation, install_requirements is not None, scratch / "site")
-    asking = "get_requires_for_build_editable" if kind == "editable" else "get_requires_for_build_wheel"
     if install_requirements:
-        stated = [*project.build_requires, *(compilation.build_requires if compilation else ())]
-        install_requirements(stated, hooks.site)
-        asked = [] if kind == "probe" else hooks.call(asking) or []
-        if more := [text for text in asked if text not in stated and not _TORCH.match(text)]:
-            hooks = replace(hooks, site=scratch / "larger-site")
-            install_requirements([*stated, *more], hooks.site)
+        hooks = _with_requirements(hooks, install_requirements)
     if kind == "probe":
-        hooks.call(asking)
+        hooks.get_requires()
         return scratch
     return hooks.build()
 
 
+def _with_requirements(hooks: _Hooks, install: InstallRequirements) -> _Hooks:
+    """Install the stated build requirements and those that the backend adds. Return hooks that can import them."""
+    stated = hooks.project.build_requires
+    if hooks.compilation:
+        stated += hooks.compilation.build_requires
+    install(stated, hooks.site)
+    if hooks.kind == "probe":
+        return hooks
+    if more := [text for text in hooks.get_requires() if text not in stated and not _TORCH.match(text)]:
+        hooks = replace(hooks, site=hooks.scratch / "larger-site")
+        install([*stated, *more], hooks.site)
+    return hooks
+
+
 @dataclass(frozen=True)
 class _Hooks:
+    """Calls the PEP 517 hooks of one project, each in a process of the target's Python."""
+
     project: SourceProject
     target: LiveTarget
     scratch: Path
@@ -170,59 +183,118 @@ class _Hooks:
     site: Path
     """Holds the build requirements."""
 
+    @property
+    def _product(self) -> str:
+        """The word that ends the names of the hooks to call."""
+        return "editable" if self.kind == "editable" else "wheel"
+
+    @property
+    def _log(self) -> Path:
+        if self.compilation:
+            return self.compilation.log
+        return self.site.with_name("log")
+
+    def get_requires(self) -> list[str]:
+        return self._call(f"get_requires_for_build_{self._product}") or []
+
     def build(self) -> Path:
-        if self.kind == "metadata" and (info := self._made_by("prepare_metadata_for_build_wheel")):
-            return metadata_wheel(info)
-        what = "editable" if self.kind == "editable" else "wheel"
-        is_setuptools = self.project.backend.startswith("setuptools.")
-        # pip asks for the metadata first, and some backends write into the tree unless they get it back.
-        prepared = None if is_setuptools else self._made_by(f"prepare_metadata_for_build_{what}")
-        if wheel := self._made_by(f"build_{what}", prepared):
+        if self.kind == "metadata":
+            info = self._made_by("prepare_metadata_for_build_wheel")
+            if info:
+                return metadata_wheel(info)
+        if self.project.backend.startswith("setuptools."):
+            wheel = self._build_with_setuptools()
+        else:
+            wheel = self._build_from_metadata()
+        if wheel is None:
+            raise not_built(self.project.label, f"its build backend has no build_{self._product}")
+        return wheel
+
+    def _build_from_metadata(self) -> Path | None:
+        """Ask for the metadata first, as pip does. Some backends write into the tree unless they get it back."""
+        metadata = self._made_by(f"prepare_metadata_for_build_{self._product}")
+        return self._made_by(f"build_{self._product}", metadata)
+
+    def _build_with_setuptools(self) -> Path | None:
+        wheel = self._made_by(f"build_{self._product}")
+        if wheel or self.kind != "editable":
             return wheel
         # Before 64, which Python 3.6 cannot have, setuptools makes an editable install only with its own command.
-        if what == "editable" and is_setuptools:
-            info, developed = self._made_by("prepare_metadata_for_build_wheel"), self._made_by("develop")
-            if info and developed:
-                return developed_wheel(info, developed)
-        raise not_built(self.project.label, f"its build backend has no build_{what}")
+        info = self._made_by("prepare_metadata_for_build_wheel")
+        developed = self._made_by("develop")
+        if info and developed:
+            return developed_wheel(info, developed)
+        return None
 
     def _made_by(self, hook: str, metadata: Path | None = None) -> Path | None:
-        name = self.call(hook, metadata)
-        return None if name is None else self.scratch / "out" / os.path.basename(str(name))
+        """Return the file or folder that a hook makes, or None if the backend does not have that hook."""
+        name = self._call(hook, metadata)
+        if name is None:
+            return None
+        return self.scratch / "out" / os.path.basename(str(name))
 
-    def call(self, hook: str, metadata: Path | None = None) -> Any:
+    def _call(self, hook: str, metadata: Path | None = None) -> Any:
         """Return a hook's result, or None if the backend does not have it."""
-        project, reply = self.project, self.scratch / f"{hook}.json"
-        flags = ("-s", "-S") if self.is_isolated else ()
-        job = json.dumps({"hook": hook, "metadata": metadata and str(metadata), "answer": str(reply), **self._job()})
-        argv = [*script_command(self.target.environment.python, "build_wheel", *flags), job]
-        reason = _run(argv, project, self.site, self.compilation) or "its build ended without a result"
+        reply = self.scratch / f"{hook}.json"
+        job = {"hook": hook, "metadata": None, "answer": str(reply), **self._job()}
+        if metadata:
+            job["metadata"] = str(metadata)
+        reason = self._run(job) or "its build ended without a result"
         answer = json.loads(reply.read_bytes()) if reply.exists() else {}
         if "extension" in answer:
-            raise would_compile(project.label)
+            raise would_compile(self.project.label)
         if "result" not in answer:
-            log = self.compilation.log if self.compilation else self.site.with_name("log")
-            header = re.search(rb"fatal error: '?(numpy)/\w+\.h", log.read_bytes())
-            raise not_built(project.label, reason, answer.get("missing") or (header and header[1].decode()), log)
+            missing = answer.get("missing") or _module_of_missing_header(self._log)
+            raise not_built(self.project.label, reason, missing, self._log)
         return answer["result"]
 
+    def _run(self, job: dict[str, Any]) -> str | None:
+        """Run one hook, and return why it failed, if it did. A compilation has no time limit: some take hours."""
+        flags = ("-s", "-S") if self.is_isolated else ()
+        command = [*script_command(self.target.environment.python, "build_wheel", *flags), json.dumps(job)]
+        process = BuildProcess(command, self.project.tree, self._variables(), self._log)
+        if self.compilation:
+            return process.run_compilers(self.compilation.on_line)
+        return process.run(BUILD_TIMEOUT)
+
+    def _variables(self) -> dict[str, str]:
+        variables = {**os.environ, **self.project.variables}
+        return variables | {
+            "PYTHONPATH": str(self.site),
+            "PATH": os.pathsep.join([str(self.site / "bin"), variables.get("PATH", os.defpath)]),
+            "PYTHONDONTWRITEBYTECODE": "1",
+            "PYTHONUNBUFFERED": "1",
+        }
+
     def _job(self) -> dict[str, Any]:
-        project, compilation, torch = self.project, self.compilation, self.target.torch
-        has_torch = torch is not None and torch.folder is not None
-        uses_torch = (project.imports_torch and not project.hides_torch) or compilation is not None
-        sees_target = not self.is_isolated or (uses_torch and has_torch)
-        return {
+        """Return the part of the job for ``inside.build_wheel`` that is the same for every hook."""
+        project = self.project
+        torch = self._torch_to_import()
+        job: dict[str, Any] = {
             "backend": project.backend,
             "backend_path": project.backend_path,
             "site": str(self.site),
             "isolated": self.is_isolated,
-            "beside": [str(folder) for folder in self.target.environment.sys_path] if sees_target else [],
-            "torch": uses_torch and ("real" if has_torch else "stand-in"),
-            "compile": compilation and compilation.steering(project.tree, self.scratch),
+            "beside": [],
+            "torch": torch,
+            "compile": None,
             "kind": self.kind,
-            "config": [project.config_settings] if project.config_settings else [],
+            "config": project.config_settings or None,
             "out": str(self.scratch / "out"),
         }
+        if not self.is_isolated or torch == "real":
+            job["beside"] = [str(folder) for folder in self.target.environment.sys_path]
+        if self.compilation:
+            job["compile"] = self.compilation.build_flags(project.tree, self.scratch)
+        return job
+
+    def _torch_to_import(self) -> Literal["real", "stand-in"] | None:
+        imports_torch = self.project.imports_torch and not self.project.hides_torch
+        if not (imports_torch or self.compilation):
+            return None
+        if self.target.torch and self.target.torch.folder:
+            return "real"
+        return "stand-in"
 
 
 class WouldCompile(WheelfitError):
@@ -242,48 +314,18 @@ class BuildError(WheelfitError):
 
 def not_built(label: str, reason: str, missing: str | None = None, log: Path | None = None) -> BuildError:
     error = BuildError(Finding(Cause.BUILD_FAILED, f"{label} could not be built: {reason.rstrip('.')}."))
-    error.missing, error.log = missing, log
+    error.missing = missing
+    error.log = log
     return error
 
 
-def _run(command: list[str], project: SourceProject, site: Path, compilation: Compilation | None) -> str | None:
-    """Run one hook, and return why it failed, if it did. A compilation has no time limit: some take hours."""
-    variables = {**os.environ, **project.variables}
-    path = os.pathsep.join([str(site / "bin"), variables.get("PATH", os.defpath)])
-    variables |= {"PYTHONPATH": str(site), "PATH": path, "PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
-    deadline = math.inf if compilation else time.monotonic() + BUILD_TIMEOUT
-    log = compilation.log if compilation else site.with_name("log")
-    with log.open("ab") as output, log.open("rb") as written:
-        written.seek(0, os.SEEK_END)
-        streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
-        child = subprocess.Popen(command, cwd=project.tree, env=variables, start_new_session=True, **streams)
-        try:
-            while child.returncode is None:
-                with suppress(subprocess.TimeoutExpired):
-                    child.wait(0.5)
-                while compilation and (line := written.readline()):
-                    compilation.on_line(line.decode(errors="replace"))
-                if time.monotonic() > deadline:
-                    return f"it did not finish within {BUILD_TIMEOUT // 60} minutes"
-        finally:
-            _stop(child)
-    if not child.returncode:
-        return None
-    lines = [line for line in log.read_text("utf-8", "replace").splitlines() if line[:1].strip()]
-    of_compilers = [
-        line for line in lines if compilation and re.search(r"\b(error|fatal)\b.*:|Killed|\bld: (?!warn)", line)
-    ]
-    return [*of_compilers, *lines[-1:], ending(child.returncode)][0][:400]
-
-
-def _stop(child: subprocess.Popen[bytes]) -> None:
-    """Stop a build and its compilers. ninja gives each a process group, and ends them only if it is asked to stop."""
-    if child.poll() is None and sys.platform != "win32":
-        with suppress(ProcessLookupError, subprocess.TimeoutExpired):
-            os.killpg(child.pid, signal.SIGTERM)
-            child.wait(1.5)
-    kill_group(child)
+def _module_of_missing_header(log: Path) -> str | None:
+    if header := re.search(rb"fatal error: '?(numpy)/\w+\.h", log.read_bytes()):
+        return header[1].decode()
+    return None
 
 
 def _text(path: Path) -> str:
-    return path.read_text("utf-8-sig", "replace") if path.is_file() else ""
+    if not path.is_file():
+        return ""
+    return path.read_text("utf-8-sig", "replace")

@@ -28,7 +28,8 @@ class Clones:
     """The clones in the folder where pip keeps them, and what one command has done to them."""
 
     def __init__(self, environment: Environment, observer: Observer) -> None:
-        self._home = (environment.prefix if environment.virtual else Path.cwd()) / "src"
+        parent = environment.prefix if environment.virtual else Path.cwd()
+        self._home = parent / "src"
         self._note = environment.site / FOLDER / _NOTE
         self._observer = observer
         self._made = Owned()
@@ -53,17 +54,18 @@ class Clones:
         return folder in self._changed
 
     def _folder_for(self, repository: Repository, name: str) -> Path:
-        """Choose a clone that is there already; or else a new one, named after the package as with pip."""
-        places = [self._home / each for each in dict.fromkeys(filter(None, (name, repository.name)))]
-        unused = [place for place in places if self._in_use.get(place, repository) == repository]
-        clones = (place for place in unused if git.is_clone_of(repository, place))
-        free = (place for place in unused if not os.path.lexists(place))
-        if found := next(clones, None) or next(free, None):
-            return found
-        message = f"{repository.url} cannot be cloned into {listed(places)}, which holds something else."
-        raise failure(
-            Cause.CONFLICT, message, fix="Move that out of the way, or clone it yourself and give -e the folder."
-        )
+        """Return the folder of an existing clone; or else a new one, named after the package as with pip."""
+        folders = [self._home / each for each in dict.fromkeys(filter(None, (name, repository.name)))]
+        unused = [folder for folder in folders if self._in_use.get(folder, repository) == repository]
+        for folder in unused:
+            if git.is_clone_of(repository, folder):
+                return folder
+        for folder in unused:
+            if not os.path.lexists(folder):
+                return folder
+        message = f"{repository.url} cannot be cloned into {listed(folders)}, which holds something else."
+        fix = "Move that out of the way, or clone it yourself and give -e the folder."
+        raise failure(Cause.CONFLICT, message, fix=fix)
 
     def _clone(self, repository: Repository, folder: Path, redirects: Mapping[str, str] | None) -> None:
         if redirects is None:
@@ -86,15 +88,19 @@ class Clones:
             fix = f"Give them a branch first: {command('git', '-C', folder, 'branch', 'my-work')}"
             raise failure(Cause.CONFLICT, f"{folder} has commits that are on no branch, and would be lost.", fix=fix)
         new = git.without_loss(folder, new)
-        self._moves[folder] = old, new
-        rows = {str(place): heads for place, heads in self._moves.items()}
-        Owned(files=[self._note]).write(self._note, json.dumps(rows).encode(), durable=True)
+        self._record_move(folder, old, new)
         git.switch(folder, new)
         git.update_submodules(repository, folder, redirects)
         self._changed.add(folder)
 
+    def _record_move(self, folder: Path, old: Head, new: Head) -> None:
+        """Write a move to disk before it is made, so that it can be reversed after a crash."""
+        self._moves[folder] = old, new
+        rows = {str(clone): heads for clone, heads in self._moves.items()}
+        Owned(files=[self._note]).write(self._note, json.dumps(rows).encode(), durable=True)
+
     def recover(self) -> None:
-        """Put back the clones that a command moved, if it has not ended well."""
+        """Put back the clones that a failed or interrupted command moved."""
         if moves := _read(self._note):
             for finding in put_back(moves):
                 self._observer.warned(finding)
@@ -105,7 +111,7 @@ class Clones:
         self.recover()
 
     def commit(self) -> None:
-        """Leave the moves with the last change, for ``undo``."""
+        """Keep the record of the moves with the last change, for ``undo``."""
         last = self._note.parent / "last" / _NOTE
         owned = Owned(files=[self._note, last])
         if self._moves and last.parent.is_dir():
@@ -124,16 +130,20 @@ def put_back(moves: Moves) -> list[Finding]:
     findings = []
     for folder, (old, new) in moves.items():
         try:
-            now = git.head_of(folder)
-            if now not in (old, new):
-                raise failure(Cause.CONFLICT, f"{folder} has moved to another commit since.")
-            if now != old:
-                git.switch(folder, old)
-                git.update_submodules(Repository(str(folder), None), folder, None)
+            _move_back(folder, old, new)
         except (WheelfitError, OSError) as error:
             fix = f"To go back: {command('git', '-C', folder, 'checkout', old.branch or old.commit)}"
             findings.append(warning(Cause.CONFLICT, f"A clone was not put back. {error}", fix=fix))
     return findings
+
+
+def _move_back(folder: Path, old: Head, new: Head) -> None:
+    now = git.head_of(folder)
+    if now not in (old, new):
+        raise failure(Cause.CONFLICT, f"{folder} has moved to another commit since.")
+    if now != old:
+        git.switch(folder, old)
+        git.update_submodules(Repository(str(folder), None), folder, None)
 
 
 def _read(note: Path) -> Moves:
@@ -148,7 +158,7 @@ def _read(note: Path) -> Moves:
 
 @contextmanager
 def open_clones(environment: Environment, observer: Observer, keep: Callable[[], bool]) -> Iterator[Clones]:
-    """Give the clones of a locked environment. What the block does to them is reversed, unless ``keep()``."""
+    """Yield the clones of a locked environment. What the block does to them is reversed, unless ``keep()``."""
     clones = Clones(environment, observer)
     clones.recover()
     try:

@@ -11,9 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from wheelfit.build import git
-from wheelfit.build.walk import Kind, walk
+from wheelfit.build.walk import EntryKind, kind_of_file, walk
 from wheelfit.catalog.model import is_library
-from wheelfit.util.folders import is_data_file
 
 _DATA_BUDGET = 32 << 20
 _LONG_AGO = 631152000  # 1990, as a wheel cannot hold a date before 1980
@@ -28,9 +27,9 @@ class Copy:
 
     @property
     def folder(self) -> Path:
-        return self.place_of(self.original)
+        return self.copy_of(self.original)
 
-    def place_of(self, path: Path) -> Path:
+    def copy_of(self, path: Path) -> Path:
         return self.base / path.relative_to(path.anchor)
 
     def with_real_paths(self, text: bytes) -> bytes:
@@ -41,13 +40,13 @@ class Copy:
 
 
 def _spellings(folder: Path) -> list[str]:
-    """List the ways in which a path below a folder can start: as a URL, in Python's quotes, and plainly."""
+    """Return the ways in which a path below a folder can start: as a URL, in Python's quotes, and plainly."""
     plain = os.path.join(folder, "")
     return [folder.as_uri().removesuffix("/") + "/", repr(plain)[1:-1], plain, plain.replace(os.sep, "/")]
 
 
 def sealed_copy(folder: Path, scratch: Path) -> Copy:
-    """Copy a tree so that nothing in the copy leads back. Most data is left empty, so its wheel is only for show."""
+    """Copy a tree so that no link leads back. Most data files are left empty, so its wheel must not be installed."""
     return _Copier(Copy(folder.resolve(), scratch.resolve()), links_data=False).run()
 
 
@@ -68,49 +67,60 @@ class _Copier:
         folder = self.copy.original
         self._checkout = git.top_of(folder) or folder
         self._take(folder)
-        if self._checkout != folder:  # a build may use the rest of its repository, and its version may come from git
-            self._repository(self._checkout)
-            for path in git.tracked_files(self._checkout):
-                if not (os.path.lexists(self.copy.place_of(path)) or path.is_relative_to(folder)):
-                    self._take(path)
-        for path in _neighbours(folder):
+        if self._checkout != folder:
+            self._take_rest_of_checkout()
+        for path in _named_above(folder):
             self._take(path)
         return self.copy
 
+    def _take_rest_of_checkout(self) -> None:
+        """Copy the rest of the repository. A build may use its files, and the version may come from git."""
+        self._repository(self._checkout)
+        for path in git.tracked_files(self._checkout):
+            if not (os.path.lexists(self.copy.copy_of(path)) or path.is_relative_to(self.copy.original)):
+                self._take(path)
+
     def _take(self, path: Path) -> None:
         """Copy a file, a link or a folder, with the folders that lead to it."""
-        if path in self._done or not self._done.isdisjoint(path.parents) or not os.path.lexists(path):
+        if not self._needs_a_copy(path):
             return
-        if os.path.realpath(path.parent) != str(path.parent):
-            return  # it is reached through a link, which has a copy of its own
         self._done.add(path)
-        self.copy.place_of(path).parent.mkdir(parents=True, exist_ok=True)
+        self.copy.copy_of(path).parent.mkdir(parents=True, exist_ok=True)
         if path.is_symlink():
-            self._entry(path, Kind.LINK)
+            self._entry(path, EntryKind.LINK)
         elif path.is_file():
-            is_data = is_data_file(path.name, path.stat().st_size, among_data=False)
-            self._entry(path, Kind.DATA if is_data else Kind.SOURCE)
+            self._entry(path, kind_of_file(path.name, path.stat().st_size))
         elif path.is_dir():
-            for inner, kind in [(path, Kind.FOLDER), *walk(path)]:
-                if not inner.is_relative_to(self.copy.base):
-                    self._entry(inner, kind)
+            self._take_folder(path)
 
-    def _entry(self, path: Path, kind: Kind) -> None:
-        place = self.copy.place_of(path)
+    def _needs_a_copy(self, path: Path) -> bool:
+        if path in self._done or not self._done.isdisjoint(path.parents) or not os.path.lexists(path):
+            return False
+        # If it is reached through a link, that link has a copy of its own.
+        return os.path.realpath(path.parent) == str(path.parent)
+
+    def _take_folder(self, folder: Path) -> None:
+        for path, kind in [(folder, EntryKind.FOLDER), *walk(folder)]:
+            if not path.is_relative_to(self.copy.base):
+                self._entry(path, kind)
+
+    def _entry(self, path: Path, kind: EntryKind) -> None:
+        place = self.copy.copy_of(path)
         if os.path.lexists(place):
             return
-        if kind is Kind.FOLDER:
+        if kind is EntryKind.FOLDER:
             place.mkdir()
-        elif kind is Kind.GIT:
+        elif kind is EntryKind.GIT:
             self._repository(path.parent)
-        elif kind is Kind.LINK:
+        elif kind is EntryKind.LINK:
             self._link(path, place)
-        elif kind is Kind.SOURCE or (kind is Kind.DATA and self._can_afford(path)):
+        elif kind is EntryKind.SOURCE or (kind is EntryKind.DATA and self._can_afford(path)):
             _copy_file(path, place)
         else:
             self._stand_in(path, place)
 
     def _can_afford(self, data: Path) -> bool:
+        """Return whether a data file is copied in full, and if so take its size from the budget."""
         size = data.stat().st_size
         if size > self._budget:
             return size < 4096
@@ -118,22 +128,20 @@ class _Copier:
         return True
 
     def _stand_in(self, data: Path, place: Path) -> None:
-        if self.links_data and os.name != "nt":
-            place.symlink_to(data)
-        elif self.links_data:
-            (shutil.copytree if data.is_dir() else shutil.copyfile)(data, place)
+        """Put a link, or an empty file or folder, in place of data that is not copied."""
+        if self.links_data:
+            _link_or_copy(data, place)
         elif data.is_dir():
             place.mkdir()
         else:
             place.touch()
 
     def _link(self, link: Path, place: Path) -> None:
-        """Copy a link. It leads into the copy, unless it leads to a folder or to data that is apart from the tree."""
-        real, text = Path(os.path.realpath(link)), os.readlink(link)
+        """Copy a link. It leads into the copy, unless it leads to a folder or to large data outside the checkout."""
+        real = Path(os.path.realpath(link))
         is_inside = real.is_relative_to(self._checkout)
         if is_inside or self._checkout.is_relative_to(real):
-            is_direct = not os.path.isabs(text) and os.path.normpath(link.parent / text) == str(real)
-            place.symlink_to(text if is_direct else self.copy.place_of(real), real.is_dir())
+            place.symlink_to(self._target_in_copy(link, real), real.is_dir())
             if is_inside and not self.copy.original.is_relative_to(real):
                 self._take(real)
         elif real.is_file() and real.stat().st_size < _DATA_BUDGET:
@@ -141,8 +149,15 @@ class _Copier:
         else:
             place.symlink_to(real, real.is_dir())
 
+    def _target_in_copy(self, link: Path, real: Path) -> Path | str:
+        """Return what a link's copy points to. A relative link that passes through no other link stays as it is."""
+        text = os.readlink(link)
+        if not os.path.isabs(text) and os.path.normpath(link.parent / text) == str(real):
+            return text
+        return self.copy.copy_of(real)
+
     def _repository(self, checkout: Path) -> None:
-        git.copy_state(checkout, self.copy.place_of(checkout) / ".git")
+        git.copy_state(checkout, self.copy.copy_of(checkout) / ".git")
 
 
 def _copy_file(path: Path, place: Path) -> None:
@@ -154,10 +169,18 @@ def _copy_file(path: Path, place: Path) -> None:
             os.utime(place, (_LONG_AGO, _LONG_AGO))
 
 
-def _neighbours(folder: Path) -> list[Path]:
-    """List what a project's build files name in the two folders above it, as in ``../README.md``."""
-    files = (folder / name for name in ("setup.py", "setup.cfg", "pyproject.toml"))
-    text = "\n".join(file.read_text("utf-8", "replace") for file in files if file.is_file())
+def _link_or_copy(data: Path, place: Path) -> None:
+    if os.name != "nt":
+        place.symlink_to(data)
+    elif data.is_dir():
+        shutil.copytree(data, place)
+    else:
+        shutil.copyfile(data, place)
+
+
+def _named_above(folder: Path) -> list[Path]:
+    """Return what a project's build files name in the two folders above it, as in ``../README.md``."""
+    text = _text_of_build_files(folder)
     words = set(re.findall(r"[\w.-]+", text)) - {".", ".."}
     after_dots = set(re.findall(r"""\.\.["'/\\, ]+([\w.-]+)""", text)) - {".", ".."}
     found = []
@@ -165,3 +188,8 @@ def _neighbours(folder: Path) -> list[Path]:
         found += [parent / word for word in sorted(words) if os.path.isfile(parent / word)]
         found += [parent / word for word in sorted(after_dots) if not folder.is_relative_to(parent / word)]
     return found
+
+
+def _text_of_build_files(folder: Path) -> str:
+    files = (folder / name for name in ("setup.py", "setup.cfg", "pyproject.toml"))
+    return "\n".join(file.read_text("utf-8", "replace") for file in files if file.is_file())

@@ -1,4 +1,4 @@
-"""Making the wheels of a copy, and of a setuptools that has no hook for editables, fit for the checkout itself."""
+"""Wheels that wheelfit writes or rewrites itself: for editable installs, and to hold only metadata."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from wheelfit.util.files import record_digest, sha256_of
 from wheelfit.util.folders import is_left_by_a_tool
 
 
-class Member(NamedTuple):
+class _WheelFile(NamedTuple):
     data: bytes
     is_executable: bool = False
 
@@ -30,12 +30,12 @@ class Member(NamedTuple):
 def for_the_original(wheel: LocalWheel, copy: Copy, scratch: Path, outputs: Collection[str] = ()) -> LocalWheel:
     """Return a copy's wheel with its paths leading to the original. Installing it puts the ``outputs`` there."""
     with open_wheel(wheel.path, wheel.filename) as archive:
-        info, comment = dist_info(archive), archive.comment
-        files = (each for each in archive.infolist() if not each.is_dir())
-        members = {each.filename: Member(archive.read(each), bool(each.external_attr >> 16 & 0o100)) for each in files}
+        info = dist_info(archive)
+        comment = archive.comment
+        members = _read_members(archive)
     for name in outputs:
         path = copy.folder / name
-        members[f"{info}/{IN_TREE}/{name}"] = Member(path.read_bytes(), os.access(path, os.X_OK))
+        members[f"{info}/{IN_TREE}/{name}"] = _WheelFile(path.read_bytes(), os.access(path, os.X_OK))
     for name, member in members.items():
         if b"\0" not in member.data:
             members[name] = member._replace(data=copy.with_real_paths(member.data))
@@ -43,33 +43,46 @@ def for_the_original(wheel: LocalWheel, copy: Copy, scratch: Path, outputs: Coll
     return replace(wheel, path=path, sha256=sha256_of(path))
 
 
+def _read_members(archive: zipfile.ZipFile) -> dict[str, _WheelFile]:
+    members = {}
+    for entry in archive.infolist():
+        if not entry.is_dir():
+            is_executable = bool(entry.external_attr >> 16 & 0o100)
+            members[entry.filename] = _WheelFile(archive.read(entry), is_executable)
+    return members
+
+
 def outputs_to_place(written: Collection[str], copy: Copy) -> list[str]:
-    """Choose which of the files that ``build_editable`` wrote in a copy go into the checkout.
+    """Return which of the files that ``build_editable`` wrote in a copy go into the checkout.
 
     What the checkout ships stays as it is. If that is a library which was compiled anew, the old one would be loaded,
     so that is an error.
     """
-    tracked, chosen = set(git.tracked_files(copy.original)), []
-    for name in written:
-        place = copy.original / name
-        if _is_scratch(name, copy.folder):
-            continue
-        if not os.path.lexists(place):
-            chosen.append(name)
-        elif not (place in tracked or place.is_symlink()):
-            chosen += [name] if tracked or is_library(name) else []  # without git, a module may be the user's own
-        elif is_library(name) and not _are_equal(place, copy.folder / name):
-            message = f"{place} is part of the checkout, and an editable install would have to replace it."
-            raise failure(Cause.CONFLICT, message, fix=f"If it is only an old build, delete it: {command('rm', place)}")
-    return chosen
+    tracked = set(git.tracked_files(copy.original))
+    outputs = [name for name in written if not _is_intermediate(name, copy.folder)]
+    return [name for name in outputs if _may_place(name, copy, tracked)]
 
 
-def _is_scratch(name: str, tree: Path) -> bool:
-    """Tell whether a file is only a step on the way to a library."""
-    parents = Path(name).parents[:-1]
-    if name.endswith((".o", ".obj", ".pyc")) or any(parent.name == ".eggs" for parent in parents):
+def _may_place(name: str, copy: Copy, tracked: set[Path]) -> bool:
+    destination = copy.original / name
+    if not os.path.lexists(destination):
         return True
-    if any(parent.name.startswith("__editable__.") for parent in parents) or is_library(name):
+    if destination not in tracked and not destination.is_symlink():
+        return bool(tracked) or is_library(name)  # without git, a module may be the user's own
+    if is_library(name) and not _are_equal(destination, copy.folder / name):
+        message = f"{destination} is part of the checkout, and an editable install would have to replace it."
+        fix = f"If it is only an old build, delete it: {command('rm', destination)}"
+        raise failure(Cause.CONFLICT, message, fix=fix)
+    return False
+
+
+def _is_intermediate(name: str, tree: Path) -> bool:
+    """Return whether a file is only a step on the way to a library."""
+    parents = Path(name).parents[:-1]
+    folder_names = Path(name).parts[:-1]
+    if name.endswith((".o", ".obj", ".pyc")) or ".eggs" in folder_names:
+        return True
+    if any(folder.startswith("__editable__.") for folder in folder_names) or is_library(name):
         return False
     return any(is_left_by_a_tool(tree / parent) for parent in parents)
 
@@ -83,23 +96,24 @@ def developed_wheel(metadata: Path, developed: Path) -> Path:
     stem = _stem_of(metadata)
     info = f"{stem}.dist-info"
     files = (path for path in metadata.rglob("*") if path.is_file())
-    members = {f"{info}/{path.relative_to(metadata).as_posix()}": Member(path.read_bytes()) for path in files}
-    members[f"{info}/WHEEL"] = Member(b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+    members = {f"{info}/{path.relative_to(metadata).as_posix()}": _WheelFile(path.read_bytes()) for path in files}
+    members[f"{info}/WHEEL"] = _WheelFile(b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
     for link in developed.glob("*.egg-link"):
-        members[f"__editable__.{stem}.pth"] = Member(link.read_bytes().splitlines()[0] + b"\n")
+        members[f"__editable__.{stem}.pth"] = _WheelFile(link.read_bytes().splitlines()[0] + b"\n")
     for script in developed.glob("scripts/*"):
-        members[f"{stem}.data/scripts/{script.name}"] = Member(script.read_bytes(), is_executable=True)
+        members[f"{stem}.data/scripts/{script.name}"] = _WheelFile(script.read_bytes(), is_executable=True)
     return _write_wheel(developed / f"{stem}-py3-none-any.whl", info, members)
 
 
 def metadata_wheel(metadata: Path) -> Path:
     """Make a wheel that holds only the METADATA of a ``.dist-info`` folder."""
     stem = _stem_of(metadata)
-    members = {f"{stem}.dist-info/METADATA": Member((metadata / "METADATA").read_bytes())}
+    members = {f"{stem}.dist-info/METADATA": _WheelFile((metadata / "METADATA").read_bytes())}
     return _write_wheel(metadata.with_name(f"{stem}-py3-none-any.whl"), f"{stem}.dist-info", members)
 
 
 def _stem_of(metadata: Path) -> str:
+    """Return ``NAME-VERSION`` for a ``.dist-info`` folder, as in a wheel's name."""
     from packaging.metadata import parse_email
     from packaging.utils import canonicalize_name
     from packaging.version import Version
@@ -112,7 +126,7 @@ def _stem_of(metadata: Path) -> str:
         raise failure(Cause.BUILD_FAILED, message) from None
 
 
-def _write_wheel(path: Path, info: str, members: Mapping[str, Member], comment: bytes = b"") -> Path:
+def _write_wheel(path: Path, info: str, members: Mapping[str, _WheelFile], comment: bytes = b"") -> Path:
     record = io.StringIO()
     rows = csv.writer(record, lineterminator="\n")
     with zipfile.ZipFile(path, "x") as wheel:
@@ -120,7 +134,8 @@ def _write_wheel(path: Path, info: str, members: Mapping[str, Member], comment: 
         for name, (data, is_executable) in members.items():
             if name != f"{info}/RECORD":
                 entry = zipfile.ZipInfo(name)
-                entry.external_attr = (0o100755 if is_executable else 0o100644) << 16
+                mode = 0o100755 if is_executable else 0o100644
+                entry.external_attr = mode << 16
                 wheel.writestr(entry, data)
                 rows.writerow((name, f"sha256={record_digest(hashlib.sha256(data).digest())}", len(data)))
         rows.writerow((f"{info}/RECORD", "", ""))

@@ -22,11 +22,12 @@ from wheelfit.util.tasks import in_parallel
 
 
 def resolve_build_requirements(requirements: Sequence[str], finder: Finder, wheels: Wheels) -> list[DistFile]:
-    """Choose the files for the finder's Python. Nothing may count as installed there."""
-    declared = (r for r in map(parse_declared, requirements) if r and applies(r, finder.target.markers))
-    result = resolve(
-        [Requirement.of(r, Origin.METADATA, "the build") for r in declared], (), Candidates(finder, wheels, Policy())
-    )
+    """Return the files to install for the finder's Python. Nothing may count as installed there."""
+    reqs = []
+    for declared in filter(None, map(parse_declared, requirements)):
+        if applies(declared, finder.target.markers):
+            reqs.append(Requirement.of(declared, Origin.METADATA, "the build"))
+    result = resolve(reqs, (), Candidates(finder, wheels, Policy()))
     if isinstance(result, Failure):
         raise WheelfitError(*result.findings)
     return result.files

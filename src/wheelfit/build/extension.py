@@ -55,10 +55,25 @@ class _Recipe:
     jobs: int
     summary: str
 
+    def variables(self, project: SourceProject) -> dict[str, str]:
+        """Return the environment variables of the build."""
+        variables = {**self.chain.variables, "MAX_JOBS": str(self.jobs), **project.variables}
+        if self.chain.archs:
+            for patch in self.patches:
+                variables |= patch.cuda_variables
+        return variables
+
+    def drop_flags(self) -> list[str]:
+        """Return the patterns of the compiler flags that are taken out."""
+        patterns: list[str] = []
+        for patch in self.patches:
+            patterns += patch.drop_flags
+        return patterns
+
 
 @dataclass(frozen=True)
 class _Result:
-    """What one tree was compiled into, before it is judged."""
+    """What one tree was compiled into, before it is checked."""
 
     wheel: LocalWheel
     editable: LocalWheel | None
@@ -76,164 +91,227 @@ class Compiler:
     """Whether a folder that has not changed since its last build is left as it was built then."""
 
     def rehearse(self, trees: Sequence[Tree]) -> Report:
-        """Check the compilers, and say what would be compiled."""
+        """Check the compilers, and return a report of what would be compiled."""
         recipes = [self._prepare(tree) for tree in trees]
-        remarks = [finding for recipe in recipes for finding in recipe.chain.remarks]
-        return Report(findings=remarks, extra={"would_compile": "; and ".join(recipe.summary for recipe in recipes)})
+        report = Report(extra={"would_compile": "; and ".join(recipe.summary for recipe in recipes)})
+        for recipe in recipes:
+            report.findings += recipe.chain.remarks
+        return report
 
     def compile(self, trees: Sequence[Tree]) -> tuple[Report, dict[str, Compiled]]:
         """Compile trees, once the compilers have been checked for all. Return the kept wheels by their trees' URLs."""
-        report, cache = Report(), self.session.cache
-        wheels = {tree.url: kept for tree in trees if self.reuses and (kept := kept_build(tree, self.target, cache))}
-        for recipe in [self._prepare(tree) for tree in trees if tree.url not in wheels]:
-            log = self.session.cache.new_log(recipe.tree.folder.name)
-            report.include(Report(findings=recipe.chain.remarks, extra={"log": str(log)}))
-            hashes, copy = source_hashes(recipe.tree.folder), full_copy(recipe.tree.folder, self.session.scratch())
-            project, repairs = patched(copy, recipe.tree.label, recipe.patches)
-            try:
-                compiler = self._seeing(each.wheel for each in wheels.values())
-                result = compiler._build(recipe, project, repairs, copy, hashes, log)
-            except WheelfitError as error:
-                report.findings += error.findings
+        report = Report()
+        wheels = self._earlier_builds(trees)
+        recipes = [self._prepare(tree) for tree in trees if tree.url not in wheels]
+        for recipe in recipes:
+            compiled = self._compile_one(recipe, wheels.values(), report)
+            if compiled is None:
                 break
-            finally:
-                earlier, told = report.extra.get("repairs", []), _told(repairs, recipe.tree, log.with_suffix(".diff"))
-                report.include(replace(told, extra={"repairs": [*earlier, *told.extra["repairs"]]}))
-            report.include(self._judge(result.wheel, recipe.chain, log))
-            if not report.ok:
-                break
-            wheels[recipe.tree.url] = kept = self._keep(recipe.tree, result)
-            name, version, *_ = parse_wheel_filename(kept.wheel.filename)
-            url = kept.wheel.path.as_uri()
-            report.packages.append(PackageEntry(name, str(version), None, url, kept.wheel.sha256, from_source=True))
+            wheels[recipe.tree.url] = compiled
+            report.packages.append(_package_entry(compiled.wheel))
         return report, wheels
+
+    def _earlier_builds(self, trees: Sequence[Tree]) -> dict[str, Compiled]:
+        """Return, by URL, the builds in the cache that can be used again."""
+        if not self.reuses:
+            return {}
+        builds = {}
+        for tree in trees:
+            if kept := kept_build(tree, self.target, self.session.cache):
+                builds[tree.url] = kept
+        return builds
+
+    def _compile_one(self, recipe: _Recipe, earlier: Iterable[Compiled], report: Report) -> Compiled | None:
+        """Compile, check and keep one tree, and add what happened to ``report``. Return None if that fails."""
+        tree = recipe.tree
+        log = self.session.cache.new_log(tree.folder.name)
+        report.include(Report(findings=recipe.chain.remarks, extra={"log": str(log)}))
+        hashes = source_hashes(tree.folder)
+        copy = full_copy(tree.folder, self.session.scratch())
+        project, repairs = patched(copy, tree.label, recipe.patches)
+        try:
+            result = self._with_on_path(earlier)._build(recipe, project, repairs, copy, hashes, log)
+        except WheelfitError as error:
+            report.findings += error.findings
+            return None
+        finally:
+            _report_repairs(report, repairs, tree, log.with_suffix(".diff"))
+        report.include(self._judge(result.wheel, recipe.chain, log))
+        if not report.ok:
+            return None
+        return self._keep(tree, result)
 
     def _build(
         self, recipe: _Recipe, project: SourceProject, repairs: Repairs, copy: Copy, hashes: dict[str, str], log: Path
     ) -> _Result:
-        """Build the wheel that is judged and kept. An editable install comes first, and leaves its objects for that."""
+        """Build the wheel that is checked and kept. An editable wheel comes first, and its objects are used again."""
         self.session.observer.message(f"Compiling {recipe.summary}. The log: {log}")
-        tree, watch = recipe.tree, Watch(copy.folder)
-        wheel = self._run(recipe, project, repairs, log, "editable" if tree.editable else "wheel")
-        read, editable, outputs = watch.read(), None, {}
-        if tree.editable:
-            written = watch.written(but={edit.file for edit in repairs.edits})
-            outputs = {name: hash_of(copy.folder / name) for name in outputs_to_place(written, copy)}
-            editable = for_the_original(wheel, copy, self.session.scratch(), outputs)
+        tree = recipe.tree
+        watch = Watch(copy.folder)
+        if not tree.editable:
             wheel = self._run(recipe, project, repairs, log, "wheel")
+            return _Result(wheel, None, built_from(tree, hashes, watch.read(), wheel), {})
+        editable = self._run(recipe, project, repairs, log, "editable")
+        read = watch.read()
+        written = watch.written(but={edit.file for edit in repairs.edits})
+        outputs = {name: hash_of(copy.folder / name) for name in outputs_to_place(written, copy)}
+        editable = for_the_original(editable, copy, self.session.scratch(), outputs)
+        wheel = self._run(recipe, project, repairs, log, "wheel")
         return _Result(wheel, editable, built_from(tree, hashes, read, wheel), outputs)
 
     def _keep(self, tree: Tree, result: _Result) -> Compiled:
-        store, torch = BuiltWheels(self.session.cache.built_folder), self.target.torch
-        wheel, editable = result.wheel, result.editable
-        name = parse_wheel_filename(wheel.filename)[0]
-        kept = KeptBuild(
-            str(store.keep(wheel.path, name, wheel.sha256, torch)),
-            str(store.keep(editable.path, f"{name}/editable", editable.sha256, torch)) if editable else None,
-            result.sources,
-            result.outputs,
-        )
+        """Store a build's wheels in the cache, with what they were built from."""
+        store = BuiltWheels(self.session.cache.built_folder)
+        torch = self.target.torch
+        name = parse_wheel_filename(result.wheel.filename)[0]
+        wheel = str(store.keep(result.wheel.path, name, result.wheel.sha256, torch))
+        editable = None
+        if result.editable:
+            editable = str(store.keep(result.editable.path, f"{name}/editable", result.editable.sha256, torch))
+        kept = KeptBuild(wheel, editable, result.sources, result.outputs)
         keep_build(tree, self.target, self.session.cache, kept)
         return kept.wheels()
 
-    def _seeing(self, wheels: Iterable[LocalWheel]) -> Compiler:
-        """Put earlier builds on the import path, as a setup.py may import one."""
-        folders, here = [], self.target.environment
-        for wheel in wheels:
-            folders.append(self.session.scratch())
-            shutil.unpack_archive(wheel.path, folders[-1], "zip")
-        return replace(
-            self, target=replace(self.target, environment=replace(here, sys_path=(*folders, *here.sys_path)))
-        )
+    def _with_on_path(self, builds: Iterable[Compiled]) -> Compiler:
+        """Return a compiler that has earlier builds on its import path, as a setup.py may import one."""
+        folders = []
+        for build in builds:
+            folder = self.session.scratch()
+            shutil.unpack_archive(build.wheel.path, folder, "zip")
+            folders.append(folder)
+        environment = self.target.environment
+        environment = replace(environment, sys_path=(*folders, *environment.sys_path))
+        return replace(self, target=replace(self.target, environment=environment))
 
     def _prepare(self, tree: Tree) -> _Recipe:
-        target, session = self.target, self.session
+        """Return how a tree will be compiled, or raise why it cannot be."""
         SourceProject.at(tree.folder, tree.label)  # for its clear errors
-        session.observer.step("Checking the compilers")
-        if faults := errors(downgraded(Fitting(target, session.catalog, session.cache).judge_torch(), self.ignored)):
-            raise WheelfitError(*faults)
-        patches = patches_for(tree.folder, target.torch, session.catalog)
+        self.session.observer.step("Checking the compilers")
+        self._require_a_fitting_torch()
+        patches = patches_for(tree.folder, self.target.torch, self.session.catalog)
         memory = max([patch.memory for patch in patches if patch.memory], default=GB_FOR_A_JOB)
         jobs = job_count(self.jobs, memory, Cause.TOOLCHAIN_MISMATCH in self.ignored)
+        chain = self._toolchain(tree)
+        summary = f"{tree.label} for {self.target.torch}, with {chain}, {plural(jobs, 'file')} at a time"
+        return _Recipe(tree, patches, chain, jobs, summary)
+
+    def _require_a_fitting_torch(self) -> None:
+        findings = Fitting(self.target, self.session.catalog, self.session.cache).judge_torch()
+        if faults := errors(downgraded(findings, self.ignored)):
+            raise WheelfitError(*faults)
+
+    def _toolchain(self, tree: Tree) -> Toolchain:
         try:
-            chain = toolchain_for(target, has_cuda_sources(tree.folder), session)
+            return toolchain_for(self.target, has_cuda_sources(tree.folder), self.session)
         except WheelfitError as error:
             first, *rest = error.findings
             raise WheelfitError(replace(first, message=f"To compile {tree.label}: {first.message}"), *rest) from None
-        summary = f"{tree.label} for {target.torch}, with {chain}, {plural(jobs, 'file')} at a time"
-        return _Recipe(tree, patches, chain, jobs, summary)
 
     def _run(self, recipe: _Recipe, project: SourceProject, repairs: Repairs, log: Path, kind: BuildKind) -> LocalWheel:
-        """Build; and again, with the objects so far, for as long as the errors show a header to be missing."""
-        session, chain, target = self.session, recipe.chain, self.target
-        variables = {**chain.variables, "MAX_JOBS": str(recipe.jobs), **project.variables}
-        for patch in recipe.patches:
-            variables |= patch.cuda_variables if chain.archs else {}
-        compilation = Compilation(
-            build_requires=[] if shutil.which("ninja") else ["ninja"],
-            archs=chain.archs,
-            drop_flags=[pattern for patch in recipe.patches for pattern in patch.drop_flags],
-            objects=session.cache.subfolder("objects"),
-            aside=[target.torch.folder.parent] if target.torch.folder else [],
-            log=log,
-            on_line=_Progress(project.label, session.observer).see,
-        )
-        provide = Sources(target, session).provide if session.settings.build_isolation else None
-        project = replace(project, variables=variables)
+        """Build a wheel. Try again, with the objects so far, for as long as the errors show something to add."""
+        compilation = self._compilation(recipe, project.label, log)
+        install = None
+        if self.session.settings.build_isolation:
+            install = Sources(self.target, self.session).provide
+        project = replace(project, variables=recipe.variables(project))
         while True:
             try:
-                path = build_project(project, target, session.scratch(), provide, kind, compilation)
-                stamp(path, target.torch, chain.archs)
+                path = build_project(project, self.target, self.session.scratch(), install, kind, compilation)
+                stamp(path, self.target.torch, recipe.chain.archs)
                 return LocalWheel(path, path.name, sha256_of(path))
             except BuildError as error:
-                if provide and (needed := UNDECLARED.get(error.missing or "")) and needed not in project.requires:
-                    project = replace(project, requires=[*project.requires, needed])
-                    continue
-                if not repairs.after_errors(log.read_text("utf-8", "replace")):
-                    fix = Fix.run("explain", log, text="Read the log, or try")
-                    raise WheelfitError(error.findings[0].with_fix(fix)) from None
-                session.observer.message(f"{repairs.edits[-1].file}: {repairs.edits[-1].why}; going on with that")
-                log.write_bytes(b"")  # so that only the errors that remain are reported
+                undeclared = UNDECLARED.get(error.missing or "")
+                if install and undeclared and undeclared not in project.requires:
+                    project = replace(project, requires=[*project.requires, undeclared])
+                else:
+                    self._repair(repairs, error, log)
+
+    def _compilation(self, recipe: _Recipe, label: str, log: Path) -> Compilation:
+        torch = self.target.torch
+        build_requires = [] if shutil.which("ninja") else ["ninja"]
+        aside = [torch.folder.parent] if torch.folder else []
+        return Compilation(
+            build_requires=build_requires,
+            archs=recipe.chain.archs,
+            drop_flags=recipe.drop_flags(),
+            objects=self.session.cache.subfolder("objects"),
+            aside=aside,
+            log=log,
+            on_line=_Progress(label, self.session.observer).see,
+        )
+
+    def _repair(self, repairs: Repairs, error: BuildError, log: Path) -> None:
+        """Edit the source as the compilers' errors call for. Raise the build's error if no edit is known."""
+        if not repairs.after_errors(log.read_text("utf-8", "replace")):
+            fix = Fix.run("explain", log, text="Read the log, or try")
+            raise WheelfitError(error.findings[0].with_fix(fix)) from None
+        edit = repairs.edits[-1]
+        self.session.observer.message(f"{edit.file}: {edit.why}; going on with that")
+        log.write_bytes(b"")  # so that only the errors that remain are reported
 
     def _judge(self, wheel: LocalWheel, chain: Toolchain, log: Path) -> Report:
+        """Return a report on how a built wheel fits the torch and the GPUs that it was compiled for."""
         name, version, *_ = parse_wheel_filename(wheel.filename)
+        label = f"The built {name} {version}"
         target = replace(self.target, driver=replace(self.target.driver, gpus=tuple(chain.gpus)))
         fitting = Fitting(target, self.session.catalog, self.session.cache)
-        contents, label = fitting.of_wheel(wheel), f"The built {name} {version}"
+        contents = fitting.of_wheel(wheel)
         binaries = fitting.describe(name, contents)
         found = list(self._omissions(name, label, binaries, chain))
         if not errors(found):
-            found += fitting.judge(
-                name, version, label, contents, [Requirement(TORCH), Requirement("its dependencies")]
-            )
-        found = downgraded(found, self.ignored)
-        faults = [fault.with_fix(f"It was not kept. The log is {log}") for fault in errors(found)]
-        return Report(binaries=binaries, findings=faults or [f for f in found if f.severity is Severity.WARNING])
+            requirements = [Requirement(TORCH), Requirement("its dependencies")]
+            found += fitting.judge(name, version, label, contents, requirements)
+        return Report(binaries=binaries, findings=_errors_or_warnings(downgraded(found, self.ignored), log))
 
     def _omissions(self, name: str, label: str, binaries: Sequence[Binary], chain: Toolchain) -> Iterator[Finding]:
         """Report missing ops or GPU code. A setup.py that cannot find something tends to leave it out and succeed."""
-        package, paths = self.session.catalog.package(name), [binary.path for binary in binaries]
-        if self.target.platform != "macos" and not (package.compiled_among(paths) if package.compiled else paths):
-            expected = error_finding if package.compiled or chain.archs else warning
-            yield expected(Cause.OPS_MISSING, f"{label} holds no compiled ops.", name)
+        if self._lacks_ops(name, binaries):
+            are_expected = self.session.catalog.package(name).compiled or chain.archs
+            finding = error_finding if are_expected else warning
+            yield finding(Cause.OPS_MISSING, f"{label} holds no compiled ops.", name)
         elif chain.archs and not any(binary.cubins or binary.ptx for binary in binaries):
             message = f"{label} holds no GPU code, although its source has CUDA files."
             yield Finding(Cause.BUILT_WITHOUT_CUDA, message, name)
 
+    def _lacks_ops(self, name: str, binaries: Sequence[Binary]) -> bool:
+        if self.target.platform == "macos":
+            return False
+        package = self.session.catalog.package(name)
+        paths = [binary.path for binary in binaries]
+        if package.compiled:
+            return not package.compiled_among(paths)
+        return not paths
 
-def _told(repairs: Repairs, tree: Tree, diff: Path) -> Report:
-    """List a build's edits, and write them to ``diff``."""
-    places: dict[str, list[str]] = {}
-    for edit in repairs.edits:
-        places.setdefault(edit.why, []).append(f"{edit.file}:{edit.line}")
-    findings = [note(Cause.PATCHED, f"Repaired {listed(where, 12)}: {why}.") for why, where in places.items()]
-    if findings:
-        diff.write_bytes(repairs.diff())
-        folder = ["-d", tree.folder] if tree.source.dir_info else []
-        fix = f"To make them in your own copy: {command('patch', '-p1', '--binary', *folder, '-i', diff)}"
-        findings.append(note(Cause.PATCHED, f"Those edits were made in a copy of {tree.label}.", fix=fix))
+
+def _errors_or_warnings(findings: Sequence[Finding], log: Path) -> list[Finding]:
+    if faults := errors(findings):
+        return [fault.with_fix(f"It was not kept. The log is {log}") for fault in faults]
+    return [finding for finding in findings if finding.severity is Severity.WARNING]
+
+
+def _package_entry(wheel: LocalWheel) -> PackageEntry:
+    name, version, *_ = parse_wheel_filename(wheel.filename)
+    return PackageEntry(name, str(version), None, wheel.path.as_uri(), wheel.sha256, from_source=True)
+
+
+def _report_repairs(report: Report, repairs: Repairs, tree: Tree, diff: Path) -> None:
+    """Add a build's edits to the report, and write them to ``diff``."""
     rows = [{"source": tree.label, **asdict(edit), "diff": str(diff)} for edit in repairs.edits]
-    return Report(findings=findings, extra={"repairs": rows})
+    if rows:
+        diff.write_bytes(repairs.diff())
+        report.findings += _notes_of_repairs(repairs, tree, diff)
+    report.include(Report(extra={"repairs": [*report.extra.get("repairs", []), *rows]}))
+
+
+def _notes_of_repairs(repairs: Repairs, tree: Tree, diff: Path) -> Iterator[Finding]:
+    lines_by_reason: dict[str, list[str]] = {}
+    for edit in repairs.edits:
+        lines_by_reason.setdefault(edit.why, []).append(f"{edit.file}:{edit.line}")
+    for why, lines in lines_by_reason.items():
+        yield note(Cause.PATCHED, f"Repaired {listed(lines, 12)}: {why}.")
+    folder = ["-d", tree.folder] if tree.source.dir_info else []
+    fix = f"To make them in your own copy: {command('patch', '-p1', '--binary', *folder, '-i', diff)}"
+    yield note(Cause.PATCHED, f"Those edits were made in a copy of {tree.label}.", fix=fix)
 
 
 @dataclass
@@ -246,7 +324,8 @@ class _Progress:
     def see(self, line: str) -> None:
         """Count a line of the log. ninja reports a file when it is done, and setuptools when it begins."""
         if announced := re.match(r"wheelfit: (\d+) files to compile", line):
-            self.total, self.done = int(announced[1]), 0
+            self.total = int(announced[1])
+            self.done = 0
         elif self.total and re.search(r"^\[\d+/\d+\] |^\S+ .*\s[-/]c\s", line):
             self.done = min(self.total, self.done + 1)
         else:

@@ -19,7 +19,7 @@ from wheelfit.build.sdist import unpack
 from wheelfit.catalog.requirements import Requirement
 from wheelfit.catalog.versions import supports_python
 from wheelfit.findings import Cause, bad_input, failure
-from wheelfit.index.files import Tree
+from wheelfit.index.files import DistFile, Tree
 from wheelfit.index.finder import Finder
 from wheelfit.network import variables
 from wheelfit.network.client import Client
@@ -34,64 +34,99 @@ from wheelfit.util.archives import is_safe_name
 def fetch(url: str, session: Session, clones: Clones | None = None, locked: bool = False, name: str = "") -> Tree:
     """Fetch the tree that a URL names. A repository goes among the ``clones`` as ``name``, if they are given."""
     location, _, fragment = url.partition("#")
-    client, inner = session.downloads.client, parse_qs(fragment).get("subdirectory", [""])[0]
-    if inner and not is_safe_name(inner):
+    subdirectory = _fragment_value(fragment, "subdirectory")
+    if subdirectory and not is_safe_name(subdirectory):
         raise bad_input(f"{url}: the subdirectory must lie inside it.")
-    is_fresh = False
     if location.startswith("git+"):
-        repository = Repository.parse(location)
-        if repository.url.startswith("http"):
-            repository = replace(repository, url=client.without_credentials(repository.url))
-        egg = re.match(r"\w[\w.-]*", name or parse_qs(fragment).get("egg", [""])[0])
-        folder = _cloned(repository, canonicalize_name(egg[0]) if egg else "", session, clones)
-        commit = VcsInfo(vcs="git", commit_id=git.head_of(folder).commit, requested_revision=repository.revision)
-        label, source = repository.url, DirectUrl(url=repository.url, vcs_info=commit)
-        is_fresh = clones is not None and clones.has_changed(folder)
-    elif (path := local_path(location)) and path.is_dir():
-        folder, label, source = path, str(path), DirectUrl(url=path.as_uri(), dir_info=DirInfo())
+        tree = _fetch_repository(url, name or _fragment_value(fragment, "egg"), session, clones)
     else:
-        link = Link.to(client.without_credentials(url))
-        download, label = session.downloads.get(replace(link, locked=locked and link.sha256 is not None)), link.filename
-        folder = unpack(download.path, label, session.scratch())
-        source = archive_origin(without_secrets(link.url), download.sha256)
-    return Tree(url, folder / inner, label, replace(source, subdirectory=inner or None), is_fresh=is_fresh)
+        tree = _local_folder(url) or _fetch_sdist(url, session, locked)
+    source = replace(tree.source, subdirectory=subdirectory or None)
+    return replace(tree, folder=tree.folder / subdirectory, source=source)
+
+
+def _fragment_value(fragment: str, key: str) -> str:
+    return parse_qs(fragment).get(key, [""])[0]
+
+
+def _fetch_repository(url: str, name: str, session: Session, clones: Clones | None) -> Tree:
+    repository = Repository.parse(url.partition("#")[0])
+    if repository.url.startswith("http"):
+        repository = replace(repository, url=session.downloads.client.without_credentials(repository.url))
+    bare_name = re.match(r"\w[\w.-]*", name)
+    name = canonicalize_name(bare_name[0]) if bare_name else ""
+    folder = _cloned(repository, name, session, clones)
+    commit = VcsInfo(vcs="git", commit_id=git.head_of(folder).commit, requested_revision=repository.revision)
+    is_fresh = clones is not None and clones.has_changed(folder)
+    return Tree(url, folder, repository.url, DirectUrl(url=repository.url, vcs_info=commit), is_fresh=is_fresh)
+
+
+def _local_folder(url: str) -> Tree | None:
+    path = local_path(url.partition("#")[0])
+    if path and path.is_dir():
+        return Tree(url, path, str(path), DirectUrl(url=path.as_uri(), dir_info=DirInfo()))
+    return None
+
+
+def _fetch_sdist(url: str, session: Session, locked: bool) -> Tree:
+    link = Link.to(session.downloads.client.without_credentials(url))
+    download = session.downloads.get(replace(link, locked=locked and link.sha256 is not None))
+    folder = unpack(download.path, link.filename, session.scratch())
+    return Tree(url, folder, link.filename, archive_origin(without_secrets(link.url), download.sha256))
 
 
 def _cloned(repository: Repository, name: str, session: Session, clones: Clones | None) -> Path:
     client = session.downloads.client
     if clones:
-        is_cut_off = client.offline and not _is_here(repository, _mirror_redirects(repository, client))
-        return clones.check_out(repository, name, None if is_cut_off else git_redirects(repository, client))
+        if _is_out_of_reach(repository, client):
+            return clones.check_out(repository, name, redirects=None)
+        return clones.check_out(repository, name, git_redirects(repository, client))
     session.observer.step(f"Cloning {repository.url}")
-    git.check_out(repository, folder := session.scratch() / repository.name, git_redirects(repository, client))
+    folder = session.scratch() / repository.name
+    git.check_out(repository, folder, git_redirects(repository, client))
     return folder
 
 
 def source_url(reqs: Sequence[Requirement], finder: Finder) -> tuple[str, Version | None]:
-    """Find the URL and version of a package's source: its vendor's repository, or else the best sdist."""
-    name, python = reqs[0].name, finder.target.markers["python_full_version"]
-    package, pinned = finder.catalog.package(name), next(filter(None, (req.pinned_version for req in reqs)), None)
-    if package.repository:  # what has its name on PyPI is not the vendor's
-        return f"git+{package.repository}" + (f"@v{pinned.public}" if pinned else ""), pinned
-    sdists = [
-        file
-        for file in finder.on_pip_index(name)
-        if not file.is_wheel and all(req.allows(file.version) for req in reqs)
-        if not package.is_early(file.version) and supports_python(file.link.requires_python, python)
-    ]
+    """Return the URL and version of a package's source: its vendor's repository, or else the best sdist."""
+    repository = finder.catalog.package(reqs[0].name).repository
+    if repository:  # what has its name on PyPI is not the vendor's
+        return _at_pinned_tag(f"git+{repository}", reqs)
+    sdist = _best_sdist(reqs, finder)
+    if sdist.link.sha256:
+        return f"{sdist.link.url}#sha256={sdist.link.sha256}", sdist.version
+    return sdist.link.url, sdist.version
+
+
+def _at_pinned_tag(url: str, reqs: Sequence[Requirement]) -> tuple[str, Version | None]:
+    for req in reqs:
+        if version := req.pinned_version:
+            return f"{url}@v{version.public}", version
+    return url, None
+
+
+def _best_sdist(reqs: Sequence[Requirement], finder: Finder) -> DistFile:
+    name = reqs[0].name
+    sdists = [file for file in finder.on_pip_index(name) if _is_a_usable_sdist(file, reqs, finder)]
     if not sdists:
         message = f"The index has no sdist of {listed(dict.fromkeys(map(str, reqs)))}."
         raise failure(Cause.NOT_FOUND, message, name, "In place of its name, give its folder or its git+ URL.")
-    best = min(sdists, key=lambda file: file.version.is_prerelease)
-    return best.link.url + (f"#sha256={best.link.sha256}" if best.link.sha256 else ""), best.version
+    return min(sdists, key=lambda file: file.version.is_prerelease)
+
+
+def _is_a_usable_sdist(file: DistFile, reqs: Sequence[Requirement], finder: Finder) -> bool:
+    if file.is_wheel or not all(req.allows(file.version) for req in reqs):
+        return False
+    if finder.catalog.package(reqs[0].name).is_early(file.version):
+        return False
+    return supports_python(file.link.requires_python, finder.target.markers["python_full_version"])
 
 
 def git_redirects(repository: Repository, client: Client) -> dict[str, str]:
     """Map the start of a repository's URL to what git is to read: a mirror, or the URL with its credentials."""
-    redirects = _mirror_redirects(repository, client)
-    if client.offline and not _is_here(repository, redirects):
+    if _is_out_of_reach(repository, client):
         raise git.offline(repository)
-    if redirects:
+    if redirects := _mirror_redirects(repository, client):
         return {old: client.authenticated_url(new) for old, new in redirects.items()}
     real = client.authenticated_url(repository.url)
     if real == repository.url:
@@ -104,13 +139,21 @@ def git_redirects(repository: Repository, client: Client) -> dict[str, str]:
 
 def _mirror_redirects(repository: Repository, client: Client) -> dict[str, str]:
     """Map a repository's URL to the mirror, if its host is a vendor's or a mirror on this machine holds it."""
-    site, mirror = f"https://{host(repository.url)}/", client.mirror
-    copy = f"{mirror.base}/{mirror.path_of(repository.url)}" if mirror and host(repository.url) else ""
-    redirects = {site: client.real_url(site)} if client.real_url(site) != site else {}
-    if (folder := local_path(copy)) and folder.is_dir():
-        redirects[repository.url] = copy
+    redirects = {}
+    site = f"https://{host(repository.url)}/"
+    if client.real_url(site) != site:
+        redirects[site] = client.real_url(site)
+    if client.mirror and host(repository.url):
+        copy = f"{client.mirror.base}/{client.mirror.path_of(repository.url)}"
+        folder = local_path(copy)
+        if folder and folder.is_dir():
+            redirects[repository.url] = copy
     return redirects
 
 
-def _is_here(repository: Repository, redirects: dict[str, str]) -> bool:
-    return any(url.startswith("file:") for url in (repository.url, *redirects.values()))
+def _is_out_of_reach(repository: Repository, client: Client) -> bool:
+    """Return whether ``--offline`` keeps git from a repository, as neither it nor a mirror is on this machine."""
+    if not client.offline:
+        return False
+    urls = [repository.url, *_mirror_redirects(repository, client).values()]
+    return not any(url.startswith("file:") for url in urls)

@@ -9,6 +9,7 @@ import zipfile
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from urllib.parse import urljoin
 
@@ -37,28 +38,39 @@ _LIBRARIES = {"cublas": "cublas_v2.h", "cusparse": "cusparse.h", "cusolver": "cu
 
 @dataclass(frozen=True)
 class Getter:
+    """Fetches the tools for one CUDA release."""
+
     target: BuildHost
     cuda: str
     session: Session
 
+    @property
+    def _major(self) -> int:
+        return numbers(self.cuda)[0]
+
     def nvcc(self) -> Toolkit:
-        """Take the first of PyPI, conda-forge and NVIDIA's archives that has it. Raise why none has."""
-        major, failures = numbers(self.cuda)[0], []
-        routes = [self._from_pypi] if major >= FIRST_ON_PYPI else []
-        routes += [self._from_conda] if major >= FIRST_ON_CONDA and conda.program() else []
-        for route in (*routes, self._from_archives):
+        """Return nvcc from the first of PyPI, conda-forge and NVIDIA's archives that has it, or raise why none has."""
+        failures = []
+        for route in self._routes():
             try:
-                if kit := Toolkit.at(route()):
-                    return kit
-                raise mismatch("what was fetched holds no nvcc that runs.", None)
+                return _toolkit_in(route())
             except WheelfitError as error:
                 if error.cause in (Cause.HASH_MISMATCH, Cause.INTERRUPTED):
                     raise
                 failures.append(error)
         raise next((error for error in failures if error.cause.is_environmental), failures[0])
 
+    def _routes(self) -> list[Callable[[], Path]]:
+        routes: list[Callable[[], Path]] = []
+        if self._major >= FIRST_ON_PYPI:
+            routes.append(self._from_pypi)
+        if self._major >= FIRST_ON_CONDA and conda.program():
+            routes.append(self._from_conda)
+        routes.append(self._from_archives)
+        return routes
+
     def host_compiler(self, release: int) -> str | None:
-        """Get g++ of this major release from conda-forge, if there is a conda to do that."""
+        """Return the path of g++ of this major release from conda-forge, or None if there is no conda to fetch it."""
         if not (conda.program() and self.target.platform == "linux"):
             return None
         system = "linux-" + self.target.machine.replace("x86_64", "64")
@@ -74,35 +86,29 @@ class Getter:
         return str(next(self._kept(f"g++{release}", fill).glob("bin/*-linux-gnu-g++")))
 
     def headers(self, folders: list[Path]) -> list[Path]:
-        """Get the headers of cuBLAS and its kin that torch's own include, if these folders lack any.
+        """Return a folder with the headers of cuBLAS, cuSPARSE and cuSOLVER, if these folders lack any.
 
-        Only they are read from NVIDIA's wheels, which are a gigabyte together.
+        torch's own headers include them. Only they are read from NVIDIA's wheels, which are a gigabyte together.
         """
-        lacking = [name for name, header in _LIBRARIES.items() if not any((f / header).exists() for f in folders)]
-        major, sources = numbers(self.cuda)[0], Sources(self.target, self.session)
-        names = [f"nvidia-{name}" + ("" if major >= FIRST_ON_PYPI else f"-cu{major}") for name in lacking]
-        pin = f"=={self.cuda}.*" if major > 11 else "==11.8.*"  # the only one of CUDA 11
+        lacking = [name for name, header in _LIBRARIES.items() if not _is_in_any(folders, header)]
+        if not lacking:
+            return []
+        try:
+            return [self._kept(f"headers{self.cuda}-{'-'.join(lacking)}", partial(self._fetch_headers, lacking))]
+        except WheelfitError:
+            return []  # many extensions do without them
 
-        def fill(folder: Path) -> None:
-            def extract(wheel: zipfile.ZipFile) -> bool:
-                for name in (
-                    name for name in wheel.namelist() if "/include/" in name and name.endswith((".h", ".hpp"))
-                ):
-                    if is_safe_name(inner := name.partition("/include/")[2]):
-                        (folder / inner).parent.mkdir(parents=True, exist_ok=True)
-                        (folder / inner).write_bytes(wheel.read(name))
-                return True
-
-            for file in sources.build_files([f"cuda-toolkit[{','.join(lacking)}]{pin}"]):
-                if file.name in names:
-                    sources.wheels.peek(file, extract)
-
-        with suppress(WheelfitError):  # many extensions do without them
-            return [self._kept(f"headers{self.cuda}-{'-'.join(lacking)}", fill)] if lacking else []
-        return []
+    def _fetch_headers(self, libraries: list[str], folder: Path) -> None:
+        suffix = "" if self._major >= FIRST_ON_PYPI else f"-cu{self._major}"
+        names = [f"nvidia-{library}{suffix}" for library in libraries]
+        release = self.cuda if self._major > 11 else "11.8"  # the only one of CUDA 11
+        sources = Sources(self.target, self.session)
+        for file in sources.build_files([f"cuda-toolkit[{','.join(libraries)}]=={release}.*"]):
+            if file.name in names:
+                sources.wheels.peek(file, partial(_extract_headers, folder))
 
     def _kept(self, name: str, fill: Callable[[Path], None]) -> Path:
-        """Fill a folder of the cache, once. It is filled in its place, because conda's cannot be moved."""
+        """Return a folder of the cache, filled on first use. It is filled in place, because conda's cannot be moved."""
         folder = self.session.cache.subfolder("toolkits") / f"{self.target.machine}-{name}"
         with FileLock(f"{folder}.lock"):
             if not (folder / ".complete").exists():
@@ -123,41 +129,72 @@ class Getter:
 
     def _from_pypi(self) -> Path:
         """Use NVIDIA's meta-package, at torch's own pin: parts of different releases do not work together."""
-        torch = self.target.packages.get(TORCH)
-        declared = filter(None, map(parse_declared, torch.requires if torch else ()))
-        pin = next((str(r.specifier) for r in declared if r.name == "cuda-toolkit"), f"=={self.cuda}.*")
-        inner = Path("nvidia", f"cu{numbers(self.cuda)[0]}")
+        pin = self._torchs_toolkit_pin()
+        inner = Path("nvidia", f"cu{self._major}")
 
         def fill(folder: Path) -> None:
             Sources(self.target, self.session).provide([f"cuda-toolkit[nvcc,cccl]{pin}"], folder)
-            for runtime in sorted((folder / inner).glob("lib/libcudart.so.*"))[:1]:
+            if runtime := min((folder / inner).glob("lib/libcudart.so.*"), default=None):
                 with suppress(FileExistsError):
                     runtime.with_name("libcudart.so").symlink_to(runtime.name)
 
         return self._kept(f"nvcc{pin.strip('=.*')}-pypi", fill) / inner
 
+    def _torchs_toolkit_pin(self) -> str:
+        if torch := self.target.packages.get(TORCH):
+            for requirement in filter(None, map(parse_declared, torch.requires)):
+                if requirement.name == "cuda-toolkit":
+                    return str(requirement.specifier)
+        return f"=={self.cuda}.*"
+
     def _from_archives(self) -> Path:
-        """Merge the archives that NVIDIA's manifest lists, each verified by its hash there."""
-        toolkits, session = self.session.catalog.toolkits, self.session
-        later = (
-            r for r in toolkits.releases if numbers(r)[0] == numbers(self.cuda)[0] and numbers(r) >= numbers(self.cuda)
-        )
-        release = next(later, f"{self.cuda}.0")
+        release = self._archived_release()
+        return self._kept(f"nvcc{release}", partial(self._merge_archives, release))
+
+    def _archived_release(self) -> str:
+        """Return the first release with archives that is of this major number, and no older than this CUDA."""
+        for release in self.session.catalog.toolkits.releases:
+            if numbers(release)[0] == self._major and numbers(release) >= numbers(self.cuda):
+                return release
+        return f"{self.cuda}.0"
+
+    def _merge_archives(self, release: str, folder: Path) -> None:
+        """Unpack the archives of a release into one folder, each verified by its hash in NVIDIA's manifest."""
+        for url, sha256 in self._archives_of(release):
+            archive = self.session.downloads.get(Link(url, filename(url), sha256, source=_NVIDIA))
+            tree = unpack(archive.path, filename(url), self.session.scratch())
+            shutil.copytree(tree, folder, dirs_exist_ok=True, ignore_dangling_symlinks=True)
+        if (folder / "lib").is_dir() and not os.path.lexists(folder / "lib64"):
+            (folder / "lib64").symlink_to("lib")  # where its nvcc looks
+
+    def _archives_of(self, release: str) -> list[tuple[str, str]]:
+        """Return the URL and sha256 of each archive that NVIDIA's manifest lists for this machine."""
+        toolkits = self.session.catalog.toolkits
         url = toolkits.manifest.format(version=release)
+        text = read_user_file(self.session.downloads.get(Link(url, filename(url), source=_NVIDIA)).path)
+        platform = _PLATFORMS.get(self.target.machine)
+        try:
+            manifest = json.loads(text)
+            parts = [manifest[name][platform] for name in toolkits.components if name in manifest]
+            return [(urljoin(url, part["relative_path"]), part["sha256"].lower()) for part in parts]
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise mismatch(f"{url} lists no archives for {self.target.machine}.", None) from None
 
-        def fill(folder: Path) -> None:
-            text = read_user_file(session.downloads.get(Link(url, filename(url), source=_NVIDIA)).path)
-            try:
-                manifest, platform = json.loads(text), _PLATFORMS.get(self.target.machine)
-                parts = [manifest[name][platform] for name in toolkits.components if name in manifest]
-                links = [(urljoin(url, part["relative_path"]), part["sha256"].lower()) for part in parts]
-            except (ValueError, KeyError, TypeError, AttributeError):
-                raise mismatch(f"{url} lists no archives for {self.target.machine}.", None) from None
-            for location, sha256 in links:
-                archive = session.downloads.get(Link(location, filename(location), sha256, source=_NVIDIA))
-                tree = unpack(archive.path, filename(location), session.scratch())
-                shutil.copytree(tree, folder, dirs_exist_ok=True, ignore_dangling_symlinks=True)
-            if (folder / "lib").is_dir() and not os.path.lexists(folder / "lib64"):
-                (folder / "lib64").symlink_to("lib")  # where its nvcc looks
 
-        return self._kept(f"nvcc{release}", fill)
+def _toolkit_in(folder: Path) -> Toolkit:
+    if toolkit := Toolkit.at(folder):
+        return toolkit
+    raise mismatch("what was fetched holds no nvcc that runs.", None)
+
+
+def _is_in_any(folders: list[Path], name: str) -> bool:
+    return any((folder / name).exists() for folder in folders)
+
+
+def _extract_headers(folder: Path, wheel: zipfile.ZipFile) -> bool:
+    for name in wheel.namelist():
+        _, in_include, header = name.partition("/include/")
+        if in_include and name.endswith((".h", ".hpp")) and is_safe_name(header):
+            (folder / header).parent.mkdir(parents=True, exist_ok=True)
+            (folder / header).write_bytes(wheel.read(name))
+    return True

@@ -35,18 +35,21 @@ class Repository:
     @classmethod
     def parse(cls, location: str) -> Repository:
         parts = urlsplit(location.removeprefix("git+"))
-        path, at, revision = parts.path.rpartition("@") if "@" in parts.path else (parts.path, "", "")
-        known = parts.scheme in ("https", "http", "ssh", "git", "file") and not parts.netloc.startswith("-")
-        if not known or (at and not re.fullmatch(r"\w[^\s]*", revision)):
+        is_valid = parts.scheme in ("https", "http", "ssh", "git", "file") and not parts.netloc.startswith("-")
+        revision = ""
+        if "@" in parts.path:
+            path, _, revision = parts.path.rpartition("@")
+            parts = parts._replace(path=path)
+            is_valid = is_valid and bool(re.fullmatch(r"\w[^\s]*", revision))
+        if not is_valid:
             raise bad_input(f"{location}: expected git+ and a repository's URL, with @ and a revision if need be.")
-        return cls(parts._replace(path=path, fragment="").geturl(), unquote(revision) or None)
+        return cls(parts._replace(fragment="").geturl(), unquote(revision) or None)
 
     @property
     def name(self) -> str:
-        return (
-            re.sub(r"[^\w.-]", "", self.url.rstrip("/").rpartition("/")[2]).removesuffix(".git").strip(".")
-            or "checkout"
-        )
+        """A safe name for the folder of its clone."""
+        last_part = self.url.rstrip("/").rpartition("/")[2]
+        return re.sub(r"[^\w.-]", "", last_part).removesuffix(".git").strip(".") or "checkout"
 
 
 class Head(NamedTuple):
@@ -68,8 +71,8 @@ def check_out(repository: Repository, folder: Path, redirects: Mapping[str, str]
 
 
 def wanted_head(repository: Repository, folder: Path, redirects: Mapping[str, str] | None) -> Head:
-    """Find what a revision stands for now, in a clone. Without ``redirects``, only the clone is asked."""
-    revision = repository.revision or _ask(folder, "symbolic-ref", "refs/remotes/origin/HEAD") or "HEAD"
+    """Return the commit that a revision stands for now, in a clone. Without ``redirects``, nothing is fetched."""
+    revision = repository.revision or _default_branch(folder)
     revision = revision.removeprefix("refs/remotes/origin/")
     if _ask(folder, "config", "remote.origin.url") != repository.url:  # it may hold a login
         _git(repository, folder, "config", "remote.origin.url", repository.url)
@@ -78,6 +81,14 @@ def wanted_head(repository: Repository, folder: Path, redirects: Mapping[str, st
         return known
     if redirects is None:
         raise offline(repository)
+    return _head_after_fetching(repository, folder, redirects, revision)
+
+
+def _default_branch(folder: Path) -> str:
+    return _ask(folder, "symbolic-ref", "refs/remotes/origin/HEAD") or "HEAD"
+
+
+def _head_after_fetching(repository: Repository, folder: Path, redirects: Mapping[str, str], revision: str) -> Head:
     _fetch(repository, folder, redirects, "origin")
     with suppress(WheelfitError):  # git refuses to move a tag, which may be the user's own
         _fetch(repository, folder, redirects, "--tags", "origin")
@@ -88,10 +99,14 @@ def wanted_head(repository: Repository, folder: Path, redirects: Mapping[str, st
 
 
 def _known_head(folder: Path, revision: str) -> Head | None:
-    if revision != "HEAD" and (commit := _commit(folder, f"refs/remotes/origin/{revision}")):
-        return Head(commit, revision)
-    commit = _commit(folder, revision)
-    return Head(commit, None) if commit else None
+    """Return what a revision stands for in a clone as it is. A branch of the remote comes first."""
+    if revision != "HEAD":
+        commit = _commit(folder, f"refs/remotes/origin/{revision}")
+        if commit:
+            return Head(commit, revision)
+    if commit := _commit(folder, revision):
+        return Head(commit, None)
+    return None
 
 
 def _fetch_head(repository: Repository, folder: Path, redirects: Mapping[str, str]) -> Head:
@@ -111,7 +126,8 @@ def _fetch(repository: Repository, folder: Path, redirects: Mapping[str, str], *
 def update_submodules(repository: Repository, folder: Path, redirects: Mapping[str, str] | None) -> None:
     if not (folder / ".gitmodules").exists():
         return
-    argv = ["submodule", "update", "--quiet", "--recursive", "--no-fetch" if redirects is None else "--init"]
+    mode = "--no-fetch" if redirects is None else "--init"
+    argv = ["submodule", "update", "--quiet", "--recursive", mode]
     try:
         _git(repository, folder, "submodule", "sync", "--quiet", "--recursive")
         _git(repository, folder, *_settings(redirects or {}), *argv)
@@ -121,10 +137,13 @@ def update_submodules(repository: Repository, folder: Path, redirects: Mapping[s
 
 def _conceal_fetched_urls(folder: Path) -> None:
     """Take the values of variables out of FETCH_HEAD, where git writes a URL as it was really read."""
-    top = folder / ".git" if (folder / ".git").is_dir() else folder
+    top = folder / ".git"
+    if not top.is_dir():  # a bare repository
+        top = folder
     for file in [*top.glob("FETCH_HEAD"), *top.glob("modules/**/FETCH_HEAD")]:
         text = os.fsdecode(file.read_bytes())
-        if (concealed := variables.conceal(text)) != text:
+        concealed = variables.conceal(text)
+        if concealed != text:
             Owned(files=[file]).write(file, os.fsencode(concealed))
 
 
@@ -135,8 +154,12 @@ def head_of(folder: Path) -> Head:
 
 def without_loss(folder: Path, head: Head) -> Head:
     """Return ``head``; but without its branch, if the clone's branch of that name has other commits."""
-    own = _commit(folder, f"refs/heads/{head.branch}") if head.branch else ""
-    return head if not own or _is_ancestor(folder, own, head.commit) else Head(head.commit, None)
+    if not head.branch:
+        return head
+    own = _commit(folder, f"refs/heads/{head.branch}")
+    if own and not _is_ancestor(folder, own, head.commit):
+        return Head(head.commit, None)
+    return head
 
 
 def switch(folder: Path, head: Head) -> None:
@@ -156,16 +179,19 @@ def is_clone_of(repository: Repository, folder: Path) -> bool:
     def plain(url: str) -> str:
         return without_secrets(url).rstrip("/").removesuffix(".git")
 
-    url = _ask(folder, "config", "remote.origin.url") if (folder / ".git").exists() else ""
+    if not (folder / ".git").exists():
+        return False
+    url = _ask(folder, "config", "remote.origin.url")
     return bool(url) and plain(url) in (plain(repository.url), plain(variables.fill(repository.url, strict=False)))
 
 
 def is_on_a_ref(folder: Path) -> bool:
-    """Tell whether a branch or a tag leads to the commit that is checked out."""
+    """Return whether a branch or a tag leads to the commit that is checked out."""
     return bool(_ask(folder, "for-each-ref", "--count=1", "--contains", "HEAD"))
 
 
 def is_ahead_by_own_commits(folder: Path, commit: str) -> bool:
+    """Return whether the clone is past ``commit``, with commits that no remote has."""
     own = _ask(folder, "rev-list", "-1", "HEAD", "--not", "--remotes")
     return bool(own) and _is_ancestor(folder, commit, "HEAD")
 
@@ -177,11 +203,13 @@ def offline(repository: Repository) -> WheelfitError:
 def top_of(folder: Path) -> Path | None:
     """Return the checkout that a folder is part of. One that merely lies in a checkout, untracked, has none."""
     top = _ask(folder, "rev-parse", "--show-toplevel")
-    return Path(top).resolve() if top and _ask(folder, "ls-files", "--", ".") else None
+    if top and _ask(folder, "ls-files", "--", "."):
+        return Path(top).resolve()
+    return None
 
 
 def tracked_files(folder: Path) -> list[Path]:
-    """List the files and submodules below a folder that git tracks; none, if it is in no checkout."""
+    """Return the files and submodules below a folder that git tracks; none, if it is in no checkout."""
     return [folder / name for name in _ask(folder, "ls-files", "-z").split("\0") if name]
 
 
@@ -212,14 +240,17 @@ def _ask(folder: Path, *argv: str) -> str:
     if shutil.which("git") is None or not folder.is_dir():
         return ""
     done = _run(folder, *argv)
-    return "" if done.returncode else os.fsdecode(done.stdout).rstrip("\r\n")
+    if done.returncode:
+        return ""
+    return os.fsdecode(done.stdout).rstrip("\r\n")
 
 
 def last_commit(folder: Path) -> datetime | None:
-    """Tell when a folder last changed in its repository, if it is in one."""
+    """Return when a folder last changed in its repository, if it is in one."""
     with suppress(WheelfitError, OSError):
         seconds = _run(folder, "log", "-1", "--format=%ct", "--", ".").stdout.strip()
-        return datetime.fromtimestamp(int(seconds), timezone.utc) if seconds.isdigit() else None
+        if seconds.isdigit():
+            return datetime.fromtimestamp(int(seconds), timezone.utc)
     return None
 
 
@@ -237,15 +268,18 @@ def _run(folder: Path, *argv: str) -> subprocess.CompletedProcess[bytes]:
 
 
 def _git(repository: Repository, folder: Path, *argv: str) -> str:
+    """Return git's output, or raise an error about the repository."""
     done = _run(folder, *argv)
     if done.returncode:
-        said = redact(variables.conceal(done.stderr.decode(errors="replace")))
-        reason = next((line for line in said.splitlines() if line.startswith(("fatal:", "error:"))), said.strip())
-        cause = Cause.NOT_FOUND if _NO_SUCH.search(reason) else Cause.INDEX_UNREACHABLE
-        raise failure(
-            cause, f"{repository.url} could not be checked out: {reason.removeprefix('fatal: ').rstrip('.')}."
-        )
+        raise _checkout_failure(repository, done.stderr.decode(errors="replace"))
     return done.stdout.decode(errors="replace")
+
+
+def _checkout_failure(repository: Repository, stderr: str) -> WheelfitError:
+    said = redact(variables.conceal(stderr))
+    reason = next((line for line in said.splitlines() if line.startswith(("fatal:", "error:"))), said.strip())
+    cause = Cause.NOT_FOUND if _NO_SUCH.search(reason) else Cause.INDEX_UNREACHABLE
+    return failure(cause, f"{repository.url} could not be checked out: {reason.removeprefix('fatal: ').rstrip('.')}.")
 
 
 def copy_bare(repository: Repository, folder: Path, redirects: Mapping[str, str]) -> None:
@@ -262,5 +296,6 @@ def _settings(redirects: Mapping[str, str]) -> list[str]:
     settings = []
     for old, new in redirects.items():
         settings += ["-c", f"url.{new.replace('=', '%3D')}.insteadOf={old}"]  # the first = would end the key
-    local = any(new.startswith("file:") for new in redirects.values())
-    return [*settings, "-c", "protocol.file.allow=always"] if local else settings
+    if any(new.startswith("file:") for new in redirects.values()):
+        settings += ["-c", "protocol.file.allow=always"]
+    return settings

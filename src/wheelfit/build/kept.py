@@ -1,4 +1,4 @@
-"""Telling whether a folder's extension has been compiled before, from these very sources."""
+"""Finding an earlier build of a folder's extension, made from exactly the sources that it has now."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from wheelfit.build import git
-from wheelfit.build.walk import Kind, source_files, walk
+from wheelfit.build.walk import EntryKind, source_files, walk
 from wheelfit.index.files import Tree
 from wheelfit.network.cache import Cache
 from wheelfit.target.model import Target
@@ -36,8 +36,14 @@ class KeptBuild:
     """The same for the files that an editable install puts into the tree."""
 
     def wheels(self) -> Compiled:
-        editable = Path(self.editable_wheel) if self.editable_wheel else None
-        return Compiled(_wheel(Path(self.wheel)), _wheel(editable) if editable else None)
+        wheel = _wheel(Path(self.wheel))
+        if self.editable_wheel:
+            return Compiled(wheel, _wheel(Path(self.editable_wheel)))
+        return Compiled(wheel)
+
+    def has_its_wheels(self) -> bool:
+        """Return whether its wheels are still in the cache."""
+        return all(map(os.path.isfile, filter(None, (self.wheel, self.editable_wheel))))
 
 
 @dataclass(frozen=True)
@@ -57,12 +63,13 @@ def source_hashes(folder: Path) -> dict[str, str]:
 
 
 def _counted(tree: Tree, hashes: Mapping[str, str]) -> dict[str, str]:
-    """Leave out the modules of an editable install. It depends only on which folders hold some."""
+    """Return the hashes that a build depends on. For an editable one, only which folders hold modules counts."""
     found = {}
     for name, sha256 in hashes.items():
         folder, _, file = name.rpartition("/")
         if tree.editable and file.endswith(".py"):
-            found[f"{folder}/<package>" if file == "__init__.py" else f"{folder}/<modules>"] = ""
+            placeholder = "<package>" if file == "__init__.py" else "<modules>"
+            found[f"{folder}/{placeholder}"] = ""
         else:
             found[name] = sha256
     return found
@@ -71,13 +78,22 @@ def _counted(tree: Tree, hashes: Mapping[str, str]) -> dict[str, str]:
 def built_from(tree: Tree, hashes: Mapping[str, str], read: Collection[str], wheel: LocalWheel) -> dict[str, str]:
     """Return the hashes that a build depends on: the sources', and those of other files that it read or packed."""
     others = list(read)
-    if not tree.editable:  # large data is only linked to, so that its reading is not seen
-        with open_wheel(wheel.path, wheel.filename) as archive:
-            packed = {name.rpartition("/")[2] for name in archive.namelist()}
-        data = (path for path, kind in walk(tree.folder) if kind is Kind.DATA and path.name in packed)
-        others += [path.relative_to(tree.folder).as_posix() for path in data]
-    found = {name: hashes.get(name) or hash_of(tree.folder / name) for name in others}
-    return _counted(tree, hashes) | {name: sha256 for name, sha256 in found.items() if sha256}
+    if not tree.editable:
+        others += _packed_data(tree.folder, wheel)
+    found = _counted(tree, hashes)
+    for name in others:
+        if sha256 := hashes.get(name) or hash_of(tree.folder / name):
+            found[name] = sha256
+    return found
+
+
+def _packed_data(folder: Path, wheel: LocalWheel) -> Iterator[str]:
+    """Yield the data files that are in a wheel. Large ones are only linked into a copy, so no read of them is seen."""
+    with open_wheel(wheel.path, wheel.filename) as archive:
+        packed = {name.rpartition("/")[2] for name in archive.namelist()}
+    for path, kind in walk(folder):
+        if kind is EntryKind.DATA and path.name in packed:
+            yield path.relative_to(folder).as_posix()
 
 
 def hash_of(path: Path) -> str:
@@ -93,29 +109,42 @@ def keep_build(tree: Tree, target: Target, cache: Cache, build: KeptBuild) -> No
 
 
 def kept_build(tree: Tree, target: Target, cache: Cache) -> Compiled | None:
-    """Find what was compiled from this very folder as it is now, for this torch and these GPUs."""
-    builds = _builds(tree, target, cache) if tree.source.dir_info or tree.editable else []
-    now = _counted(tree, source_hashes(tree.folder)) if builds else {}
+    """Return what was compiled from this folder as it is now, for this torch and these GPUs."""
+    if not (tree.source.dir_info or tree.editable):
+        return None
+    builds = _builds(tree, target, cache)
+    if not builds:
+        return None
+    now = _counted(tree, source_hashes(tree.folder))
     for build in builds:
-        is_there = all(os.path.isfile(path) for path in (build.wheel, build.editable_wheel) if path)
-        if is_there and _is_current(build, now, tree.folder) and not _would_replace_shipped(build, tree.folder):
+        if _can_be_reused(build, now, tree.folder):
             return build.wheels()
     return None
 
 
+def _can_be_reused(build: KeptBuild, now: Mapping[str, str], folder: Path) -> bool:
+    return build.has_its_wheels() and _is_current(build, now, folder) and not _would_replace_shipped(build, folder)
+
+
 def _is_current(build: KeptBuild, now: Mapping[str, str], folder: Path) -> bool:
+    """Return whether each file is as the build found it, or as installing the build left it."""
     for name in {*now, *build.sources}:
-        found = now[name] if name in now else hash_of(folder / name) or None
-        if found != build.sources.get(name) and (found is None or found != build.outputs.get(name)):
+        found = now.get(name)
+        if found is None:
+            found = hash_of(folder / name) or None
+        is_an_output = found is not None and found == build.outputs.get(name)
+        if found != build.sources.get(name) and not is_an_output:
             return False
     return True
 
 
 def _would_replace_shipped(build: KeptBuild, folder: Path) -> bool:
-    """Tell whether the checkout has since come to ship a file in the place of an output."""
-    places = [folder / name for name in build.outputs if os.path.lexists(folder / name)]
-    tracked = set(git.tracked_files(folder)) if places else set()
-    return any(place in tracked or place.is_symlink() for place in places)
+    """Return whether the checkout now ships a file of its own where the build has an output."""
+    existing = [folder / name for name in build.outputs if os.path.lexists(folder / name)]
+    if not existing:
+        return False
+    tracked = set(git.tracked_files(folder))
+    return any(path in tracked or path.is_symlink() for path in existing)
 
 
 def _builds(tree: Tree, target: Target, cache: Cache) -> list[KeptBuild]:
@@ -124,7 +153,7 @@ def _builds(tree: Tree, target: Target, cache: Cache) -> list[KeptBuild]:
 
 def _key(tree: Tree, target: Target) -> str:
     gpus = sorted({gpu.compute for gpu in target.driver.gpus}), os.environ.get("TORCH_CUDA_ARCH_LIST")
-    torch = target.torch and (target.torch.build, target.torch.cxx11_abi)
+    torch = (target.torch.build, target.torch.cxx11_abi) if target.torch else None
     return f"{tree.folder} {tree.editable} {torch} {target.abi_tag} {gpus}"
 
 
@@ -140,18 +169,22 @@ class Watch:
             self._before[name] = status.st_mtime_ns, status.st_size
 
     def read(self) -> list[str]:
-        """List the files that were read. Where the file system does not record that, all count."""
-        files = {name: status for name, status in self._files() if not stat.S_ISLNK(status.st_mode)}
-        old = [name for name in files if name in self._before]
-        return [name for name in old if files[name].st_atime_ns] or old
+        """Return the files that were read. Where the file system does not record that, all count."""
+        access_times = {}
+        for name, status in self._files():
+            if name in self._before and not stat.S_ISLNK(status.st_mode):
+                access_times[name] = status.st_atime_ns
+        return [name for name, time in access_times.items() if time] or list(access_times)
 
     def written(self, but: Collection[str]) -> list[str]:
+        """Return the files that are new or have changed, other than those in ``but``."""
         now = {name: (status.st_mtime_ns, status.st_size) for name, status in self._files()}
         return [name for name in now if now[name] != self._before.get(name) and name not in but]
 
     def _files(self) -> Iterator[tuple[str, os.stat_result]]:
         for parent, folders, names in os.walk(self._copy):
             folders[:] = [name for name in folders if name != ".git" and not name.endswith(".egg-info")]
-            for path in (Path(parent, name) for name in names):
+            for name in names:
+                path = Path(parent, name)
                 if os.path.isfile(path) and path.resolve().is_relative_to(self._copy):
                     yield path.relative_to(self._copy).as_posix(), path.lstat()

@@ -28,65 +28,82 @@ class Toolkit:
 
     @classmethod
     def at(cls, home: Path) -> Toolkit | None:
-        """Find the toolkit in a folder. An nvcc that is a script or a link stands for the toolkit that it leads to."""
-        found = re.search(r"release (\d+\.\d+)", _output(home / "bin" / _NVCC, "--version")[1])
-        if found and not any(
-            next(home.glob(f"{folder}/cuda_runtime.h"), None) for folder in ("include", "targets/*/include")
-        ):
-            real = re.search(r"_HERE_=(.+)", _output(home / "bin" / _NVCC, "--dryrun", "-c", "any.cu")[1])
-            home = Path(real[1].strip()).parent if real else home
-        return cls(home, found[1]) if found else None
+        """Return the toolkit in a folder. An nvcc that is a script or a link stands for the toolkit it leads to."""
+        nvcc = home / "bin" / _NVCC
+        release = re.search(r"release (\d+\.\d+)", _output(nvcc, "--version")[1])
+        if not release:
+            return None
+        if not _has_runtime_header(home):
+            real = re.search(r"_HERE_=(.+)", _output(nvcc, "--dryrun", "-c", "any.cu")[1])
+            if real:
+                home = Path(real[1].strip()).parent
+        return cls(home, release[1])
 
     @property
     def nvcc(self) -> Path:
         return self.home / "bin" / _NVCC
 
     def suits(self, cuda: str) -> bool:
-        """Tell whether it suits a torch with this CUDA. From 11, the releases of one major number share a runtime."""
+        """Return whether it suits a torch with this CUDA. From 11, releases of one major number share a runtime."""
         parts = 1 if numbers(cuda) >= (11,) else 2
         return numbers(self.version)[:parts] == numbers(cuda)[:parts]
 
     def known_archs(self) -> list[int]:
-        worked, said = _output(self.nvcc, "--list-gpu-code")
-        return sorted(
-            {int(arch) for arch in re.findall(r"sm_(\d+)", said if worked else _output(self.nvcc, "--help")[1])}
-        )
+        worked, output = _output(self.nvcc, "--list-gpu-code")
+        if not worked:
+            _, output = _output(self.nvcc, "--help")
+        return sorted({int(arch) for arch in re.findall(r"sm_(\d+)", output)})
 
     def archs_for(self, gpus: Sequence[Gpu]) -> list[int]:
-        """Choose for each GPU its own, or else the nearest whose code it runs."""
+        """Return the archs to compile for: each GPU's own, or else the nearest whose code it runs."""
         known = self.known_archs()
-        best = {gpu: max((a for a in known if runs_on(Code(a, ""), gpu, self.version)), default=0) for gpu in gpus}
+        best = {gpu: self._best_arch(gpu, known) for gpu in gpus}
         if unknown := [gpu for gpu, arch in best.items() if not arch]:
             message = f"{self} cannot compile for {listed(unknown)}; it knows {' '.join(map(str, known))}."
             raise mismatch(message, "Use a torch that was built for a CUDA which knows that GPU.")
         return sorted(set(best.values()))
 
+    def _best_arch(self, gpu: Gpu, known: list[int]) -> int:
+        """Return the highest arch whose code a GPU runs, or 0."""
+        return max((arch for arch in known if runs_on(Code(arch, ""), gpu, self.version)), default=0)
+
     def host_compiler(
         self, compilers: Sequence[str], arch: int, get: Callable[[int], str | None] | None = None
     ) -> str | None:
-        """Choose the first compiler with which it compiles a kernel. With none given, as on Windows, nvcc chooses.
+        """Return the first compiler with which it compiles a kernel. With none given, as on Windows, nvcc chooses.
 
         If they are too new, ``get`` is asked for the newest release of g++ that it takes.
         """
         reasons = []
+        for compiler in compilers or [""]:
+            reason = self._trial_error(compiler, arch)
+            if reason is None:
+                return compiler or None
+            reasons.append(reason)
+        newest = _newest_gcc(reasons[0])
+        if get and newest:
+            older = get(newest)
+            if older:
+                return self.host_compiler([older], arch)
+        raise self._unusable_compiler(next(iter(compilers), "the C++ compiler"), reasons[0])
+
+    def _trial_error(self, compiler: str, arch: int) -> str | None:
+        """Compile an empty kernel with a host compiler, and return why that failed, if it did."""
+        choice = ["-ccbin", compiler] if compiler else []
         with tempfile.TemporaryDirectory(prefix="wheelfit-nvcc-") as folder:
-            (source := Path(folder, "trial.cu")).write_text("__global__ void trial() {}\n")
-            for compiler in compilers or [""]:
-                choice = ["-ccbin", compiler] if compiler else []
-                worked, said = _output(self.nvcc, *choice, f"-arch=sm_{arch}", "-cubin", source, "-o", f"{source}.out")
-                if worked:
-                    return compiler or None
-                reasons.append(
-                    next((line for line in said.splitlines() if re.search("error|fatal", line)), last_line(said))
-                )
-        reason = re.sub(r".*#error -- | The nvcc flag.*", "", reasons[0]).strip().rstrip(".!")
-        highest = re.search(r"later than (\d+)", reason)
-        if highest and get and (older := get(int(highest[1]))):
-            return self.host_compiler([older], arch)
-        fix = (
-            f"Install g++-{highest[1]} (apt install g++-{highest[1]}), or name a compiler in CXX." if highest else None
-        )
-        raise mismatch(f"{self} does not work with {compilers[0] if compilers else 'the C++ compiler'}: {reason}.", fix)
+            source = Path(folder, "trial.cu")
+            source.write_text("__global__ void trial() {}\n")
+            worked, output = _output(self.nvcc, *choice, f"-arch=sm_{arch}", "-cubin", source, "-o", f"{source}.out")
+        if worked:
+            return None
+        error = next((line for line in output.splitlines() if re.search("error|fatal", line)), last_line(output))
+        return re.sub(r".*#error -- | The nvcc flag.*", "", error).strip().rstrip(".!")
+
+    def _unusable_compiler(self, compiler: str, reason: str) -> WheelfitError:
+        fix = None
+        if newest := _newest_gcc(reason):
+            fix = f"Install g++-{newest} (apt install g++-{newest}), or name a compiler in CXX."
+        return mismatch(f"{self} does not work with {compiler}: {reason}.", fix)
 
     def __str__(self) -> str:
         return f"nvcc {self.version} ({self.nvcc})"
@@ -96,9 +113,23 @@ def mismatch(message: str, fix: str | None) -> WheelfitError:
     return failure(Cause.TOOLCHAIN_MISMATCH, message, fix=fix)
 
 
+def _has_runtime_header(home: Path) -> bool:
+    return any(home.glob("include/cuda_runtime.h")) or any(home.glob("targets/*/include/cuda_runtime.h"))
+
+
+def _newest_gcc(error: str) -> int | None:
+    """Return the newest release of gcc that nvcc takes, if its error says so."""
+    if found := re.search(r"later than (\d+)", error):
+        return int(found[1])
+    return None
+
+
 def chosen_home() -> tuple[str, Path] | None:
-    """Return the variable by which the user names a toolkit, as torch reads it."""
-    return next(((name, Path(os.environ[name])) for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)), None)
+    """Return the variable by which the user names a toolkit, as torch reads it, and its value."""
+    for name in ("CUDA_HOME", "CUDA_PATH"):
+        if os.environ.get(name):
+            return name, Path(os.environ[name])
+    return None
 
 
 def can_be_fetched(cuda: str, target: Target) -> bool:
@@ -106,49 +137,67 @@ def can_be_fetched(cuda: str, target: Target) -> bool:
 
 
 def can_be_had(cuda: str | None, target: Target) -> bool:
-    """Tell whether a torch with this CUDA needs no nvcc, or one that is here or can be fetched."""
+    """Return whether a torch with this CUDA needs no nvcc, or one that is here or can be fetched."""
     if cuda is None or can_be_fetched(cuda, target):
         return True
-    chosen = chosen_home()
-    kits = [Toolkit.at(chosen[1])] if chosen else installed_toolkits(target.environment)
-    return any(kit and kit.suits(cuda) for kit in kits)
+    if chosen := chosen_home():
+        named = Toolkit.at(chosen[1])
+        return named is not None and named.suits(cuda)
+    return any(kit.suits(cuda) for kit in installed_toolkits(target.environment))
 
 
 def installed_toolkits(environment: Environment | None) -> Iterator[Toolkit]:
-    homes = []
+    homes = dict.fromkeys(home.resolve() for home in _possible_homes(environment))
+    yield from dict.fromkeys(filter(None, map(Toolkit.at, homes)))
+
+
+def _possible_homes(environment: Environment | None) -> Iterator[Path]:
+    """Yield the folders that may hold a toolkit: the environment's, that of PATH, and the system's."""
     if environment:
-        homes += [environment.prefix, *(home for site in environment.sys_path for home in site.glob("nvidia/cu[0-9]*"))]
+        yield environment.prefix
+        for site in environment.sys_path:
+            yield from site.glob("nvidia/cu[0-9]*")
     if command := shutil.which(_NVCC):
-        real = Path(command).resolve()
-        homes.append((Path(command) if "targets" in real.parts else real).parent.parent)  # conda's is a link
-    homes += sorted([*Path("/usr/local").glob("cuda*"), *Path("/opt").glob("cuda*")])
-    yield from dict.fromkeys(filter(None, map(Toolkit.at, dict.fromkeys(home.resolve() for home in homes))))
+        nvcc = Path(command).resolve()
+        if "targets" in nvcc.parts:  # conda's is a link from the folder that is wanted
+            nvcc = Path(command)
+        yield nvcc.parent.parent
+    yield from sorted([*Path("/usr/local").glob("cuda*"), *Path("/opt").glob("cuda*")])
 
 
 def how_to_get(cuda: str) -> str:
+    """Return a shell command that installs this CUDA's nvcc with conda."""
     if numbers(cuda) >= (12,):
-        create = f"conda create -y -p ~/cuda-{cuda} -c conda-forge cuda-nvcc-impl={cuda} cuda-version={cuda}"
+        packages = f"-c conda-forge cuda-nvcc-impl={cuda} cuda-version={cuda}"
+    elif numbers(cuda) >= (11, 3):
+        packages = f"-c nvidia/label/cuda-{cuda}.0 cuda-toolkit"
     else:
-        create = f"conda create -y -p ~/cuda-{cuda} -c conda-forge cudatoolkit-dev={cuda}"
-        if numbers(cuda) >= (11, 3):
-            create = f"conda create -y -p ~/cuda-{cuda} -c nvidia/label/cuda-{cuda}.0 cuda-toolkit"
-    return f"{create} && export CUDA_HOME=~/cuda-{cuda}"
+        packages = f"-c conda-forge cudatoolkit-dev={cuda}"
+    return f"conda create -y -p ~/cuda-{cuda} {packages} && export CUDA_HOME=~/cuda-{cuda}"
 
 
 def host_compilers() -> list[str]:
-    """Return the one that CXX names; or else the system's, and then its older releases."""
+    """Return the compiler that CXX names; or else the system's, and then its older releases."""
     if os.name == "nt":
         return []
-    names = [os.environ["CXX"]] if os.environ.get("CXX") else ["g++", "c++", *(f"g++-{n}" for n in range(20, 4, -1))]
-    found: dict[str, str] = {}
-    for path in filter(None, (shutil.which(name.split()[-1]) for name in names)):
-        found.setdefault(os.path.realpath(path), path)
-    if not found:
+    names = _compiler_names()
+    by_real_path: dict[str, str] = {}
+    for name in names:
+        if path := shutil.which(name.split()[-1]):
+            by_real_path.setdefault(os.path.realpath(path), path)
+    if not by_real_path:
         raise mismatch(f"There is no C++ compiler: {names[0]} was not found.", "Install one, as with: apt install g++")
-    return list(found.values())
+    return list(by_real_path.values())
+
+
+def _compiler_names() -> list[str]:
+    if named := os.environ.get("CXX"):
+        return [named]
+    return ["g++", "c++", *(f"g++-{release}" for release in range(20, 4, -1))]
 
 
 def _output(*command: object) -> tuple[bool, str]:
+    """Run a command, and return whether it succeeded and all that it printed."""
     try:
         done = subprocess.run(list(map(str, command)), stdin=subprocess.DEVNULL, capture_output=True, timeout=120)
     except (OSError, subprocess.TimeoutExpired) as error:

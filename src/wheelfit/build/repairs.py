@@ -1,4 +1,4 @@
-"""Repairing old source code in a build's copy, and telling what was changed."""
+"""Repairing old source code in a build's copy, and recording what was changed."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from wheelfit.util.owned import Owned
 
 # gcc writes FILE:LINE:COLUMN: error, and nvcc and MSVC write FILE(LINE): error.
 _ERROR = re.compile(r"^(.+?)(?::\d+:\d+:|\([\d,]+\) ?:) error[ \w#-]*: (.*)", re.MULTILINE)
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _UNDECLARED = re.compile(r"not (been )?declared|unde(fined|clared)|no member|not a member|not name a|unknown type")
 
 
@@ -31,63 +32,101 @@ class Repairs:
     patches: Sequence[BuildPatch]
     edits: list[Edit] = field(default_factory=list)
     _texts: dict[str, tuple[str, str]] = field(default_factory=dict)
-    """By path, the text before and after. Bytes stand for themselves, so that no encoding matters."""
+    """By path, the text before and after. It is read as Latin-1, so that every byte stays as it is."""
 
     def by_pattern(self) -> None:
-        repairs = [repair for patch in self.patches for repair in patch.repairs if not repair.on_error]
+        """Make the repairs that do not wait for a compiler's error."""
+        repairs = [repair for repair in self._known_repairs() if not repair.on_error]
         for name in self._files():
             self._repair(name, repairs)
 
     def after_errors(self, log: str) -> bool:
         """Make the repairs that a compiler's errors call for. Return whether there were any."""
-        includes, count = {k: v for patch in self.patches for k, v in patch.includes.items()}, len(self.edits)
-        repairs = [repair for patch in self.patches for repair in patch.repairs]
+        count = len(self.edits)
+        root = self.copy.resolve()
         for path, message in _ERROR.findall(log):
             file = Path(os.path.realpath(path))
-            if file.is_relative_to(self.copy.resolve()) and file.is_file():
-                name = file.relative_to(self.copy.resolve()).as_posix()
-                done = {edit.why for edit in self.edits if edit.file == name}
-                self._repair(
-                    name, [r for r in repairs if r.on_error and r.on_error.search(message) and r.why not in done]
-                )
-                for header in (
-                    h for h, names in includes.items() if _UNDECLARED.search(message) and names.search(message)
-                ):
-                    if (why := f"it lacks #include <{header}>") not in done:
-                        self.edits.append(Edit(name, 1, why))
-                        self._write(name, re.sub("^(\xef\xbb\xbf)?", rf"\1#include <{header}>\n", self._read(name)))
+            if file.is_relative_to(root) and file.is_file():
+                self._after_error(file.relative_to(root).as_posix(), message)
         return len(self.edits) > count
 
+    def _after_error(self, name: str, message: str) -> None:
+        """Make the repairs for one error in a file, other than those that were made there already."""
+        done = {edit.why for edit in self.edits if edit.file == name}
+        self._repair(name, [repair for repair in self._repairs_for(message) if repair.why not in done])
+        for header in self._headers_for(message):
+            why = f"it lacks #include <{header}>"
+            if why not in done:
+                self.edits.append(Edit(name, 1, why))
+                self._write(name, re.sub("^(\xef\xbb\xbf)?", rf"\1#include <{header}>\n", self._read(name)))
+
+    def _known_repairs(self) -> Iterator[Repair]:
+        for patch in self.patches:
+            yield from patch.repairs
+
+    def _repairs_for(self, message: str) -> list[Repair]:
+        return [repair for repair in self._known_repairs() if repair.on_error and repair.on_error.search(message)]
+
+    def _headers_for(self, message: str) -> list[str]:
+        """Return the headers that declare a name which an error calls undeclared."""
+        if not _UNDECLARED.search(message):
+            return []
+        includes: dict[str, re.Pattern[str]] = {}
+        for patch in self.patches:
+            includes |= patch.includes
+        return [header for header, names in includes.items() if names.search(message)]
+
     def _repair(self, name: str, repairs: Sequence[Repair]) -> None:
-        due = [repair for repair in repairs if any(fnmatchcase(name, files) for files in repair.files)]
-        text = self._read(name) if due else ""
+        due = [repair for repair in repairs if _is_for(repair, name)]
+        if not due:
+            return
+        text = self._read(name)
         for repair in due:
-            if lines := [text.count("\n", 0, found.start()) + 1 for found in repair.pattern.finditer(text)]:
-                self.edits += [Edit(name, line, repair.why) for line in lines]
-                self._write(name, text := repair.pattern.sub(repair.replace, text))
+            if edits := _edits_of(repair, name, text):
+                self.edits += edits
+                text = repair.pattern.sub(repair.replace, text)
+                self._write(name, text)
 
     def diff(self) -> bytes:
-        """Write the edits as ``patch -p1`` and ``git apply`` take them."""
-        parts = []
-        for name, texts in sorted(self._texts.items()):
-            old, new = (re.findall(r"[^\n]*\n|[^\n]+", text) for text in texts)
-            path = os.fsencode(name).decode("latin-1")
-            for line in difflib.unified_diff(old, new, f"a/{path}\t", f"b/{path}\t"):
-                parts.append(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n")
+        """Return the edits as ``patch -p1`` and ``git apply`` take them."""
+        parts = [_unified_diff(name, old, new) for name, (old, new) in sorted(self._texts.items())]
         return "".join(parts).encode("latin-1")
 
     def _files(self) -> Iterator[str]:
         for folder, folders, names in os.walk(self.copy):
             folders[:] = sorted(name for name in folders if name != ".git")
-            paths = (Path(folder, name) for name in sorted(names))
-            # A link into the copy is repaired where it leads.
-            own = (p for p in paths if p.is_file() and not (p.is_symlink() and p.resolve().is_relative_to(self.copy)))
-            yield from (path.relative_to(self.copy).as_posix() for path in own)
+            for name in sorted(names):
+                path = Path(folder, name)
+                if path.is_file() and not self._is_an_inner_link(path):  # that is repaired where it leads
+                    yield path.relative_to(self.copy).as_posix()
+
+    def _is_an_inner_link(self, path: Path) -> bool:
+        return path.is_symlink() and path.resolve().is_relative_to(self.copy)
 
     def _read(self, name: str) -> str:
         return (self.copy / name).read_bytes().decode("latin-1")
 
     def _write(self, name: str, text: str) -> None:
-        self._texts[name] = self._texts[name][0] if name in self._texts else self._read(name), text
+        original = self._texts[name][0] if name in self._texts else self._read(name)
+        self._texts[name] = original, text
         Owned(folders=[self.copy]).remove(self.copy / name)  # it may be a link to the user's own
         (self.copy / name).write_bytes(text.encode("latin-1"))
+
+
+def _is_for(repair: Repair, name: str) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in repair.files)
+
+
+def _edits_of(repair: Repair, name: str, text: str) -> list[Edit]:
+    """Return an edit for each match of a repair in a file's text."""
+    return [Edit(name, text.count("\n", 0, found.start()) + 1, repair.why) for found in repair.pattern.finditer(text)]
+
+
+def _unified_diff(name: str, old: str, new: str) -> str:
+    path = os.fsencode(name).decode("latin-1")
+    diff = []
+    for line in difflib.unified_diff(_LINE.findall(old), _LINE.findall(new), f"a/{path}\t", f"b/{path}\t"):
+        diff.append(line)
+        if not line.endswith("\n"):
+            diff.append("\n\\ No newline at end of file\n")
+    return "".join(diff)

@@ -1,4 +1,4 @@
-"""Settling how to compile for a target, and refusing before any compiler has run."""
+"""Choosing how to compile for a target, and refusing before any compiler has run."""
 
 from __future__ import annotations
 
@@ -26,80 +26,139 @@ class Toolchain:
     remarks: list[Finding] = field(default_factory=list)
 
     def __str__(self) -> str:
-        return f"{self.toolkit}, for {' '.join(f'sm_{arch}' for arch in self.archs)}" if self.toolkit else "no CUDA"
+        if not self.toolkit:
+            return "no CUDA"
+        archs = " ".join(f"sm_{arch}" for arch in self.archs)
+        return f"{self.toolkit}, for {archs}"
 
 
 def toolchain_for(target: BuildHost, cuda_sources: bool, session: Session) -> Toolchain:
-    """Choose the compilers, archs and variables of a build, or raise why none can work."""
-    here, torch = target.environment, target.torch
-    compilers, chain = nvcc.host_compilers(), Toolchain()
-    if here.include and not (here.include / "Python.h").exists():
-        fix = f"Install them, as with: apt install python{target.python_minor}-dev"
-        raise mismatch(f"{here.python} has no headers: {here.include / 'Python.h'} is missing.", fix)
+    """Return the compilers, archs and variables of a build, or raise why none can work."""
+    compilers = nvcc.host_compilers()
+    _require_python_headers(target)
+    torch = target.torch
     if not (torch.cuda and cuda_sources):
-        chain.variables["FORCE_CUDA"] = "1" if torch.rocm else "0"
-        return chain
+        force_cuda = "1" if torch.rocm else "0"
+        return Toolchain(variables={"FORCE_CUDA": force_cuda})
     getter = Getter(target, torch.cuda, session)
-    kit = chain.toolkit = _toolkit(target, getter, chain.remarks)
-    chain.gpus = _gpus(target, kit, session, chain.remarks)
-    chain.archs = kit.archs_for(chain.gpus)
-    compiler = kit.host_compiler(compilers, chain.archs[0], None if os.environ.get("CXX") else getter.host_compiler)
-    # torch's headers include those of cuBLAS and cuSPARSE, which a bare nvcc lacks and torch's dependencies have.
-    headers = [
-        *kit.home.glob("targets/*/include"),
-        *(d for site in here.sys_path for d in site.glob("nvidia/*/include")),
-    ]
-    headers += getter.headers([*headers, kit.home / "include", Path("/usr/include")])
-    chain.variables = {
+    remarks: list[Finding] = []
+    kit = _toolkit(target, getter, remarks)
+    gpus = _gpus(target, kit, session, remarks)
+    archs = kit.archs_for(gpus)
+    compiler_variables = _compiler_variables(kit, compilers, archs[0], getter)
+    variables = _cuda_variables(kit, archs, _header_folders(target, kit, getter))
+    return Toolchain(kit, gpus, archs, variables | compiler_variables, remarks)
+
+
+def _require_python_headers(target: BuildHost) -> None:
+    environment = target.environment
+    if environment.include and not (environment.include / "Python.h").exists():
+        fix = f"Install them, as with: apt install python{target.python_minor}-dev"
+        raise mismatch(f"{environment.python} has no headers: {environment.include / 'Python.h'} is missing.", fix)
+
+
+def _compiler_variables(kit: Toolkit, compilers: list[str], arch: int, getter: Getter) -> dict[str, str]:
+    """Return CC and CXX for a host compiler that nvcc takes, unless that is the default one. torch hands CC to nvcc."""
+    is_named = bool(os.environ.get("CXX"))
+    fetch = None if is_named else getter.host_compiler
+    compiler = kit.host_compiler(compilers, arch, fetch)
+    if compiler and (compiler != compilers[0] or is_named):
+        return {"CC": compiler, "CXX": compiler}
+    return {}
+
+
+def _header_folders(target: BuildHost, kit: Toolkit, getter: Getter) -> list[Path]:
+    """Return the folders with CUDA's headers.
+
+    torch's headers include those of cuBLAS and cuSPARSE, which a bare nvcc lacks and torch's dependencies have.
+    """
+    folders = list(kit.home.glob("targets/*/include"))
+    for site in target.environment.sys_path:
+        folders += site.glob("nvidia/*/include")
+    return folders + getter.headers([*folders, kit.home / "include", Path("/usr/include")])
+
+
+def _cuda_variables(kit: Toolkit, archs: Sequence[int], headers: list[Path]) -> dict[str, str]:
+    return {
         "CUDA_HOME": str(kit.home),
         "FORCE_CUDA": "1",
-        "TORCH_CUDA_ARCH_LIST": ";".join("{}.{}".format(*divmod(arch, 10)) for arch in chain.archs) + "+PTX",
+        "TORCH_CUDA_ARCH_LIST": ";".join(f"{arch // 10}.{arch % 10}" for arch in archs) + "+PTX",
         "CPATH": os.pathsep.join(filter(None, [*map(str, headers), os.environ.get("CPATH")])),
         "PATH": os.pathsep.join([os.environ.get("PATH", os.defpath), str(kit.nvcc.parent)]),
     }
-    if compiler and (compiler != compilers[0] or os.environ.get("CXX")):
-        chain.variables |= {"CC": compiler, "CXX": compiler}  # torch hands CC to nvcc
-    return chain
 
 
 def _toolkit(target: BuildHost, getter: Getter, remarks: list[Finding]) -> Toolkit:
-    """Return the one that the user named, or else the best here, or else one that is fetched."""
-    cuda, chosen = getter.cuda, nvcc.chosen_home()
-    can_fetch = nvcc.can_be_fetched(cuda, target)
-    named = Toolkit.at(chosen[1]) if chosen else None
-    if chosen and named and not named.suits(cuda):
-        fix = f"Let wheelfit find or fetch one: unset {chosen[0]}" if can_fetch else nvcc.how_to_get(cuda)
-        raise mismatch(f"{chosen[0]} names {named}, and {target.torch} requires nvcc {cuda}.", fix)
-    found = [named] if named else list(nvcc.installed_toolkits(target.environment))
-    kit = min((kit for kit in found if kit.suits(cuda)), key=lambda kit: kit.version != cuda, default=None)
-    there = f"there is only {listed(found, 2)}" if found else "there is none"
-    lack = f"{target.torch} requires nvcc {cuda}, and {there}"
-    if not (kit or can_fetch):
-        raise mismatch(f"{lack}.", nvcc.how_to_get(cuda))
-    try:
-        kit = kit or getter.nvcc()
-    except WheelfitError as error:
-        if error.cause.is_environmental or error.cause is Cause.HASH_MISMATCH:
-            raise
-        raise mismatch(f"{lack}. None could be fetched: {error}", nvcc.how_to_get(cuda)) from None
+    """Return the toolkit that the user named, or else the best that is installed, or else one that is fetched."""
+    cuda = getter.cuda
+    kit = _named_toolkit(target, cuda)
+    if kit is None:
+        installed = list(nvcc.installed_toolkits(target.environment))
+        kit = _best_of(installed, cuda) or _fetched_toolkit(target, getter, installed)
     if kit.version != cuda:
         message = f"{kit} is not quite the CUDA of {target.torch}; within a major release that mostly works."
         remarks.append(warning(Cause.TOOLCHAIN_MISMATCH, message))
     return kit
 
 
+def _named_toolkit(target: BuildHost, cuda: str) -> Toolkit | None:
+    """Return the toolkit that CUDA_HOME or CUDA_PATH names. Raise an error if it does not suit this CUDA."""
+    chosen = nvcc.chosen_home()
+    if chosen is None:
+        return None
+    variable, home = chosen
+    kit = Toolkit.at(home)
+    if kit and not kit.suits(cuda):
+        fix = nvcc.how_to_get(cuda)
+        if nvcc.can_be_fetched(cuda, target):
+            fix = f"Let wheelfit find or fetch one: unset {variable}"
+        raise mismatch(f"{variable} names {kit}, and {target.torch} requires nvcc {cuda}.", fix)
+    return kit
+
+
+def _best_of(kits: list[Toolkit], cuda: str) -> Toolkit | None:
+    """Return the first toolkit of exactly this CUDA, or else the first that suits it."""
+    return min((kit for kit in kits if kit.suits(cuda)), key=lambda kit: kit.version != cuda, default=None)
+
+
+def _fetched_toolkit(target: BuildHost, getter: Getter, unsuitable: list[Toolkit]) -> Toolkit:
+    cuda = getter.cuda
+    there = f"there is only {listed(unsuitable, 2)}" if unsuitable else "there is none"
+    lack = f"{target.torch} requires nvcc {cuda}, and {there}"
+    if not nvcc.can_be_fetched(cuda, target):
+        raise mismatch(f"{lack}.", nvcc.how_to_get(cuda))
+    try:
+        return getter.nvcc()
+    except WheelfitError as error:
+        if error.cause.is_environmental or error.cause is Cause.HASH_MISMATCH:
+            raise
+        raise mismatch(f"{lack}. None could be fetched: {error}", nvcc.how_to_get(cuda)) from None
+
+
 def _gpus(target: BuildHost, kit: Toolkit, session: Session, remarks: list[Finding]) -> Sequence[Gpu]:
-    """Choose the GPUs: the named ones, else TORCH_CUDA_ARCH_LIST's, else the visible ones, else all of torch's."""
-    listing = os.environ.get("TORCH_CUDA_ARCH_LIST", "").strip()
-    if listing and not (target.driver.named and target.driver.gpus):
-        found = [re.fullmatch(r"(\d+)\.(\d)[af]?(\+PTX)?", word) for word in re.split(r"[;, ]+", listing) if word]
-        if not all(found):
-            raise bad_input(f"TORCH_CUDA_ARCH_LIST is {listing!r}: expected numbers such as 8.6;9.0, or use --gpu.")
-        return [Gpu("", (int(each[1]), int(each[2]))) for each in found if each]
+    """Return the GPUs to compile for: the named ones, else TORCH_CUDA_ARCH_LIST's, the visible ones, or torch's."""
+    arch_list = os.environ.get("TORCH_CUDA_ARCH_LIST", "").strip()
+    if arch_list and not (target.driver.named and target.driver.gpus):
+        return _parse_arch_list(arch_list)
     if target.driver.gpus:
         return target.driver.kinds
-    known = kit.known_archs()
-    archs = [arch for arch in session.catalog.torches.cubins(target.torch, target) if arch in known] or known[-1:]
+    archs = _torchs_archs(target, kit, session)
     message = f"No GPU was named or is visible, so the build covers all of torch's: {' '.join(map(str, archs))}."
     remarks.append(note(Cause.NO_GPU, message, fix="It is several times quicker with --gpu."))
     return [Gpu("", divmod(arch, 10)) for arch in archs]
+
+
+def _parse_arch_list(text: str) -> list[Gpu]:
+    gpus = []
+    for word in filter(None, re.split(r"[;, ]+", text)):
+        found = re.fullmatch(r"(\d+)\.(\d)[af]?(\+PTX)?", word)
+        if not found:
+            raise bad_input(f"TORCH_CUDA_ARCH_LIST is {text!r}: expected numbers such as 8.6;9.0, or use --gpu.")
+        gpus.append(Gpu("", (int(found[1]), int(found[2]))))
+    return gpus
+
+
+def _torchs_archs(target: BuildHost, kit: Toolkit, session: Session) -> list[int]:
+    """Return those of torch's own archs that the toolkit knows, or else the toolkit's newest."""
+    known = kit.known_archs()
+    return [arch for arch in session.catalog.torches.cubins(target.torch, target) if arch in known] or known[-1:]

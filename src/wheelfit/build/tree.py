@@ -18,17 +18,26 @@ from wheelfit.target.model import Torch
 
 
 def patches_for(source: Path, torch: Torch | None, catalog: Catalog) -> list[BuildPatch]:
-    """List the catalog's build patches that apply to a tree and a torch."""
-    for_torch = (patch for patch in catalog.build_patches if torch is None or within(torch.release, patch.torch))
-    return [patch for patch in for_torch if not patch.folders or any((source / f).is_dir() for f in patch.folders)]
+    """Return the catalog's build patches that apply to a tree and a torch."""
+    return [patch for patch in catalog.build_patches if _applies(patch, source, torch)]
+
+
+def _applies(patch: BuildPatch, source: Path, torch: Torch | None) -> bool:
+    if torch and not within(torch.release, patch.torch):
+        return False
+    return not patch.folders or any((source / folder).is_dir() for folder in patch.folders)
 
 
 def patched(copy: Copy, label: str, patches: Sequence[BuildPatch]) -> tuple[SourceProject, Repairs]:
-    """Apply the patches' repairs, variables and build requirements to a copy."""
-    (repairs := Repairs(copy.folder, patches)).by_pattern()
+    """Repair a copy, and return its project with the patches' variables and build requirements."""
+    repairs = Repairs(copy.folder, patches)
+    repairs.by_pattern()
     project = SourceProject.at(copy.folder, label)
-    requires = [*project.requires, *(text for patch in patches for text in patch.build_requires)]
-    variables = {name: value for patch in patches for name, value in patch.variables.items()}
+    requires = list(project.requires)
+    variables: dict[str, str] = {}
+    for patch in patches:
+        requires += patch.build_requires
+        variables |= patch.variables
     return replace(project, requires=requires, variables=variables), repairs
 
 
@@ -37,8 +46,14 @@ def has_cuda_sources(tree: Path) -> bool:
 
 
 def compiles_against(tree: Path, torch: Torch, catalog: Catalog) -> bool:
-    """Tell whether a tree includes none of the headers that the catalog knows this torch to lack."""
-    headers = [header for patch in patches_for(tree, torch, catalog) for header in patch.removed_headers]
+    """Return whether a tree includes none of the headers that the catalog knows this torch to lack."""
+    removed: list[str] = []
+    for patch in patches_for(tree, torch, catalog):
+        removed += patch.removed_headers
+    return not (removed and _includes_any(tree, removed))
+
+
+def _includes_any(tree: Path, headers: list[str]) -> bool:
     include = re.compile(rf"^\s*#\s*include\s*.({'|'.join(map(re.escape, headers))})".encode(), re.MULTILINE)
     sources = (path for path in tree.rglob("*") if path.suffix in (".cpp", ".cc", ".cu", ".cuh", ".h", ".hpp"))
-    return not (headers and any(include.search(path.read_bytes()) for path in sources if path.is_file()))
+    return any(include.search(path.read_bytes()) for path in sources if path.is_file())

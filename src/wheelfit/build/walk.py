@@ -10,18 +10,18 @@ from pathlib import Path
 from wheelfit.util.folders import is_data_file, is_data_folder, is_data_set, is_left_by_a_tool
 
 
-class Kind(Enum):
+class EntryKind(Enum):
     FOLDER = auto()
     SOURCE = auto()
     DATA = auto()
     DATA_SET = auto()
-    """A folder that is not gone into."""
+    """A folder of data, which is not entered."""
     LINK = auto()
     GIT = auto()
     """The ``.git`` of a repository or a submodule."""
 
 
-def walk(folder: Path, among_data: bool = False) -> Iterator[tuple[Path, Kind]]:
+def walk(folder: Path, among_data: bool = False) -> Iterator[tuple[Path, EntryKind]]:
     """Yield what a folder holds, parents first. Links are not followed."""
     try:
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
@@ -30,31 +30,38 @@ def walk(folder: Path, among_data: bool = False) -> Iterator[tuple[Path, Kind]]:
     for entry in entries:
         path = folder / entry.name
         if entry.name == ".git":
-            yield path, Kind.GIT
+            yield path, EntryKind.GIT
         elif entry.is_symlink():
-            yield path, Kind.LINK
+            yield path, EntryKind.LINK
         elif entry.is_file():
-            yield path, Kind.DATA if is_data_file(entry.name, entry.stat().st_size, among_data) else Kind.SOURCE
+            yield path, kind_of_file(entry.name, entry.stat().st_size, among_data)
         elif entry.is_dir() and not is_left_by_a_tool(path):
             yield from _walk_into(path, among_data)
 
 
-def _walk_into(folder: Path, among_data: bool) -> Iterator[tuple[Path, Kind]]:
+def kind_of_file(name: str, size: int, among_data: bool = False) -> EntryKind:
+    if is_data_file(name, size, among_data):
+        return EntryKind.DATA
+    return EntryKind.SOURCE
+
+
+def _walk_into(folder: Path, among_data: bool) -> Iterator[tuple[Path, EntryKind]]:
     if is_data_set(folder, among_data):
-        yield folder, Kind.DATA_SET
+        yield folder, EntryKind.DATA_SET
     else:
-        yield folder, Kind.FOLDER
+        yield folder, EntryKind.FOLDER
         yield from walk(folder, among_data or is_data_folder(str(folder)))
 
 
 def source_files(tree: Path) -> Iterator[Path]:
-    """Yield the files that are no data, also those behind links."""
-    seen, folders = {tree.resolve()}, [tree]
+    """Yield the files that are not data, also those behind links."""
+    seen = {tree.resolve()}
+    folders = [tree]
     while folders:
         for path, kind in walk(folders.pop()):
-            if kind is Kind.SOURCE or (kind is Kind.LINK and _leads_to_source(path)):
+            if kind is EntryKind.SOURCE or (kind is EntryKind.LINK and _leads_to_source(path)):
                 yield path
-            elif kind is Kind.LINK and _leads_to_more_sources(path, seen):
+            elif kind is EntryKind.LINK and _leads_to_more_sources(path, seen):
                 seen.add(path.resolve())
                 folders.append(path)
 
@@ -72,6 +79,13 @@ def _leads_to_source(link: Path) -> bool:
 
 
 def has_sources(tree: Path, *suffixes: str) -> bool:
-    """Tell whether a tree has a source file with one of the suffixes, outside its hidden folders."""
-    found = (path for path, kind in walk(tree) if kind in (Kind.SOURCE, Kind.LINK) and path.suffix in suffixes)
-    return any(not any(part.startswith(".") for part in path.relative_to(tree).parts) for path in found)
+    """Return whether a tree has a source file with one of the suffixes, outside its hidden folders."""
+    for path, kind in walk(tree):
+        is_a_match = kind in (EntryKind.SOURCE, EntryKind.LINK) and path.suffix in suffixes
+        if is_a_match and not _is_hidden(path.relative_to(tree)):
+            return True
+    return False
+
+
+def _is_hidden(path: Path) -> bool:
+    return any(part.startswith(".") for part in path.parts)

@@ -12,9 +12,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from wheelfit.inside.steering import steer
+    from wheelfit.inside.build_flags import apply_build_flags
 else:
-    from steering import steer
+    from build_flags import apply_build_flags
 
 
 def reply(job: "Any", **answer: "Any") -> None:
@@ -22,7 +22,7 @@ def reply(job: "Any", **answer: "Any") -> None:
         json.dump(answer, file)
 
 
-def disarm(extension: "Any", job: "Any") -> None:
+def forbid_compiling(extension: "Any", job: "Any") -> None:
     """Keep a setup.py from compiling against torch: stop it there, or let it go on if only metadata is wanted."""
 
     def declare(name: str, *_: "Any", **__: "Any") -> "Any":
@@ -38,8 +38,12 @@ def stand_in_torch() -> None:
     """Fake a torch, so that a setup.py that only imports it, as mmdet's does, can run before one is chosen."""
     from unittest import mock
 
-    names = ("torch", "torch.utils", "torch.utils.cpp_extension")
-    torch, utils, extension = (sys.modules.setdefault(name, mock.MagicMock(spec=None, name=name)) for name in names)
+    def fake(name: str) -> "Any":
+        return sys.modules.setdefault(name, mock.MagicMock(spec=None, name=name))
+
+    torch = fake("torch")
+    utils = fake("torch.utils")
+    extension = fake("torch.utils.cpp_extension")
     version = types.SimpleNamespace(cuda=None, hip=None)
     vars(torch).update(__version__="2.0.0", version=version, utils=utils, cuda=types.SimpleNamespace(is_available=bool))
     vars(utils).update(cpp_extension=extension)
@@ -47,14 +51,16 @@ def stand_in_torch() -> None:
 
 
 def pretend_a_gpu(torch: "Any", arch: int) -> None:
-    """Tell a setup.py that there is a GPU, as many compile CUDA only then. torch itself still hears the truth."""
+    """Make a setup.py see a GPU, as many compile CUDA only then. torch itself still gets the real answers."""
 
     def answer(name: str, value: "Any") -> None:
         real = getattr(torch.cuda, name)
 
         def either(*arguments: "Any", **named: "Any") -> "Any":
             caller = sys._getframe(1).f_globals.get("__name__", "")
-            return real(*arguments, **named) if caller.split(".")[0] == "torch" else value
+            if caller.split(".")[0] == "torch":
+                return real(*arguments, **named)
+            return value
 
         setattr(torch.cuda, name, either)
 
@@ -94,32 +100,53 @@ def develop(out: str) -> str:
     return "developed"
 
 
-def call_hook(job: "Any") -> "Any":
-    set_up_the_path(job)
-    module, _, attributes = job["backend"].partition(":")
+def load_backend(name: str) -> "Any":
+    module, _, attributes = name.partition(":")
     backend = importlib.import_module(module)
-    for name in filter(None, attributes.split(".")):
-        backend = getattr(backend, name)
+    for attribute in filter(None, attributes.split(".")):
+        backend = getattr(backend, attribute)
+    return backend
+
+
+def prepare_torch(job: "Any") -> None:
+    """Import torch or its stand-in, and set how it treats the extensions that a setup.py declares."""
+    if job["torch"] == "stand-in":
+        stand_in_torch()
+    extension = importlib.import_module("torch.utils.cpp_extension")
+    if job["compile"]:
+        apply_build_flags(extension, **job["compile"])
+        if job["compile"]["archs"]:
+            pretend_a_gpu(sys.modules["torch"], job["compile"]["archs"][-1])
+    else:
+        forbid_compiling(extension, job)
+    if job["kind"] == "probe":
+        pretend_a_gpu(sys.modules["torch"], 80)
+        vars(extension).update(CUDA_HOME=getattr(extension, "CUDA_HOME", None) or "cuda")
+
+
+def hook_arguments(job: "Any") -> "Any":
+    """Return a hook's arguments: the output folder, the config settings and the metadata, as far as it needs them."""
+    arguments = []
+    if not job["hook"].startswith("get_"):
+        arguments.append(job["out"])
+    if job["metadata"]:
+        arguments += [job["config"], job["metadata"]]
+    elif job["config"]:
+        arguments.append(job["config"])
+    return arguments
+
+
+def call_hook(job: "Any") -> "Any":
+    """Return the hook's result, or None if the backend does not have it."""
+    set_up_the_path(job)
+    backend = load_backend(job["backend"])
     if job["torch"]:
-        if job["torch"] == "stand-in":
-            stand_in_torch()
-        extension = importlib.import_module("torch.utils.cpp_extension")
-        if job["compile"]:
-            steer(extension, **job["compile"])
-            for arch in job["compile"]["archs"][-1:]:
-                pretend_a_gpu(sys.modules["torch"], arch)
-        else:
-            disarm(extension, job)
-        if job["kind"] == "probe":
-            pretend_a_gpu(sys.modules["torch"], 80)
-            vars(extension).update(CUDA_HOME=getattr(extension, "CUDA_HOME", None) or "cuda")
+        prepare_torch(job)
     if job["hook"] == "develop":
         return develop(job["out"])
     if not hasattr(backend, job["hook"]):
         return None
-    out = [] if job["hook"].startswith("get_") else [job["out"]]
-    more = [(job["config"] or [None])[0], job["metadata"]] if job["metadata"] else job["config"]
-    return getattr(backend, job["hook"])(*out, *more)
+    return getattr(backend, job["hook"])(*hook_arguments(job))
 
 
 def main() -> None:

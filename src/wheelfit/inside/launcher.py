@@ -37,14 +37,19 @@ def digest(data: bytes) -> str:
 
 
 def dependencies(depfile: str) -> "List[str]":
+    """Return the files that a compiler's dependency file lists."""
     text = os.fsdecode(read(depfile)).replace("\\\n", " ").partition(": ")[2].partition("\n")[0]
     return [os.path.abspath(re.sub(r"\\([ #])", r"\1", word)) for word in re.findall(r"(?:\\[ #]|\S)+", text)]
 
 
-class Compilation:
+class CompilerCommand:
+    """One command that compiles a file, and the entry in which its object is kept."""
+
     def __init__(self, settings: "Dict[str, Any]", command: "List[str]") -> None:
-        self.settings, self.command = settings, command
-        self.output, self.depfile = (command[command.index(flag) + 1] for flag in ("-o", "-MF"))
+        self.settings = settings
+        self.command = command
+        self.output = command[command.index("-o") + 1]
+        self.depfile = command[command.index("-MF") + 1]
         self.source = command[command.index("-o") - 1]  # torch writes -c SOURCE -o OUTPUT
         own = {"-c", "-o", "-MF", "-MMD", "-MD", self.source, self.output, self.depfile}
         self.flags = [word for word in command if word not in own]
@@ -54,16 +59,21 @@ class Compilation:
         self.entry = os.path.join(settings["objects"], digest(os.fsencode(self.kind + self.portable(self.source))))
 
     def portable(self, text: str) -> str:
-        """Put numbers in place of the folders that are new in each build."""
+        """Return a text with numbers in place of the folders that are new in each build."""
         for number, folder in enumerate(self.settings["roots"]):
             text = text.replace(folder, "\1{}\1".format(number))
         return text
 
+    def real(self, path: str) -> str:
+        """Return a portable path with this build's folders in it."""
+        return re.sub("\1(.)\1", lambda found: self.settings["roots"][int(found[1])], path)
+
     def state(self, paths: "List[str]") -> "Dict[str, str]":
-        roots = self.settings["roots"]
-        return {path: digest(read(re.sub("\1(.)\1", lambda found: roots[int(found[1])], path))) for path in paths}
+        """Return the digest of each file, by its portable path."""
+        return {path: digest(read(self.real(path))) for path in paths}
 
     def restore(self) -> bool:
+        """Write the object of an earlier build if its inputs are unchanged, and return whether they were."""
         head, _, data = read(self.entry).partition(b"\n")
         kept = json.loads(head.decode())
         if kept["object"] != digest(data) or kept["inputs"] != self.state(kept["inputs"]):
@@ -72,50 +82,70 @@ class Compilation:
         return True
 
     def keep(self, more: "List[str]") -> None:
-        data, paths = read(self.output), [*dependencies(self.depfile), *more]
+        """Keep the object for later builds. ``more`` are inputs that the dependency file does not list."""
+        data = read(self.output)
+        paths = [*dependencies(self.depfile), *more]
         inputs = self.state([self.portable(path) for path in paths if not path.startswith(self.settings["headers"])])
         write(self.entry, json.dumps({"object": digest(data), "inputs": inputs}).encode() + b"\n" + data)
 
     def precompiled(self) -> "Optional[str]":
-        """Give this file's precompiled header, if it has one that is ready and safe. The first to ask makes it."""
-        name, macros = self.settings["precompile"].get(self.source, (None, ()))
-        header = os.path.join(self.settings["headers"], digest(os.fsencode(self.kind + str(name))) + ".h")
-        if name and not os.path.exists(header):
-            with open(header, "x") as file:
-                file.write("#include <{}>\n".format(name))
-            command = [*self.flags, "-MD", "-MF", header + ".d", "-x", "c++-header", header, "-o", header + ".gch"]
-            if subprocess.call(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) == 0:
-                words: "Set[bytes]" = set()
-                for path in dependencies(header + ".d"):
-                    words.update(re.findall(rb"\w+", read(path)))
-                write(header + ".words", b" ".join(words))
+        """Return this file's precompiled header, if it has one that is ready and safe. The first to ask makes it."""
+        if self.source not in self.settings["precompile"]:
+            return None
+        name, macros = self.settings["precompile"][self.source]
+        header: str = os.path.join(self.settings["headers"], digest(os.fsencode(self.kind + name)) + ".h")
+        if not os.path.exists(header):
+            self.precompile(name, header)
         # A macro that the file defines first would have changed the header, if that uses its name.
-        return header if name and set(macros).isdisjoint(read(header + ".words").decode().split()) else None
+        if set(macros).isdisjoint(read(header + ".words").decode().split()):
+            return header
+        return None
+
+    def precompile(self, name: str, header: str) -> None:
+        """Precompile a header that includes ``name``. It is ready once the list of its words is written."""
+        with open(header, "x") as file:
+            file.write("#include <{}>\n".format(name))
+        command = [*self.flags, "-MD", "-MF", header + ".d", "-x", "c++-header", header, "-o", header + ".gch"]
+        if subprocess.call(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) == 0:
+            words: "Set[bytes]" = set()
+            for path in dependencies(header + ".d"):
+                words.update(re.findall(rb"\w+", read(path)))
+            write(header + ".words", b" ".join(words))
+
+    def run_with_header(self) -> "List[str]":
+        """Compile with a precompiled header, and return that header's inputs. Return none if that was not done."""
+        try:
+            header = self.precompiled()
+        except OSError:
+            return []
+        if not header:
+            return []
+        done = subprocess.run([*self.command, "-include", header], stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        if done.returncode != 0:
+            return []
+        sys.stdout.buffer.write(done.stdout + b"wheelfit: with a precompiled header\n")
+        return dependencies(header + ".d")
 
 
 def main() -> int:
-    settings, command = json.loads(read(sys.argv[1]).decode()), sys.argv[2:]
+    settings = json.loads(read(sys.argv[1]).decode())
+    command = sys.argv[2:]
     try:
-        compilation = Compilation(settings, command)
+        compilation = CompilerCommand(settings, command)
     except (ValueError, OSError):
         return subprocess.call(command)
     with suppress(OSError, ValueError, KeyError):
         if compilation.restore():
             print("wheelfit: unchanged since an earlier build")
             return 0
-    header, more = None, []
+    header_inputs = compilation.run_with_header()
+    if not header_inputs:
+        status = subprocess.call(command)
+        if status != 0:
+            return status
     with suppress(OSError):
-        header = compilation.precompiled()
-    if header:
-        done = subprocess.run([*command, "-include", header], stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-        if done.returncode == 0:
-            sys.stdout.buffer.write(done.stdout + b"wheelfit: with a precompiled header\n")
-            more = dependencies(header + ".d")
-    status = 0 if more else subprocess.call(command)
-    with suppress(OSError):
-        if status == 0:
-            compilation.keep(more)
-    return status
+        compilation.keep(header_inputs)
+    return 0
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Steering torch's ``BuildExtension``: the GPU archs, the flags, and the launcher in front of each compiler."""
+"""Changing how torch's ``BuildExtension`` compiles: the GPU archs, the flags, and a launcher before each compiler."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Dict, Iterator, List, Set, Tuple
+    from typing import Any, Dict, Iterator, List, Optional, Set, Tuple
 
 # torch's headers that are worth precompiling, largest first.
 UMBRELLAS = ("torch/extension.h", "torch/torch.h", "torch/all.h", "torch/script.h", "torch/types.h", "ATen/ATen.h")
@@ -20,9 +20,10 @@ _DIRECTIVE = re.compile(r'^[ \t]*#[ \t]*(?:include[ \t]*[<"]([^>"]+)|(?:define|u
 
 
 def with_archs(flags: "List[str]", archs: "List[int]") -> "List[str]":
-    """Put these archs in place of a setup.py's own. Its code for one very chip, such as sm_90a, stays if wanted.
+    """Return nvcc's flags with these archs in place of a setup.py's own.
 
-    They go in as flags, because torch ignores TORCH_CUDA_ARCH_LIST once a setup.py names any itself.
+    Its code for exactly one chip, such as sm_90a, stays if that chip is wanted.
+    The archs go in as flags, because torch ignores TORCH_CUDA_ARCH_LIST once a setup.py names any itself.
     """
     special: "Set[int]" = set()
 
@@ -34,7 +35,9 @@ def with_archs(flags: "List[str]", archs: "List[int]") -> "List[str]":
     kept = [flag for flag in _ARCH_FLAG.sub(decide, "\0".join(flags)).split("\0") if flag]
     plain = [arch for arch in archs if arch not in special]
     codes = ["-gencode=arch=compute_{0},code=sm_{0}".format(arch) for arch in plain]
-    return kept + codes + ["-gencode=arch=compute_{0},code=compute_{0}".format(arch) for arch in plain[-1:]]
+    if plain:
+        codes.append("-gencode=arch=compute_{0},code=compute_{0}".format(plain[-1]))
+    return kept + codes
 
 
 def directives(path: str, folders: "List[str]", seen: "Set[str]") -> "Iterator[Tuple[str, str]]":
@@ -50,16 +53,27 @@ def directives(path: str, folders: "List[str]", seen: "Set[str]") -> "Iterator[T
             yield from directives(own, folders, seen)
 
 
+def largest_torch_header(source: str, folders: "List[str]") -> "Optional[Tuple[str, List[str]]]":
+    """Return the largest of torch's headers that a C++ file includes, and the macros that it defines before that."""
+    if not (source.endswith((".cpp", ".cc", ".cxx")) and os.path.isfile(source)):
+        return None
+    lines = list(directives(source, folders, set()))
+    for header in UMBRELLAS:
+        if (header, "") in lines:
+            before = lines[: lines.index((header, ""))]
+            return header, [macro for _, macro in before if macro]
+    return None
+
+
 def headers_to_precompile(extension: "Any") -> "Dict[str, Tuple[str, List[str]]]":
-    """Find the largest of torch's headers that each C++ file includes, and the macros that it defines first."""
+    """Return each file's largest torch header and its macros, where enough files share that header."""
     folders = [folder for folder in extension.include_dirs if (folder + os.sep).startswith(os.getcwd() + os.sep)]
     found = {}
     for source in map(os.path.abspath, extension.sources):
-        if source.endswith((".cpp", ".cc", ".cxx")) and os.path.isfile(source):
-            lines = list(directives(source, folders, set()))
-            for name in [name for name in UMBRELLAS if (name, "") in lines][:1]:
-                found[source] = name, [macro for _, macro in lines[: lines.index((name, ""))] if macro]
-    users = Counter(name for name, _ in found.values())
+        plan = largest_torch_header(source, folders)
+        if plan:
+            found[source] = plan
+    users = Counter(header for header, _ in found.values())
     return {source: plan for source, plan in found.items() if users[plan[0]] >= LEAST_FILES}
 
 
@@ -68,7 +82,8 @@ def use_the_launcher(module: "Any", settings: "Dict[str, Any]", precompile: "Dic
     original = module._run_ninja_build
 
     def run_ninja_build(folder: str, *more: "Any", **named: "Any") -> "Any":
-        file, ninja = os.path.join(folder, "wheelfit.json"), os.path.join(folder, "build.ninja")
+        file = os.path.join(folder, "wheelfit.json")
+        ninja = os.path.join(folder, "build.ninja")
         with open(file, "w") as out:
             json.dump(dict(settings, precompile=precompile), out)
         words = [sys.executable, "-I", "-S", "-B", os.path.join(os.path.dirname(__file__), "launcher.py"), file]
@@ -82,24 +97,38 @@ def use_the_launcher(module: "Any", settings: "Dict[str, Any]", precompile: "Dic
     module._run_ninja_build = run_ninja_build
 
 
-def steer(module: "Any", archs: "List[int]", drop_flags: "List[str]", launcher: "Dict[str, Any]") -> None:
+def cleaned(flags: "List[str]", drop_flags: "List[str]") -> "List[str]":
+    """Return the flags without those that match a pattern, and with each ``-I`` folder absolute."""
+    kept = []
+    for flag in flags:
+        if any(fnmatchcase(flag, pattern) for pattern in drop_flags):
+            continue
+        if re.match("-I.", flag):
+            flag = "-I" + os.path.abspath(flag[2:])
+        kept.append(flag)
+    return kept
+
+
+def compile_args(given: "Any", archs: "List[int]", drop_flags: "List[str]") -> "Dict[str, List[str]]":
+    """Return the flags for each compiler, from an extension's ``extra_compile_args``."""
+    if not isinstance(given, dict):
+        given = {"cxx": given, "nvcc": given}
+    flags = {tool: cleaned(given.get(tool, []), drop_flags) for tool in {"cxx", "nvcc", *given}}
+    flags["nvcc"] = with_archs(flags["nvcc"], archs)
+    if os.name != "nt":
+        flags["cxx"].append("-g0")  # Python's own -g costs a third of the time
+    return flags
+
+
+def apply_build_flags(module: "Any", archs: "List[int]", drop_flags: "List[str]", launcher: "Dict[str, Any]") -> None:
     """Change how ``torch.utils.cpp_extension``, which is ``module``, builds every extension."""
     original = module.BuildExtension.build_extensions
     precompile: "Dict[str, Any]" = {}
     is_launched = os.name != "nt" and hasattr(module, "_run_ninja_build")
 
-    def cleaned(flags: "List[str]") -> "List[str]":
-        kept = (flag for flag in flags if not any(fnmatchcase(flag, pattern) for pattern in drop_flags))
-        return ["-I" + os.path.abspath(flag[2:]) if re.match("-I.", flag) else flag for flag in kept]
-
     def build_extensions(self: "Any") -> None:
         for each in self.extensions:
-            given = each.extra_compile_args or []
-            flags = given if isinstance(given, dict) else {"cxx": given, "nvcc": given}
-            flags = {tool: cleaned(flags.get(tool, [])) for tool in {"cxx", "nvcc", *flags}}
-            flags["nvcc"] = with_archs(flags["nvcc"], archs)
-            flags["cxx"] += [] if os.name == "nt" else ["-g0"]  # Python's own -g costs a third of the time
-            each.extra_compile_args = flags
+            each.extra_compile_args = compile_args(each.extra_compile_args or [], archs, drop_flags)
             each.include_dirs = list(map(os.path.abspath, each.include_dirs))  # ninja runs in another folder
             each.sources = list(dict.fromkeys(each.sources))
             precompile.update(headers_to_precompile(each))
