@@ -19,8 +19,8 @@ from wheelfit.catalog.load import load_catalog
 from wheelfit.catalog.requirements import Requirement, applies, extra_requirements, parse_declared, release_requirements
 from wheelfit.catalog.version_asserts import read_version_asserts
 from wheelfit.findings import Cause, WheelfitError
+from wheelfit.index.file_list import UsableFiles
 from wheelfit.index.files import parse_file, release_of
-from wheelfit.index.offer import UsableFiles
 from wheelfit.network.links import Link, parse_page
 from wheelfit.network.pip_config import PipSettings
 from wheelfit.network.urls import Mirror

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from tests.support.world import ROOT, snapshot
-from wheelfit.lock.made import RECORD
+from wheelfit.lock.written_files import RECORD
 
 HEAD = '<!DOCTYPE html>\n<meta charset="utf-8">\n'
 STEP_DATA = json.dumps(dict.fromkeys(["python", "machine", "torch", "requires", "packages"]))

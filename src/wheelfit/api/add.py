@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from wheelfit.command import Command, written
 from wheelfit.findings import Cause, bad_input
 from wheelfit.lock.add_edit import with_requirements
-from wheelfit.lock.draft import drafts_to_add
 from wheelfit.lock.project_files import ProjectFiles
 from wheelfit.lock.pyproject import PYPROJECT
 from wheelfit.lock.relock import lock_and_install
+from wheelfit.lock.spec import specs_to_add
 from wheelfit.observer import Observer
 from wheelfit.operation.workspace import open_workspace
 from wheelfit.options import DEFAULT_TIMEOUT, Options, PathLike, as_list
@@ -69,9 +69,9 @@ def add_requirements(
         text = with_requirements(PYPROJECT, as_list(requirements), extra, group)
         with open_workspace(Settings.read(command, observer)) as here:
             report.about(here.target, here.findings)
-            drafts = drafts_to_add(here.settings, PYPROJECT, text, extra, group)
-            for draft in drafts:
-                files.note([draft.path])
-                report.findings += draft.findings
-            report.include(lock_and_install(here, drafts, files, {PYPROJECT: text}))
+            specs = specs_to_add(here.settings, PYPROJECT, text, extra, group)
+            for spec in specs:
+                files.note([spec.path])
+                report.findings += spec.findings
+            report.include(lock_and_install(here, specs, files, {PYPROJECT: text}))
     return report

@@ -68,7 +68,7 @@ def _build(request: Request, host: BuildHost, settings: Settings, output: PathLi
         compiler = Compiler(host, session, settings.ignored, settings.command.jobs)
         trees = [fetch(url, session)]
         if settings.command.dry_run:
-            return compiler.rehearse(trees)
+            return compiler.dry_run(trees)
         report, wheels = compiler.compile(trees)
         if url in wheels:
             path = wheels[url].wheel.path

@@ -10,8 +10,8 @@ from packaging.pylock import is_valid_pylock_path
 
 from wheelfit.command import Command, written
 from wheelfit.findings import Cause, Fix, bad_input
-from wheelfit.lock.draft import Draft, drafts
 from wheelfit.lock.model import DEFAULT_NAME
+from wheelfit.lock.spec import LockSpec, lock_specs
 from wheelfit.lock.stale import staleness
 from wheelfit.lock.update import make_locks, open_locker, require_locked, save_all
 from wheelfit.observer import Observer
@@ -65,12 +65,12 @@ def lock_packages(
         for text in command.arguments:
             if is_valid_pylock_path(Path(text)):
                 raise bad_input("The lock file follows -o.", Fix.run("lock", "-o", text))
-        wanted = drafts(command, named, observer, check, retarget)
-        for draft in wanted:
-            report.about(draft.target, draft.findings)
-            if check and draft.old:
-                report.findings += staleness(draft, draft.old)
-        unwritten = [{"path": str(draft.path), "written": False} for draft in wanted]
+        wanted = lock_specs(command, named, observer, check, retarget)
+        for spec in wanted:
+            report.about(spec.target, spec.findings)
+            if check and spec.old:
+                report.findings += staleness(spec, spec.old)
+        unwritten = [{"path": str(spec.path), "written": False} for spec in wanted]
         report.extra = {"lock": unwritten[-1], "locks": unwritten}
         if not check:
             require_locked(upgrade_packages, wanted)
@@ -79,10 +79,10 @@ def lock_packages(
     return report
 
 
-def _write(wanted: Sequence[Draft]) -> Report:
+def _write(wanted: Sequence[LockSpec]) -> Report:
     """Write every lock, or none."""
     with ExitStack() as stack:
-        made = make_locks([open_locker(draft, stack) for draft in wanted])
+        made = make_locks([open_locker(spec, stack) for spec in wanted])
     if isinstance(made, Report):
         return made
     return save_all(made)

@@ -81,15 +81,15 @@ def _sync(path: Path, here: Workspace, report: Report, *, locked: bool, exact: b
     files = ProjectFiles(report)
     files.note([path])
     lock = open_lock(path, here.settings.options)  # anew, as another tool's lock is read for the Python it goes into
-    draft, stale = read_inputs(lock, here.settings, must_be_fresh=locked)
+    spec, stale = read_inputs(lock, here.settings, must_be_fresh=locked)
     report.findings += stale
-    result, verdict = install_lock(lock, here.settings, here, logins_in(draft), exact)
-    if draft and (verdict.clues or verdict.blamed) and not result.ok:
+    result, verdict = install_lock(lock, here.settings, here, logins_in(spec), exact)
+    if spec and (verdict.clues or verdict.blamed) and not result.ok:
         from wheelfit.lock.relock import advise_a_fix, fix_lock  # slow to load
 
         if fix:
-            result = fix_lock(here, draft, (result, verdict), files, exact)
+            result = fix_lock(here, spec, (result, verdict), files, exact)
         else:
-            result = advise_a_fix(here, draft, (result, verdict), exact)
+            result = advise_a_fix(here, spec, (result, verdict), exact)
     here.succeeded = result.ok
     report.include(result)

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from wheelfit.build import git
-from wheelfit.build.git import Head, Repository
+from wheelfit.build.git import GitRepository, Head
 from wheelfit.findings import Cause, Finding, WheelfitError, failure, warning
 from wheelfit.install.pending import FOLDER
 from wheelfit.observer import Observer
@@ -34,11 +34,11 @@ class Clones:
         self._observer = observer
         self._made = Owned()
         self._moves: Moves = {}
-        self._in_use: dict[Path, Repository] = {}
+        self._in_use: dict[Path, GitRepository] = {}
         self._changed: set[Path] = set()
         self._lock = threading.Lock()
 
-    def check_out(self, repository: Repository, name: str, redirects: Mapping[str, str] | None) -> Path:
+    def check_out(self, repository: GitRepository, name: str, redirects: Mapping[str, str] | None) -> Path:
         """Return the clone of the package ``name``, at the revision. Without ``redirects``, nothing is fetched."""
         with self._lock:
             folder = self._folder_for(repository, name)
@@ -53,7 +53,7 @@ class Clones:
     def has_changed(self, folder: Path) -> bool:
         return folder in self._changed
 
-    def _folder_for(self, repository: Repository, name: str) -> Path:
+    def _folder_for(self, repository: GitRepository, name: str) -> Path:
         """Return the folder of an existing clone; or else a new one, named after the package as with pip."""
         folders = [self._home / each for each in dict.fromkeys(filter(None, (name, repository.name)))]
         unused = [folder for folder in folders if self._in_use.get(folder, repository) == repository]
@@ -67,14 +67,14 @@ class Clones:
         fix = "Move that out of the way, or clone it yourself and give -e the folder."
         raise failure(Cause.CONFLICT, message, fix=fix)
 
-    def _clone(self, repository: Repository, folder: Path, redirects: Mapping[str, str] | None) -> None:
+    def _clone(self, repository: GitRepository, folder: Path, redirects: Mapping[str, str] | None) -> None:
         if redirects is None:
             raise git.offline(repository)
         self._observer.step(f"Cloning {repository.url}")
         git.check_out(repository, self._made.make_folder(folder), redirects)
         self._changed.add(folder)
 
-    def _update(self, repository: Repository, folder: Path, redirects: Mapping[str, str] | None) -> None:
+    def _update(self, repository: GitRepository, folder: Path, redirects: Mapping[str, str] | None) -> None:
         self._observer.step(f"Updating {folder}")
         old = git.head_of(folder)
         is_safe_to_leave = git.is_on_a_ref(folder)
@@ -143,7 +143,7 @@ def _move_back(folder: Path, old: Head, new: Head) -> None:
         raise failure(Cause.CONFLICT, f"{folder} has moved to another commit since.")
     if now != old:
         git.switch(folder, old)
-        git.update_submodules(Repository(str(folder), None), folder, None)
+        git.update_submodules(GitRepository(str(folder), None), folder, None)
 
 
 def _read(note: Path) -> Moves:

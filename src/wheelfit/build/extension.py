@@ -35,7 +35,7 @@ from wheelfit.findings import (
 )
 from wheelfit.fit.gather import Fitting
 from wheelfit.index.built import BuiltWheels, stamp
-from wheelfit.index.files import Tree
+from wheelfit.index.files import SourceTree
 from wheelfit.observer import Observer
 from wheelfit.report import Binary, PackageEntry, Report
 from wheelfit.session.open import Session
@@ -49,7 +49,7 @@ from wheelfit.util.files import sha256_of
 class _Recipe:
     """How one tree will be compiled."""
 
-    tree: Tree
+    tree: SourceTree
     patches: list[BuildPatch]
     chain: Toolchain
     jobs: int
@@ -90,7 +90,7 @@ class Compiler:
     reuses: bool = False
     """Whether a folder that has not changed since its last build is left as it was built then."""
 
-    def rehearse(self, trees: Sequence[Tree]) -> Report:
+    def dry_run(self, trees: Sequence[SourceTree]) -> Report:
         """Check the compilers, and return a report of what would be compiled."""
         recipes = [self._prepare(tree) for tree in trees]
         report = Report(extra={"would_compile": "; and ".join(recipe.summary for recipe in recipes)})
@@ -98,7 +98,7 @@ class Compiler:
             report.findings += recipe.chain.remarks
         return report
 
-    def compile(self, trees: Sequence[Tree]) -> tuple[Report, dict[str, Compiled]]:
+    def compile(self, trees: Sequence[SourceTree]) -> tuple[Report, dict[str, Compiled]]:
         """Compile trees, once the compilers have been checked for all. Return the kept wheels by their trees' URLs."""
         report = Report()
         wheels = self._earlier_builds(trees)
@@ -111,7 +111,7 @@ class Compiler:
             report.packages.append(_package_entry(compiled.wheel))
         return report, wheels
 
-    def _earlier_builds(self, trees: Sequence[Tree]) -> dict[str, Compiled]:
+    def _earlier_builds(self, trees: Sequence[SourceTree]) -> dict[str, Compiled]:
         """Return, by URL, the builds in the cache that can be used again."""
         if not self.reuses:
             return {}
@@ -159,7 +159,7 @@ class Compiler:
         wheel = self._run(recipe, project, repairs, log, "wheel")
         return _Result(wheel, editable, built_from(tree, hashes, read, wheel), outputs)
 
-    def _keep(self, tree: Tree, result: _Result) -> Compiled:
+    def _keep(self, tree: SourceTree, result: _Result) -> Compiled:
         """Store a build's wheels in the cache, with what they were built from."""
         store = BuiltWheels(self.session.cache.built_folder)
         torch = self.target.torch
@@ -183,7 +183,7 @@ class Compiler:
         environment = replace(environment, sys_path=(*folders, *environment.sys_path))
         return replace(self, target=replace(self.target, environment=environment))
 
-    def _prepare(self, tree: Tree) -> _Recipe:
+    def _prepare(self, tree: SourceTree) -> _Recipe:
         """Return how a tree will be compiled, or raise why it cannot be."""
         SourceProject.at(tree.folder, tree.label)  # for its clear errors
         self.session.observer.step("Checking the compilers")
@@ -200,7 +200,7 @@ class Compiler:
         if faults := errors(downgraded(findings, self.ignored)):
             raise WheelfitError(*faults)
 
-    def _toolchain(self, tree: Tree) -> Toolchain:
+    def _toolchain(self, tree: SourceTree) -> Toolchain:
         try:
             return toolchain_for(self.target, has_cuda_sources(tree.folder), self.session)
         except WheelfitError as error:
@@ -294,7 +294,7 @@ def _package_entry(wheel: LocalWheel) -> PackageEntry:
     return PackageEntry(name, str(version), None, wheel.path.as_uri(), wheel.sha256, from_source=True)
 
 
-def _report_repairs(report: Report, repairs: Repairs, tree: Tree, diff: Path) -> None:
+def _report_repairs(report: Report, repairs: Repairs, tree: SourceTree, diff: Path) -> None:
     """Add a build's edits to the report, and write them to ``diff``."""
     rows = [{"source": tree.label, **asdict(edit), "diff": str(diff)} for edit in repairs.edits]
     if rows:
@@ -303,7 +303,7 @@ def _report_repairs(report: Report, repairs: Repairs, tree: Tree, diff: Path) ->
     report.include(Report(extra={"repairs": [*report.extra.get("repairs", []), *rows]}))
 
 
-def _notes_of_repairs(repairs: Repairs, tree: Tree, diff: Path) -> Iterator[Finding]:
+def _notes_of_repairs(repairs: Repairs, tree: SourceTree, diff: Path) -> Iterator[Finding]:
     lines_by_reason: dict[str, list[str]] = {}
     for edit in repairs.edits:
         lines_by_reason.setdefault(edit.why, []).append(f"{edit.file}:{edit.line}")

@@ -14,12 +14,12 @@ from packaging.version import Version
 
 from wheelfit.build import git
 from wheelfit.build.clones import Clones
-from wheelfit.build.git import Repository
+from wheelfit.build.git import GitRepository
 from wheelfit.build.sdist import unpack
 from wheelfit.catalog.requirements import Requirement
 from wheelfit.catalog.versions import supports_python
 from wheelfit.findings import Cause, bad_input, failure
-from wheelfit.index.files import DistFile, Tree
+from wheelfit.index.files import DistFile, SourceTree
 from wheelfit.index.finder import Finder
 from wheelfit.network import variables
 from wheelfit.network.client import Client
@@ -31,7 +31,7 @@ from wheelfit.text import listed
 from wheelfit.util.archives import is_safe_name
 
 
-def fetch(url: str, session: Session, clones: Clones | None = None, locked: bool = False, name: str = "") -> Tree:
+def fetch(url: str, session: Session, clones: Clones | None = None, locked: bool = False, name: str = "") -> SourceTree:
     """Fetch the tree that a URL names. A repository goes among the ``clones`` as ``name``, if they are given."""
     location, _, fragment = url.partition("#")
     subdirectory = _fragment_value(fragment, "subdirectory")
@@ -49,8 +49,8 @@ def _fragment_value(fragment: str, key: str) -> str:
     return parse_qs(fragment).get(key, [""])[0]
 
 
-def _fetch_repository(url: str, name: str, session: Session, clones: Clones | None) -> Tree:
-    repository = Repository.parse(url.partition("#")[0])
+def _fetch_repository(url: str, name: str, session: Session, clones: Clones | None) -> SourceTree:
+    repository = GitRepository.parse(url.partition("#")[0])
     if repository.url.startswith("http"):
         repository = replace(repository, url=session.downloads.client.without_credentials(repository.url))
     bare_name = re.match(r"\w[\w.-]*", name)
@@ -58,24 +58,24 @@ def _fetch_repository(url: str, name: str, session: Session, clones: Clones | No
     folder = _cloned(repository, name, session, clones)
     commit = VcsInfo(vcs="git", commit_id=git.head_of(folder).commit, requested_revision=repository.revision)
     is_fresh = clones is not None and clones.has_changed(folder)
-    return Tree(url, folder, repository.url, DirectUrl(url=repository.url, vcs_info=commit), is_fresh=is_fresh)
+    return SourceTree(url, folder, repository.url, DirectUrl(url=repository.url, vcs_info=commit), is_fresh=is_fresh)
 
 
-def _local_folder(url: str) -> Tree | None:
+def _local_folder(url: str) -> SourceTree | None:
     path = local_path(url.partition("#")[0])
     if path and path.is_dir():
-        return Tree(url, path, str(path), DirectUrl(url=path.as_uri(), dir_info=DirInfo()))
+        return SourceTree(url, path, str(path), DirectUrl(url=path.as_uri(), dir_info=DirInfo()))
     return None
 
 
-def _fetch_sdist(url: str, session: Session, locked: bool) -> Tree:
+def _fetch_sdist(url: str, session: Session, locked: bool) -> SourceTree:
     link = Link.to(session.downloads.client.without_credentials(url))
     download = session.downloads.get(replace(link, locked=locked and link.sha256 is not None))
     folder = unpack(download.path, link.filename, session.scratch())
-    return Tree(url, folder, link.filename, archive_origin(without_secrets(link.url), download.sha256))
+    return SourceTree(url, folder, link.filename, archive_origin(without_secrets(link.url), download.sha256))
 
 
-def _cloned(repository: Repository, name: str, session: Session, clones: Clones | None) -> Path:
+def _cloned(repository: GitRepository, name: str, session: Session, clones: Clones | None) -> Path:
     client = session.downloads.client
     if clones:
         if _is_out_of_reach(repository, client):
@@ -122,7 +122,7 @@ def _is_a_usable_sdist(file: DistFile, reqs: Sequence[Requirement], finder: Find
     return supports_python(file.link.requires_python, finder.target.markers["python_full_version"])
 
 
-def git_redirects(repository: Repository, client: Client) -> dict[str, str]:
+def git_redirects(repository: GitRepository, client: Client) -> dict[str, str]:
     """Map the start of a repository's URL to what git is to read: a mirror, or the URL with its credentials."""
     if _is_out_of_reach(repository, client):
         raise git.offline(repository)
@@ -137,7 +137,7 @@ def git_redirects(repository: Repository, client: Client) -> dict[str, str]:
     return {repository.url.removesuffix(rest): real.removesuffix(rest)}
 
 
-def _mirror_redirects(repository: Repository, client: Client) -> dict[str, str]:
+def _mirror_redirects(repository: GitRepository, client: Client) -> dict[str, str]:
     """Map a repository's URL to the mirror, if its host is a vendor's or a mirror on this machine holds it."""
     redirects = {}
     site = f"https://{host(repository.url)}/"
@@ -151,7 +151,7 @@ def _mirror_redirects(repository: Repository, client: Client) -> dict[str, str]:
     return redirects
 
 
-def _is_out_of_reach(repository: Repository, client: Client) -> bool:
+def _is_out_of_reach(repository: GitRepository, client: Client) -> bool:
     """Return whether ``--offline`` keeps git from a repository, as neither it nor a mirror is on this machine."""
     if not client.offline:
         return False

@@ -28,12 +28,12 @@ _NO_SUCH = re.compile(r"not found|does not (exist|appear to be)|couldn't find re
 
 
 @dataclass(frozen=True)
-class Repository:
+class GitRepository:
     url: str
     revision: str | None
 
     @classmethod
-    def parse(cls, location: str) -> Repository:
+    def parse(cls, location: str) -> GitRepository:
         parts = urlsplit(location.removeprefix("git+"))
         is_valid = parts.scheme in ("https", "http", "ssh", "git", "file") and not parts.netloc.startswith("-")
         revision = ""
@@ -57,7 +57,7 @@ class Head(NamedTuple):
     branch: str | None
 
 
-def check_out(repository: Repository, folder: Path, redirects: Mapping[str, str]) -> None:
+def check_out(repository: GitRepository, folder: Path, redirects: Mapping[str, str]) -> None:
     """Clone a repository into a new or empty folder.
 
     ``redirects`` maps the start of a URL to what is read in its place, for submodules too. git keeps none of them.
@@ -70,7 +70,7 @@ def check_out(repository: Repository, folder: Path, redirects: Mapping[str, str]
     update_submodules(repository, folder, redirects)
 
 
-def wanted_head(repository: Repository, folder: Path, redirects: Mapping[str, str] | None) -> Head:
+def wanted_head(repository: GitRepository, folder: Path, redirects: Mapping[str, str] | None) -> Head:
     """Return the commit that a revision stands for now, in a clone. Without ``redirects``, nothing is fetched."""
     revision = repository.revision or _default_branch(folder)
     revision = revision.removeprefix("refs/remotes/origin/")
@@ -88,7 +88,7 @@ def _default_branch(folder: Path) -> str:
     return _ask(folder, "symbolic-ref", "refs/remotes/origin/HEAD") or "HEAD"
 
 
-def _head_after_fetching(repository: Repository, folder: Path, redirects: Mapping[str, str], revision: str) -> Head:
+def _head_after_fetching(repository: GitRepository, folder: Path, redirects: Mapping[str, str], revision: str) -> Head:
     _fetch(repository, folder, redirects, "origin")
     with suppress(WheelfitError):  # git refuses to move a tag, which may be the user's own
         _fetch(repository, folder, redirects, "--tags", "origin")
@@ -109,21 +109,21 @@ def _known_head(folder: Path, revision: str) -> Head | None:
     return None
 
 
-def _fetch_head(repository: Repository, folder: Path, redirects: Mapping[str, str]) -> Head:
+def _fetch_head(repository: GitRepository, folder: Path, redirects: Mapping[str, str]) -> Head:
     _fetch(repository, folder, redirects, "origin", f"+{repository.revision or 'HEAD'}:{_FETCHED}")
     commit = _git(repository, folder, "rev-parse", f"{_FETCHED}^{{commit}}").strip()
     _git(repository, folder, "update-ref", f"{_FETCHED}-{commit}", commit)  # so that it is not taken for the user's
     return Head(commit, None)
 
 
-def _fetch(repository: Repository, folder: Path, redirects: Mapping[str, str], *argv: str) -> None:
+def _fetch(repository: GitRepository, folder: Path, redirects: Mapping[str, str], *argv: str) -> None:
     try:
         _git(repository, folder, *_settings(redirects), "fetch", "--quiet", *argv)
     finally:
         _conceal_fetched_urls(folder)
 
 
-def update_submodules(repository: Repository, folder: Path, redirects: Mapping[str, str] | None) -> None:
+def update_submodules(repository: GitRepository, folder: Path, redirects: Mapping[str, str] | None) -> None:
     if not (folder / ".gitmodules").exists():
         return
     mode = "--no-fetch" if redirects is None else "--init"
@@ -148,7 +148,7 @@ def _conceal_fetched_urls(folder: Path) -> None:
 
 
 def head_of(folder: Path) -> Head:
-    commit = _git(Repository(str(folder), None), folder, "rev-parse", "HEAD").strip()
+    commit = _git(GitRepository(str(folder), None), folder, "rev-parse", "HEAD").strip()
     return Head(commit, _ask(folder, "symbolic-ref", "--quiet", "HEAD").removeprefix("refs/heads/") or None)
 
 
@@ -175,7 +175,7 @@ def switch(folder: Path, head: Head) -> None:
         _run(folder, "branch", "--quiet", f"--set-upstream-to=origin/{head.branch}")
 
 
-def is_clone_of(repository: Repository, folder: Path) -> bool:
+def is_clone_of(repository: GitRepository, folder: Path) -> bool:
     def plain(url: str) -> str:
         return without_secrets(url).rstrip("/").removesuffix(".git")
 
@@ -196,7 +196,7 @@ def is_ahead_by_own_commits(folder: Path, commit: str) -> bool:
     return bool(own) and _is_ancestor(folder, commit, "HEAD")
 
 
-def offline(repository: Repository) -> WheelfitError:
+def offline(repository: GitRepository) -> WheelfitError:
     return unreachable(repository.url, "--offline was given", "Run once without --offline.")
 
 
@@ -267,7 +267,7 @@ def _run(folder: Path, *argv: str) -> subprocess.CompletedProcess[bytes]:
         raise failure(Cause.INDEX_UNREACHABLE, f"git did not finish within {TIMEOUT // 60} minutes.") from None
 
 
-def _git(repository: Repository, folder: Path, *argv: str) -> str:
+def _git(repository: GitRepository, folder: Path, *argv: str) -> str:
     """Return git's output, or raise an error about the repository."""
     done = _run(folder, *argv)
     if done.returncode:
@@ -275,14 +275,14 @@ def _git(repository: Repository, folder: Path, *argv: str) -> str:
     return done.stdout.decode(errors="replace")
 
 
-def _checkout_failure(repository: Repository, stderr: str) -> WheelfitError:
+def _checkout_failure(repository: GitRepository, stderr: str) -> WheelfitError:
     said = redact(variables.conceal(stderr))
     reason = next((line for line in said.splitlines() if line.startswith(("fatal:", "error:"))), said.strip())
     cause = Cause.NOT_FOUND if _NO_SUCH.search(reason) else Cause.INDEX_UNREACHABLE
     return failure(cause, f"{repository.url} could not be checked out: {reason.removeprefix('fatal: ').rstrip('.')}.")
 
 
-def copy_bare(repository: Repository, folder: Path, redirects: Mapping[str, str]) -> None:
+def copy_bare(repository: GitRepository, folder: Path, redirects: Mapping[str, str]) -> None:
     """Make or update a copy that any static web server can serve."""
     folder.mkdir(parents=True, exist_ok=True)
     _git(repository, folder, "init", "--quiet", "--bare")

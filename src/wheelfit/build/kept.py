@@ -12,7 +12,7 @@ from pathlib import Path
 
 from wheelfit.build import git
 from wheelfit.build.walk import EntryKind, source_files, walk
-from wheelfit.index.files import Tree
+from wheelfit.index.files import SourceTree
 from wheelfit.network.cache import Cache
 from wheelfit.target.model import Target
 from wheelfit.util.archives import LocalWheel, open_wheel
@@ -62,7 +62,7 @@ def source_hashes(folder: Path) -> dict[str, str]:
     return {name: hash_of(folder / name) for name in names if not _NO_SOURCE.fullmatch(name)}
 
 
-def _counted(tree: Tree, hashes: Mapping[str, str]) -> dict[str, str]:
+def _counted(tree: SourceTree, hashes: Mapping[str, str]) -> dict[str, str]:
     """Return the hashes that a build depends on. For an editable one, only which folders hold modules counts."""
     found = {}
     for name, sha256 in hashes.items():
@@ -75,7 +75,7 @@ def _counted(tree: Tree, hashes: Mapping[str, str]) -> dict[str, str]:
     return found
 
 
-def built_from(tree: Tree, hashes: Mapping[str, str], read: Collection[str], wheel: LocalWheel) -> dict[str, str]:
+def built_from(tree: SourceTree, hashes: Mapping[str, str], read: Collection[str], wheel: LocalWheel) -> dict[str, str]:
     """Return the hashes that a build depends on: the sources', and those of other files that it read or packed."""
     others = list(read)
     if not tree.editable:
@@ -103,12 +103,12 @@ def hash_of(path: Path) -> str:
     return ""
 
 
-def keep_build(tree: Tree, target: Target, cache: Cache, build: KeptBuild) -> None:
+def keep_build(tree: SourceTree, target: Target, cache: Cache, build: KeptBuild) -> None:
     builds = [build, *_builds(tree, target, cache)][:_MOST_BUILDS]
     cache.put("trees-2", _key(tree, target), {"builds": [asdict(each) for each in builds]})
 
 
-def kept_build(tree: Tree, target: Target, cache: Cache) -> Compiled | None:
+def kept_build(tree: SourceTree, target: Target, cache: Cache) -> Compiled | None:
     """Return what was compiled from this folder as it is now, for this torch and these GPUs."""
     if not (tree.source.dir_info or tree.editable):
         return None
@@ -147,11 +147,11 @@ def _would_replace_shipped(build: KeptBuild, folder: Path) -> bool:
     return any(path in tracked or path.is_symlink() for path in existing)
 
 
-def _builds(tree: Tree, target: Target, cache: Cache) -> list[KeptBuild]:
+def _builds(tree: SourceTree, target: Target, cache: Cache) -> list[KeptBuild]:
     return [KeptBuild(**each) for each in (cache.get("trees-2", _key(tree, target)) or {}).get("builds", ())]
 
 
-def _key(tree: Tree, target: Target) -> str:
+def _key(tree: SourceTree, target: Target) -> str:
     gpus = sorted({gpu.compute for gpu in target.driver.gpus}), os.environ.get("TORCH_CUDA_ARCH_LIST")
     torch = (target.torch.build, target.torch.cxx11_abi) if target.torch else None
     return f"{tree.folder} {tree.editable} {torch} {target.abi_tag} {gpus}"

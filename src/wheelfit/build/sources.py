@@ -23,7 +23,7 @@ from wheelfit.build.tree import has_cuda_sources, patched, patches_for
 from wheelfit.build.walk import has_sources
 from wheelfit.catalog.model import is_library
 from wheelfit.findings import Cause, Fix, WheelfitError, bad_input, failure
-from wheelfit.index.files import DistFile, Tree
+from wheelfit.index.files import DistFile, SourceTree
 from wheelfit.index.wheels import Wheels
 from wheelfit.network.downloads import File
 from wheelfit.network.urls import local_path
@@ -96,14 +96,14 @@ class Sources:
         except WouldCompile as error:
             raise _advising_a_build(error, f"{file.name}=={file.version}") from None
 
-    def tree(self, url: str, editable: bool, name: str = "") -> Tree:
+    def tree(self, url: str, editable: bool, name: str = "") -> SourceTree:
         """Fetch the source code at a URL, and build it unless it is a torch extension. ``name`` is its package's."""
         tree = self.session.tasks.get((self, url, editable), lambda: self._tree(url, editable, name))
         if url in self.compiled:
             return _with(tree, self.compiled[url])
         return tree
 
-    def extension_tree(self, url: str) -> Tree:
+    def extension_tree(self, url: str) -> SourceTree:
         """Fetch source code that is known to be a torch extension, whatever its setup.py does by default."""
         self._extensions.add(url)
         return self.tree(url, editable=False)
@@ -139,7 +139,7 @@ class Sources:
         session = replace(self.session, settings=settings)
         return Sources(self.target.counting(), session, self.clones, depth=self.depth + 1)
 
-    def _tree(self, url: str, editable: bool, name: str) -> Tree:
+    def _tree(self, url: str, editable: bool, name: str) -> SourceTree:
         if editable and (path := local_path(url)) and not path.is_dir():
             raise bad_input(f"-e {path}: only a folder or a git+ URL can be editable.")
         clones = self.clones if editable else None
@@ -152,7 +152,7 @@ class Sources:
             return _with(tree, kept)
         return self._built_or_to_compile(tree, project, compiles)
 
-    def _built_or_to_compile(self, tree: Tree, project: SourceProject, compiles: bool) -> Tree:
+    def _built_or_to_compile(self, tree: SourceTree, project: SourceProject, compiles: bool) -> SourceTree:
         try:
             # Many a setup.py compiles only with some torches, and this one is still to be chosen.
             if tree.url in self._extensions or (compiles and self.may_compile and not self.keeps_torch):
@@ -165,7 +165,7 @@ class Sources:
                 raise _advising_a_build(would_compile(tree.label), local_path(tree.url) or tree.url) from None
         return replace(tree, wheel=self._metadata_of_an_extension(tree), to_compile=True)
 
-    def _plain_tree(self, tree: Tree, project: SourceProject) -> LocalWheel:
+    def _plain_tree(self, tree: SourceTree, project: SourceProject) -> LocalWheel:
         """Build a tree where it is, as pip does. A dry run, and a folder that is read-only, use a copy."""
         kind: BuildKind = "editable" if tree.editable else "wheel"
         is_dry = self.clones is None and tree.source.dir_info is not None
@@ -227,7 +227,7 @@ class Sources:
             project = patched(copy, label, patches_for(folder, self.target.torch, self.session.catalog))[0]
         return for_the_original(self._build(project, url, label, "metadata"), copy, self.session.scratch())
 
-    def _metadata_of_an_extension(self, tree: Tree) -> LocalWheel | None:
+    def _metadata_of_an_extension(self, tree: SourceTree) -> LocalWheel | None:
         """Ask an extension's setup.py what it requires. Return None if it will not say without a compiler."""
         try:
             return self._metadata(tree.folder, tree.url, tree.label)
@@ -304,7 +304,7 @@ def _ships_kernels(wheel: LocalWheel) -> bool:
         return any(is_library(name) or name.endswith(".cu") for name in archive.namelist())
 
 
-def _with(tree: Tree, compiled: Compiled) -> Tree:
+def _with(tree: SourceTree, compiled: Compiled) -> SourceTree:
     return replace(tree, wheel=compiled.editable if tree.editable else compiled.wheel, to_compile=False)
 
 

@@ -42,8 +42,8 @@ class Origin(Enum):
     """The catalog, an assert or the environment calls for it, and no metadata says so."""
 
 
-class Leeway(Enum):
-    """How far a requirement may give way, because it was not written for pip's index."""
+class Softness(Enum):
+    """How far a requirement may be relaxed, because it was not written for pip's index."""
 
     NONE = auto()
     SYSTEM = auto()
@@ -73,7 +73,9 @@ class Requirement:
     """With ``by``, for messages only: the release or the file that has it, and the reason for an undeclared one."""
     cause: Cause = Cause.PYTHON_DEPENDENCY
     """What an environment suffers from when it is unmet."""
-    leeway: Leeway = Leeway.NONE
+    softness: Softness = Softness.NONE
+    is_hint: bool = False
+    """Whether only a repository's README or script asks for it."""
 
     @classmethod
     def of(cls, declared: Pep508, origin: Origin, by: str = "", parent: str | None = None) -> Requirement:

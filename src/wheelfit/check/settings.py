@@ -10,9 +10,8 @@ from wheelfit.catalog.requirements import TORCH
 from wheelfit.check.runner import Worker
 from wheelfit.findings import bad_input
 from wheelfit.network.cache import Cache
+from wheelfit.options import DEFAULT_TIMEOUT
 from wheelfit.target.model import LiveTarget
-
-DEFAULT_TIMEOUT = 300.0  # a step; compiling PTX on first use can take minutes
 
 
 @dataclass(frozen=True, kw_only=True)

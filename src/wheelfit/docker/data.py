@@ -15,7 +15,7 @@ from wheelfit.catalog.requirements import TORCH, parse_declared, release_require
 from wheelfit.check.subjects import known_checklist
 from wheelfit.explain.rules import plain_rules
 from wheelfit.inside.checklist import Checklist, worth_proving
-from wheelfit.lock.model import Kind, Lock, Locked
+from wheelfit.lock.model import Lock, Locked, LockedKind
 from wheelfit.network.urls import Mirror, host
 from wheelfit.target.child import INSIDE
 
@@ -86,7 +86,7 @@ class _EntryWriter:
         return _without_empty_values(
             version=str(package.version),
             file=self._file(package),
-            exact=bool(package.patches) or package.kind not in (Kind.WHEEL, Kind.SDIST),
+            exact=bool(package.patches) or package.kind not in (LockedKind.WHEEL, LockedKind.SDIST),
             patches=[{"name": patch.name, "file": patch.file, "edits": patch.edits} for patch in patches],
             with_torch=package.name in self.with_torch,
             yields_to_torch=package.name in self._companions - self.with_torch,

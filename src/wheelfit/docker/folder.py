@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from wheelfit.lock.made import ANY, Made, digest_of, read_small, refuse
+from wheelfit.lock.written_files import ANY, WrittenFiles, digest_of, read_small, refuse
 
 _DATA_KEYS = {"python", "machine", "torch", "requires", "packages"}
 _PROGRAM_OF_0_1_0 = {
@@ -31,14 +31,14 @@ _RETIRED = ("program/step_verdict.py", "program/witness.py")
 
 def write_step(folder: Path, program: Mapping[str, str], data: Mapping[str, str]) -> None:
     """Write all the files; or none, if one of the user's is in the way."""
-    made = Made(folder, _unrecorded)
+    made = WrittenFiles(folder, _unrecorded)
     refuse(folder / name for name in data if made.owns(name) and _is_other_data(folder / name))
     texts = {f"program/{name}": text for name, text in program.items()} | dict(data)
     made.write({name: text.encode() for name, text in texts.items()}, may_change=data)
     _remove_retired_files(made)
 
 
-def _remove_retired_files(made: Made) -> None:
+def _remove_retired_files(made: WrittenFiles) -> None:
     for name in filter(made.owns, _RETIRED):
         path = made.folder / name
         with made.writing({name: digest_of(read_small(path))}) as owned:

@@ -15,7 +15,7 @@ from wheelfit.catalog.model import Catalog
 from wheelfit.docker.data import data_files, program_files
 from wheelfit.docker.folder import write_step
 from wheelfit.findings import bad_input
-from wheelfit.lock.model import Kind, Lock, Locked
+from wheelfit.lock.model import Lock, Locked, LockedKind
 from wheelfit.lock.write import relative_path
 from wheelfit.network import variables
 from wheelfit.network.urls import as_url, is_url
@@ -82,7 +82,7 @@ class DockerStep:
 
     def _in_image(self, package: Locked) -> Locked:
         path = self._local_files.get(package.url)
-        if package.kind is Kind.DIRECTORY and (package.editable or not path):
+        if package.kind is LockedKind.DIRECTORY and (package.editable or not path):
             fix = "Leave it out of the lock, and install it in a step of your own, after a COPY."
             raise bad_input(f"{self._lock.path} holds {package.name} as a folder that the image would not have.", fix)
         return replace(package, url=f"file://{_CONTEXT}/{path}") if path else package
@@ -93,7 +93,7 @@ def _files_beside(lock: Lock) -> dict[str, str]:
     folder = lock.path.absolute().parent
     paths = {}
     for package in lock.packages:
-        for file in package.with_its_own():
+        for file in package.with_nested():
             if path := relative_path(file.url, folder):
                 paths[file.url] = path
     return paths

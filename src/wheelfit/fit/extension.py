@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping
 from posixpath import basename
 
 from wheelfit.binary.contents import Contents
@@ -13,10 +13,9 @@ from wheelfit.catalog.model import Package
 from wheelfit.findings import Cause, Finding, about, errors, note, warning
 from wheelfit.fit.gpu import judge_archs, judge_driver, runs_on, torch_cuda
 from wheelfit.fit.linking import judge_linking
+from wheelfit.inside.waivers import may_be_optional
 from wheelfit.target.model import Target, numbers
 from wheelfit.text import listed
-
-_COMPILED_MODULE = re.compile(r"\.(cpython-[\w-]+\.so|abi3\.so|pyd)$|^\w+\.so$|/_(C|ext)\.so$")
 
 Faults = dict[str, list[Finding]]
 """The findings about each library, by its path."""
@@ -64,17 +63,6 @@ def _linked_paths(library: Library, by_name: Mapping[str, Library], contents: Co
     """Return the paths of the distribution's own libraries that one of them links."""
     linked = {id(by_name[name]) for name in library.needed if name in by_name}
     return [path for path, other in contents.libraries.items() if id(other) in linked]
-
-
-def may_be_optional(bound: Sequence[str], files: Iterable[str], declares_torch: bool) -> bool:
-    """Return whether a package can be of use although none of its libraries that are ``bound`` to torch loads.
-
-    It can if it does not require torch, unless they are its only compiled modules.
-    """
-    if not bound or declares_torch:
-        return False
-    modules = set(filter(_COMPILED_MODULE.search, files))
-    return not (modules and modules <= set(bound))
 
 
 def judge_extension(

@@ -9,10 +9,10 @@ from functools import cache, partial
 
 from wheelfit.catalog.model import Package
 from wheelfit.catalog.versions import supports_python, within
+from wheelfit.index.file_list import FileList, UsableFiles
 from wheelfit.index.files import DistFile, Release, parse_files
-from wheelfit.index.offer import Offer, UsableFiles
 from wheelfit.index.pages import Page, Pages
-from wheelfit.index.places import PageLocation, read_pages
+from wheelfit.index.pip_indexes import PageLocation, read_pages
 from wheelfit.index.sift import SiftedPage, sifted
 from wheelfit.network.client import HttpError
 from wheelfit.network.links import Link
@@ -30,7 +30,7 @@ class FileCollector:
     rank: Callable[[DistFile], int | None]
     pages: Pages
 
-    def collect(self, locations: Sequence[PageLocation]) -> Offer:
+    def collect(self, locations: Sequence[PageLocation]) -> FileList:
         """Fetch the pages and return their files. The files of a release are parsed when they are first wanted."""
         pages = read_pages(self.pages, locations)
         located = list(zip(locations, pages, strict=True))
@@ -44,7 +44,7 @@ class FileCollector:
             releases.update(dict.fromkeys(kept.rows))
             compiled.update(kept.compiled)
         usable = UsableFiles(sorted(releases), cache(partial(self._usable, sifted_pages)))
-        return Offer(tuple(pages), partial(self._published, located), frozenset(compiled), (usable,))
+        return FileList(tuple(pages), partial(self._published, located), frozenset(compiled), (usable,))
 
     def _raise_if_refused(self, pages: list[tuple[PageLocation, Page]]) -> None:
         """Raise if one of pip's indexes answered 403, and no other page has the package."""

@@ -25,7 +25,7 @@ _SDIST = re.compile(r"(.+)\.(?:tar\.gz|tgz|tar\.bz2|tar\.xz|zip)")
 
 
 @dataclass(frozen=True)
-class Tree:
+class SourceTree:
     """Source code that was named by its URL: a folder, a git checkout or an sdist."""
 
     url: str
@@ -62,7 +62,7 @@ class DistFile:
     direct: bool = field(default=False, compare=False)
     """Whether it was asked for by its URL."""
 
-    tree: Tree | None = field(default=None, compare=False)
+    tree: SourceTree | None = field(default=None, compare=False)
     """Set where the link leads to source code, of which this is the wheel."""
 
     @property

@@ -22,11 +22,11 @@ from wheelfit.catalog.versions import supports_python
 from wheelfit.findings import WheelfitError
 from wheelfit.index.built import BuiltWheels
 from wheelfit.index.collect import FileCollector
+from wheelfit.index.file_list import FileList, one_of_each_build
 from wheelfit.index.files import DistFile, parse_files
-from wheelfit.index.offer import Offer, one_of_each_build
 from wheelfit.index.pages import Pages
-from wheelfit.index.places import PageLocation, PipPlaces, read_pages
-from wheelfit.network.index_rules import Place, Strategy
+from wheelfit.index.pip_indexes import PageLocation, PipIndexes, read_pages
+from wheelfit.network.index_rules import IndexLocation, Strategy
 from wheelfit.network.links import Link, Source, SourceKind
 from wheelfit.network.pip_config import PipSettings
 from wheelfit.network.urls import host, local_path
@@ -92,22 +92,22 @@ class Finder:
         for location in self._vendor_locations(name, reqs):
             self.pages.prefetch(location.url, location.source)
 
-    def offer(self, name: str, reqs: Sequence[Requirement], where: Where = Where.ANYWHERE) -> Offer:
+    def file_list(self, name: str, reqs: Sequence[Requirement], where: Where = Where.ANYWHERE) -> FileList:
         """Return a package's files. Groups of pages are read in turn, until one has a file that meets ``reqs``."""
         plain = self.catalog.package(name).is_asked_plain(req.specifier for req in reqs)
         if plain:
             where = Where.PIP
-        offer = Offer()
+        file_list = FileList()
         for locations in filter(None, self._page_groups(name, reqs, where)):
             more = self._collect(name, plain, locations)
-            offer += more
+            file_list += more
             if any(map(self._ends_the_search, chain.from_iterable(more.groups[0].by_release(reqs)))):
                 break
         if where is Where.ANYWHERE:
-            return self._with_own_builds(name, offer)
-        return offer
+            return self._with_own_builds(name, file_list)
+        return file_list
 
-    def _collect(self, name: str, plain: bool, locations: Sequence[PageLocation]) -> Offer:
+    def _collect(self, name: str, plain: bool, locations: Sequence[PageLocation]) -> FileList:
         """Return the files on one group of pages. Targets that can use the same files share the result."""
         package = self.catalog.package(name)
         torch_release = None
@@ -134,14 +134,14 @@ class Finder:
             return not stated or supports_python(stated[1], self.target.markers["python_full_version"])
         return True
 
-    def _with_own_builds(self, name: str, offer: Offer) -> Offer:
+    def _with_own_builds(self, name: str, file_list: FileList) -> FileList:
         if not (self.built_wheels and self.target.torch):
-            return offer
+            return file_list
         links = self.built_wheels.links(name, self.target.torch)
         built = tuple(file for file in parse_files(name, links) if self.rank(file) is not None)
         if not built:
-            return offer
-        return replace(offer, built=built)
+            return file_list
+        return replace(file_list, built=built)
 
     def matching(self, name: str, reqs: Sequence[Requirement], where: Where = Where.ANYWHERE) -> list[DistFile]:
         """Return the files that meet every requirement, best first: one for each version, source and build."""
@@ -149,7 +149,7 @@ class Finder:
 
     def best_first(self, name: str, reqs: Sequence[Requirement], where: Where = Where.ANYWHERE) -> Iterator[DistFile]:
         """Yield what ``matching`` returns. Where the newest is simply the best, older releases are read on demand."""
-        offer = self.offer(name, reqs, where)
+        file_list = self.file_list(name, reqs, where)
         package = self.catalog.package(name)
         pinned = any(req.is_pin for req in reqs)
         allows_sdists = self._allows_sdists(name, pinned)
@@ -159,18 +159,18 @@ class Finder:
             return (file.is_wheel or allows_sdists) and (file.link.yanked is None or pinned) and self.is_in_time(file)
 
         def is_preferred(file: DistFile) -> bool:
-            return (pre or not file.version.is_prerelease) and not offer.is_compiled(file)
+            return (pre or not file.version.is_prerelease) and not file_list.is_compiled(file)
 
         allowed: list[DistFile] = []
         has_preferred = False
-        for batch in self._batches(name, offer, reqs):
+        for batch in self._batches(name, file_list, reqs):
             files = one_of_each_build(filter(is_allowed, batch))
             allowed += files
             if preferred := list(filter(is_preferred, files)):
                 has_preferred = True
                 yield from self._in_order(preferred, package)
         if not has_preferred:
-            yield from self._in_order(self._last_resorts(allowed, offer, bool(pre)), package)
+            yield from self._in_order(self._last_resorts(allowed, file_list, bool(pre)), package)
 
     def _allows_sdists(self, name: str, pinned: bool) -> bool:
         if {":all:", name} & set(map(canonicalize_name, self.settings.only_binary)):
@@ -178,20 +178,23 @@ class Finder:
         package = self.catalog.package(name)
         return pinned or not (package.version_asserts or package.pypi)
 
-    def _batches(self, name: str, offer: Offer, reqs: Sequence[Requirement]) -> Iterable[list[DistFile]]:
+    def _batches(self, name: str, file_list: FileList, reqs: Sequence[Requirement]) -> Iterable[list[DistFile]]:
         """Return the matching files one release at a time if the newest is the best, and otherwise all at once."""
         has_other_order = (
-            self._prefers_wheels(self.catalog.package(name)) or self.settings.as_of or offer.built or self.indexes(name)
+            self._prefers_wheels(self.catalog.package(name))
+            or self.settings.as_of
+            or file_list.built
+            or self.indexes(name)
         )
-        if len(offer.groups) == 1 and not has_other_order:
-            return offer.groups[0].by_release(reqs)
-        return [offer.meeting(reqs)]
+        if len(file_list.groups) == 1 and not has_other_order:
+            return file_list.groups[0].by_release(reqs)
+        return [file_list.meeting(reqs)]
 
-    def _last_resorts(self, files: list[DistFile], offer: Offer, pre: bool) -> list[DistFile]:
+    def _last_resorts(self, files: list[DistFile], file_list: FileList, pre: bool) -> list[DistFile]:
         """Return what to try when there are only pre-releases, and sdists that have to be compiled."""
         files = [file for file in files if pre or not file.version.is_prerelease] or files
         # Compiling what has wheels for other Pythons is slow and often fails, so it comes last of all.
-        ready = [file for file in files if not offer.is_compiled(file)]
+        ready = [file for file in files if not file_list.is_compiled(file)]
         if ready or not self.compiles:
             return ready
         return files
@@ -243,15 +246,15 @@ class Finder:
         return uploaded is None or uploaded < limit
 
     def _age_limit(self, file: DistFile) -> datetime | None:
-        if self.settings.exclude_newer_places and file.name not in self.settings.exclude_newer_packages:
+        if self.settings.exclude_newer_indexes and file.name not in self.settings.exclude_newer_packages:
             limits = self.tasks.get(("age limits", file.name), partial(self._limits_by_url, file.name))
             return limits.get(file.link.url, self.settings.exclude_newer)
         return self.settings.age_limit(file.name)
 
     def _limits_by_url(self, name: str) -> dict[str, datetime | None]:
         """Return the limit for each file of a package that lies on an index with a limit of its own."""
-        pip = self.pip_places(name)
-        limits = self.settings.exclude_newer_places
+        pip = self.pip_indexes(name)
+        limits = self.settings.exclude_newer_indexes
         places = [place for place in chain.from_iterable(pip.groups()) if place.key in limits]
         by_url: dict[str, datetime | None] = {}
         for place in reversed(places):
@@ -304,7 +307,7 @@ class Finder:
 
     def _rebuilds_then_pip(self, name: str, reqs: Sequence[Requirement]) -> Iterator[list[PageLocation]]:
         """Yield the pages for a package on pip's index that a vendor rebuilds for each torch."""
-        if not (self.pip_places(name).only() or self.settings.no_index):
+        if not (self.pip_indexes(name).only() or self.settings.no_index):
             yield self._vendor_locations(name, reqs)
         yield from self._pip_groups(name)
 
@@ -322,7 +325,7 @@ class Finder:
     def _pip_with_vendors(self, name: str, reqs: Sequence[Requirement]) -> Iterable[list[PageLocation]]:
         """Return the pages for a vendor's own package. PyPI counts only if it has the compiled wheels too."""
         package = self.catalog.package(name)
-        pip = self.pip_places(name)
+        pip = self.pip_indexes(name)
         if not package.pypi or self.settings.no_index:
             return pip.private_and_vendors(self._vendor_locations(name, reqs), bool(package.namesake))
         locations = self._pip_locations(name)
@@ -330,19 +333,19 @@ class Finder:
             locations += self._vendor_locations(name, reqs)
         return [locations]
 
-    def pip_places(self, name: str) -> PipPlaces:
-        return PipPlaces(name, self.settings, self.pages, self._is_vendors)
+    def pip_indexes(self, name: str) -> PipIndexes:
+        return PipIndexes(name, self.settings, self.pages, self._is_vendors)
 
-    def _is_vendors(self, place: Place) -> bool:
+    def _is_vendors(self, place: IndexLocation) -> bool:
         return host(place.location) in map(host, self.catalog.urls)
 
     def _pip_groups(self, name: str) -> list[list[PageLocation]]:
-        pip = self.pip_places(name)
+        pip = self.pip_indexes(name)
         return [list(map(pip.location, group)) for group in self.tasks.get(("places", name), pip.groups)]
 
     def _pip_locations(self, name: str) -> list[PageLocation]:
         """Return all the pages of pip's indexes that may have the package, or its dates or sdists."""
-        pip = self.pip_places(name)
+        pip = self.pip_indexes(name)
         if self.catalog.is_vendors_only(name):  # a private index may have its wheels and nothing else
             return [pip.location(place) for place in (*pip.only(), *pip.all())]
         return list(chain.from_iterable(self._pip_groups(name)))

@@ -107,7 +107,7 @@ def _try_another_python(name: str, reqs: list[Requirement], finder: Finder, torc
     """Return the command that lists the wheels for the nearest Python that has any."""
     minors: set[int] = set()
     for torch in torches:
-        published = finder.on(torch).offer(name, reqs).published
+        published = finder.on(torch).file_list(name, reqs).published
         minors |= cpython_minors(file for file in published if reqs[0].allows(file.version))
     own = Version(finder.target.python_minor).minor
     nearest = min(minors - {own}, key=lambda minor: (abs(minor - own), -minor), default=None)

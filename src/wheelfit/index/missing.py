@@ -9,9 +9,9 @@ from packaging.utils import canonicalize_name
 from wheelfit.catalog.indexes import Index
 from wheelfit.catalog.requirements import Origin, Requirement, sentences
 from wheelfit.findings import Cause, Finding, Fix, error_finding, note
+from wheelfit.index.file_list import FileList
 from wheelfit.index.files import DistFile, cpython_minors, tags_of
 from wheelfit.index.finder import Finder
-from wheelfit.index.offer import Offer
 from wheelfit.network.pip_config import PipSettings
 from wheelfit.text import did_you_mean, listed
 
@@ -35,15 +35,15 @@ def _pin_the_namesake(name: str, finder: Finder) -> Fix | None:
 
 
 def _reasons(name: str, reqs: Sequence[Requirement], finder: Finder) -> list[Finding]:
-    offer = finder.offer(name, reqs)
+    file_list = finder.file_list(name, reqs)
     if mismatch := _hash_mismatch(name, reqs, finder):
         return [mismatch]
     req = next((req for req in reqs if req.specifier), reqs[0])
     if unavailable := _no_vendor_to_ask(name, reqs, req, finder):
         return [unavailable]
-    if not offer.published and not _allowed_vendors(name, finder):
-        return [_not_found(name, req, offer, finder)]
-    return [_no_matching_wheel(name, req, offer, finder), *_newest_is_rejected(name, req, finder)]
+    if not file_list.published and not _allowed_vendors(name, finder):
+        return [_not_found(name, req, file_list, finder)]
+    return [_no_matching_wheel(name, req, file_list, finder), *_newest_is_rejected(name, req, finder)]
 
 
 def _who_requires(req: Requirement) -> str:
@@ -93,21 +93,21 @@ def _no_vendor_to_ask(name: str, reqs: Sequence[Requirement], req: Requirement, 
     return None
 
 
-def _not_found(name: str, req: Requirement, offer: Offer, finder: Finder) -> Finding:
-    index = listed(page.url.removesuffix(f"{name}/") for page in offer.pages[:1]) or "any index"
+def _not_found(name: str, req: Requirement, file_list: FileList, finder: Finder) -> Finding:
+    index = listed(page.url.removesuffix(f"{name}/") for page in file_list.pages[:1]) or "any index"
     suggestion = did_you_mean(name, [*finder.catalog.packages, *finder.target.packages])
     return Finding(Cause.NOT_FOUND, f"There is no {name} on {index}.{_who_requires(req)}{suggestion}", name)
 
 
-def _no_matching_wheel(name: str, req: Requirement, offer: Offer, finder: Finder) -> Finding:
+def _no_matching_wheel(name: str, req: Requirement, file_list: FileList, finder: Finder) -> Finding:
     vendors = _allowed_vendors(name, finder)
     subject = f"{vendors[0].title} has" if vendors else "There is"
-    detail = _what_there_is(offer, req, finder)
+    detail = _what_there_is(file_list, req, finder)
     message = f"{subject} no wheel of {req} for {finder.target}: {detail}.{_who_requires(req)}"
     if vendors or finder.catalog.package(name).compiled:
         fix = Fix.run("find", name, "--all", text="See which torches have one")
         return error_finding(Cause.NO_PREBUILT_WHEEL, message, name, fix)
-    if any(req.allows(file.version) for file in offer.published):
+    if any(req.allows(file.version) for file in file_list.published):
         return error_finding(Cause.NO_PREBUILT_WHEEL, message, name, None)
     return error_finding(Cause.NOT_FOUND, message, name, None)
 
@@ -123,22 +123,22 @@ def _newest_is_rejected(name: str, req: Requirement, finder: Finder) -> list[Fin
     return [Finding(Cause.VERSION_WINDOW, message, name)]
 
 
-def _what_there_is(offer: Offer, req: Requirement, finder: Finder) -> str:
+def _what_there_is(file_list: FileList, req: Requirement, finder: Finder) -> str:
     """Return a clause that says what the indexes have in place of a suitable wheel."""
-    if not offer.published:
-        return _why_no_files(offer, req, finder)
-    matching = [file for file in offer.published if req.allows(file.version)]
-    usable = [file for file in offer.usable if file in matching]
+    if not file_list.published:
+        return _why_no_files(file_list, req, finder)
+    matching = [file for file in file_list.published if req.allows(file.version)]
+    usable = [file for file in file_list.usable if file in matching]
     return (
         _why_skipped(usable, req, finder)
-        or _other_versions(offer, matching)
+        or _other_versions(file_list, matching)
         or _other_targets(matching, req, finder)
         or _python_required(matching)
     )
 
 
-def _why_no_files(offer: Offer, req: Requirement, finder: Finder) -> str:
-    pages = [page for page in offer.pages if not page.url.startswith("file:")] or offer.pages
+def _why_no_files(file_list: FileList, req: Requirement, finder: Finder) -> str:
+    pages = [page for page in file_list.pages if not page.url.startswith("file:")] or file_list.pages
     vendor_urls = finder.pages_for(req.name, [req])
     if not pages or (finder.catalog.is_vendors_only(req.name) and not vendor_urls):
         return "it builds none for such a torch"
@@ -169,8 +169,8 @@ def _age_limit_origin(name: str, settings: PipSettings) -> str:
     return "uv's exclude-newer for it"
 
 
-def _other_versions(offer: Offer, matching: list[DistFile]) -> str | None:
-    versions = {file.version for file in offer.usable if file.is_wheel and file not in matching}
+def _other_versions(file_list: FileList, matching: list[DistFile]) -> str | None:
+    versions = {file.version for file in file_list.usable if file.is_wheel and file not in matching}
     if not versions:
         return None
     verb = "are" if len(versions) > 1 else "is"

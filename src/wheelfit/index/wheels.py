@@ -19,7 +19,7 @@ from wheelfit.catalog.model import Catalog, Package, is_library
 from wheelfit.catalog.requirements import Requirement
 from wheelfit.findings import Cause, Fix, WheelfitError, bad_input, failure
 from wheelfit.index.built import stamp_of
-from wheelfit.index.files import DistFile, Tree, parse_file
+from wheelfit.index.files import DistFile, SourceTree, parse_file
 from wheelfit.index.same_build import holds_the_same, holds_the_same_code
 from wheelfit.network.downloads import Downloads, File
 from wheelfit.network.links import Link
@@ -43,7 +43,7 @@ class Builder(Protocol):
 
     def sdist(self, file: DistFile, download: File) -> LocalWheel: ...
 
-    def tree(self, url: str, editable: bool, name: str = "") -> Tree: ...
+    def tree(self, url: str, editable: bool, name: str = "") -> SourceTree: ...
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from wheelfit.build.sources import Sources
 from wheelfit.catalog.requirements import TORCH
 from wheelfit.findings import WheelfitError, errors
-from wheelfit.lock.draft import Draft
+from wheelfit.lock.spec import LockSpec
 from wheelfit.operation.loop import Operation
 from wheelfit.options import Options
 from wheelfit.planner.planner import Planner
@@ -22,27 +22,27 @@ from wheelfit.util.files import sha256_of
 from wheelfit.util.owned import Owned
 
 
-def compile_missing(draft: Draft, problem: Problem, session: Session) -> dict[str, LocalWheel]:
+def compile_missing(spec: LockSpec, problem: Problem, session: Session) -> dict[str, LocalWheel]:
     """Compile the extensions of which no wheel fits. Return their wheels by the URLs of their sources."""
-    host = _host(draft)
+    host = _host(spec)
     if host is None:
         return {}
     problem = replace(problem, target=host.counting([TORCH]))
     sources = Sources(problem.target, session, may_compile=True, keeps_torch=problem.torch_stays, reuses_builds=False)
-    report = Operation(draft.settings, Planner(sources)).attempt(problem).last.report
+    report = Operation(spec.settings, Planner(sources)).attempt(problem).last.report
     if report and not report.ok:
         raise WheelfitError(*errors(report.findings))
     return {url: compiled.wheel for url, compiled in sources.compiled.items()}
 
 
-def _host(draft: Draft) -> Target | None:
+def _host(spec: LockSpec) -> Target | None:
     """Return the environment to compile in. None if this one is not like the lock's target."""
-    if draft.target.environment:
-        return draft.target
-    here = local_target(Options(python=draft.settings.options.python))[0]
-    if difference(here, draft.target):
+    if spec.target.environment:
+        return spec.target
+    here = local_target(Options(python=spec.settings.options.python))[0]
+    if difference(here, spec.target):
         return None
-    return replace(here, driver=draft.target.driver)
+    return replace(here, driver=spec.target.driver)
 
 
 def keep_beside(lock: Path, wheel: Path, filename: str, sha256: str) -> Path:

@@ -11,13 +11,13 @@ from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.findings import Cause, Finding, failure, note, warning
 from wheelfit.index.built import OWN_BUILD
-from wheelfit.index.files import DistFile, Tree
+from wheelfit.index.files import DistFile, SourceTree
 from wheelfit.lock.built import keep_beside
-from wheelfit.lock.draft import Draft
-from wheelfit.lock.homes import index_to_record
-from wheelfit.lock.model import Kind, Locked
+from wheelfit.lock.model import Locked, LockedKind
+from wheelfit.lock.origins import index_to_record
+from wheelfit.lock.spec import LockSpec
 from wheelfit.network import variables
-from wheelfit.network.index_rules import Place
+from wheelfit.network.index_rules import IndexLocation
 from wheelfit.network.links import SourceKind
 from wheelfit.network.urls import without_secrets
 from wheelfit.report import Binary
@@ -34,7 +34,7 @@ _BINARY_FIELDS = ("path", "cubins", "ptx", "cuda", "cxx11_abi", "required")
 class Entries:
     """Turns the files of a plan into the entries of a lock."""
 
-    draft: Draft
+    spec: LockSpec
     session: Session
     sources: Sources
     kept: Mapping[str, Locked]
@@ -50,7 +50,7 @@ class Entries:
         if earlier:
             _refuse_replaced_file(file, entry, earlier)
 
-        index, remarks = index_to_record(file, self.session.finder(plan.target), self.draft)
+        index, remarks = index_to_record(file, self.session.finder(plan.target), self.spec)
         self.remarks += remarks
         entry = replace(entry, place=index)
         if earlier and self._keeps_url(file, entry, earlier):
@@ -71,7 +71,7 @@ class Entries:
             return self._tree(file, file.tree)
         has_binaries = any(binary.package == file.name for binary in plan.binaries)
         if file.direct or file.link.source or has_binaries or file.name == TORCH:
-            return self._file(file, Kind.ARCHIVE)
+            return self._file(file, LockedKind.ARCHIVE)
         return self._file(file)
 
     def _earlier_entry(self, name: str) -> Locked | None:
@@ -88,15 +88,15 @@ class Entries:
             return False
         if not earlier.is_file or earlier.sha256 != entry.sha256:
             return False
-        if earlier.vendor != OWN_BUILD and file.name not in self.session.settings.rules.homes:
+        if earlier.vendor != OWN_BUILD and file.name not in self.session.settings.rules.origins:
             return False
         return not self._has_moved(earlier, file, entry.place) and not _has_new_variables(entry.url, earlier.url)
 
-    def _has_moved(self, earlier: Locked, file: DistFile, index: Place | None) -> bool:
+    def _has_moved(self, earlier: Locked, file: DistFile, index: IndexLocation | None) -> bool:
         """Return whether a file's index is not the recorded one, or a newly named index lists the file."""
         if _key_of(index) != _key_of(earlier.place):
             return True
-        pip = self.session.finder(self.draft.target).pip_places(file.name)
+        pip = self.session.finder(self.spec.target).pip_indexes(file.name)
         rules = self.session.settings.rules
         for named in rules.named:
             if named.key in rules.newly_named and any(link.url == file.link.url for link in pip.links(named)):
@@ -118,7 +118,7 @@ class Entries:
         if not family or target.platform != "linux":
             return None
         variant = family.without_libraries.get(file.name)
-        was_requested = any(req.name == file.name for req in self.draft.request.requirements)
+        was_requested = any(req.name == file.name for req in self.spec.request.requirements)
         if not variant or was_requested:
             return None
         for found in self.session.finder(target).matching(variant, [Requirement.pin(variant, file.version)]):
@@ -139,41 +139,41 @@ class Entries:
         return entry
 
     def _requires_dist(self, file: DistFile, entry: Locked) -> tuple[str, ...] | None:
-        if entry.kind is not Kind.DIRECTORY:
+        if entry.kind is not LockedKind.DIRECTORY:
             return None
         return tuple(map(without_secrets, self.sources.wheels.metadata(file).requires))
 
-    def _file(self, file: DistFile, kind: Kind | None = None) -> Locked:
+    def _file(self, file: DistFile, kind: LockedKind | None = None) -> Locked:
         """Return the entry of a wheel or an sdist. A wheel that was compiled here is copied beside the lock."""
         link = file.link
         downloads = self.session.downloads
         if link.source and link.source.kind is SourceKind.BUILT_HERE:
             download = downloads.get(link)
-            copy = keep_beside(self.draft.path, download.path, link.filename, download.sha256)
+            copy = keep_beside(self.spec.path, download.path, link.filename, download.sha256)
             link = replace(link, url=copy.as_uri())
             self.remarks.append(note(Cause.NOT_CHECKED, f"{file.name} was compiled here. Keep {copy} with the lock."))
         if kind is None:
-            kind = Kind.WHEEL if file.is_wheel else Kind.SDIST
+            kind = LockedKind.WHEEL if file.is_wheel else LockedKind.SDIST
         url = self._public(link.url)
         sha256 = link.sha256 or downloads.get(link).sha256
         return Locked(file.name, file.version, kind, url, sha256, downloads.size(link))
 
-    def _tree(self, file: DistFile, tree: Tree) -> Locked:
+    def _tree(self, file: DistFile, tree: SourceTree) -> Locked:
         """Return the entry of a folder, a git commit or a source archive."""
         source = tree.source
         entry = Locked(
             file.name,
             file.version,
-            Kind.DIRECTORY,
+            LockedKind.DIRECTORY,
             self._public(source.url),
             subdirectory=source.subdirectory,
             editable=tree.editable,
         )
         if source.vcs_info:
-            return replace(entry, kind=Kind.VCS, commit=source.vcs_info.commit_id)
+            return replace(entry, kind=LockedKind.VCS, commit=source.vcs_info.commit_id)
         if source.archive_info:
             size = self.session.downloads.size(file.link)
-            return replace(entry, kind=Kind.ARCHIVE, sha256=archive_hash(source), size=size)
+            return replace(entry, kind=LockedKind.ARCHIVE, sha256=archive_hash(source), size=size)
         return entry
 
     def _public(self, url: str) -> str:
@@ -216,7 +216,7 @@ def _has_new_variables(url: str, earlier: str) -> bool:
     return variables.origin_of(url) == variables.origin_of(earlier) and used != variables.used_in([earlier])
 
 
-def _key_of(index: Place | None) -> str | None:
+def _key_of(index: IndexLocation | None) -> str | None:
     if index is None:
         return None
     return index.key

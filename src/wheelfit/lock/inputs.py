@@ -9,8 +9,8 @@ from pathlib import Path
 
 from wheelfit.catalog.requirements import Origin, Requirement
 from wheelfit.lock.model import Inputs
-from wheelfit.lock.write import spelled_place
-from wheelfit.network.index_rules import Place
+from wheelfit.lock.write import written_index
+from wheelfit.network.index_rules import IndexLocation
 from wheelfit.network.pip_config import PipSettings, default_index
 from wheelfit.network.urls import index_key, is_url, local_path, without_secrets
 from wheelfit.options import Options, PathLike
@@ -49,7 +49,7 @@ def spelled_url(url: str, folder: Path) -> str:
     return without_secrets(url)
 
 
-def is_remembered(place: Place, settings: PipSettings, options: Options) -> bool:
+def is_remembered(place: IndexLocation, settings: PipSettings, options: Options) -> bool:
     """Return whether a lock may hold a named index: never pip's own, nor this machine's unless a file names that."""
     defaults: list[str | None] = [default_index()]
     if place.key in _keys_of(options):
@@ -86,8 +86,8 @@ def _in_full(reqs: Iterable[Requirement], folder: Path) -> tuple[str, ...]:
 def _index_options(pip: PipSettings, options: Options, folder: Path) -> tuple[str, ...]:
     entries = []
     for option, location in options.places():
-        if is_remembered(Place(location), pip, options):
-            entries.append(f"{option.removeprefix('--')}={spelled_place(Place(location), folder)}")
+        if is_remembered(IndexLocation(location), pip, options):
+            entries.append(f"{option.removeprefix('--')}={written_index(IndexLocation(location), folder)}")
     if options.no_index:
         entries.append("no-index")
     return tuple(dict.fromkeys(entries))
@@ -97,13 +97,13 @@ def _stated_indexes(pip: PipSettings, options: Options, folder: Path) -> Iterabl
     """Yield the indexes that the project's files name, and the packages that they tie to one."""
     for place in pip.rules.named:
         if place.key not in _keys_of(options) and is_remembered(place, pip, options):
-            yield f"index={spelled_place(place, folder)}"
+            yield f"index={written_index(place, folder)}"
     defaults = {index_key(url) for url in (default_index(), pip.configured_index) if url}
     for name, place in pip.rules.pinned.items():
         if place.key in defaults and not pip.rules.is_named(place):
             yield f"source={name} from default"  # that has another address on each machine
         else:
-            yield f"source={name} from {spelled_place(place, folder)}"
+            yield f"source={name} from {written_index(place, folder)}"
 
 
 def _stated_overrides(request: Request, folder: Path) -> Iterable[str]:

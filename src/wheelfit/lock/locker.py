@@ -1,4 +1,4 @@
-"""From a draft to a lock."""
+"""From what a lock is asked to hold, to the lock."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from packaging.version import Version
 from wheelfit.build.sources import Sources
 from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.lock.built import compile_missing, keep_beside
-from wheelfit.lock.draft import Draft
 from wheelfit.lock.entries import Entries
 from wheelfit.lock.inputs import spelled_url
 from wheelfit.lock.model import Lock, Locked
@@ -22,6 +21,7 @@ from wheelfit.lock.problem import (
     with_only_torch_installed,
     with_preferences,
 )
+from wheelfit.lock.spec import LockSpec
 from wheelfit.operation.loop import Apply, Operation, accept
 from wheelfit.planner.problem import Problem
 from wheelfit.planner.revisions import REVISERS
@@ -44,70 +44,70 @@ class NewLock:
 
 
 class Locker:
-    def __init__(self, draft: Draft, session: Session) -> None:
-        self.draft = draft
+    def __init__(self, spec: LockSpec, session: Session) -> None:
+        self.spec = spec
         self._session = session
-        self._sources = Sources(draft.target, session, reuses_builds=False)
-        self._kept = kept_packages(draft)
-        self._request = request_problem(draft, self._kept)
-        earlier = draft.old.packages if draft.old else ()
+        self._sources = Sources(spec.target, session, reuses_builds=False)
+        self._kept = kept_packages(spec)
+        self._request = request_problem(spec, self._kept)
+        earlier = spec.old.packages if spec.old else ()
         self._compiled = {package.built_from: package.url for package in earlier if package.built_from}
         """By a folder or a URL as the inputs spell it, the URL of the wheel that was compiled from it."""
 
     def compile(self) -> None:
         """Compile the extensions of which no wheel fits. Those of folders and URLs are kept beside the lock."""
         asked = {req.url for req in self._request.requirements}
-        for url, wheel in compile_missing(self.draft, self._request, self._session).items():
+        for url, wheel in compile_missing(self.spec, self._request, self._session).items():
             if url in asked:
-                copy = keep_beside(self.draft.path, wheel.path, wheel.filename, wheel.sha256)
-                self._compiled[spelled_url(url, self.draft.folder)] = copy.as_uri()
+                copy = keep_beside(self.spec.path, wheel.path, wheel.filename, wheel.sha256)
+                self._compiled[spelled_url(url, self.spec.folder)] = copy.as_uri()
 
     def problem(self, shared: Mapping[str, Sequence[Version]]) -> Problem:
         """Return the problem to solve. ``shared`` holds the versions in the locks of the project's other targets."""
         problem = replace(self._request, requirements=tuple(map(self._as_compiled, self._request.requirements)))
-        problem = with_preferences(problem, self.draft, self._kept, shared)
-        return with_only_torch_installed(problem, self.draft, self._kept)
+        problem = with_preferences(problem, self.spec, self._kept, shared)
+        return with_only_torch_installed(problem, self.spec, self._kept)
 
     def _as_compiled(self, req: Requirement) -> Requirement:
-        if req.url and (wheel := self._compiled.get(spelled_url(req.url, self.draft.folder))):
+        if req.url and (wheel := self._compiled.get(spelled_url(req.url, self.spec.folder))):
             return replace(req, url=wheel, editable=False)
         return req
 
     def operation(self, settings: Settings, apply: Apply = accept) -> Operation:
         """Return the loop that plans this lock. Its advice is for the command of ``settings``."""
         offers = list(REVISERS)
-        if self.draft.target_name:  # only an edit of the project could move that target
+        if self.spec.target_name:  # only an edit of the project could move that target
             offers = [reviser for reviser in offers if not isinstance(reviser, OtherPython | OtherTorch)]
         if settings.command.verb == "add":
             offers = [reviser for reviser in offers if not isinstance(reviser, OtherPython)]
-        return Operation(settings, LockPlanner(self._sources, self.draft), apply, offers=offers)
+        return Operation(settings, LockPlanner(self._sources, self.spec), apply, offers=offers)
 
     def lock_of(self, problem: Problem, plan: Plan) -> NewLock:
         """Return the lock that holds a plan's files. Nothing is written."""
         self._session.observer.step("Recording sizes and hashes")
         built_from = {url: source for source, url in self._compiled.items()}
-        entries = Entries(self.draft, self._session, self._sources, self._kept, built_from)
+        entries = Entries(self.spec, self._session, self._sources, self._kept, built_from)
         packages = tuple(in_parallel(lambda file: entries.entry(file, plan), plan.files))
         lock = self._lock(problem, plan, packages)
         findings = [*plan.not_judged, *plan.findings, *plan.patch_notes, *entries.remarks]
-        changes = list(_changes(self.draft.old, lock))
+        changes = list(_changes(self.spec.old, lock))
         return NewLock(lock, Report(lock.target, changes, list(plan.binaries), findings=findings), problem)
 
     def _lock(self, problem: Problem, plan: Plan, packages: tuple[Locked, ...]) -> Lock:
-        draft = self.draft
+        spec = self.spec
         steps = [step for step in plan.steps if step.action is not Action.REMOVE]
         requires = self._prerequisites(plan, steps)
         is_described = plan.target.environment is None
-        if draft.old and draft.keeps_target:
-            is_described = draft.old.described
+        if spec.old and spec.keeps_target:
+            is_described = spec.old.described
         return Lock(
-            draft.path,
+            spec.path,
             self._target(plan, steps, requires),
             packages,
             requires,
-            draft.inputs,
+            spec.inputs,
             described=is_described,
-            chose_torch=is_described and draft.target.torch is None,
+            chose_torch=is_described and spec.target.torch is None,
             needs=_needs_of(requires, steps),
             undeclared=_undeclared(problem, steps),
         )

@@ -8,11 +8,11 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from wheelfit.build.fetch import git_redirects
-from wheelfit.build.git import Repository, copy_bare
+from wheelfit.build.git import GitRepository, copy_bare
 from wheelfit.findings import Cause, Finding, WheelfitError, note, warning
-from wheelfit.lock.made import ANY, refuse
 from wheelfit.lock.mirror_folder import FRONT_PAGE, MirrorFolder
-from wheelfit.lock.model import Kind, Lock, Locked
+from wheelfit.lock.model import Lock, Locked, LockedKind
+from wheelfit.lock.written_files import ANY, refuse
 from wheelfit.network.urls import host
 from wheelfit.report import PackageEntry, Report
 from wheelfit.session.open import Session
@@ -68,7 +68,7 @@ def _copy_all(
 
 def _files_of(lock: Lock) -> list[Locked]:
     """Return every file that installing a lock may need, with build tools and fallbacks."""
-    entries = chain.from_iterable(package.with_its_own() for package in lock.packages)
+    entries = chain.from_iterable(package.with_nested() for package in lock.packages)
     return [entry for entry in entries if entry.is_file]
 
 
@@ -123,7 +123,7 @@ def _report_of(package: Locked, action: str) -> Report:
 
 
 def _is_remote(tree: Locked) -> bool:
-    return tree.kind is Kind.VCS and bool(host(tree.url))
+    return tree.kind is LockedKind.VCS and bool(host(tree.url))
 
 
 def _path_of_tree(tree: Locked, mirror: MirrorFolder) -> str:
@@ -135,7 +135,7 @@ def _copy_tree(tree: Locked, mirror: MirrorFolder, session: Session) -> Report:
     if not _is_remote(tree):
         message = f"{tree.name} is a folder on this machine ({tree.url}), and was not mirrored."
         return Report(findings=[warning(Cause.NOT_FOUND, message, tree.name, "Copy it along with the lock.")])
-    repository = Repository.parse(tree.url)
+    repository = GitRepository.parse(tree.url)
     session.observer.step(f"Cloning {tree.url}")
     redirects = git_redirects(repository, session.downloads.client)
     copy_bare(repository, mirror.root / _path_of_tree(tree, mirror), redirects)

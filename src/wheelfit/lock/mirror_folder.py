@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from wheelfit.lock.made import ANY, Made, digest_of, read_small
 from wheelfit.lock.model import Locked
+from wheelfit.lock.written_files import ANY, WrittenFiles, digest_of, read_small
 from wheelfit.network.links import parse_page
 from wheelfit.network.urls import Mirror, host
 from wheelfit.util.files import sha256_of
@@ -31,7 +31,7 @@ class MirrorFolder:
         root.mkdir(parents=True, exist_ok=True)
         self.root = root
         self.layout = Mirror.at(str(root))
-        self.made = Made(root, _unrecorded)
+        self.made = WrittenFiles(root, _unrecorded)
         self.has_users_front_page = self.made.obstacle(FRONT_PAGE) is not None
         self._pages: dict[str, dict[str, str]] = {}
         """For each page that was read or is to be written, the sha256 of each file on it, by the file's path."""

@@ -16,7 +16,7 @@ from wheelfit.catalog.patches import Patch
 from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.findings import bad_input
 from wheelfit.network import variables
-from wheelfit.network.index_rules import Place
+from wheelfit.network.index_rules import IndexLocation
 from wheelfit.network.links import Link, Source
 from wheelfit.network.urls import filename
 from wheelfit.planner.problem import keeps_torch
@@ -32,7 +32,7 @@ def input_key(field: str) -> str:
     return field.replace("_", "-")
 
 
-class Kind(str, Enum):
+class LockedKind(str, Enum):
     """The form in which a package is locked. The values are the keys of PEP 751."""
 
     WHEEL = "wheels"
@@ -49,7 +49,7 @@ class Locked:
 
     name: str
     version: Version | None
-    kind: Kind
+    kind: LockedKind
     url: str
     sha256: str | None = None
     size: int | None = None
@@ -68,7 +68,7 @@ class Locked:
     community: bool = False
     """Whether it is a community build, which the package's own authors did not publish."""
     patches: tuple[str, ...] = ()
-    place: Place | None = None
+    place: IndexLocation | None = None
     """The index that it came from, if an option or the project's files named that."""
     built_from: str | None = None
     """For a wheel that ``lock --build`` compiled from a folder or a URL, that source as the inputs write it."""
@@ -83,7 +83,7 @@ class Locked:
 
     @property
     def is_file(self) -> bool:
-        return self.kind not in (Kind.VCS, Kind.DIRECTORY)
+        return self.kind not in (LockedKind.VCS, LockedKind.DIRECTORY)
 
     @property
     def link(self) -> Link:
@@ -94,7 +94,7 @@ class Locked:
     def pip_url(self) -> str:
         """Its URL as pip takes it, with no spaces."""
         url = self.url
-        if self.kind is Kind.VCS:
+        if self.kind is LockedKind.VCS:
             url = f"git+{url}@{self.commit}"
         url = variables.quoted(url, safe="%/:@+=?&~,")
         parts = {"sha256": self.sha256, "subdirectory": self.subdirectory}
@@ -113,7 +113,7 @@ class Locked:
                 raise bad_input(f"The lock gives {self} the patch {name}, which is not known.", "Upgrade wheelfit.")
         return tuple(known[name] for name in self.patches)
 
-    def with_its_own(self) -> Iterator[Locked]:
+    def with_nested(self) -> Iterator[Locked]:
         """Yield this entry, and then those that installing it may need: its build tools and its fallback."""
         yield self
         yield from self.build_files
@@ -191,7 +191,7 @@ class Lock:
         """The variables that must be set to fetch its files."""
         urls = []
         for package in self.packages:
-            urls += [entry.url for entry in package.with_its_own()]
+            urls += [entry.url for entry in package.with_nested()]
         return list(variables.used_in(urls))
 
     def get(self, name: str) -> Locked | None:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.index.files import DistFile
 from wheelfit.install.owners import is_condas
-from wheelfit.lock.draft import Draft
 from wheelfit.lock.problem import is_elsewhere, requires_torch
+from wheelfit.lock.spec import LockSpec
 from wheelfit.planner.planner import Planner
 from wheelfit.planner.problem import Problem
 from wheelfit.planner.torch_options import TorchOptions
@@ -20,11 +20,11 @@ from wheelfit.target.model import Torch
 
 @dataclass(frozen=True)
 class LockPlanner(Planner):
-    draft: Draft
+    spec: LockSpec
 
     def plan(self, problem: Problem) -> Plan | Failure:
         """Plan; and again without the installed packages that an index has, or what only a dropped package needed."""
-        looked_up = {TORCH} if requires_torch(self.draft) and is_elsewhere(self.draft) else set()
+        looked_up = {TORCH} if requires_torch(self.spec) and is_elsewhere(self.spec) else set()
         while isinstance(plan := super().plan(problem), Plan):
             again = self._with_published(problem, plan, looked_up) or _without_leftovers(problem, plan)
             if again is None:
@@ -43,7 +43,7 @@ class LockPlanner(Planner):
         published = {name for name in found if found[name]}
         if not published:
             return None
-        target = replace(self.draft.target.counting(problem.target.packages.keys() - published), torch=torch)
+        target = replace(self.spec.target.counting(problem.target.packages.keys() - published), torch=torch)
         return replace(problem, target=target, published_torch=found.get(TORCH) or problem.published_torch)
 
     def _published(self, candidate: Candidate, torch: Torch) -> DistFile | None:
@@ -53,7 +53,7 @@ class LockPlanner(Planner):
         return self._file_of_installed(candidate.installed)
 
     def _file_of_described(self, torch: Torch) -> DistFile | None:
-        finder = self.sources.session.finder(self.draft.target)
+        finder = self.sources.session.finder(self.spec.target)
         options = TorchOptions(finder, self.sources.wheels, [Requirement.pin(TORCH, torch.version)])
         for option in options.all:
             if option.torch.build == torch.build and torch.cxx11_abi in (None, option.torch.cxx11_abi):
@@ -61,10 +61,10 @@ class LockPlanner(Planner):
         return None
 
     def _file_of_installed(self, dist: Distribution) -> DistFile | None:
-        here = self.draft.target.environment
+        here = self.spec.target.environment
         if dist.checkout or not dist.record or (here and is_condas(dist, here)):
             return None
-        finder = self.sources.session.finder(self.draft.target)
+        finder = self.sources.session.finder(self.spec.target)
         for file in finder.matching(dist.name, [Requirement.pin(dist.name, dist.version)]):
             if file.is_wheel and self.sources.wheels.is_installed(file, dist):
                 return file

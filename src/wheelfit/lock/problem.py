@@ -10,8 +10,8 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelfit.catalog.requirements import TORCH, Origin, Requirement, parse_declared
-from wheelfit.lock.draft import Draft
-from wheelfit.lock.model import Inputs, Kind, Lock, Locked
+from wheelfit.lock.model import Inputs, Lock, Locked, LockedKind
+from wheelfit.lock.spec import LockSpec
 from wheelfit.network.urls import without_secrets
 from wheelfit.planner.problem import Problem, keeps_torch
 from wheelfit.resolve.policy import Policy
@@ -20,55 +20,53 @@ from wheelfit.resolve.preferences import Prefer, Preference, nearest_to
 PREREQUISITE = "a prerequisite"
 
 
-def is_upgraded(name: str, draft: Draft) -> bool:
+def is_upgraded(name: str, spec: LockSpec) -> bool:
     """Return whether ``-U`` or ``-P`` drops a package's pin."""
-    command = draft.settings.command
+    command = spec.settings.command
     return command.upgrade or any(canonicalize_name(other) == name for other in command.upgrade_packages)
 
 
-def kept_packages(draft: Draft) -> dict[str, Locked]:
+def kept_packages(spec: LockSpec) -> dict[str, Locked]:
     """Return the earlier lock's packages whose pins hold. None does if a new date asks for other versions."""
-    old = draft.old
-    if old is None or (draft.request.settings.as_of and _as_of(old.inputs) != _as_of(draft.inputs)):
+    old = spec.old
+    if old is None or (spec.request.settings.as_of and _as_of(old.inputs) != _as_of(spec.inputs)):
         return {}
-    return {package.name: package for package in old.packages if not is_upgraded(package.name, draft)}
+    return {package.name: package for package in old.packages if not is_upgraded(package.name, spec)}
 
 
 def _as_of(inputs: Inputs) -> list[str]:
     return [entry for entry in (*inputs.switches, *inputs.project) if entry.startswith("as-of=")]
 
 
-def is_elsewhere(draft: Draft) -> bool:
+def is_elsewhere(spec: LockSpec) -> bool:
     """Return whether the target is the earlier lock's, and is not this environment."""
-    return draft.keeps_target and draft.target.environment is None
+    return spec.keeps_target and spec.target.environment is None
 
 
-def requires_torch(draft: Draft) -> bool:
+def requires_torch(spec: LockSpec) -> bool:
     """Return whether the earlier lock, whose target is kept, has torch as a prerequisite."""
-    return draft.old is not None and draft.keeps_target and TORCH in draft.old.requires
+    return spec.old is not None and spec.keeps_target and TORCH in spec.old.requires
 
 
-def request_problem(draft: Draft, kept: Mapping[str, Locked]) -> Problem:
-    """Return the draft's request as a problem, before any version is preferred."""
-    request = draft.request
-    policy = Policy(ignored=draft.settings.ignored, overrides=request.overrides)
-    reqs = [_at_locked_commit(req, draft.old, kept) for req in request.requirements]
-    problem = Problem(
-        draft.target, draft.settings.catalog, tuple(reqs), tuple(request.constraints), policy, draft.hints
-    )
-    problem = replace(problem, backend=_backend(draft))
-    if draft.old is None:
+def request_problem(spec: LockSpec, kept: Mapping[str, Locked]) -> Problem:
+    """Return the spec's request as a problem, before any version is preferred."""
+    request = spec.request
+    policy = Policy(ignored=spec.settings.ignored, overrides=request.overrides)
+    reqs = [_at_locked_commit(req, spec.old, kept) for req in request.requirements]
+    problem = Problem(spec.target, spec.settings.catalog, tuple(reqs), tuple(request.constraints), policy, spec.hints)
+    problem = replace(problem, backend=_backend(spec))
+    if spec.old is None:
         return problem
-    if is_elsewhere(draft) and draft.old.requires:
-        problem = _with_prerequisites(problem, draft.old)
-    return replace(problem, requirements=(*problem.requirements, *_undeclared(draft.old)))
+    if is_elsewhere(spec) and spec.old.requires:
+        problem = _with_prerequisites(problem, spec.old)
+    return replace(problem, requirements=(*problem.requirements, *_undeclared(spec.old)))
 
 
-def _backend(draft: Draft) -> str | None:
+def _backend(spec: LockSpec) -> str | None:
     """Return the build of torch to lock. A lock for the CPU or for ROCm stays one."""
-    if draft.backend or draft.settings.options.gpus or not (draft.old and draft.keeps_target):
-        return draft.backend
-    torch = draft.old.target.torch
+    if spec.backend or spec.settings.options.gpus or not (spec.old and spec.keeps_target):
+        return spec.backend
+    torch = spec.old.target.torch
     return torch.device if torch and not torch.cuda else None
 
 
@@ -78,7 +76,7 @@ def _at_locked_commit(req: Requirement, old: Lock | None, kept: Mapping[str, Loc
         return req
     asked = f"{without_secrets(req.url)}@".replace("#", "@")
     for package in kept.values():
-        if package.kind is Kind.VCS and asked.startswith(f"git+{package.url}@"):
+        if package.kind is LockedKind.VCS and asked.startswith(f"git+{package.url}@"):
             return replace(req, url=package.pip_url)
     return req
 
@@ -89,7 +87,7 @@ def without_user(text: str) -> str:
 
 
 def _with_prerequisites(problem: Problem, old: Lock) -> Problem:
-    """Give a target that is not here its prerequisites, and their requirements, as the earlier lock recorded them."""
+    """Return a problem with the prerequisites of a target that is not here, as the earlier lock recorded them."""
     provided = {name: version for name, version in old.requires.items() if name != TORCH}
     reqs = list(Policy(provided=provided).in_force(problem.requirements))
     needs = [package.name for package in old.packages] if old.needs is None else old.needs
@@ -108,33 +106,33 @@ def _undeclared(old: Lock) -> Iterator[Requirement]:
 
 
 def with_preferences(
-    problem: Problem, draft: Draft, kept: Mapping[str, Locked], shared: Mapping[str, Sequence[Version]]
+    problem: Problem, spec: LockSpec, kept: Mapping[str, Locked], shared: Mapping[str, Sequence[Version]]
 ) -> Problem:
     """Return a problem that prefers the locked versions, then the installed ones, then those of ``shared``."""
-    preferences = [Preference(Prefer.LOCKED, name, _locked_version(kept[name], draft)) for name in kept]
-    if not draft.request.settings.as_of:
-        installed = [dist for dist in draft.target.packages.values() if not is_upgraded(dist.name, draft)]
+    preferences = [Preference(Prefer.LOCKED, name, _locked_version(kept[name], spec)) for name in kept]
+    if not spec.request.settings.as_of:
+        installed = [dist for dist in spec.target.packages.values() if not is_upgraded(dist.name, spec)]
         preferences += nearest_to((dist.name, dist.version) for dist in installed)
     for name, versions in shared.items():
         preferences += [Preference(Prefer.OTHER_LOCK, name, version) for version in versions]
     policy = problem.policy.preferring(preference for preference in preferences if preference.version)
-    policy = replace(policy, upgrade=draft.settings.command.upgrade and not problem.on_torch)
+    policy = replace(policy, upgrade=spec.settings.command.upgrade and not problem.on_torch)
     return replace(problem, policy=policy)
 
 
-def _locked_version(package: Locked, draft: Draft) -> Version | None:
+def _locked_version(package: Locked, spec: LockSpec) -> Version | None:
     """Return a locked version. That of torch always has its build as a label."""
-    torch = draft.old.target.torch if draft.old else None
+    torch = spec.old.target.torch if spec.old else None
     if package.name == TORCH and package.version and torch:
         return Version(f"{package.version.public}+{torch.device}")
     return package.version
 
 
-def with_only_torch_installed(problem: Problem, draft: Draft, kept: Mapping[str, Locked]) -> Problem:
+def with_only_torch_installed(problem: Problem, spec: LockSpec, kept: Mapping[str, Locked]) -> Problem:
     """Return a problem whose target has no packages but a torch that stays, and its extensions that are not locked."""
     target = problem.target
-    is_fixed = requires_torch(draft) or draft.settings.project.values.get("torch")
-    is_renewed = problem.on_torch and is_upgraded(TORCH, draft) and not is_fixed
+    is_fixed = requires_torch(spec) or spec.settings.project.values.get("torch")
+    is_renewed = problem.on_torch and is_upgraded(TORCH, spec) and not is_fixed
     if is_renewed or not keeps_torch(target.torch, problem.requirements, problem.backend):
         return replace(problem, target=replace(target.counting(), torch=None))
     extensions = [dist.name for dist in problem.extensions if dist.name not in kept]

@@ -16,10 +16,10 @@ from packaging.version import Version
 
 from wheelfit.catalog.table import Table
 from wheelfit.findings import Cause, bad_input, failure
-from wheelfit.lock.model import Inputs, Kind, Lock, Locked, input_key
+from wheelfit.lock.model import Inputs, Lock, Locked, LockedKind, input_key
 from wheelfit.lock.write import FORMATS
 from wheelfit.network import variables
-from wheelfit.network.index_rules import Place
+from wheelfit.network.index_rules import IndexLocation
 from wheelfit.network.urls import as_url, is_url, without_variant_label
 from wheelfit.target.model import Target
 from wheelfit.target.saved import parse_target
@@ -30,11 +30,11 @@ _PackageSource = (
     pylock.PackageWheel | pylock.PackageSdist | pylock.PackageArchive | pylock.PackageVcs | pylock.PackageDirectory
 )
 _KINDS = {
-    pylock.PackageWheel: Kind.WHEEL,
-    pylock.PackageSdist: Kind.SDIST,
-    pylock.PackageArchive: Kind.ARCHIVE,
-    pylock.PackageVcs: Kind.VCS,
-    pylock.PackageDirectory: Kind.DIRECTORY,
+    pylock.PackageWheel: LockedKind.WHEEL,
+    pylock.PackageSdist: LockedKind.SDIST,
+    pylock.PackageArchive: LockedKind.ARCHIVE,
+    pylock.PackageVcs: LockedKind.VCS,
+    pylock.PackageDirectory: LockedKind.DIRECTORY,
 }
 _ONE_LINE = re.compile(r"[^\x00-\x1f\x7f-\x9f\u2028\u2029]+")
 
@@ -185,12 +185,12 @@ def _check_location(source: _PackageSource, where: str) -> None:
         raise bad_input(f"{where}: {location!r} is not a URL or a path.")
 
 
-def _index_of(package: pylock.Package, own: Table, folder: Path) -> Place | None:
+def _index_of(package: pylock.Package, own: Table, folder: Path) -> IndexLocation | None:
     """Return the index or find-links page that a package came from, if the lock records one."""
     if find_links := own.parsed("find-links", _line, None):
-        return Place(as_url(find_links, folder), flat=True)
+        return IndexLocation(as_url(find_links, folder), flat=True)
     if index := own.parsed("index", _line, None) or package.index:
-        return Place(as_url(index, folder))
+        return IndexLocation(as_url(index, folder))
     return None
 
 

@@ -11,9 +11,9 @@ from wheelfit.check.verdict import Verdict
 from wheelfit.findings import Finding, Fix, WheelfitError
 from wheelfit.lock import pyproject
 from wheelfit.lock.choose import for_this_machine
-from wheelfit.lock.draft import Draft
 from wheelfit.lock.locker import Locker, NewLock
 from wheelfit.lock.project_files import ProjectFiles
+from wheelfit.lock.spec import LockSpec
 from wheelfit.lock.sync import install_lock, logins_in
 from wheelfit.lock.update import make_lock, make_locks, open_locker, save_all
 from wheelfit.observer import Observer
@@ -26,38 +26,40 @@ from wheelfit.resolve.preferences import Prefer
 
 
 def lock_and_install(
-    here: Workspace, drafts: Sequence[Draft], files: ProjectFiles, edits: Mapping[Path, str]
+    here: Workspace, specs: Sequence[LockSpec], files: ProjectFiles, edits: Mapping[Path, str]
 ) -> Report:
     """Make the locks, and install this machine's. They and the ``edits`` are written only if its proof passes."""
     may_compile = not here.settings.command.dry_run
-    lockers = [open_locker(draft, here.stack, may_compile) for draft in drafts]
+    lockers = [open_locker(spec, here.stack, may_compile) for spec in specs]
     if len(lockers) == 1:
-        attempts = _Attempts(here, lockers[0], files, edits)
+        attempts = _LockAndSync(here, lockers[0], files, edits)
         return lockers[0].operation(here.settings, attempts.apply).run(lockers[0].problem({}))
     made = make_locks(lockers, here.settings)
     if isinstance(made, Report):
         return made
     locks = [new.lock for new in made]
     own = locks.index(for_this_machine(locks, here.settings.options, None, here.settings.command.change_torch))
-    attempts = _Attempts(here, lockers[own], files, edits, dict(zip(lockers, made, strict=True)))
+    attempts = _LockAndSync(here, lockers[own], files, edits, dict(zip(lockers, made, strict=True)))
     return lockers[own].operation(here.settings, attempts.apply).run(made[own].problem)
 
 
-def fix_lock(here: Workspace, draft: Draft, failed: tuple[Report, Verdict], files: ProjectFiles, exact: bool) -> Report:
+def fix_lock(
+    here: Workspace, spec: LockSpec, failed: tuple[Report, Verdict], files: ProjectFiles, exact: bool
+) -> Report:
     """Go on from a lock whose proof has failed, with the retries of an install."""
-    draft = replace(draft, settings=replace(draft.settings, observer=here.settings.observer))
-    locker = open_locker(draft, here.stack, may_compile=False)
-    attempts = _Attempts(here, locker, files, exact=exact)
-    operation = locker.operation(here.settings, _KnownFailure(draft, failed, attempts.apply).apply)
+    spec = replace(spec, settings=replace(spec.settings, observer=here.settings.observer))
+    locker = open_locker(spec, here.stack, may_compile=False)
+    attempts = _LockAndSync(here, locker, files, exact=exact)
+    operation = locker.operation(here.settings, _KnownFailure(spec, failed, attempts.apply).apply)
     return replace(operation, offers=()).run(locker.problem({}))
 
 
-def advise_a_fix(here: Workspace, draft: Draft, failed: tuple[Report, Verdict], exact: bool) -> Report:
+def advise_a_fix(here: Workspace, spec: LockSpec, failed: tuple[Report, Verdict], exact: bool) -> Report:
     """Return the report of a lock whose proof has failed. It advises ``--fix`` if a dry run of that finds a retry."""
     here.settings.observer.step("Looking for versions that may pass")
     quiet = replace(here.settings, command=replace(here.settings.command, dry_run=True), observer=Observer())
     with suppress(WheelfitError):
-        if fix_lock(replace(here, settings=quiet, access=None), draft, failed, ProjectFiles(Report()), exact).ok:
+        if fix_lock(replace(here, settings=quiet, access=None), spec, failed, ProjectFiles(Report()), exact).ok:
             return _advising_a_fix(failed[0])
     return failed[0]
 
@@ -75,7 +77,7 @@ def _advising_a_fix(report: Report) -> Report:
 class _KnownFailure:
     """Spares the first attempt its proof, if it has the versions of the lock that has just failed."""
 
-    draft: Draft
+    spec: LockSpec
     outcome: tuple[Report, Verdict]
     otherwise: Apply
     _is_first: bool = True
@@ -84,7 +86,7 @@ class _KnownFailure:
         is_first = self._is_first
         self._is_first = False
         planned = {file.name: file.version for file in plan.files}
-        packages = self.draft.old.packages if self.draft.old else ()
+        packages = self.spec.old.packages if self.spec.old else ()
         locked = {package.name: package.version or planned.get(package.name) for package in packages}
         if is_first and planned == locked:
             return self.outcome
@@ -92,7 +94,7 @@ class _KnownFailure:
 
 
 @dataclass(frozen=True)
-class _Attempts:
+class _LockAndSync:
     here: Workspace
     own: Locker
     """That of the lock for this machine."""
@@ -112,8 +114,8 @@ class _Attempts:
             made.append(new)
         with self.files.restored_unless(lambda: self.here.succeeded):
             saved = self._save(made)
-            draft = self.own.draft
-            report, verdict = install_lock(own.lock, draft.settings, self.here, logins_in(draft), self.exact)
+            spec = self.own.spec
+            report, verdict = install_lock(own.lock, spec.settings, self.here, logins_in(spec), self.exact)
             self.here.succeeded = report.ok
         if report.ok:
             report.include(Report(findings=saved.findings, extra=saved.extra))

@@ -8,25 +8,25 @@ from packaging.requirements import Requirement as Pep508
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from wheelfit.catalog.requirements import TORCH, Leeway, Requirement, applies, parse_declared
+from wheelfit.catalog.requirements import TORCH, Requirement, Softness, applies, parse_declared
 from wheelfit.catalog.table import Table
 from wheelfit.findings import Cause, Finding, Fix, error_finding
-from wheelfit.lock.draft import Draft
-from wheelfit.lock.model import Inputs, Kind, Lock, Locked
+from wheelfit.lock.model import Inputs, Lock, Locked, LockedKind
 from wheelfit.lock.problem import without_user
+from wheelfit.lock.spec import LockSpec
 from wheelfit.network.urls import local_path, without_secrets
 from wheelfit.text import listed
 from wheelfit.util.files import parse_user_toml, read_user_file
 
 
-def staleness(draft: Draft, lock: Lock) -> list[Finding]:
+def staleness(spec: LockSpec, lock: Lock) -> list[Finding]:
     """Return an error that says why a lock is stale, or nothing if it is not."""
-    reasons = [*_other_target(draft, lock), *_other_inputs(draft, lock)]
+    reasons = [*_other_target(spec, lock), *_other_inputs(spec, lock)]
     if not reasons:
-        reasons = [*_other_versions(draft, lock), *_outgrown_folders(lock), *_missing_packages(draft, lock)]
+        reasons = [*_other_versions(spec, lock), *_outgrown_folders(lock), *_missing_packages(spec, lock)]
     if not reasons:
         return []
-    output = [] if draft.target_name else ["-o", lock.path]
+    output = [] if spec.target_name else ["-o", lock.path]
     fix = Fix.run("lock", *output, text="Lock again")
     return [error_finding(Cause.LOCK_STALE, f"{lock.path} is stale: {'; '.join(reasons)}.", fix=fix)]
 
@@ -60,16 +60,16 @@ def _versions(lock: Lock) -> dict[str, Version | None]:
 def _outgrown_folders(lock: Lock) -> Iterator[str]:
     """Yield what the locked folders' ``[project]`` tables have gained. Only a sync sees any other gain."""
     for package in lock.packages:
-        folder = local_path(package.url) if package.kind is Kind.DIRECTORY else None
+        folder = local_path(package.url) if package.kind is LockedKind.DIRECTORY else None
         if folder and (file := folder / (package.subdirectory or "") / "pyproject.toml").is_file():
             project = Table(parse_user_toml(read_user_file(file), file), str(file)).table("project")
             yield from outgrown(lock, package, project.each("dependencies", str, []))
 
 
-def _other_target(draft: Draft, lock: Lock) -> Iterator[str]:
-    target = draft.target
+def _other_target(spec: LockSpec, lock: Lock) -> Iterator[str]:
+    target = spec.target
     yield from lock.differences(target)
-    if TORCH not in draft.request.names and target.torch and (different := lock.torch_difference(target.torch)):
+    if TORCH not in spec.request.names and target.torch and (different := lock.torch_difference(target.torch)):
         yield different
     locked = {gpu.capability for gpu in lock.target.driver.gpus}
     lacking = [gpu for gpu in target.driver.gpus if gpu.capability not in locked]
@@ -77,7 +77,7 @@ def _other_target(draft: Draft, lock: Lock) -> Iterator[str]:
         yield f"it was not made for {listed(lacking)}"
 
 
-def _other_inputs(draft: Draft, lock: Lock) -> Iterator[str]:
+def _other_inputs(spec: LockSpec, lock: Lock) -> Iterator[str]:
     def spelled(inputs: Inputs) -> set[str]:
         texts = [*inputs.expanded, *(f"the constraint {text}" for text in inputs.constraints), *inputs.switches]
         if lock.needs is not None:  # the first locks of format 1 record neither
@@ -85,28 +85,28 @@ def _other_inputs(draft: Draft, lock: Lock) -> Iterator[str]:
         return set(map(without_user, texts))
 
     then = spelled(lock.inputs)
-    now = spelled(draft.inputs)
+    now = spelled(spec.inputs)
     if now - then:
         yield f"{listed(sorted(now - then))} was not asked for when it was made"
     if then - now:
         yield f"{listed(sorted(then - now))} is no longer asked for"
 
 
-def _hard_requirements(draft: Draft) -> list[Requirement]:
+def _hard_requirements(spec: LockSpec) -> list[Requirement]:
     """Return the requirements that a lock must meet. A soft pin may have been relaxed."""
-    return [req for req in draft.request.requirements if req.leeway is Leeway.NONE]
+    return [req for req in spec.request.requirements if req.softness is Softness.NONE]
 
 
-def _other_versions(draft: Draft, lock: Lock) -> Iterator[str]:
+def _other_versions(spec: LockSpec, lock: Lock) -> Iterator[str]:
     versions = _versions(lock)
-    for req in _hard_requirements(draft):
+    for req in _hard_requirements(spec):
         version = versions.get(req.name)
         if version and not req.allows(version, by_release=True):
             yield f"it holds {req.name} {version}, and {req} is asked for"
 
 
-def _missing_packages(draft: Draft, lock: Lock) -> Iterator[str]:
-    wanted_by = {req.name: "the project" for req in _hard_requirements(draft) if req.name}
+def _missing_packages(spec: LockSpec, lock: Lock) -> Iterator[str]:
+    wanted_by = {req.name: "the project" for req in _hard_requirements(spec) if req.name}
     for need in filter(None, map(parse_declared, lock.needs or ())):
         wanted_by[need.name] = "a prerequisite"
     stood_in: set[str] = set()
@@ -115,5 +115,5 @@ def _missing_packages(draft: Draft, lock: Lock) -> Iterator[str]:
         stood_in.update(package.stands_in_for)
     held = _versions(lock).keys()
     for name, by in wanted_by.items():
-        if name not in stood_in and held.isdisjoint(draft.settings.catalog.variants_of(name)):
+        if name not in stood_in and held.isdisjoint(spec.settings.catalog.variants_of(name)):
             yield f"it lacks {name}, which {by} requires"

@@ -11,8 +11,8 @@ from wheelfit.check.devices import require_a_gpu
 from wheelfit.check.verdict import Verdict
 from wheelfit.command import Command
 from wheelfit.findings import Cause, Finding, WheelfitError, failure
-from wheelfit.lock.draft import Draft, draft_of
 from wheelfit.lock.model import Lock
+from wheelfit.lock.spec import LockSpec, spec_of
 from wheelfit.lock.stale import staleness
 from wheelfit.lock.sync_plan import SyncPlanner, locked_file
 from wheelfit.network.pip_config import PipSettings
@@ -28,8 +28,8 @@ from wheelfit.session.settings import Settings, settings_for
 from wheelfit.target.model import Target
 
 
-def read_inputs(lock: Lock, settings: Settings, must_be_fresh: bool = False) -> tuple[Draft | None, list[Finding]]:
-    """Read again what a lock was made from. Return that as a draft, with a warning if the lock is stale.
+def read_inputs(lock: Lock, settings: Settings, must_be_fresh: bool = False) -> tuple[LockSpec | None, list[Finding]]:
+    """Read again what a lock was made from. Return that, with a warning if the lock is stale.
 
     A lock may have been copied without its inputs, or be another tool's. That matters only if it ``must_be_fresh``.
     """
@@ -39,15 +39,15 @@ def read_inputs(lock: Lock, settings: Settings, must_be_fresh: bool = False) -> 
             raise failure(Cause.LOCK_STALE, message)
         return None, []
     try:
-        draft = draft_of(lock.path, lock, _lock_command(settings), settings.project.for_lock(lock.path), None)
+        spec = spec_of(lock.path, lock, _lock_command(settings), settings.project.for_lock(lock.path), None)
     except WheelfitError:
         if must_be_fresh:
             raise
         return None, []
-    stale = staleness(draft, lock)
+    stale = staleness(spec, lock)
     if must_be_fresh and stale:
         raise WheelfitError(*stale)
-    return draft, [finding.softened() for finding in stale]
+    return spec, [finding.softened() for finding in stale]
 
 
 def _lock_command(settings: Settings) -> Command:
@@ -64,11 +64,11 @@ def _lock_command(settings: Settings) -> Command:
     return Command("lock", options, ignore=settings.command.ignore)
 
 
-def logins_in(draft: Draft | None) -> list[str]:
+def logins_in(spec: LockSpec | None) -> list[str]:
     """Return the URLs in a lock's inputs that may hold credentials."""
-    if draft is None:
+    if spec is None:
         return []
-    return [*draft.request.settings.logins, *(req.url for req in draft.request.requirements if req.url)]
+    return [*spec.request.settings.logins, *(req.url for req in spec.request.requirements if req.url)]
 
 
 def settings_to_fetch(target: Target, options: Options, logins: Sequence[str]) -> PipSettings:

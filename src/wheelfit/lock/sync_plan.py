@@ -30,7 +30,7 @@ from wheelfit.findings import (
 from wheelfit.fit.variants import has_lost_its_code, overwritten_files
 from wheelfit.index.files import DistFile, parse_file
 from wheelfit.index.wheels import Wheels
-from wheelfit.lock.model import Kind, Lock, Locked
+from wheelfit.lock.model import Lock, Locked, LockedKind
 from wheelfit.lock.stale import outgrown
 from wheelfit.lock.sync_variants import with_one_variant_each
 from wheelfit.network.urls import local_path
@@ -71,7 +71,7 @@ def locked_file(package: Locked) -> DistFile:
     file = parse_file(package.name, package.link)
     if file is None:
         raise bad_input(f"The lock gives {package.filename} for {package}, which is not a file of it.")
-    return replace(file, direct=package.kind is Kind.ARCHIVE)
+    return replace(file, direct=package.kind is LockedKind.ARCHIVE)
 
 
 @dataclass(frozen=True)
@@ -200,7 +200,7 @@ class SyncPlanner:
 
     def _judge(self, file: DistFile, target: Target, binary_filter: BinaryFilter) -> list[Finding]:
         locked = self.lock.get(file.name)
-        is_archive = locked is not None and locked.kind is Kind.ARCHIVE
+        is_archive = locked is not None and locked.kind is LockedKind.ARCHIVE
         if not file.is_wheel or (self.lock.target.torch and not is_archive):
             return []
         requires = self.wheels.metadata(file).requires
@@ -318,12 +318,12 @@ def _is_a_wheel(package: Locked) -> bool:
 
 
 def _is_source_tree(package: Locked) -> bool:
-    return not package.is_file or (package.kind is Kind.ARCHIVE and not _is_a_wheel(package))
+    return not package.is_file or (package.kind is LockedKind.ARCHIVE and not _is_a_wheel(package))
 
 
 def _was_built_from(dist: Distribution, package: Locked) -> bool:
     """Return whether a package was built from the locked commit or source archive. A folder may have changed."""
-    if not _is_source_tree(package) or package.kind is Kind.DIRECTORY:
+    if not _is_source_tree(package) or package.kind is LockedKind.DIRECTORY:
         return False
     commit = dist.origin.vcs_info.commit_id if dist.origin and dist.origin.vcs_info else None
     return dist.sha256 == package.sha256 and commit == package.commit

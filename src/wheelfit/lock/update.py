@@ -11,11 +11,11 @@ from packaging.version import Version
 
 from wheelfit.check.verdict import Verdict
 from wheelfit.findings import Cause, bad_input, note
-from wheelfit.lock.draft import Draft
-from wheelfit.lock.homes import settings_to_lock
 from wheelfit.lock.locker import Locker, NewLock
-from wheelfit.lock.model import Kind, Lock
+from wheelfit.lock.model import Lock, LockedKind
+from wheelfit.lock.origins import settings_to_lock
 from wheelfit.lock.problem import is_upgraded
+from wheelfit.lock.spec import LockSpec
 from wheelfit.lock.write import save
 from wheelfit.planner.problem import Problem
 from wheelfit.report import Report
@@ -27,21 +27,21 @@ from wheelfit.text import did_you_mean
 MAX_ROUNDS = 3
 
 
-def open_locker(draft: Draft, stack: ExitStack, may_compile: bool = True) -> Locker:
-    """Return a draft's locker, whose session lasts as long as ``stack``. Compile first, if the user has allowed it."""
-    require_finished(draft.target)
-    session = stack.enter_context(draft.settings.open_session(settings_to_lock(draft)))
-    if draft.target_name and not draft.settings.build:
+def open_locker(spec: LockSpec, stack: ExitStack, may_compile: bool = True) -> Locker:
+    """Return a spec's locker, whose session lasts as long as ``stack``. Compile first, if the user has allowed it."""
+    require_finished(spec.target)
+    session = stack.enter_context(spec.settings.open_session(settings_to_lock(spec)))
+    if spec.target_name and not spec.settings.build:
         session = replace(session, built=None)  # a stated target takes nothing from this machine
-    locker = Locker(draft, session)
-    if may_compile and draft.settings.build:
+    locker = Locker(spec, session)
+    if may_compile and spec.settings.build:
         locker.compile()
     return locker
 
 
-def require_locked(names: Iterable[str], drafts: Sequence[Draft]) -> None:
+def require_locked(names: Iterable[str], specs: Sequence[LockSpec]) -> None:
     """Refuse ``--upgrade-package`` for a package that no earlier lock holds."""
-    olds = [draft.old for draft in drafts if draft.old]
+    olds = [spec.old for spec in specs if spec.old]
     locked = sorted({package.name for old in olds for package in old.packages})
     for name in names:
         if olds and canonicalize_name(name) not in locked:
@@ -53,13 +53,13 @@ def require_locked(names: Iterable[str], drafts: Sequence[Draft]) -> None:
 def make_locks(lockers: Sequence[Locker], settings: Settings | None = None) -> list[NewLock] | Report:
     """Return every lock, or else the report of why one cannot be made. Nothing is written.
 
-    Advice is for the command of ``settings``, or else for that of the draft.
+    Advice is for the command of ``settings``, or else for that of the spec.
     """
-    shared = _earlier_versions([locker.draft for locker in lockers])
+    shared = _earlier_versions([locker.spec for locker in lockers])
     for _ in range(MAX_ROUNDS):
         made = []
         for locker in lockers:
-            result = make_lock(locker, locker.problem(shared), settings or locker.draft.settings)
+            result = make_lock(locker, locker.problem(shared), settings or locker.spec.settings)
             if isinstance(result, Report):
                 return result
             made.append(result)
@@ -81,17 +81,17 @@ def make_lock(locker: Locker, problem: Problem, settings: Settings) -> NewLock |
     report = locker.operation(settings, record).run(problem)
     if made:
         return replace(made[0], problem=problem)
-    if name := locker.draft.target_name:
+    if name := locker.spec.target_name:
         report.findings.append(note(Cause.LOCK_MISMATCH, f"That is for the target {name}. No lock was written."))
     return report
 
 
-def _earlier_versions(drafts: Sequence[Draft]) -> Mapping[str, Sequence[Version]]:
+def _earlier_versions(specs: Sequence[LockSpec]) -> Mapping[str, Sequence[Version]]:
     """Return the versions that several targets start from."""
-    if len(drafts) == 1:
+    if len(specs) == 1:
         return {}
-    versions = _plain_versions(draft.old for draft in drafts if draft.old)
-    return {name: versions[name] for name in versions if not is_upgraded(name, drafts[0])}
+    versions = _plain_versions(spec.old for spec in specs if spec.old)
+    return {name: versions[name] for name in versions if not is_upgraded(name, specs[0])}
 
 
 def _plain_versions(locks: Iterable[Lock]) -> dict[str, list[Version]]:
@@ -99,7 +99,7 @@ def _plain_versions(locks: Iterable[Lock]) -> dict[str, list[Version]]:
     found: dict[str, set[Version]] = {}
     for lock in locks:
         for package in lock.packages:
-            if package.version and package.kind in (Kind.WHEEL, Kind.SDIST):
+            if package.version and package.kind in (LockedKind.WHEEL, LockedKind.SDIST):
                 found.setdefault(package.name, set()).add(package.version)
     return {name: sorted(versions) for name, versions in found.items()}
 

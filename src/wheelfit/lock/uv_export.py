@@ -19,9 +19,9 @@ from wheelfit.catalog.table import Table
 from wheelfit.findings import bad_input
 from wheelfit.lock import pyproject
 from wheelfit.lock.exports import comments
-from wheelfit.lock.model import Kind, Lock, Locked
+from wheelfit.lock.model import Lock, Locked, LockedKind
 from wheelfit.lock.write import platform_marker, relative_path
-from wheelfit.network.index_rules import Place
+from wheelfit.network.index_rules import IndexLocation
 from wheelfit.network.urls import host, index_key, is_url, local_path
 from wheelfit.network.variables import used_in
 from wheelfit.request.uv import LEFT_OUT_BY_EXPORT
@@ -68,7 +68,7 @@ def _standalone_project(lock: Lock, catalog: Catalog) -> dict[str, Any]:
         if used_in([package.url]):  # uv fills variables into a requirement, but not into a source
             dependencies.append(f"{package.name} @ {package.pip_url}")
             continue
-        if package.kind in (Kind.WHEEL, Kind.SDIST):
+        if package.kind in (LockedKind.WHEEL, LockedKind.SDIST):
             dependencies.append(f"{package.name}=={package.version}")
         else:
             dependencies.append(package.name)
@@ -154,7 +154,7 @@ def _new_indexes(lock: Lock, uv: Table) -> list[dict[str, str]]:
     return list(rows.values())
 
 
-def _index_row(index: Place) -> dict[str, str]:
+def _index_row(index: IndexLocation) -> dict[str, str]:
     row = {"name": re.sub(r"\W+", "-", index.key.partition("://")[2]), "url": index.key}
     if index.flat:
         row["format"] = "flat"
@@ -164,7 +164,7 @@ def _index_row(index: Place) -> dict[str, str]:
 def _source(package: Locked, lock: Lock) -> dict[str, Any]:
     """Return a package's entry in ``tool.uv.sources``."""
     source: dict[str, Any]
-    if package.kind is Kind.VCS:
+    if package.kind is LockedKind.VCS:
         source = {"git": package.url, "rev": package.commit}
     elif path := local_path(package.url):
         source = {"path": relative_path(package.url, lock.path.absolute().parent) or path.as_posix()}

@@ -12,9 +12,9 @@ import tomli_w
 from packaging.pylock import is_valid_pylock_path
 
 from wheelfit.findings import Cause, note, warning
-from wheelfit.lock.model import Kind, Lock, Locked, input_key
+from wheelfit.lock.model import Lock, Locked, LockedKind, input_key
 from wheelfit.network import variables
-from wheelfit.network.index_rules import Place
+from wheelfit.network.index_rules import IndexLocation
 from wheelfit.network.urls import local_path
 from wheelfit.report import Report
 from wheelfit.target.model import Target
@@ -93,7 +93,7 @@ def relative_path(url: str, folder: Path) -> str | None:
     return None
 
 
-def spelled_place(place: Place, folder: Path) -> str:
+def written_index(place: IndexLocation, folder: Path) -> str:
     """Return an index as a lock writes it: with no credentials, or if it is local, as a path from the lock's folder."""
     if path := local_path(place.key):
         return Path(os.path.relpath(path, folder)).as_posix()
@@ -110,13 +110,13 @@ def _package(package: Locked, folder: Path) -> dict[str, Any]:
     if package.dependencies:
         table["dependencies"] = [{"name": name} for name in package.dependencies]
     source = _source_table(package, folder)
-    table[package.kind.value] = [source] if package.kind is Kind.WHEEL else source
+    table[package.kind.value] = [source] if package.kind is LockedKind.WHEEL else source
     if own := _package_tool_table(package, folder):
         table["tool"] = {"wheelfit": own}
     return table
 
 
-def _is_standard_index(index: Place) -> bool:
+def _is_standard_index(index: IndexLocation) -> bool:
     """Return whether PEP 751's ``index`` key can hold it. A find-links page or a folder goes in ``tool.wheelfit``."""
     return not index.flat and index.key.startswith("http")
 
@@ -125,9 +125,9 @@ def _source_table(package: Locked, folder: Path) -> dict[str, Any]:
     """Return the table that says where the package's file or tree is."""
     path = _written_path(package.url, folder)
     table: dict[str, Any]
-    if package.kind is Kind.DIRECTORY:
+    if package.kind is LockedKind.DIRECTORY:
         table = {"path": path, "editable": package.editable}
-    elif package.kind is Kind.VCS:
+    elif package.kind is LockedKind.VCS:
         table = {"type": "git", "url": package.url, "commit-id": package.commit}
     else:
         table = {"path": path} if path else {"url": package.url}
@@ -157,7 +157,7 @@ def _package_tool_table(package: Locked, folder: Path) -> dict[str, Any]:
         "stands-in-for": sorted(package.stands_in_for),
         "built-from": package.built_from,
     }
-    if package.kind is Kind.VCS and package.editable:
+    if package.kind is LockedKind.VCS and package.editable:
         table["editable"] = True
     table["binaries"] = [_without_empty(binary) for binary in package.binaries]
     table["build-tools"] = [_package(tool, folder) for tool in package.build_files]
@@ -169,12 +169,12 @@ def _package_tool_table(package: Locked, folder: Path) -> dict[str, Any]:
     return table
 
 
-def _nonstandard_index(index: Place | None, folder: Path) -> dict[str, str]:
+def _nonstandard_index(index: IndexLocation | None, folder: Path) -> dict[str, str]:
     """Return the key and value that record a find-links page or a local index. Empty for any other."""
     if index is None or _is_standard_index(index):
         return {}
     key = "find-links" if index.flat else "index"
-    return {key: spelled_place(index, folder)}
+    return {key: written_index(index, folder)}
 
 
 def _without_empty(table: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from wheelfit.network.urls import index_key
 
 
 @dataclass(frozen=True)
-class Place:
+class IndexLocation:
     """An index; or if ``flat``, a page or folder of files, as for ``--find-links``."""
 
     location: str
@@ -22,12 +22,12 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Home:
+class LockedOrigin:
     """Where a locked package came from."""
 
     url: str
     sha256: str | None
-    place: Place | None
+    place: IndexLocation | None
     """Known only if an option or the project's files named it."""
 
 
@@ -44,28 +44,28 @@ class Strategy(Enum):
 
 @dataclass(frozen=True)
 class IndexRules:
-    first: tuple[Place, ...] = ()
+    first: tuple[IndexLocation, ...] = ()
     """uv's indexes, which come before pip's."""
     strategy: Strategy = Strategy.FIRST_INDEX
-    beside: tuple[Place, ...] = ()
+    beside: tuple[IndexLocation, ...] = ()
     """uv's find-links, which are read together with whichever index serves."""
-    lenient: tuple[Place, ...] = ()
+    lenient: tuple[IndexLocation, ...] = ()
     """Those of uv's indexes that answer 403 for a package that they lack."""
     has_default: bool = True
     """False if uv's settings turn the default index off."""
-    together: tuple[Place, ...] = ()
+    together: tuple[IndexLocation, ...] = ()
     """Poetry's primary sources, which are asked at once even where pip's indexes are asked in turn."""
-    last: tuple[Place, ...] = ()
+    last: tuple[IndexLocation, ...] = ()
     """Poetry's supplemental sources: each is asked only if no index before it has a suitable file."""
-    pinned: Mapping[str, Place] = field(default_factory=dict)
+    pinned: Mapping[str, IndexLocation] = field(default_factory=dict)
     """By package, the only index that may serve it."""
-    named: tuple[Place, ...] = ()
+    named: tuple[IndexLocation, ...] = ()
     """Those that an option or the project's files named, as against a variable or pip's configuration."""
     in_turn: bool = False
     """Whether pip's indexes are asked one after another, the default one last, and not all at once."""
-    homes: Mapping[str, Home] = field(default_factory=dict)
+    origins: Mapping[str, LockedOrigin] = field(default_factory=dict)
     newly_named: frozenset[str] = frozenset()
     """The keys of the indexes to which a locked package may move from its origin."""
 
-    def is_named(self, place: Place) -> bool:
+    def is_named(self, place: IndexLocation) -> bool:
         return any(place.key == other.key for other in self.named)

@@ -13,7 +13,7 @@ from pathlib import Path
 from urllib.parse import urljoin
 
 from wheelfit.findings import bad_input
-from wheelfit.network.index_rules import IndexRules, Place
+from wheelfit.network.index_rules import IndexLocation, IndexRules
 from wheelfit.network.urls import without_secrets
 from wheelfit.network.variables import hide_secrets
 from wheelfit.util.dates import pip_cutoff
@@ -64,7 +64,7 @@ class PipSettings:
     exclude_newer_origin: str = ""
     """The option, variable or setting that gave it."""
     exclude_newer_packages: Mapping[str, datetime | None] = field(default_factory=dict)
-    exclude_newer_places: Mapping[str, datetime | None] = field(default_factory=dict)
+    exclude_newer_indexes: Mapping[str, datetime | None] = field(default_factory=dict)
     """uv's limits by package, and by the key of an index. They come before ``exclude_newer``, in that order."""
     as_of: datetime | None = None
     config_settings: tuple[tuple[str, str, str], ...] = ()
@@ -107,9 +107,9 @@ def with_age_limit(settings: PipSettings, limit: datetime | None, origin: str) -
     return replace(settings, exclude_newer=limit, exclude_newer_origin=origin)
 
 
-def with_place(settings: PipSettings, option: str, location: str) -> PipSettings:
+def with_index(settings: PipSettings, option: str, location: str) -> PipSettings:
     """Add an index or a find-links page that an option or a project's file names."""
-    named = (*settings.rules.named, Place(location, option == "--find-links"))
+    named = (*settings.rules.named, IndexLocation(location, option == "--find-links"))
     settings = replace(settings, rules=replace(settings.rules, named=named), logins=(*settings.logins, location))
     if option == "--index-url":
         return replace(settings, index_url=location, rules=replace(settings.rules, has_default=True))

@@ -29,7 +29,7 @@ def compile_builds(plan: Plan, sources: Sources, jobs: int | None) -> Report:
 
 def check_compilers(plan: Plan, sources: Sources, jobs: int | None) -> Report:
     """Report how a plan's builds would be compiled, or what is lacking for that."""
-    return _compiler(plan, (), sources, jobs).rehearse(plan.builds)
+    return _compiler(plan, (), sources, jobs).dry_run(plan.builds)
 
 
 def _compiler(plan: Plan, torch_files: Sequence[DistFile], sources: Sources, jobs: int | None) -> Compiler:

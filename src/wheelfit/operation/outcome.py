@@ -22,9 +22,17 @@ def report_of(history: History, settings: Settings, offers: Sequence[Reviser]) -
         return _success(history, last.report)
     if last.report and not isinstance(last.result, Failure) and last.result.builds:
         return last.report  # it could not be compiled
+    report = _failure(history, settings, offers)
+    if not _can_compile(history, settings):
+        report.findings = [_without_advice_to_build(finding) for finding in report.findings]
+    return report
+
+
+def _failure(history: History, settings: Settings, offers: Sequence[Reviser]) -> Report:
     failed = _carried_out(history)
     report = replace(_most_telling(failed), extra=history.builds.extra)
-    failure = last.result if isinstance(last.result, Failure) else Failure(())
+    result = history.last.result
+    failure = result if isinstance(result, Failure) else Failure(())
     # Once the candidates are used up, why they failed is the answer.
     report.findings += [finding for finding in failure.findings if not failed or finding.cause.is_environmental]
     # If it installs and then fails, the indexes cannot tell what would work, unless a build was to blame.
@@ -32,8 +40,6 @@ def report_of(history: History, settings: Settings, offers: Sequence[Reviser]) -
         from wheelfit.operation.alternatives import advise  # slow to load
 
         report.include(advise(history, replace(failure, findings=tuple(report.findings)), settings, offers))
-    if not _can_compile(history, settings):
-        report.findings = [_without_advice_to_build(finding) for finding in report.findings]
     return report
 
 

@@ -10,7 +10,7 @@ from packaging.specifiers import SpecifierSet
 from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.requirements import TORCH, Origin, Requirement, installed_requirements, installed_versions, is_met
 from wheelfit.findings import Cause, Finding, errors, note
-from wheelfit.network.index_rules import Home
+from wheelfit.network.index_rules import LockedOrigin
 from wheelfit.network.pip_config import PipSettings
 from wheelfit.planner.problem import Problem
 from wheelfit.report import Report, Status
@@ -119,8 +119,8 @@ def _is_overwritten(finding: Finding) -> bool:
 def on_their_own_indexes(pip: PipSettings, target: Target, catalog: Catalog) -> PipSettings:
     """Keep each plain package on the index that it came from. Elsewhere its name may be a stranger's."""
     plain = [dist for dist in target.packages.values() if not catalog.package(dist.name).known]
-    homes = {dist.name: Home(dist.url, dist.sha256, None) for dist in plain if dist.url}
-    return replace(pip, rules=replace(pip.rules, homes=homes))
+    origins = {dist.name: LockedOrigin(dist.url, dist.sha256, None) for dist in plain if dist.url}
+    return replace(pip, rules=replace(pip.rules, origins=origins))
 
 
 def repair_report(before: Report, change: Report, after: Report) -> Report:

@@ -9,11 +9,11 @@ from itertools import compress
 from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.findings import Cause, Finding, WheelfitError
 from wheelfit.index.finder import Finder
-from wheelfit.planner.attempts import Attempts
 from wheelfit.planner.preflight import Preflight
 from wheelfit.planner.problem import Problem, keeps_torch
 from wheelfit.planner.torch_options import TorchOption, TorchOptions
 from wheelfit.planner.torch_ranking import TorchRanking
+from wheelfit.planner.torch_resolver import TorchResolver
 from wheelfit.resolve.candidates import Candidate
 from wheelfit.resolve.plan import Failure, Plan
 from wheelfit.target.installed import Distribution
@@ -25,17 +25,17 @@ MAX_TORCHES = 6  # that are resolved in full, which downloads extensions
 _SAME_WITH_ANY_TORCH = (Cause.NOT_FOUND, Cause.HASH_MISMATCH, Cause.BUILD_FAILED)
 
 
-def with_best_torch(attempts: Attempts) -> Plan | Failure:
+def with_best_torch(resolver: TorchResolver) -> Plan | Failure:
     """Plan with the installed torch; or with another, if that is allowed and the installed one will not do."""
-    problem = attempts.problem
+    problem = resolver.problem
     installed = problem.target.torch
     if installed and not problem.may_choose_torch and not keeps_torch(installed, (), problem.backend):
         return _other_build_installed(problem, installed)
     if installed and problem.may_choose_torch and _asks_for_another(problem, installed):
-        return _TorchSearch(attempts, None).best()
-    result = attempts.on(installed)
+        return _TorchSearch(resolver, None).best()
+    result = resolver.on(installed)
     if isinstance(result, Failure) and _another_may_help(problem, result):
-        return _TorchSearch(attempts, result).best()
+        return _TorchSearch(resolver, result).best()
     return result
 
 
@@ -94,16 +94,16 @@ def _wheel_set(torch: Torch, chosen: Iterable[Candidate]) -> tuple[object, ...]:
 class _TorchSearch:
     """Tries one torch after another, best first, until there is a plan."""
 
-    def __init__(self, attempts: Attempts, before: Failure | None) -> None:
+    def __init__(self, resolver: TorchResolver, before: Failure | None) -> None:
         """Prepare the search. ``before`` is the failure with the installed torch, or with none."""
-        problem = attempts.problem
-        self._attempts = attempts
+        problem = resolver.problem
+        self._resolver = resolver
         self._problem = problem
-        self._finder = attempts.finder
+        self._finder = resolver.finder
         self._installed = problem.target.torch
         self._wanted = [req for req in (*problem.requirements, *problem.constraints) if req.name == TORCH]
-        self._options = TorchOptions(self._finder, attempts.wheels, self._wanted, _required_build(problem))
-        self._preflight = Preflight(problem.open_request(), attempts.wheels)
+        self._options = TorchOptions(self._finder, resolver.wheels, self._wanted, _required_build(problem))
+        self._preflight = Preflight(problem.open_request(), resolver.wheels)
         if before:
             self._preflight.learn(before.findings, self._finder)
         self._protected = _protected_extensions(problem)
@@ -118,9 +118,9 @@ class _TorchSearch:
         """Why PyTorch's index could not be read. After one such error it is not asked again."""
 
     def best(self) -> Plan | Failure:
-        self._attempts.session.observer.step("Choosing a torch")
+        self._resolver.session.observer.step("Choosing a torch")
         options = self._ranked_options()
-        for option in self._preflight.in_waves(options, lambda option: self._finder.on(option.torch)):
+        for option in self._preflight.with_prefetch(options, lambda option: self._finder.on(option.torch)):
             result = self._try(option)
             if isinstance(result, Plan):
                 warnings = [error.softened() for error in self._index_errors]
@@ -135,7 +135,7 @@ class _TorchSearch:
 
     def _ranked_options(self) -> list[TorchOption]:
         """Return the torches that run on the hardware and break no protected extension, best first."""
-        ranking = TorchRanking(self._attempts, self._options, self._wanted)
+        ranking = TorchRanking(self._resolver, self._options, self._wanted)
         options = ranking.runnable()
         if self._protected:
             options = [option for option in options if not self._preflight.request.outdates(option.torch)]
@@ -168,7 +168,7 @@ class _TorchSearch:
     def _try_installed(self) -> Plan | Failure | None:
         if self._failure_with_installed:
             return None
-        result = self._attempts.on(self._installed)
+        result = self._resolver.on(self._installed)
         if isinstance(result, Failure):
             self._early_failures.append(result)
         return result
@@ -182,7 +182,7 @@ class _TorchSearch:
             return None
         if not file:
             return None
-        result = self._attempts.on(replace(option.torch, version=file.version), file)
+        result = self._resolver.on(replace(option.torch, version=file.version), file)
         if isinstance(result, Failure):
             self._preflight.learn(result.findings, finder)
             self._failures.append(result)

@@ -13,10 +13,10 @@ from wheelfit.build.sources import Sources
 from wheelfit.build.tree import has_cuda_sources
 from wheelfit.catalog.requirements import TORCH, Origin, Requirement
 from wheelfit.findings import WheelfitError
-from wheelfit.index.files import Tree, is_wheel_url
-from wheelfit.planner.attempts import Attempts
+from wheelfit.index.files import SourceTree, is_wheel_url
 from wheelfit.planner.choose_torch import with_best_torch
 from wheelfit.planner.problem import Problem, keeps_torch, versions_in
+from wheelfit.planner.torch_resolver import TorchResolver
 from wheelfit.resolve.plan import Failure, Plan, Step
 from wheelfit.resolve.policy import Policy
 from wheelfit.text import listed
@@ -53,17 +53,17 @@ class Planner:
             return self._with_torch_first(problem, trees)
         return self._with_builds(problem, self._with_best_torch(problem))
 
-    def _attempts(self, problem: Problem) -> Attempts:
-        return Attempts(self.with_names(problem), self.sources.session, self.sources.wheels)
+    def _resolver(self, problem: Problem) -> TorchResolver:
+        return TorchResolver(self.with_names(problem), self.sources.session, self.sources.wheels)
 
     def _with_best_torch(self, problem: Problem) -> Plan | Failure:
-        attempts = self._attempts(problem)
-        result = with_best_torch(attempts)
+        resolver = self._resolver(problem)
+        result = with_best_torch(resolver)
         if isinstance(result, Failure):
-            return replace(result, rejected=frozenset(attempts.rejected))
+            return replace(result, rejected=frozenset(resolver.rejected))
         return result
 
-    def _trees(self, problem: Problem) -> list[Tree]:
+    def _trees(self, problem: Problem) -> list[SourceTree]:
         """Fetch the source code that a problem names, and that of the extensions which it takes from source."""
         trees = []
         for req in problem.requirements:
@@ -73,7 +73,7 @@ class Planner:
             trees.append(self.sources.extension_tree(url))
         return trees
 
-    def _with_torch_first(self, problem: Problem, trees: Sequence[Tree]) -> Plan | Failure:
+    def _with_torch_first(self, problem: Problem, trees: Sequence[SourceTree]) -> Plan | Failure:
         """Choose the torch alone, and plan the rest for that one."""
         base = self._torch_alone(problem)
         if isinstance(base, Failure):
@@ -85,7 +85,7 @@ class Planner:
         problem = replace(problem, constraints=(*problem.constraints, *sources))
         unread = {tree.url for tree in trees if not tree.wheel}
         if not unread:
-            return self._with_builds(problem, self._attempts(problem).on(base.target.torch, base.new_torch))
+            return self._with_builds(problem, self._resolver(problem).on(base.target.torch, base.new_torch))
         builds = tuple(tree for tree in trees if tree.to_compile)
         steps = self._steps_without(unread, problem, base)
         return replace(base, steps=steps, builds=builds, torch_files=tuple(base.files))
@@ -95,7 +95,7 @@ class Planner:
         if not unread.isdisjoint(req.url for req in problem.constraints):
             return ()
         rest = replace(problem, requirements=tuple(req for req in problem.requirements if req.url not in unread))
-        plan = self._attempts(rest).on(base.target.torch, base.new_torch)
+        plan = self._resolver(rest).on(base.target.torch, base.new_torch)
         if isinstance(plan, Failure):
             return ()
         return plan.steps
@@ -107,7 +107,7 @@ class Planner:
         builds = tuple(file.tree for file in plan.files if file.tree and file.to_compile)
         if not (builds and plan.new_torch):
             return replace(plan, builds=builds)
-        base = self._attempts(_only_torch(problem)).on(plan.target.torch, plan.new_torch)
+        base = self._resolver(_only_torch(problem)).on(plan.target.torch, plan.new_torch)
         if isinstance(base, Failure):
             return base
         return replace(plan, builds=builds, torch_files=tuple(base.files))

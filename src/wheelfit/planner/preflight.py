@@ -121,7 +121,7 @@ class Preflight:
             if name and finding.cause is Cause.NO_PREBUILT_WHEEL and finder.catalog.is_vendors_only(name):
                 self.wanted.add(name)
 
-    def in_waves(self, items: Sequence[T], finder_of: Callable[[T], Finder]) -> Iterator[T]:
+    def with_prefetch(self, items: Sequence[T], finder_of: Callable[[T], Finder]) -> Iterator[T]:
         """Yield the items in order. From the second on, prefetch the pages of the next few."""
         prefetched = 0
         for number, item in enumerate(items):

@@ -138,7 +138,7 @@ class TorchOptions:
                 known.update(series.versions)
         allowed = set(filter(self._meets_requirements, known | on_pip))
         # A company's index that holds some torches back does so on purpose.
-        listed = set(filter(self._finder.offer(TORCH, (), Where.PIP).lists, allowed))
+        listed = set(filter(self._finder.file_list(TORCH, (), Where.PIP).lists, allowed))
         return listed or allowed
 
     def _meets_requirements(self, version: Version) -> bool:

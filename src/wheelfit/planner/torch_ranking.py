@@ -14,9 +14,9 @@ from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.catalog.versions import within
 from wheelfit.findings import Cause, Finding, WheelfitError, downgraded, errors, failure, note
 from wheelfit.index.missing import nothing_published
-from wheelfit.planner.attempts import Attempts
 from wheelfit.planner.problem import keeps_torch
 from wheelfit.planner.torch_options import TorchOption, TorchOptions
+from wheelfit.planner.torch_resolver import TorchResolver
 from wheelfit.resolve.candidates import Candidates
 from wheelfit.resolve.preferences import Prefer
 from wheelfit.target.model import Torch
@@ -28,10 +28,10 @@ _PYTHONS = [f"3.{minor}" for minor in range(5, 20)]
 class TorchRanking:
     """Filters and sorts ``options``. ``wanted`` are the user's requirements and constraints on torch."""
 
-    def __init__(self, attempts: Attempts, options: TorchOptions, wanted: Sequence[Requirement]) -> None:
-        self._attempts = attempts
-        self._problem = attempts.problem
-        self._target = attempts.problem.target
+    def __init__(self, resolver: TorchResolver, options: TorchOptions, wanted: Sequence[Requirement]) -> None:
+        self._resolver = resolver
+        self._problem = resolver.problem
+        self._target = resolver.problem.target
         self._options = options
         self._wanted = list(wanted) or [Requirement(TORCH)]
         self._hints = self._all_hints()
@@ -82,7 +82,7 @@ class TorchRanking:
         """Return the error for when no eligible build exists."""
         backend = self._problem.backend
         if not backend and not self._options.all:
-            return WheelfitError(*nothing_published(TORCH, self._wanted, self._attempts.finder.on(None)))
+            return WheelfitError(*nothing_published(TORCH, self._wanted, self._resolver.finder.on(None)))
 
         wanted = self._wanted[0]
         message = f"No {backend or 'CUDA'} build of {wanted} was found for {replace(self._target, torch=None)}."
@@ -113,7 +113,7 @@ class TorchRanking:
         """Yield what the newest release of each named package requires of torch. That beats the newest torch."""
         catalog = self._problem.catalog
         policy = replace(self._problem.policy, metadata_only=True)
-        candidates = Candidates(self._attempts.finder.on(None), self._attempts.wheels, policy)
+        candidates = Candidates(self._resolver.finder.on(None), self._resolver.wheels, policy)
         for req in self._problem.requirements:
             if catalog.indexes_for(req.name) or catalog.package(req.name).compiled:
                 continue

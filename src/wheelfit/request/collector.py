@@ -13,8 +13,8 @@ from packaging.utils import canonicalize_name
 from wheelfit.catalog.requirements import Origin, Requirement, parse_declared
 from wheelfit.findings import Cause, Finding, Fix, bad_input, warning
 from wheelfit.network import variables
-from wheelfit.network.index_rules import Place
-from wheelfit.network.pip_config import PipSettings, default_index, with_place
+from wheelfit.network.index_rules import IndexLocation
+from wheelfit.network.pip_config import PipSettings, default_index, with_index
 from wheelfit.request.lines import Line, Lines
 from wheelfit.request.parse import UNNAMED, parse_requirement
 from wheelfit.request.pyproject import allows_python
@@ -122,14 +122,14 @@ class Collector:
             message = f"{place} asks for Python {versions}, and this is {self.markers['python_version']}."
             self.request.remarks.append(warning(Cause.CONFLICT, message))
 
-    def pin_to_indexes(self, indexes: Mapping[str, Place]) -> None:
+    def pin_to_indexes(self, indexes: Mapping[str, IndexLocation]) -> None:
         """Pin packages to their indexes. If a package has two, the one that was read first wins."""
         settings = self.request.settings
         new = {name: index for name, index in indexes.items() if name not in self.sourced}
         self.sourced.update(new)
         for index in dict.fromkeys(new.values()):
             if index.location != (settings.configured_index or default_index()):  # that one is the machine's
-                settings = with_place(settings, "", index.location)
+                settings = with_index(settings, "", index.location)
         rules = replace(settings.rules, pinned={**settings.rules.pinned, **new})
         self.request.settings = replace(settings, rules=rules)
 
@@ -152,4 +152,5 @@ def _requirement(parsed: Pep508, line: Line) -> Requirement:
         req = replace(req, name="")
     if line.versions is not None:
         req = replace(req, specifier=line.versions)
-    return replace(req, hashes=frozenset(line.hashes), editable=line.editable, leeway=line.leeway)
+    req = replace(req, hashes=frozenset(line.hashes), editable=line.editable)
+    return replace(req, softness=line.softness, is_hint=line.is_hint)

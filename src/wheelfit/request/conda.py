@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from wheelfit.catalog.requirements import Leeway
+from wheelfit.catalog.requirements import Softness
 from wheelfit.findings import Cause, bad_input, note, warning
 from wheelfit.request.lines import Line, Lines, is_listed, names
 from wheelfit.request.match_spec import LONGEST_SPEC, MatchSpec, parse_match_spec
@@ -66,10 +66,10 @@ def _read_environment(text: str, file: str, platform: str) -> Lines:
     root = _document(text, file)
     found = Lines()
     from_pip: list[Line] = []
-    leeway = Leeway.VERSION if is_an_export(text) else Leeway.NONE  # an export need not be consistent
+    softness = Softness.VERSION if is_an_export(text) else Softness.NONE  # an export need not be consistent
     for entry, place, is_pips in _dependencies(root, file, platform):
         if is_pips:
-            from_pip += _pips_lines(entry, place, leeway)
+            from_pip += _pips_lines(entry, place, softness)
         else:
             add_spec(found, entry, place, platform)
     found.lines = _without_reinstalled(found.lines, from_pip) + from_pip
@@ -84,12 +84,12 @@ def _without_reinstalled(from_conda: list[Line], from_pip: list[Line]) -> list[L
     return [line for line in from_conda if line.name not in pinned]
 
 
-def _pips_lines(entry: str, place: str, leeway: Leeway) -> Iterator[Line]:
+def _pips_lines(entry: str, place: str, softness: Softness) -> Iterator[Line]:
     for _, line in logical_lines(re.sub(r"^-r\s*file:(?!//)", "-r ", entry)):
         if line.startswith("-"):
             yield Line(line, place)
         else:
-            yield Line(line, place, leeway)
+            yield Line(line, place, softness)
 
 
 def _document(text: str, file: str) -> Node:
@@ -261,7 +261,7 @@ def _is_a_program(name: str, build: str) -> bool:
 def _add_package(found: Lines, spec: MatchSpec, place: str) -> None:
     name: str = canonicalize_name(spec.name)
     if spec.build.startswith("pypi"):
-        found.lines.append(Line(name, place, Leeway.VERSION, spec.versions))
+        found.lines.append(Line(name, place, Softness.VERSION, spec.versions))
         return
     cuda = re.search(r"cuda(\d+)\.(\d)", spec.build)
     if name == "pytorch" and cuda:
@@ -270,7 +270,7 @@ def _add_package(found: Lines, spec: MatchSpec, place: str) -> None:
     if name.startswith("lib") and "py" not in spec.build:
         message = f"{place}: {name} is taken to be the same project on pip's index."
         found.findings.append(note(Cause.NOT_CHECKED, message, name, "If it is a C library, take it out of the file."))
-    found.lines.append(Line(_name_on_index(found, name, place), place, Leeway.NAME, spec.versions))
+    found.lines.append(Line(_name_on_index(found, name, place), place, Softness.NAME, spec.versions))
 
 
 def _name_on_index(found: Lines, name: str, place: str) -> str:

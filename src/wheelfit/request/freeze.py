@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from wheelfit.catalog.requirements import Leeway
+from wheelfit.catalog.requirements import Softness
 from wheelfit.findings import Cause, Finding, Fix
 from wheelfit.network.urls import local_path
 from wheelfit.request.lines import Line, Lines, is_listed
@@ -26,7 +26,7 @@ def of_another_machine(lines: Sequence[Line], platform: str) -> list[Line]:
 
 
 def _is_of_another_machine(line: Line, platform: str) -> bool:
-    if line.leeway is not Leeway.NONE:  # conda's own
+    if line.softness is not Softness.NONE:  # conda's own
         return False
     return _is_the_systems(line) or _is_condas_path(line) or _is_windows(line, platform)
 
@@ -58,9 +58,9 @@ def without_the_machine(read: Lines, platform: str) -> Lines:
     """Leave out a system's and conda's own packages, and take those that conda built by their names."""
     found = replace(read, lines=[])
     is_a_dump = bool(of_another_machine(read.lines, platform))
-    leeway = Leeway.VERSION if is_a_dump else Leeway.SYSTEM
+    softness = Softness.VERSION if is_a_dump else Softness.SYSTEM
     for line in read.lines:
-        if line.leeway is not Leeway.NONE or not line.name:  # conda's own, or an option
+        if line.softness is not Softness.NONE or not line.name:  # conda's own, or an option
             found.lines.append(line)
         elif _is_the_systems(line) or (is_a_dump and is_listed(line.name, "freeze", "beside")):
             found.leave_out(line.name, line.place, "what belongs to the author's system or conda")
@@ -68,9 +68,9 @@ def without_the_machine(read: Lines, platform: str) -> Lines:
             found.leave_out(line.name, line.place, "what is only for Windows")
         elif _is_condas_path(line):
             found.leave_out(line.name, line.place, _BY_NAME)
-            found.lines.append(Line(line.name, line.place, Leeway.NAME))
+            found.lines.append(Line(line.name, line.place, Softness.NAME))
         else:
-            found.lines.append(replace(line, leeway=leeway))
+            found.lines.append(replace(line, softness=softness))
     return found
 
 

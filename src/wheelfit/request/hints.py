@@ -16,7 +16,7 @@ from wheelfit.catalog.indexes import DEVICE, TorchHint
 from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.requirements import TORCH, Origin, Requirement
 from wheelfit.findings import Cause, Finding, bad_input, note, warning
-from wheelfit.network.index_rules import Place
+from wheelfit.network.index_rules import IndexLocation
 from wheelfit.network.pip_config import PipSettings, default_index
 from wheelfit.request.read import Request
 from wheelfit.target.describe import parse_build
@@ -128,7 +128,7 @@ class _VendorPages:
         if hint and hint.device:
             yield hint.device
 
-    def _take_pinned(self, pinned: Mapping[str, Place]) -> dict[str, Place]:
+    def _take_pinned(self, pinned: Mapping[str, IndexLocation]) -> dict[str, IndexLocation]:
         kept = {}
         for name, index in pinned.items():
             if self._take(index.location, is_index=True):
@@ -137,7 +137,7 @@ class _VendorPages:
                 kept[name] = index
         return kept
 
-    def _take_indexes(self, indexes: Iterable[Place]) -> tuple[Place, ...]:
+    def _take_indexes(self, indexes: Iterable[IndexLocation]) -> tuple[IndexLocation, ...]:
         return tuple(index for index in indexes if not self._take(index.location, is_index=not index.flat))
 
     def _take_urls(self, urls: Iterable[str], is_index: bool) -> tuple[str, ...]:
@@ -205,11 +205,11 @@ def _without_main_index(settings: PipSettings) -> PipSettings:
     """Put pip's own index in place of a vendor's. The user did not name it, so it comes after those that were named."""
     settings = replace(settings, index_url=settings.configured_index)
     rules = settings.rules
-    if not (rules.last or any(rules.is_named(Place(url)) for url in settings.extra_index_urls)):
+    if not (rules.last or any(rules.is_named(IndexLocation(url)) for url in settings.extra_index_urls)):
         return settings
     last = rules.last
     if not settings.no_index:
-        last += (Place(settings.configured_index or default_index()),)
+        last += (IndexLocation(settings.configured_index or default_index()),)
     return replace(settings, rules=replace(rules, has_default=False, last=last))
 
 

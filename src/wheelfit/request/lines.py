@@ -14,9 +14,9 @@ from typing import Any
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from wheelfit.catalog.requirements import Leeway
+from wheelfit.catalog.requirements import Softness
 from wheelfit.findings import Cause, Finding, WheelfitError, warning
-from wheelfit.network.index_rules import Place
+from wheelfit.network.index_rules import IndexLocation
 from wheelfit.network.urls import as_url, is_url
 from wheelfit.text import listed, parse_toml
 
@@ -27,11 +27,13 @@ class Line:
     """As in a requirements file."""
     place: str
     """Its file and line, for messages. Empty on the command line."""
-    leeway: Leeway = Leeway.NONE
+    softness: Softness = Softness.NONE
     versions: SpecifierSet | None = None
     """In place of those in the text, which cannot hold a union."""
     editable: bool = False
     hashes: tuple[str, ...] = ()
+    is_hint: bool = False
+    """Whether it is from an install command in a README or a script."""
     is_optional: bool = False
     """Whether it was read from one of a project's extras or groups."""
 
@@ -53,7 +55,7 @@ class Lines:
     left_out: dict[str, list[str]] = field(default_factory=dict)
     """By the reason, each entry with its place."""
     findings: list[Finding] = field(default_factory=list)
-    indexes: dict[str, Place] = field(default_factory=dict)
+    indexes: dict[str, IndexLocation] = field(default_factory=dict)
     """By package, the only index for it."""
 
     def leave_out(self, entry: str, place: str, why: str) -> None:

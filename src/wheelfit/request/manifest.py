@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 
 from wheelfit.catalog.table import Table
 from wheelfit.findings import Cause, Finding, bad_input, note, warning
-from wheelfit.network.index_rules import Place
+from wheelfit.network.index_rules import IndexLocation
 from wheelfit.network.pip_config import PipSettings
 from wheelfit.request.lines import Line, Lines
 from wheelfit.request.pixi import PixiEnvironment, has_pixi
@@ -188,7 +188,7 @@ def _is_dynamic(project: Table, sections: Sections) -> bool:
     return "dependencies" in dynamic or bool(sections.extras and "optional-dependencies" in dynamic)
 
 
-def poetry_indexes(file: Path, markers: Mapping[str, str], settings: PipSettings) -> dict[str, Place]:
+def poetry_indexes(file: Path, markers: Mapping[str, str], settings: PipSettings) -> dict[str, IndexLocation]:
     """Return the indexes to which a ``pyproject.toml`` pins its dependencies. Core metadata cannot say that."""
     text = read_user_file(file)
     if "poetry.source" not in text:

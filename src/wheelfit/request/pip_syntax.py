@@ -12,7 +12,7 @@ from typing import Any
 
 from wheelfit.findings import bad_input
 from wheelfit.network import variables
-from wheelfit.network.pip_config import PipSettings, with_place
+from wheelfit.network.pip_config import PipSettings, with_index
 from wheelfit.network.urls import is_url
 from wheelfit.text import did_you_mean
 
@@ -149,4 +149,4 @@ def _with_index(settings: PipSettings, option: str, value: str, folder: Path) ->
         settings = replace(settings, extra_index_urls=())  # as in pip
     elif option == "--find-links" and not is_url(value) and os.path.exists(folder / value):
         value = str(folder / value)
-    return with_place(settings, option, value)
+    return with_index(settings, option, value)

@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 
 from wheelfit.catalog.table import Table
 from wheelfit.findings import Cause, bad_input, warning
-from wheelfit.network.index_rules import Place
+from wheelfit.network.index_rules import IndexLocation
 from wheelfit.network.pip_config import PipSettings
 from wheelfit.network.urls import as_url
 from wheelfit.request.conda import SYSTEMS, add_spec, warn_of_channel
@@ -222,7 +222,7 @@ class PixiEnvironment:
         row = _row(part.table, name)
         text = _pypi_requirement(name, row, place, self.places.file.parent)
         if index := row.parsed("index", index_url, ""):
-            found.indexes[canonicalize_name(name)] = Place(index)
+            found.indexes[canonicalize_name(name)] = IndexLocation(index)
         found.lines.append(Line(text, place, editable=row.get("editable", bool, False)))
         row.finish(also=("subdirectory",))
 

@@ -21,7 +21,7 @@ from poetry.core.version.markers import parse_marker
 
 from wheelfit.catalog.any_of import any_of
 from wheelfit.catalog.table import Table
-from wheelfit.network.index_rules import Place
+from wheelfit.network.index_rules import IndexLocation
 from wheelfit.request.lines import Line, Lines, index_url
 from wheelfit.request.poetry import direct_reference, reading, with_keys
 from wheelfit.request.poetry_sources import source_index
@@ -32,7 +32,7 @@ from wheelfit.util.files import parse_user_toml, read_user_file
 class _Locked:
     package: Package
     place: str
-    index: Place | None
+    index: IndexLocation | None
     hashes: tuple[str, ...]
 
 

@@ -6,8 +6,8 @@ import re
 from dataclasses import dataclass, replace
 
 from wheelfit.catalog.table import Table
-from wheelfit.network.index_rules import Place
-from wheelfit.network.pip_config import PipSettings, default_index, with_place
+from wheelfit.network.index_rules import IndexLocation
+from wheelfit.network.pip_config import PipSettings, default_index, with_index
 from wheelfit.network.urls import with_login
 from wheelfit.request.lines import index_url
 from wheelfit.text import did_you_mean
@@ -19,7 +19,7 @@ _PRIORITIES = ("primary", "supplemental", "explicit", "default", "secondary")  #
 @dataclass(frozen=True)
 class PoetrySource:
     name: str
-    index: Place | None
+    index: IndexLocation | None
     """None for PyPI, which means the index of pip's settings."""
     priority: str
 
@@ -45,7 +45,7 @@ class PoetrySources:
         others = (source for source in self.sources if source.name != PYPI)
         return PoetrySources((*others, PoetrySource(PYPI, None, "supplemental")))
 
-    def index_named(self, name: str | None, settings: PipSettings) -> Place | None:
+    def index_named(self, name: str | None, settings: PipSettings) -> IndexLocation | None:
         """Return the index to which ``source = name`` pins a package. None if it would be the only index anyway."""
         if not name:
             return None
@@ -75,11 +75,11 @@ class PoetrySources:
             last += _named_by_the_user(settings)
             settings = _with_only(settings, own_primary)
         for index in filter(None, supplemental):
-            settings = with_place(settings, "", index.location)
+            settings = with_index(settings, "", index.location)
         rules = replace(settings.rules, together=tuple(own_primary), last=(*settings.rules.last, *last))
         return replace(settings, rules=rules)
 
-    def _by_priority(self) -> tuple[list[Place | None], list[Place | None]]:
+    def _by_priority(self) -> tuple[list[IndexLocation | None], list[IndexLocation | None]]:
         """Return the primary and the supplemental indexes. If none is primary, the first supplemental one is."""
         primary = self._with("primary", "secondary")
         supplemental = self._with("supplemental")
@@ -87,34 +87,34 @@ class PoetrySources:
             return primary, supplemental
         return supplemental[:1], supplemental[1:]
 
-    def _with(self, *priorities: str) -> list[Place | None]:
+    def _with(self, *priorities: str) -> list[IndexLocation | None]:
         return [source.index for source in self.sources if source.priority in priorities]
 
 
-def _named_by_the_user(settings: PipSettings) -> list[Place]:
+def _named_by_the_user(settings: PipSettings) -> list[IndexLocation]:
     named = [index for index in settings.rules.named if index.location in settings.index_urls]
     return [*settings.rules.first, *named]
 
 
-def _with_more(settings: PipSettings, indexes: list[Place]) -> PipSettings:
+def _with_more(settings: PipSettings, indexes: list[IndexLocation]) -> PipSettings:
     for place in indexes:
         option = "--find-links" if place.flat else "--extra-index-url"
-        settings = with_place(settings, option, place.location)
+        settings = with_index(settings, option, place.location)
     return settings
 
 
-def _with_only(settings: PipSettings, indexes: list[Place]) -> PipSettings:
+def _with_only(settings: PipSettings, indexes: list[IndexLocation]) -> PipSettings:
     """Put these in place of pip's indexes, any of which could serve a public package under a private one's name."""
     main = next((place for place in indexes if not place.flat), None)
     rules = replace(settings.rules, first=(), has_default=main is not None)
     settings = replace(settings, extra_index_urls=(), rules=rules)
     if main:
-        settings = with_place(settings, "--index-url", main.location)
+        settings = with_index(settings, "--index-url", main.location)
     return _with_more(settings, [place for place in indexes if place != main])
 
 
-def _pypi(settings: PipSettings) -> Place:
-    return Place(settings.index_url or default_index())
+def _pypi(settings: PipSettings) -> IndexLocation:
+    return IndexLocation(settings.index_url or default_index())
 
 
 def _source(row: Table) -> PoetrySource:
@@ -137,8 +137,8 @@ def _priority(row: Table) -> str:
     return priority
 
 
-def source_index(name: str, url: str) -> Place:
+def source_index(name: str, url: str) -> IndexLocation:
     """Return a source's index, with the credentials that Poetry's variables hold for its name."""
     start = "POETRY_HTTP_BASIC_" + re.sub(r"[.-]", "_", name.upper())
     url = with_login(url, start)
-    return Place(url, flat=url.endswith((".html", ".htm")))
+    return IndexLocation(url, flat=url.endswith((".html", ".htm")))

@@ -12,7 +12,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from wheelfit.catalog.requirements import Origin, Requirement
-from wheelfit.network.index_rules import Place
+from wheelfit.network.index_rules import IndexLocation
 from wheelfit.network.urls import local_path
 from wheelfit.request.collector import Collector, Request
 from wheelfit.request.lines import Line
@@ -125,7 +125,7 @@ class ProjectReader:
         for source in self.uv.sources(project, sections, self.collector.markers):
             if source.name in self.collector.sourced:
                 continue
-            if isinstance(source.origin, Place):
+            if isinstance(source.origin, IndexLocation):
                 self.collector.pin_to_indexes({source.name: source.origin})
             else:
                 self._pin_to_url(source)

@@ -12,7 +12,7 @@ from types import MappingProxyType
 from typing import Any
 from urllib.parse import urljoin
 
-from wheelfit.catalog.requirements import Leeway, Requirement
+from wheelfit.catalog.requirements import Requirement, Softness
 from wheelfit.findings import Cause, WheelfitError, bad_input, warning
 from wheelfit.network import variables
 from wheelfit.network.pip_config import PipSettings
@@ -239,9 +239,9 @@ class _Reader:
         """Read each part of a repository on its own, and then drop what disagrees with an earlier part."""
         request = self.request
         before = request.requirements
-        hints = repository.hints
+        hints = replace(repository.hints, lines=[replace(line, is_hint=True) for line in repository.hints.lines])
         if not self.relaxes:
-            hints = replace(hints, lines=[replace(line, leeway=Leeway.NONE) for line in hints.lines])
+            hints = replace(hints, lines=[replace(line, softness=Softness.NONE) for line in hints.lines])
         self._repository = repository
         in_order: list[Lines | Path] = [Lines(repository.trees), *repository.files, hints]
         parts = [self._part(part, repository) for part in in_order]

@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 
 from wheelfit.catalog.requirements import applies, parse_declared
 from wheelfit.catalog.table import Table
-from wheelfit.network.index_rules import Place
+from wheelfit.network.index_rules import IndexLocation
 from wheelfit.network.urls import as_url
 from wheelfit.request.project import may_mention
 from wheelfit.request.pyproject import Sections
@@ -29,7 +29,7 @@ class UvSource:
     """One entry of ``[tool.uv.sources]``."""
 
     name: str
-    origin: Place | str
+    origin: IndexLocation | str
     """An index, or a URL."""
     editable: bool
     file: Path
@@ -101,7 +101,7 @@ class UvProject:
         return self
 
     def sources(
-        self, sections: Sections, markers: Mapping[str, str], indexes: Mapping[str, Place]
+        self, sections: Sections, markers: Mapping[str, str], indexes: Mapping[str, IndexLocation]
     ) -> Iterator[UvSource]:
         """Yield, for each package, the first of its sources that applies. ``indexes`` are those that one may name."""
         sources = self.table.table("sources")
@@ -114,7 +114,7 @@ class UvProject:
                     yield UvSource(canonicalize_name(name), origin, editable, self.file)
                     break
 
-    def _origin(self, name: str, row: Table, indexes: Mapping[str, Place]) -> Place | str:
+    def _origin(self, name: str, row: Table, indexes: Mapping[str, IndexLocation]) -> IndexLocation | str:
         fragment = subdirectory_fragment(row)
         if row.get("index", str, ""):
             return _named_index(row, indexes)
@@ -162,7 +162,7 @@ def _is_asked_for(row: Table, key: str, asked: Iterable[str]) -> bool:
     return key not in row.values or canonicalize_name(row.get(key, str)) in map(canonicalize_name, asked)
 
 
-def _named_index(row: Table, indexes: Mapping[str, Place]) -> Place:
+def _named_index(row: Table, indexes: Mapping[str, IndexLocation]) -> IndexLocation:
     name = row.get("index", str)
     if name not in indexes:
         raise row.error("index", f"there is no index {name}.{did_you_mean(name, indexes)}")

@@ -17,7 +17,7 @@ from packaging.utils import canonicalize_name
 
 from wheelfit.catalog.table import Table
 from wheelfit.findings import Cause, Finding, WheelfitError, bad_input, note, warning
-from wheelfit.network.index_rules import Place, Strategy
+from wheelfit.network.index_rules import IndexLocation, Strategy
 from wheelfit.network.pip_config import PipSettings, with_age_limit
 from wheelfit.options import Options
 from wheelfit.request import uv_files
@@ -211,7 +211,7 @@ class UvConfig:
         return replace(
             settings,
             exclude_newer_packages={**self._age_limits_by_package(), **settings.exclude_newer_packages},
-            exclude_newer_places={**self._age_limits_by_index(), **settings.exclude_newer_places},
+            exclude_newer_indexes={**self._age_limits_by_index(), **settings.exclude_newer_indexes},
         )
 
     def _age_limits_by_package(self) -> dict[str, datetime | None]:
@@ -225,7 +225,7 @@ class UvConfig:
     def _age_limits_by_index(self) -> dict[str, datetime | None]:
         by_url = {index.place.key: index for index in reversed(self.indexes)}
         for _, location in self.options.places():
-            by_url.pop(Place(location).key, None)  # an option names it anew, with no limit of its own
+            by_url.pop(IndexLocation(location).key, None)  # an option names it anew, with no limit of its own
         limits = {}
         for key, index in by_url.items():
             if "exclude-newer" in index.row.values:
@@ -250,7 +250,7 @@ class UvConfig:
         if project.root is not project:
             yield from project.root.sources(sections, markers, indexes)
 
-    def _indexes_by_name(self, project: UvProject) -> dict[str, Place]:
+    def _indexes_by_name(self, project: UvProject) -> dict[str, IndexLocation]:
         """Return the indexes that a source may name. Variables win, then the project, its workspace and other files."""
         indexes = [index for index in self.indexes if not index.file.path]
         for file in map(uv_files.of_project, (project, project.root)):

@@ -9,15 +9,15 @@ from dataclasses import dataclass, replace
 from wheelfit.catalog.table import Table
 from wheelfit.findings import Cause, Finding, warning
 from wheelfit.network import variables
-from wheelfit.network.index_rules import Place
-from wheelfit.network.pip_config import PipSettings, with_place
+from wheelfit.network.index_rules import IndexLocation
+from wheelfit.network.pip_config import PipSettings, with_index
 from wheelfit.network.urls import index_key, is_url, with_login, without_secrets
 from wheelfit.request.uv_files import UvFile
 
 
 @dataclass(frozen=True)
 class UvIndex:
-    place: Place
+    place: IndexLocation
     file: UvFile
     row: Table
     """Its ``[[index]]`` entry. That of an ``index-url`` and the like is empty."""
@@ -48,7 +48,7 @@ class UvIndex:
         url = _with_login(row.get("name", str, ""), _located(row.get("url", str), file))
         is_default = row.get("default", bool, False)
         is_explicit = row.get("explicit", bool, False)
-        return cls(Place(url, form == "flat"), file, row, is_default, is_explicit)
+        return cls(IndexLocation(url, form == "flat"), file, row, is_default, is_explicit)
 
 
 def indexes_of(layers: Sequence[UvFile]) -> list[UvIndex]:
@@ -74,7 +74,7 @@ def _with_first(settings: PipSettings, indexes: Sequence[UvIndex], of_options: S
     """Add the indexes that uv asks before its default one."""
     first = list(settings.rules.first)
     if of_uv := [index.place for index in indexes if index.comes_first]:
-        first = [*map(Place, of_options), *first, *of_uv]
+        first = [*map(IndexLocation, of_options), *first, *of_uv]
     return replace(settings, rules=replace(settings.rules, first=tuple(dict.fromkeys(first))))
 
 
@@ -108,7 +108,7 @@ def _with_origin(settings: PipSettings, index: UvIndex) -> PipSettings:
     """Keep an index's login and where it was set. A project's counts as named, also where a variable comes first."""
     location = index.place.location
     if index.file.is_projects and not index.is_explicit:
-        return with_place(settings, "", location)
+        return with_index(settings, "", location)
     origins = {**settings.origins, without_secrets(location): index.file.table.file}
     return replace(settings, logins=(*settings.logins, location), origins=origins)
 
@@ -154,7 +154,7 @@ def _in_order(layers: Sequence[UvFile]) -> Iterator[UvIndex]:
 
 
 def _plain(url: str, file: UvFile, flat: bool = False) -> UvIndex:
-    return UvIndex(Place(_located(url, file), flat), file, Table({}, file.table.file))
+    return UvIndex(IndexLocation(_located(url, file), flat), file, Table({}, file.table.file))
 
 
 def _by_name(index: UvIndex, of_files: Sequence[UvIndex]) -> UvIndex:
@@ -171,7 +171,7 @@ def _without_tokens(indexes: list[UvIndex]) -> Iterator[UvIndex]:
     for index in indexes:
         location = hidden.get(index.place.location)
         if location and not index.file.is_projects:
-            yield replace(index, place=Place(location, index.place.flat))
+            yield replace(index, place=IndexLocation(location, index.place.flat))
         else:
             yield index
 

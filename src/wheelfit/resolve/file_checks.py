@@ -78,7 +78,7 @@ class FileChecks:
     ) -> Iterator[Finding]:
         """Yield an error if a release should assert a range among its ``own`` requirements, and does not.
 
-        A pin or a URL among ``reqs`` excuses that.
+        A pin or a URL among ``reqs`` waives that.
         """
         if not self.finder.catalog.package(file.name).version_asserts:
             return

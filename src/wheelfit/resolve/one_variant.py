@@ -38,7 +38,7 @@ class OneVariant:
         changes_torch = self._candidates.new_torch is not None
         return Destination(self._target, self._variants.catalog, self._policy, changes_torch)
 
-    def settled(self, solve: Callable[[], Solution]) -> Solution:
+    def solved(self, solve: Callable[[], Solution]) -> Solution:
         """Call ``solve``; and again for each family that needs a choice, and each package that needs a repair."""
         solution = solve()
         for family in self._catalog.families:

@@ -8,7 +8,7 @@ from enum import Enum
 from wheelfit.catalog.patches import Patch
 from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.findings import Cause, Finding, note
-from wheelfit.index.files import DistFile, Tree
+from wheelfit.index.files import DistFile, SourceTree
 from wheelfit.report import Binary
 from wheelfit.resolve.candidates import Candidate
 from wheelfit.resolve.policy import Policy
@@ -53,7 +53,7 @@ class Plan:
     binaries: tuple[Binary, ...] = ()
     not_judged: tuple[Finding, ...] = ()
     """What the binaries could not be checked against."""
-    builds: tuple[Tree, ...] = ()
+    builds: tuple[SourceTree, ...] = ()
     """The extensions to compile first. Their wheels are judged like any other, so the plan is then made again."""
     torch_files: tuple[DistFile, ...] = ()
     """The torch to compile against and its dependencies, if that is not the installed one."""

@@ -100,7 +100,7 @@ class _Resolution:
         """Resolve, and then look for older dependencies that leave more of the installed packages as they are."""
         destination = self._one_variant.destination
         kept = [req for req in map(self._variants.redirect, guards) if destination.is_exclusive(req.name)]
-        solution = self._one_variant.settled(lambda: self._solve(self._limits(guards), kept))
+        solution = self._one_variant.solved(lambda: self._solve(self._limits(guards), kept))
         limits = replace(self._limits(guards), rounds=_TRIAL_ROUNDS)
         if not self._policy.upgrade:
             solution, kept = self._keeping_extensions(solution, limits, kept)

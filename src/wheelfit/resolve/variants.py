@@ -39,8 +39,8 @@ class Variants:
         """By family, its one variant."""
         self._rankings: dict[frozenset[str], list[str]] = {}
         self._files: dict[str, Files] = {}
-        self._asked: dict[tuple[str, str], set[str]] = {}
-        """By a requirement's author and the variant that it was redirected to, the variants that it named."""
+        self._asked: dict[Requirement, set[str]] = {}
+        """By a requirement as it was redirected, the variants that it named."""
         if any(self.catalog.package(name).known for name in self._policy.named):
             self._prefetch_system_libraries()
 
@@ -57,9 +57,9 @@ class Variants:
             return req
         if family.exclusive:
             return replace(req, name=self.catalog.name_for(req.name, self._target.torch))
-        name = self._the_one(family, req.name)
-        self._asked.setdefault((req.by, name), set()).add(req.name)
-        return replace(req, name=name)
+        redirected = replace(req, name=self._the_one(family, req.name))
+        self._asked.setdefault(redirected, set()).add(req.name)
+        return redirected
 
     def _the_one(self, family: Family, asked: str) -> str:
         """Return the variant that serves a requirement on ``asked``."""
@@ -171,7 +171,7 @@ class Variants:
         return fullest
 
     def _named_by(self, req: Requirement) -> set[str]:
-        return self._asked.get((req.by, req.name), {req.name})
+        return self._asked.get(req, {req.name})
 
     def _named(self, family: Family) -> list[str]:
         return [name for name in family.members if name in self._policy.named]

@@ -12,7 +12,7 @@ from wheelfit.catalog.load import load_catalog
 from wheelfit.catalog.model import Catalog
 from wheelfit.command import Command
 from wheelfit.findings import Cause, Finding, warning
-from wheelfit.network.pip_config import AGE_OPTION, PipSettings, pip_settings, with_age_limit, with_place
+from wheelfit.network.pip_config import AGE_OPTION, PipSettings, pip_settings, with_age_limit, with_index
 from wheelfit.observer import Observer
 from wheelfit.options import Options, PathLike
 from wheelfit.request.project import Project
@@ -106,7 +106,7 @@ def settings_for(target: Target, options: Options, portable: bool = False, uv: U
     if portable:
         pip = replace(pip, constraints=(), pre=False, only_binary=(), prefer_binary=False, find_links=())
     for option, location in options.places():
-        pip = with_place(pip, option, location)
+        pip = with_index(pip, option, location)
     if options.exclude_newer is not None:
         pip = with_age_limit(pip, cutoff(options.exclude_newer, AGE_OPTION), AGE_OPTION)
     uv = uv or UvConfig.of_machine(options)

@@ -13,7 +13,7 @@ from packaging.version import Version
 from wheelfit.binary.model import Code
 from wheelfit.build import nvcc
 from wheelfit.catalog.model import Catalog
-from wheelfit.catalog.requirements import TORCH, Leeway, Requirement
+from wheelfit.catalog.requirements import TORCH, Requirement, Softness
 from wheelfit.catalog.torch_builds import Series, TorchBuilds
 from wheelfit.findings import Cause, Finding, error_finding
 from wheelfit.fit.gpu import runs_on
@@ -56,8 +56,8 @@ class NewerTorch:
             return replace(req, specifier=SpecifierSet(f"=={self.version}"))
         if catalog.package(req.name).torch_for.rows or catalog.torches.is_companion(req.name):
             return unpinned(req)
-        if req.leeway in (Leeway.NONE, Leeway.SYSTEM) and not req.url:
-            return replace(req, leeway=Leeway.VERSION)
+        if req.softness in (Softness.NONE, Softness.SYSTEM) and not req.url:
+            return replace(req, softness=Softness.VERSION)
         return req
 
 

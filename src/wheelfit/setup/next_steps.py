@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from wheelfit.catalog.model import Catalog
-from wheelfit.catalog.requirements import Leeway
+from wheelfit.catalog.requirements import Softness
 from wheelfit.command import Command
 from wheelfit.report import Report
 from wheelfit.request.read import Request
@@ -67,7 +67,9 @@ def _as_installed(request: Request, report: Report, installed: Mapping[str, Dist
 
 def _for_left_out(request: Request, installed: Mapping[str, Distribution], catalog: Catalog) -> Iterator[str]:
     """Yield an override for each line that only ``setup`` leaves out, or takes by its name."""
-    relaxed = [req for req in request.requirements if req.leeway in (Leeway.SYSTEM, Leeway.VERSION) and not req.url]
+    relaxed = [
+        req for req in request.requirements if req.softness in (Softness.SYSTEM, Softness.VERSION) and not req.url
+    ]
     absent = [req.name for req in relaxed if installed.keys().isdisjoint(catalog.variants_of(req.name))]
     for name in (*request.left_out, *absent):
         if name in installed and name in request.names:

@@ -83,8 +83,7 @@ class RepositorySetup:
         That is not enough to replace an installed torch.
         """
         is_bound = req.name == TORCH or bool(self.settings.catalog.package(req.name).torch_for.rows)
-        is_hint = req.by in (line.place for line in self.survey.commands.wanted.lines)
-        return is_bound and is_hint and bool(req.specifier)
+        return is_bound and req.is_hint and bool(req.specifier)
 
 
 def _left_out(hinted: Sequence[Requirement], target: Target) -> list[Finding]:

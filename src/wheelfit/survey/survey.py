@@ -14,7 +14,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from wheelfit.catalog.model import Catalog
-from wheelfit.catalog.requirements import TORCH, Leeway, parse_declared
+from wheelfit.catalog.requirements import TORCH, Softness, parse_declared
 from wheelfit.catalog.version_asserts import lowest, read_version_asserts
 from wheelfit.findings import Cause, Finding, Fix, bad_input, note, warning
 from wheelfit.options import PathLike
@@ -220,7 +220,7 @@ class Survey:
             name = _name(line)
             if name in (*imported, *self._declared) or self.catalog.package(name).known:
                 if not _is_redundant(line, confirmed):
-                    confirmed.append(replace(line, leeway=Leeway.VERSION))
+                    confirmed.append(replace(line, softness=Softness.VERSION))
             elif name not in _BUILD_TOOLS:
                 unconfirmed.setdefault(name, line)
         return confirmed, list(unconfirmed.values())

@@ -8,7 +8,7 @@ from dataclasses import replace
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from wheelfit.catalog.requirements import TORCH, Leeway, Requirement
+from wheelfit.catalog.requirements import TORCH, Requirement, Softness
 from wheelfit.findings import Cause, Finding, errors, warning
 from wheelfit.index.files import DistFile
 from wheelfit.index.finder import Finder
@@ -21,7 +21,7 @@ from wheelfit.text import listed
 from wheelfit.util.tasks import in_parallel
 
 _RELAXING_MAY_CURE = (Cause.CONFLICT, Cause.NO_PREBUILT_WHEEL, Cause.NOT_FOUND, Cause.BUILD_FAILED)
-_SOFT_VERSIONS = (Leeway.VERSION, Leeway.NAME)
+_SOFT_VERSIONS = (Softness.VERSION, Softness.NAME)
 _SYSTEM_TAGS = {"linux": "linux", "darwin": "macosx", "win32": "win"}
 
 
@@ -41,7 +41,7 @@ class RelaxPins(Reviser):
 
     def explained(self, history: History, plan: Plan) -> Plan:
         """Say which requirements the plan does not meet as they were written."""
-        soft = [req for req in history.asked.requirements if req.leeway is not Leeway.NONE]
+        soft = [req for req in history.asked.requirements if req.softness is not Softness.NONE]
         relaxed = [req for req in soft if req not in history.problem.requirements]
         return replace(plan, findings=(*_unmet(relaxed, plan), *plan.findings))
 
@@ -65,7 +65,7 @@ def _unmet(relaxed: Sequence[Requirement], plan: Plan) -> Iterator[Finding]:
 
 def _without_soft_pins_on(name: str | None, problem: Problem) -> Problem | None:
     """Return the problem with any version of a package allowed, or None if it has no soft pin."""
-    soft = [req for req in problem.requirements if req.name == name and req.leeway in _SOFT_VERSIONS]
+    soft = [req for req in problem.requirements if req.name == name and req.softness in _SOFT_VERSIONS]
     if name == TORCH or not any(req.specifier for req in soft):
         return None
     reqs = [unpinned(req) if req in soft else req for req in problem.requirements]
@@ -75,7 +75,7 @@ def _without_soft_pins_on(name: str | None, problem: Problem) -> Problem | None:
 
 def without_unpublished_pins(problem: Problem, finder: Finder) -> Problem:
     """Relax at once each soft pin for which pip's index has nothing, or only source code to compile."""
-    if all(req.leeway is Leeway.NONE for req in problem.requirements):
+    if all(req.softness is Softness.NONE for req in problem.requirements):
         return problem
     return _with_requirements(problem, in_parallel(lambda req: _as_published(req, finder), problem.requirements))
 
@@ -84,20 +84,22 @@ def _as_published(req: Requirement, finder: Finder) -> Requirement | None:
     """Return a requirement as the index can meet it, or None if it is to be left out."""
     if not _is_up_to_the_index(req, finder):
         return req
-    offer = finder.offer(req.name, [req])
+    file_list = finder.file_list(req.name, [req])
     files = finder.matching(req.name, [req])
-    if files and not offer.is_compiled(files[0]):
+    if files and not file_list.is_compiled(files[0]):
         return req
-    if not offer.usable and (req.leeway is Leeway.NAME or _are_for_other_systems(offer.published, finder.target)):
+    if not file_list.usable and (
+        req.softness is Softness.NAME or _are_for_other_systems(file_list.published, finder.target)
+    ):
         return None
-    if req.leeway is Leeway.SYSTEM:
+    if req.softness is Softness.SYSTEM:
         return req
     return unpinned(req)
 
 
 def _is_up_to_the_index(req: Requirement, finder: Finder) -> bool:
     """Return whether a requirement is soft, and neither the environment nor a vendor can meet it."""
-    if req.leeway is Leeway.NONE or req.url:
+    if req.softness is Softness.NONE or req.url:
         return False
     dist = finder.target.packages.get(req.name)
     if dist and req.allows(dist.version):

@@ -141,7 +141,7 @@ class Search:
         admitted = [option for option in options.all if self._is_admitted(option, options, finder)]
         allowed = [option for option in admitted if preflight.pins_allow(finder.on(option.torch))]
         order = self._nearest(allowed, most, unusual_too=bool(only) or self._has_this_python(finder))
-        for option in preflight.in_waves(order, lambda option: finder.on(option.torch)):
+        for option in preflight.with_prefetch(order, lambda option: finder.on(option.torch)):
             before = self.last
             if proposal := self._on(option, options, kind, finder, reqs):
                 return proposal

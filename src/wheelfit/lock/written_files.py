@@ -20,7 +20,7 @@ ANY = "any"
 _HEAD = {"created-by": "wheelfit", "format": 1}
 
 
-class Made:
+class WrittenFiles:
     """The files that wheelfit wrote into one folder, with their digests.
 
     Names are paths below the folder, with forward slashes.

@@ -1,4 +1,4 @@
-"""Resolving one problem for one torch after another."""
+"""Resolving one problem for a given torch."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from wheelfit.session.open import Session
 from wheelfit.target.model import Torch
 
 
-class Attempts:
+class TorchResolver:
     """Resolves a problem for a given torch, and collects in ``rejected`` the URLs of the files that did not fit."""
 
     def __init__(self, problem: Problem, session: Session, wheels: Wheels) -> None:

@@ -51,7 +51,7 @@ class UsableFiles:
 
 
 @dataclass(frozen=True)
-class Offer:
+class FileList:
     """Everything that was found for one package: the pages that were read, and the files on them."""
 
     pages: tuple[Page, ...] = ()
@@ -96,10 +96,10 @@ class Offer:
                 files.insert(next(worse, len(files)), built)
         return files
 
-    def __add__(self, other: Offer) -> Offer:
+    def __add__(self, other: FileList) -> FileList:
         if not self.pages:
             return other
-        return Offer(
+        return FileList(
             self.pages + other.pages,
             lambda: [*self.published, *other.published],
             self.compiled | other.compiled,

@@ -26,7 +26,7 @@ from wheelfit.target.model import Driver, Target
 
 
 @dataclass(frozen=True)
-class Draft:
+class LockSpec:
     path: Path
     old: Lock | None
     settings: Settings
@@ -50,10 +50,10 @@ class Draft:
         return self.path.absolute().parent
 
 
-def drafts(
+def lock_specs(
     command: Command, output: PathLike | None, observer: Observer | None, check: bool = False, retarget: bool = False
-) -> list[Draft]:
-    """Draft the lock ``output``. With none named, draft one for each stated target, or else ``pylock.toml``."""
+) -> list[LockSpec]:
+    """Return the spec of the lock ``output``; with none named, one for each stated target, or ``pylock.toml``."""
     path = Path(output or DEFAULT_NAME)
     named = [Path(file).parent for file in (*command.arguments, *command.requirement_files) if is_project_file(file)]
     project = Project.at(next(iter(named), path.parent))
@@ -64,13 +64,13 @@ def drafts(
         if tables[path].target and describes:
             raise bad_input(f"{path} is for the target {tables[path].target} of pyproject.toml. Describe that there.")
     return [
-        draft_of(path, earlier_lock(path, command.options, check), command, table, observer, retarget=retarget)
+        spec_of(path, earlier_lock(path, command.options, check), command, table, observer, retarget=retarget)
         for path, table in tables.items()
     ]
 
 
-def drafts_to_add(settings: Settings, file: Path, text: str, extra: str | None, group: str | None) -> list[Draft]:
-    """Draft the project's locks as if its ``file`` held ``text``. They take that file, and the extra or group, too."""
+def specs_to_add(settings: Settings, file: Path, text: str, extra: str | None, group: str | None) -> list[LockSpec]:
+    """Return the specs of the project's locks as if its ``file`` held ``text``, with that file, extra and group."""
     project = settings.project
     given = replace(settings.command, verb="lock", arguments=(), own_options=(), venv=None)
     given = given.with_options(python=settings.options.python)
@@ -84,7 +84,7 @@ def drafts_to_add(settings: Settings, file: Path, text: str, extra: str | None, 
         groups = _including(command.options.groups, group)
         command = command.with_options(extras=extras, groups=groups)
         backend = given.torch_backend
-        found.append(_draft(path, old, command, backend, table, settings.observer, edited={file: text}))
+        found.append(_spec(path, old, command, backend, table, settings.observer, edited={file: text}))
     return found
 
 
@@ -100,14 +100,14 @@ def _including(names: Sequence[str], name: str | None) -> tuple[str, ...]:
     return *names, name
 
 
-def draft_of(
+def spec_of(
     path: Path, old: Lock | None, given: Command, project: Project, observer: Observer | None, retarget: bool = False
-) -> Draft:
-    """Draft one lock, in the place of the lock ``old``."""
-    return _draft(path, old, remembered.with_requirements(given, old), given.torch_backend, project, observer, retarget)
+) -> LockSpec:
+    """Return the spec of one lock, which takes the place of ``old``."""
+    return _spec(path, old, remembered.with_requirements(given, old), given.torch_backend, project, observer, retarget)
 
 
-def _draft(
+def _spec(
     path: Path,
     old: Lock | None,
     command: Command,
@@ -116,18 +116,18 @@ def _draft(
     observer: Observer | None,
     retarget: bool = False,
     edited: Mapping[Path, str] | None = None,
-) -> Draft:
+) -> LockSpec:
     settings = Settings.of(remembered.with_indexes_and_dates(command, old, project), project, observer)
     keeps_target = old is not None and not retarget and _may_keep_target(old, settings)
     target, findings = _target(old, keeps_target, settings)
     request, hints = request_for(settings, target, metadata=folder_metadata, edited=edited)
-    # A build that the earlier lock remembers gives way to one that the files ask for now.
+    # A build that the files ask for now comes before one that the earlier lock remembers.
     is_in_files = hints.backend or project.backend
     recorded = backend_for(typed_backend if is_in_files else command.torch_backend, hints)
     inputs = inputs_of(request, settings, recorded, path.absolute().parent)
     backend = backend_for(recorded or project.backend, hints)
     findings = [*settings.findings, *findings, *request.remarks]
-    return Draft(path, old, settings, target, keeps_target, request, hints, backend, inputs, findings)
+    return LockSpec(path, old, settings, target, keeps_target, request, hints, backend, inputs, findings)
 
 
 def _may_keep_target(old: Lock, settings: Settings) -> bool:

@@ -14,7 +14,7 @@ from wheelfit.findings import Cause, WheelfitError, failure
 from wheelfit.index.files import DistFile, is_sdist, parse_file
 from wheelfit.index.pages import Page, Pages
 from wheelfit.network.client import HttpError, unreachable
-from wheelfit.network.index_rules import Home, Place, Strategy
+from wheelfit.network.index_rules import IndexLocation, LockedOrigin, Strategy
 from wheelfit.network.links import Link, Source, SourceKind
 from wheelfit.network.pip_config import PipSettings, default_index
 from wheelfit.network.urls import as_url, index_key, local_path
@@ -77,51 +77,51 @@ def _read_page(pages: Pages, location: PageLocation) -> Page:
 
 
 @dataclass(frozen=True)
-class PipPlaces:
+class PipIndexes:
     """The indexes and find-links of pip's and uv's settings, as they apply to one package."""
 
     name: str
     settings: PipSettings
     pages: Pages
-    is_vendors: Callable[[Place], bool]
+    is_vendors: Callable[[IndexLocation], bool]
 
-    def location(self, place: Place) -> PageLocation:
+    def location(self, place: IndexLocation) -> PageLocation:
         url = as_url(place.location)
         if place.flat:
             return PageLocation(url)
         return PageLocation(f"{url.rstrip('/')}/{self.name}/")
 
-    def _page(self, place: Place) -> Page:
+    def _page(self, place: IndexLocation) -> Page:
         return _read_page(self.pages, self.location(place))
 
-    def links(self, place: Place) -> list[Link]:
+    def links(self, place: IndexLocation) -> list[Link]:
         """Return the links to the package's files on one index."""
         return [link for link in self._page(place).links if parse_file(self.name, link)]
 
-    def is_default(self, place: Place) -> bool:
+    def is_default(self, place: IndexLocation) -> bool:
         """Return whether it is the index of this machine's settings, or the one that pip uses with none."""
         return place.key in map(index_key, filter(None, [self.settings.configured_index, default_index()]))
 
-    def only(self) -> list[Place]:
+    def only(self) -> list[IndexLocation]:
         """Return the indexes that uv's settings or a lock tie the package to. Empty if any index may serve it."""
         rules = self.settings.rules
         if self.name in rules.pinned:
             return [rules.pinned[self.name]]
-        if home := rules.homes.get(self.name):
-            return self._for_locked(home)
+        if origin := rules.origins.get(self.name):
+            return self._for_locked(origin)
         if rules.strategy is not Strategy.FIRST_INDEX:
             return []
         return next(([place] for place in self._uv_indexes() if self._has_package(place)), [])
 
-    def _uv_indexes(self) -> tuple[Place, ...]:
+    def _uv_indexes(self) -> tuple[IndexLocation, ...]:
         if self.settings.no_index:
             return ()
         return self.settings.rules.first
 
-    def _find_links(self) -> list[Place]:
-        return [Place(link, flat=True) for link in self.settings.find_links]
+    def _find_links(self) -> list[IndexLocation]:
+        return [IndexLocation(link, flat=True) for link in self.settings.find_links]
 
-    def _has_package(self, place: Place) -> bool:
+    def _has_package(self, place: IndexLocation) -> bool:
         """Return whether one of uv's indexes lists the package. One that cannot be read may well have it."""
         folder = local_path(as_url(place.location))
         if folder and not os.path.exists(folder):
@@ -131,7 +131,7 @@ class PipPlaces:
             raise HttpError(page.url, page.status)
         return bool(self.links(place))
 
-    def groups(self) -> list[list[Place]]:
+    def groups(self) -> list[list[IndexLocation]]:
         """Return the indexes in groups. A later group is asked only if no earlier one has a suitable file."""
         rules = self.settings.rules
         if only := self.only():
@@ -147,7 +147,7 @@ class PipPlaces:
         return groups
 
     def _is_pinned_or_locked(self) -> bool:
-        return self.name in self.settings.rules.pinned or self.name in self.settings.rules.homes
+        return self.name in self.settings.rules.pinned or self.name in self.settings.rules.origins
 
     def private_and_vendors(self, vendors: list[PageLocation], has_namesake: bool) -> Iterator[list[PageLocation]]:
         """Yield the groups of pages for a package that its vendor keeps off PyPI. A team's own builds of it count."""
@@ -168,24 +168,24 @@ class PipPlaces:
         for place in rules.last:
             yield self._compiled_only([place])
 
-    def _compiled_only(self, places: Iterable[Place]) -> list[PageLocation]:
+    def _compiled_only(self, places: Iterable[IndexLocation]) -> list[PageLocation]:
         """Return the package's pages. On an index, unlike under find-links, only platform-specific wheels count."""
         return [replace(self.location(place), compiled_only=not place.flat) for place in places]
 
-    def _is_named_or_readable(self, place: Place) -> bool:
+    def _is_named_or_readable(self, place: IndexLocation) -> bool:
         """Return whether to ask an index. A vendor's package must not fail because of one that nobody named."""
         return place.flat or self.settings.rules.is_named(place) or self._is_readable(place)
 
-    def _is_readable_proxy(self, place: Place) -> bool:
+    def _is_readable_proxy(self, place: IndexLocation) -> bool:
         """Return whether this machine uses the index in place of PyPI, and it has a page for the package."""
         return self.is_default(place) and place.key != index_key(default_index()) and self._is_readable(place)
 
-    def _is_readable(self, place: Place) -> bool:
+    def _is_readable(self, place: IndexLocation) -> bool:
         with suppress(WheelfitError):
             return not self._page(place).missing
         return False
 
-    def _pip_groups(self) -> list[list[Place]]:
+    def _pip_groups(self) -> list[list[IndexLocation]]:
         """Return pip's indexes as one group; or, for a lock, one after another with the default index last."""
         rules = self.settings.rules
         places = self.all()
@@ -195,10 +195,10 @@ class PipPlaces:
         rest = self._in_turn(sorted((place for place in places if place not in together), key=self._default_last))
         return [together, *rest] if together else rest
 
-    def _default_last(self, place: Place) -> tuple[bool, bool]:
+    def _default_last(self, place: IndexLocation) -> tuple[bool, bool]:
         return self.is_default(place), place.key == index_key(default_index())
 
-    def _with_find_links(self, index: Place) -> list[list[Place]]:
+    def _with_find_links(self, index: IndexLocation) -> list[list[IndexLocation]]:
         """Return one of uv's indexes together with the find-links that uv would know of."""
         rules = self.settings.rules
         places = [page for page in self._find_links() if page in rules.beside or rules.is_named(page)]
@@ -207,7 +207,7 @@ class PipPlaces:
             return [[place] for place in places]
         return [places]
 
-    def _in_turn(self, places: list[Place]) -> list[list[Place]]:
+    def _in_turn(self, places: list[IndexLocation]) -> list[list[IndexLocation]]:
         """Return a group for each index. An unnamed one that only has copies of the default index's files joins it."""
         default = next(filter(self.is_default, places), None)
         unnamed = [place for place in places if not (self.is_default(place) or self.settings.rules.is_named(place))]
@@ -220,7 +220,7 @@ class PipPlaces:
                 groups.append([place])
         return groups
 
-    def _is_a_copy(self, place: Place, original: Place) -> bool:
+    def _is_a_copy(self, place: IndexLocation, original: IndexLocation) -> bool:
         """Return whether an index has files of the package, and ``original`` has every one of them too."""
         with suppress(WheelfitError, OSError):
             links = self.links(place)
@@ -230,38 +230,38 @@ class PipPlaces:
             return all(_has_sha256(link, public.get(link.filename)) for link in links)
         return False
 
-    def all(self) -> list[Place]:
+    def all(self) -> list[IndexLocation]:
         """Return the indexes and find-links that are asked for a package that is tied to none."""
-        places = [*map(Place, self.settings.index_urls), *self._find_links()]
+        places = [*map(IndexLocation, self.settings.index_urls), *self._find_links()]
         if self.settings.rules.strategy is not Strategy.FIRST_INDEX:
             places = [*self._uv_indexes(), *places]
         return list(dict.fromkeys(places))
 
-    def _for_locked(self, home: Home) -> list[Place]:
+    def _for_locked(self, origin: LockedOrigin) -> list[IndexLocation]:
         """Return the index that a locked package came from. If nobody named that, newly named ones come first."""
-        if home.place:
-            return [home.place]
+        if origin.place:
+            return [origin.place]
         places = [*self._uv_indexes(), *self.all(), *self.settings.rules.last]
-        found = [*filter(self._may_move_to, places), *self._origins(home, places)]
+        found = [*filter(self._may_move_to, places), *self._origins(origin, places)]
         if not found:
             asked = listed((place.key for place in places), 3) or "no index"
-            message = f"{self.name} came from {home.url}, and that is not on {asked}."
+            message = f"{self.name} came from {origin.url}, and that is not on {asked}."
             fix = "Name its index with --extra-index-url; or, to move it, name the new one that way."
             raise failure(Cause.NOT_FOUND, message, self.name, fix)
         return list(dict.fromkeys(found))
 
-    def _may_move_to(self, place: Place) -> bool:
+    def _may_move_to(self, place: IndexLocation) -> bool:
         rules = self.settings.rules
         return place.key in rules.newly_named and place not in rules.last and bool(self.links(place))
 
-    def _origins(self, home: Home, places: list[Place]) -> list[Place]:
+    def _origins(self, origin: LockedOrigin, places: list[IndexLocation]) -> list[IndexLocation]:
         """Return the indexes that list the locked file, or else those whose files are in the same folder."""
 
-        def has_the_file(place: Place) -> bool:
-            return any(home.url == link.url or home.sha256 == link.sha256 for link in self.links(place))
+        def has_the_file(place: IndexLocation) -> bool:
+            return any(origin.url == link.url or origin.sha256 == link.sha256 for link in self.links(place))
 
-        def has_the_folder(place: Place) -> bool:
-            return self._files_folder(home.url) in (self._files_folder(link.url) for link in self.links(place))
+        def has_the_folder(place: IndexLocation) -> bool:
+            return self._files_folder(origin.url) in (self._files_folder(link.url) for link in self.links(place))
 
         return list(filter(has_the_file, places)) or list(filter(has_the_folder, places))
 
