@@ -29,7 +29,7 @@ def test_find_offers_astrals_wheel_from_its_json_page(world, mirror):
     names = [f"mmcv-2.2.0+cu.12.8.torch.{minor}-cp312-cp312-manylinux_2_27_x86_64.whl" for minor in ("2.9", "2.10")]
     files = [{"filename": n, "url": f"https://wheels.astral.sh/artifacts/ab/{n}", "hashes": {}} for n in names]
     world.write("served/wheels.astral.sh/simple/cu128/mmcv/index.json", json.dumps({"files": files}))
-    target = ["--torch", "2.9.1+cu128", "--python-version", "3.12", "--gpu", "RTX 5090", *mirror]
+    target = ["--torch", "2.9.1+cu128", "--python-version", "3.12", *mirror]
     first = world.wheelfit("find", "mmcv", *target, code=1).json["alternatives"][0]
     assert "Astral" in first["summary"] and shlex.split(first["command"])[1:] == [
         "find",
