@@ -36,6 +36,8 @@ class Step:
     """The patches that it has once the step is done."""
     stands_in_for: tuple[str, ...] = ()
     """The other variants of it that were asked for."""
+    moved_because: str | None = None
+    """In one line, why a retry has moved it to this version. None for a package that no retry has moved."""
 
     @property
     def name(self) -> str:

@@ -81,7 +81,9 @@ class HoldBack(Reviser):
             if step.name in newest and step.candidate.version < newest[step.name]:
                 hold = _responsible_for(step.name, holds)
                 held.setdefault(hold, []).append(step.candidate)
-                step = replace(step, reason=f"held back from {newest[step.name]}, as of {last_day(hold.moment.date)}")
+                reason = f"held back from {newest[step.name]}, as of {last_day(hold.moment.date)}"
+                because = f"with {step.name} {newest[step.name]}, {hold.clue.package} failed: {hold.clue.evidence}"
+                step = replace(step, reason=reason, moved_because=" ".join(because.split()))
             steps.append(step)
         findings = [_warning(hold, candidates) for hold, candidates in held.items()]
         return replace(plan, steps=tuple(steps), findings=(*findings, *plan.findings))
