@@ -61,6 +61,9 @@ class Entries:
         else:
             entry = replace(entry, build_files=self._build_files(file), fallback=self._fallback(file, plan.target))
 
+        if earlier and earlier.version == entry.version:
+            entry = replace(entry, held_back=earlier.held_back)
+
         entry = self._with_origin(entry, file, plan.target)
         entry = _with_plan_details(entry, plan, self.session.catalog)
         return replace(entry, requires_dist=self._requires_dist(file, entry))

@@ -46,7 +46,7 @@ class NewLock:
 class Locker:
     def __init__(self, spec: LockSpec, session: Session) -> None:
         self.spec = spec
-        self._session = session
+        self.session = session
         self._sources = Sources(spec.target, session, reuses_builds=False)
         self._kept = kept_packages(spec)
         self._request = request_problem(spec, self._kept)
@@ -57,7 +57,7 @@ class Locker:
     def compile(self) -> None:
         """Compile the extensions of which no wheel fits. Those of folders and URLs are kept beside the lock."""
         asked = {req.url for req in self._request.requirements}
-        for url, wheel in compile_missing(self.spec, self._request, self._session).items():
+        for url, wheel in compile_missing(self.spec, self._request, self.session).items():
             if url in asked:
                 copy = keep_beside(self.spec.path, wheel.path, wheel.filename, wheel.sha256)
                 self._compiled[spelled_url(url, self.spec.folder)] = copy.as_uri()
@@ -84,9 +84,9 @@ class Locker:
 
     def lock_of(self, problem: Problem, plan: Plan) -> NewLock:
         """Return the lock that holds a plan's files. Nothing is written."""
-        self._session.observer.step("Recording sizes and hashes")
+        self.session.observer.step("Recording sizes and hashes")
         built_from = {url: source for source, url in self._compiled.items()}
-        entries = Entries(self.spec, self._session, self._sources, self._kept, built_from)
+        entries = Entries(self.spec, self.session, self._sources, self._kept, built_from)
         packages = tuple(in_parallel(lambda file: entries.entry(file, plan), plan.files))
         lock = self._lock(problem, plan, packages)
         findings = [*plan.not_judged, *plan.findings, *plan.patch_notes, *entries.remarks]
@@ -118,7 +118,7 @@ class Locker:
         requires = {name: version for name, version in plan.policy.provided.items() if name not in locked}
         for step in steps:
             if step.candidate.file is None:
-                version = self._session.catalog.package(step.name).known_as(step.candidate.version)
+                version = self.session.catalog.package(step.name).known_as(step.candidate.version)
                 requires[step.name] = Version(version.public)
         return requires
 
@@ -132,7 +132,7 @@ class Locker:
         if all(step.name != TORCH for step in steps):
             return replace(target, torch=None)
         if target.torch and target.torch.cxx11_abi is None:
-            abi = self._session.catalog.torches.cxx11_abi(target.torch, target)
+            abi = self.session.catalog.torches.cxx11_abi(target.torch, target)
             return replace(target, torch=replace(target.torch, cxx11_abi=abi))
         return target
 

@@ -76,6 +76,8 @@ class Locked:
     """For a folder, what it required when it was locked. None in a lock that does not say."""
     stands_in_for: tuple[str, ...] = ()
     """The other variants of this package that were required, and that it takes the place of."""
+    held_back: str | None = None
+    """Why it is at this version, if the proof failed with the one that was chosen first."""
 
     @property
     def filename(self) -> str:

@@ -150,6 +150,7 @@ def _locked(package: pylock.Package, source: _PackageSource, target: Target, pat
         requires_dist=_optional_list(own, "requires-dist", _line),
         stands_in_for=own.each("stands-in-for", _name, []),
         built_from=own.parsed("built-from", _line, None),
+        held_back=own.parsed("held-back", _line, None),
     )
     if not locked.is_file:
         return locked

@@ -156,6 +156,7 @@ def _package_tool_table(package: Locked, folder: Path) -> dict[str, Any]:
         **_nonstandard_index(package.place, folder),
         "stands-in-for": sorted(package.stands_in_for),
         "built-from": package.built_from,
+        "held-back": package.held_back,
     }
     if package.kind is LockedKind.VCS and package.editable:
         table["editable"] = True
