@@ -118,7 +118,7 @@ def test_each_key_of_the_projects_table_is_an_option_and_is_read(tmp_path):
     lines = [f"{key} = {value}" for key, value in values.items()]
     (tmp_path / "pyproject.toml").write_text("\n".join(["[tool.wheelfit.targets.one]", *lines]))
     assert Project.at(tmp_path).targets["one"].values.keys() == values.keys()
-    assert {f"--{key}" for key in values} <= syntax_of("lock").options.keys()
+    assert {f"--{key}" for key in values} <= {*syntax_of("lock").options, *syntax_of("install").options}
 
 
 def name_looked_up(node):

@@ -158,10 +158,12 @@ KINDS = [  # the log, the cause, the package, the advised command
         trace(
             f"ImportError: cannot import name 'Old' from 'base' ({lib('base')})", lib("click"), lib("top"), lib("mid")
         ),
-        *("python-dependency", "base", "check top --fix"),
+        *("python-dependency", "base", "check --fix --test python main.py"),
     ),
     (
-        trace("AttributeError: module 'base' has no attribute 'old'", lib("mmseg")),
+        trace("AttributeError: module 'base' has no attribute 'old'", lib("mmseg")).replace(
+            "/srv/job/main.py", "<stdin>"
+        ),
         *("python-dependency", "base", "check mmsegmentation --fix"),
     ),
     (trace(WEIGHTS, lib("mmengine"), lib("torch")), "version-window", "mmengine", "install torch<2.6 --change-torch"),

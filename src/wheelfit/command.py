@@ -49,6 +49,7 @@ class Command:
     require_gpu: bool = False
     timeout: float = DEFAULT_TIMEOUT
     repeat: int = 1
+    test: str | None = None
 
     dry_run: bool = False
     venv: PathLike | None = None
@@ -92,6 +93,7 @@ class Command:
                 "--no-deps": self.no_deps,
                 "--no-check": not self.check,
                 "--require-gpu": self.require_gpu,
+                "--test": self.test,
                 "--check-timeout": timeout,
                 "--repeat": None if self.repeat == 1 else self.repeat,
                 "--no-undo": not self.keep_undo,

@@ -30,6 +30,7 @@ class Cause(str, Enum):
     TOOLCHAIN_MISMATCH = "toolchain-mismatch"
     WRONG_RESULT = "wrong-result"
     OP_CRASHED = "op-crashed"
+    TEST_FAILED = "test-failed"
     TIMED_OUT = "timed-out"
     NO_GPU = "no-gpu"
     GPU_UNUSABLE = "gpu-unusable"

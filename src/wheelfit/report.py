@@ -83,8 +83,9 @@ class Report:
     @property
     def proved(self) -> dict[str, list[str]]:
         """For each checked package, the kinds of step that passed: such as ``import``, ``gpu-load`` and ``op``."""
-        found: dict[str, list[str]] = {check.package: [] for check in self.checks}
-        for check in self.checks:
+        of_packages = [check for check in self.checks if check.package]
+        found: dict[str, list[str]] = {check.package: [] for check in of_packages}
+        for check in of_packages:
             if check.status is Status.PASSED and check.kind.value not in found[check.package]:
                 found[check.package].append(check.kind.value)
         return found
@@ -178,6 +179,8 @@ class StepKind(str, Enum):
     LOAD = "load"
     GPU_LOAD = "gpu-load"
     EXAMPLE = "example"
+    TEST = "test"
+    """The user's own. Its result has no package and no device."""
 
 
 class Status(str, Enum):

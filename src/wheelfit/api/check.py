@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from wheelfit.check.diagnose import diagnose
-from wheelfit.check.settings import CheckSettings
 from wheelfit.command import Command
-from wheelfit.findings import Cause
+from wheelfit.findings import Cause, downgraded
 from wheelfit.fit.gather import Fitting
 from wheelfit.network.cache import Cache
 from wheelfit.observer import Observer
+from wheelfit.operation.workspace import check_settings
 from wheelfit.options import DEFAULT_TIMEOUT, Options, as_list
 from wheelfit.report import Report, reporting, shareable
 from wheelfit.session.settings import Settings
@@ -23,6 +23,7 @@ def check_packages(
     *,
     require_gpu: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
+    test: str | None = None,
     repeat: int = 1,
     ignore: Sequence[Cause | str] = (),
     observer: Observer | None = None,
@@ -37,15 +38,21 @@ def check_packages(
         arguments=as_list(packages),
         require_gpu=require_gpu,
         timeout=timeout,
+        test=test,
         repeat=repeat,
         ignore=ignore,
     )
     report = Report()
     with reporting(report, command):
         settings = Settings.read(command, observer)
-        check = CheckSettings(require_gpu=require_gpu, timeout=timeout, repeat=repeat)
+        check = check_settings(settings)
         target = report.about(*local_target(settings.options))
         require_finished(target)
         fitting = Fitting(target, settings.catalog, Cache.at(settings.options.cache_dir))
-        report.include(diagnose(target, as_list(packages), fitting, check, settings.ignored, settings.observer))
+        names = as_list(packages)
+        report.include(diagnose(target, names, fitting, check, settings.ignored, settings.observer, bool(check.test)))
+        if check.test and report.ok:
+            verdict = check.test.run(target, settings.catalog, timeout, settings.observer)
+            report.checks += verdict.results
+            report.findings += downgraded(verdict.findings, settings.ignored)
     return shareable(report)

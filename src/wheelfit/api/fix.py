@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
+from wheelfit.catalog.requirements import Origin, Requirement
 from wheelfit.check.devices import require_a_gpu
 from wheelfit.check.diagnose import diagnose
 from wheelfit.command import Command
-from wheelfit.findings import Cause
+from wheelfit.findings import Cause, downgraded
 from wheelfit.fit.gather import Fitting
 from wheelfit.observer import Observer
 from wheelfit.operation.repair import on_their_own_indexes, repair_problem, repair_report
 from wheelfit.operation.workspace import Workspace, open_workspace
 from wheelfit.options import DEFAULT_TIMEOUT, Options, as_list
 from wheelfit.planner.problem import Problem
-from wheelfit.report import Report, reporting, shareable
+from wheelfit.report import Report, StepKind, reporting, shareable
 from wheelfit.session.requests import request_for
 from wheelfit.session.settings import Settings
 from wheelfit.session.targets import local_target, require_finished
@@ -32,6 +34,7 @@ def fix_packages(
     dry_run: bool = False,
     require_gpu: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
+    test: str | None = None,
     repeat: int = 1,
     ignore: Sequence[Cause | str] = (),
     break_system_packages: bool = False,
@@ -51,6 +54,7 @@ def fix_packages(
         dry_run=dry_run,
         require_gpu=require_gpu,
         timeout=timeout,
+        test=test,
         repeat=repeat,
         ignore=ignore,
         break_system_packages=break_system_packages,
@@ -73,8 +77,10 @@ def _fix(here: Workspace, names: list[str]) -> Report:
         fitting = Fitting(target, settings.catalog, session.cache)
         return diagnose(target, names, fitting, here.check, settings.ignored, settings.observer, may_be_empty)
 
-    before = check(here.live, names)
+    before = check(here.live, names, may_be_empty=bool(here.check.test))
     problem = repair_problem(Problem.of(settings, here.target, request, hints), before, settings.build)
+    if before.ok:
+        problem = _with_failed_test(problem, here, before)
     if not problem.requirements:
         return before
     change = here.install(problem, session)
@@ -82,4 +88,20 @@ def _fix(here: Workspace, names: list[str]) -> Report:
         return repair_report(before, change, before)
     removed = {package.name for package in change.packages if package.action == "remove"}
     left = [name for name in names if canonicalize_name(name) not in removed]
-    return repair_report(before, change, check(local_target(settings.options)[0], left, may_be_empty=True))
+    after = check(local_target(settings.options)[0], left, may_be_empty=True)
+    after.checks += [result for result in change.checks if result.kind is StepKind.TEST]
+    return repair_report(before, change, after)
+
+
+def _with_failed_test(problem: Problem, here: Workspace, report: Report) -> Problem:
+    """Add the outcome of the user's test to ``report``. Return the problem with the packages that it implicates."""
+    settings = here.settings
+    if here.check.test is None:
+        return problem
+    verdict = here.check.test.run(here.live, settings.catalog, here.check.timeout, settings.observer)
+    report.checks += verdict.results
+    report.findings += downgraded(verdict.findings, settings.ignored)
+    if report.ok or not verdict.clues:
+        return problem
+    suspects = [Requirement(name, origin=Origin.ENVIRONMENT, by="the test") for name in verdict.clues[0].suspects]
+    return replace(problem, requirements=(*problem.requirements, *suspects))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from wheelfit.catalog.requirements import TORCH
 from wheelfit.check.runner import Worker
+from wheelfit.check.user_test import UserTest
 from wheelfit.findings import bad_input
 from wheelfit.network.cache import Cache
 from wheelfit.options import DEFAULT_TIMEOUT
@@ -20,6 +21,7 @@ class CheckSettings:
     require_gpu: bool = False
     timeout: float = DEFAULT_TIMEOUT
     repeat: int = 1
+    test: UserTest | None = None
     early: Worker | None = None
     bytecode: Path | None = None
     """A folder in which the steps keep the modules that they compile."""

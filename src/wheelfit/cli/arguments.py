@@ -72,10 +72,12 @@ REQUIRE_GPU = flag("--require-gpu", help="fail unless the ops ran on a GPU")
 CHECK_TIMEOUT = Argument(
     "--check-timeout", type=float, default=300, metavar="SECONDS", help="the limit for each step (default: 300)"
 )
+TEST = Argument("--test", metavar="COMMAND", help="your own test, as the last step of the proof")
 IGNORE = repeatable("--ignore", metavar="CAUSE", help="turn such errors into warnings")
 SAFEGUARDS = (
     DRY_RUN,
     REQUIRE_GPU,
+    TEST,
     CHECK_TIMEOUT,
     IGNORE,
     flag("--no-check", help="do not run the ops"),

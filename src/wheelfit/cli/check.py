@@ -11,7 +11,7 @@ from wheelfit.cli import arguments, tables
 from wheelfit.cli.parser import Argument, Syntax, flag
 from wheelfit.cli.terminal import Terminal
 from wheelfit.findings import Cause, Severity, bad_input
-from wheelfit.report import Report
+from wheelfit.report import Report, StepKind
 from wheelfit.target.model import Target
 from wheelfit.text import listed
 
@@ -28,6 +28,7 @@ SYNTAX = Syntax(
         "how to check": [
             Argument("--repeat", type=int, default=1, metavar="N", help="run each op N times, to catch a rare fault"),
             arguments.REQUIRE_GPU,
+            arguments.TEST,
             arguments.CHECK_TIMEOUT,
             arguments.IGNORE,
             arguments.CATALOG,
@@ -53,8 +54,8 @@ SYNTAX = Syntax(
             arguments.LINK_MODE,
         ],
     },
-    common=["--python", "--require-gpu", "--repeat", "--fix", "--dry-run", "--change-torch", "--build", "--json"],
-    examples=["wheelfit check", "wheelfit check mmcv --fix"],
+    common=["--python", "--require-gpu", "--test", "--fix", "--dry-run", "--change-torch", "--build", "--json"],
+    examples=["wheelfit check", "wheelfit check --fix --test 'python train.py --steps 1'"],
 )
 
 
@@ -67,6 +68,7 @@ def run(given: Namespace, terminal: Terminal) -> Report:
         arguments.options(given),
         require_gpu=given.require_gpu,
         timeout=given.check_timeout,
+        test=given.test,
         repeat=given.repeat,
         ignore=given.ignore,
         observer=terminal,
@@ -119,6 +121,8 @@ def _success(report: Report, is_fixing: bool) -> tuple[str, str]:
 
 def _an_install_may_fix(report: Report) -> bool:
     if not report.checks:
+        return False
+    if report.checks[-1].kind is StepKind.TEST:  # its finding has its own advice
         return False
     cause = report.findings[0].cause
     return not cause.is_environmental and cause is not Cause.TIMED_OUT

@@ -30,6 +30,7 @@ def run(given: Namespace, terminal: Terminal, job: Callable[..., Report]) -> Rep
         check=not given.no_check,
         require_gpu=given.require_gpu,
         timeout=given.check_timeout,
+        test=given.test,
         venv=given.venv,
         ignore=given.ignore,
         keep_undo=not given.no_undo,

@@ -82,10 +82,10 @@ def checks(terminal: Terminal, results: Sequence[CheckResult]) -> None:
     for result in results:
         loaded = result.kind is StepKind.GPU_LOAD and result.status is Status.PASSED
         status = ("loaded", "green") if loaded else _STATUSES[result.status]
-        ops = groups.setdefault((result.package, result.device, status), [])
+        ops = groups.setdefault((result.package or "your test", result.device, status), [])
         suffix = " (GPU only)" if result.gpu_only else ""
         ops.append(result.op + suffix)
-    order = list(dict.fromkeys(result.package for result in results))
+    order = list(dict.fromkeys(result.package or "your test" for result in results))
     rows = sorted(groups.items(), key=lambda row: order.index(row[0][0]))
     terminal.table(([package, device, status, listed(ops, 8)] for (package, device, status), ops in rows), " ")
 
@@ -111,14 +111,21 @@ def _built_for(binary: Binary) -> str:
 
 def proof(results: Sequence[CheckResult]) -> str:
     """Return how deep the check went, as the end of a sentence."""
-    passed = [result for result in results if result.status is Status.PASSED and result.package != "torch"]
+    passed = [result for result in results if result.status is Status.PASSED]
+    clauses = _package_clauses([result for result in passed if result.package not in ("", "torch")])
+    if any(result.kind is StepKind.TEST for result in passed):
+        clauses.append("your test passed")
+    return "; ".join(clauses) or "no extension's op was run"
+
+
+def _package_clauses(passed: Sequence[CheckResult]) -> list[str]:
     ops = [result for result in passed if result.is_op]
     loads = [result for result in passed if result.kind is StepKind.GPU_LOAD]
     examples = [result for result in passed if result.kind is StepKind.EXAMPLE]
     exercised = _packages([*ops, *loads, *examples])
     imported = [name for name in _packages(passed) if name not in exercised]
     clauses = (_ops_clause(ops), _loads_clause(loads), _examples_clause(examples), _imports_clause(imported))
-    return "; ".join(filter(None, clauses)) or "no extension's op was run"
+    return [clause for clause in clauses if clause]
 
 
 def _packages(results: Iterable[CheckResult]) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -114,6 +115,7 @@ class Culprits:
             "package": package,
             "published": published,
             "outermost": self._outermost(clues.frames),
+            "test": _test_of(clues.frames),
             "source": source,
             "target": source or published,
             "built": self._built,
@@ -239,3 +241,15 @@ class Culprits:
             if found := pattern.search(self._log.text):
                 return next(filter(None, found.groups()))
         return None
+
+
+def _test_of(frames: list[Frame]) -> str | None:
+    """Return the command that runs the user's script with which a traceback begins."""
+    first = next(iter(frames), None)
+    if first is None or first.installed or first.is_plumbing or not first.path.endswith(".py"):
+        return None
+    name = first.path.rpartition("/")[2]
+    if name == "setup.py" or name.startswith("-") or "/wheelfit/" in first.path:
+        return None
+    # A pasted log may be anybody's, so its folders are left out.
+    return shlex.join(["python", name if first.path[0] == "/" or ":" in first.path else first.path])

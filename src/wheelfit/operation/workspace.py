@@ -11,8 +11,9 @@ from wheelfit.build.clones import Clones, open_clones
 from wheelfit.build.sources import Sources
 from wheelfit.check.devices import require_a_gpu
 from wheelfit.check.settings import CheckSettings
+from wheelfit.check.user_test import UserTest
 from wheelfit.check.verdict import Verdict
-from wheelfit.findings import Finding
+from wheelfit.findings import Finding, bad_input
 from wheelfit.network.pip_config import PipSettings
 from wheelfit.operation.builds import check_compilers
 from wheelfit.operation.loop import Operation
@@ -90,6 +91,8 @@ class Workspace:
 
     def _dry_run(self, plan: Plan, sources: Sources) -> Report:
         report = preview(plan, sources.wheels, self.settings.observer)
+        if self.check.test:
+            self.settings.observer.message(f"Would run the test: {self.check.test.command}")
         if not plan.builds:
             return report
         if plan.target.environment is None and self.settings.command.verb == "setup":  # its Python is still to come
@@ -100,7 +103,14 @@ class Workspace:
 
 def check_settings(settings: Settings) -> CheckSettings:
     given = settings.command
-    return CheckSettings(wanted=given.check, require_gpu=given.require_gpu, timeout=given.timeout, repeat=given.repeat)
+    if given.test and not given.check:
+        raise bad_input("--test is a step of the proof, and --no-check asks for none.")
+    test = None
+    if settings.test and given.check:
+        test = UserTest(settings.test, settings.project.folder)
+    return CheckSettings(
+        wanted=given.check, require_gpu=given.require_gpu, timeout=given.timeout, repeat=given.repeat, test=test
+    )
 
 
 @contextmanager

@@ -25,7 +25,7 @@ _OF_A_TARGET = {
     key: key.replace("-", "_") for key in ("python-version", "platform", "glibc", "torch", "cuda", "driver")
 }
 _PATHS = ("index-url", "extra-index-url", "find-links", "mirror", "indexes")
-_OF_THIS_MACHINE = ("mirror", "trusted-host", "build", *_PATHS)
+_OF_THIS_MACHINE = ("mirror", "trusted-host", "build", "test", *_PATHS)
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ def _options(table: Table) -> dict[str, Any]:
         table.values[key] = in_utc(table.values[key])
         cutoff(table.values[key], f"{table.file}: {key}")
     values: dict[str, Any] = {key: table.get(key, bool, False) for key in (*_FLAGS, "build")}
-    values |= {key: table.get(key, str, "") for key in (*_TEXTS, "torch-backend")}
+    values |= {key: table.get(key, str, "") for key in (*_TEXTS, "torch-backend", "test")}
     values |= {key: _strings(table, key) for key in (*_LISTS, *_OF_LOCKS)}
     return {key: value for key, value in values.items() if key in table.values}
 

@@ -22,7 +22,7 @@ from wheelfit.target.model import Target
 from wheelfit.text import listed
 from wheelfit.util.dates import cutoff
 
-GRANTS = ("community", "allow-source", "patch", "build", "indexes", "mirror", "trusted-host")
+GRANTS = ("community", "allow-source", "patch", "build", "indexes", "mirror", "trusted-host", "test")
 """The keys of ``[tool.wheelfit]`` that allow what only the user may allow."""
 
 
@@ -71,6 +71,13 @@ class Settings:
     def torch_backend(self) -> str | None:
         return self.command.torch_backend or self.project.backend
 
+    @property
+    def test(self) -> str | None:
+        """The user's own test. An empty ``--test`` turns the project's off."""
+        if self.command.test is None:
+            return self.project.values.get("test") or None
+        return self.command.test or None
+
     def with_options(self, **changes: object) -> Settings:
         """Return these settings with other options in force. The command stays as it was given."""
         return replace(self, options=replace(self.options, **changes))  # type: ignore[arg-type]
@@ -91,7 +98,8 @@ def _without_grants(project: Project) -> tuple[Project, tuple[Finding, ...]]:
         return project, ()
     values = {key: value for key, value in project.values.items() if key not in granted}
     file = project.folder / "pyproject.toml"
-    message = f"Left out {listed(granted, 7)} of [tool.wheelfit] in {file}, as that folder is read as a repository."
+    keys = listed(granted, len(granted))
+    message = f"Left out {keys} of [tool.wheelfit] in {file}, as that folder is read as a repository."
     fix = "If you trust it, give that on the command line."
     return replace(project, values=values), (warning(Cause.LEFT_OUT, message, fix=fix),)
 

@@ -42,9 +42,13 @@ class Prover:
             not_run = note(Cause.NOT_CHECKED, "Nothing was run, as --no-check asked.", fix=Fix.run("check"))
             return Verdict(findings=(not_run,))
         verdict = self._check_packages(plan, target)
-        if self.own is None or errors(verdict.findings):
-            return verdict
-        return _joined(verdict, self.own.run(target, self.settings), plan)
+        if self.own and not errors(verdict.findings):
+            verdict = _joined(verdict, self.own.run(target, self.settings), plan)
+        test = self.settings.test
+        if test and not errors(verdict.findings):
+            tested = test.run(target, self.session.catalog, self.settings.timeout, self.session.observer)
+            verdict = _joined(verdict, tested, plan)
+        return verdict
 
     def _misfits(self, plan: Plan, target: LiveTarget) -> list[Finding]:
         """Judge a new torch and its extensions by their real libraries, as it was chosen from tables."""
@@ -95,9 +99,9 @@ class Prover:
         return waived
 
 
-def _joined(of_packages: Verdict, own: Verdict, plan: Plan) -> Verdict:
-    """Return a repository's own verdict, with the results and findings of its packages before its own."""
-    done = {(result.package, result.op) for result in of_packages.results}
-    more = [result for result in own.results if (result.package, result.op) not in done]
-    findings = (*of_packages.findings, *downgraded(own.findings, plan.policy.ignored))
-    return replace(own, results=(*of_packages.results, *more), findings=findings)
+def _joined(earlier: Verdict, later: Verdict, plan: Plan) -> Verdict:
+    """Return the verdict of a later part of the proof, with the results and findings of the earlier part first."""
+    done = {(result.package, result.op) for result in earlier.results}
+    more = [result for result in later.results if (result.package, result.op) not in done]
+    findings = (*earlier.findings, *downgraded(later.findings, plan.policy.ignored))
+    return replace(later, results=(*earlier.results, *more), findings=findings)
