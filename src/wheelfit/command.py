@@ -13,9 +13,9 @@ _DESCRIBE_A_TARGET = ("find", "lock")
 _READ_INDEXES = ("install", "check", "find", "lock", "build")
 _CAN_BE_REPEATED = ("install", "setup", "check", "lock", "sync", "add")
 _NOT_TAKEN: dict[str, dict[str, object]] = {
-    "find": {"gpus": (), "driver": None, "patch": False, "link_mode": None},
-    "lock": {"link_mode": None},
-    "build": {"patch": False, "pre": False, "link_mode": None},
+    "find": {"gpus": (), "driver": None, "patch": False, "link_mode": None, "compile_bytecode": None},
+    "lock": {"link_mode": None, "compile_bytecode": None},
+    "build": {"patch": False, "pre": False, "link_mode": None, "compile_bytecode": None},
 }
 """By command, the options for sources that it does not take, each with its default."""
 
@@ -183,6 +183,8 @@ def _source_argv(options: Options) -> list[str]:
             "--exclude-newer": options.exclude_newer,
             "--as-of": options.as_of,
             "--link-mode": options.link_mode,
+            "--compile-bytecode": options.compile_bytecode,
+            "--no-compile-bytecode": options.compile_bytecode is False,
             "--offline": options.offline,
             "--no-index": options.no_index,
             "--pre": options.pre,

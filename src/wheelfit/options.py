@@ -55,6 +55,8 @@ class Options:
     require_hashes: bool = False
     skip: Sequence[PathLike] = ()
     link_mode: str | None = None
+    compile_bytecode: bool | None = None
+    """By default, what uv's settings say."""
 
     @property
     def describes(self) -> bool:

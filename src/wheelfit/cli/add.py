@@ -31,7 +31,7 @@ SYNTAX = Syntax(
         ],
         "safeguards": arguments.SAFEGUARDS,
         "indexes": arguments.INDEXES,
-        "cache": [*arguments.CACHE, arguments.REFRESH, arguments.LINK_MODE],
+        "cache": [*arguments.CACHE, arguments.REFRESH, arguments.LINK_MODE, *arguments.BYTECODE],
     },
     common=[
         "--extra",

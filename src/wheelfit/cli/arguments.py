@@ -103,6 +103,16 @@ OFFLINE = flag("--offline", help="use only the cache and local folders")
 CACHE = (CACHE_DIR, NO_CACHE_DIR, OFFLINE)
 REFRESH = flag("--refresh", help="fetch index pages although the cached ones are fresh")
 LINK_MODE = Argument("--link-mode", choices=LINK_MODES, help="how large binaries come from the cache (default: clone)")
+BYTECODE = (
+    Argument("--compile-bytecode", action="store_const", const=True, help="write the new packages' .pyc files"),
+    Argument(
+        "--no-compile-bytecode",
+        dest="compile_bytecode",
+        action="store_const",
+        const=False,
+        help="write none, whatever uv's settings say",
+    ),
+)
 
 YES = flag("-y", "--yes", help="accepted for mim's scripts; wheelfit asks no questions")
 

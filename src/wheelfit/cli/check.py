@@ -52,6 +52,7 @@ SYNTAX = Syntax(
             arguments.OFFLINE,
             arguments.REFRESH,
             arguments.LINK_MODE,
+            *arguments.BYTECODE,
         ],
     },
     common=["--python", "--require-gpu", "--test", "--fix", "--dry-run", "--change-torch", "--build", "--json"],

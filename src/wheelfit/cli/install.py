@@ -37,7 +37,7 @@ SYNTAX = Syntax(
         ],
         "safeguards": [*arguments.SAFEGUARDS, arguments.YES],
         "indexes": arguments.INDEXES,
-        "cache": [*arguments.CACHE, arguments.REFRESH, arguments.LINK_MODE],
+        "cache": [*arguments.CACHE, arguments.REFRESH, arguments.LINK_MODE, *arguments.BYTECODE],
         "a target that is not here (only with --dry-run)": arguments.DESCRIPTION,
     },
     common=[

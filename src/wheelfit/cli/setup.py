@@ -39,7 +39,7 @@ SYNTAX = Syntax(
         ],
         "safeguards": [*arguments.SAFEGUARDS, arguments.YES],
         "indexes": arguments.INDEXES,
-        "cache": [*arguments.CACHE, arguments.REFRESH, arguments.LINK_MODE],
+        "cache": [*arguments.CACHE, arguments.REFRESH, arguments.LINK_MODE, *arguments.BYTECODE],
     },
     common=["--build", "--requirement", "--skip", "--python", "--gpu", "--change-torch", "--as-of", "--dry-run"],
     examples=["wheelfit setup --build", "wheelfit setup paper -r paper/requirements-gpu.txt --dry-run"],

@@ -31,7 +31,7 @@ SYNTAX = Syntax(
         "other machines' GPUs": arguments.HARDWARE,
         "safeguards": arguments.SAFEGUARDS,
         "downloads": [arguments.MIRROR, arguments.TRUSTED_HOST, arguments.CATALOG],
-        "cache": [*arguments.CACHE, arguments.LINK_MODE],
+        "cache": [*arguments.CACHE, arguments.LINK_MODE, *arguments.BYTECODE],
     },
     common=["--python", "--venv", "--locked", "--exact", "--fix", "--change-torch", "--require-gpu", "--dry-run"],
     examples=["wheelfit sync", "wheelfit sync server --venv .venv --require-gpu"],

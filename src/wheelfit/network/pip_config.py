@@ -74,6 +74,7 @@ class PipSettings:
     require_hashes: bool = False
     require_virtualenv: bool = False
     keyring: bool = False
+    compile_bytecode: bool = False
     rules: IndexRules = field(default_factory=IndexRules)
     logins: tuple[str, ...] = ()
     """URLs that may hold credentials, including those that other settings have overridden."""

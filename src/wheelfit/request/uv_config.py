@@ -172,6 +172,7 @@ class UvConfig:
             no_index=settings.no_index or self.get("no-index", bool, False),
             pre=settings.pre or self.get("prerelease", str, "") == "allow",
             require_hashes=settings.require_hashes or self.get("require-hashes", bool, False),
+            compile_bytecode=self.get("compile-bytecode", bool, settings.compile_bytecode),
         )
 
     def _with_build_settings(self, settings: PipSettings) -> PipSettings:

@@ -18,7 +18,7 @@ from wheelfit.request.uv import UvProject, mentions_uv, nearest_project_folder
 from wheelfit.util.files import parse_user_toml, read_user_file
 
 _TEXTS = ("index-strategy", "exclude-newer", "prerelease", "resolution", "keyring-provider", "torch-backend")
-_FLAGS = ("no-build", "no-binary", "no-build-isolation", "require-hashes", "no-sources")
+_FLAGS = ("no-build", "no-binary", "no-build-isolation", "require-hashes", "no-sources", "compile-bytecode")
 _LISTS = (
     *("no-build-package", "no-binary-package", "no-sources-package"),
     *("constraint", "override", "exclude", "build-constraint"),

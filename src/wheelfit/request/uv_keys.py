@@ -18,7 +18,7 @@ HONOURED = (
     *AGE,
     *TRUST,
     *REQUIREMENTS,
-    *("index-strategy", "prerelease", "torch-backend", "require-hashes"),
+    *("index-strategy", "prerelease", "torch-backend", "require-hashes", "compile-bytecode"),
     *("no-build", "no-build-package", "only-binary", "no-build-isolation"),
 )
 

@@ -125,6 +125,8 @@ def _with_switches(pip: PipSettings, options: Options) -> PipSettings:
     only_binary = list(pip.only_binary)
     for names in options.only_binary:
         only_binary += names.split(",")
+    if options.compile_bytecode is not None:
+        pip = replace(pip, compile_bytecode=options.compile_bytecode)
     return replace(
         pip,
         trusted_hosts=(*pip.trusted_hosts, *options.trusted_hosts),

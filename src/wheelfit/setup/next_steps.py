@@ -42,6 +42,7 @@ def locking(setup: RepositorySetup, request: Request, report: Report) -> str:
         overrides=[*settings.options.overrides, *dict.fromkeys(pins)],
         as_of=None,
         link_mode=None,
+        compile_bytecode=None,
         user=False,
         python=os.path.relpath(report.target.environment.prefix),
     )
