@@ -47,6 +47,8 @@ class CheckSettings:
 
     def caching_in(self, cache: Cache) -> CheckSettings:
         """Return these settings with a folder for bytecode, if the cache can be written."""
+        if self.bytecode:
+            return self
         try:
             return replace(self, bytecode=cache.subfolder("compiled"))
         except OSError:

@@ -24,6 +24,7 @@ from wheelfit.report import Report
 from wheelfit.request.uv_config import UvConfig
 from wheelfit.resolve.plan import Failure, Plan
 from wheelfit.resolve.policy import Policy
+from wheelfit.session.open import Session
 from wheelfit.session.settings import Settings, settings_for
 from wheelfit.target.model import Target
 
@@ -77,10 +78,16 @@ def settings_to_fetch(target: Target, options: Options, logins: Sequence[str]) -
 
 
 def install_lock(
-    lock: Lock, settings: Settings, here: Workspace, logins: Sequence[str], exact: bool = False
+    lock: Lock,
+    settings: Settings,
+    here: Workspace,
+    logins: Sequence[str],
+    exact: bool = False,
+    session: Session | None = None,
 ) -> tuple[Report, Verdict]:
     """Install a lock's files and prove them, or show that plan in a dry run. ``settings`` say how to fetch them."""
-    session = here.stack.enter_context(settings.open_session(settings_to_fetch(here.live, settings.options, logins)))
+    pip = settings_to_fetch(here.live, settings.options, logins)
+    session = session or here.stack.enter_context(settings.open_session(pip))
     build_files = {}
     for package in lock.packages:
         build_files[package.url] = build_files[package.pip_url] = [*map(locked_file, package.build_files)]

@@ -39,7 +39,7 @@ def virtual_environment(
     python = _base_python(base)
     if dry_run:
         with tempfile.TemporaryDirectory(prefix="wheelfit-venv-") as scratch:
-            yield _create(python, Path(scratch), with_pip=False)
+            yield create_environment(python, Path(scratch), with_pip=False)
         return
     with ExitStack() as stack:
         stack.enter_context(_held(folder.absolute(), observer))
@@ -75,7 +75,7 @@ def _held(folder: Path, observer: Observer) -> Iterator[None]:
     new_folders = [path for path in (folder, *folder.parents) if not os.path.lexists(path)]
     lock = FileLock(folder / _LOCK)
     try:
-        with suppress(OSError):  # a file system with no locks; any other fault shows again in _create
+        with suppress(OSError):  # a file system with no locks; any other fault shows again in create_environment
             try:
                 lock.acquire(timeout=0)
             except Timeout:
@@ -94,7 +94,7 @@ def _held(folder: Path, observer: Observer) -> Iterator[None]:
 def _new(python: Path, folder: Path, keep: Callable[[], bool], observer: Observer) -> Iterator[Path]:
     """Make an environment, and record its files. Those alone are removed again, and only if nobody has added to it."""
     try:
-        made = _create(python, folder, with_pip=True)
+        made = create_environment(python, folder, with_pip=True)
     except BaseException:
         _remove(_contents(folder, _PARTS))
         raise
@@ -149,7 +149,7 @@ def _remove(paths: list[str]) -> None:
             owned.discard(path)
 
 
-def _create(python: Path, folder: Path, with_pip: bool) -> Path:
+def create_environment(python: Path, folder: Path, with_pip: bool) -> Path:
     """Make the environment, without pip if need be: Debian leaves pip's installer out of its Python."""
     for flags in ([], ["--without-pip"]) if with_pip else (["--without-pip"],):
         done = subprocess.run([python, "-B", "-I", "-m", "venv", *flags, folder], capture_output=True, errors="replace")
