@@ -252,7 +252,7 @@ class Journal:
                 in_place.add(path)
             elif not os.path.lexists(self._in_the_stage(file)):
                 in_place.add(path)
-                if digest_of(path) != file.digest:
+                if not _is_bytecode(path) and digest_of(path) != file.digest:
                     changed.append(path)
         return [*changed, *self._old_paths_taken(in_place)]
 
@@ -302,6 +302,11 @@ class Journal:
 def _parent(path: str) -> str:
     """Return what ``os.path.dirname`` does for a normal path, in a fraction of its time."""
     return path.rpartition(os.sep)[0]
+
+
+def _is_bytecode(path: str) -> bool:
+    """Return whether a file is in a ``__pycache__``, which Python may write again and anyone may clear."""
+    return path.endswith(".pyc") and os.path.basename(_parent(path)) == "__pycache__"
 
 
 def _ancestors(paths: Iterable[str]) -> set[str]:

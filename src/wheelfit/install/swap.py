@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import hashlib
+import io
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from wheelfit.findings import Cause, Finding, Fix, WheelfitError, downgraded, errors, note, warning
+from wheelfit.install.bytecode import stage_bytecode
 from wheelfit.install.clashes import NOBODY, Clashes
 from wheelfit.install.journal import Journal
 from wheelfit.install.links import without_following_links
@@ -39,6 +41,7 @@ class Swap:
     forced: bool
     """Whether conflicts are to be ignored."""
     summary: list[dict[str, Any]]
+    compile_bytecode: bool = False
 
 
 def foreign_owners(environment: Environment, outgoing: Sequence[Distribution]) -> Iterator[Finding]:
@@ -68,6 +71,8 @@ def write_journal(environment: Environment, store: Store, swap: Swap) -> tuple[J
         raise WheelfitError(*errors(findings))
     changes.drop_lost_files_from_records()
     changes.drop_path_entries(store.pending)
+    if swap.compile_bytecode:
+        changes.add_bytecode(store.pending)
     add = list(changes.add.values())
     roots = environment.scheme.values()
     return Journal.write(environment.site, store.pending, changes.remove, add, roots, swap.summary), findings
@@ -105,7 +110,7 @@ class _FileChanges:
     def drop_lost_files_from_records(self) -> None:
         """Keep each RECORD true, so that uninstalling a package does not take a file that another has won."""
         for name, lost in self._lost.items():
-            record = next(file for file in self._incoming[name] if _is_in_dist_info(file, self._environment, "RECORD"))
+            record = self._record_of(name)
             root = Path(record.destination).parents[1]
             lines = Path(record.source).read_bytes().decode().splitlines(keepends=True)
             rows = zip(lines, csv.reader(lines), strict=True)
@@ -121,6 +126,36 @@ class _FileChanges:
             stage.mkdir(exist_ok=True)
             self.add[path] = _stage(stage / EASY_INSTALL, path, entries)
             self.remove.append(path)
+
+    def add_bytecode(self, stage: Path) -> None:
+        """Add the bytecode of each module that the swap writes, unless a file that stays is in its place."""
+        bytecode = stage_bytecode(self._environment, self.add.values(), stage)
+        files = {file.destination: file for file in bytecode.values()}
+        in_the_way = _files_among(files, links=filter(os.path.islink, self.remove))
+        for path in _not_among(in_the_way, self.remove):
+            del files[path]
+        by_package: dict[str, list[str]] = defaultdict(list)
+        for module, file in bytecode.items():
+            if file.destination in files:
+                by_package[self._writers[module]].append(file.destination)
+        for name, paths in by_package.items():
+            self._add_to_record(name, paths)
+        self.add = files | self.add  # first, or reversing a module would delete its bytecode and not move it back
+
+    def _add_to_record(self, name: str, paths: Iterable[str]) -> None:
+        """List files in an incoming package's RECORD without a hash, as pip lists bytecode."""
+        record = self._record_of(name)
+        root = Path(record.destination).parents[1]
+        names = sorted(os.path.relpath(path, root).replace(os.sep, "/") for path in paths)
+        rows = io.StringIO()
+        csv.writer(rows, lineterminator="\n").writerows((name, "", "") for name in names)
+        source = Path(record.source)
+        self.add[record.destination] = _stage(
+            source, record.destination, source.read_bytes() + rows.getvalue().encode()
+        )
+
+    def _record_of(self, name: str) -> Staged:
+        return next(file for file in self._incoming[name] if _is_in_dist_info(file, self._environment, "RECORD"))
 
     def _claim(self, name: str, file: Staged) -> None:
         """Add an incoming file, unless an earlier package of the plan has a better claim to its path."""

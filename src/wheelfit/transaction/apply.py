@@ -31,7 +31,7 @@ from wheelfit.util.tasks import in_parallel
 
 @contextmanager
 def applied(
-    plan: Plan, target: LiveTarget, store: Store, wheels: Wheels, link_mode: str
+    plan: Plan, target: LiveTarget, store: Store, wheels: Wheels, link_mode: str, compile_bytecode: bool = False
 ) -> Iterator[tuple[Journal, list[Finding]]]:
     """Put a plan in place for the block. It is reversed on the way out, unless the block has committed it."""
     stager = _Stager(plan, target, store.pending / "new", wheels, link_mode)
@@ -40,7 +40,7 @@ def applied(
         summary = [asdict(entry) for entry in entries(plan.changes, wheels)]
         outgoing = [step.name for step in plan.changes]
         planned = {step.name for step in plan.steps if step.action is not Action.REMOVE}
-        swap = Swap(files, outgoing, planned, Cause.CONFLICT in plan.policy.ignored, summary)
+        swap = Swap(files, outgoing, planned, Cause.CONFLICT in plan.policy.ignored, summary, compile_bytecode)
         journal, findings = write_journal(target.environment, store, swap)
         journal.apply()
         yield journal, findings
