@@ -34,6 +34,10 @@ class WrittenFiles:
         else:
             self._digests = {name: [digest] for name, digest in unrecorded(folder).items()}
 
+    @property
+    def names(self) -> list[str]:
+        return list(self._digests)
+
     def owns(self, name: str) -> bool:
         """Return whether wheelfit wrote what has this name, and nobody has edited it or put a link there since."""
         path = self.folder / name
