@@ -1,8 +1,10 @@
 """The exported Dockerfile step, run by a shell outside any image. The lab tier builds real images."""
 
+import difflib
 import json
 import re
 import shutil
+import sys
 
 import pytest
 
@@ -12,13 +14,16 @@ from tests.support.market import library
 from tests.support.native import ABSENT_FUNCTION, TAG, extension
 from tests.support.private import files_with_the_password
 from tests.support.sources import needs_cuda_torch
-from tests.support.world import run, snapshot
+from tests.support.world import run
+from tests.test_bytecode import BYTECODE, FILES, NEVER_COMPILING, bytecode
 from tests.test_proof import DISABLED, LAZY
 from tests.test_proof import files as app_files
 from wheelfit.binary.read import read_file
 from wheelfit.binary.torch_symbols import is_bound_to_torch
 from wheelfit.docker import folder as docker_folder
 from wheelfit.inside import docker_libraries
+from wheelfit.network.urls import Mirror
+from wheelfit.target.child import INSIDE
 
 
 def give_pip(world):
@@ -189,17 +194,89 @@ def test_sync_and_the_step_give_one_verdict(world, request, name):
     assert re.findall(r"error\[([\w-]+)\]", stepped.err) == ([cause] if cause else [])
 
 
-def test_the_step_is_short_and_a_pin_changes_only_the_locks_data(world):
+def texts_in(folder):
+    return {path.relative_to(folder).as_posix(): path.read_text("utf-8") for path in folder.rglob("*.*")}
+
+
+def changed_lines(before, after):
+    """Return the lines that a diff of two exports removes and adds, by file."""
+    diffs = {}
+    for name in before.keys() | after.keys():
+        old, new = (texts.get(name, "").splitlines() for texts in (before, after))
+        diffs[name] = list(difflib.unified_diff(old, new, n=0))[2:]
+    return {name: [line for line in lines if line[0] != "@"] for name, lines in diffs.items() if lines}
+
+
+def test_the_step_is_short_and_a_pin_is_one_line(world):
     market.stock(world)
     world.wheelfit("lock", "mmcv==2.1.0", "torch==2.1.2", "--gpu", "8.6", "--python-version", "3.10")
-    step, before = world.plainly("export", "dockerfile", "--dir", "step").out, snapshot(world.folder / "step")
-    texts = [step, *(path.read_text("utf-8") for path in (world.folder / "step").rglob("*.*"))]
-    assert len(step.splitlines()) <= 15 and max(len(line) for text in texts for line in text.splitlines()) <= 120
-    first, rest = (json.loads((world.folder / f"step/{name}.json").read_text()) for name in ("torch", "lock"))
-    assert "torch" in first["packages"] and "mmcv" in rest["packages"] and "torch" not in rest["packages"]
+    step = world.plainly("export", "dockerfile", "--dir", "step").out
+    before = texts_in(world.folder / "step")
+    assert len(step.splitlines()) <= 15 and max(map(len, step.splitlines())) <= 120
+    first, rest = (json.loads(before[name])["packages"] for name in ("torch.json", "lock.json"))
+    assert "torch" in first and "mmcv" in rest and "torch" not in rest
+    for name, packages in (("torch.json", first), ("lock.json", rest)):
+        pins = [line for line in before[name].splitlines() if "sha256" in line]
+        assert [json.loads("{" + line.rstrip(",") + "}") for line in pins] == [{k: v} for k, v in packages.items()]
     world.wheelfit("lock", "mmcv==2.2.0", "torch==2.1.2")
     assert world.plainly("export", "dockerfile", "--dir", "step").out == step
-    assert [name for name, now in snapshot(world.folder / "step").items() if now != before[name]] == ["lock.json"]
+    changes = changed_lines(before, texts_in(world.folder / "step"))
+    assert [(name, [line.partition(', "url"')[0] for line in lines]) for name, lines in changes.items()] == [
+        ("lock.json", ['-  "mmcv": {"version": "2.1.0"', '+  "mmcv": {"version": "2.2.0"'])
+    ]
+
+
+def test_review_tools_fold_the_program_and_nothing_else(world):
+    plain()(world, None)
+    world.write("docker/program/entry.py", "mine")
+    world.wheelfit("export", "dockerfile")
+    run(["git", "init", "-q"], world.variables, 0, cwd=world.folder / "docker")
+    unmarked = ["git", "ls-files", "--others", ":(attr:!linguist-generated)", ":(attr:!gitlab-generated)"]
+    shown = run(unmarked, world.variables, 0, cwd=world.folder / "docker").out.split()
+    assert shown == ["lock.json", "program/.gitattributes", "program/entry.py", "torch.json", "wheelfit-files.json"]
+    mine = world.write("docker/program/.gitattributes", "* text")
+    world.wheelfit("export", "dockerfile")
+    assert mine.read_text() == "* text"
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "https://Files.example:8443/a//b/../torch-2.1.2+cpu-py3-none-any.whl?code=1",
+        "https://files.example./${TOKEN}/a%20b/%2e%2e/torch-2.1.2%2Bcpu.whl",
+        "file:///wheels/w%C3%B6rld-1.0.tar.gz",
+    ],
+)
+def test_the_step_looks_where_a_mirror_keeps_a_file(url):
+    code = f"import docker_fetch; print(*docker_fetch.paths_on_a_mirror({url!r}, 'ab12'))"
+    assert run([sys.executable, "-B", "-c", code], None, 0, cwd=INSIDE).out.split() == Mirror("").paths_of_locked(
+        url, "ab12"
+    )
+
+
+def test_the_step_writes_the_bytecode_of_all_that_is_locked(world):
+    world.publish("app", "1.0", ["kept"], files=FILES)
+    world.publish("kept", "1.0", files={"kept.py": ""})
+    world.wheelfit("lock", "app")
+    world.have("kept", "1.0", files={"kept.py": ""})
+    world.have("unlocked", "1.0", files={"unlocked.py": ""})
+    run_step(world, PYTHONDONTWRITEBYTECODE="1", PIP_COMPILE="0")
+    assert bytecode(world) == [BYTECODE[0].replace("single", "kept"), *BYTECODE]
+    assert world.evaluate(NEVER_COMPILING + "import app, kept, single; print(app.part.x)") == "1"
+
+
+@pytest.mark.slow
+def test_the_step_writes_the_bytecode_of_a_patched_file(world):
+    world.publish("app", "1.0", files={"app.py": "limit = 1"})
+    world.wheelfit("lock", "app")
+    world.wheelfit("export", "dockerfile")
+    job = json.loads((world.folder / "docker/lock.json").read_text())
+    job["packages"]["app"]["patches"] = [{"name": "more", "file": "app.py", "edits": [["1", "2"]]}]
+    world.write("docker/program/lock.json", json.dumps(job))
+    shutil.copy(world.folder / "docker/torch.json", world.folder / "docker/program")
+    give_pip(world)
+    run([world.python, "-B", world.folder / "docker/program", "install", "lock.json"], world.variables, 0)
+    assert world.evaluate(NEVER_COMPILING + "import app; print(app.limit)") == "2"
 
 
 def test_the_step_protects_what_the_image_holds(world):
@@ -224,15 +301,13 @@ def test_the_step_reads_a_library_as_wheelfit_does(tmp_path, build):
     assert docker_libraries.torch_links(str(path), may_name_no_library=True) is None
 
 
-def test_an_export_removes_the_files_that_its_program_no_longer_has(world, monkeypatch):
+def test_an_export_removes_the_files_that_its_program_no_longer_has(world):
     folder = world.folder / "step"
     retired = {"witness.py": "old", "step_verdict.py": "old"}
-    with monkeypatch.context() as patch:
-        patch.setattr(docker_folder, "_RETIRED", ())
-        docker_folder.write_step(folder, retired, {})
+    docker_folder.write_step(folder, retired, {})
     (folder / "program/witness.py").write_text("edited")
     docker_folder.write_step(folder, {"hooks.py": "new"}, {})
-    assert sorted(path.name for path in (folder / "program").iterdir()) == ["hooks.py", "witness.py"]
+    assert sorted(path.name for path in (folder / "program").glob("*.py")) == ["hooks.py", "witness.py"]
 
 
 def test_a_folder_that_holds_other_files_is_not_overwritten(world):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,15 +11,17 @@ from packaging.version import Version
 from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.requirements import TORCH, parse_declared, release_requirements
 from wheelfit.check.subjects import known_checklist
+from wheelfit.docker.layout import as_lines
 from wheelfit.explain.rules import plain_rules
 from wheelfit.inside.checklist import Checklist, worth_proving
 from wheelfit.lock.model import Lock, Locked, LockedKind
-from wheelfit.network.urls import Mirror, host
+from wheelfit.network.urls import host
 from wheelfit.target.child import INSIDE
 
 Data = dict[str, Any]
 _MAIN = "docker_install"
 _INSTALLER = (
+    "docker_bytecode",
     *("docker_check", "docker_common", "docker_fetch", "docker_files", "docker_image", "docker_installation"),
     *("docker_libraries", "docker_requirements", "docker_secrets", "driver", "loadable", "torch_abi"),
 )
@@ -29,7 +29,6 @@ _PROOF = (
     *("checklist", "gpu_code", "hooks", "installation", "judge", "main_module", "outcomes", "proof", "proof_steps"),
     *("run_steps", "start", "tolerance", "waivers"),
 )
-_PIECE = 80
 
 
 def program_files(catalog: Catalog) -> dict[str, str]:
@@ -41,11 +40,14 @@ def program_files(catalog: Catalog) -> dict[str, str]:
         "modules": {module: canonicalize_name(requirement.name) for module, requirement in catalog.modules.items()},
         "packages": sorted(name for name, package in catalog.packages.items() if package.known),
     }
-    return files | {"rules.json": _json(plain_rules()), "providers.json": _json(providers)}
+    return files | {"rules.json": as_lines(plain_rules(), 1), "providers.json": as_lines(providers, 2)}
 
 
 def data_files(lock: Lock, catalog: Catalog, in_image: Callable[[Locked], Locked]) -> dict[str, str]:
-    """Return the texts of ``torch.json``, with torch and its libraries, and of ``lock.json``, with all the rest."""
+    """Return the texts of ``torch.json``, with torch and its libraries, and of ``lock.json``, with all the rest.
+
+    A package is one line. What the proof needs comes after all of them, and holds no version.
+    """
     writer = _EntryWriter(lock, catalog, in_image)
     entries = {package.name: writer.entry(package) for package in lock.packages}
     torch_layer = writer.with_torch if lock.get(TORCH) else set()
@@ -53,8 +55,8 @@ def data_files(lock: Lock, catalog: Catalog, in_image: Callable[[Locked], Locked
     rest = {name: entry for name, entry in entries.items() if name not in torch_layer}
     target = _target(lock)
     return {
-        "torch.json": _json(target | {"packages": first}),
-        "lock.json": _json(target | {"packages": rest, "proof": _proof(lock, catalog)}),
+        "torch.json": as_lines(target | {"packages": first}, 2),
+        "lock.json": as_lines(target | {"packages": rest} | _proof(lock, catalog), 2),
     }
 
 
@@ -85,7 +87,7 @@ class _EntryWriter:
         patches = package.patches_from(self._catalog)
         return _without_empty_values(
             version=str(package.version),
-            file=self._file(package),
+            **self._file(package),
             exact=bool(package.patches) or package.kind not in (LockedKind.WHEEL, LockedKind.SDIST),
             patches=[{"name": patch.name, "file": patch.file, "edits": patch.edits} for patch in patches],
             with_torch=package.name in self.with_torch,
@@ -96,9 +98,8 @@ class _EntryWriter:
         )
 
     def _file(self, package: Locked) -> Data:
-        paths = Mirror("").paths_of_locked(package.url, package.sha256) if package.sha256 else []
         is_vendors = bool(package.vendor) or host(package.url) in self._vendor_hosts
-        return {"url": self._in_image(package).pip_url, "on_mirror": paths, "vendor": is_vendors}
+        return _without_empty_values(url=self._in_image(package).pip_url, vendor=is_vendors)
 
     def _rivals(self, name: str) -> list[str]:
         family = self._catalog.family(name)
@@ -111,7 +112,7 @@ class _EntryWriter:
             return None
         family = self._catalog.family(package.name)
         libraries = list(family.system_libraries) if family else []
-        return {"name": package.fallback.name, "file": self._file(package.fallback), "libraries": libraries}
+        return {"name": package.fallback.name, **self._file(package.fallback), "libraries": libraries}
 
 
 def _needed_by_torch(names: set[str], lock: Lock) -> set[str]:
@@ -140,7 +141,7 @@ def _proof(lock: Lock, catalog: Catalog) -> Data:
         for name, version in versions.items()
     )
     return {
-        "checklists": {checklist.package: _as_data(checklist) for checklist in worth_proving(checklists)},
+        "proof": {checklist.package: _as_data(checklist) for checklist in worth_proving(checklists)},
         "undeclared": _undeclared_dependencies(versions, lock, catalog),
     }
 
@@ -163,20 +164,3 @@ def _undeclared_dependencies(versions: Mapping[str, Version], lock: Lock, catalo
 
 def _without_empty_values(**values: Any) -> Data:
     return {key: value for key, value in values.items() if value}
-
-
-def _json(value: Any) -> str:
-    return json.dumps(_in_pieces(value), indent=1, ensure_ascii=False) + "\n"
-
-
-def _in_pieces(value: Any) -> Any:
-    """Cut long texts at the ends of their lines or words, so that the file can be read and compared."""
-    if isinstance(value, dict):
-        return {key: _in_pieces(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_in_pieces, value))
-    if not isinstance(value, str) or len(json.dumps(value)) <= _PIECE:
-        return value
-    has_escapes = not value.isascii() or "\\" in value
-    size = _PIECE // 2 if has_escapes else _PIECE  # escapes take room
-    return {"joined": re.findall(rf".{{0,{size}}}\n|.{{1,{size}}}$|.{{1,{size}}}[ /|#]|.{{1,{size}}}", value)}

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,8 +26,8 @@ _PROGRAM_OF_0_1_0 = {
     "program/torch_abi.py": "1d85413e4cb1267f18e03394738c454296d38217b1cd2da18cc96ef626543314",
     "program/witness.py": "d3e5d5b9dd1b11e50a6a1ab038f88e04446e71f38ea28375a9fae9688d307a23",
 }
-_RETIRED = ("program/step_verdict.py", "program/witness.py")
-"""The files that earlier exports wrote, and that the program no longer has."""
+_OF_A_PROGRAM = re.compile(r"program/\w+\.(py|json)")
+_ATTRIBUTES = "program/.gitattributes"
 
 
 def write_step(folder: Path, program: Mapping[str, str], data: Mapping[str, str]) -> None:
@@ -34,12 +35,25 @@ def write_step(folder: Path, program: Mapping[str, str], data: Mapping[str, str]
     made = WrittenFiles(folder, _unrecorded)
     refuse(folder / name for name in data if made.owns(name) and _is_other_data(folder / name))
     texts = {f"program/{name}": text for name, text in program.items()} | dict(data)
+    if not made.obstacle(_ATTRIBUTES):
+        texts[_ATTRIBUTES] = _marked_as_generated(program)
     made.write({name: text.encode() for name, text in texts.items()}, may_change=data)
-    _remove_retired_files(made)
+    _remove_retired_files(made, texts)
 
 
-def _remove_retired_files(made: WrittenFiles) -> None:
-    for name in filter(made.owns, _RETIRED):
+def _marked_as_generated(names: Iterable[str]) -> str:
+    """Return git attributes by which GitHub and GitLab fold these files in a review, and no file of the user's."""
+    lines = [f"/{name} linguist-generated gitlab-generated\n" for name in sorted(names)]
+    return (
+        "# Written by `wheelfit export dockerfile`. These files change with wheelfit, and not with a lock.\n"
+        + "".join(lines)
+    )
+
+
+def _remove_retired_files(made: WrittenFiles, current: Container[str]) -> None:
+    """Remove the files of an earlier export's program that this one does not have, unless they were edited."""
+    retired = [name for name in made.names if _OF_A_PROGRAM.fullmatch(name) and name not in current]
+    for name in filter(made.owns, retired):
         path = made.folder / name
         with made.writing({name: digest_of(read_small(path))}) as owned:
             owned.remove(path)

@@ -34,7 +34,7 @@ NO_GPU = "This container sees no GPU. Start it with `docker run --gpus all`, or 
 
 def check(program: str, job: Data, gpus: Sequence[Data]) -> None:
     """Prove the lock's packages on the CPU and on each kind of GPU. End the program if a step fails."""
-    installation = ImageInstallation(program, job["proof"]["undeclared"], has_gpu=bool(gpus))
+    installation = ImageInstallation(program, job["undeclared"], has_gpu=bool(gpus))
     names = {f"cuda:{number}": gpu["name"] for number, gpu in enumerate(gpus)}
     cards: Dict[str, List[str]] = {}
     for device, name in names.items():
@@ -86,14 +86,14 @@ def _checklists(job: Data, installation: ImageInstallation) -> Iterator[Checklis
         if name == TORCH:
             yield Checklist(name)
         elif installation.is_installed(name):
-            checklist = _exported_checklist(name, job["proof"]["checklists"].get(name, {}))
+            checklist = _exported_checklist(name, job["proof"].get(name, {}))
             if not checklist.ops:
                 checklist = checklist._replace(libraries=tuple(installation.bound_libraries(name)))
             yield checklist
 
 
 def _locked_names(job: Data) -> List[str]:
-    names = {*job["packages"], *job["requires"], *job["proof"]["checklists"]}
+    names = {*job["packages"], *job["requires"], *job["proof"]}
     names.update(package["stand_in"]["name"] for package in job["packages"].values() if "stand_in" in package)
     return sorted(names)
 

@@ -7,7 +7,7 @@ import os
 import re
 import sys
 from contextlib import suppress
-from typing import Any, Dict, NamedTuple, Set
+from typing import Any, Dict, Iterator, List, NamedTuple, Set
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,15 +33,9 @@ def fail(cause: str, message: str, status: int = 1) -> "NoReturn":
 
 
 def read_data(program: str, name: str) -> Any:
-    """Read one of the program's JSON files. A long text is stored in pieces, under the key ``joined``."""
-
-    def joined(data: Data) -> Any:
-        if list(data) == ["joined"]:
-            return "".join(data["joined"])
-        return data
-
+    """Read one of the program's JSON files."""
     with open(os.path.join(program, name), "rb") as file:
-        return json.load(file, object_hook=joined)
+        return json.load(file)
 
 
 def normalised(name: str) -> str:
@@ -73,3 +67,19 @@ def top_level_of(info: str) -> Set[str]:
     with suppress(OSError), open(os.path.join(info, "top_level.txt"), encoding="utf-8") as file:
         return set(file.read().split())
     return set()
+
+
+def files_of(info: str) -> List[str]:
+    """Return a package's files, by their paths from the folder that holds its metadata."""
+    return list(record_of(info) or _unrecorded_files(info))
+
+
+def _unrecorded_files(info: str) -> Iterator[str]:
+    """Yield the files of a package that kept no RECORD, as conda's and Debian's may not."""
+    site = os.path.dirname(info)
+    own_name = os.path.basename(info).partition("-")[0].partition(".")[0]
+    for top in sorted(top_level_of(info)) or [own_name]:
+        if os.path.isfile(os.path.join(site, top + ".py")):
+            yield top + ".py"
+        for folder, _, names in os.walk(os.path.join(site, top)):
+            yield from (os.path.relpath(os.path.join(folder, name), site) for name in names)

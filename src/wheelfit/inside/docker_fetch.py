@@ -4,6 +4,7 @@ import atexit
 import base64
 import hashlib
 import os
+import posixpath
 import re
 import shutil
 import ssl
@@ -141,15 +142,26 @@ def shown(url: str) -> str:
     return url
 
 
-def urls_to_try(url: str, file: "Dict[str, Any]") -> "List[str]":
+def paths_on_a_mirror(url: str, sha256: str) -> "List[str]":
+    """Return the paths at which ``wheelfit mirror`` may have put a file: by its URL, and by its hash."""
+    parts = urlsplit(url)
+    by_hash = "files/{}/{}".format(sha256, quote(unquote(parts.path.rpartition("/")[2])))
+    host = (parts.hostname or "").strip(".")
+    if not host:
+        return [by_hash]
+    path = posixpath.normpath("/" + unquote(parts.path).replace("\\", "/").lstrip("/"))
+    return [quote(host + path), by_hash]
+
+
+def urls_to_try(url: str, sha256: str, is_vendors: bool) -> "List[str]":
     """Return a file's URLs on the mirror, if there is one, and its own. With a mirror, no vendor is contacted."""
     mirror = mirror_base()
     if not mirror:
         return [url]
     if "://" not in mirror:
         mirror = "file://" + quote(os.path.abspath(mirror))
-    urls = [f"{mirror}/{path}" for path in file["on_mirror"]]
-    if not file["vendor"]:
+    urls = [f"{mirror}/{path}" for path in paths_on_a_mirror(url, sha256)]
+    if not is_vendors:
         urls.append(url)
     return urls
 
@@ -172,15 +184,15 @@ def fetch(file: "Dict[str, Any]") -> str:
     path = os.path.join(cache(), sha256, unquote(os.path.basename(urlsplit(url).path)))
     if not (os.path.isfile(path) and digest(path) == sha256):
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        _store(url, file, sha256, path)
+        _store(url, file.get("vendor", False), sha256, path)
     if rest:
         return f"file://{quote(path)}#{rest}"
     return path
 
 
-def _store(origin: str, file: "Dict[str, Any]", sha256: str, path: str) -> None:
+def _store(origin: str, is_vendors: bool, sha256: str, path: str) -> None:
     statuses = {}  # type: Dict[str, int]
-    for url in urls_to_try(origin, file):
+    for url in urls_to_try(origin, sha256, is_vendors):
         if 200 in statuses.values() and url == origin:  # a damaged mirror is reported, and not passed over
             break
         with tempfile.NamedTemporaryFile(dir=cache()) as part:
@@ -188,7 +200,7 @@ def _store(origin: str, file: "Dict[str, Any]", sha256: str, path: str) -> None:
             if statuses[url] == 200 and digest(part.name) == sha256:
                 shutil.copyfile(part.name, path)
                 return
-    _give_up(statuses, origin, file["vendor"])
+    _give_up(statuses, origin, is_vendors)
 
 
 def _give_up(statuses: "Dict[str, int]", origin: str, is_vendors: bool) -> None:

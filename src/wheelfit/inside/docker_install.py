@@ -16,6 +16,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Container, Dict, List, Mapping, Optional, Tuple
 
 if TYPE_CHECKING:
+    from wheelfit.inside.docker_bytecode import write_bytecode
     from wheelfit.inside.docker_check import check, visible_gpus
     from wheelfit.inside.docker_common import Data, ImagePackage, fail, installed, read_data, say
     from wheelfit.inside.docker_fetch import fetch, git_settings
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from wheelfit.inside.docker_requirements import broken_requirements
     from wheelfit.inside.loadable import loads
 else:
+    from docker_bytecode import write_bytecode
     from docker_check import check, visible_gpus
     from docker_common import Data, ImagePackage, fail, installed, read_data, say
     from docker_fetch import fetch, git_settings
@@ -47,7 +49,7 @@ def variant_for_here(name: str, package: Data, present: Container[str]) -> Tuple
     stand_in = package.get("stand_in")
     if stand_in and name not in present and should_stand_in(stand_in, present):
         name = stand_in["name"]
-        package = dict(package, file=stand_in["file"])
+        package = dict(package, url=stand_in["url"], vendor=stand_in.get("vendor", False))
     for rival in package.get("rivals", ()):
         if rival in present and rival != name:
             fail("conflict", f"{rival} installs the same files as {name}: uninstall it first.")
@@ -76,6 +78,7 @@ def install(job: Data, locked_with_torch: List[str], ignore_conflicts: bool) -> 
     put_in_place(new, yielding, present)
     report_clashes(new, locked, yielding, ignore_conflicts)
     apply_patches(job)
+    write_bytecode({*locked, *job["requires"]}, map(own_folder, ("purelib", "platlib")))
 
 
 def protect_installed_packages(
@@ -95,7 +98,7 @@ def put_in_place(new: Mapping[str, Data], yielding: List[str], present: Mapping[
     files: Dict[str, str] = {}
     options = []
     for name, package in new.items():
-        files[name] = fetch(package["file"])
+        files[name] = fetch(package)
         options += ["--find-links=" + os.path.dirname(fetch(tool)) for tool in package.get("tools", ())]
     for name in files.keys() & present.keys():
         remove_if_unlisted(present[name].info)

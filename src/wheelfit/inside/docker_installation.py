@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Dict, Iterable, Iterator, List, Mapping, Optio
 
 if TYPE_CHECKING:
     from wheelfit.inside.checklist import BoundLibrary
-    from wheelfit.inside.docker_common import installed, normalised, read_data, record_of, top_level_of
+    from wheelfit.inside.docker_common import files_of, installed, normalised, read_data
     from wheelfit.inside.docker_image import installed_torch
     from wheelfit.inside.docker_libraries import gpu_code_section, torch_links
     from wheelfit.inside.docker_requirements import extras_of, requirements_of
     from wheelfit.inside.installation import TORCH, Installation
 else:
     from checklist import BoundLibrary
-    from docker_common import installed, normalised, read_data, record_of, top_level_of
+    from docker_common import files_of, installed, normalised, read_data
     from docker_image import installed_torch
     from docker_libraries import gpu_code_section, torch_links
     from docker_requirements import extras_of, requirements_of
@@ -41,8 +41,7 @@ class ImageInstallation(Installation):
 
     def files(self, package: str) -> Sequence[str]:
         if package not in self._files:
-            info = self._packages[package].info
-            self._files[package] = list(record_of(info) or _unrecorded_files(info))
+            self._files[package] = files_of(self._packages[package].info)
         return self._files[package]
 
     def locate(self, package: str, file: str) -> str:
@@ -123,14 +122,3 @@ class ImageInstallation(Installation):
                 if re.search(rule["pattern"], squeezed):
                     return rule["cause"], line
         return None
-
-
-def _unrecorded_files(info: str) -> Iterator[str]:
-    """Yield the files of a package that kept no RECORD, as conda's and Debian's may not."""
-    site = os.path.dirname(info)
-    own_name = os.path.basename(info).partition("-")[0].partition(".")[0]
-    for top in sorted(top_level_of(info)) or [own_name]:
-        if os.path.isfile(os.path.join(site, top + ".py")):
-            yield top + ".py"
-        for folder, _, names in os.walk(os.path.join(site, top)):
-            yield from (os.path.relpath(os.path.join(folder, name), site) for name in names)
