@@ -1,4 +1,4 @@
-"""What ``add`` writes into ``pyproject.toml``, held against ``uv add``; and what a failed one leaves."""
+"""What ``add`` and ``remove`` make of ``pyproject.toml``, held against uv; and what a failed one leaves."""
 
 import os
 import random
@@ -15,9 +15,11 @@ from uv import find_uv_bin
 
 import wheelfit
 from tests.support.layouts import as_if_started, seeds
+from wheelfit.catalog.sections import Section, sections_named
 from wheelfit.findings import WheelfitError
 from wheelfit.lock import pyproject
 from wheelfit.lock.add_edit import with_requirements
+from wheelfit.lock.remove_edit import package_names, without_requirements
 from wheelfit.text import parse_toml
 
 HEAD = '[project]\nname = "mine"\nversion = "1"\n'
@@ -104,6 +106,36 @@ def test_the_edit_is_uvs(seed, tmp_path):
     assert meaning(parse_toml(written)) == meaning(parse_toml(theirs.read_text())), story
     assert sorted(re.findall(r"# note[^\r\n]*", written)) == sorted(re.findall(r"# note[^\r\n]*", text)), story
     assert set(re.findall("\r?\n", written)) == set(re.findall("\r?\n", text)), story
+
+
+SOURCES = ["", '\n[tool.uv.sources]\nMy_Lib = { path = "a" }\n', '\n[tool.uv.sources]\nlib.path = "a"\nx.path = "b"\n']
+
+
+@pytest.mark.parametrize("seed", seeds(100))
+def test_the_removal_is_uvs(seed, tmp_path):
+    chance, ours, theirs = random.Random(seed), tmp_path / "ours.toml", tmp_path / "pyproject.toml"
+    text = some_project(chance).replace("\r", "") + chance.choice(SOURCES)
+    removed = chance.choice(chance.choice(NAMES)) + chance.choice(["", "", ">=1"])
+    extra, group = chance.choice([(None, None), (None, None), ("gpu-ops", None), (None, "dev")])
+    for file in (ours, theirs):
+        file.write_text(text)
+    words = ["--optional", extra] if extra else ["--group", group] if group else []
+    command = [find_uv_bin(), "remove", "--frozen", "--offline", "--no-config", *words, removed]
+    variables = {"HOME": str(tmp_path), "UV_PYTHON": sys.executable}
+    done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+    story = f"{text}\nremove {removed} {words}\n{done.stderr}"
+    arguments = ours, package_names([removed]), next(iter(sections_named([extra], [group])), Section())
+    if done.returncode:
+        assert "could not be found" in done.stderr, story
+        with pytest.raises(WheelfitError, match=r"does not list|has no"):
+            without_requirements(*arguments)
+        return
+
+    written = without_requirements(*arguments)
+
+    assert meaning(parse_toml(written)) == meaning(parse_toml(theirs.read_text())), story
+    own_lines = re.findall(r"(?m)^ *(# note.*)|\]  (# note.*)", text)
+    assert all(first + second in written for first, second in own_lines), story
 
 
 @pytest.mark.parametrize(

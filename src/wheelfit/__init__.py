@@ -39,6 +39,7 @@ _HOMES = {
     "export_lock": "api.export",
     "lock_packages": "api.lock",
     "mirror_locks": "api.mirror",
+    "remove_requirements": "api.remove",
     "set_up_repository": "api.setup",
     "sync_lock": "api.sync",
     "build_wheel": "api.build",
@@ -62,6 +63,7 @@ if TYPE_CHECKING:
     from wheelfit.api.install import install_packages as install_packages
     from wheelfit.api.lock import lock_packages as lock_packages
     from wheelfit.api.mirror import mirror_locks as mirror_locks
+    from wheelfit.api.remove import remove_requirements as remove_requirements
     from wheelfit.api.setup import set_up_repository as set_up_repository
     from wheelfit.api.sync import sync_lock as sync_lock
     from wheelfit.api.undo import undo_last_change as undo_last_change

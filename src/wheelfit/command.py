@@ -11,7 +11,7 @@ from wheelfit.options import DEFAULT_TIMEOUT, Options, PathLike
 
 _DESCRIBE_A_TARGET = ("find", "lock")
 _READ_INDEXES = ("install", "check", "find", "lock", "build")
-_CAN_BE_REPEATED = ("install", "setup", "check", "lock", "sync", "add")
+_CAN_BE_REPEATED = ("install", "setup", "check", "lock", "sync", "add", "remove")
 _NOT_TAKEN: dict[str, dict[str, object]] = {
     "find": {"gpus": (), "driver": None, "patch": False, "link_mode": None, "compile_bytecode": None},
     "lock": {"link_mode": None, "compile_bytecode": None},

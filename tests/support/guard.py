@@ -33,7 +33,7 @@ DECOYS = (
 )
 # What a backend writes into a folder that it builds, and where wheelfit puts an editable extension's libraries.
 _BUILD_OUTPUT = re.compile(r"\.egg-info(/|$)|/build(/|$)|\.so$|/__pycache__(/|$)")
-_CHANGES_ENVIRONMENTS = ("install", "sync", "add", "setup", "undo")
+_CHANGES_ENVIRONMENTS = ("install", "sync", "add", "remove", "setup", "undo")
 
 
 class Guard:
@@ -163,10 +163,10 @@ class _Rules:
 
     def _named_outputs(self):
         verb = self._words[0] if self._words else ""
-        locks = verb in ("lock", "add") or (verb == "sync" and "--fix" in self._words)
+        locks = verb in ("lock", "add", "remove") or (verb == "sync" and "--fix" in self._words)
         if locks and "--check" not in self._words:
             yield from (f"{self._folder}/{pattern}" for pattern in ("*pylock*.toml", "*wheels/*.whl"))
-        if verb == "add" or "--write" in self._words:
+        if verb in ("add", "remove") or "--write" in self._words:
             yield f"{self._folder}/*pyproject.toml"
         if verb == "export" and "dockerfile" in self._words:
             yield self._value("--dir") or f"{self._folder}/docker"

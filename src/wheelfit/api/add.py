@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from wheelfit.catalog.sections import sections_named
 from wheelfit.command import Command, written
 from wheelfit.findings import Cause, bad_input
 from wheelfit.lock.add_edit import with_requirements
+from wheelfit.lock.editing import edit_and_sync
 from wheelfit.lock.project_files import ProjectFiles
 from wheelfit.lock.pyproject import PYPROJECT
-from wheelfit.lock.relock import lock_and_install
-from wheelfit.lock.spec import specs_to_add
+from wheelfit.lock.spec import ProjectEdit
 from wheelfit.observer import Observer
-from wheelfit.operation.workspace import open_workspace
 from wheelfit.options import DEFAULT_TIMEOUT, Options, PathLike, as_list
 from wheelfit.report import Report, reporting
 from wheelfit.session.settings import Settings
@@ -24,6 +24,7 @@ def add_requirements(
     *,
     extra: str | None = None,
     group: str | None = None,
+    install_project: bool = True,
     torch_backend: str | None = None,
     build: bool = False,
     jobs: int | None = None,
@@ -47,7 +48,7 @@ def add_requirements(
         "add",
         options or Options(),
         arguments=as_list(requirements),
-        own_options=written({"--extra": extra, "--group": group}),
+        own_options=written({"--extra": extra, "--group": group, "--no-install-project": not install_project}),
         torch_backend=torch_backend,
         build=build,
         jobs=jobs,
@@ -69,11 +70,6 @@ def add_requirements(
         files = ProjectFiles(report)
         files.note([PYPROJECT])
         text = with_requirements(PYPROJECT, as_list(requirements), extra, group)
-        with open_workspace(Settings.read(command, observer)) as here:
-            report.about(here.target, here.findings)
-            specs = specs_to_add(here.settings, PYPROJECT, text, extra, group)
-            for spec in specs:
-                files.note([spec.path])
-                report.findings += spec.findings
-            report.include(lock_and_install(here, specs, files, {PYPROJECT: text}))
+        edit = ProjectEdit(PYPROJECT, text, sections_named([extra or None], [group or None]))
+        edit_and_sync(edit, Settings.read(command, observer), files, report, install_project)
     return report

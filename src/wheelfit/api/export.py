@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from wheelfit.command import Command
+from wheelfit.catalog.sections import names_of
+from wheelfit.command import Command, written
 from wheelfit.docker.step import DEFAULT_FOLDER, DockerStep
 from wheelfit.findings import Cause, Finding, Fix, bad_input, note, warning
 from wheelfit.lock import exports
 from wheelfit.lock.choose import one_lock
 from wheelfit.lock.model import DEFAULT_NAME, Lock
 from wheelfit.lock.opening import open_lock, settings_beside
+from wheelfit.lock.own_project import own_entries, project_to_install
+from wheelfit.lock.selection import Selection, blended_sections, without_packages
 from wheelfit.lock.uv_export import uv_tables
 from wheelfit.lock.write import relative_path
 from wheelfit.network import variables
@@ -29,11 +33,13 @@ def export_lock(
     *,
     folder: PathLike | None = None,
     write: bool = False,
+    no_extras: Sequence[str] = (),
+    no_groups: Sequence[str] = (),
 ) -> Report:
     """Write the lock ``file`` into ``extra["text"]``, in the ``form`` ``requirements``, ``dockerfile`` or ``uv``.
 
     A Dockerfile step keeps its program and data in ``folder``, which is ``docker`` by default. ``write`` merges uv's
-    tables into ``pyproject.toml``.
+    tables into ``pyproject.toml``. Extras and groups are chosen as in ``sync_lock``, but a step has no default group.
     """
     options = options or Options()
     command = Command("export", options)
@@ -41,10 +47,15 @@ def export_lock(
     with reporting(report, command):
         _validate(form, folder, write)
         project = Project.at()
-        lock = open_lock(one_lock(file, project), options)
+        selection = replace(Selection.of(options, no_extras, no_groups), default_groups=form != "dockerfile")
+        whole = open_lock(one_lock(file, project), options, selection)
+        lock = selection.applied_to(whole)
         catalog = settings_beside(lock, command, project).catalog
         report.target = lock.target
         if form == "dockerfile":
+            report.findings += _remarks_on_groups(whole, selection)
+            lock, left_out = _without_the_project(lock)
+            report.findings += left_out
             step = DockerStep(lock, catalog, os.fspath(options.mirror) if options.mirror else None)
             report.extra = {"text": step.with_files(Path(DEFAULT_FOLDER if folder is None else folder))}
             report.findings += _remarks_on_a_step(lock, options)
@@ -71,6 +82,32 @@ def _remarks(lock: Lock, form: str) -> Iterator[Finding]:
         yield warning(Cause.NOT_CHECKED, message, fix="Do not commit uv.lock.")
     elif names:
         yield note(Cause.NOT_CHECKED, f"pip and uv need {names} to be set.")
+
+
+def _without_the_project(lock: Lock) -> tuple[Lock, list[Finding]]:
+    """Return a lock without the project's own editable entry, which no image could install, and a note on that."""
+    names = [package.name for package in own_entries(lock) if package.editable]
+    if not (names or project_to_install(lock)):
+        return lock, []
+    fix = "If the image needs it, COPY it after the step, and RUN pip install --no-deps on it."
+    return without_packages(lock, names), [note(Cause.LEFT_OUT, "The step leaves out the project itself.", fix=fix)]
+
+
+def _remarks_on_groups(lock: Lock, selection: Selection) -> Iterator[Finding]:
+    """Say where a step's groups are not those of a plain ``sync``, and where they cannot be left out."""
+    unmentioned = lock.inputs.held.defaults - selection.wanted - selection.unwanted
+    if names := names_of("group", unmentioned):
+        message = f"The step leaves out the packages that are only in {_groups(names)}."
+        yield note(Cause.LEFT_OUT, message, fix=f"To have them, add {' '.join(written({'--group': names}))}.")
+    if names := names_of("group", blended_sections(lock) - selection.wanted):
+        message = f"{lock.path} does not say which of its packages are only in {_groups(names)}, so the step has all."
+        fix = Fix.run("lock", "-o", lock.path, text="If an earlier wheelfit made it, lock again")
+        yield note(Cause.LOCK_STALE, message, fix=fix)
+
+
+def _groups(names: Sequence[str]) -> str:
+    noun = "group" if len(names) == 1 else "groups"
+    return f"the {noun} {listed(names)}"
 
 
 def _remarks_on_a_step(lock: Lock, options: Options) -> Iterator[Finding]:

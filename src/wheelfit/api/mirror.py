@@ -25,7 +25,10 @@ def mirror_locks(
     *,
     observer: Observer | None = None,
 ) -> Report:
-    """Copy all that the lock ``files`` require into ``folder``. A sound file there is not fetched again."""
+    """Copy all that the lock ``files`` require, with every extra and group, into ``folder``.
+
+    A sound file there is not fetched again.
+    """
     command = Command("mirror", options or Options())
     report = Report()
     with reporting(report, command):
@@ -34,7 +37,7 @@ def mirror_locks(
         project = Project.at()
         locks = []
         for name in files or [DEFAULT_NAME]:
-            locks += [open_lock(path, command.options) for path in lock_paths(name, project)]
+            locks += [open_lock(path, command.options, selection=None) for path in lock_paths(name, project)]
         each = [settings_beside(lock, command, project, observer) for lock in locks]
         logins = []
         for lock, settings in zip(locks, each, strict=True):

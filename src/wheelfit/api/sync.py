@@ -12,6 +12,8 @@ from wheelfit.lock.choose import for_this_machine, lock_paths
 from wheelfit.lock.model import DEFAULT_NAME
 from wheelfit.lock.opening import open_lock, settings_beside
 from wheelfit.lock.project_files import ProjectFiles
+from wheelfit.lock.scope import Scope
+from wheelfit.lock.selection import Selection
 from wheelfit.lock.sync import install_lock, logins_in, read_inputs
 from wheelfit.lock.sync_plan import python_for
 from wheelfit.observer import Observer
@@ -28,6 +30,9 @@ def sync_lock(
     locked: bool = False,
     exact: bool = False,
     fix: bool = False,
+    no_extras: Sequence[str] = (),
+    no_groups: Sequence[str] = (),
+    install_project: bool = True,
     change_torch: bool = False,
     dry_run: bool = False,
     check: bool = True,
@@ -44,13 +49,23 @@ def sync_lock(
 
     ``file`` may name one of the project's targets; by default, the lock for this machine is chosen. ``locked``
     refuses a stale lock, and ``exact`` removes what is not locked. With ``fix``, a failed proof is followed by the
-    retries of an install, and the lock is written again if one passes. The others are those of ``install_packages``.
+    retries of an install, and the lock is written again if one passes. The ``extras`` and ``groups`` of
+    ``options`` are installed beside the lock's default ones, and ``no_extras`` and ``no_groups`` are left out. The
+    project itself is installed too, if it is a package. The others are those of ``install_packages``.
     """
+    own_options = {
+        "--locked": locked,
+        "--exact": exact,
+        "--fix": fix,
+        "--no-extra": no_extras,
+        "--no-group": no_groups,
+        "--no-install-project": not install_project,
+    }
     command = Command(
         "sync",
         options or Options(),
         arguments=[] if file == DEFAULT_NAME else [os.fspath(file)],
-        own_options=written({"--locked": locked, "--exact": exact, "--fix": fix}),
+        own_options=written(own_options),
         change_torch=change_torch,
         dry_run=dry_run,
         check=check,
@@ -65,8 +80,10 @@ def sync_lock(
     report = Report()
     with reporting(report, command):
         project = Project.at()
-        locks = [open_lock(path, command.options) for path in lock_paths(file, project)]
+        selection = Selection.of(command.options, no_extras, no_groups)
+        locks = [open_lock(path, command.options, selection) for path in lock_paths(file, project)]
         lock = for_this_machine(locks, command.options, venv, change_torch)
+        selection.require_in(lock)
         settings = settings_beside(lock, command, project, observer)
         report.extra = {"lock": {"path": str(lock.path), "written": False}}
         if file == DEFAULT_NAME and lock.path.name != DEFAULT_NAME:
@@ -75,23 +92,26 @@ def sync_lock(
             settings = settings.with_options(python=python_for(lock, Path(venv)))
         with open_workspace(settings) as here:
             report.about(here.target, [*settings.findings, *here.findings])
-            _sync(lock.path, here, report, locked=locked, exact=exact, fix=fix)
+            _sync(
+                lock.path, here, report, Scope(selection, project=install_project, exact=exact), locked=locked, fix=fix
+            )
     return report
 
 
-def _sync(path: Path, here: Workspace, report: Report, *, locked: bool, exact: bool, fix: bool) -> None:
+def _sync(path: Path, here: Workspace, report: Report, scope: Scope, *, locked: bool, fix: bool) -> None:
     files = ProjectFiles(report)
     files.note([path])
-    lock = open_lock(path, here.settings.options)  # anew, as another tool's lock is read for the Python it goes into
+    # It is read anew, as another tool's lock is read for the Python that it goes into.
+    lock = open_lock(path, here.settings.options, scope.selection)
     spec, stale = read_inputs(lock, here.settings, must_be_fresh=locked)
     report.findings += stale
-    result, verdict = install_lock(lock, here.settings, here, logins_in(spec), exact)
+    result, verdict = install_lock(lock, here.settings, here, logins_in(spec), scope)
     if spec and (verdict.clues or verdict.blamed) and not result.ok:
         from wheelfit.lock.relock import advise_a_fix, fix_lock  # slow to load
 
         if fix:
-            result = fix_lock(here, spec, (result, verdict), files, exact)
+            result = fix_lock(here, spec, (result, verdict), files, scope)
         else:
-            result = advise_a_fix(here, spec, (result, verdict), exact)
+            result = advise_a_fix(here, spec, (result, verdict), scope)
     here.succeeded = result.ok
     report.include(result)

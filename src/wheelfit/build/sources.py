@@ -308,6 +308,6 @@ def _with(tree: SourceTree, compiled: Compiled) -> SourceTree:
     return replace(tree, wheel=compiled.editable if tree.editable else compiled.wheel, to_compile=False)
 
 
-def _advising_a_build(error: WouldCompile, source: object) -> WheelfitError:
+def _advising_a_build(error: WouldCompile, source: object) -> WouldCompile:
     fix = Fix("Compile it first, and then ask for it by name", ("build", str(source)), again=("--build",))
-    return WheelfitError(error.findings[0].with_fix(fix))
+    return WouldCompile(error.findings[0].with_fix(fix))

@@ -18,6 +18,7 @@ from packaging.version import Version
 
 from wheelfit.catalog.any_of import AnyOf
 from wheelfit.catalog.model import Catalog, Package
+from wheelfit.catalog.sections import Section
 from wheelfit.catalog.version_asserts import lowest, read_version_asserts
 from wheelfit.catalog.versions import within
 from wheelfit.findings import Cause
@@ -76,6 +77,10 @@ class Requirement:
     softness: Softness = Softness.NONE
     is_hint: bool = False
     """Whether only a repository's README or script asks for it."""
+    sections: frozenset[Section] = frozenset()
+    """The project's extras and groups that have it. Empty if it is required without them."""
+    of_extra: str = ""
+    """The extra of ``parent`` that has it."""
 
     @classmethod
     def of(cls, declared: Pep508, origin: Origin, by: str = "", parent: str | None = None) -> Requirement:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from wheelfit.cli import arguments
 from wheelfit.cli.parser import Argument, Syntax, flag
+from wheelfit.cli.sections import SELECTION
 from wheelfit.cli.terminal import Terminal
 from wheelfit.report import Report
 
@@ -24,6 +25,7 @@ SYNTAX = Syntax(
                 metavar="FILE|TARGET",
                 help="default: pylock.toml, or the project's one target",
             ),
+            *SELECTION,
             arguments.PYTHON.with_help("for another tool's lock: the Python to choose files for"),
             arguments.CATALOG,
         ],
@@ -33,7 +35,7 @@ SYNTAX = Syntax(
         ],
         "only with uv": [flag("--write", help="uv: merge the tables into pyproject.toml")],
     },
-    common=["--dir", "--mirror", "--write"],
+    common=["--group", "--no-group", "--extra", "--dir", "--mirror", "--write"],
     examples=["wheelfit export requirements > requirements.txt", "wheelfit export dockerfile >> Dockerfile"],
 )
 
@@ -42,7 +44,13 @@ def run(given: Namespace, terminal: Terminal) -> Report:
     from wheelfit.api.export import export_lock
 
     report = export_lock(
-        given.form, given.file or "pylock.toml", arguments.options(given), folder=given.dir, write=given.write
+        given.form,
+        given.file or "pylock.toml",
+        arguments.options(given),
+        folder=given.dir,
+        write=given.write,
+        no_extras=given.no_extras,
+        no_groups=given.no_groups,
     )
     if report.ok and given.write:
         terminal.conclusion = ("Updated pyproject.toml. uv sync now installs the locked files.", "bold green")

@@ -34,6 +34,7 @@ COMMANDS = {
     "lock": "write a pylock.toml that pins every build",
     "sync": "install what a lock holds, and run its ops",
     "add": "add to pyproject.toml, then lock and sync",
+    "remove": "remove from pyproject.toml, then lock and sync",
     "export": "print a lock for pip, uv or a Dockerfile",
     "mirror": "copy all that locks need into a folder",
     "env": "describe the Python, torch, driver and GPUs",

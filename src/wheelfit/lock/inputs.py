@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from wheelfit.catalog.requirements import Origin, Requirement
-from wheelfit.lock.model import Inputs
+from wheelfit.lock.model import HeldSections, Inputs
 from wheelfit.lock.write import written_index
 from wheelfit.network.index_rules import IndexLocation
 from wheelfit.network.pip_config import PipSettings, default_index
@@ -19,13 +19,13 @@ from wheelfit.session.settings import Settings
 from wheelfit.util.dates import recorded
 
 
-def inputs_of(request: Request, settings: Settings, backend: str | None, folder: Path) -> Inputs:
+def inputs_of(request: Request, settings: Settings, backend: str | None, folder: Path, held: HeldSections) -> Inputs:
     """Return the record of a command, for the lock in ``folder``."""
     command = settings.command
     options = command.options
     named = [req for req in request.requirements if req.origin is Origin.COMMAND_LINE]
     stated = {*_stated_indexes(request.settings, options, folder), *_stated_overrides(request, folder)}
-    return Inputs(
+    inputs = Inputs(
         requirements=tuple(sorted({_spelled(req, folder) for req in named if not req.editable})),
         editables=tuple(sorted({_spelled(req, folder) for req in named if req.editable})),
         files=_paths(command.requirement_files, folder),
@@ -39,6 +39,25 @@ def inputs_of(request: Request, settings: Settings, backend: str | None, folder:
         places=_index_options(request.settings, options, folder),
         project=tuple(sorted({*stated, *settings.project.stated(), *request.stated})),
     )
+    if request.has_blended_sections:
+        return inputs
+    return replace(
+        inputs,
+        offered=tuple(sorted(map(str, held.offered))),
+        defaults=tuple(sorted(map(str, held.defaults))),
+        optional=_optional(request.requirements, folder),
+    )
+
+
+def _optional(reqs: Sequence[Requirement], folder: Path) -> tuple[str, ...]:
+    """Return the requirements that only extras and groups have, once for each of those."""
+    always = _in_full((req for req in reqs if not req.sections), folder)
+    entries = set()
+    for req in reqs:
+        [text] = _in_full([req], folder)
+        if text not in always:
+            entries |= {f"{section}: {text}" for section in req.sections}
+    return tuple(sorted(entries))
 
 
 def spelled_url(url: str, folder: Path) -> str:

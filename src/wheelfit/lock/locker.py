@@ -12,6 +12,7 @@ from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.lock.built import compile_missing, keep_beside
 from wheelfit.lock.entries import Entries
 from wheelfit.lock.inputs import spelled_url
+from wheelfit.lock.membership import with_sections
 from wheelfit.lock.model import Lock, Locked
 from wheelfit.lock.planner import LockPlanner
 from wheelfit.lock.problem import (
@@ -78,7 +79,7 @@ class Locker:
         offers = list(REVISERS)
         if self.spec.target_name:  # only an edit of the project could move that target
             offers = [reviser for reviser in offers if not isinstance(reviser, OtherPython | OtherTorch)]
-        if settings.command.verb == "add":
+        if settings.command.verb in ("add", "remove"):
             offers = [reviser for reviser in offers if not isinstance(reviser, OtherPython)]
         return Operation(settings, LockPlanner(self._sources, self.spec), apply, offers=offers)
 
@@ -88,6 +89,8 @@ class Locker:
         built_from = {url: source for source, url in self._compiled.items()}
         entries = Entries(self.spec, self.session, self._sources, self._kept, built_from)
         packages = tuple(in_parallel(lambda file: entries.entry(file, plan), plan.files))
+        if self.spec.inputs.held.all:
+            packages = with_sections(packages, problem, plan)
         lock = self._lock(problem, plan, packages)
         findings = [*plan.not_judged, *plan.findings, *plan.patch_notes, *entries.remarks]
         changes = list(_changes(self.spec.old, lock))

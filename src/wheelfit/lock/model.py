@@ -14,6 +14,7 @@ from packaging.version import Version
 from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.patches import Patch
 from wheelfit.catalog.requirements import TORCH, Requirement
+from wheelfit.catalog.sections import Section
 from wheelfit.findings import bad_input
 from wheelfit.network import variables
 from wheelfit.network.index_rules import IndexLocation
@@ -78,6 +79,8 @@ class Locked:
     """The other variants of this package that were required, and that it takes the place of."""
     held_back: str | None = None
     """Why it is at this version, if the proof failed with the one that was chosen first."""
+    sections: frozenset[Section] = frozenset()
+    """The extras and groups that need it. Empty if it is needed without them."""
 
     @property
     def filename(self) -> str:
@@ -129,6 +132,20 @@ class Locked:
 
 
 @dataclass(frozen=True)
+class HeldSections:
+    """The extras and groups of one lock."""
+
+    offered: frozenset[Section] = frozenset()
+    """Those that no option and no table names."""
+    defaults: frozenset[Section] = frozenset()
+    """Those that a plain ``sync`` installs: the named ones, and the default groups among the offered."""
+
+    @property
+    def all(self) -> frozenset[Section]:
+        return self.offered | self.defaults
+
+
+@dataclass(frozen=True)
 class Inputs:
     """The command that made a lock. Paths start from the lock's folder."""
 
@@ -148,6 +165,23 @@ class Inputs:
     """The index options, each as ``OPTION=LOCATION``; and ``no-index``."""
     project: tuple[str, ...] = ()
     """What the project's files state beside requirements, each as ``KEY=VALUE``. It is compared, and not reused."""
+    offered: tuple[str, ...] = ()
+    defaults: tuple[str, ...] = ()
+    """With ``offered``, the fields of ``HeldSections``, each as ``extra NAME`` or ``group NAME``."""
+    optional: tuple[str, ...] = ()
+    """Those of ``expanded`` that only extras and groups have, each as ``group NAME: REQUIREMENT``."""
+
+    @property
+    def held(self) -> HeldSections:
+        return HeldSections(frozenset(map(Section.parse, self.offered)), frozenset(map(Section.parse, self.defaults)))
+
+    @property
+    def sections_by_requirement(self) -> dict[str, set[Section]]:
+        found: dict[str, set[Section]] = {}
+        for entry in self.optional:
+            section, _, text = entry.partition(": ")
+            found.setdefault(text, set()).add(Section.parse(section))
+        return found
 
     def settings(self, name: str) -> list[str]:
         """Return the values of the switches ``NAME=VALUE``."""

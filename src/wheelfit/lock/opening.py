@@ -12,18 +12,21 @@ from wheelfit.findings import Cause, WheelfitError, bad_input, failure
 from wheelfit.lock.model import Lock
 from wheelfit.lock.read import read_lock
 from wheelfit.lock.remembered import paths_from
+from wheelfit.lock.selection import Selection
 from wheelfit.observer import Observer
 from wheelfit.options import Options
 from wheelfit.request.project import Project
 from wheelfit.session.settings import Settings
 from wheelfit.session.targets import any_target
 
+_DEFAULTS = Selection()
 
-def open_lock(path: Path, options: Options) -> Lock:
-    """Read a lock. If it is another tool's, its files are chosen for the target of ``options``."""
+
+def open_lock(path: Path, options: Options, selection: Selection | None = _DEFAULTS) -> Lock:
+    """Read a lock. If it is another tool's, its files are chosen for the target of ``options``, and the selection."""
     if not os.path.lexists(path):
         raise bad_input(f"There is no {path}.", "Make one with wheelfit lock.")
-    return read_lock(path, lambda: any_target(options, load_catalog())[0])
+    return read_lock(path, lambda: any_target(options, load_catalog())[0], selection)
 
 
 def settings_beside(lock: Lock, command: Command, project: Project, observer: Observer | None = None) -> Settings:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, cast
@@ -14,9 +14,11 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
+from wheelfit.catalog.sections import Section, names_of, sections_named
 from wheelfit.catalog.table import Table
 from wheelfit.findings import Cause, bad_input, failure
 from wheelfit.lock.model import Inputs, Lock, Locked, LockedKind, input_key
+from wheelfit.lock.selection import Selection
 from wheelfit.lock.write import FORMATS
 from wheelfit.network import variables
 from wheelfit.network.index_rules import IndexLocation
@@ -37,10 +39,15 @@ _KINDS = {
     pylock.PackageDirectory: LockedKind.DIRECTORY,
 }
 _ONE_LINE = re.compile(r"[^\x00-\x1f\x7f-\x9f\u2028\u2029]+")
+_DEFAULTS = Selection()
 
 
-def read_lock(path: Path, local: Callable[[], Target]) -> Lock:
-    """Read a lock. Another tool's lock names no target, so its files are chosen for ``local``."""
+def read_lock(path: Path, local: Callable[[], Target], selection: Selection | None = _DEFAULTS) -> Lock:
+    """Read a lock. One of wheelfit's is read whole.
+
+    Another tool's names no target, so its files are chosen for ``local`` and the ``selection``. With None, it has the
+    files of every extra and group, which may be several of one package.
+    """
     values = parse_user_toml(read_user_file(path), path)
     root = Table(values, str(path))
     if "lock-version" not in values:
@@ -50,7 +57,18 @@ def read_lock(path: Path, local: Callable[[], Target]) -> Lock:
         return _read_own_lock(path, values, own)
     document = _validated(values, path)
     target = replace(local().described(), torch=None)
-    return Lock(path, target, _select(document, target, path))
+    defaults = sections_named(groups=document.default_groups or ())
+    known = _sections_of(document) | defaults
+    if selection:
+        return Lock(path, target, _select(document, target, path, selection.of_another_tool(path, known, defaults)))
+    packages: dict[str, Locked] = {}
+    for sections in (defaults, *({section, *defaults} for section in sorted(known))):
+        packages |= {package.pip_url: package for package in _select(document, target, path, sections)}
+    return Lock(path, target, tuple(packages.values()))
+
+
+def _sections_of(document: pylock.Pylock) -> frozenset[Section]:
+    return sections_named(document.extras or (), document.dependency_groups or ())
 
 
 def _read_own_lock(path: Path, values: Mapping[str, Any], own: Table) -> Lock:
@@ -63,20 +81,44 @@ def _read_own_lock(path: Path, values: Mapping[str, Any], own: Table) -> Lock:
     document = _validated(values, path)
     _allow_variables(own.table("variables"))
     stated = own.get("target", dict)
-    inputs = own.table("inputs")
     target = parse_target(stated, f"{path}: tool.wheelfit")
     target = replace(target, driver=replace(target.driver, named=bool(target.driver.gpus)))
     return Lock(
         path,
         target,
-        _select(document, target, path),
+        _own_packages(document, target, path),
         requires=dict(own.each("requires", _pin, [])),
-        inputs=Inputs(*(inputs.each(input_key(field.name), _line, []) for field in fields(Inputs))),
+        inputs=_inputs(own.table("inputs")),
         described=stated.get("described") is True,
         chose_torch=stated.get("chose_torch") is True,
         needs=_optional_list(own, "requires-need", _requirement),
         undeclared=_undeclared(own.table("undeclared")),
     )
+
+
+def _inputs(table: Table) -> Inputs:
+    parsers = {"offered": _section, "defaults": _section, "optional": _of_a_section}
+    names = [field.name for field in fields(Inputs)]
+    return Inputs(*(table.each(input_key(name), parsers.get(name, _line), []) for name in names))
+
+
+def _own_packages(document: pylock.Pylock, target: Target, path: Path) -> tuple[Locked, ...]:
+    """Return the packages of every extra and group, each with the sections that its marker names."""
+    known = _sections_of(document)
+    packages = _select(document, target, path, known)
+    if not known:
+        return packages
+
+    def names_with(*sections: Section) -> set[str]:
+        return {package.name for package, _ in _chosen(document, target, path, sections)}
+
+    always = names_with()
+    by_section = {section: names_with(section) - always for section in known}
+    marked = []
+    for package in packages:
+        sections = frozenset(section for section in known if package.name in by_section[section])
+        marked.append(replace(package, sections=sections))
+    return tuple(marked)
 
 
 def _undeclared(table: Table) -> dict[str, tuple[str, ...]]:
@@ -106,15 +148,29 @@ def _validated(values: Mapping[str, Any], path: Path) -> pylock.Pylock:
         raise bad_input(f"{path}: {error.context or 'lock-version'}: {error.message.splitlines()[0]}.") from None
 
 
-def _select(document: pylock.Pylock, target: Target, path: Path) -> tuple[Locked, ...]:
-    """Return the packages that apply to the target, each with the one file or tree to install."""
+def _select(
+    document: pylock.Pylock, target: Target, path: Path, sections: Collection[Section] = ()
+) -> tuple[Locked, ...]:
+    """Return the packages that apply to the target and the sections, each with the one file or tree to install."""
+    chosen = _chosen(document, target, path, sections)
+    return tuple(_locked(package, source, target, path) for package, source in chosen)
+
+
+def _chosen(
+    document: pylock.Pylock, target: Target, path: Path, sections: Collection[Section]
+) -> list[tuple[pylock.Package, _PackageSource]]:
+    selected = document.select(
+        environment=cast(Environment, target.markers),
+        tags=list(ranked_tags(target)),
+        extras=names_of("extra", sections),
+        dependency_groups=names_of("group", sections),
+    )
     try:
-        chosen = list(document.select(environment=cast(Environment, target.markers), tags=list(ranked_tags(target))))
+        return list(selected)
     except pylock.PylockSelectError as error:
         raise failure(Cause.LOCK_MISMATCH, f"{path} does not fit {target}: {error}.") from None
     except (UndefinedComparison, UndefinedEnvironmentName) as error:
         raise bad_input(f"{path}: a marker cannot be judged: {error}") from None
-    return tuple(_locked(package, source, target, path) for package, source in chosen)
 
 
 def _select_nested(packages: list[Any], target: Target, path: Path) -> tuple[Locked, ...]:
@@ -235,6 +291,15 @@ def _line(text: str) -> str:
     if not _ONE_LINE.fullmatch(text):
         raise ValueError("expected one line of text.")
     return text
+
+
+def _section(text: str) -> str:
+    return str(Section.parse(text))
+
+
+def _of_a_section(text: str) -> str:
+    Section.parse(text.partition(": ")[0])
+    return _line(text)
 
 
 def _name(text: str) -> str:

@@ -13,6 +13,7 @@ from wheelfit.lock import pyproject
 from wheelfit.lock.choose import for_this_machine
 from wheelfit.lock.locker import Locker, NewLock
 from wheelfit.lock.project_files import ProjectFiles
+from wheelfit.lock.scope import Scope
 from wheelfit.lock.spec import LockSpec
 from wheelfit.lock.sync import install_lock, logins_in
 from wheelfit.lock.update import make_lock, make_locks, open_locker, save_all
@@ -26,40 +27,40 @@ from wheelfit.resolve.preferences import Prefer
 
 
 def lock_and_install(
-    here: Workspace, specs: Sequence[LockSpec], files: ProjectFiles, edits: Mapping[Path, str]
+    here: Workspace, specs: Sequence[LockSpec], files: ProjectFiles, edits: Mapping[Path, str], scope: Scope
 ) -> Report:
     """Make the locks, and install this machine's. They and the ``edits`` are written only if its proof passes."""
     may_compile = not here.settings.command.dry_run
     lockers = [open_locker(spec, here.stack, may_compile) for spec in specs]
     if len(lockers) == 1:
-        attempts = _LockAndSync(here, lockers[0], files, edits)
+        attempts = _LockAndSync(here, lockers[0], files, edits, scope=scope)
         return lockers[0].operation(here.settings, attempts.apply).run(lockers[0].problem({}))
     made = make_locks(lockers, here.settings)
     if isinstance(made, Report):
         return made
     locks = [new.lock for new in made]
     own = locks.index(for_this_machine(locks, here.settings.options, None, here.settings.command.change_torch))
-    attempts = _LockAndSync(here, lockers[own], files, edits, dict(zip(lockers, made, strict=True)))
+    attempts = _LockAndSync(here, lockers[own], files, edits, dict(zip(lockers, made, strict=True)), scope)
     return lockers[own].operation(here.settings, attempts.apply).run(made[own].problem)
 
 
 def fix_lock(
-    here: Workspace, spec: LockSpec, failed: tuple[Report, Verdict], files: ProjectFiles, exact: bool
+    here: Workspace, spec: LockSpec, failed: tuple[Report, Verdict], files: ProjectFiles, scope: Scope
 ) -> Report:
     """Go on from a lock whose proof has failed, with the retries of an install."""
     spec = replace(spec, settings=replace(spec.settings, observer=here.settings.observer))
     locker = open_locker(spec, here.stack, may_compile=False)
-    attempts = _LockAndSync(here, locker, files, exact=exact)
+    attempts = _LockAndSync(here, locker, files, scope=scope)
     operation = locker.operation(here.settings, _KnownFailure(spec, failed, attempts.apply).apply)
     return replace(operation, offers=()).run(locker.problem({}))
 
 
-def advise_a_fix(here: Workspace, spec: LockSpec, failed: tuple[Report, Verdict], exact: bool) -> Report:
+def advise_a_fix(here: Workspace, spec: LockSpec, failed: tuple[Report, Verdict], scope: Scope) -> Report:
     """Return the report of a lock whose proof has failed. It advises ``--fix`` if a dry run of that finds a retry."""
     here.settings.observer.step("Looking for versions that may pass")
     quiet = replace(here.settings, command=replace(here.settings.command, dry_run=True), observer=Observer())
     with suppress(WheelfitError):
-        if fix_lock(replace(here, settings=quiet, access=None), spec, failed, ProjectFiles(Report()), exact).ok:
+        if fix_lock(replace(here, settings=quiet, access=None), spec, failed, ProjectFiles(Report()), scope).ok:
             return _advising_a_fix(failed[0])
     return failed[0]
 
@@ -102,7 +103,7 @@ class _LockAndSync:
     edits: Mapping[Path, str] = field(default_factory=dict)
     together: Mapping[Locker, NewLock] = field(default_factory=dict)
     """The locks of a project with several targets, as they were before any retry."""
-    exact: bool = False
+    scope: Scope = field(default_factory=Scope)
 
     def apply(self, problem: Problem, plan: Plan) -> tuple[Report, Verdict]:
         own = self.own.lock_of(problem, plan)
@@ -115,7 +116,7 @@ class _LockAndSync:
         with self.files.restored_unless(lambda: self.here.succeeded):
             saved = self._save(made)
             spec = self.own.spec
-            report, verdict = install_lock(own.lock, spec.settings, self.here, logins_in(spec), self.exact)
+            report, verdict = install_lock(own.lock, spec.settings, self.here, logins_in(spec), self.scope)
             self.here.succeeded = report.ok
         if report.ok:
             report.include(Report(findings=saved.findings, extra=saved.extra))

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wheelfit.build.metadata import folder_metadata
 from wheelfit.catalog.requirements import TORCH
+from wheelfit.catalog.sections import Section
 from wheelfit.command import Command
 from wheelfit.findings import Cause, Finding, WheelfitError, bad_input, warning
 from wheelfit.lock import remembered
+from wheelfit.lock.declared import DeclaredProject
 from wheelfit.lock.inputs import inputs_of
 from wheelfit.lock.model import DEFAULT_NAME, Inputs, Lock
+from wheelfit.lock.offered import Reach, with_sections_to_lock
 from wheelfit.lock.opening import earlier_lock
 from wheelfit.observer import Observer
 from wheelfit.options import PathLike
@@ -50,8 +52,25 @@ class LockSpec:
         return self.path.absolute().parent
 
 
+@dataclass(frozen=True)
+class ProjectEdit:
+    """What ``add`` or ``remove`` is about to make of a ``pyproject.toml``."""
+
+    file: Path
+    text: str
+    added: frozenset[Section] = frozenset()
+    """The extra or group that ``add`` writes to, if a lock is to gain that."""
+    removed: frozenset[str] = frozenset()
+    """The packages that ``remove`` takes out."""
+
+
 def lock_specs(
-    command: Command, output: PathLike | None, observer: Observer | None, check: bool = False, retarget: bool = False
+    command: Command,
+    output: PathLike | None,
+    observer: Observer | None,
+    check: bool = False,
+    retarget: bool = False,
+    reach: Reach = Reach.EARLIER,
 ) -> list[LockSpec]:
     """Return the spec of the lock ``output``; with none named, one for each stated target, or ``pylock.toml``."""
     path = Path(output or DEFAULT_NAME)
@@ -63,29 +82,33 @@ def lock_specs(
         tables = {path: project.for_lock(path)}
         if tables[path].target and describes:
             raise bad_input(f"{path} is for the target {tables[path].target} of pyproject.toml. Describe that there.")
+    reach = _reach_for(command, project, reach)
     return [
-        spec_of(path, earlier_lock(path, command.options, check), command, table, observer, retarget=retarget)
+        spec_of(path, earlier_lock(path, command.options, check), command, table, observer, retarget, reach)
         for path, table in tables.items()
     ]
 
 
-def specs_to_add(settings: Settings, file: Path, text: str, extra: str | None, group: str | None) -> list[LockSpec]:
-    """Return the specs of the project's locks as if its ``file`` held ``text``, with that file, extra and group."""
-    project = settings.project
+def _reach_for(command: Command, project: Project, reach: Reach) -> Reach:
+    """Narrow the reach where the user has said which sections there are: with the files, or target by target."""
+    if (command.options.extras or command.options.groups) and (command.arguments or command.requirement_files):
+        return Reach.NONE
+    if any(table.values.get("extra") or table.values.get("group") for table in project.targets.values()):
+        return Reach.EARLIER
+    return reach
+
+
+def spec_after(edit: ProjectEdit, settings: Settings, path: Path, table: Project) -> LockSpec:
+    """Return the spec of one of the project's locks, as if the edit had been made. ``settings`` are the command's."""
     given = replace(settings.command, verb="lock", arguments=(), own_options=(), venv=None)
     given = given.with_options(python=settings.options.python)
-    if project.locks:  # these name the machine to install on, and the targets name their own
+    reach = Reach.DEFAULT_GROUPS
+    if table.target:  # these name the machine to install on, and the targets name their own
         given = given.with_options(gpus=(), driver=None, targets=())
-    found = []
-    for path, table in (project.locks or {Path(DEFAULT_NAME): project}).items():
-        old = earlier_lock(path, given.options, False)
-        command = _also_reading(remembered.with_requirements(given, old), file)
-        extras = _including(command.options.extras, extra)
-        groups = _including(command.options.groups, group)
-        command = command.with_options(extras=extras, groups=groups)
-        backend = given.torch_backend
-        found.append(_spec(path, old, command, backend, table, settings.observer, edited={file: text}))
-    return found
+        reach = Reach.EARLIER
+    old = earlier_lock(path, given.options, False)
+    command = _also_reading(remembered.with_requirements(given, old), edit.file)
+    return _spec(path, old, command, given.torch_backend, table, settings.observer, reach=reach, edit=edit)
 
 
 def _also_reading(command: Command, file: Path) -> Command:
@@ -94,17 +117,18 @@ def _also_reading(command: Command, file: Path) -> Command:
     return replace(command, requirement_files=[*command.requirement_files, file])
 
 
-def _including(names: Sequence[str], name: str | None) -> tuple[str, ...]:
-    if name is None or name in names:
-        return tuple(names)
-    return *names, name
-
-
 def spec_of(
-    path: Path, old: Lock | None, given: Command, project: Project, observer: Observer | None, retarget: bool = False
+    path: Path,
+    old: Lock | None,
+    given: Command,
+    project: Project,
+    observer: Observer | None,
+    retarget: bool = False,
+    reach: Reach = Reach.EARLIER,
 ) -> LockSpec:
     """Return the spec of one lock, which takes the place of ``old``."""
-    return _spec(path, old, remembered.with_requirements(given, old), given.torch_backend, project, observer, retarget)
+    command = remembered.with_requirements(given, old)
+    return _spec(path, old, command, given.torch_backend, project, observer, retarget, reach)
 
 
 def _spec(
@@ -115,16 +139,20 @@ def _spec(
     project: Project,
     observer: Observer | None,
     retarget: bool = False,
-    edited: Mapping[Path, str] | None = None,
+    reach: Reach = Reach.EARLIER,
+    edit: ProjectEdit | None = None,
 ) -> LockSpec:
+    edited = {edit.file: edit.text} if edit else {}
     settings = Settings.of(remembered.with_indexes_and_dates(command, old, project), project, observer)
+    declared = DeclaredProject.among(command.requirement_files, edited)
+    settings, held = with_sections_to_lock(settings, edit.added if edit else frozenset(), declared, old, reach)
     keeps_target = old is not None and not retarget and _may_keep_target(old, settings)
     target, findings = _target(old, keeps_target, settings)
     request, hints = request_for(settings, target, metadata=folder_metadata, edited=edited)
     # A build that the files ask for now comes before one that the earlier lock remembers.
     is_in_files = hints.backend or project.backend
     recorded = backend_for(typed_backend if is_in_files else command.torch_backend, hints)
-    inputs = inputs_of(request, settings, recorded, path.absolute().parent)
+    inputs = inputs_of(request, settings, recorded, path.absolute().parent, held)
     backend = backend_for(recorded or project.backend, hints)
     findings = [*settings.findings, *findings, *request.remarks]
     return LockSpec(path, old, settings, target, keeps_target, request, hints, backend, inputs, findings)

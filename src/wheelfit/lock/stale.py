@@ -82,6 +82,8 @@ def _other_inputs(spec: LockSpec, lock: Lock) -> Iterator[str]:
         texts = [*inputs.expanded, *(f"the constraint {text}" for text in inputs.constraints), *inputs.switches]
         if lock.needs is not None:  # the first locks of format 1 record neither
             texts += inputs.project
+        if lock.inputs.held.all:  # a lock of format 1 does not tell its extras and groups apart
+            texts += _spelled_sections(inputs)
         return set(map(without_user, texts))
 
     then = spelled(lock.inputs)
@@ -90,6 +92,13 @@ def _other_inputs(spec: LockSpec, lock: Lock) -> Iterator[str]:
         yield f"{listed(sorted(now - then))} was not asked for when it was made"
     if then - now:
         yield f"{listed(sorted(then - now))} is no longer asked for"
+
+
+def _spelled_sections(inputs: Inputs) -> Iterator[str]:
+    for section in inputs.defaults:
+        yield f"the {section} as a default"
+    for text, sections in inputs.sections_by_requirement.items():
+        yield from (f"{text} in the {section}" for section in sections)
 
 
 def _hard_requirements(spec: LockSpec) -> list[Requirement]:

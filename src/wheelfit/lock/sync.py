@@ -11,10 +11,13 @@ from wheelfit.check.devices import require_a_gpu
 from wheelfit.check.verdict import Verdict
 from wheelfit.command import Command
 from wheelfit.findings import Cause, Finding, WheelfitError, failure
+from wheelfit.lock.leftovers import Leftovers
 from wheelfit.lock.model import Lock
+from wheelfit.lock.own_project import project_to_install
+from wheelfit.lock.scope import Scope
 from wheelfit.lock.spec import LockSpec, spec_of
 from wheelfit.lock.stale import staleness
-from wheelfit.lock.sync_plan import SyncPlanner, locked_file
+from wheelfit.lock.sync_plan import BeyondTheLock, SyncPlanner, locked_file
 from wheelfit.network.pip_config import PipSettings
 from wheelfit.operation.workspace import Workspace
 from wheelfit.options import Options
@@ -27,6 +30,8 @@ from wheelfit.resolve.policy import Policy
 from wheelfit.session.open import Session
 from wheelfit.session.settings import Settings, settings_for
 from wheelfit.target.model import Target
+
+_WHOLE_LOCK = Scope()
 
 
 def read_inputs(lock: Lock, settings: Settings, must_be_fresh: bool = False) -> tuple[LockSpec | None, list[Finding]]:
@@ -82,12 +87,16 @@ def install_lock(
     settings: Settings,
     here: Workspace,
     logins: Sequence[str],
-    exact: bool = False,
+    scope: Scope = _WHOLE_LOCK,
     session: Session | None = None,
 ) -> tuple[Report, Verdict]:
     """Install a lock's files and prove them, or show that plan in a dry run. ``settings`` say how to fetch them."""
     pip = settings_to_fetch(here.live, settings.options, logins)
     session = session or here.stack.enter_context(settings.open_session(pip))
+    leftovers = scope.removal.leftovers(lock, here.live, settings.catalog) if scope.removal else Leftovers()
+    project = project_to_install(lock) if scope.project else None
+    lock = scope.part_of(lock, here.live)
+    beyond = BeyondTheLock(project, scope.exact, leftovers)
     build_files = {}
     for package in lock.packages:
         build_files[package.url] = build_files[package.pip_url] = [*map(locked_file, package.build_files)]
@@ -96,7 +105,7 @@ def install_lock(
     named = frozenset(req.name for req in map(parse_declared, lock.inputs.expanded) if req)
     policy = Policy(named, ignored=here.settings.ignored)
     problem = Problem(here.live, settings.catalog, (), policy=policy, change_torch=here.settings.command.change_torch)
-    planner = _LockedFiles(Sources(here.live, session, here.clones, build_files), lock, here, exact)
+    planner = _LockedFiles(Sources(here.live, session, here.clones, build_files), lock, here, beyond)
     operation = replace(here.operation(planner), retries=(), offers=())
     history = operation.attempt(problem)
     return operation.report(history), history.last.verdict
@@ -108,11 +117,11 @@ class _LockedFiles(Planner):
 
     lock: Lock
     here: Workspace
-    exact: bool
+    beyond: BeyondTheLock
 
     def plan(self, problem: Problem) -> Plan | Failure:
         target = self.here.live
-        planner = SyncPlanner(self.lock, target, self.sources.session, self.sources.wheels, problem.policy, self.exact)
+        planner = SyncPlanner(self.lock, target, self.sources.session, self.sources.wheels, problem.policy, self.beyond)
         try:
             plan = planner.plan(problem.change_torch)
             if self.here.access and self.here.check.require_gpu:

@@ -30,14 +30,16 @@ from wheelfit.findings import (
 from wheelfit.fit.variants import has_lost_its_code, overwritten_files
 from wheelfit.index.files import DistFile, parse_file
 from wheelfit.index.wheels import Wheels
+from wheelfit.lock.declared import DeclaredProject
+from wheelfit.lock.leftovers import Leftovers
 from wheelfit.lock.model import Lock, Locked, LockedKind
+from wheelfit.lock.own_project import OwnProject, installed_own_projects
 from wheelfit.lock.stale import outgrown
 from wheelfit.lock.sync_variants import with_one_variant_each
-from wheelfit.network.urls import local_path
 from wheelfit.resolve.binary_filter import BinaryFilter
 from wheelfit.resolve.candidates import Candidate
 from wheelfit.resolve.changes import Changes, Choice, Destination, extraneous, plan_changes
-from wheelfit.resolve.plan import Plan
+from wheelfit.resolve.plan import Action, Plan, Step
 from wheelfit.resolve.policy import Policy
 from wheelfit.session.open import Session
 from wheelfit.target.detect import detect, missing_libraries
@@ -75,14 +77,24 @@ def locked_file(package: Locked) -> DistFile:
 
 
 @dataclass(frozen=True)
+class BeyondTheLock:
+    """What a sync changes beside the locked packages."""
+
+    project: DeclaredProject | None
+    """The project to install."""
+    exact: bool
+    """Whether to remove what the lock does not hold."""
+    leftovers: Leftovers
+
+
+@dataclass(frozen=True)
 class SyncPlanner:
     lock: Lock
     target: LiveTarget
     session: Session
     wheels: Wheels
     policy: Policy
-    exact: bool = False
-    """Whether to remove what the lock does not hold."""
+    beyond: BeyondTheLock
 
     def plan(self, change_torch: bool) -> Plan:
         """Plan the locked files, or raise why they do not fit."""
@@ -92,14 +104,30 @@ class SyncPlanner:
         self.session.observer.step("Fetching the locked files")
         chooser = _Chooser(self.lock, self.target, self.session, self.wheels, destination.changes_torch)
         choices, destination, warnings = with_one_variant_each(chooser.choices(), destination, self.wheels)
-        changes = plan_changes(choices, destination, self.exact)
+        own, notes = self._own_project()
+        choices += own
+        changes = self._changes(choices, destination)
         restored = [chooser.with_its_own_files(choice, changes.removed) for choice in choices]
         if restored != choices:
-            changes = plan_changes(restored, destination, self.exact)
-        findings += [*chooser.notes, *warnings, *self._require_no_breakage(changes, destination)]
+            changes = self._changes(restored, destination)
+        findings += [*chooser.notes, *warnings, *notes, *self._require_no_breakage(changes, destination)]
+        findings += self.beyond.leftovers.remarks(changes.removed, self.target)
 
         steps = sorted(changes.steps, key=lambda step: step.name not in self.policy.named)
         return self._with_binaries_judged(Plan(destination.target, self.policy, tuple(steps), tuple(findings)))
+
+    def _own_project(self) -> tuple[list[Choice], list[Finding]]:
+        """Return the choice for the project itself, if it is to be installed; or else why that cannot be done."""
+        if self.beyond.project is None:
+            return [], []
+        own = OwnProject(self.beyond.project, self.target, self.session, self.wheels)
+        return own.choices(), own.notes
+
+    def _changes(self, choices: Sequence[Choice], destination: Destination) -> Changes:
+        changes = plan_changes(choices, destination, self.beyond.exact)
+        leftovers = self.beyond.leftovers.to_remove([step.name for step in changes.steps], destination)
+        removals = [Step(Candidate.of_installed(dist), Action.REMOVE, "no longer required", dist) for dist in leftovers]
+        return replace(changes, steps=(*changes.steps, *removals))
 
     def _destination(self, change_torch: bool) -> Destination:
         lock = self.lock
@@ -113,7 +141,7 @@ class SyncPlanner:
             prerequisites.append(TORCH)
         # The locked version stands in for every declared requirement on a package that was overridden.
         policy = replace(self.policy, overrides=dict.fromkeys(_overridden(lock), ()))
-        exempt = {*(package.name for package in lock.packages), *_own_projects(lock, target)}
+        exempt = {*(package.name for package in lock.packages), *installed_own_projects(lock, target)}
         return Destination(target, self.session.catalog, policy, changes_torch, prerequisites, exempt)
 
     def _require_a_fit(self, destination: Destination) -> list[Finding]:
@@ -158,7 +186,9 @@ class SyncPlanner:
 
     def _in_the_way(self, destination: Destination) -> Iterator[Finding]:
         """Yield a conflict for each unlocked extension that the lock would replace, or leave with the wrong torch."""
-        leaving = extraneous((), destination) if self.exact else []
+        leaving = self.beyond.leftovers.to_remove((), destination)
+        if self.beyond.exact:
+            leaving = extraneous((), destination)
         replaces_torch = destination.changes_torch and self.target.torch is not None
         for name, dist in self.target.packages.items():
             if self.lock.get(name) or dist in leaving:
@@ -337,20 +367,3 @@ def _overridden(lock: Lock) -> list[str]:
     """Return the packages that ``--override`` or the project's files overrode when the lock was made."""
     matches = map(_OVERRIDE.match, (*lock.inputs.switches, *lock.inputs.project))
     return [canonicalize_name(match[1]) for match in matches if match]
-
-
-def _own_projects(lock: Lock, target: Target) -> list[str]:
-    """Return the packages that were installed from the lock's folder, or from that of a pyproject.toml that it read.
-
-    Their installed metadata is out of date whenever that file has been edited.
-    """
-    files = [lock.path, *(lock.path.parent / name for name in lock.inputs.files if name.endswith("pyproject.toml"))]
-    folders = {file.resolve().parent for file in files}
-    return [dist.name for dist in target.packages.values() if _source_folder(dist) in folders]
-
-
-def _source_folder(dist: Distribution) -> Path | None:
-    if dist.link:  # setup.py develop links to the folder that holds the code
-        return dist.root.resolve().parent if dist.root.name == "src" else dist.root.resolve()
-    folder = local_path(dist.origin.url) if dist.origin and dist.origin.dir_info else None
-    return folder.resolve() if folder else None

@@ -18,6 +18,7 @@ from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.table import Table
 from wheelfit.findings import bad_input
 from wheelfit.lock import pyproject
+from wheelfit.lock.declared import EXPORTED_GROUP as GROUP
 from wheelfit.lock.exports import comments
 from wheelfit.lock.model import Lock, Locked, LockedKind
 from wheelfit.lock.write import platform_marker, relative_path
@@ -27,7 +28,6 @@ from wheelfit.network.variables import used_in
 from wheelfit.request.uv import LEFT_OUT_BY_EXPORT
 from wheelfit.util.files import parse_user_toml, read_user_file
 
-GROUP = "wheelfit"
 _OUR_ENVIRONMENT = re.compile(r"sys_platform == '\w+' and platform_machine == '\w+' and python_version == '[\d.]+'")
 
 

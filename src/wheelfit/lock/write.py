@@ -11,8 +11,9 @@ from typing import Any
 import tomli_w
 from packaging.pylock import is_valid_pylock_path
 
+from wheelfit.catalog.sections import names_of
 from wheelfit.findings import Cause, note, warning
-from wheelfit.lock.model import Lock, Locked, LockedKind, input_key
+from wheelfit.lock.model import HeldSections, Lock, Locked, LockedKind, input_key
 from wheelfit.network import variables
 from wheelfit.network.index_rules import IndexLocation
 from wheelfit.network.urls import local_path
@@ -22,7 +23,8 @@ from wheelfit.text import listed
 from wheelfit.util.files import write_whole
 
 FORMATS = (1, 2)
-"""A lock is in format 2 if its URLs hold variables, which a reader of format 1 would send as they are."""
+"""A lock is in format 2 if a reader of format 1 would misread it: by sending the variables in its URLs as they are, or
+by overlooking its extras and groups."""
 _MACHINE_SPECIFIC_KEYS = ("markers", "executable", "kind")
 
 
@@ -47,22 +49,56 @@ def save(lock: Lock) -> Report:
 def dumps(lock: Lock) -> str:
     """Return the text of the lock's file."""
     folder = lock.path.absolute().parent
-    packages = [_package(package, folder) for package in sorted(lock.packages, key=lambda package: package.name)]
+    held = lock.inputs.held
+    in_order = sorted(lock.packages, key=lambda package: package.name)
+    packages = [_package(package, folder, _marker(package, held)) for package in in_order]
     document = {
         "lock-version": "1.0",
         "created-by": "wheelfit",
         "requires-python": f"=={lock.target.python_minor}.*",
         "environments": [platform_marker(lock.target)],
+        **_section_keys(held),
         "packages": packages,
         "tool": {"wheelfit": _lock_tool_table(lock, packages)},
     }
     return tomli_w.dumps(document)
 
 
+def _section_keys(held: HeldSections) -> dict[str, list[str]]:
+    """Return the keys that list a lock's extras and groups. A lock that has none has no such key."""
+    if not held.all:
+        return {}
+    return {
+        "extras": names_of("extra", held.all),
+        "dependency-groups": names_of("group", held.all),
+        "default-groups": [_default_group(held)] if held.defaults else [],
+    }
+
+
+def _default_group(held: HeldSections) -> str:
+    """Return the name of the synthetic group that stands for all default sections.
+
+    PEP 751 has no default extras, and wants no default group among those that the user sees.
+    """
+    name = "default"
+    while name in names_of("group", held.all):
+        name = f"wheelfit-{name}"
+    return name
+
+
+def _marker(package: Locked, held: HeldSections) -> str | None:
+    """Return the marker of a package that only extras and groups need, or None."""
+    clauses = [f"'{name}' in extras" for name in names_of("extra", package.sections)]
+    clauses += [f"'{name}' in dependency_groups" for name in names_of("group", package.sections)]
+    if package.sections & held.defaults:
+        clauses.append(f"'{_default_group(held)}' in dependency_groups")
+    return " or ".join(clauses) or None
+
+
 def _lock_tool_table(lock: Lock, packages: list[dict[str, Any]]) -> dict[str, Any]:
     """Return the lock's ``tool.wheelfit`` table."""
     inputs = {input_key(key): list(values) for key, values in asdict(lock.inputs).items()}
-    table: dict[str, Any] = {"format": 1}
+    table: dict[str, Any] = {"format": 2 if lock.inputs.held.all else 1}
     if used := variables.used_in([tomli_w.dumps({"packages": packages, "inputs": inputs})]):
         table = {"format": 2, "variables": used}
     table["requires"] = [f"{name}=={version}" for name, version in sorted(lock.requires.items())]
@@ -100,11 +136,13 @@ def written_index(place: IndexLocation, folder: Path) -> str:
     return place.key
 
 
-def _package(package: Locked, folder: Path) -> dict[str, Any]:
+def _package(package: Locked, folder: Path, marker: str | None = None) -> dict[str, Any]:
     """Return one table of the ``packages`` array."""
     table: dict[str, Any] = {"name": package.name}
     if package.is_file:  # a tree's version may change
         table["version"] = str(package.version)
+    if marker:
+        table["marker"] = marker
     if package.place and _is_standard_index(package.place):
         table["index"] = package.place.key
     if package.dependencies:

@@ -93,7 +93,7 @@ def _without_circular_advice(finding: Finding) -> Finding:
 
 def _can_compile(history: History, settings: Settings) -> bool:
     """Return whether ``--build`` could help. It cannot for a lock whose target is not this machine."""
-    return settings.command.verb not in ("lock", "add") or history.asked.target.environment is not None
+    return settings.command.verb not in ("lock", "add", "remove") or history.asked.target.environment is not None
 
 
 def _without_advice_to_build(finding: Finding) -> Finding:

@@ -84,13 +84,15 @@ def _is_new(change: Change, settings: Settings) -> bool:
 
 
 def _could_compile(change: Change, settings: Settings) -> bool:
-    return settings.command.verb not in ("lock", "add") or change.asked.target.environment is not None
+    return settings.command.verb not in ("lock", "add", "remove") or change.asked.target.environment is not None
 
 
 def _with_requirements(given: Command, change: Change) -> Command | None:
     """Return the command with the proposal's requirements. None if that would take an edit of the user's files."""
     if given.verb == "add":
         return _adding(given, change)
+    if given.verb == "remove":  # it takes no requirement
+        return None if change.changed or change.dropped or change.torch_pin else given
     if any(req.origin is Origin.FILE for req in change.dropped):
         return None
     overrides = [*given.options.overrides, *(req.argv()[-1] for req in change.changed if req.origin is Origin.FILE)]

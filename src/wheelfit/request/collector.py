@@ -11,6 +11,7 @@ from packaging.requirements import Requirement as Pep508
 from packaging.utils import canonicalize_name
 
 from wheelfit.catalog.requirements import Origin, Requirement, parse_declared
+from wheelfit.catalog.sections import Section
 from wheelfit.findings import Cause, Finding, Fix, bad_input, warning
 from wheelfit.network import variables
 from wheelfit.network.index_rules import IndexLocation
@@ -45,6 +46,8 @@ class Request:
     """The packages whose lines ``setup`` did not take as they are written in a dump."""
     if_refused: Fix | None = None
     """The advice for a refusal, where a file looks like a dump and was read as it is written."""
+    has_blended_sections: bool = False
+    """Whether a file's extras and groups do more than add requirements, so that none can be left out later."""
 
     @property
     def names(self) -> list[str]:
@@ -67,10 +70,14 @@ class Collector:
     """The packages whose lines are not read, as ``--override`` takes their place."""
     sourced: set[str] = field(default_factory=set)
     """The packages that are already pinned to an index or a URL."""
+    skipped: list[Requirement] = field(default_factory=list)
+    """A bare requirement for each line of an overridden package."""
 
     def add(self, line: Line, constraint: bool) -> Requirement | None:
         """Add a requirement or a constraint, and return it. Return None if it is overridden or does not apply."""
         if line.name in self.overridden:
+            if not constraint:
+                self.skipped.append(Requirement(line.name))
             return None
         req = self.parse(line)
         if req is None:
@@ -108,9 +115,12 @@ class Collector:
 
     def override(self, text: str) -> None:
         """Drop what the files say of a package, and take this requirement in its place."""
-        self.request.forget(canonicalize_name(parse_requirement(text, "--override: ").name))
+        name = canonicalize_name(parse_requirement(text, "--override: ").name)
+        theirs = [req.sections for req in (*self.request.requirements, *self.skipped) if req.name == name]
+        sections = frozenset[Section]().union(*theirs) if all(theirs) else frozenset()
+        self.request.forget(name)
         if req := self.parse(Line(text, "--override")):
-            self.request.requirements.append(req)
+            self.request.requirements.append(replace(req, sections=sections))
 
     def add_other_parts(self, found: Lines) -> None:
         """Add all that a file has other than its requirements: indexes, hints and remarks."""

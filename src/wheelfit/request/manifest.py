@@ -48,6 +48,7 @@ class ManifestReader:
     backend: Backend
     needs_fresh_lock: bool = True
     """Whether a stale ``poetry.lock`` is an error. Otherwise it is ignored, with a warning."""
+    reads_lock: bool = True
 
     @property
     def _file(self) -> Path:
@@ -62,6 +63,17 @@ class ManifestReader:
             return self._with_pixi(settings)
         return self._project(self.sections, settings)
 
+    def lines_with(self, sections: Sections, settings: PipSettings) -> list[Line]:
+        """Return the requirements that the file has with other sections than the reader's."""
+        if self._has_only_groups() and not sections.groups:
+            return []
+        return replace(self, sections=sections, reads_lock=False).read(settings).requirements.lines
+
+    def _has_only_groups(self) -> bool:
+        """Return whether groups are read from a file that has no project, so that nothing else of it counts."""
+        is_another_tools = has_pixi(self._file, self.values) or is_poetrys(self._file, self.values)
+        return bool(self.sections.groups) and "project" not in self.values and not is_another_tools
+
     def _project(self, sections: Sections, settings: PipSettings) -> Manifest:
         values = self.values
         if is_poetrys(self._file, values):
@@ -73,7 +85,7 @@ class ManifestReader:
         manifest.requirements.findings += self._unread_sources()
         for text, section in project_requirements(values, self._file, sections, self.markers):
             place = self.places.of(text, section.table) + section.suffix
-            manifest.requirements.lines.append(Line(text, place, is_optional=section.kind is not None))
+            manifest.requirements.lines.append(Line(text, place, is_optional=bool(section.kind)))
         return manifest
 
     def _unread_sources(self) -> Iterator[Finding]:
@@ -131,7 +143,7 @@ class ManifestReader:
         from wheelfit.request.poetry_lock import PoetryLock
 
         file = self._file.with_name("poetry.lock")
-        if not file.is_file():
+        if not (self.reads_lock and file.is_file()):
             return None
         lock = PoetryLock.read(file)
         if lock.is_fresh(self.values):

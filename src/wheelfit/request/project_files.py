@@ -13,10 +13,12 @@ from packaging.utils import canonicalize_name
 
 from wheelfit.catalog.requirements import Origin, Requirement
 from wheelfit.network.index_rules import IndexLocation
+from wheelfit.network.pip_config import PipSettings
 from wheelfit.network.urls import local_path
 from wheelfit.request.collector import Collector, Request
 from wheelfit.request.lines import Line
 from wheelfit.request.manifest import Backend, Manifest, ManifestReader, poetry_indexes
+from wheelfit.request.optional import membership_in
 from wheelfit.request.parse import parse_requirement
 from wheelfit.request.pyproject import Sections
 from wheelfit.request.toml_places import TomlPlaces
@@ -38,8 +40,10 @@ class ProjectReader:
         """Read a project's file, whose tables are ``values``, with its settings for uv and those of its workspace."""
         request = self.collector.request
         markers = self.collector.markers
-        reader = ManifestReader(TomlPlaces(file, text), values, self.sections, markers, self.backend, needs_fresh_lock)
-        self._take(reader.read(request.settings), constraint)
+        backend = _asked_once(self.backend)
+        reader = ManifestReader(TomlPlaces(file, text), values, self.sections, markers, backend, needs_fresh_lock)
+        manifest = reader.read(request.settings)
+        self._take_with_sections(reader, manifest, constraint)
         project = UvProject.of(file, values)
         more = self.uv.beyond(project)
         request.settings = more.laid_over(request.settings)
@@ -61,6 +65,18 @@ class ProjectReader:
         self._take_lock(list(filter(None, map(collector.parse, manifest.locked.lines))))
         for found in (manifest.requirements, manifest.constraints, manifest.overrides, manifest.locked):
             collector.add_other_parts(found)
+
+    def _take_with_sections(self, reader: ManifestReader, manifest: Manifest, constraint: bool) -> None:
+        """Take a manifest, and give its requirements the extras and groups that have them."""
+        collector = self.collector
+        starts = [(reqs, len(reqs)) for reqs in (collector.request.requirements, collector.skipped)]
+        self._take(manifest, constraint)
+        membership = membership_in(reader, manifest, collector)
+        if membership is None:
+            collector.request.has_blended_sections = True
+            return
+        for reqs, start in starts:
+            reqs[start:] = membership.marked(reqs[start:])
 
     def _take_lock(self, locked: list[Requirement]) -> None:
         """Add the pins of a poetry.lock. Our own lock keeps only their digest, as they can be thousands of hashes."""
@@ -100,7 +116,8 @@ class ProjectReader:
         request = self.collector.request
         kept = []
         for old in request.requirements:
-            kept += [replace(new, extras=new.extras | old.extras) for new in self._replacements(old)]
+            for new in self._replacements(old):
+                kept.append(replace(new, extras=new.extras | old.extras, sections=old.sections))
         request.requirements = list(dict.fromkeys(kept))
 
     def _replacements(self, req: Requirement) -> list[Requirement]:
@@ -140,6 +157,18 @@ class ProjectReader:
         for position, req in enumerate(requirements):
             if req.name == source.name and not req.url:
                 requirements[position] = replace(req, url=pin.url, editable=source.editable, specifier=pin.specifier)
+
+
+def _asked_once(backend: Backend) -> Backend:
+    """Return a backend that remembers its answers, as a file is read once for each section."""
+    answers: dict[Path, str] = {}
+
+    def ask(folder: Path, settings: PipSettings) -> str:
+        if folder not in answers:
+            answers[folder] = backend(folder, settings)
+        return answers[folder]
+
+    return ask
 
 
 def _digest(locked: list[Requirement]) -> str:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from packaging.dependency_groups import resolve_dependency_groups
 from packaging.errors import ExceptionGroup
@@ -15,10 +15,11 @@ from packaging.utils import canonicalize_name
 
 from wheelfit.catalog.any_of import choices_of
 from wheelfit.catalog.requirements import applies, parse_declared
+from wheelfit.catalog.sections import Section
 from wheelfit.catalog.table import Table
 from wheelfit.catalog.versions import supports_python
 from wheelfit.findings import Cause, Fix, bad_input, failure
-from wheelfit.text import did_you_mean
+from wheelfit.text import did_you_mean, listed
 
 
 @dataclass(frozen=True)
@@ -35,23 +36,11 @@ class Sections:
         groups = [name for name in wanted if name in self.groups]
         return Sections(extras, groups)
 
-
-@dataclass(frozen=True)
-class Section:
-    """One extra or dependency group; or, with no kind, the project's own dependencies."""
-
-    kind: Literal["extra", "group"] | None = None
-    name: str = ""
-
-    @property
-    def table(self) -> str:
-        """The TOML table that holds it."""
-        return {None: "project", "extra": "project.optional-dependencies", "group": "dependency-groups"}[self.kind]
-
-    @property
-    def suffix(self) -> str:
-        """What follows the file's name in a message."""
-        return f" ({self.kind} {self.name})" if self.kind else ""
+    def only(self, section: Section) -> Sections:
+        """Return one of these, spelled as it is here."""
+        if section.kind == "extra":
+            return Sections(extras=[name for name in self.extras if canonicalize_name(name) == section.name])
+        return Sections(groups=[name for name in self.groups if canonicalize_name(name) == section.name])
 
 
 def project_requirements(
@@ -130,7 +119,8 @@ class _SectionReader:
 
     def _require(self, kind: str, name: str, known: dict[str, Any]) -> None:
         if name not in known:
-            raise bad_input(f"{self.file} has no {kind} {name}.{did_you_mean(name, known)}")
+            others = f" It has {listed(known, len(known))}." if known else ""
+            raise bad_input(f"{self.file} has no {kind} {name}.{others}{did_you_mean(name, known)}")
 
 
 def project_of_metadata(metadata: str, markers: Mapping[str, str]) -> dict[str, Any]:

@@ -414,7 +414,8 @@ class Candidates:
             if extra not in metadata.extras and candidate.name in self.policy.named:
                 self.remarks.append(warning(Cause.NOT_FOUND, f"{candidate} has no extra {extra}.", candidate.name))
         by = f"{candidate.name}[{extra}] {candidate.version.public}"
-        return extra_requirements(requires, extra, self.target, by, candidate.name)
+        reqs = extra_requirements(requires, extra, self.target, by, candidate.name)
+        return [replace(req, of_extra=extra) for req in reqs]
 
 
 def _in_place_of_its_version(present: Candidate | None, files: Iterable[DistFile]) -> Iterator[Candidate]:

@@ -44,7 +44,8 @@ class Policy:
         for req in reqs:
             if req.name in self.overrides and req.origin is Origin.METADATA:
                 for override in self.overrides[req.name]:
-                    yield replace(override, extras=override.extras | req.extras, parent=req.parent)
+                    extras = override.extras | req.extras
+                    yield replace(override, extras=extras, parent=req.parent, of_extra=req.of_extra)
             elif not self._is_provided(req):
                 yield req
 
