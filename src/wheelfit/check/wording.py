@@ -12,9 +12,9 @@ from wheelfit.check.installation import TargetInstallation
 from wheelfit.check.settings import CheckSettings
 from wheelfit.check.subjects import Subject
 from wheelfit.check.verdict import Clue, Verdict
-from wheelfit.findings import Cause, Finding, Fix, Severity, error_finding, note, warning
+from wheelfit.findings import Cause, Finding, Fix, Severity, error_finding, note
 from wheelfit.fit.gpu import OTHER_TORCH
-from wheelfit.inside.judge import DEPENDENCY_CAUSES, Fault, Judgement, Notice
+from wheelfit.inside.judge import DEPENDENCY_CAUSES, Fault, Judgement, Notice, label_of
 from wheelfit.inside.proof_steps import GPU_LOAD, LOAD, ProofStep
 from wheelfit.inside.waivers import Waiver
 from wheelfit.report import CheckResult, Status, StepKind
@@ -118,8 +118,7 @@ class VerdictBuilder:
     def _report(self, judgement: Judgement) -> CheckResult:
         """Collect a step's findings, and return its result."""
         result = result_of(judgement)
-        if judgement.outcome.parts:
-            self._report_lazy_names(judgement)
+        self._report_lazy_names(judgement)
         for notice in judgement.new_notices:
             self._add(notice_finding(notice, self._installation).softened(), "cpu")
         if judgement.notice:
@@ -132,12 +131,15 @@ class VerdictBuilder:
         return result
 
     def _report_lazy_names(self, judgement: Judgement) -> None:
-        """Remark on lazy names that failed, and are too few or too optional to fail the step."""
+        """Remark on the lazy names whose failure is waived, and on those that were not tried."""
         step = judgement.step
-        parts = judgement.outcome.parts
-        message = f"{step.package}: {len(parts)} of {step.label} did not load: {parts[0].summary}"
-        remark = warning if judgement.broken_names else note
-        self._add(remark(Cause.NOT_CHECKED, message, step.package), "lazy")
+        package = self._installation.name_and_version(step.package)
+        for part, waiver in judgement.waived_names:
+            evidence = self._installation.shortened(part.summary)
+            self._add(waiver_finding(waiver, f"{package}: {label_of(step, part)}", evidence, step.package), waiver.name)
+        if judgement.unreached:
+            message = f"{package}: {judgement.unreached} of {step.label} were not checked, for lack of time."
+            self._add(note(Cause.NOT_CHECKED, message, step.package), "lazy")
 
     def _report_notice(self, notice: Notice, package: str) -> None:
         finding = notice_finding(notice, self._installation).with_fix(Fix.run("check", package, "--fix"))
@@ -150,7 +152,7 @@ class VerdictBuilder:
         finding = waiver_finding(waiver, self._title(step), evidence, step.package)
         if waiver is Waiver.KNOWN_LIMITATION:
             finding = finding.with_fix(step.limitation)
-        self._add(finding, step.kind)
+        self._add(finding, waiver.name)
         return finding
 
     def _report_fault(self, judgement: Judgement) -> None:
@@ -194,7 +196,8 @@ class VerdictBuilder:
         where = self._on_device(step)
         if blame.innermost != step.package:
             where += f" in {self._installation.name_and_version(blame.innermost)}"
-        message = f"{self._title(step)} failed{where}: {blame.evidence}"
+        title = f"{self._installation.name_and_version(step.package)}: {judgement.label}"
+        message = f"{title} failed{where}: {blame.evidence}"
         package = "numpy" if blame.cause is Cause.NUMPY_ABI else blame.culprit
         return error_finding(blame.cause, message, package, blame.fix())
 

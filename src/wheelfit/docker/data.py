@@ -27,7 +27,7 @@ _INSTALLER = (
 )
 _PROOF = (
     *("checklist", "gpu_code", "hooks", "installation", "judge", "main_module", "outcomes", "proof", "proof_steps"),
-    *("run_steps", "start", "tolerance", "waivers"),
+    *("lazy_names", "run_steps", "start", "submodules", "tolerance", "waivers"),
 )
 
 

@@ -13,7 +13,7 @@ from wheelfit.catalog.model import Package
 from wheelfit.findings import Cause, Finding, about, errors, note, warning
 from wheelfit.fit.gpu import judge_archs, judge_driver, runs_on, torch_cuda
 from wheelfit.fit.linking import judge_linking
-from wheelfit.inside.waivers import may_be_optional
+from wheelfit.inside.checklist import may_be_optional
 from wheelfit.target.model import Target, numbers
 from wheelfit.text import listed
 

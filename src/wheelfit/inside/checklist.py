@@ -5,13 +5,15 @@ from typing import TYPE_CHECKING, Iterable, List, NamedTuple, Optional, Sequence
 
 if TYPE_CHECKING or __package__:
     from wheelfit.inside.installation import TORCH, Installation
-    from wheelfit.inside.main_module import NOT_THE_PACKAGE, main_module, modules_of
+    from wheelfit.inside.main_module import main_module
+    from wheelfit.inside.submodules import Submodules
 else:
     from installation import TORCH, Installation
-    from main_module import NOT_THE_PACKAGE, main_module, modules_of
+    from main_module import main_module
+    from submodules import Submodules
 
-_INTERFACE = ("api", "apis", "models", "modeling", "nn", "ops")
 _LOADS_LAZILY = re.compile(rb"__getattr__|Lazy\w*Module")
+_COMPILED_MODULE = re.compile(r"\.(cpython-[\w-]+\.so|abi3\.so|pyd)$|^\w+\.so$|/_(C|ext)\.so$")
 
 
 class KnownOp(NamedTuple):
@@ -59,6 +61,8 @@ class Checklist(NamedTuple):
     """The rest of its interface, of which a part may be an optional feature."""
     lazy: Optional[str] = None
     """Its main module, if that loads names on first use."""
+    side_modules: Sequence[str] = ()
+    """Its other public submodules. They are imported last, as far as there is time."""
 
     @property
     def is_extension(self) -> bool:
@@ -85,43 +89,42 @@ def with_modules(checklist: Checklist, installation: Installation) -> Checklist:
     """Return a checklist with the modules to import, which only the installed files can tell."""
     if checklist.package == TORCH:
         return checklist
+    checklist = _without_unusable_libraries(checklist, installation)
     main = main_module(checklist.package, installation.files(checklist.package))
     if main is None:
         return checklist
     with_main = checklist._replace(imports=checklist.imports or (main,))
     if not checklist.named:
         return with_main
-    source = _init_source(checklist.package, main, installation)
-    left_out = {*checklist.imports, *checklist.op_modules}
-    interface = _submodules(checklist.package, main, not source.strip(), installation)
-    if _LOADS_LAZILY.search(source):
-        with_main = with_main._replace(lazy=main)
-    return with_main._replace(submodules=tuple(module for module in interface if module not in left_out))
+    return _with_submodules(with_main, main, Submodules(checklist.package, main, installation))
 
 
-def _init_source(package: str, module: str, installation: Installation) -> bytes:
-    try:
-        with open(installation.locate(package, module.replace(".", "/") + "/__init__.py"), "rb") as file:
-            return file.read()
-    except OSError:
-        return b""
+def _with_submodules(checklist: Checklist, main: str, submodules: Submodules) -> Checklist:
+    left_out = {*checklist.imports, *checklist.op_modules, *(library.module for library in checklist.libraries)}
+    interface = [module for module in submodules.interface() if module not in left_out]
+    left_out.update(interface)
+    side_modules = [module for module in submodules.public if module not in left_out]
+    if _LOADS_LAZILY.search(submodules.source(main)):
+        checklist = checklist._replace(lazy=main)
+    return checklist._replace(submodules=tuple(interface), side_modules=tuple(side_modules))
 
 
-def _submodules(package: str, main: str, main_is_empty: bool, installation: Installation) -> List[str]:
-    """Return the submodules with the usual names of an interface; or, if ``main`` is empty, its largest subpackage."""
-    import_packages, modules = modules_of(package, installation.files(package))
-    usual = [f"{main}.{name}" for name in _INTERFACE if f"{main}.{name}" in modules]
-    if usual or not main_is_empty:
-        return usual
+def _without_unusable_libraries(checklist: Checklist, installation: Installation) -> Checklist:
+    """Return a checklist without its libraries for torch, if there is no torch and the package can do without it."""
+    if installation.has_torch or not checklist.libraries:
+        return checklist
+    bound = [library.path for library in checklist.libraries]
+    if may_be_optional(bound, installation.files(checklist.package), installation.declares_torch(checklist.package)):
+        return checklist._replace(libraries=())
+    return checklist
 
-    def is_public_child(name: str) -> bool:
-        parent, _, child = name.rpartition(".")
-        return parent == main and not NOT_THE_PACKAGE.fullmatch(child)
 
-    def size(name: str) -> int:
-        return sum(module.startswith(name + ".") for module in modules)
+def may_be_optional(bound: Sequence[str], files: Iterable[str], declares_torch: bool) -> bool:
+    """Return whether a package can be of use although none of its libraries that are ``bound`` to torch loads.
 
-    children = sorted(filter(is_public_child, import_packages))
-    if children:
-        return [max(children, key=size)]
-    return []
+    It can if it does not require torch, unless they are its only compiled modules.
+    """
+    if declares_torch or not bound:
+        return False
+    modules = set(filter(_COMPILED_MODULE.search, files))
+    return not modules or not modules.issubset(bound)

@@ -127,13 +127,13 @@ def _run_one_process(
 
 def _report(judgement: Judgement, device: str, job: Data) -> None:
     """Print what there is to say of a step, and end the program if it failed."""
-    title = f"{judgement.step.package}: {judgement.step.label}"
+    title = f"{judgement.step.package}: {judgement.label}"
     for notice in judgement.new_notices:
         _report_notice(notice, judgement.notice)
-    if judgement.outcome.parts:
-        parts = judgement.outcome.parts
-        severity = "warning" if judgement.broken_names else "note"
-        say(severity, "not-checked", f"{title}: {len(parts)} did not load: {parts[0].summary}")
+    for part, excuse in judgement.waived_names:
+        say(excuse.severity or "note", excuse.cause, f"{title}: {part.name} {excuse.words}: {part.summary}")
+    if judgement.unreached:
+        say("note", "not-checked", f"{title}: {judgement.unreached} were not checked, for lack of time.")
     waiver = judgement.waiver
     if waiver and waiver.severity:
         say(waiver.severity, waiver.cause, f"{title} {waiver.words}: {judgement.evidence}")

@@ -1,6 +1,7 @@
 """Hooks in the process of a proof's steps: they cut off the network, and record what is loaded, printed and raised."""
 
 import ctypes
+import opcode
 import os
 import re
 import socket
@@ -12,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Dict, List, Optional
 
-LONGEST_CHAIN = 8
+LONGEST_CHAIN = 32
 
 
 class NoNetwork(OSError):
@@ -120,7 +121,11 @@ def describe(error: BaseException) -> "Dict[str, Any]":
     return {
         "error": lines[0],
         "causes": lines[1:],
+        "root": lines[chain.index(root)] if root is not error else "",
         "files": files,
+        "statement": _statement_of(root),
+        "exit": _exit_of(error),
+        "declined": _was_raised_on_purpose(root) and module is None,
         "module": module,
         "missing": missing,
         "deliberate": _is_deliberate(error),
@@ -145,9 +150,40 @@ def _chain(error: BaseException) -> "List[BaseException]":
 def _root(chain: "List[BaseException]") -> BaseException:
     """Return the exception that matters. ``except ImportError: import other`` chains one that was expected."""
     for error in chain:
-        if error.__cause__ is None and not _is_deliberate(error):
+        if not _only_passes_on(error):
             return error
     return chain[-1]
+
+
+def _only_passes_on(error: BaseException) -> bool:
+    """Return whether an exception is its author's answer to the one behind it."""
+    if error.__cause__ is not None or _is_deliberate(error) or isinstance(error, SystemExit):
+        return True
+    return _was_raised_on_purpose(error) and not isinstance(error, (ImportError, AttributeError))
+
+
+def _was_raised_on_purpose(error: BaseException) -> bool:
+    """Return whether a ``raise`` or an ``assert`` made it, and not Python itself or compiled code."""
+    last = error.__traceback__
+    while last is not None and last.tb_next is not None:
+        last = last.tb_next
+    if last is None:
+        return False
+    instruction = last.tb_frame.f_code.co_code[last.tb_lasti : last.tb_lasti + 1]
+    return list(instruction) == [opcode.opmap["RAISE_VARARGS"]]
+
+
+def _statement_of(error: BaseException) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    if not frames:
+        return ""
+    return frames[-1].line or ""
+
+
+def _exit_of(error: BaseException) -> "Optional[str]":
+    if isinstance(error, SystemExit):
+        return str(error.code or 0)
+    return None
 
 
 def _module_named_by(error: BaseException) -> "Optional[str]":

@@ -81,8 +81,15 @@ class Judgement(NamedTuple):
     """The notice that failed it."""
     new_notices: Sequence[Notice] = ()
     """Those that were first printed during this step. One that fails no step is worth a warning."""
-    broken_names: int = 0
-    """How many of its lazy names failed with no waiver."""
+    waived_names: Sequence[Tuple[Outcome, Waiver]] = ()
+    """The failures of its lazy names that do not count."""
+    unreached: int = 0
+    """How many of its lazy names were not tried."""
+
+    @property
+    def label(self) -> str:
+        """The step's label, or the import of the lazy name which stands for it."""
+        return label_of(self.step, self.outcome)
 
     @property
     def passed(self) -> bool:
@@ -91,6 +98,12 @@ class Judgement(NamedTuple):
     @property
     def failed(self) -> bool:
         return self.fault is not None and self.waiver is None
+
+
+def label_of(step: ProofStep, outcome: Outcome) -> str:
+    if outcome.name:
+        return f"from {step.lazy} import {outcome.name}"
+    return step.label
 
 
 def notice_patterns(installation: Installation) -> Dict[str, str]:
@@ -142,6 +155,9 @@ class _Judging:
     def judge(self, step: ProofStep, outcome: Outcome) -> Judgement:
         if outcome.skipped:
             return Judgement(step, outcome, waiver=Waiver.EARLIER_FAILURE)
+        if outcome.out_of_time or (outcome.timed_out and step.is_side_step):
+            evidence = f"the time for a package's other modules is {step.seconds:g} CPU seconds"
+            return Judgement(step, outcome, evidence=evidence, waiver=Waiver.OUT_OF_TIME)
         if outcome.timed_out:
             waiver = self._gpu_waiver if step.is_gpu_control else None
             return Judgement(step, outcome, Fault.TIMEOUT, "timed-out", outcome.summary, waiver)
@@ -168,11 +184,17 @@ class _Judging:
         return outcome.summary == control.summary or bool(_TORCHS_LIBRARIES.search(outcome.error or ""))
 
     def _judge_with_lazy_names(self, step: ProofStep, outcome: Outcome) -> Judgement:
-        """Let the first broken lazy name stand for the step. Of a mere sample of many, most must be broken."""
-        broken = [part for part in outcome.parts if not self._waivers.find(step, part)]
-        if len(broken) > outcome.sampled / 2:
-            outcome = broken[0]
-        return self._judge_outcome(step, outcome)._replace(broken_names=len(broken))
+        """Let the first lazy name that fails with no waiver stand for the step."""
+        broken = []
+        waived = []
+        for part in outcome.parts:
+            waiver = self._waivers.find(step, part)
+            if waiver:
+                waived.append((part, waiver))
+            else:
+                broken.append(part)
+        judgement = self._judge_outcome(step, next(iter(broken), outcome))
+        return judgement._replace(waived_names=waived, unreached=outcome.unreached)
 
     def _judge_outcome(self, step: ProofStep, outcome: Outcome) -> Judgement:
         waiver = self._waivers.find(step, outcome) if outcome.error else None
@@ -244,11 +266,22 @@ def _explain_error(step: ProofStep, outcome: Outcome, installation: Installation
         return installation.recognise(outcome.error or "") or ("bad-wheel", outcome.summary)
     known = installation.recognise(outcome.all_errors) or installation.recognise(outcome.output, not outcome.crashed)
     if known:
-        return known
+        return known[0], _with_root(known[1], outcome)
     failed_in_an_op = bool(step.expect) and outcome.module is None
     if outcome.crashed or failed_in_an_op:
         return "op-crashed", outcome.summary
     return "python-dependency", outcome.summary
+
+
+def _with_root(line: str, outcome: Outcome) -> str:
+    """Return the line that shows a cause, with the root error if that is another."""
+    if not outcome.root:
+        return line
+    if line in outcome.summary:
+        return outcome.summary
+    if line in outcome.root:
+        return line
+    return f"{line} ({outcome.root.splitlines()[0]})"
 
 
 def _recognised_cause(outcome: Outcome, installation: Installation) -> Optional[str]:

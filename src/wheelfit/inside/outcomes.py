@@ -22,6 +22,7 @@ CHILD_VARIABLES = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONIOENCODING": "utf-8", 
 OUTPUT = "output"
 MOST_OUTPUT = 1 << 16
 _RESULTS = "results"
+_LONGEST_WRAPPER = 240
 
 
 class Outcome(NamedTuple):
@@ -29,6 +30,14 @@ class Outcome(NamedTuple):
     error: Optional[str] = None
     causes: Sequence[str] = ()
     """The exceptions behind the error."""
+    root: str = ""
+    """The one of those that says what is really wrong, if the error only passes it on."""
+    statement: str = ""
+    """The line of source that raised the root error."""
+    exit: Optional[str] = None
+    """The status or the message that it gave to ``sys.exit``, if that was the error."""
+    declined: bool = False
+    """Whether a package raised the root error itself, in its own words."""
     files: Sequence[str] = ()
     """The files of its traceback, outermost first."""
     output: str = ""
@@ -52,17 +61,29 @@ class Outcome(NamedTuple):
     notices: Sequence[Tuple[str, str, Sequence[str]]] = ()
     """The printed lines that match the job's patterns: the pattern's name, the line, and the files of the stack."""
     parts: Sequence["Outcome"] = ()
-    """The failures of its lazy names."""
-    sampled: int = 0
-    """How many lazy names were tried, if that was not all."""
+    """The failures of its lazy names, one for each root error."""
+    name: str = ""
+    """For one of those: the name."""
+    unreached: int = 0
+    """How many of its lazy names were not tried."""
+    out_of_time: bool = False
+    """Whether it is a side step for which the time did not last."""
+
+    @property
+    def root_error(self) -> str:
+        return self.root or self.error or ""
 
     @property
     def summary(self) -> str:
-        """The error's first line; with that of its cause, where it only wraps another."""
+        """The error's first line, with that of its root. Of a wrapper that only quotes the root, nothing is kept."""
         first = _first_line(self.error or "")
-        if self.causes and self.deliberate:
-            return f"{first} ({_first_line(self.causes[-1])})"
-        return first
+        if not self.root:
+            return first
+        root = _first_line(self.root)
+        quoted = root.partition(": ")[2]
+        if quoted and quoted in (self.error or "") and not self.deliberate:
+            return root
+        return f"{first[:_LONGEST_WRAPPER]} ({root})"
 
     @property
     def all_errors(self) -> str:

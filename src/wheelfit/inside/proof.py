@@ -1,18 +1,18 @@
 """The proof of some packages, from their checklists to a judgement of each step."""
 
-from typing import TYPE_CHECKING, Callable, List, Sequence, Set
+from typing import TYPE_CHECKING, Callable, List, Optional, Sequence, Set
 
 if TYPE_CHECKING or __package__:
     from wheelfit.inside.checklist import Checklist
     from wheelfit.inside.installation import Installation
-    from wheelfit.inside.judge import Judgement, another_card_may_do, judge
-    from wheelfit.inside.outcomes import Outcomes
+    from wheelfit.inside.judge import Fault, Judgement, another_card_may_do, judge
+    from wheelfit.inside.outcomes import Outcome, Outcomes
     from wheelfit.inside.proof_steps import ProofStep, steps_for
 else:
     from checklist import Checklist
     from installation import Installation
-    from judge import Judgement, another_card_may_do, judge
-    from outcomes import Outcomes
+    from judge import Fault, Judgement, another_card_may_do, judge
+    from outcomes import Outcome, Outcomes
     from proof_steps import ProofStep, steps_for
 
 
@@ -35,7 +35,46 @@ def prove(
         outcomes = run(steps, outcomes)
         busy = {step.device for step in steps if another_card_may_do(step, outcomes[step.id], installation)}
         if not _drop_busy_cards(queues, busy):
-            return judge(steps, outcomes, installation, checklists, require_gpu)
+            break
+    repeated: Set[str] = set()
+    while True:
+        judgements = judge(steps, outcomes, installation, checklists, require_gpu)
+        doubtful = _doubtful(judgements, repeated)
+        if doubtful is None:
+            return judgements
+        repeated.add(doubtful.label)
+        outcomes[doubtful.step.id] = _repeated_alone(doubtful, outcomes[doubtful.step.id], run)
+
+
+def _doubtful(judgements: Sequence[Judgement], repeated: Set[str]) -> Optional[Judgement]:
+    """Return a failed side step that no failure of its package precedes, and that was not yet run alone.
+
+    Two modules may clash that no user imports together, and one that failed may have left half of its work behind.
+    """
+    failing = set()
+    for judgement in judgements:
+        step = judgement.step
+        if not judgement.failed or step.package in failing:
+            continue
+        if step.is_side_step and judgement.fault is Fault.ERROR and judgement.label not in repeated:
+            return judgement
+        failing.add(step.package)
+    return None
+
+
+def _repeated_alone(
+    failure: Judgement, whole: Outcome, run: Callable[[List[ProofStep], Outcomes], Outcomes]
+) -> Outcome:
+    """Return a step's outcome after what failed in it was run again, in a process of its own."""
+    step = failure.step
+    name = failure.outcome.name
+    if not name:
+        return run([step], {})[step.id]
+    again = run([step._replace(names=(name,))], {})[step.id]
+    if again.error:
+        return whole
+    others = [part for part in whole.parts if part.name != name]
+    return whole._replace(parts=(*again.parts, *others))
 
 
 def _drop_busy_cards(queues: List[List[str]], busy: Set[str]) -> bool:

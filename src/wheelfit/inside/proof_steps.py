@@ -18,6 +18,8 @@ EXAMPLE = "example"
 
 CPU = "cpu"
 NUMPY_STEP = "numpy"
+SIDE_SECONDS = 30
+"""The CPU time that one package's side steps may take together."""
 _SUM = "result = (tensor([1, 2, 3]) * 2).sum()\nassert result.item() == 12, 'wrong sum: %r' % result"
 _TO_NUMPY = "result = tensor([1, 2]).numpy()"
 _MATMUL = "x = tensor([[1, 2], [3, 4]])\nassert abs((x @ x).sum().item() - 54) < 0.1, 'wrong product'"
@@ -54,6 +56,19 @@ class ProofStep(NamedTuple):
     """Whether it is an import that a repository makes."""
     own_code: bool = False
     """Whether it imports that repository's own code, and not an installed module."""
+    seconds: float = 0
+    """For a side step: it is not begun once those of its package have taken so much CPU time."""
+    names: Sequence[str] = ()
+    """The only lazy names to use, if not all."""
+
+    @property
+    def is_side_step(self) -> bool:
+        """Whether it belongs to the wide part of the proof, which runs last and as far as there is time."""
+        return bool(self.seconds)
+
+    @property
+    def imports_side_module(self) -> bool:
+        return self.is_side_step and not self.lazy
 
     @property
     def is_gpu_control(self) -> bool:
@@ -68,8 +83,11 @@ def steps_for(
     steps: List[ProofStep] = []
     if any(checklist.needs_torch for checklist in checklists):
         steps += _torch_steps(installation, gpus)
-    for checklist in checklists:
-        steps += _PackageSteps(checklist, installation, gpus, repeat).all()
+    packages = [_PackageSteps(checklist, installation, gpus, repeat) for checklist in checklists]
+    for package in packages:
+        steps += package.main_steps()
+    for package in packages:  # last, so that what they leave in the process disturbs no op or example
+        steps += package.side_steps()
     return steps
 
 
@@ -99,16 +117,23 @@ class _PackageSteps:
         self._import_ids = [f"{self._package} import {module}" for module in checklist.imports]
         self._after_first_import = (*self._after_torch, *self._import_ids[:1])  # the ops need only that one
 
-    def all(self) -> List[ProofStep]:
-        return [*self._imports(), *self._lazy_names(), *self._loads(), *self._ops(), *self._examples()]
+    def main_steps(self) -> List[ProofStep]:
+        return [*self._imports(), *self._loads(), *self._ops(), *self._examples()]
+
+    def side_steps(self) -> List[ProofStep]:
+        steps = [*self._lazy_names(), *map(self._import, self._checklist.side_modules)]
+        return [step._replace(may_be_optional=True, seconds=SIDE_SECONDS) for step in steps]
 
     def _step(self, kind: str, label: str, code: str) -> ProofStep:
         step_id = f"{self._package} {label}"
         return ProofStep(step_id, code, self._package, label, kind, CPU, self._after_first_import, self._uses_torch)
 
+    def _import(self, module: str) -> ProofStep:
+        return self._step(IMPORT, f"import {module}", f"__import__({module!a})")
+
     def _imports(self) -> Iterator[ProofStep]:
         for number, module in enumerate([*self._checklist.imports, *self._checklist.submodules]):
-            step = self._step(IMPORT, f"import {module}", f"__import__({module!a})")
+            step = self._import(module)
             if number == 0:
                 step = step._replace(after=self._after_torch)
             yield step._replace(may_be_optional=module in self._checklist.submodules)
@@ -117,7 +142,7 @@ class _PackageSteps:
         module = self._checklist.lazy
         if module:
             step = self._step(IMPORT, f"{module}'s lazy names", f"__import__({module!a})")
-            yield step._replace(lazy=module, may_be_optional=True)
+            yield step._replace(lazy=module)
 
     def _loads(self) -> Iterator[ProofStep]:
         for library in self._checklist.libraries:

@@ -11,30 +11,35 @@ import marshal
 import os
 import site
 import sys
+import threading
+import time
 from contextlib import suppress
-from importlib.machinery import PathFinder, SourceFileLoader
+from importlib.machinery import SourceFileLoader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import IO, Any, Dict, List, Set
+    from typing import IO, Any, Callable, Dict, List, Set
 
-    from wheelfit.inside import gpu_code, hooks, tolerance
+    from wheelfit.inside import gpu_code, hooks, lazy_names, tolerance
 else:
     import gpu_code
     import hooks
+    import lazy_names
     import tolerance
 
     # A package to be proved may have such a name.
-    del sys.modules["gpu_code"], sys.modules["hooks"], sys.modules["tolerance"]
+    del sys.modules["gpu_code"], sys.modules["hooks"], sys.modules["lazy_names"], sys.modules["tolerance"]
 
 MOST_VALUES = 10000
-MOST_LAZY_NAMES = 16
+PATIENCE = 4
+"""A side step is given up when it has lasted so many times its package's CPU time, by the clock."""
 SMALLEST_CACHED_SOURCE = 2000
 
 
 def bytes_printed() -> int:
     for stream in (sys.stdout, sys.stderr):
-        stream.flush()
+        with suppress(AttributeError, ValueError, OSError):  # a module has replaced or closed it
+            stream.flush()
     with suppress(OSError, AttributeError, ImportError):  # C's own buffers
         import ctypes
 
@@ -66,7 +71,7 @@ def torch_names(device: str) -> "Dict[str, Any]":
     return {"torch": torch, "tensor": tensor}
 
 
-def run_once(step: "Dict[str, Any]") -> "Dict[str, Any]":
+def run_once(step: "Dict[str, Any]", has_time: "Callable[[], bool]") -> "Dict[str, Any]":
     scope: "Dict[str, Any]" = {
         "__name__": "wheelfit_check",
         "device": step["device"],
@@ -80,36 +85,8 @@ def run_once(step: "Dict[str, Any]") -> "Dict[str, Any]":
         sys.modules["torch"].cuda.synchronize()
     outcome = {"values": flat(scope.get("result", []))[:MOST_VALUES]}
     if step["lazy"]:
-        outcome.update(load_lazy_names(sys.modules[step["lazy"]]))
+        outcome.update(lazy_names.use(sys.modules[step["lazy"]], step["names"], has_time, hooks.describe))
     return outcome
-
-
-def load_lazy_names(module: "Any") -> "Dict[str, Any]":
-    """Use the public names that a module loads on first use: all of them, or an even sample of many."""
-    names = lazy_names(module)
-    stride = max(1, (len(names) + MOST_LAZY_NAMES - 1) // MOST_LAZY_NAMES)
-    sample = names[::stride]
-    failures = []
-    for name in sample:
-        try:
-            load_lazy_name(module, name)
-        except Exception as error:
-            failures.append(hooks.describe(error))
-    if len(sample) == len(names):
-        return {"parts": failures}
-    return {"parts": failures, "sampled": len(sample)}
-
-
-def lazy_names(module: "Any") -> "List[str]":
-    offered = getattr(module, "__all__", None) or dir(module)
-    return sorted(name for name in map(str, offered) if name not in vars(module) and not name.startswith("_"))
-
-
-def load_lazy_name(module: "Any", name: str) -> None:
-    if hasattr(module, "__path__") and PathFinder.find_spec(name, list(module.__path__)):
-        importlib.import_module(module.__name__ + "." + name)
-    else:
-        getattr(module, name)
 
 
 def keep_compiled(folder: str) -> None:
@@ -189,16 +166,39 @@ def report(results: "IO[str]", step: "Dict[str, Any]", **event: "Any") -> None:
     results.write(json.dumps(dict(event, id=step["id"])) + "\n")
 
 
-def run_step(step: "Dict[str, Any]", results: "IO[str]") -> "Dict[str, Any]":
+def run_step(
+    step: "Dict[str, Any]", results: "IO[str]", has_time: "Callable[[], bool]" = lambda: True
+) -> "Dict[str, Any]":
     """Run a step as often as it asks, or until it goes wrong. Return the last outcome."""
     try:
         for number in range(1, step["repeat"] + 1):
             report(results, step, run=number)
-            outcome = run_once(step)
+            outcome = run_once(step, has_time)
             if not tolerance.is_close(outcome["values"], step["expect"], step["tolerance"]):
                 break
     except BaseException as error:
         return hooks.describe(error)
+    return outcome
+
+
+def run_side_step(step: "Dict[str, Any]", results: "IO[str]", spent: "Dict[str, float]") -> "Dict[str, Any]":
+    """Run a step if its package has time left. ``spent`` holds the CPU time of each package's side steps."""
+    start = time.process_time() - spent.get(step["package"], 0)
+
+    def has_time() -> bool:
+        return bool(time.process_time() - start < step["seconds"])
+
+    def give_up() -> None:
+        report(results, step, ended=os.fstat(1).st_size, out_of_time=True)
+        os._exit(0)  # an import cannot be stopped safely; the parent starts another process for the rest
+
+    if not has_time():
+        return {"out_of_time": True}
+    watchdog = threading.Timer(step["seconds"] * PATIENCE, give_up)
+    watchdog.start()
+    outcome = run_step(step, results, has_time)
+    watchdog.cancel()
+    spent[step["package"]] = time.process_time() - start
     return outcome
 
 
@@ -208,13 +208,17 @@ def run_job(job: "Dict[str, Any]", results: "IO[str]") -> None:
     libraries = hooks.watch_libraries()
     notices = hooks.watch_output(job["notices"])
     failed = set(job["failed"])
+    spent: "Dict[str, float]" = {}
     for step in job["steps"]:
         if failed.intersection(step["after"]):
             failed.add(step["id"])
             report(results, step, skipped=True)
             continue
         report(results, step, began=bytes_printed())
-        outcome = run_step(step, results)
+        if step["seconds"]:
+            outcome = run_side_step(step, results, spent)
+        else:
+            outcome = run_step(step, results)
         report(results, step, ended=bytes_printed(), libraries=libraries, notices=notices, **outcome)
         libraries.clear()
         notices.clear()

@@ -5,16 +5,17 @@ A new one is a member of ``Waiver``, and a rule in ``Waivers`` that returns it.
 
 import os
 import re
+import sys
 from enum import Enum
 from typing import TYPE_CHECKING, Dict, Iterable, List, Mapping, Optional, Sequence, Set, Tuple
 
 if TYPE_CHECKING or __package__:
-    from wheelfit.inside.checklist import Checklist
+    from wheelfit.inside.checklist import Checklist, may_be_optional
     from wheelfit.inside.installation import TORCH, Installation
     from wheelfit.inside.outcomes import Outcome
     from wheelfit.inside.proof_steps import GPU_LOAD, LOAD, ProofStep
 else:
-    from checklist import Checklist
+    from checklist import Checklist, may_be_optional
     from installation import TORCH, Installation
     from outcomes import Outcome
     from proof_steps import GPU_LOAD, LOAD, ProofStep
@@ -28,7 +29,20 @@ _NO_DRIVER = re.compile(
     r"lib(cuda|nvidia-ml)\.so\S*(: cannot open| cannot found)|driver version is insufficient|CUDA is not available"
 )
 _NOT_A_FEATURE = re.compile(r"mim|dev\w*|tests?|testing|docs?|lint\w*|typing")
-_COMPILED_MODULE = re.compile(r"\.(cpython-[\w-]+\.so|abi3\.so|pyd)$|^\w+\.so$|/_(C|ext)\.so$")
+_NO_CUDA = re.compile(r"(?i)not compiled with CUDA|CUDA_HOME|\b(requires?|needs?) (an? )?(NVIDIA |CUDA )?(GPU|CUDA)\b")
+_ASKS_FOR_A_PACKAGE = re.compile(r"(?i)\b(pip3?|conda|please|to|must) install\b|\b(not|n't|be) installed\b")
+_OBJECTS_TO_A_VERSION = re.compile(r"(?i)\bbut (found|you have|got)\b|incompatible|too (old|new)|\bupgrade\b")
+_NO_SYSTEM_LIBRARY = re.compile(r"\blib(?!torch|c10|cu|nv)[\w.+-]+: cannot open shared object file")
+_NOT_A_MODULE = "does not define module export function"
+_PARSES_ARGUMENTS = re.compile(r"[/\\](argparse|optparse|getopt|docopt|click|typer|fire|absl|hydra)(\.py$|[/\\])")
+# By ``sys.platform``: the words for it, and the modules and names that only it has.
+_PLATFORMS = {
+    "win32": r"windows|win32\w*|_?winreg|msvcrt|_winapi|winsound|pywintypes|windll|wintypes|winfunctype|winerror|"
+    r"getwindowsversion|add_dll_directory|startupinfo",
+    "darwin": r"mac ?os\w*|osx|darwin|appkit|objc|_scproxy",
+    "linux": r"linux|posix|unix|fcntl|termios|pwd|grp|_?curses",
+}
+_OTHER_PLATFORMS = "|".join(words for platform, words in _PLATFORMS.items() if platform != sys.platform)
 
 
 class Waiver(Enum):
@@ -46,6 +60,10 @@ class Waiver(Enum):
     KNOWN_LIMITATION = ("failed", "warning", "python-dependency")
     FILE_NOT_SHIPPED = ("was not run", "note")
     OPTIONAL_FEATURE = ("is an optional feature that is not installed", "note")
+    OTHER_PLATFORM = ("is for another platform", "note")
+    NOT_FOR_IMPORT = ("was not checked, as it is a program or a plain library", "note")
+    OUT_OF_TIME = ("was not checked, for lack of time", "note")
+    OPTIONAL_IMPORT = ("was not checked, as it needs something that the package does not require", "warning")
     ALTERNATIVE_LIBRARY = ("failed, but another of its libraries loads", "note")
     UNUSED_LIBRARY = ("failed, but importing it does not use that library", "warning")
     UNDECLARED_IMPORT = ("needs a module that nothing declares", "warning", "python-dependency")
@@ -82,7 +100,10 @@ class Waivers:
             self._undeclared_import,
             self._lack_of_the_machine,
             self._limit_of_an_example,
+            self._part_for_another_machine,
             self._optional_feature,
+            self._program,
+            self._optional_import,
             self._optional_library,
             self._fault_of_the_repository,
         )
@@ -100,7 +121,7 @@ class Waivers:
             return Waiver.NO_DRIVER
         checklist = self._checklists.get(step.package)
         has_ops = checklist is not None and bool(checklist.ops)
-        if wants_a_display(outcome) and not has_ops:  # ops must run, so a missing libGL does count against them
+        if wants_a_display(outcome) and (step.is_side_step or not has_ops):  # a missing libGL counts against ops
             return Waiver.NO_DISPLAY
         if step.package in self.need_a_driver:
             return Waiver.NO_DRIVER
@@ -113,12 +134,60 @@ class Waivers:
             return Waiver.FILE_NOT_SHIPPED
         return None
 
+    def _part_for_another_machine(self, step: ProofStep, outcome: Outcome) -> Optional[Waiver]:
+        if not step.is_side_step or outcome.crashed:
+            return None
+        if not self._installation.has_gpu and _NO_CUDA.search(outcome.root_error):
+            return Waiver.NO_DRIVER
+        if _is_named_for_another_platform(step, outcome) or _wants_another_platform(outcome):
+            return Waiver.OTHER_PLATFORM
+        return None
+
+    def _program(self, step: ProofStep, outcome: Outcome) -> Optional[Waiver]:
+        """Waive a side module that ran as a script does: it read its arguments, or ended with success."""
+        if not step.is_side_step:
+            return None
+        wants_arguments = outcome.exit is not None and any(map(_PARSES_ARGUMENTS.search, outcome.files))
+        shows_usage = (outcome.exit or "").lower().startswith("usage") or "argv" in outcome.statement
+        if outcome.exit == "0" or wants_arguments or shows_usage or _NOT_A_MODULE in outcome.root_error:
+            return Waiver.NOT_FOR_IMPORT
+        return None
+
+    def _optional_import(self, step: ProofStep, outcome: Outcome) -> Optional[Waiver]:
+        """Waive a side module for want of what the package itself imports without, and does not require."""
+        if not step.is_side_step:
+            return None
+        if self._fails_in_an_unused_extra(step.package, outcome) or _NO_SYSTEM_LIBRARY.search(outcome.root_error):
+            return Waiver.OPTIONAL_IMPORT
+        if step.imports_side_module and outcome.missing and self._is_foreign(outcome.missing, step.package):
+            return Waiver.OPTIONAL_IMPORT
+        swallowed = _swallowed_import(outcome)
+        if swallowed and self._is_foreign(swallowed, step.package):
+            return Waiver.OPTIONAL_IMPORT
+        return None
+
+    def _is_foreign(self, module: str, importer: str) -> bool:
+        """Return whether a missing module is of a package that is neither installed nor one that must be."""
+        if self._installation.owner_of_module(module):
+            return False
+        return self._installation.provider(module, importer) not in self._absent_extras(importer).get("mim", ())
+
+    def _fails_in_an_unused_extra(self, package: str, outcome: Outcome) -> bool:
+        """Return whether the error is about a package that only extras name, of which none is installed whole."""
+        installation = self._installation
+        culprit = installation.owner_of_module(outcome.module) if outcome.module else None
+        if culprit in (None, TORCH) or culprit in installation.with_dependencies(package):
+            return False
+        absent = self._absent_extras(package)
+        extras = [extra for extra, names in installation.extras(package).items() if culprit in names]
+        return bool(extras) and all(absent[extra] for extra in extras)
+
     def _optional_feature(self, step: ProofStep, outcome: Outcome) -> Optional[Waiver]:
         """Waive a part of a package that failed only for want of a dependency which it calls optional."""
         if not step.may_be_optional:
             return None
         if outcome.missing is None:
-            is_optional = outcome.deliberate and outcome.module is None and not outcome.causes
+            is_optional = _asks_for_a_package(outcome)
         else:
             is_optional = self._is_optional_module(outcome.missing, step.package, outcome.deliberate)
         return Waiver.OPTIONAL_FEATURE if is_optional else None
@@ -177,6 +246,40 @@ class Waivers:
         return self._installation.owners_of_files(paths)
 
 
+def _asks_for_a_package(outcome: Outcome) -> bool:
+    """Return whether the root error is a package's own word that something is not installed."""
+    error = outcome.root_error
+    if not outcome.declined or _OBJECTS_TO_A_VERSION.search(error):
+        return False
+    return error.startswith(("ImportError", "ModuleNotFoundError")) or bool(_ASKS_FOR_A_PACKAGE.search(error))
+
+
+def _swallowed_import(outcome: Outcome) -> Optional[str]:
+    """Return the module from which a name that is not defined would have come, had a guarded import been made."""
+    undefined = re.match(r"NameError: name '(\w+)'", outcome.root_error)
+    if not (undefined and outcome.files):
+        return None
+    try:
+        with open(outcome.files[-1], errors="replace") as file:
+            source = file.read()
+    except OSError:
+        return None
+    guarded = re.search(rf"(?m)^[ \t]+(?=.*\b{undefined.group(1)}\b)(?:from|import) (\w+)", source)
+    return guarded.group(1) if guarded else None
+
+
+def _is_named_for_another_platform(step: ProofStep, outcome: Outcome) -> bool:
+    name = (outcome.name or step.label.rpartition(".")[2]).lower()
+    return bool(re.fullmatch(_OTHER_PLATFORMS, name)) and name != "windows"  # which are a signal's, as often
+
+
+def _wants_another_platform(outcome: Outcome) -> bool:
+    evidence = outcome.root_error.partition("\n")[0].replace("'windows'", "")
+    if evidence.startswith("AssertionError"):
+        evidence += " " + outcome.statement
+    return bool(re.search(rf"(?i)(?<![\w./])({_OTHER_PLATFORMS})\b(?![./]\w)", evidence))
+
+
 def wants_a_display(outcome: Outcome) -> bool:
     """Return whether a step failed for want of a display, or of the libraries that draw on one."""
     return bool(_NO_DISPLAY.search(outcome.all_errors))
@@ -191,17 +294,6 @@ def suspects_of(step: ProofStep, outcome: Outcome, installation: Installation) -
     if not names and not step.own_code:
         names.append(step.package)
     return [name for name in names if name not in installation.repository_packages]
-
-
-def may_be_optional(bound: Sequence[str], files: Iterable[str], declares_torch: bool) -> bool:
-    """Return whether a package can be of use although none of its libraries that are ``bound`` to torch loads.
-
-    It can if it does not require torch, unless they are its only compiled modules.
-    """
-    if declares_torch or not bound:
-        return False
-    modules = set(filter(_COMPILED_MODULE.search, files))
-    return not modules or not modules.issubset(bound)
 
 
 def _packages_loaded(steps: Sequence[ProofStep], outcomes: Mapping[str, Outcome]) -> Set[Tuple[str, str]]:
