@@ -17,7 +17,7 @@ _IMPORTS = re.compile(rb"(?m)^\s*(import|from \S+ import)\b|^(def|class) ")
 _IMPORTS_ONLY_A_VERSION = re.compile(rb"(?m)^\s*from (\S+ import .*version.*|__future__ .*)$")
 _RUNS_A_PROGRAM = re.compile(r"parse_args|exit|_exit|quit|input|main|mainloop|serve_forever|run_forever|Fire|launch")
 _MAY_BE_A_SCRIPT = re.compile(
-    rb"(?m)^(while |(?!def |class )[^\s#].*\b(argv\b|(%s)\())" % _RUNS_A_PROGRAM.pattern.encode()
+    rb"(?m)^(while |(?!def |class |[\s#]).*\b(argv\b|(%s)\())" % _RUNS_A_PROGRAM.pattern.encode()
 )
 
 
