@@ -126,6 +126,7 @@ def test_a_missing_module_is_added_only_from_its_extras_or_the_catalog(world):
 
 
 def test_the_retries_are_few_and_the_first_fault_is_told(world):
+    """An error that never changes costs a few attempts, and not one for each release."""
     have_torch(world, "2.1.2", "cpu")
     log = world.folder / "imports"
     world.guard.allow(log.name)
@@ -134,7 +135,8 @@ def test_the_retries_are_few_and_the_first_fault_is_told(world):
         publish(world, "app", str(month), date, f"open({str(log)!r}, 'a').write('x'); import lib", ["lib"])
         publish(world, "lib", str(month), date, "raise TypeError('always')")
     result = world.wheelfit("install", "app", code=1)
-    assert 1 < len(log.read_text()) <= 7 and "app 39" in result.said and world.installed().keys() == {"torch"}
+    assert 1 < len(log.read_text()) <= 9 and "app 39" in result.said and world.installed().keys() == {"torch"}
+    assert "were tried too" in result.said
 
 
 def test_an_install_whose_first_proof_passes_plans_once(drifted):

@@ -208,6 +208,40 @@ FAULTS = {
     "R7: a dependency is too new": Fault(
         index=DRIFTED, ask=["app"], verdict=Works("app==1.0 lib==1.5", after="python-dependency"), stage="proof"
     ),
+    "a dependency is too new, and the index has no dates": Fault(
+        index=[wheel("app 1.0", ["lib"], "from lib import old"), wheel("lib 1.5", code="old = 1"), wheel("lib 2.0")],
+        ask=["app"],
+        verdict=Works("app==1.0 lib==1.5", after="python-dependency"),
+        stage="proof",
+    ),
+    "a dependency was too new long before the package's release": Fault(
+        index=[
+            wheel("app 1.0", ["lib"], "from lib import old", uploaded="2025-06-01"),
+            *(wheel(f"lib 1.{n}", code="old = 1" * (n <= 3), uploaded=f"2024-0{n}-01") for n in range(1, 10)),
+        ],
+        ask=["app"],
+        verdict=Works("app==1.0 lib==1.3", after="python-dependency"),
+        stage="proof",
+    ),
+    "a later release has the cure": Fault(
+        index=[
+            wheel("app 0.44.1", ["lib>=2"], "from lib import old", uploaded="2024-09-30"),
+            wheel("app 0.45.0", ["lib>=2"], "from lib import old", uploaded="2024-12-05"),
+            wheel("app 0.45.1", ["lib>=2"], "import lib", uploaded="2025-01-23"),
+            wheel("lib 2.0", uploaded="2025-01-01"),
+        ],
+        ask=["app"],
+        broken=["app 0.45.0", "lib 2.0"],
+        verdict=Works("app==0.45.1 lib==2.0"),
+        stage="proof",
+    ),
+    "an installed dependency is too new": Fault(
+        index=DRIFTED,
+        installed=[wheel("lib 2.0")],
+        ask=["app"],
+        verdict=Works("app==1.0 lib==1.5", after="python-dependency"),
+        stage="proof",
+    ),
     "a dependency is too new, and pinned": Fault(
         index=DRIFTED,
         ask=["app", "lib==2.0"],

@@ -51,9 +51,13 @@ def test_find_takes_the_torch_backend_of_the_table(host):
     assert host.wheelfit("find", "torch").json["packages"][0]["version"] == "2.4.0+cpu"
 
 
-# With no dates on the index, none of wheelfit's own retries cures this.
+# The error does not implicate lib, and the index has no dates, so none of wheelfit's own retries cures this.
 UNDATED = Fault(
-    index=[wheel("app 1.0", ["lib"], "from lib import old"), wheel("lib 1.5", code="old = 1"), wheel("lib 2.0")],
+    index=[
+        wheel("app 1.0", ["lib"], "import lib; assert lib.answer == 1"),
+        wheel("lib 1.5", code="answer = 1"),
+        wheel("lib 2.0", code="answer = 2"),
+    ],
     ask=["app"],
     verdict=Works("app==1.0 lib==1.5", after="python-dependency"),
     stage="proof",
@@ -65,7 +69,7 @@ def test_the_retry_that_contributing_md_shows_works_in_every_command(host, monke
     guide = (Path(__file__).parents[2] / "CONTRIBUTING.md").read_text()
     example = {}
     exec(re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1], example)
-    replace_everywhere(monkeypatch, REVISERS, (*REVISERS, example["OneReleaseBack"]()))
+    replace_everywhere(monkeypatch, REVISERS, (*REVISERS, example["EachDependencyBack"]()))
     Meeting(host, UNDATED, command).run()
 
 

@@ -35,3 +35,5 @@ class Verdict:
     blamed: tuple[str, ...] = ()
     """The packages whose own build is at fault, so that another build might pass."""
     clues: tuple[Clue, ...] = ()
+    only_a_trial: bool = False
+    """Whether it passed, and was reversed all the same because the plan asked for that."""

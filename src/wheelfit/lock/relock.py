@@ -116,7 +116,9 @@ class _LockAndSync:
         with self.files.restored_unless(lambda: self.here.succeeded):
             saved = self._save(made)
             spec = self.own.spec
-            report, verdict = install_lock(own.lock, spec.settings, self.here, logins_in(spec), self.scope)
+            report, verdict = install_lock(
+                own.lock, spec.settings, self.here, logins_in(spec), self.scope, is_trial=plan.is_trial
+            )
             self.here.succeeded = report.ok
         if report.ok:
             report.include(Report(findings=saved.findings, extra=saved.extra))

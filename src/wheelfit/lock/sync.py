@@ -89,6 +89,7 @@ def install_lock(
     logins: Sequence[str],
     scope: Scope = _WHOLE_LOCK,
     session: Session | None = None,
+    is_trial: bool = False,
 ) -> tuple[Report, Verdict]:
     """Install a lock's files and prove them, or show that plan in a dry run. ``settings`` say how to fetch them."""
     pip = settings_to_fetch(here.live, settings.options, logins)
@@ -105,7 +106,7 @@ def install_lock(
     named = frozenset(req.name for req in map(parse_declared, lock.inputs.expanded) if req)
     policy = Policy(named, ignored=here.settings.ignored)
     problem = Problem(here.live, settings.catalog, (), policy=policy, change_torch=here.settings.command.change_torch)
-    planner = _LockedFiles(Sources(here.live, session, here.clones, build_files), lock, here, beyond)
+    planner = _LockedFiles(Sources(here.live, session, here.clones, build_files), lock, here, beyond, is_trial)
     operation = replace(here.operation(planner), retries=(), offers=())
     history = operation.attempt(problem)
     return operation.report(history), history.last.verdict
@@ -118,6 +119,7 @@ class _LockedFiles(Planner):
     lock: Lock
     here: Workspace
     beyond: BeyondTheLock
+    is_trial: bool
 
     def plan(self, problem: Problem) -> Plan | Failure:
         target = self.here.live
@@ -128,4 +130,4 @@ class _LockedFiles(Planner):
                 require_a_gpu(replace(target, torch=plan.target.torch))
         except WheelfitError as error:
             return Failure(error.findings)
-        return plan
+        return replace(plan, is_trial=self.is_trial)

@@ -10,7 +10,7 @@ from wheelfit.findings import WheelfitError
 from wheelfit.operation.builds import compile_builds
 from wheelfit.operation.outcome import report_of
 from wheelfit.planner.planner import Planner
-from wheelfit.planner.problem import Problem, versions_in
+from wheelfit.planner.problem import Problem
 from wheelfit.planner.revisions import REVISERS
 from wheelfit.planner.revisions.base import Attempt, History, Reviser, Revision
 from wheelfit.planner.revisions.relax_pins import without_unpublished_pins
@@ -85,6 +85,8 @@ class Operation:
         """Apply and prove a plan. Return the next attempt if that fails."""
         for reviser in self.retries:
             plan = reviser.explained(history, plan)
+        if history.last.revision.is_trial:
+            plan = replace(plan, is_trial=True)
         report, verdict = self.apply(history.problem, plan)
         history.last.report = report
         history.last.verdict = verdict
@@ -106,8 +108,7 @@ class Operation:
         try:
             for revision in _revisions(reviser, history):
                 result = self.planner.plan(revision.problem)
-                is_new = isinstance(result, Plan) and versions_in(result) not in history.failed_versions
-                if is_new or not revision.tentative:
+                if revision.is_worth_trying(result, history):
                     return Attempt(revision, result, reviser)
         except WheelfitError as error:
             return Attempt(Revision(history.problem), Failure(error.findings), reviser)

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from wheelfit.check.verdict import Verdict
-from wheelfit.findings import Finding, Fix, errors
+from wheelfit.findings import Finding, Fix
+from wheelfit.operation.tried import what_was_tried
 from wheelfit.planner.revisions.base import History, Reviser
 from wheelfit.report import Report
 from wheelfit.resolve.plan import Failure
@@ -20,6 +21,8 @@ def report_of(history: History, settings: Settings, offers: Sequence[Reviser]) -
     last = history.last
     if last.report and last.report.ok:
         return _success(history, last.report)
+    if last.report and last.verdict.only_a_trial:
+        return last.report  # the search that asked for it goes on
     if last.report and not isinstance(last.result, Failure) and last.result.builds:
         return last.report  # it could not be compiled
     report = _failure(history, settings, offers)
@@ -35,6 +38,7 @@ def _failure(history: History, settings: Settings, offers: Sequence[Reviser]) ->
     failure = result if isinstance(result, Failure) else Failure(())
     # Once the candidates are used up, why they failed is the answer.
     report.findings += [finding for finding in failure.findings if not failed or finding.cause.is_environmental]
+    report.findings += what_was_tried(history)
     # If it installs and then fails, the indexes cannot tell what would work, unless a build was to blame.
     if offers and (not failed or history.problem.rejected):
         from wheelfit.operation.alternatives import advise  # slow to load
@@ -52,12 +56,13 @@ def _success(history: History, report: Report) -> Report:
 
 
 def _carried_out(history: History) -> list[_Failed]:
-    """Return what came of each plan. A retry that did not get as far as the proof counts only for a machine's fault."""
+    """Return what came of each plan. A search's probe, or a retry with no proof, counts only for a machine's fault."""
     failed: list[_Failed] = []
     for attempt in history.attempts:
-        if attempt.report is None:
+        if attempt.report is None or not attempt.faults:
             continue
-        if not failed or attempt.verdict.findings or errors(attempt.report.findings)[0].cause.is_environmental:
+        is_telling = attempt.verdict.findings and not attempt.revision.probes
+        if not failed or is_telling or attempt.faults[0].cause.is_environmental:
             failed.append((attempt.report, attempt.verdict))
     return failed
 

@@ -141,6 +141,8 @@ def _after_success(before: Report, change: Report, after: Report) -> list[Findin
     left = {(finding.cause, finding.package) for finding in errors(after.findings)}
     found = dict.fromkeys((finding.cause, finding.package) for finding in errors(before.findings))
     fixed = [fault for fault in found if fault not in left]
-    findings = [finding for finding in change.findings if (finding.cause, finding.package) not in fixed]
+    # Why a build was passed over only repeats the fault. What a retry has moved is news.
+    repeated = [(cause, package) for cause, package in fixed if cause is not Cause.PYTHON_DEPENDENCY]
+    findings = [finding for finding in change.findings if (finding.cause, finding.package) not in repeated]
     notes = [note(cause, f"Fixed in {package or 'the environment'}.", package) for cause, package in fixed]
     return [*findings, *after.findings, *notes]

@@ -126,3 +126,8 @@ def keeps_torch(torch: Torch | None, reqs: Iterable[Requirement], backend: str |
 
 def versions_in(plan: Plan) -> dict[str, Version]:
     return {step.name: step.candidate.version for step in plan.steps}
+
+
+def versions_after(plan: Plan) -> dict[str, Version]:
+    """Return the versions in a plan, and those of the installed packages that are no part of it."""
+    return {name: dist.version for name, dist in plan.target.packages.items()} | versions_in(plan)

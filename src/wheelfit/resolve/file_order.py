@@ -20,7 +20,9 @@ class FileOrder:
     policy: Policy
 
     def held_back(self, name: str, reqs: Sequence[Requirement]) -> Iterable[DistFile] | None:
-        """Return a package's files, first the newest at the date that it is held back to. None if there is no date."""
+        """Return a package's files, first those of the version or the date that it is held to. None if it is not."""
+        if version := self.policy.preferences.version(Prefer.HELD_BACK, name):
+            return nearest_first(self.finder.matching(name, reqs), version)
         date = self.policy.preferences.date(Prefer.HELD_BACK, name)
         if date is None:
             return None

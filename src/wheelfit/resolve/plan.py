@@ -59,6 +59,8 @@ class Plan:
     """The extensions to compile first. Their wheels are judged like any other, so the plan is then made again."""
     torch_files: tuple[DistFile, ...] = ()
     """The torch to compile against and its dependencies, if that is not the installed one."""
+    is_trial: bool = False
+    """Whether to reverse it even if it passes. A command that cannot do that keeps it, and the search ends there."""
 
     @property
     def changes(self) -> list[Step]:

@@ -14,7 +14,7 @@ class Prefer(Enum):
     """The kinds of preference, strongest first."""
 
     HELD_BACK = auto()
-    """The newest version at a date, even in place of an installed one."""
+    """The version that a retry has chosen, or the newest at its date; even in place of an installed one."""
     AS_OF = auto()
     """The newest version at a date, for every new package that is neither named nor in the catalog."""
     LOCKED = auto()

@@ -9,7 +9,7 @@ from wheelfit.catalog.requirements import TORCH, installed_requirements
 from wheelfit.check.runner import Worker
 from wheelfit.check.settings import CheckSettings
 from wheelfit.check.verdict import Verdict
-from wheelfit.findings import WheelfitError, errors
+from wheelfit.findings import Cause, Finding, WheelfitError, errors
 from wheelfit.index.wheels import Wheels
 from wheelfit.install.flush import Flush
 from wheelfit.install.swap import foreign_owners
@@ -60,6 +60,9 @@ class Transaction:
         report = replace(report, packages=entries(plan.steps, self.wheels), checks=list(verdict.results))
         if faults := errors(verdict.findings):
             return replace(report, findings=faults), verdict
+        if plan.is_trial:
+            not_kept = Finding(Cause.NOT_CHECKED, "This was a trial, so it was not kept.")
+            return replace(report, findings=[not_kept]), replace(verdict, only_a_trial=True)
         findings = report.findings
         if plan.new_torch:  # its libraries have been judged now
             findings = [finding for finding in findings if finding not in plan.not_judged]
@@ -86,7 +89,7 @@ class Transaction:
                 worker.note_change(journal.site, [file[0] for file in journal.added], journal.removed)
             after = replace(detect(before.environment.python), driver=before.driver, glibc=before.glibc)
             verdict = prover.prove(plan, after)
-            if not errors(verdict.findings):
+            if not errors(verdict.findings) and not plan.is_trial:
                 flush.wait()
                 store.commit(self.keep_undo)
         return after, replace(verdict, findings=(*findings, *verdict.findings))

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
 from wheelfit.check.verdict import Clue, Verdict
+from wheelfit.findings import Finding, errors
 from wheelfit.planner.planner import Planner
-from wheelfit.planner.problem import Problem, versions_in
+from wheelfit.planner.problem import Problem, versions_after
 from wheelfit.report import Report
 from wheelfit.resolve.plan import Failure, Plan
 from wheelfit.session.open import Session
@@ -28,6 +29,18 @@ class Revision:
     """What the user is told when it is tried."""
     tentative: bool = False
     """Whether to drop it unless it has a plan, with other versions than the plans that have failed."""
+    probes: Mapping[str, Version] = field(default_factory=dict)
+    """The versions that a search wants to know about. A plan that lacks one is dropped."""
+    is_trial: bool = False
+    """Whether to reverse it even if it passes, as a better one may pass too."""
+
+    def is_worth_trying(self, result: Plan | Failure, history: History) -> bool:
+        if not self.tentative:
+            return True
+        if isinstance(result, Failure):
+            return False
+        versions = versions_after(result)
+        return self.probes.items() <= versions.items() and versions not in history.failed_versions
 
 
 @dataclass
@@ -40,6 +53,15 @@ class Attempt:
     report: Report | None = None
     """What came of carrying out the plan. None if it was not carried out."""
     verdict: Verdict = field(default_factory=Verdict)
+
+    @property
+    def faults(self) -> list[Finding]:
+        """Why it has no plan, or why its plan failed."""
+        if isinstance(self.result, Failure):
+            return errors(self.result.findings)
+        if self.report is None or self.verdict.only_a_trial:
+            return []
+        return errors(self.report.findings)
 
 
 @dataclass
@@ -75,9 +97,9 @@ class History:
 
     @property
     def failed_versions(self) -> list[dict[str, Version]]:
-        """The versions in each plan that was carried out and failed."""
-        failed = [attempt.result for attempt in self.attempts if attempt.report and not attempt.report.ok]
-        return [versions_in(plan) for plan in failed if isinstance(plan, Plan)]
+        """The versions that the environment had under each plan that was carried out and failed."""
+        failed = [attempt.result for attempt in self.attempts if attempt.faults]
+        return [versions_after(plan) for plan in failed if isinstance(plan, Plan)]
 
     def revisions_by(self, reviser: Reviser) -> list[Revision]:
         return [attempt.revision for attempt in self.attempts if attempt.reviser is reviser]
