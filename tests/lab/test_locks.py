@@ -78,4 +78,5 @@ def test_the_step_is_built_into_a_slim_image_with_python_3_8(lab, images):
     assert "ops passed on the CPU" in start("--", "python", "-c", f"import torch; {MMCV_FULL}")
     assert "error[cpu-torch]" in start("--require-gpu", code=1)
     left = [name for _, _, names in os.walk(root) for name in names]
+    assert "roi_align_rotated.cpython-38.pyc" in left
     assert [name for name in left if re.search(r"^(mmcv|opencv).*\.whl$|journal\.json", name)] == []
