@@ -91,6 +91,77 @@ def test_the_record_is_that_of_pep_751(machine):
     assert selected(dependency_groups=[], extras=["all"]) == BASE | TRAIN | {"speedup"}
 
 
+def test_a_plain_lock_has_every_section_and_a_plain_sync_takes_dev(machine):
+    run(machine, "lock")
+    assert locked(machine) == BASE | DEV | TRAIN | {"speedup"}
+    assert not run(machine, "lock").json["lock"]["written"]
+    run(machine, "sync", "--locked")
+    assert installed(machine) == BASE | DEV
+    run(machine, "sync", "--extra", "train", "--no-group", "dev", "--group", "style.checks", "--exact")
+    assert installed(machine) == BASE | TRAIN | {"linter"}
+    run(machine, "export", "dockerfile")
+    assert in_the_step(machine) == BASE
+
+
+def test_such_a_lock_follows_the_project(machine):
+    run(machine, "lock")
+    write(machine, PROJECT.replace("all = ", "rest = ") + 'docs = ["more"]\n[tool.uv]\ndefault-groups = ["docs"]')
+    run(machine, "lock", "--check", code=1)
+    run(machine, "lock")
+    assert document(machine)["extras"] == ["rest", "train"]
+    assert set(run(machine, "sync", "--locked").plan) == BASE | {"more"}
+    run(machine, "export", "uv", "--write")
+    assert not run(machine, "lock").json["lock"]["written"]
+
+
+def test_a_lock_that_was_made_without_them_does_not_grow(machine):
+    write(machine, f'{HEAD}dependencies = ["app"]')
+    run(machine, "lock")
+    write(machine, PROJECT)
+    run(machine, "lock", "--check")
+    assert not run(machine, "lock").json["lock"]["written"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "left_out", "expected"),
+    [
+        ('["trainer"]', '["absent"]', "the extra all and the extra train", BASE | DEV),
+        ('["linter"]', '["lib>=2"]', "the group dev and the group style-checks", BASE | TRAIN | {"speedup"}),
+        ('["trainer"]', '["x >"]', "the extra all, the extra train and the group style-checks", BASE | DEV),
+        ('["linter"]', '["x >"]', "the group dev", BASE),
+    ],
+)
+def test_a_section_that_nobody_named_does_not_make_lock_fail(machine, old, new, left_out, expected):
+    write(machine, PROJECT.replace(old, new))
+    assert left_out in run(machine, "lock").said
+    assert locked(machine) == expected
+    again = run(machine, "lock")
+    assert not again.json["lock"]["written"] and not again.causes("warning")
+    assert machine.wheelfit("lock", "--extra", "train", "--group", "dev").code in (1, 2)
+
+
+def test_a_section_that_the_lock_has_is_not_given_up(machine):
+    run(machine, "lock")
+    write(machine, PROJECT.replace('["trainer"]', '["absent"]') + 'docs = ["more"]')
+    before = state(machine)
+    run(machine, "lock", code=1)
+    assert state(machine) == before
+
+
+def test_a_section_that_nobody_named_does_not_move_torch(machine_with):
+    machine = machine_with(stocked=True)
+    run(machine, "install", "torch==2.4.0", "--no-check")
+    write(machine, f'{HEAD}dependencies = ["torch"]\noptional-dependencies.old = ["torch==2.1.2"]')
+    assert "does without the extra old" in run(machine, "lock").said
+    assert document(machine)["tool"]["wheelfit"]["target"]["torch"].startswith("2.4.0")
+
+
+def test_sections_that_exclude_each_other_must_be_named(machine):
+    write(machine, PROJECT + '[tool.uv]\nconflicts = [[{ extra = "train" }, { extra = "all" }]]')
+    run(machine, "lock")
+    assert locked(machine) == BASE | DEV
+
+
 def test_a_lock_with_no_section_has_no_trace_of_them(machine):
     write(machine, f'{HEAD}dependencies = ["app"]')
     run(machine, "lock")

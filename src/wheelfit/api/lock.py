@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from packaging.pylock import is_valid_pylock_path
@@ -14,6 +15,7 @@ from wheelfit.lock.model import DEFAULT_NAME
 from wheelfit.lock.spec import LockSpec, lock_specs
 from wheelfit.lock.stale import staleness
 from wheelfit.lock.update import make_locks, open_locker, require_locked, save_all
+from wheelfit.lock.widest import write_widest
 from wheelfit.observer import Observer
 from wheelfit.options import Options, PathLike, as_list
 from wheelfit.report import Report, reporting
@@ -65,7 +67,8 @@ def lock_packages(
         for text in command.arguments:
             if is_valid_pylock_path(Path(text)):
                 raise bad_input("The lock file follows -o.", Fix.run("lock", "-o", text))
-        wanted = lock_specs(command, named, observer, check, retarget)
+        specs_for = partial(lock_specs, command, named, observer, check, retarget)
+        wanted = specs_for()
         for spec in wanted:
             report.about(spec.target, spec.findings)
             if check and spec.old:
@@ -74,7 +77,7 @@ def lock_packages(
         report.extra = {"lock": unwritten[-1], "locks": unwritten}
         if not check:
             require_locked(upgrade_packages, wanted)
-            report.include(_write(wanted))
+            report.include(write_widest(wanted, specs_for, _write))
             report.findings = advising(report.findings, wanted[0].request.if_refused)
     return report
 

@@ -39,12 +39,13 @@ def inputs_of(request: Request, settings: Settings, backend: str | None, folder:
         places=_index_options(request.settings, options, folder),
         project=tuple(sorted({*stated, *settings.project.stated(), *request.stated})),
     )
-    if request.has_blended_sections:
+    if request.has_blended_sections or not held.all:
         return inputs
     return replace(
         inputs,
         offered=tuple(sorted(map(str, held.offered))),
         defaults=tuple(sorted(map(str, held.defaults))),
+        given_up=tuple(sorted(map(str, held.given_up))),
         optional=_optional(request.requirements, folder),
     )
 

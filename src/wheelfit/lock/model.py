@@ -139,6 +139,8 @@ class HeldSections:
     """Those that no option and no table names."""
     defaults: frozenset[Section] = frozenset()
     """Those that a plain ``sync`` installs: the named ones, and the default groups among the offered."""
+    given_up: frozenset[Section] = frozenset()
+    """Those that could not be locked, and are not tried again unasked."""
 
     @property
     def all(self) -> frozenset[Section]:
@@ -167,13 +169,15 @@ class Inputs:
     """What the project's files state beside requirements, each as ``KEY=VALUE``. It is compared, and not reused."""
     offered: tuple[str, ...] = ()
     defaults: tuple[str, ...] = ()
-    """With ``offered``, the fields of ``HeldSections``, each as ``extra NAME`` or ``group NAME``."""
+    given_up: tuple[str, ...] = ()
+    """These three are the fields of ``HeldSections``, each as ``extra NAME`` or ``group NAME``."""
     optional: tuple[str, ...] = ()
     """Those of ``expanded`` that only extras and groups have, each as ``group NAME: REQUIREMENT``."""
 
     @property
     def held(self) -> HeldSections:
-        return HeldSections(frozenset(map(Section.parse, self.offered)), frozenset(map(Section.parse, self.defaults)))
+        lists = self.offered, self.defaults, self.given_up
+        return HeldSections(*(frozenset(map(Section.parse, texts)) for texts in lists))
 
     @property
     def sections_by_requirement(self) -> dict[str, set[Section]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from wheelfit.catalog.sections import Section, names_of, sections_named
@@ -12,7 +12,7 @@ from wheelfit.options import Options
 from wheelfit.session.settings import Settings
 
 
-class Reach(Enum):
+class Extent(Enum):
     """How many of a project's sections a lock takes unasked."""
 
     ALL = auto()
@@ -21,6 +21,13 @@ class Reach(Enum):
     EARLIER = auto()
     """Those that the earlier lock offers."""
     NONE = auto()
+
+
+@dataclass(frozen=True)
+class Reach:
+    extent: Extent
+    given_up: frozenset[Section] = frozenset()
+    """The sections with which locking has just failed."""
 
 
 def with_sections_to_lock(
@@ -33,9 +40,11 @@ def with_sections_to_lock(
     named = sections_named(settings.options.extras, settings.options.groups)
     held = HeldSections(defaults=named | added)
     if project:
+        unasked = _unasked(project, old, reach, bool(named), settings.command.upgrade)
         lockable = project.lockable_unasked - named
-        offered = (_within_reach(reach, project, old, bool(named)) | added) & lockable
-        held = HeldSections(offered, named | (added - offered) | (offered & project.default_groups))
+        offered = (unasked.offered | added) & lockable
+        defaults = named | (added - offered) | (offered & project.default_groups)
+        held = HeldSections(offered, defaults, (unasked.given_up & lockable) - offered)
     command = replace(settings.command, options=_also(settings.command.options, added - named - held.offered))
     return replace(settings, command=command, options=_also(settings.options, held.all - named)), held
 
@@ -45,13 +54,18 @@ def _also(options: Options, sections: frozenset[Section]) -> Options:
     return replace(options, extras=extras, groups=(*options.groups, *names_of("group", sections)))
 
 
-def _within_reach(reach: Reach, project: DeclaredProject, old: Lock | None, any_named: bool) -> frozenset[Section]:
-    """Return the sections to offer. A lock of named sections does not grow, and nor does one that offers none."""
-    if reach is Reach.NONE:
-        return frozenset()
-    earlier = old.inputs.held.offered if old else frozenset()
-    if any_named or reach is Reach.EARLIER or (old and not earlier):
-        return earlier
-    if reach is Reach.ALL:
-        return project.sections
-    return earlier or project.default_groups
+def _unasked(project: DeclaredProject, old: Lock | None, reach: Reach, any_named: bool, upgrade: bool) -> HeldSections:
+    """Return the sections to offer, and those to give up. ``upgrade`` gives the latter another try.
+
+    A lock with named sections does not grow, and nor does an earlier one that offers none.
+    """
+    if reach.extent is Extent.NONE:
+        return HeldSections()
+    earlier = old.inputs.held if old else HeldSections()
+    given_up = reach.given_up if upgrade else reach.given_up | earlier.given_up
+    offered = earlier.offered
+    if reach.extent is Extent.ALL and not any_named and (old is None or offered):
+        offered |= project.sections - given_up
+    elif reach.extent is Extent.DEFAULT_GROUPS and not any_named and old is None:
+        offered = project.default_groups
+    return HeldSections(offered, given_up=given_up)

@@ -97,7 +97,7 @@ def _read_own_lock(path: Path, values: Mapping[str, Any], own: Table) -> Lock:
 
 
 def _inputs(table: Table) -> Inputs:
-    parsers = {"offered": _section, "defaults": _section, "optional": _of_a_section}
+    parsers = {"offered": _section, "defaults": _section, "given_up": _section, "optional": _of_a_section}
     names = [field.name for field in fields(Inputs)]
     return Inputs(*(table.each(input_key(name), parsers.get(name, _line), []) for name in names))
 

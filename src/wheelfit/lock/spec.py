@@ -14,7 +14,7 @@ from wheelfit.lock import remembered
 from wheelfit.lock.declared import DeclaredProject
 from wheelfit.lock.inputs import inputs_of
 from wheelfit.lock.model import DEFAULT_NAME, Inputs, Lock
-from wheelfit.lock.offered import Reach, with_sections_to_lock
+from wheelfit.lock.offered import Extent, Reach, with_sections_to_lock
 from wheelfit.lock.opening import earlier_lock
 from wheelfit.observer import Observer
 from wheelfit.options import PathLike
@@ -25,6 +25,8 @@ from wheelfit.session.requests import request_for
 from wheelfit.session.settings import Settings
 from wheelfit.session.targets import any_target, stated_target, with_machines
 from wheelfit.target.model import Driver, Target
+
+_AS_BEFORE = Reach(Extent.EARLIER)
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ def lock_specs(
     observer: Observer | None,
     check: bool = False,
     retarget: bool = False,
-    reach: Reach = Reach.EARLIER,
+    reach: Reach = _AS_BEFORE,
 ) -> list[LockSpec]:
     """Return the spec of the lock ``output``; with none named, one for each stated target, or ``pylock.toml``."""
     path = Path(output or DEFAULT_NAME)
@@ -92,9 +94,9 @@ def lock_specs(
 def _reach_for(command: Command, project: Project, reach: Reach) -> Reach:
     """Narrow the reach where the user has said which sections there are: with the files, or target by target."""
     if (command.options.extras or command.options.groups) and (command.arguments or command.requirement_files):
-        return Reach.NONE
+        return Reach(Extent.NONE)
     if any(table.values.get("extra") or table.values.get("group") for table in project.targets.values()):
-        return Reach.EARLIER
+        return _AS_BEFORE
     return reach
 
 
@@ -102,10 +104,10 @@ def spec_after(edit: ProjectEdit, settings: Settings, path: Path, table: Project
     """Return the spec of one of the project's locks, as if the edit had been made. ``settings`` are the command's."""
     given = replace(settings.command, verb="lock", arguments=(), own_options=(), venv=None)
     given = given.with_options(python=settings.options.python)
-    reach = Reach.DEFAULT_GROUPS
+    reach = Reach(Extent.DEFAULT_GROUPS)
     if table.target:  # these name the machine to install on, and the targets name their own
         given = given.with_options(gpus=(), driver=None, targets=())
-        reach = Reach.EARLIER
+        reach = _AS_BEFORE
     old = earlier_lock(path, given.options, False)
     command = _also_reading(remembered.with_requirements(given, old), edit.file)
     return _spec(path, old, command, given.torch_backend, table, settings.observer, reach=reach, edit=edit)
@@ -124,7 +126,7 @@ def spec_of(
     project: Project,
     observer: Observer | None,
     retarget: bool = False,
-    reach: Reach = Reach.EARLIER,
+    reach: Reach = _AS_BEFORE,
 ) -> LockSpec:
     """Return the spec of one lock, which takes the place of ``old``."""
     command = remembered.with_requirements(given, old)
@@ -139,7 +141,7 @@ def _spec(
     project: Project,
     observer: Observer | None,
     retarget: bool = False,
-    reach: Reach = Reach.EARLIER,
+    reach: Reach = _AS_BEFORE,
     edit: ProjectEdit | None = None,
 ) -> LockSpec:
     edited = {edit.file: edit.text} if edit else {}
