@@ -74,7 +74,7 @@ def needs_real_processes(name, fault, command):
     if command == "step":
         return True
     if re.match(r"R\d+:", name):
-        return command != "lock" or fault.conda  # it runs no proof, and sync has a cell of its own
+        return command != "lock" or fault.conda or fault.stage == "proof"  # sync has a cell of its own
     return fault.stage == "proof" and command in ("install", "sync")
 
 

@@ -158,7 +158,7 @@ def test_a_torch_that_no_index_has_is_a_prerequisite(world):
     (world.site / "torch/__init__.py").write_text("# built here")
     record = next(world.site.glob("torch-*/RECORD"))
     record.write_text(record.read_text().replace("torch/__init__.py,sha256=", "torch/__init__.py,sha256=x"))
-    world.wheelfit("lock", "mmcv")
+    world.wheelfit("lock", "mmcv", "--no-check")
     assert locked(world)["tool"]["wheelfit"]["requires"] == ["torch==2.1.2"] and "torch" not in versions(world)
     assert "Prerequisites, which no index has: torch 2.1.2 (CUDA 12.1)" in world.plainly("export", "requirements").out
     assert "would be empty" in world.wheelfit("sync", "--venv", "empty", code=1).said
@@ -250,7 +250,7 @@ def test_a_locked_variant_serves_the_dependents_of_the_one_that_it_replaces(worl
 
 def test_sync_removes_the_libraries_that_only_the_old_torch_needed(world):
     market.stock(world)
-    world.wheelfit("lock", "torch==2.1.2", "--torch-backend", "cu121")
+    world.wheelfit("lock", "torch==2.1.2", "--torch-backend", "cu121", "--no-check")
     market.have_torch(world, "2.0.1", "cu118")
     plan = world.wheelfit("sync", "--change-torch", "--dry-run").plan
     assert plan["nvidia-cuda-runtime-cu12"] == "0.40"
@@ -260,7 +260,7 @@ def test_sync_removes_the_libraries_that_only_the_old_torch_needed(world):
 def test_a_replaced_or_removed_file_is_reported_as_that(world):
     market.stock(world)
     market.have_torch(world, "2.1.2", "cu121")
-    world.wheelfit("lock", "mmcv")
+    world.wheelfit("lock", "mmcv", "--no-check")
     folder, before = f"{market.MM}/cu121/torch2.1.0", world.snapshot()
     files = {"mmcv/__init__.py": "rebuilt = 1", "mmcv/_ext.so": market.library()}
     wheel = world.vend(folder, "mmcv", "2.2.0", ["numpy"], files=files, tag=market.ANY_LINUX)
@@ -275,7 +275,7 @@ def test_a_replaced_or_removed_file_is_reported_as_that(world):
 def test_no_mirror_or_password_is_written(world):
     market.stock(world)
     index = world.variables["PIP_INDEX_URL"].replace("//", "//me:hunter2@")
-    world.wheelfit("lock", "mmcv", "--torch", "2.1.2+cu118", "-i", index)
+    world.wheelfit("lock", "mmcv", "--torch", "2.1.2+cu118", "-i", index, "--no-check")
     text = (world.folder / "pylock.toml").read_text()
     assert "hunter2" not in text and f"{world.server.url}/download" not in text and f"https://{market.MM}" in text
 

@@ -79,22 +79,22 @@ def test_a_slip_in_the_table_is_named(world, table, said):
 def test_a_lock_keeps_its_target_until_it_is_retargeted(world):
     market.stock(world)
     market.have_torch(world, "2.1.2", "cu121")
-    world.wheelfit("lock", "mmcv")
+    world.wheelfit("lock", "mmcv", "--no-check")
     venv.create(other := world.folder / "other", symlinks=True)
     site = next(other.glob("lib/*/site-packages"))
     world.have("torch", "1.13.1", files=market.torch_files("1.13.1", "cu117"), site=site)
-    assert world.wheelfit("lock", "-P", "numpy", "-p", other).causes("warning") == ["lock-mismatch"]
+    assert world.wheelfit("lock", "-P", "numpy", "-p", other, "--no-check").causes("warning") == ["lock-mismatch"]
     assert world.wheelfit("lock", "--check", "-p", other).causes("warning") == ["lock-mismatch"]
     assert locked(world)["tool"]["wheelfit"]["target"]["torch"] == "2.1.2"
-    world.wheelfit("lock", "--retarget", "-p", other)
+    world.wheelfit("lock", "--retarget", "-p", other, "--no-check")
     assert locked(world)["tool"]["wheelfit"]["target"]["torch"].startswith("1.13.1")
 
 
 def test_a_cpu_lock_stays_one_when_it_is_upgraded(world):
     market.stock(world)
     market.have_torch(world, "2.1.2", "cpu")
-    world.wheelfit("lock", "torch")
-    world.wheelfit("lock", "-U")
+    world.wheelfit("lock", "torch", "--no-check")
+    world.wheelfit("lock", "-U", "--no-check")
     assert versions(world)["torch"].endswith("+cpu")
 
 

@@ -255,6 +255,7 @@ FAULTS = {
         ask=["app"],
         verdict=Fails("python-dependency"),
         stage="proof",
+        differs={"lock": Fails("conflict")},  # it holds lib back, and that lock would break the dependent
     ),
     "the newest release lacks one of its modules": Fault(
         index=[wheel("app 1.1", uploaded="2023-07-01"), wheel("app 1.2", code="import app.drn", uploaded="2023-10-01")],

@@ -22,6 +22,7 @@ from wheelfit.target.describe import markers_for
 from wheelfit.target.detect import detect, missing_libraries, read_torch
 from wheelfit.target.model import Environment, LiveTarget
 from wheelfit.target.prefetch import ask_ahead
+from wheelfit.transaction.venv import create_environment
 
 INDEX, MIRROR = "http://index.test", "http://mirror.test"
 
@@ -88,17 +89,26 @@ def market():
     return stock(Indexes())
 
 
+def _site_of(python):
+    return python.parents[1] / "lib/python3.10/site-packages"
+
+
+def _create_environment(_base, folder, with_pip=False):
+    python = folder / "bin/python"
+    _site_of(python).mkdir(parents=True)
+    python.parent.mkdir()
+    python.touch()
+    (folder / "pyvenv.cfg").touch()
+    return python
+
+
 class Machine:
     """A Linux with Python 3.10 and no GPU. Its active environment is a plain folder, and ``proof.py`` runs its code."""
 
     def __init__(self, folder, indexes, monkeypatch, capsys):
         self.folder, self.indexes, self._capsys = folder, indexes, capsys
         self.prefix = folder / "env"
-        self.site = self.prefix / "lib/python3.10/site-packages"
-        self.site.mkdir(parents=True)
-        (self.prefix / "bin").mkdir()
-        (self.prefix / "bin/python").touch()
-        (self.prefix / "pyvenv.cfg").touch()
+        self.site = _site_of(_create_environment(None, self.prefix))
         self._guard = Guard(folder)
         for name in [name for name in os.environ if name.startswith("PIP_")]:
             monkeypatch.delenv(name)
@@ -118,18 +128,28 @@ class Machine:
         monkeypatch.setattr("wheelfit.network.client.Client._client", lambda *_, **__: client)
         for original, replacement in {
             detect: self._detect,
+            create_environment: _create_environment,
             ask_ahead: lambda *_: None,
             missing_libraries: lambda *_: [],
-            run_steps: lambda job, steps, *_, **__: proof.run_steps(self.site, job, steps),
+            run_steps: lambda job, steps, *_, **__: proof.run_steps(_site_of(job.python), job, steps),
             Worker: lambda *_: Mock(),
         }.items():
             replace_everywhere(monkeypatch, original, replacement)
 
     def _detect(self, python):
-        scheme = dict.fromkeys(("purelib", "platlib"), self.site)
-        scheme |= {"scripts": self.prefix / "bin", "data": self.prefix, "headers": self.prefix / "include"}
-        here = Environment(self.prefix / "bin/python", self.prefix, scheme, (self.site,), virtual=True)
-        markers, torch = markers_for("3.10.14", "linux", "x86_64"), read_torch(self.site / "torch")
+        """Every Python is that of the active environment, but for those of the environments that were made here."""
+        if not (python.is_relative_to(self.folder) and _site_of(python).is_dir()):
+            python = self.prefix / "bin/python"
+        prefix, site = python.parents[1], _site_of(python)
+        scheme = dict.fromkeys(("purelib", "platlib"), site)
+        scheme |= {"scripts": prefix / "bin", "data": prefix, "headers": prefix / "include"}
+        path = (
+            site,
+            *((site / line).resolve() for file in site.glob("*.pth") for line in file.read_text().splitlines()),
+        )
+        here = Environment(python, prefix, scheme, path, virtual=True)
+        markers = markers_for("3.10.14", "linux", "x86_64")
+        torch = next(filter(None, (read_torch(folder / "torch") for folder in path)), None)
         return LiveTarget("3.10.14", "linux", "x86_64", markers, glibc="2.35", torch=torch, environment=here)
 
     def have(self, name, version, requires=(), **wheel):

@@ -38,7 +38,7 @@ class Process:
     def __init__(self, site, patterns):
         self._patterns = patterns
         self._printed, self._notices = [], []
-        self._path = [str(site), *(line for file in site.glob("*.pth") for line in file.read_text().splitlines())]
+        self._path = [str(site), *(str((site / file.read_text().strip()).resolve()) for file in site.glob("*.pth"))]
         self._builtins = vars(builtins) | {"__import__": self._import, "print": self._print}
         self._modules = {"sys": SimpleNamespace(path=self._path), "os": SimpleNamespace(abort=_abort, path=os.path)}
 

@@ -152,7 +152,7 @@ def test_a_section_that_nobody_named_does_not_move_torch(machine_with):
     machine = machine_with(stocked=True)
     run(machine, "install", "torch==2.4.0", "--no-check")
     write(machine, f'{HEAD}dependencies = ["torch"]\noptional-dependencies.old = ["torch==2.1.2"]')
-    assert "does without the extra old" in run(machine, "lock").said
+    assert "does without the extra old" in run(machine, "lock", "--no-check").said
     assert document(machine)["tool"]["wheelfit"]["target"]["torch"].startswith("2.4.0")
 
 
@@ -254,7 +254,7 @@ def test_torch_can_be_in_an_extra(machine_with):
     machine = machine_with(stocked=True)
     machine.indexes.publish("app", "1.0")
     write(machine, f'{HEAD}dependencies = ["app"]\noptional-dependencies.ops = ["mmcv"]')
-    run(machine, "lock", "pyproject.toml", "--extra", "ops")
+    run(machine, "lock", "pyproject.toml", "--extra", "ops", "--no-check")
     assert "torch" in locked(machine)
     assert run(machine, "sync", "--no-extra", "ops").plan == {"app": "1.0"}
 

@@ -17,7 +17,7 @@ from tests.support.world import snapshot
 from wheelfit.text import parse_toml
 
 COMMANDS = ("install", "check --fix", "setup", "lock", "sync", "add", "step")
-_INSTALL_A_LOCK = ("lock", "sync", "step")
+_INSTALL_A_LOCK = ("sync", "step")
 _PROJECT_FILES = ("pyproject.toml", "pylock.toml", "requirements.txt", "environment.yml")
 _PLACEHOLDER = re.compile(r"\b(PACKAGE|NAME|HOST|PATH|DIR|SOURCE|CAUSE)\b")
 
@@ -127,7 +127,7 @@ class Fault:
     ask: Sequence[str]
     verdict: Works | Fails
     stage: str | None = None
-    """``resolve`` if ``lock`` must refuse it; ``proof`` if it shows only when code runs, so that ``lock`` must not."""
+    """``resolve`` if it shows before anything is installed; ``proof`` if only when code runs. ``lock`` finds both."""
     differs: Mapping[str, Works | Fails | NotMet] = field(default_factory=dict)
     """The commands that have another verdict."""
     installed: Sequence[Wheel] = ()
@@ -159,6 +159,11 @@ class Fault:
         if command in ("lock", "sync") and isinstance(verdict, Fails) and self.stage == "proof":
             return replace(verdict, advises=not self.takes_a_guess)
         return verdict
+
+    @property
+    def depends_on_the_environment(self):
+        """Whether it takes installed packages, which a scratch environment does not see."""
+        return any(each.name != "torch" for each in self.installed)
 
     @property
     def names(self):
@@ -260,13 +265,18 @@ class Meeting:
         before = self._state()
         result = self._host.wheelfit("lock", *self._request)
         if result.code != 0:
-            assert self._fault.stage != "proof", f"lock runs no proof, yet it failed:\n{result.err}"
             self._require_verdict(["lock", *self._request], result, before)
             return
         assert self._fault.stage != "resolve", "lock did not refuse"
+        assert result.json["locks"][0]["proof"] == "passed", result.err
+        if self._fault.stage == "proof" and not self._fault.depends_on_the_environment:
+            assert isinstance(self._verdict, Works), "lock did not find the fault"
         assert self._state()[0] == before[0], "lock changed the environment"
         self._succeed("lock", "--check")
         self._judge("sync", "--locked")
+        locked = self._project_files()
+        assert self._succeed("lock").json["locks"][0]["proof"] == "unchanged"
+        assert self._project_files() == locked
 
     def _sync(self):
         self._lock_elsewhere()
@@ -286,8 +296,8 @@ class Meeting:
     # Setting the scene
 
     def _lock_elsewhere(self):
-        """Lock as another machine would have: with the same torch and nothing else, and before the index's damage."""
-        self._succeed("lock", *self._request)
+        """Lock as a machine would have that ran nothing: with only the same torch, and before the index's damage."""
+        self._succeed("lock", *self._request, "--no-check")
         self._bring_about()
 
     def _bring_about(self):

@@ -12,12 +12,14 @@ from packaging.pylock import is_valid_pylock_path
 from wheelfit.command import Command, written
 from wheelfit.findings import Cause, Fix, bad_input
 from wheelfit.lock.model import DEFAULT_NAME
+from wheelfit.lock.proofs import Proofs
 from wheelfit.lock.spec import LockSpec, lock_specs
 from wheelfit.lock.stale import staleness
 from wheelfit.lock.update import make_locks, open_locker, require_locked, save_all
 from wheelfit.lock.widest import write_widest
 from wheelfit.observer import Observer
-from wheelfit.options import Options, PathLike, as_list
+from wheelfit.operation.workspace import check_settings
+from wheelfit.options import DEFAULT_TIMEOUT, Options, PathLike, as_list
 from wheelfit.report import Report, reporting
 from wheelfit.request.freeze import advising
 
@@ -34,6 +36,9 @@ def lock_packages(
     upgrade: bool = False,
     upgrade_packages: Sequence[str] = (),
     check: bool = False,
+    prove: bool = True,
+    timeout: float = DEFAULT_TIMEOUT,
+    test: str | None = None,
     retarget: bool = False,
     build: bool = False,
     jobs: int | None = None,
@@ -44,7 +49,8 @@ def lock_packages(
 
     By default that is ``pylock.toml``, or one file for each target that the project states. With no
     requirements, those that made the lock are used again, or else the ``pyproject.toml`` here. ``upgrade`` drops all
-    its pins, and ``upgrade_packages`` some. The other parameters are those of ``install_packages``.
+    its pins, and ``upgrade_packages`` some. Each new or changed lock that this machine can run is proved in a scratch
+    environment, unless ``prove`` is false. The other parameters are those of ``install_packages``.
     """
     named = None if output == DEFAULT_NAME else output
     command = Command(
@@ -61,6 +67,9 @@ def lock_packages(
         build=build,
         jobs=jobs,
         ignore=ignore,
+        check=prove,
+        timeout=timeout,
+        test=test,
     )
     report = Report()
     with reporting(report, command):
@@ -69,6 +78,7 @@ def lock_packages(
                 raise bad_input("The lock file follows -o.", Fix.run("lock", "-o", text))
         specs_for = partial(lock_specs, command, named, observer, check, retarget)
         wanted = specs_for()
+        check_settings(wanted[0].settings)  # for its errors, before any index is asked
         for spec in wanted:
             report.about(spec.target, spec.findings)
             if check and spec.old:
@@ -83,9 +93,13 @@ def lock_packages(
 
 
 def _write(wanted: Sequence[LockSpec]) -> Report:
-    """Write every lock, or none."""
+    """Make and prove every lock, and write them all or none."""
     with ExitStack() as stack:
-        made = make_locks([open_locker(spec, stack) for spec in wanted])
-    if isinstance(made, Report):
-        return made
-    return save_all(made)
+        lockers = [open_locker(spec, stack) for spec in wanted]
+        made = make_locks(lockers)
+        if isinstance(made, Report):
+            return made
+        proved = Proofs(wanted[0].settings, stack).of_all(dict(zip(lockers, made, strict=True)))
+    if isinstance(proved, Report):
+        return proved
+    return save_all(list(proved.values()))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from wheelfit.cli import arguments, tables
 from wheelfit.cli.parser import Argument, Syntax, flag, repeatable
 from wheelfit.cli.terminal import Terminal
-from wheelfit.report import Report
+from wheelfit.report import CheckResult, Report, Status, StepKind
 
 SYNTAX = Syntax(
     usage="[options] [REQUIREMENT...]",
@@ -34,6 +36,11 @@ SYNTAX = Syntax(
             repeatable("-P", "--upgrade-package", metavar="NAME", help="drop one pin"),
             arguments.TORCH_BACKEND,
             *arguments.VERSIONS,
+        ],
+        "the proof": [
+            flag("--no-check", help="do not install and run the lock in a scratch environment"),
+            arguments.TEST,
+            arguments.CHECK_TIMEOUT,
         ],
         "what to lock for": [
             arguments.PYTHON,
@@ -70,6 +77,9 @@ def run(given: Namespace, terminal: Terminal) -> Report:
         upgrade=given.upgrade,
         upgrade_packages=given.upgrade_package,
         check=given.check,
+        prove=not given.no_check,
+        timeout=given.check_timeout,
+        test=given.test,
         retarget=given.retarget,
         build=given.build,
         jobs=given.jobs,
@@ -80,4 +90,18 @@ def run(given: Namespace, terminal: Terminal) -> Report:
         for lock in report.extra["locks"]:
             terminal.close()  # prints the previous lock's conclusion
             terminal.conclusion = (tables.lock(terminal, lock), "bold green")
+            _show_proof(terminal, lock)
     return report
+
+
+def _show_proof(terminal: Terminal, lock: Mapping[str, Any]) -> None:
+    if lock.get("proof") == "skipped":
+        terminal.line(("Nothing was run, as --no-check asked.", "dim"))
+    if lock.get("proof") == "passed":
+        results = [_result(row) for row in lock["checks"]]
+        tables.checks(terminal, results)
+        terminal.line((f"In a scratch environment, {tables.proof(results)}.", "green"))
+
+
+def _result(row: dict[str, Any]) -> CheckResult:
+    return CheckResult(**{**row, "status": Status(row["status"]), "kind": StepKind(row["kind"])})

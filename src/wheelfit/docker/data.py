@@ -9,12 +9,13 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelfit.catalog.model import Catalog
-from wheelfit.catalog.requirements import TORCH, parse_declared, release_requirements
+from wheelfit.catalog.requirements import TORCH, release_requirements
 from wheelfit.check.subjects import known_checklist
 from wheelfit.docker.layout import as_lines
 from wheelfit.explain.rules import plain_rules
 from wheelfit.inside.checklist import Checklist, worth_proving
 from wheelfit.lock.model import Lock, Locked, LockedKind
+from wheelfit.lock.named import named_in
 from wheelfit.network.urls import host
 from wheelfit.target.child import INSIDE
 
@@ -135,7 +136,7 @@ def _proof(lock: Lock, catalog: Catalog) -> Data:
     versions = dict(lock.requires)
     stand_ins = [package.fallback for package in lock.packages if package.fallback]
     versions.update((package.name, package.version) for package in (*lock.packages, *stand_ins) if package.version)
-    named = {requirement.name for requirement in map(parse_declared, lock.inputs.expanded) if requirement}
+    named = named_in(lock)
     checklists = (
         known_checklist(name, version, name in named, lock.target.torch, versions, catalog)
         for name, version in versions.items()

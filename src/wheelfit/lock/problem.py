@@ -29,12 +29,13 @@ def is_upgraded(name: str, spec: LockSpec) -> bool:
 def kept_packages(spec: LockSpec) -> dict[str, Locked]:
     """Return the earlier lock's packages whose pins hold. None does if a new date asks for other versions."""
     old = spec.old
-    if old is None or (spec.request.settings.as_of and _as_of(old.inputs) != _as_of(spec.inputs)):
+    if old is None or (spec.request.settings.as_of and as_of(old.inputs) != as_of(spec.inputs)):
         return {}
     return {package.name: package for package in old.packages if not is_upgraded(package.name, spec)}
 
 
-def _as_of(inputs: Inputs) -> list[str]:
+def as_of(inputs: Inputs) -> list[str]:
+    """Return the entries of a lock's inputs that give a date to prefer."""
     return [entry for entry in (*inputs.switches, *inputs.project) if entry.startswith("as-of=")]
 
 
@@ -59,7 +60,7 @@ def request_problem(spec: LockSpec, kept: Mapping[str, Locked]) -> Problem:
         return problem
     if is_elsewhere(spec) and spec.old.requires:
         problem = _with_prerequisites(problem, spec.old)
-    return replace(problem, requirements=(*problem.requirements, *_undeclared(spec.old)))
+    return replace(problem, requirements=(*problem.requirements, *undeclared_in(spec.old)))
 
 
 def _backend(spec: LockSpec) -> str | None:
@@ -98,7 +99,7 @@ def _with_prerequisites(problem: Problem, old: Lock) -> Problem:
     return replace(problem, requirements=tuple(reqs), policy=replace(problem.policy, provided=provided))
 
 
-def _undeclared(old: Lock) -> Iterator[Requirement]:
+def undeclared_in(old: Lock) -> Iterator[Requirement]:
     """Yield what an earlier proof found that the locked packages import."""
     for parent, texts in old.undeclared.items():
         for declared in filter(None, map(parse_declared, texts)):

@@ -8,22 +8,24 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from wheelfit.check.verdict import Verdict
-from wheelfit.findings import Finding, Fix, WheelfitError
+from wheelfit.findings import Cause, Finding, Fix, WheelfitError, failure, warning
 from wheelfit.lock import pyproject
 from wheelfit.lock.choose import for_this_machine
+from wheelfit.lock.cure import with_reasons_of
 from wheelfit.lock.locker import Locker, NewLock
+from wheelfit.lock.model import Lock
+from wheelfit.lock.opening import open_lock
 from wheelfit.lock.project_files import ProjectFiles
+from wheelfit.lock.proofs import KnownFailure, Locks, Proof, Proofs, marked
 from wheelfit.lock.scope import Scope
 from wheelfit.lock.spec import LockSpec
-from wheelfit.lock.sync import install_lock, logins_in
+from wheelfit.lock.sync import install_lock, logins_in, read_inputs
 from wheelfit.lock.update import make_lock, make_locks, open_locker, save_all
 from wheelfit.observer import Observer
-from wheelfit.operation.loop import Apply
 from wheelfit.operation.workspace import Workspace
 from wheelfit.planner.problem import Problem
 from wheelfit.report import Report
 from wheelfit.resolve.plan import Plan
-from wheelfit.resolve.preferences import Prefer
 
 
 def lock_and_install(
@@ -33,26 +35,63 @@ def lock_and_install(
     may_compile = not here.settings.command.dry_run
     lockers = [open_locker(spec, here.stack, may_compile) for spec in specs]
     if len(lockers) == 1:
-        attempts = _LockAndSync(here, lockers[0], files, edits, scope=scope)
+        attempts = _LockAndSync(here, Proofs(here.settings, here.stack), lockers[0], files, scope, edits)
         return lockers[0].operation(here.settings, attempts.apply).run(lockers[0].problem({}))
     made = make_locks(lockers, here.settings)
     if isinstance(made, Report):
         return made
     locks = [new.lock for new in made]
-    own = locks.index(for_this_machine(locks, here.settings.options, None, here.settings.command.change_torch))
-    attempts = _LockAndSync(here, lockers[own], files, edits, dict(zip(lockers, made, strict=True)), scope)
-    return lockers[own].operation(here.settings, attempts.apply).run(made[own].problem)
+    own = lockers[locks.index(for_this_machine(locks, here.settings.options, None, here.settings.command.change_torch))]
+    proofs = Proofs(here.settings, here.stack, spared=own)
+    proved = proofs.of_all(dict(zip(lockers, made, strict=True)))
+    if isinstance(proved, Report):
+        return proved
+    attempts = _LockAndSync(here, proofs, own, files, scope, edits, proved, proved[own].lock)
+    return own.operation(here.settings, attempts.apply).run(proved[own].problem)
 
 
 def fix_lock(
     here: Workspace, spec: LockSpec, failed: tuple[Report, Verdict], files: ProjectFiles, scope: Scope
 ) -> Report:
-    """Go on from a lock whose proof has failed, with the retries of an install."""
-    spec = replace(spec, settings=replace(spec.settings, observer=here.settings.observer))
-    locker = open_locker(spec, here.stack, may_compile=False)
-    attempts = _LockAndSync(here, locker, files, scope=scope)
-    operation = locker.operation(here.settings, _KnownFailure(spec, failed, attempts.apply).apply)
+    """Go on from a lock whose proof has failed, with the retries of an install. The project's other locks follow."""
+    assert spec.old
+    locker = _locker_for(spec, here)
+    others = {} if here.settings.command.dry_run else _other_locks(spec, here, files)
+    proofs = Proofs(here.settings, here.stack)
+    attempts = _LockAndSync(here, proofs, locker, files, scope, {}, others, spec.old, saves_all=False)
+    operation = locker.operation(here.settings, KnownFailure(spec.old, failed, attempts.apply).apply)
     return replace(operation, offers=()).run(locker.problem({}))
+
+
+def _locker_for(spec: LockSpec, here: Workspace) -> Locker:
+    spec = replace(spec, settings=replace(spec.settings, observer=here.settings.observer))
+    return open_locker(spec, here.stack, may_compile=False)
+
+
+def _other_locks(own: LockSpec, here: Workspace, files: ProjectFiles) -> Locks:
+    """Return the locks of the project's other targets, made again. One that cannot be made now is left out."""
+    found: Locks = {}
+    paths = here.settings.project.locks if own.target_name else {}
+    for path in paths:
+        if path.exists() and path.resolve() != own.path.resolve():
+            files.note([path])
+            try:
+                found.update(_made_again(path, here))
+            except WheelfitError as error:
+                message = f"{path} cannot be locked again, so it stays as it is: {error}"
+                here.settings.observer.warned(warning(Cause.NOT_CHECKED, message))
+    return found
+
+
+def _made_again(path: Path, here: Workspace) -> Locks:
+    spec, _ = read_inputs(open_lock(path, here.settings.options), here.settings)
+    if spec is None:
+        raise failure(Cause.LOCK_STALE, "its inputs cannot be read.")
+    locker = _locker_for(spec, here)
+    made = make_lock(locker, locker.problem({}), here.settings, advises=False)
+    if isinstance(made, Report):
+        raise WheelfitError(*made.findings)
+    return {locker: made}
 
 
 def advise_a_fix(here: Workspace, spec: LockSpec, failed: tuple[Report, Verdict], scope: Scope) -> Report:
@@ -74,45 +113,25 @@ def _advising_a_fix(report: Report) -> Report:
     return replace(report, findings=[*map(advising, report.findings)])
 
 
-@dataclass
-class _KnownFailure:
-    """Spares the first attempt its proof, if it has the versions of the lock that has just failed."""
-
-    spec: LockSpec
-    outcome: tuple[Report, Verdict]
-    otherwise: Apply
-    _is_first: bool = True
-
-    def apply(self, problem: Problem, plan: Plan) -> tuple[Report, Verdict]:
-        is_first = self._is_first
-        self._is_first = False
-        planned = {file.name: file.version for file in plan.files}
-        packages = self.spec.old.packages if self.spec.old else ()
-        locked = {package.name: package.version or planned.get(package.name) for package in packages}
-        if is_first and planned == locked:
-            return self.outcome
-        return self.otherwise(problem, plan)
-
-
 @dataclass(frozen=True)
 class _LockAndSync:
     here: Workspace
+    proofs: Proofs
     own: Locker
     """That of the lock for this machine."""
     files: ProjectFiles
+    scope: Scope
     edits: Mapping[Path, str] = field(default_factory=dict)
     together: Mapping[Locker, NewLock] = field(default_factory=dict)
     """The locks of a project with several targets, as they were before any retry."""
-    scope: Scope = field(default_factory=Scope)
+    first: Lock | None = None
+    """This machine's, as it was then."""
+    saves_all: bool = True
+    """False to write only those of the other locks that have followed this machine's."""
 
     def apply(self, problem: Problem, plan: Plan) -> tuple[Report, Verdict]:
-        own = self.own.lock_of(problem, plan)
-        made = []
-        for locker in self.together or [self.own]:
-            new = own if locker is self.own else self._other_lock(locker, problem)
-            if isinstance(new, Report):
-                return new, Verdict()
-            made.append(new)
+        own = with_reasons_of(plan, self.own.lock_of(problem, plan), self.here.live.environment.sys_path)
+        made = [own] if plan.is_trial else self._with_the_others(own)
         with self.files.restored_unless(lambda: self.here.succeeded):
             saved = self._save(made)
             spec = self.own.spec
@@ -124,18 +143,18 @@ class _LockAndSync:
             report.include(Report(findings=saved.findings, extra=saved.extra))
         return report, verdict
 
-    def _other_lock(self, locker: Locker, revised: Problem) -> NewLock | Report:
-        """Return another target's lock, with the holds and the additions that this machine's proof has called for."""
-        earlier = self.together[locker]
-        problem = earlier.problem
-        holds = [each for each in revised.policy.preferences if each.kind in (Prefer.HELD_BACK, Prefer.AS_OF)]
-        added = [req for req in revised.undeclared if req not in problem.requirements]
-        if not (holds or added):
-            return earlier
-        problem = replace(
-            problem, requirements=(*problem.requirements, *added), policy=problem.policy.preferring(holds)
-        )
-        return make_lock(locker, problem, self.here.settings)
+    def _with_the_others(self, own: NewLock) -> list[NewLock]:
+        """Return the locks to write. The others have the versions that this machine's proof has called for."""
+        proof = Proof.PASSED if self.here.check.wanted else Proof.SKIPPED  # it is kept only if that is so
+        locks = {**self.together, self.own: marked(own, proof)}
+        if self.first:
+            locks = self.proofs.following(self.own, self.first, locks)
+        if self.saves_all:
+            return list(locks.values())
+        return [new for locker, new in locks.items() if locker is self.own or self._has_followed(locker, new)]
+
+    def _has_followed(self, locker: Locker, new: NewLock) -> bool:
+        return new.problem is not self.together[locker].problem
 
     def _save(self, made: Sequence[NewLock]) -> Report:
         if self.here.settings.command.dry_run:

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from wheelfit.build.sources import Sources
-from wheelfit.catalog.requirements import parse_declared
 from wheelfit.check.devices import require_a_gpu
 from wheelfit.check.verdict import Verdict
 from wheelfit.command import Command
 from wheelfit.findings import Cause, Finding, WheelfitError, failure
 from wheelfit.lock.leftovers import Leftovers
 from wheelfit.lock.model import Lock
+from wheelfit.lock.named import named_in
 from wheelfit.lock.own_project import project_to_install
 from wheelfit.lock.scope import Scope
 from wheelfit.lock.spec import LockSpec, spec_of
@@ -103,8 +103,7 @@ def install_lock(
         build_files[package.url] = build_files[package.pip_url] = [*map(locked_file, package.build_files)]
     if lock.target.torch:
         here.preload_torch()
-    named = frozenset(req.name for req in map(parse_declared, lock.inputs.expanded) if req)
-    policy = Policy(named, ignored=here.settings.ignored)
+    policy = Policy(named_in(lock), ignored=here.settings.ignored)
     problem = Problem(here.live, settings.catalog, (), policy=policy, change_torch=here.settings.command.change_torch)
     planner = _LockedFiles(Sources(here.live, session, here.clones, build_files), lock, here, beyond, is_trial)
     operation = replace(here.operation(planner), retries=(), offers=())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 
@@ -10,11 +10,11 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelfit.check.verdict import Verdict
-from wheelfit.findings import Cause, bad_input, note
+from wheelfit.findings import Cause, Finding, bad_input, note
 from wheelfit.lock.locker import Locker, NewLock
-from wheelfit.lock.model import Lock, LockedKind
+from wheelfit.lock.model import Locked, LockedKind
 from wheelfit.lock.origins import settings_to_lock
-from wheelfit.lock.problem import is_upgraded
+from wheelfit.lock.problem import as_of, kept_packages, undeclared_in
 from wheelfit.lock.spec import LockSpec
 from wheelfit.lock.write import save
 from wheelfit.planner.problem import Problem
@@ -55,22 +55,40 @@ def make_locks(lockers: Sequence[Locker], settings: Settings | None = None) -> l
 
     Advice is for the command of ``settings``, or else for that of the spec.
     """
-    shared = _earlier_versions([locker.spec for locker in lockers])
+    specs = [locker.spec for locker in lockers]
+    offered = [list(kept_packages(spec).values()) for spec in specs]
     for _ in range(MAX_ROUNDS):
         made = []
         for locker in lockers:
-            result = make_lock(locker, locker.problem(shared), settings or locker.spec.settings)
+            problem = _starting_from_the_others(locker, specs, offered)
+            result = make_lock(locker, problem, settings or locker.spec.settings)
             if isinstance(result, Report):
                 return result
             made.append(result)
-        found = _plain_versions(new.lock for new in made)
-        if found == shared or all(len(versions) == 1 for versions in found.values()):
+        before = _plain_versions(offered)
+        offered = [list(new.lock.packages) for new in made]
+        found = _plain_versions(offered)
+        if found == before or all(len(versions) == 1 for versions in found.values()):
             break
-        shared = found
     return made
 
 
-def make_lock(locker: Locker, problem: Problem, settings: Settings) -> NewLock | Report:
+def _starting_from_the_others(
+    locker: Locker, specs: Sequence[LockSpec], offered: Sequence[Sequence[Locked]]
+) -> Problem:
+    """Return a target's problem, with the versions that each spec has ``offered``. A date counts for more."""
+    if len(specs) == 1:
+        return locker.problem({})
+    date = as_of(locker.spec.inputs)
+    alike = [packages for spec, packages in zip(specs, offered, strict=True) if date in ([], as_of(spec.inputs))]
+    problem = locker.problem(_plain_versions(alike))
+    if locker.spec.old:
+        return problem
+    found = [req for spec in specs if spec.old for req in undeclared_in(spec.old)]
+    return replace(problem, requirements=(*problem.requirements, *dict.fromkeys(found)))
+
+
+def make_lock(locker: Locker, problem: Problem, settings: Settings, advises: bool = True) -> NewLock | Report:
     """Return the lock that solves a problem, or else the report of why there is none."""
     made = []
 
@@ -78,27 +96,28 @@ def make_lock(locker: Locker, problem: Problem, settings: Settings) -> NewLock |
         made.append(locker.lock_of(problem, plan))
         return Report(), Verdict()
 
-    report = locker.operation(settings, record).run(problem)
+    operation = locker.operation(settings, record)
+    if not advises:
+        operation = replace(operation, offers=())
+    report = operation.run(problem)
     if made:
         return replace(made[0], problem=problem)
-    if name := locker.spec.target_name:
-        report.findings.append(note(Cause.LOCK_MISMATCH, f"That is for the target {name}. No lock was written."))
+    report.findings += which_target(locker.spec)
     return report
 
 
-def _earlier_versions(specs: Sequence[LockSpec]) -> Mapping[str, Sequence[Version]]:
-    """Return the versions that several targets start from."""
-    if len(specs) == 1:
-        return {}
-    versions = _plain_versions(spec.old for spec in specs if spec.old)
-    return {name: versions[name] for name in versions if not is_upgraded(name, specs[0])}
+def which_target(spec: LockSpec) -> list[Finding]:
+    """Return a note that names the target whose lock has failed, if the project states it."""
+    if spec.target_name is None:
+        return []
+    return [note(Cause.LOCK_MISMATCH, f"That is for the target {spec.target_name}. No lock was written.")]
 
 
-def _plain_versions(locks: Iterable[Lock]) -> dict[str, list[Version]]:
+def _plain_versions(locks: Iterable[Iterable[Locked]]) -> dict[str, list[Version]]:
     """Return each plain package's versions, oldest first: that is the one that some target could not go beyond."""
     found: dict[str, set[Version]] = {}
-    for lock in locks:
-        for package in lock.packages:
+    for packages in locks:
+        for package in packages:
             if package.version and package.kind in (LockedKind.WHEEL, LockedKind.SDIST):
                 found.setdefault(package.name, set()).add(package.version)
     return {name: sorted(versions) for name, versions in found.items()}
@@ -110,8 +129,10 @@ def save_all(made: Sequence[NewLock]) -> Report:
     entries = []
     for new in made:
         saved = save(new.lock)
-        whole.include(new.report)
+        whole.include(replace(new.report, extra={}))
         whole.include(saved)
         packages = [asdict(package) for package in new.report.packages]
-        entries.append({**saved.extra["lock"], "target": str(new.lock.target), "packages": packages})
+        entry = {**saved.extra["lock"], "target": str(new.lock.target), "packages": packages}
+        checks = [result.to_json() for result in new.report.checks]
+        entries.append({**entry, **new.report.extra, "checks": checks})
     return replace(whole, extra={**whole.extra, "locks": entries})
