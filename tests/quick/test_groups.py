@@ -198,6 +198,14 @@ def test_exact_and_the_proof_follow_the_selection(machine):
     assert {check["package"] for check in report.json["checks"]} == {"app", "trainer"}
 
 
+def test_an_installed_extra_that_a_sync_would_break_is_named(machine):
+    machine.have("trainer", "0.9", ["lib<1"])
+    machine.have("lib", "0.9")
+    run(machine, "lock")
+    assert "Sync with --extra all, which has trainer" in run(machine, "sync", code=1).said
+    run(machine, "sync", "--extra", "all")
+
+
 def test_the_step_takes_a_group_only_if_asked(machine):
     run(machine, "lock", *NAMED)
     assert "--group dev" in run(machine, "export", "dockerfile").said
@@ -228,6 +236,16 @@ def test_an_unknown_section_is_refused(machine, command, words, said):
     before = state(machine)
     assert said in run(machine, *command, *words.split(), code=2).said
     assert state(machine) == before and not (machine.folder / "docker").exists()
+
+
+def test_a_name_that_no_marker_could_hold_is_not_locked(machine):
+    write(machine, f"""{PROJECT}"it's" = ["more"]""")
+    before = state(machine)
+    for words in (["lock"], ["add", "more"]):
+        assert "takes letters" in run(machine, *words, "--group", "it's", code=2).said
+    assert state(machine) == before
+    run(machine, "lock")
+    assert document(machine)["dependency-groups"] == ["dev", "style-checks"]
 
 
 def test_a_section_that_only_the_project_has_can_be_locked_as_advised(machine):
@@ -376,6 +394,14 @@ def test_remove_reverses_add_and_can_be_undone(machine):
     assert state(machine) == before
     run(machine, "undo")
     assert installed(machine) == BASE | {"tester", "plugin"}
+
+
+def test_an_extra_that_is_not_installed_keeps_nothing_from_being_removed(machine):
+    write(machine, f'{HEAD}dependencies = ["app"]\noptional-dependencies.fast = ["app[fast]"]')
+    run(machine, "lock")
+    run(machine, "sync")
+    assert run(machine, "remove", "app").plan == dict.fromkeys(BASE)
+    assert locked(machine) == BASE | {"speedup"}
 
 
 def test_the_last_requirement_can_be_removed(machine):

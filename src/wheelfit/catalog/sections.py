@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from packaging.utils import canonicalize_name
+from packaging.utils import canonicalize_name, is_normalized_name
 
 
 @dataclass(frozen=True, order=True)
@@ -25,6 +25,10 @@ class Section:
         if kind == "group":
             return cls("group", canonicalize_name(name, validate=True))
         raise ValueError("expected 'extra NAME' or 'group NAME'.")
+
+    @property
+    def has_a_valid_name(self) -> bool:
+        return is_normalized_name(self.name)
 
     @property
     def table(self) -> str:

@@ -70,7 +70,8 @@ class DeclaredProject:
         if "project" not in values or has_pixi(self.file, values) or is_poetrys(self.file, values):
             return frozenset()
         exclusive = set(self._exclusive_sections())
-        return self.sections - exclusive - {Section("group", EXPORTED_GROUP)}
+        valid = frozenset(section for section in self.sections if section.has_a_valid_name)
+        return valid - exclusive - {Section("group", EXPORTED_GROUP)}
 
     @property
     def default_groups(self) -> frozenset[Section]:

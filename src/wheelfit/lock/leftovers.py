@@ -18,7 +18,7 @@ from wheelfit.text import listed
 
 @dataclass(frozen=True)
 class Leftovers:
-    """The packages that a lock has lost."""
+    """The packages that the chosen part of a lock has lost."""
 
     named: frozenset[str] = frozenset()
     """Those whose requirement was removed."""
@@ -45,10 +45,8 @@ class Leftovers:
         staying = ((self.named | self.dependencies) & target.packages.keys()) - {dist.name for dist in removed}
         if not staying:
             return []
-        message = (
-            f"No longer locked, but needed by another package or not installed by a sync: {listed(sorted(staying))}."
-        )
-        return [note(Cause.LEFT_OUT, message, fix="They stay. sync --exact removes what is not locked.")]
+        message = f"Not uninstalled: {listed(sorted(staying))}. Another package needs that, or no sync installed it."
+        return [note(Cause.LEFT_OUT, message, fix="sync --exact removes all that is not locked.")]
 
 
 @dataclass(frozen=True)
@@ -59,7 +57,7 @@ class Removal:
     """The project's locks before that."""
 
     def leftovers(self, lock: Lock, target: Target, catalog: Catalog) -> Leftovers:
-        """Return what the removed requirements brought into the earlier lock, and the new ``lock`` does not hold."""
+        """Return what the removed requirements brought into the earlier lock, and is not in ``lock``."""
         still_locked = {*lock.requires, *_names_in(lock)}
         old = self.earlier.get(lock.path)
         if old is None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from wheelfit.catalog.sections import Section, names_of, sections_named
+from wheelfit.findings import bad_input
 from wheelfit.lock.declared import DeclaredProject
 from wheelfit.lock.model import HeldSections, Lock
 from wheelfit.options import Options
@@ -38,6 +39,9 @@ def with_sections_to_lock(
     ``added`` holds the one that ``add`` writes to. If that cannot be offered, it counts as named by the command.
     """
     named = sections_named(settings.options.extras, settings.options.groups)
+    for section in named | added:
+        if not section.has_a_valid_name:
+            raise bad_input(f"--{section.kind} {section.name!r}: such a name takes letters, digits, -, _ and a dot.")
     held = HeldSections(defaults=named | added)
     if project:
         unasked = _unasked(project, old, reach, bool(named), settings.command.upgrade)

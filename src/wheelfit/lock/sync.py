@@ -94,10 +94,11 @@ def install_lock(
     """Install a lock's files and prove them, or show that plan in a dry run. ``settings`` say how to fetch them."""
     pip = settings_to_fetch(here.live, settings.options, logins)
     session = session or here.stack.enter_context(settings.open_session(pip))
+    whole = lock
+    lock = scope.part_of(whole, here.live)
     leftovers = scope.removal.leftovers(lock, here.live, settings.catalog) if scope.removal else Leftovers()
-    project = project_to_install(lock) if scope.project else None
-    lock = scope.part_of(lock, here.live)
-    beyond = BeyondTheLock(project, scope.exact, leftovers)
+    project = project_to_install(whole) if scope.project else None
+    beyond = BeyondTheLock(project, scope.exact, leftovers, whole)
     build_files = {}
     for package in lock.packages:
         build_files[package.url] = build_files[package.pip_url] = [*map(locked_file, package.build_files)]

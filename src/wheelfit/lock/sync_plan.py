@@ -85,6 +85,8 @@ class BeyondTheLock:
     exact: bool
     """Whether to remove what the lock does not hold."""
     leftovers: Leftovers
+    whole: Lock
+    """With the extras and groups that were not chosen."""
 
 
 @dataclass(frozen=True)
@@ -208,6 +210,8 @@ class SyncPlanner:
         findings = []
         for breakage in changes.breakages:
             remedy = f"Add {breakage.dependent} to the lock"
+            if (unchosen := self.beyond.whole.get(breakage.dependent)) and unchosen.sections:
+                remedy = f"Sync with --{min(unchosen.sections)}, which has {breakage.dependent}"
             if breakage.dependent in removable:
                 remedy += ", or have sync --exact remove it"
             findings.append(breakage.finding(remedy, self.policy.ignored))
