@@ -1,5 +1,6 @@
 """Retries that search through a package's releases: forward, far back, and within the stated number of attempts."""
 
+import json
 import random
 from datetime import date, timedelta
 
@@ -33,6 +34,11 @@ class Shop:
 
     def have(self, name, version, code="", requires=()):
         self.machine.have(name, version, requires, files={f"{name}/__init__.py": code})
+
+    def record_origin(self, name, url, installer="pip"):
+        [info] = self.machine.site.glob(f"{name}-*.dist-info")
+        (info / "direct_url.json").write_text(json.dumps({"url": url, "archive_info": {}}))
+        (info / "INSTALLER").write_text(installer)
 
     def installed(self):
         return dict(path.stem.split("-") for path in self.machine.site.glob("*.dist-info"))
@@ -139,6 +145,32 @@ def test_an_installed_package_that_is_not_in_the_plan_moves(shop, uploaded):
     shop.have("lib", "2.0")
     shop.publish("app", "1.0", USES_LIB, uploaded=uploaded)
     assert shop.wheelfit("install", "app").plan == {"app": "1.0", "lib": "1.0"}
+
+
+@pytest.fixture
+def drifted(shop):
+    shop.publish("lib", "1.0", WORKS)
+    shop.have("lib", "2.0")
+    shop.have("app", "1.0", USES_LIB, ["lib"])
+    return shop
+
+
+@pytest.mark.parametrize("built_in", ["work/lib-2.0-py3-none-any.whl", "work"])
+def test_a_package_of_condas_moves_although_it_names_the_folder_of_its_build(drifted, built_in):
+    drifted.record_origin("lib", f"file:///home/conda/feedstock_root/{built_in}", installer="conda")
+    assert drifted.wheelfit("check", "app", "--fix").plan == {"lib": "1.0"}
+
+
+def test_a_package_from_a_file_does_not_keep_its_dependency_from_moving(drifted):
+    drifted.record_origin("app", "file:///wheels/app-1.0-py3-none-any.whl")
+    assert drifted.wheelfit("check", "app", "--fix").plan == {"lib": "1.0"}
+
+
+def test_a_suspect_from_an_unknown_index_stays_and_the_report_says_why(drifted):
+    drifted.record_origin("lib", "https://private.example/lib-2.0-py3-none-any.whl")
+    result = drifted.wheelfit("check", "app", "--fix")
+    assert result.causes() == ["python-dependency"] and "lib came from https://private.example" in result.said
+    assert drifted.installed()["lib"] == "2.0"
 
 
 def test_no_release_is_tried_that_a_pin_or_an_installed_package_rules_out(shop):

@@ -111,7 +111,7 @@ class Operation:
                 if revision.is_worth_trying(result, history):
                     return Attempt(revision, result, reviser)
         except WheelfitError as error:
-            return Attempt(Revision(history.problem), Failure(error.findings), reviser)
+            return Attempt(Revision(history.problem), Failure(error.findings), reviser, broke_off=True)
         return None
 
 

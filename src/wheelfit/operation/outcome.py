@@ -38,6 +38,8 @@ def _failure(history: History, settings: Settings, offers: Sequence[Reviser]) ->
     failure = result if isinstance(result, Failure) else Failure(())
     # Once the candidates are used up, why they failed is the answer.
     report.findings += [finding for finding in failure.findings if not failed or finding.cause.is_environmental]
+    if failed and history.last.broke_off and not failure.cause.is_environmental:
+        report.findings += [finding.softened() for finding in failure.findings]
     report.findings += what_was_tried(history)
     # If it installs and then fails, the indexes cannot tell what would work, unless a build was to blame.
     if offers and (not failed or history.problem.rejected):

@@ -119,7 +119,8 @@ def _is_overwritten(finding: Finding) -> bool:
 def on_their_own_indexes(pip: PipSettings, target: Target, catalog: Catalog) -> PipSettings:
     """Keep each plain package on the index that it came from. Elsewhere its name may be a stranger's."""
     plain = [dist for dist in target.packages.values() if not catalog.package(dist.name).known]
-    origins = {dist.name: LockedOrigin(dist.url, dist.sha256, None) for dist in plain if dist.url}
+    from_indexes = [dist for dist in plain if dist.installer != "conda"]  # conda records the folder of its own build
+    origins = {dist.name: LockedOrigin(dist.url, dist.sha256, None) for dist in from_indexes if dist.url}
     return replace(pip, rules=replace(pip.rules, origins=origins))
 
 
@@ -134,7 +135,8 @@ def _after_failure(before: Report, change: Report) -> list[Finding]:
     faults = [fault.with_fix(None) for fault in errors(before.findings)]
     if change.findings[0].cause.is_environmental:
         return [*change.findings, *faults]
-    return [*faults, *change.findings]
+    again = {finding.message for finding in change.findings}
+    return [*(fault for fault in faults if fault.message not in again), *change.findings]
 
 
 def _after_success(before: Report, change: Report, after: Report) -> list[Finding]:

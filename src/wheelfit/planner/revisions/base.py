@@ -53,6 +53,8 @@ class Attempt:
     report: Report | None = None
     """What came of carrying out the plan. None if it was not carried out."""
     verdict: Verdict = field(default_factory=Verdict)
+    broke_off: bool = False
+    """Whether its reviser met an error, so that there was no revision to plan."""
 
     @property
     def faults(self) -> list[Finding]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from wheelfit.check.verdict import Clue
+from wheelfit.findings import WheelfitError
 from wheelfit.index.finder import Finder
 from wheelfit.planner.problem import versions_in
 from wheelfit.planner.revisions.base import History, Reviser, Revision
@@ -27,7 +28,7 @@ class HoldBack(Reviser):
 
     def after_no_plan(self, history: History, failure: Failure) -> Iterator[Revision]:
         """Go on with a search, if another reviser has taken up one of its failures and come to a dead end."""
-        if _is_searching(history):
+        if _is_searching(history) and history.last.reviser is not self:
             yield from self._revisions(history)
 
     def explained(self, history: History, plan: Plan) -> Plan:
@@ -46,8 +47,13 @@ class HoldBack(Reviser):
         if any(fault.cause.is_environmental for fault in history.last.faults) and not history.last.verdict.findings:
             return
         made = [holds[-1] for holds in self._holds_so_far(history)]
+        obstacles: list[WheelfitError] = []
         for failure, clue in _to_cure(tried):
-            yield from _Cures(failure, clue, tried, made, history.session.finder(failure.plan.target)).in_order()
+            cures = _Cures(failure, clue, tried, made, history.session.finder(failure.plan.target))
+            yield from cures.in_order()
+            obstacles += cures.obstacles
+        if obstacles:
+            raise obstacles[0]
 
     def _holds_so_far(self, history: History) -> list[tuple[Hold, ...]]:
         return [revision.holds for revision in history.revisions_by(self) if isinstance(revision, Holding)]
@@ -86,8 +92,13 @@ class _Cures:
     ) -> None:
         self._failure = failure
         self._clue = clue
-        suspects = [name for name in clue.suspects if _can_move(name, failure.plan, finder)]
-        self._dates = Dates(clue, suspects, chosen_in(failure.plan, clue.package), finder, made)
+        movable = [name for name in clue.suspects if _can_move(name, failure.plan, finder)]
+        unlisted = _unlisted(movable, failure.plan, finder)
+        self.obstacles = list(unlisted.values())
+        """Why the releases of some suspects cannot be had."""
+        suspects = [name for name in movable if name not in unlisted]
+        package = None if clue.package in unlisted else chosen_in(failure.plan, clue.package)
+        self._dates = Dates(clue, suspects, package, finder, made)
         self._dependencies = [name for name in suspects if name != clue.package][:_MAX_DEPENDENCIES]
         searched = [name for name in suspects if name in (*self._dependencies, clue.package)]
         self._searches = {name: ReleaseSearch(name, failure, clue, tried, finder) for name in searched}
@@ -110,6 +121,20 @@ class _Cures:
         for hold in self._dates.untried(holds):
             what = "its dependencies" if hold.wide else listed(hold.packages)
             yield self._failure.revised(hold, f"{self._clue.package} failed the check; trying {what} {hold.at}")
+
+
+def _unlisted(names: Iterable[str], plan: Plan, finder: Finder) -> dict[str, WheelfitError]:
+    """Return the error for each package whose index is unknown, such as one that was installed from a wheel's file."""
+    found = {}
+    for name in names:
+        try:
+            if not is_from_a_url(chosen_in(plan, name)):
+                finder.pip_indexes(name).only()
+        except WheelfitError as error:
+            if error.cause.is_environmental:
+                raise
+            found[name] = error
+    return found
 
 
 def _can_move(name: str, plan: Plan, finder: Finder) -> bool:

@@ -125,5 +125,6 @@ def chosen_in(plan: Plan, name: str) -> Candidate | None:
 def is_from_a_url(candidate: Candidate | None) -> bool:
     """Return whether a package is from a folder or a URL. On an index, its name may be a stranger's."""
     if candidate and candidate.installed:
-        return candidate.installed.source is not None
+        dist = candidate.installed
+        return dist.source is not None and dist.installer != "conda"  # conda records the folder of its own build
     return bool(candidate and candidate.file and candidate.file.direct)
