@@ -112,7 +112,8 @@ class _Cures:
             yield from self._searches[self._clue.package].later()
         if not (self._dependencies or self._clue.own_fault):  # it has met a change in some package, and names none
             yield from self._dated(wide[:1])
-        yield from self._dated(dates.of_itself())
+        if self._clue.wants_other_torch or self._failure.failed_in_the_proof_of(self._clue.package):
+            yield from self._dated(dates.of_itself())  # no date tells which release a script was written for
         for search in self._searches.values():
             yield from search.anywhere()
         yield from self._dated(wide)

@@ -14,6 +14,7 @@ from wheelfit.catalog.requirements import Requirement
 from wheelfit.check.verdict import Clue
 from wheelfit.planner.problem import Problem, versions_in
 from wheelfit.planner.revisions.base import Attempt, History, Revision
+from wheelfit.report import Status
 from wheelfit.resolve.plan import Plan
 from wheelfit.resolve.preferences import Prefer, Preference
 from wheelfit.util.dates import last_day
@@ -92,6 +93,10 @@ class Tried:
     def cures(self) -> tuple[Hold, ...]:
         """The holds that were made for another error. They have cured that, and stay."""
         return tuple(hold for hold in self.holds if gist(hold.clue) != self.error)
+
+    def failed_in_the_proof_of(self, name: str) -> bool:
+        """Return whether a package failed its own steps, and was not only met by a script or a test."""
+        return any(each.package == name and each.status is Status.FAILED for each in self.attempt.verdict.results)
 
     def revised(self, hold: Hold, announcement: str) -> Holding:
         """Return this attempt's problem with one more hold."""

@@ -13,7 +13,6 @@ from wheelfit.index.finder import Finder
 from wheelfit.planner.problem import versions_after, versions_in
 from wheelfit.planner.revisions.halving import Halving
 from wheelfit.planner.revisions.holds import Hold, Holding, Tried
-from wheelfit.report import Status
 from wheelfit.resolve.candidates import Candidate
 from wheelfit.resolve.plan import Plan
 
@@ -89,8 +88,7 @@ class ReleaseSearch:
 
     def _oldest(self) -> Version:
         """Return how far a package may go back. Its own proof is no evidence that an early release is any use."""
-        failed = [result.package for result in self._first.attempt.verdict.results if result.status is Status.FAILED]
-        if self._name not in failed or self._start < _FIRST_REAL_RELEASE:
+        if not self._first.failed_in_the_proof_of(self._name) or self._start < _FIRST_REAL_RELEASE:
             return Version("0")
         if self._clue.wants_other_torch:
             return _FIRST_REAL_RELEASE
