@@ -12,7 +12,7 @@ from wheelfit.install.store import Store
 
 TAG = sys.implementation.cache_tag
 COMPILE = "--compile-bytecode"
-FILES = {"app/__init__.py": "from app import part", "app/part.py": "x = 1", "single.py": "", "app/old.py": "print 1"}
+FILES = {"app/__init__.py": "from app import part", "app/part.py": "x = 1", "single.py": "", "app/_old.py": "print 1"}
 BYTECODE = [f"{name}.{TAG}.pyc" for name in ("__pycache__/single", "app/__pycache__/__init__", "app/__pycache__/part")]
 NEVER_COMPILING = "from importlib.machinery import SourceFileLoader as L; L.source_to_code = None; "
 

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.lab
 def test_mmdets_step_is_short_and_a_changed_pin_is_one_line(lab):
     def export(*pins):
         python = lab.python("torch2.1-cpu")
-        lab.wheelfit(python, "lock", "mmdet", *pins)
+        lab.wheelfit(python, "lock", "mmdet", *pins, "--no-check")
         lab.wheelfit(python, "export", "dockerfile")
         return texts_in(lab.folder / "docker")
 
