@@ -25,6 +25,8 @@ from wheelfit.inside import docker_libraries
 from wheelfit.network.urls import Mirror
 from wheelfit.target.child import INSIDE
 
+LOCK = ("lock", "--no-check")  # the faults are for sync and the step to find
+
 
 def give_pip(world):
     import pip
@@ -48,7 +50,7 @@ def run_step(world, *export, code=0, options="", **variables):
 def plain(code="", requires=()):
     def scenario(world, acme):
         world.publish("app", "1.0", requires, files={"app/__init__.py": code})
-        world.wheelfit("lock", "app")
+        world.wheelfit(*LOCK, "app")
 
     return scenario
 
@@ -56,7 +58,7 @@ def plain(code="", requires=()):
 def app_with(content, requires=(), extras=()):
     def scenario(world, acme):
         world.publish("app", "1.0", requires, extras=list(extras), files={"app/__init__.py": ""} | content)
-        world.wheelfit("lock", "app")
+        world.wheelfit(*LOCK, "app")
 
     return scenario
 
@@ -66,7 +68,7 @@ def beside_torch(content):
         acme().offer_torchs_needs()
         world.publish("lib", "1.0", files=content)
         world.publish("app", "1.0", ["torch", "lib"], files={"app/__init__.py": "import lib"})
-        world.wheelfit("lock", "app")
+        world.wheelfit(*LOCK, "app")
 
     return scenario
 
@@ -74,13 +76,13 @@ def beside_torch(content):
 def two_that_cannot_share_a_process(world, acme):
     world.publish("a", "1.0")
     world.publish("b", "1.0", files={"b.py": "import os, sys\nif 'a' in sys.modules: os.abort()"})
-    world.wheelfit("lock", "a", "b")
+    world.wheelfit(*LOCK, "a", "b")
 
 
 def breaks_an_installed_package(world):
     for version in ("1.0", "2.0"):
         world.publish("lib", version)
-    world.wheelfit("lock", "lib==2.0")
+    world.wheelfit(*LOCK, "lib==2.0")
     world.have("lib", "1.0")
     world.have("app", "1.0", ["lib<2", "lib<1; python_version < '3'"])
 
@@ -94,7 +96,7 @@ def vendors(**build):
     def scenario(world, acme):
         acme().publish("1.0", **build)
         acme.made.offer_torchs_needs()
-        acme.made.wheelfit("lock", "acme-ops", "--ignore", "torch-abi-mismatch")
+        acme.made.wheelfit(*LOCK, "acme-ops", "--ignore", "torch-abi-mismatch")
 
     return scenario
 
@@ -103,7 +105,7 @@ def unknown_extension(world, acme):
     acme().offer_torchs_needs()
     files = {"odd/__init__.py": "", "odd/_C.so": extension(symbols=(ABSENT_FUNCTION,))}
     world.publish("odd", "1.0", ["torch"], files=files, tag=TAG)
-    world.wheelfit("lock", "odd", "--ignore", "torch-abi-mismatch")
+    world.wheelfit(*LOCK, "odd", "--ignore", "torch-abi-mismatch")
 
 
 def served(change):
@@ -128,7 +130,7 @@ def other_torch(locked, here, config=""):
         world.publish("app", "1.0", ["torch"])
         world.publish("numpy", "1.26.4")
         world.vend(f"download.pytorch.org/whl/{locked}/torch", "torch", f"2.1.2+{locked}", tag=market.ANY_LINUX)
-        world.wheelfit("lock", "app", "--torch", f"2.1.2+{locked}", "--cxx11-abi", "no")
+        world.wheelfit(*LOCK, "app", "--torch", f"2.1.2+{locked}", "--cxx11-abi", "no")
         files = market.torch_files("2.1.2", here) | {"torch/share/cmake/Torch/TorchConfig.cmake": config}
         world.have("torch", f"2.1.2+{here}", files=files)
 
@@ -137,13 +139,13 @@ def other_torch(locked, here, config=""):
 
 def other_python(world, acme):
     world.publish("app", "1.0")
-    world.wheelfit("lock", "app", "--python-version", "3.8")
+    world.wheelfit(*LOCK, "app", "--python-version", "3.8")
 
 
 def rival(world, acme):
     for name in ("mmcv-lite", "numpy", "yapf", "setuptools"):
         world.publish(name, "2.1.0" if name == "mmcv-lite" else "0.40", files={f"{name}.txt": ""})
-    world.wheelfit("lock", "mmcv-lite")
+    world.wheelfit(*LOCK, "mmcv-lite")
     world.have("mmcv-full", "1.7.1")
 
 
@@ -209,7 +211,7 @@ def changed_lines(before, after):
 
 def test_the_step_is_short_and_a_pin_is_one_line(world):
     market.stock(world)
-    world.wheelfit("lock", "mmcv==2.1.0", "torch==2.1.2", "--gpu", "8.6", "--python-version", "3.10")
+    world.wheelfit(*LOCK, "mmcv==2.1.0", "torch==2.1.2", "--gpu", "8.6", "--python-version", "3.10")
     step = world.plainly("export", "dockerfile", "--dir", "step").out
     before = texts_in(world.folder / "step")
     assert len(step.splitlines()) <= 15 and max(map(len, step.splitlines())) <= 120
@@ -218,7 +220,7 @@ def test_the_step_is_short_and_a_pin_is_one_line(world):
     for name, packages in (("torch.json", first), ("lock.json", rest)):
         pins = [line for line in before[name].splitlines() if "sha256" in line]
         assert [json.loads("{" + line.rstrip(",") + "}") for line in pins] == [{k: v} for k, v in packages.items()]
-    world.wheelfit("lock", "mmcv==2.2.0", "torch==2.1.2")
+    world.wheelfit(*LOCK, "mmcv==2.2.0", "torch==2.1.2")
     assert world.plainly("export", "dockerfile", "--dir", "step").out == step
     changes = changed_lines(before, texts_in(world.folder / "step"))
     assert [(name, [line.partition(', "url"')[0] for line in lines]) for name, lines in changes.items()] == [
@@ -257,7 +259,7 @@ def test_the_step_looks_where_a_mirror_keeps_a_file(url):
 def test_the_step_writes_the_bytecode_of_all_that_is_locked(world):
     world.publish("app", "1.0", ["kept"], files=FILES)
     world.publish("kept", "1.0", files={"kept.py": ""})
-    world.wheelfit("lock", "app")
+    world.wheelfit(*LOCK, "app")
     world.have("kept", "1.0", files={"kept.py": ""})
     world.have("unlocked", "1.0", files={"unlocked.py": ""})
     run_step(world, PYTHONDONTWRITEBYTECODE="1", PIP_COMPILE="0")
@@ -268,7 +270,7 @@ def test_the_step_writes_the_bytecode_of_all_that_is_locked(world):
 @pytest.mark.slow
 def test_the_step_writes_the_bytecode_of_a_patched_file(world):
     world.publish("app", "1.0", files={"app.py": "limit = 1"})
-    world.wheelfit("lock", "app")
+    world.wheelfit(*LOCK, "app")
     world.wheelfit("export", "dockerfile")
     job = json.loads((world.folder / "docker/lock.json").read_text())
     job["packages"]["app"]["patches"] = [{"name": "more", "file": "app.py", "edits": [["1", "2"]]}]
@@ -321,7 +323,7 @@ def test_a_folder_that_holds_other_files_is_not_overwritten(world):
 @pytest.mark.slow
 def test_credentials_reach_their_own_host_and_no_file(world, private):
     wheel = private.publish("ours", "1.0")
-    world.wheelfit("lock", "ours", "--extra-index-url", private.login)
+    world.wheelfit(*LOCK, "ours", "--extra-index-url", private.login)
     assert "--secret id=netrc" in run_step(world, code=3).err
     shutil.copy(wheel, world.served)
     elsewhere = {"Location": f"{world.server.url}/{wheel.name}".replace("127.0.0.1", "localhost")}
@@ -337,7 +339,7 @@ def test_the_step_leaves_a_check_that_wants_a_gpu(acme):
     world = acme.world
     acme.publish("1.0")
     acme.offer_torchs_needs()
-    acme.wheelfit("lock", "acme-ops")
+    acme.wheelfit(*LOCK, "acme-ops")
     assert "2 ops passed on the CPU; no GPU was checked" in run_step(world).err
     check = [world.prefix / "bin/wheelfit-check"]
     assert run([*check, "--allow-no-gpu", "--", "echo", "started"], world.variables, 0).out == "started\n"
@@ -349,7 +351,7 @@ def test_the_step_leaves_a_check_that_wants_a_gpu(acme):
 
 def test_condas_package_is_replaced_without_its_neighbours_in_a_namespace(world):
     world.publish("space-a", "2.0", files={"space/a.py": "version = 2"})
-    world.wheelfit("lock", "space-a")
+    world.wheelfit(*LOCK, "space-a")
     names = ["space/a.py", "space/old.py", "space_a-1.0.egg-info/PKG-INFO", "space_a-1.0.egg-info/top_level.txt"]
     paths = [world.write(world.site / name, "space") for name in [*names, "space/b.py"]]
     listed = [str(path.relative_to(world.prefix)) for path in paths[:-1]]
@@ -360,7 +362,7 @@ def test_condas_package_is_replaced_without_its_neighbours_in_a_namespace(world)
 
 def test_what_condas_package_holds_beside_the_locked_one_stays(world):
     world.publish("one", "2.0", files={"one/__init__.py": ""})
-    world.wheelfit("lock", "one")
+    world.wheelfit(*LOCK, "one")
     texts = {"one/old.py": "", "one/shared.py": "", "two/__init__.py": ""}
     texts |= {f"{name}-1.0.egg-info/top_level.txt": name for name in ("one", "two")}
     listed = [str(world.write(world.site / name, text).relative_to(world.prefix)) for name, text in texts.items()]
@@ -376,7 +378,7 @@ def test_what_condas_package_holds_beside_the_locked_one_stays(world):
 def lock_apart(world, *names):
     """Lock packages one by one, and join the locks: as 0.1.0 locked them, whatever files they share."""
     for name in names:
-        world.wheelfit("lock", name, "-o", f"pylock.{name}.toml")
+        world.wheelfit(*LOCK, name, "-o", f"pylock.{name}.toml")
     first, *others = ((world.folder / f"pylock.{name}.toml").read_text() for name in names)
     packages = (text[text.index("[[packages]]") : text.index("[tool.wheelfit]")] for text in others)
     world.write("pylock.toml", first.replace("[tool.wheelfit]", "".join(packages) + "[tool.wheelfit]"))
@@ -406,14 +408,14 @@ def test_torchs_library_stays_beside_one_for_another_cuda(world):
         tag=market.ANY_LINUX,
     )
     world.publish("numpy", "1.26.4")
-    world.wheelfit("lock", "torch", "nvidia-nccl-cu12", "--torch", "2.1.2+cpu")
+    world.wheelfit(*LOCK, "torch", "nvidia-nccl-cu12", "--torch", "2.1.2+cpu")
     assert "The one that torch uses stays" in run_step(world, code=None).err  # this torch runs no op
     assert (world.site / library).read_text() == "13" and "nvidia-nccl-cu12" in world.installed()
 
 
 def test_a_vendors_403_is_reported_with_its_status(world):
     market.stock(world)
-    world.wheelfit("lock", "torch", "--torch", "2.1.2+cpu")
+    world.wheelfit(*LOCK, "torch", "--torch", "2.1.2+cpu")
     world.server.intercept = lambda handler: handler.answer(403)
     world.server.seen.clear()
     assert "(HTTP 403)" in run_step(world, code=None).err
