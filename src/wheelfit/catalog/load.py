@@ -261,6 +261,8 @@ def _example(table: Table) -> Example:
         versions=table.parsed("versions", parse.versions, parse.ANY_VERSION),
         beside=table.each("beside", parse.distribution, []),
         limitation=table.parsed("limitation", str, None),
+        system_library=table.parsed("system-library", str, None),
+        shows=table.each("shows", str, []),
     )
 
 

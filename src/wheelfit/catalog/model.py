@@ -70,6 +70,10 @@ class Example:
     """It runs only where these packages are installed too."""
     limitation: str | None
     """If set, a failure is only a warning, with this advice."""
+    system_library: str | None = None
+    """If set, the limitation holds only on a machine without this library."""
+    shows: tuple[str, ...] = ()
+    """The functions that it tries, for which it also runs when a named package calls one."""
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ def subjects_among(names: Iterable[str], named: Collection[str], target: LiveTar
 def known_checklist(
     name: str, version: Version, named: bool, torch: Torch | None, installed: Collection[str], catalog: Catalog
 ) -> Checklist:
-    """Return the part of a package's checklist that the catalog gives. Only a ``named`` package runs its examples."""
+    """Return the part of a package's checklist that the catalog gives."""
     if name == TORCH:
         return Checklist(name)
     package = catalog.package(name)
@@ -59,16 +59,16 @@ def known_checklist(
     checks = package.at(version, torch).checks
     ops = tuple(KnownOp(check.op, check.code, check.devices, check.expect, check.tolerance) for check in checks)
     checklist = Checklist(name, named, imports, ops, vendors_only=catalog.is_vendors_only(name))
-    if not named:
-        return checklist
     examples = tuple(_examples(package, version, installed)) if torch else ()
+    if not named:
+        return checklist._replace(examples=tuple(example for example in examples if example.shows))
     return checklist._replace(examples=examples, op_modules=_op_modules(name, catalog))
 
 
 def _examples(package: Package, version: Version, installed: Collection[str]) -> Iterator[KnownExample]:
     for example in package.examples:
         if within(version, example.versions) and all(name in installed for name in example.beside):
-            yield KnownExample(example.name, example.code, example.limitation)
+            yield KnownExample(example.name, example.code, example.limitation, example.system_library, example.shows)
 
 
 def _op_modules(name: str, catalog: Catalog) -> tuple[str, ...]:

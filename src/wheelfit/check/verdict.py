@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from wheelfit.catalog.requirements import Requirement
 from wheelfit.findings import Finding
 from wheelfit.report import CheckResult
+from wheelfit.target.miss import Miss
 
 
 @dataclass(frozen=True)
@@ -37,3 +38,4 @@ class Verdict:
     clues: tuple[Clue, ...] = ()
     only_a_trial: bool = False
     """Whether it passed, and was reversed all the same because the plan asked for that."""
+    misses: tuple[Miss, ...] = ()

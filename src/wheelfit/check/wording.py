@@ -9,6 +9,7 @@ from wheelfit.catalog.requirements import TORCH
 from wheelfit.check.blame import Blame
 from wheelfit.check.devices import gpus_by_device, unchecked_gpus, why_no_gpu
 from wheelfit.check.installation import TargetInstallation
+from wheelfit.check.misses import miss_findings, misses_in
 from wheelfit.check.settings import CheckSettings
 from wheelfit.check.subjects import Subject
 from wheelfit.check.verdict import Clue, Verdict
@@ -18,6 +19,7 @@ from wheelfit.inside.judge import DEPENDENCY_CAUSES, Fault, Judgement, Notice, l
 from wheelfit.inside.proof_steps import GPU_LOAD, LOAD, ProofStep
 from wheelfit.inside.waivers import Waiver
 from wheelfit.report import CheckResult, Status, StepKind
+from wheelfit.target.miss import Miss
 from wheelfit.target.model import Gpu
 from wheelfit.text import listed
 
@@ -98,12 +100,20 @@ class VerdictBuilder:
         self._clues: list[Clue] = []
 
     def build(self, judgements: Sequence[Judgement]) -> Verdict:
-        results = [self._report(judgement) for judgement in judgements]
+        misses: list[Miss] = []
+        results = []
+        for judgement in judgements:
+            result = self._report(judgement)
+            misses += misses_in(judgement, self._installation)
+            if not judgement.step.looks_through:  # it runs nothing of the package
+                results.append(result)
+        remarks = (*self._only_loaded(judgements), *self._nothing_to_import(), *self._no_gpu())
         return Verdict(
             (*results, *self._gpu_ops_not_run()),
-            (*self._findings.values(), *self._only_loaded(judgements), *self._nothing_to_import(), *self._no_gpu()),
+            (*self._findings.values(), *miss_findings(misses, self._installation), *remarks),
             tuple(dict.fromkeys(self._blamed)),
             tuple(self._clues),
+            misses=tuple(misses),
         )
 
     def _add(self, finding: Finding, group: str) -> bool:

@@ -28,7 +28,7 @@ _INSTALLER = (
 )
 _PROOF = (
     *("checklist", "gpu_code", "hooks", "installation", "judge", "main_module", "outcomes", "proof", "proof_steps"),
-    *("lazy_names", "run_steps", "start", "submodules", "tolerance", "waivers"),
+    *("lazy_names", "run_steps", "start", "submodules", "tolerance", "used_names", "waivers"),
 )
 
 

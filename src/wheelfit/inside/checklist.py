@@ -1,6 +1,7 @@
 """What is to be proved of one package."""
 
 import re
+from contextlib import suppress
 from typing import TYPE_CHECKING, Iterable, List, NamedTuple, Optional, Sequence, Tuple
 
 if TYPE_CHECKING or __package__:
@@ -29,6 +30,10 @@ class KnownExample(NamedTuple):
     code: str
     limitation: Optional[str]
     """If given, a failure is only a warning, with this advice."""
+    system_library: Optional[str] = None
+    """If given, the limitation holds only on a machine without this library."""
+    shows: Sequence[str] = ()
+    """The functions that it tries. It runs for a mere dependency too, if a named package's source has one."""
 
 
 class BoundLibrary(NamedTuple):
@@ -63,6 +68,8 @@ class Checklist(NamedTuple):
     """Its main module, if that loads names on first use."""
     side_modules: Sequence[str] = ()
     """Its other public submodules. They are imported last, as far as there is time."""
+    main: Optional[str] = None
+    """Its main module, if it is named and that is imported."""
 
     @property
     def is_extension(self) -> bool:
@@ -99,6 +106,30 @@ def with_modules(checklist: Checklist, installation: Installation) -> Checklist:
     return _with_submodules(with_main, main, Submodules(checklist.package, main, installation))
 
 
+def with_examples_in_use(checklists: Sequence[Checklist], installation: Installation) -> List[Checklist]:
+    """Return the checklists, of which a mere dependency's keeps only the examples for what a named package uses."""
+    named = [checklist.package for checklist in checklists if checklist.named]
+    kept = []
+    for checklist in checklists:
+        if checklist.examples and not checklist.named:
+            users = [name for name in named if checklist.package in installation.with_dependencies(name)]
+            in_use = [each for each in checklist.examples if _is_used(each, users, installation)]
+            checklist = checklist._replace(examples=tuple(in_use))
+        kept.append(checklist)
+    return kept
+
+
+def _is_used(example: KnownExample, users: Sequence[str], installation: Installation) -> bool:
+    calls = [f"{name}(".encode() for name in example.shows]
+    for package in users:
+        for name in installation.files(package):
+            if name.endswith(".py"):
+                with suppress(OSError), open(installation.locate(package, name), "rb") as file:
+                    if any(map(file.read().__contains__, calls)):
+                        return True
+    return False
+
+
 def _with_submodules(checklist: Checklist, main: str, submodules: Submodules) -> Checklist:
     left_out = {*checklist.imports, *checklist.op_modules, *(library.module for library in checklist.libraries)}
     interface = [module for module in submodules.interface() if module not in left_out]
@@ -106,6 +137,8 @@ def _with_submodules(checklist: Checklist, main: str, submodules: Submodules) ->
     side_modules = [module for module in submodules.public if module not in left_out]
     if _LOADS_LAZILY.search(submodules.source(main)):
         checklist = checklist._replace(lazy=main)
+    if main in checklist.imports:
+        checklist = checklist._replace(main=main)
     return checklist._replace(submodules=tuple(interface), side_modules=tuple(side_modules))
 
 

@@ -134,6 +134,9 @@ def _report(judgement: Judgement, device: str, job: Data) -> None:
         say(excuse.severity or "note", excuse.cause, f"{title}: {part.name} {excuse.words}: {part.summary}")
     if judgement.unreached:
         say("note", "not-checked", f"{title}: {judgement.unreached} were not checked, for lack of time.")
+    for dependency, (name, path, line, _) in judgement.misses:
+        use = f"{judgement.step.package} uses {name} ({path}:{line})"
+        say("warning", "python-dependency", f"{use}, which this {dependency} lacks.")
     waiver = judgement.waiver
     if waiver and waiver.severity:
         say(waiver.severity, waiver.cause, f"{title} {waiver.words}: {judgement.evidence}")

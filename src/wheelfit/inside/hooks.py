@@ -1,6 +1,7 @@
 """Hooks in the process of a proof's steps: they cut off the network, and record what is loaded, printed and raised."""
 
 import ctypes
+import glob
 import opcode
 import os
 import re
@@ -202,6 +203,19 @@ def _is_for_want_of_network(error: BaseException) -> bool:
 def _is_deliberate(error: BaseException) -> bool:
     """Return whether a package raised it itself, as it does to name an optional dependency."""
     return isinstance(error, ImportError) and error.name is None and error.path is None
+
+
+def has_library(name: str) -> bool:
+    """Return whether the system, or conda in this environment, has a shared library of any version."""
+    from ctypes.util import find_library
+
+    folders = [os.path.join(sys.prefix, "lib"), os.path.join(sys.prefix, "Library", "bin")]
+    folders += os.environ.get("PATH" if os.name == "nt" else "LD_LIBRARY_PATH", "").split(os.pathsep)
+    patterns = (f"lib{name}.so*", f"lib{name}.*dylib", f"{name}*.dll")
+    for folder in filter(None, folders):
+        if any(glob.glob(os.path.join(glob.escape(folder), pattern)) for pattern in patterns):
+            return True
+    return bool(find_library(name))
 
 
 def shipped(package: str, path: str) -> str:

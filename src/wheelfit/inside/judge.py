@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Dict, Iterable, List, Mapping, NamedTuple, Opt
 if TYPE_CHECKING or __package__:
     from wheelfit.inside.checklist import Checklist
     from wheelfit.inside.installation import TORCH, Installation
-    from wheelfit.inside.outcomes import Outcome
+    from wheelfit.inside.outcomes import MissingName, Outcome
     from wheelfit.inside.proof_steps import CPU, GPU_LOAD, NUMPY_STEP, ProofStep
     from wheelfit.inside.tolerance import is_close
     from wheelfit.inside.waivers import Waiver, Waivers
 else:
     from checklist import Checklist
     from installation import TORCH, Installation
-    from outcomes import Outcome
+    from outcomes import MissingName, Outcome
     from proof_steps import CPU, GPU_LOAD, NUMPY_STEP, ProofStep
     from tolerance import is_close
     from waivers import Waiver, Waivers
@@ -84,7 +84,9 @@ class Judgement(NamedTuple):
     waived_names: Sequence[Tuple[Outcome, Waiver]] = ()
     """The failures of its lazy names that do not count."""
     unreached: int = 0
-    """How many of its lazy names were not tried."""
+    """How many of its lazy names or source files were not tried."""
+    misses: Sequence[Tuple[str, MissingName]] = ()
+    """The names that its package uses in vain, each after the dependency that lacks it."""
 
     @property
     def label(self) -> str:
@@ -158,6 +160,8 @@ class _Judging:
         if outcome.out_of_time or (outcome.timed_out and step.is_side_step):
             evidence = f"the time for a package's other modules is {step.seconds:g} CPU seconds"
             return Judgement(step, outcome, evidence=evidence, waiver=Waiver.OUT_OF_TIME)
+        if step.looks_through:
+            return self._judge_look_up(step, outcome)
         if outcome.timed_out:
             waiver = self._gpu_waiver if step.is_gpu_control else None
             return Judgement(step, outcome, Fault.TIMEOUT, "timed-out", outcome.summary, waiver)
@@ -166,6 +170,18 @@ class _Judging:
         if outcome.error and self._torch_fails_too(step, outcome):
             return Judgement(step, outcome, evidence=outcome.summary, waiver=Waiver.TORCH_FAILS_TOO)
         return self._judge_with_lazy_names(step, outcome)
+
+    def _judge_look_up(self, step: ProofStep, outcome: Outcome) -> Judgement:
+        """Pass the search through a package's source whatever it found, as nobody knows that those lines will run."""
+        if outcome.error:
+            return Judgement(step, outcome, evidence=outcome.summary, waiver=Waiver.NOT_SEARCHED)
+        dependencies = self._installation.with_dependencies(step.package) if outcome.misses else []
+        misses = []
+        for miss in outcome.misses:
+            owner = self._installation.owner_of_module(miss[0].rpartition(".")[0])
+            if owner and owner != step.package and owner in dependencies:
+                misses.append((owner, miss))
+        return Judgement(step, outcome, unreached=outcome.unreached, misses=misses)
 
     def _judge_failed_control(self, step: ProofStep, outcome: Outcome) -> Judgement:
         """Judge a failure of plain torch on a GPU. It is the card's, if that could not even add numbers."""

@@ -25,6 +25,10 @@ _RESULTS = "results"
 _LONGEST_WRAPPER = 240
 
 
+MissingName = Tuple[str, str, int, bool]
+"""A name that another package lacks, the file and the line that use it, and whether that file was imported."""
+
+
 class Outcome(NamedTuple):
     values: Sequence[float] = ()
     error: Optional[str] = None
@@ -65,7 +69,10 @@ class Outcome(NamedTuple):
     name: str = ""
     """For one of those: the name."""
     unreached: int = 0
-    """How many of its lazy names were not tried."""
+    """How many of its lazy names or source files were not tried."""
+    misses: Sequence[MissingName] = ()
+    has_library: bool = False
+    """Whether the machine has the step's system library."""
     out_of_time: bool = False
     """Whether it is a side step for which the time did not last."""
 

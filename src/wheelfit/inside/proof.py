@@ -3,13 +3,13 @@
 from typing import TYPE_CHECKING, Callable, List, Optional, Sequence, Set
 
 if TYPE_CHECKING or __package__:
-    from wheelfit.inside.checklist import Checklist
+    from wheelfit.inside.checklist import Checklist, with_examples_in_use
     from wheelfit.inside.installation import Installation
     from wheelfit.inside.judge import Fault, Judgement, another_card_may_do, judge
     from wheelfit.inside.outcomes import Outcome, Outcomes
     from wheelfit.inside.proof_steps import ProofStep, steps_for
 else:
-    from checklist import Checklist
+    from checklist import Checklist, with_examples_in_use
     from installation import Installation
     from judge import Fault, Judgement, another_card_may_do, judge
     from outcomes import Outcome, Outcomes
@@ -28,6 +28,7 @@ def prove(
 
     ``cards`` holds the devices of each kind of GPU. ``run`` gets the steps, and the outcomes that are known already.
     """
+    checklists = with_examples_in_use(checklists, installation)
     queues = [list(devices) for devices in cards]
     outcomes: Outcomes = {}
     while True:

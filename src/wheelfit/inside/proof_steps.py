@@ -60,6 +60,10 @@ class ProofStep(NamedTuple):
     """For a side step: it is not begun once those of its package have taken so much CPU time."""
     names: Sequence[str] = ()
     """The only lazy names to use, if not all."""
+    looks_through: Optional[str] = None
+    """A module whose source is searched, after the code, for names that its dependencies lack. No miss fails it."""
+    system_library: Optional[str] = None
+    """For an example with a ``limitation``: that holds only on a machine without this library."""
 
     @property
     def is_side_step(self) -> bool:
@@ -68,7 +72,7 @@ class ProofStep(NamedTuple):
 
     @property
     def imports_side_module(self) -> bool:
-        return self.is_side_step and not self.lazy
+        return self.is_side_step and not (self.lazy or self.looks_through)
 
     @property
     def is_gpu_control(self) -> bool:
@@ -121,7 +125,7 @@ class _PackageSteps:
         return [*self._imports(), *self._loads(), *self._ops(), *self._examples()]
 
     def side_steps(self) -> List[ProofStep]:
-        steps = [*self._lazy_names(), *map(self._import, self._checklist.side_modules)]
+        steps = [*self._lazy_names(), *map(self._import, self._checklist.side_modules), *self._used_names()]
         return [step._replace(may_be_optional=True, seconds=SIDE_SECONDS) for step in steps]
 
     def _step(self, kind: str, label: str, code: str) -> ProofStep:
@@ -143,6 +147,12 @@ class _PackageSteps:
         if module:
             step = self._step(IMPORT, f"{module}'s lazy names", f"__import__({module!a})")
             yield step._replace(lazy=module)
+
+    def _used_names(self) -> Iterator[ProofStep]:
+        module = self._checklist.main
+        if module and self._installation.with_dependencies(self._package)[1:]:
+            step = self._step(IMPORT, f"{module}'s source files", f"__import__({module!a})")
+            yield step._replace(looks_through=module)
 
     def _loads(self) -> Iterator[ProofStep]:
         for library in self._checklist.libraries:
@@ -188,4 +198,5 @@ class _PackageSteps:
                 id=f"{self._package} example {number}",
                 after=(*self._after_torch, *self._import_ids),
                 limitation=example.limitation,
+                system_library=example.system_library,
             )

@@ -20,15 +20,17 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import IO, Any, Callable, Dict, List, Set
 
-    from wheelfit.inside import gpu_code, hooks, lazy_names, tolerance
+    from wheelfit.inside import gpu_code, hooks, lazy_names, tolerance, used_names
 else:
     import gpu_code
     import hooks
     import lazy_names
     import tolerance
+    import used_names
 
     # A package to be proved may have such a name.
-    del sys.modules["gpu_code"], sys.modules["hooks"], sys.modules["lazy_names"], sys.modules["tolerance"]
+    for own_module in ("gpu_code", "hooks", "lazy_names", "tolerance", "used_names"):
+        del sys.modules[own_module]
 
 MOST_VALUES = 10000
 PATIENCE = 4
@@ -86,6 +88,8 @@ def run_once(step: "Dict[str, Any]", has_time: "Callable[[], bool]") -> "Dict[st
     outcome = {"values": flat(scope.get("result", []))[:MOST_VALUES]}
     if step["lazy"]:
         outcome.update(lazy_names.use(sys.modules[step["lazy"]], step["names"], has_time, hooks.describe))
+    if step["looks_through"]:
+        outcome.update(used_names.look_up(sys.modules[step["looks_through"]], has_time))
     return outcome
 
 
@@ -177,7 +181,8 @@ def run_step(
             if not tolerance.is_close(outcome["values"], step["expect"], step["tolerance"]):
                 break
     except BaseException as error:
-        return hooks.describe(error)
+        has_library = bool(step["system_library"]) and hooks.has_library(step["system_library"])
+        return dict(hooks.describe(error), has_library=has_library)
     return outcome
 
 

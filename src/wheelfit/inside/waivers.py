@@ -63,6 +63,7 @@ class Waiver(Enum):
     OTHER_PLATFORM = ("is for another platform", "note")
     NOT_FOR_IMPORT = ("was not checked, as it is a program or a plain library", "note")
     OUT_OF_TIME = ("was not checked, for lack of time", "note")
+    NOT_SEARCHED = ("were not searched for names that its dependencies lack", "note")
     OPTIONAL_IMPORT = ("was not checked, as it needs something that the package does not require", "warning")
     ALTERNATIVE_LIBRARY = ("failed, but another of its libraries loads", "note")
     UNUSED_LIBRARY = ("failed, but importing it does not use that library", "warning")
@@ -128,7 +129,7 @@ class Waivers:
         return None
 
     def _limit_of_an_example(self, step: ProofStep, outcome: Outcome) -> Optional[Waiver]:
-        if step.limitation:
+        if step.limitation and not outcome.has_library:
             return Waiver.KNOWN_LIMITATION
         if outcome.unshipped:
             return Waiver.FILE_NOT_SHIPPED

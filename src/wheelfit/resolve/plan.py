@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
@@ -13,6 +14,7 @@ from wheelfit.report import Binary
 from wheelfit.resolve.candidates import Candidate
 from wheelfit.resolve.policy import Policy
 from wheelfit.target.installed import Distribution
+from wheelfit.target.miss import Miss
 from wheelfit.target.model import Target
 
 
@@ -61,6 +63,12 @@ class Plan:
     """The torch to compile against and its dependencies, if that is not the installed one."""
     is_trial: bool = False
     """Whether to reverse it even if it passes. A command that cannot do that keeps it, and the search ends there."""
+    doubts: Callable[[Sequence[Miss]], bool] = lambda misses: False
+    """Tells whether the names that its proof found missing make it a trial after all."""
+
+    def is_only_tried(self, misses: Sequence[Miss]) -> bool:
+        """Return whether it is to be reversed although it has passed its proof, with these misses."""
+        return self.is_trial or (bool(misses) and self.doubts(misses))
 
     @property
     def changes(self) -> list[Step]:

@@ -47,7 +47,7 @@ class Prover:
         test = self.settings.test
         if test and not errors(verdict.findings):
             tested = test.run(target, self.session.catalog, self.settings.timeout, self.session.observer)
-            verdict = _joined(verdict, tested, plan)
+            verdict = replace(_joined(verdict, tested, plan), misses=())  # it shows what the user needs
         return verdict
 
     def _misfits(self, plan: Plan, target: LiveTarget) -> list[Finding]:
@@ -104,4 +104,4 @@ def _joined(earlier: Verdict, later: Verdict, plan: Plan) -> Verdict:
     done = {(result.package, result.op) for result in earlier.results}
     more = [result for result in later.results if (result.package, result.op) not in done]
     findings = (*earlier.findings, *downgraded(later.findings, plan.policy.ignored))
-    return replace(later, results=(*earlier.results, *more), findings=findings)
+    return replace(later, results=(*earlier.results, *more), findings=findings, misses=earlier.misses)

@@ -60,9 +60,9 @@ class Transaction:
         report = replace(report, packages=entries(plan.steps, self.wheels), checks=list(verdict.results))
         if faults := errors(verdict.findings):
             return replace(report, findings=faults), verdict
-        if plan.is_trial:
+        if verdict.only_a_trial:
             not_kept = Finding(Cause.NOT_CHECKED, "This was a trial, so it was not kept.")
-            return replace(report, findings=[not_kept]), replace(verdict, only_a_trial=True)
+            return replace(report, findings=[not_kept]), verdict
         findings = report.findings
         if plan.new_torch:  # its libraries have been judged now
             findings = [finding for finding in findings if finding not in plan.not_judged]
@@ -89,7 +89,9 @@ class Transaction:
                 worker.note_change(journal.site, [file[0] for file in journal.added], journal.removed)
             after = replace(detect(before.environment.python), driver=before.driver, glibc=before.glibc)
             verdict = prover.prove(plan, after)
-            if not errors(verdict.findings) and not plan.is_trial:
+            if not errors(verdict.findings) and plan.is_only_tried(verdict.misses):
+                verdict = replace(verdict, only_a_trial=True)
+            elif not errors(verdict.findings):
                 flush.wait()
                 store.commit(self.keep_undo)
         return after, replace(verdict, findings=(*findings, *verdict.findings))

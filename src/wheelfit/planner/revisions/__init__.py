@@ -5,12 +5,14 @@ from wheelfit.planner.revisions.base import Reviser
 from wheelfit.planner.revisions.community import CommunityBuild, Fork
 from wheelfit.planner.revisions.from_source import FromSource
 from wheelfit.planner.revisions.hold_back import HoldBack
+from wheelfit.planner.revisions.lost_names import LostNames
 from wheelfit.planner.revisions.other_build import OtherBuild, OtherRelease
 from wheelfit.planner.revisions.other_target import OtherPython, OtherTorch
 from wheelfit.planner.revisions.other_version import OtherVersion
 from wheelfit.planner.revisions.relax_pins import RelaxPins
 
 REVISERS: tuple[Reviser, ...] = (
+    LostNames(),
     OtherBuild(),
     AddMissing(),
     HoldBack(),

@@ -39,7 +39,7 @@ class HoldBack(Reviser):
 
     def _revisions(self, history: History) -> Iterator[Revision]:
         tried = list(tried_so_far(history))
-        if passed := [each for each in tried if each.error is None]:
+        if passed := [each for each in tried if each.error is None and each.holds]:
             hold = passed[-1].holds[-1]
             finder = history.session.finder(passed[-1].plan.target)
             yield from ReleaseSearch(hold.packages[0], passed[-1], hold.clue, tried, finder).to_the_end()
