@@ -73,6 +73,15 @@ def test_a_miss_moves_nothing_that_another_package_needs(world):
     assert world.wheelfit("install", "app").plan == {"app": "1.0"}
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("earlier", "expected"), [("old = 1", "1.5"), ("", "2.0")])
+def test_a_lock_is_cured_as_an_install_is(world, earlier, expected):
+    drifted(world, earlier)
+    assert "uses lib.old" in world.wheelfit("lock", "app").said
+    world.wheelfit("sync")
+    assert world.installed() == {"app": "1.0", "lib": expected}
+
+
 SOUND = """
 [packages.sound]
 imports = ["sound"]

@@ -81,26 +81,28 @@ class Proofs:
 
     def _with_retries(self, locker: Locker, first: NewLock) -> NewLock | Report:
         proved, outcome = self._once(locker, first)
-        if proved:
+        if proved and not outcome[1].misses:
             return proved
         scratch = self._scratch(locker)
         passed = []
 
         def apply(problem: Problem, plan: Plan) -> Outcome:
             new = with_reasons_of(plan, locker.lock_of(problem, plan), scratch.import_paths)
+            is_the_first = proved and _holds_the_same(new.lock, first.lock)
             try:
-                report, verdict = scratch.prove(new.lock)
+                report, verdict = outcome if is_the_first else scratch.prove(new.lock)
             except CannotRun:  # the failure that was seen still stands
                 return outcome[0], Verdict()
-            if report.ok and plan.is_trial:
+            if report.ok and plan.is_only_tried(verdict.misses):
                 not_kept = Finding(Cause.NOT_CHECKED, "This was a trial, so it was not kept.")
                 return replace(report, findings=[not_kept]), replace(verdict, only_a_trial=True)
-            if report.ok:
+            if report.ok and not is_the_first:
                 passed.append(marked(new, Proof.PASSED, report))
             return report, verdict
 
-        report = locker.operation(self.settings, KnownFailure(first.lock, outcome, apply).apply).run(first.problem)
-        return passed[0] if passed else report
+        known = apply if proved else KnownFailure(first.lock, outcome, apply).apply
+        report = locker.operation(self.settings, known).run(first.problem)
+        return next(iter(passed), proved or report)
 
     def _once(self, locker: Locker, new: NewLock) -> tuple[NewLock | None, Outcome]:
         """Return a lock with what became of its proof, or None if that failed; and the proof's outcome."""
@@ -115,7 +117,7 @@ class Proofs:
             findings = [_not_run(new.lock, str(reason)), *_holds_given_up(locker.spec.old, new.lock)]
             return marked(new, Proof.NOT_RUN, Report(findings=findings)), nothing
         if report.ok:
-            return marked(new, Proof.PASSED, report), nothing
+            return marked(new, Proof.PASSED, report), (report, verdict)
         return None, (report, verdict)
 
     def _needs_a_proof(self, locker: Locker, lock: Lock) -> bool:

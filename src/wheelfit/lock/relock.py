@@ -136,7 +136,7 @@ class _LockAndSync:
             saved = self._save(made)
             spec = self.own.spec
             report, verdict = install_lock(
-                own.lock, spec.settings, self.here, logins_in(spec), self.scope, is_trial=plan.is_trial
+                own.lock, spec.settings, self.here, logins_in(spec), self.scope, doubts=plan.is_only_tried
             )
             self.here.succeeded = report.ok
         if report.ok:

@@ -25,7 +25,7 @@ from wheelfit.planner.planner import Planner
 from wheelfit.planner.problem import Problem
 from wheelfit.report import Report
 from wheelfit.request.uv_config import UvConfig
-from wheelfit.resolve.plan import Failure, Plan
+from wheelfit.resolve.plan import Doubts, Failure, Plan, no_doubts
 from wheelfit.resolve.policy import Policy
 from wheelfit.session.open import Session
 from wheelfit.session.settings import Settings, settings_for
@@ -89,7 +89,7 @@ def install_lock(
     logins: Sequence[str],
     scope: Scope = _WHOLE_LOCK,
     session: Session | None = None,
-    is_trial: bool = False,
+    doubts: Doubts = no_doubts,
 ) -> tuple[Report, Verdict]:
     """Install a lock's files and prove them, or show that plan in a dry run. ``settings`` say how to fetch them."""
     pip = settings_to_fetch(here.live, settings.options, logins)
@@ -106,7 +106,7 @@ def install_lock(
         here.preload_torch()
     policy = Policy(named_in(lock), ignored=here.settings.ignored)
     problem = Problem(here.live, settings.catalog, (), policy=policy, change_torch=here.settings.command.change_torch)
-    planner = _LockedFiles(Sources(here.live, session, here.clones, build_files), lock, here, beyond, is_trial)
+    planner = _LockedFiles(Sources(here.live, session, here.clones, build_files), lock, here, beyond, doubts)
     operation = replace(here.operation(planner), retries=(), offers=())
     history = operation.attempt(problem)
     return operation.report(history), history.last.verdict
@@ -119,7 +119,7 @@ class _LockedFiles(Planner):
     lock: Lock
     here: Workspace
     beyond: BeyondTheLock
-    is_trial: bool
+    doubts: Doubts
 
     def plan(self, problem: Problem) -> Plan | Failure:
         target = self.here.live
@@ -130,4 +130,4 @@ class _LockedFiles(Planner):
                 require_a_gpu(replace(target, torch=plan.target.torch))
         except WheelfitError as error:
             return Failure(error.findings)
-        return replace(plan, is_trial=self.is_trial)
+        return replace(plan, doubts=self.doubts)

@@ -17,6 +17,12 @@ from wheelfit.target.installed import Distribution
 from wheelfit.target.miss import Miss
 from wheelfit.target.model import Target
 
+Doubts = Callable[[Sequence[Miss]], bool]
+
+
+def no_doubts(misses: Sequence[Miss]) -> bool:
+    return False
+
 
 class Action(str, Enum):
     INSTALL = "install"
@@ -63,12 +69,12 @@ class Plan:
     """The torch to compile against and its dependencies, if that is not the installed one."""
     is_trial: bool = False
     """Whether to reverse it even if it passes. A command that cannot do that keeps it, and the search ends there."""
-    doubts: Callable[[Sequence[Miss]], bool] = lambda misses: False
+    doubts: Doubts = no_doubts
     """Tells whether the names that its proof found missing make it a trial after all."""
 
     def is_only_tried(self, misses: Sequence[Miss]) -> bool:
         """Return whether it is to be reversed although it has passed its proof, with these misses."""
-        return self.is_trial or (bool(misses) and self.doubts(misses))
+        return self.is_trial or self.doubts(misses)
 
     @property
     def changes(self) -> list[Step]:
