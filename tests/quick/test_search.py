@@ -206,6 +206,21 @@ def test_two_culprits_are_found_one_after_the_other(shop):
     assert Version(plan["lib"]).minor < 6 and plan["other"] == "1.3"
 
 
+def test_a_package_that_moves_with_another_gets_that_ones_error(shop):
+    for name, version, code, requires in (
+        ("lib", "1.0", WORKS, ["helper<2"]),
+        ("lib", "2.0", LOST, ["helper"]),
+        ("helper", "1.0", "", []),
+        ("helper", "2.0", "", []),
+        ("other", "1.0", "", []),
+        ("other", "2.0", "raise TypeError('too new')", []),
+    ):
+        shop.publish(name, version, code, requires)
+    shop.publish("app", "1.0", f"{USES_LIB}; import other", ["lib", "other"])
+    [said] = [line for line in shop.wheelfit("install", "app").said.splitlines() if "helper 1.0 in place" in line]
+    assert "'old'" in said
+
+
 def test_when_nothing_passes_the_report_has_the_first_error_and_what_was_tried(shop):
     for minor in range(50):
         shop.publish("lib", f"1.{minor}", f"raise TypeError({'abcdefg'[minor % 7] * 3!r})")

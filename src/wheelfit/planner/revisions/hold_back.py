@@ -35,7 +35,7 @@ class HoldBack(Reviser):
         holds = self._holds_so_far(history)
         if not holds:
             return plan
-        return with_moves_explained(plan, holds[-1], history.failed_versions)
+        return with_moves_explained(plan, holds[-1], list(tried_so_far(history)))
 
     def _revisions(self, history: History) -> Iterator[Revision]:
         tried = list(tried_so_far(history))
@@ -101,6 +101,8 @@ class _Cures:
         self._dates = Dates(clue, suspects, package, finder, made)
         self._dependencies = [name for name in suspects if name != clue.package][:_MAX_DEPENDENCIES]
         searched = [name for name in suspects if name in (*self._dependencies, clue.package)]
+        if clue.own_fault and clue.suspects[:1] == (clue.package,):  # the others have only called it
+            searched = [name for name in searched if name == clue.package]
         self._searches = {name: ReleaseSearch(name, failure, clue, tried, finder) for name in searched}
 
     def in_order(self) -> Iterator[Revision]:

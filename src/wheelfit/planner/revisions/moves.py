@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
 from wheelfit.findings import Cause, Finding, warning
-from wheelfit.planner.revisions.holds import Hold, Moment
+from wheelfit.planner.problem import versions_after
+from wheelfit.planner.revisions.holds import Hold, Moment, Tried
 from wheelfit.resolve.plan import Action, Plan, Step
 from wheelfit.text import listed
 from wheelfit.util.dates import last_day
@@ -25,38 +26,51 @@ class _Move:
     def direction(self) -> str:
         return "held back" if self.step.candidate.version < self.first else "moved forward"
 
+    @property
+    def moment(self) -> Moment | None:
+        """The date that it went back to."""
+        if isinstance(self.hold.at, Moment) and self.step.candidate.version < self.first:
+            return self.hold.at
+        return None
+
     def explained(self) -> Step:
         reason = f"{self.direction} from {self.first}"
-        if isinstance(self.hold.at, Moment):
-            reason += f", as of {last_day(self.hold.at.date)}"
+        if self.moment:
+            reason += f", as of {last_day(self.moment.date)}"
         clue = self.hold.clue
         because = f"with {self.step.name} {self.first}, {clue.package} failed: {clue.evidence}"
         return replace(self.step, reason=reason, moved_because=" ".join(because.split()))
 
 
-def with_moves_explained(plan: Plan, holds: Sequence[Hold], failed: Sequence[Mapping[str, Version]]) -> Plan:
+def with_moves_explained(plan: Plan, holds: Sequence[Hold], tried: Sequence[Tried]) -> Plan:
     """Return a plan with a reason and a warning for each package that has another version than when it first failed."""
+    earlier = [(versions_after(each.plan), each.holds) for each in tried]
     groups: dict[tuple[Hold, str], list[_Move]] = {}
     steps = []
     for step in plan.steps:
-        first = next((versions[step.name] for versions in failed if step.name in versions), None)
-        if first and first != step.candidate.version and step.action is not Action.REMOVE:
-            move = _Move(step, first, _responsible_for(step.name, holds))
+        past = [(versions[step.name], in_force) for versions, in_force in earlier if step.name in versions]
+        if past and past[0][0] != step.candidate.version and step.action is not Action.REMOVE:
+            move = _Move(step, past[0][0], _responsible_for(step, holds, past))
             groups.setdefault((move.hold, move.direction), []).append(move)
             step = move.explained()
         steps.append(step)
     return replace(plan, steps=tuple(steps), findings=(*map(_warning, groups.values()), *plan.findings))
 
 
-def _responsible_for(name: str, holds: Sequence[Hold]) -> Hold:
-    """Return the latest hold that names a package, or else the latest wide one."""
-    return max(reversed(holds), key=lambda hold: (name in hold.packages, hold.wide))
+def _responsible_for(step: Step, holds: Sequence[Hold], past: Sequence[tuple[Version, Sequence[Hold]]]) -> Hold:
+    """Return the latest hold that names a package, or else the one with which it came to its version."""
+    if naming := [hold for hold in holds if step.name in hold.packages]:
+        return naming[-1]
+    for version, in_force in past:
+        if version == step.candidate.version and in_force and in_force[-1] in holds:
+            return in_force[-1]
+    return holds[-1]
 
 
 def _warning(moves: Sequence[_Move]) -> Finding:
     hold = moves[0].hold
     what = listed(f"{move.step.candidate} in place of {move.first}" for move in moves)
-    if hold.is_dated:
-        what += f", {hold.at}"
+    if moment := moves[0].moment:
+        what += f", {moment}"
     why = f"Without that, {hold.clue.package} failed: {hold.clue.evidence}"
     return warning(Cause.PYTHON_DEPENDENCY, f"{moves[0].direction.capitalize()}: {what}. {why}", moves[0].step.name)
