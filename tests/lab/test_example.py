@@ -33,12 +33,14 @@ def laptop(lab):
 
 def test_it_locks_alike_anywhere_and_each_target_syncs(lab, laptop):
     made = []
-    for python in (lab.python("torch2.1-cpu"), laptop):
-        for name in LOCKS:
-            (lab.folder / name).unlink(missing_ok=True)
-        lab.wheelfit(python, "lock")
+    for name, words in (("torch2.1-cpu", ["--no-check"]), ("torch1.13-cu117", [])):  # the second lends its CUDA torch
+        python = lab.python(name)
+        for lock in LOCKS:
+            (lab.folder / lock).unlink(missing_ok=True)
+        result = lab.wheelfit(python, "lock", *words)
         made.append([(lab.folder / name).read_bytes() for name in LOCKS])
     assert made[0] == made[1]
+    assert [lock["proof"] for lock in result.json["locks"]] == ["not-run", "passed"] and "on the CPU" in result.said
     for name, own, other in (("torch1.13-cpu", *LOCKS), ("torch1.13-cu117", *LOCKS[::-1])):
         python = lab.copy(name)
         assert lab.wheelfit(python, "sync", other, code=1).causes() == ["lock-mismatch"]
@@ -100,7 +102,7 @@ def test_its_image_is_built_from_a_private_index(lab, laptop, images):
             lab.folder / "copy", "twice", "1.0", ["torch"], files={"twice.py": "twice = lambda x: 3 * x"}
         )
         wrong = [f"{server.url}/{wheel.name}", "--indexes", "twice.toml", *private]
-        lab.wheelfit(laptop, "lock", *wrong, "-o", "pylock.wrong.toml")
+        lab.wheelfit(laptop, "lock", *wrong, "-o", "pylock.wrong.toml", "--no-check")
         export("pylock.wrong.toml")
         assert "error[wrong-result]" in build(succeeds=False)
     lab.wheelfit(laptop, "lock", "torch", "--torch", "1.13.1+rocm5.2", "-o", "pylock.rocm.toml")

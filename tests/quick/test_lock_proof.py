@@ -278,3 +278,19 @@ def test_a_group_does_not_hide_what_production_lacks(project):
     project.write('[dependency-groups]\ndev = ["tester"]\n')
     project.run("lock")
     assert project.run("sync", "--no-group", "dev").plan == {"app": "1.0", "pyyaml": "6.0"}
+
+
+def test_a_stated_targets_prerequisite_comes_with_what_it_requires(project):
+    project.publish(wheel("app 1.0", ["torch"], "import torch, sympy"))
+    project.machine.have("torch", TORCH.version, ["sympy"], files=TORCH.files)
+    project.machine.have("sympy", "1.12", files={"sympy.py": ""})
+    project.write(f'{HERE}torch = "2.4.0+cpu"\n')
+    assert project.proofs("lock") == {"pylock.here.toml": "passed"} and not project.entry("sympy", "here")
+
+
+def test_a_package_meets_the_targets_torch_although_it_does_not_require_it(project):
+    too_new = "try:\n    import torch\nexcept ImportError:\n    pass\nelse:\n    raise RuntimeError('an old torch')"
+    project.publish(wheel("app 1.1", uploaded="2023-07-01"), wheel("app 1.2", code=too_new, uploaded="2023-10-01"))
+    project.machine.have(TORCH.name, TORCH.version, **TORCH.arguments())
+    project.run("lock", "app")
+    assert project.entry("torch") is None and project.run("sync").plan == {"app": "1.1"}

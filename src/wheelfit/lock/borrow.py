@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from wheelfit.catalog.model import Catalog
-from wheelfit.catalog.requirements import TORCH
+from wheelfit.catalog.requirements import TORCH, required_by
 from wheelfit.lock.model import Lock
 from wheelfit.target.installed import Distribution
 from wheelfit.target.model import LiveTarget
@@ -20,8 +20,11 @@ def has_the_torch(lender: LiveTarget, lock: Lock) -> bool:
 
 
 def paths_to_borrow(lender: LiveTarget, lock: Lock, catalog: Catalog) -> dict[str, Path]:
-    """Return the files and folders of a lock's prerequisites and of its torch, by their paths in site-packages."""
-    names = set(lock.requires)
+    """Return the files and folders of a lock's prerequisites and of its torch, by their paths in site-packages.
+
+    A prerequisite comes with what it requires. The lock of a described target cannot know that, and so lacks it.
+    """
+    names = {name for name in required_by(lock.requires, lender, catalog) if lock.get(name) is None}
     paths: dict[str, Path] = {}
     if has_the_torch(lender, lock):
         names |= {TORCH, *filter(catalog.torches.is_companion, lender.packages)}

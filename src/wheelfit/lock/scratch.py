@@ -55,6 +55,7 @@ class Scratch:
         self._check = check
         self._stack = stack
         self._hosts = Hosts(spec)
+        self._own_torch = spec.target.torch
         self._torches: dict[str, LiveTarget] = {}
         """By the URL of a torch that had to be installed, the environment that holds it."""
         self.import_paths: set[Path] = set()
@@ -101,10 +102,18 @@ class Scratch:
     def _in_a_new_environment(self, lock: Lock, host: LiveTarget, lender: LiveTarget, check: CheckSettings) -> Outcome:
         with self._emptied(self._folder / "attempt") as folder:
             python = create_environment(host.environment.python, folder / "env", with_pip=False)
-            if paths := paths_to_borrow(lender, lock, self._session.catalog):
+            if paths := paths_to_borrow(lender, self._with_the_targets_torch(lock, lender), self._session.catalog):
                 link_into(folder / "borrowed", paths)
                 _put_on_the_path(folder / "borrowed", folder / "env")
             return self._sync(lock, python, check)
+
+    def _with_the_targets_torch(self, lock: Lock, lender: LiveTarget) -> Lock:
+        """Return a lock that requires its target's torch, if it has none. Many a package uses any that it finds."""
+        if lock.target.torch or self._own_torch is None:
+            return lock
+        target = replace(lock.target, torch=self._own_torch)
+        beside = replace(lock, target=target, requires={**lock.requires, TORCH: self._own_torch.release})
+        return beside if has_the_torch(lender, beside) else lock
 
     def _lies_with_this_machine(self, fault: Finding) -> bool:
         """Return whether a fault that came before any step ran says nothing against the lock."""
