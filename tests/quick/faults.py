@@ -175,6 +175,12 @@ FAULTS = {
         verdict=Works("app==1.0 -plots"),
         stage="proof",
     ),
+    "a submodule for an extra wants a name that only the extra defines": Fault(
+        index=[wheel("app 1.0", ["jax; extra == 'flax'"], files={"app/flax_utils.py": "from app import FlaxMixin"})],
+        ask=["app"],
+        verdict=Works("app==1.0 -jax"),
+        stage="proof",
+    ),
     "an import needs a GPU driver": Fault(
         index=[wheel("app 1.0", code="raise OSError('libcuda.so.1: cannot open shared object file')")],
         ask=["app"],

@@ -188,10 +188,20 @@ class Waivers:
         if not step.may_be_optional:
             return None
         if outcome.missing is None:
-            is_optional = _asks_for_a_package(outcome)
+            is_optional = _asks_for_a_package(outcome) or self._is_for_an_absent_extra(step, outcome)
         else:
             is_optional = self._is_optional_module(outcome.missing, step.package, outcome.deliberate)
         return Waiver.OPTIONAL_FEATURE if is_optional else None
+
+    def _is_for_an_absent_extra(self, step: ProofStep, outcome: Outcome) -> bool:
+        """Return whether a module that is named after an absent extra wants a name that its own package withholds."""
+        if not (step.imports_side_module and outcome.root_error.startswith("ImportError: cannot import name")):
+            return False
+        if not outcome.module or self._installation.owner_of_module(outcome.module) != step.package:
+            return False
+        absent = self._absent_extras(step.package)
+        words = step.label.rpartition(".")[2].split("_")
+        return any(absent.get(word) and not _NOT_A_FEATURE.fullmatch(word) for word in words)
 
     def _is_optional_module(self, module: str, importer: str, importer_says_so: bool) -> bool:
         if self._installation.owner_of_module(module):
