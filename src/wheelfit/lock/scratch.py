@@ -83,8 +83,12 @@ class Scratch:
         findings = [*map(_without_options_of_sync, report.findings)]
         if verdict.results:
             findings = [*map(_with_advice_for_a_lock, findings)]
-        findings = [replace(each, message=without_folders(each.message, self.import_paths)) for each in findings]
-        return Report(lock.target, checks=report.checks, findings=findings), verdict
+        findings = [replace(each, message=self._plainly(each.message)) for each in findings]
+        checks = [replace(each, detail=each.detail and self._plainly(each.detail)) for each in report.checks]
+        return Report(lock.target, checks=checks, findings=findings), verdict
+
+    def _plainly(self, text: str) -> str:
+        return without_folders(text, self.import_paths)
 
     def _prove(self, lock: Lock, host: LiveTarget) -> Outcome:
         """Prove the whole lock; and then what an image takes of it, as a group may hide a missing dependency."""
