@@ -176,7 +176,14 @@ FAULTS = {
         stage="proof",
     ),
     "a submodule for an extra wants a name that only the extra defines": Fault(
-        index=[wheel("app 1.0", ["jax; extra == 'flax'"], files={"app/flax_utils.py": "from app import FlaxMixin"})],
+        index=[
+            wheel(
+                "app 1.0",
+                ["jax; extra == 'flax'"],
+                "import json\ndef run(): pass",
+                {"app/flax_utils.py": "from app import FlaxMixin"},
+            )
+        ],
         ask=["app"],
         verdict=Works("app==1.0 -jax"),
         stage="proof",
