@@ -28,12 +28,19 @@ def messages(result, severity):
     return [finding["message"] for finding in result.json["findings"] if finding["severity"] == severity]
 
 
-def test_one_lazy_name_among_many_fails_with_its_root_error_and_the_roots_package_goes_back(world):
+def test_one_lazy_name_among_many_fails_with_its_root_error(world):
     world.publish("lib", "2.0")
     world.publish("app", "1.0", ["lib"], files=files(WRAPS.format(count=400), _model="import lib\nlib.old"))
     [error] = messages(world.wheelfit("install", "app", code=1), "error")
     assert error.startswith("app 1.0: from app import Name7 failed")
     assert "module 'lib' has no attribute 'old'" in error and "Failed to import" not in error
+
+
+def test_a_name_that_the_loader_itself_denies_is_a_warning(world):
+    loader = "__all__ = ['Pipeline']\ndef __getattr__(name):\n    raise AttributeError('app has no attribute ' + name)"
+    world.publish("app", "1.0", files=files(loader))
+    [remark] = messages(world.wheelfit("install", "app"), "warning")
+    assert "from app import Pipeline" in remark
 
 
 def test_any_public_submodule_is_imported(world):

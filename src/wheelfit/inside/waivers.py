@@ -63,6 +63,7 @@ class Waiver(Enum):
     OTHER_PLATFORM = ("is for another platform", "note")
     NOT_FOR_IMPORT = ("was not checked, as it is a program or a plain library", "note")
     OUT_OF_TIME = ("was not checked, for lack of time", "note")
+    NOT_OFFERED = ("was not checked, as the package lists that name and does not offer it here", "warning")
     NOT_SEARCHED = ("were not searched for names that its dependencies lack", "note")
     OPTIONAL_IMPORT = ("was not checked, as it needs something that the package does not require", "warning")
     ALTERNATIVE_LIBRARY = ("failed, but another of its libraries loads", "note")
@@ -103,6 +104,7 @@ class Waivers:
             self._limit_of_an_example,
             self._part_for_another_machine,
             self._optional_feature,
+            self._name_not_offered,
             self._program,
             self._optional_import,
             self._optional_library,
@@ -142,6 +144,18 @@ class Waivers:
             return Waiver.NO_DRIVER
         if _is_named_for_another_platform(step, outcome) or _wants_another_platform(outcome):
             return Waiver.OTHER_PLATFORM
+        return None
+
+    def _name_not_offered(self, step: ProofStep, outcome: Outcome) -> Optional[Waiver]:
+        """Waive a lazy name that the package's own loader denies with no error behind it.
+
+        A loader does so for the names of a part that it has left out, for want of an optional package.
+        """
+        if not outcome.name or outcome.causes or not outcome.statement.startswith("raise"):
+            return None
+        denies_it = re.match(rf"AttributeError: .*\b{outcome.name}\W*$", outcome.summary)
+        if denies_it and self._installation.owners_of_files(outcome.files[-1:]) == [step.package]:
+            return Waiver.NOT_OFFERED
         return None
 
     def _program(self, step: ProofStep, outcome: Outcome) -> Optional[Waiver]:
