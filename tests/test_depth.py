@@ -1,9 +1,14 @@
 """The wide part of the proof: every public submodule and lazy name, what excuses a failure, and the time limit."""
 
+from unittest.mock import Mock
+
 import pytest
 
 from tests.support.native import ABSENT_FUNCTION, TAG, extension
 from tests.test_proof import files
+from wheelfit.inside.judge import judge
+from wheelfit.inside.outcomes import Outcome
+from wheelfit.inside.proof_steps import IMPORT, ProofStep
 from wheelfit.inside.submodules import is_script
 
 WRAPS = """
@@ -109,6 +114,18 @@ def test_what_the_time_does_not_reach_is_not_checked(world):
 def test_of_very_many_lazy_names_the_rest_is_counted(world):
     world.publish("app", "1.0", files=files(WRAPS.format(count=1500), _model=""))
     assert "1400 of app's lazy names were not checked" in world.wheelfit("install", "app").said
+
+
+def test_a_library_that_the_package_loads_itself_need_not_load_twice():
+    error = "ImportError: it has another name"
+    steps = [
+        ProofStep("main", "", "app", "import app", IMPORT),
+        ProofStep("side", "", "app", "import app.app", IMPORT, seconds=1),
+    ]
+    twice = Outcome(error=error, libraries=[("app/app.abi3.so", error)])
+    installation = Mock(**{"recognise.return_value": None})
+    for loaded, fails in ([("app/app.abi3.so", None)], False), ([], True):
+        assert judge(steps, {"main": Outcome(libraries=loaded), "side": twice}, installation)[1].failed is fails
 
 
 def test_optional_ops_for_torch_need_no_torch(world):

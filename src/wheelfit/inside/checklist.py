@@ -69,7 +69,7 @@ class Checklist(NamedTuple):
     side_modules: Sequence[str] = ()
     """Its other public submodules. They are imported last, as far as there is time."""
     main: Optional[str] = None
-    """Its main module, if it is named and that is imported."""
+    """Its main module, if it is named."""
 
     @property
     def is_extension(self) -> bool:
@@ -137,9 +137,7 @@ def _with_submodules(checklist: Checklist, main: str, submodules: Submodules) ->
     side_modules = [module for module in submodules.public if module not in left_out]
     if _LOADS_LAZILY.search(submodules.source(main)):
         checklist = checklist._replace(lazy=main)
-    if main in checklist.imports:
-        checklist = checklist._replace(main=main)
-    return checklist._replace(submodules=tuple(interface), side_modules=tuple(side_modules))
+    return checklist._replace(main=main, submodules=tuple(interface), side_modules=tuple(side_modules))
 
 
 def _without_unusable_libraries(checklist: Checklist, installation: Installation) -> Checklist:

@@ -91,6 +91,7 @@ class Waivers:
         self._checklists = {checklist.package: checklist for checklist in checklists}
         self._loaded = _packages_loaded(steps, outcomes)
         self._library_errors = _library_errors(steps, outcomes)
+        self._libraries_loaded = {path for each in outcomes.values() for path, error in each.libraries if not error}
         self.need_a_driver = self._packages_that_need_a_driver()
         """The packages with a library that cannot load here, as it links the GPU's driver."""
 
@@ -106,6 +107,7 @@ class Waivers:
             self._optional_feature,
             self._name_not_offered,
             self._program,
+            self._library_in_use,
             self._optional_import,
             self._optional_library,
             self._fault_of_the_repository,
@@ -165,6 +167,13 @@ class Waivers:
         wants_arguments = outcome.exit is not None and any(map(_PARSES_ARGUMENTS.search, outcome.files))
         shows_usage = (outcome.exit or "").lower().startswith("usage") or "argv" in outcome.statement
         if outcome.exit == "0" or wants_arguments or shows_usage or _NOT_A_MODULE in outcome.root_error:
+            return Waiver.NOT_FOR_IMPORT
+        return None
+
+    def _library_in_use(self, step: ProofStep, outcome: Outcome) -> Optional[Waiver]:
+        """Waive a compiled side module that its package has loaded under another name, and that loads only once."""
+        refused = {path for path, error in outcome.libraries if error and error.startswith(outcome.root_error)}
+        if step.imports_side_module and refused & self._libraries_loaded:
             return Waiver.NOT_FOR_IMPORT
         return None
 
