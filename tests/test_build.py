@@ -30,7 +30,7 @@ def test_install_builds_only_when_asked_and_once(acme):
     assert world.wheelfit("cache", "clean").json["cache"]["built"] > 0
     assert acme.wheelfit("install", "acme-ops", "--no-check", CXX="absent").plan == {"acme-ops": "1.0"}
     acme.offer_torchs_needs()
-    acme.wheelfit("lock", "acme-ops")
+    acme.wheelfit("lock", "acme-ops", "--no-check")
     world.wheelfit("mirror", "copy")
     world.wheelfit("cache", "clean", "--built")
     world.wheelfit("undo")
@@ -196,7 +196,7 @@ def test_lock_compiles_when_asked_and_sync_then_needs_no_compiler(acme):
     world, source = acme.world, write_tree(acme.world, tree("False", cuda=False))
     acme.offer_torchs_needs()
     assert "--build" in str(world.wheelfit("lock", source, OWN_TOOLS, code=1).json)
-    world.wheelfit("lock", source, "--build", OWN_TOOLS)
+    world.wheelfit("lock", source, "--build", OWN_TOOLS, "--no-check")
     world.wheelfit("cache", "clean", "--built")
     assert not world.wheelfit("lock", CXX="absent").json["lock"]["written"]
     assert world.wheelfit("sync", CXX="absent").plan == {"acme-ops": "1.0"}

@@ -139,7 +139,7 @@ def test_a_lock_for_windows_made_here(world):
 @pytest.mark.slow
 def test_torch_is_chosen_locked_and_moved_only_when_asked(world):
     market.stock(world)
-    world.wheelfit("lock", "mmdet", "--gpu", "8.6")
+    world.wheelfit("lock", "mmdet", "--gpu", "8.6", "--no-check")
     assert {"torch": "2.1.2", "mmcv": "2.1.0"}.items() <= versions(world).items()
     lock = locked(world)
     assert lock["tool"]["wheelfit"]["target"]["gpus"] == [{"name": "", "capability": "8.6"}]
@@ -169,7 +169,7 @@ def test_sync_replaces_another_build_and_judges_the_gpu(acme):
     world = acme.world
     acme.publish("1.0", gpu_code=container("sm_80"))
     acme.offer_torchs_needs()
-    acme.wheelfit("lock", "acme-ops")
+    acme.wheelfit("lock", "acme-ops", "--no-check")
     acme.have("1.0", body="return 3 * x;")
     refused = world.wheelfit("sync", "--gpu", "9.0", code=1)
     assert refused.causes()[0] == "lock-mismatch" and {"arch-not-built", "cpu-torch"} & set(refused.causes())
@@ -287,7 +287,7 @@ def test_a_mirror_serves_sync_a_web_server_and_pip(world):
     world.list_file(
         "old", make_buildable(world.served / "files", "old", "1.0", build_requires=["tool"], prelude="import tool")
     )
-    world.wheelfit("lock", "app", "old")
+    world.wheelfit("lock", "app", "old", "--no-check")  # which would fill the cache
     world.server.intercept = lambda handler: "lib-1.0" in handler.path and handler.answer(500)
     assert world.wheelfit("mirror", "copy", "--no-cache-dir", code=3).plan.keys() == {"app", "old", "tool"}
     world.server.intercept = lambda handler: False
@@ -313,7 +313,7 @@ def test_a_mirror_keeps_two_builds_of_one_address_and_vendors_pages(world):
     for name in ("a", "b"):
         files = {"mmcv/__init__.py": f"build = {name!r}", "mmcv/_ext.so": market.library()}
         world.vend(f"{market.MM}/cu121/torch2.1.0", "mmcv", "2.2.0", files=files, tag=market.ANY_LINUX)
-        world.wheelfit("lock", "mmcv", "-o", f"pylock.{name}.toml")
+        world.wheelfit("lock", "mmcv", "-o", f"pylock.{name}.toml", "--no-check")
         world.wheelfit("mirror", "copy", f"pylock.{name}.toml")
     for name in ("b", "a"):
         world.wheelfit("sync", f"pylock.{name}.toml", "--mirror", "copy", "--offline", "--no-cache-dir", "--no-check")

@@ -157,7 +157,7 @@ def test_uv_sync_keeps_what_the_export_names(world, private, rivals):
     world.vend(f"{market.MM}/cpu/torch2.1.0", "mmcv", "2.2.0", ["numpy"], tag=market.ANY_LINUX, files=MMCV)
     text = PROJECT.replace('"lib"', '"mmcv"') + '\n[dependency-groups]\ndev = ["lib"]  # mine\n'
     project = world.write("pyproject.toml", text)
-    world.wheelfit("lock", "--extra-index-url", private.login)
+    world.wheelfit("lock", "--extra-index-url", private.login, "--no-check")
     lock = world.folder / "pylock.toml"  # uv knows no mirror, and no vendor's host may be contacted
     lock.write_text(lock.read_text().replace("https://", f"{world.server.url}/"))
     assert "[project]" not in world.plainly("export", "uv").out

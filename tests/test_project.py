@@ -36,14 +36,14 @@ def test_stated_targets_lock_alike_anywhere_and_sync_picks_its_own(world):
     stock(world)
     world.publish("lib", "2.0")
     world.write("pyproject.toml", PROJECT.replace('"app"', '"app", "torchvision"') + TARGETS)
-    world.wheelfit("lock")
+    world.wheelfit("lock", "--no-check")
     first = lock_bytes(world)
     assert set(first) == {"pylock.laptop.toml", "pylock.server.toml"}
     for name in first:
         (world.folder / name).unlink()
     market.have_torch(world, "2.4.0", "cu121")
     world.have("lib", "1.0")
-    world.wheelfit("lock")
+    world.wheelfit("lock", "--no-check")
     assert lock_bytes(world) == first
     assert "No target of the project fits" in world.wheelfit("sync", code=1).said
     for gpus, name in (([], "laptop"), (["--gpu", "A100"], "server")):

@@ -44,10 +44,10 @@ def test_the_lock_records_the_source_and_the_consent(world):
     market.stock(world)
     market.have_torch(world, "2.11.0", "cu130")
     world.vend("wheels.astral.sh/simple/cu130/mmcv", "mmcv", "2.2.0+cu.13.0.torch.2.11", files=MMCV, tag=TAG)
-    world.wheelfit("lock", "mmcv", "--allow-source", "Astral")
+    world.wheelfit("lock", "mmcv", "--allow-source", "Astral", "--no-check")
     own = next(package["tool"]["wheelfit"] for package in locked(world)["packages"] if package["name"] == "mmcv")
     assert (own["vendor"], own["community"]) == ("Astral", True)
-    assert not world.wheelfit("lock", "-U").json["lock"]["written"]
+    assert not world.wheelfit("lock", "-U", "--no-check").json["lock"]["written"]
     assert "built by Astral" in world.plainly("sync", "--no-check").out
 
 

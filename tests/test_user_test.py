@@ -130,7 +130,7 @@ def test_the_projects_table_gives_one_but_a_clones_does_not(drifted):
 def test_sync_runs_it_and_mends_the_lock(drifted):
     drifted.wheelfit("install", "app", "--no-check")
     drifted.write("needs.txt", "app")
-    drifted.wheelfit("lock", "-r", "needs.txt")
+    drifted.wheelfit("lock", "-r", "needs.txt", "--no-check")
     advised = drifted.follow_advice("sync", "--test", TEST, works="import app; app.run()")
     assert advised == [f"wheelfit sync --test {shlex.quote(TEST)} --fix"]
 

@@ -294,3 +294,10 @@ def test_a_package_meets_the_targets_torch_although_it_does_not_require_it(proje
     project.machine.have(TORCH.name, TORCH.version, **TORCH.arguments())
     project.run("lock", "app")
     assert project.entry("torch") is None and project.run("sync").plan == {"app": "1.1"}
+
+
+def test_a_target_whose_gpus_are_not_here_is_proved_on_the_cpu(project):
+    project.publish(wheel("app 1.0", ["torch"], "import torch"), torch("2.4.0+cu121", on_pypi=True))
+    project.write(f'{HERE}torch = "2.4.0+cu121"\ngpu = "A100"\n')
+    result = project.run("lock")
+    assert result.json["locks"][0]["proof"] == "passed" and "It was proved on the CPU" in result.said
