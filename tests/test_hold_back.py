@@ -153,4 +153,4 @@ def test_a_lock_remembers_its_dates(drifted):
         drifted.wheelfit("lock", "--check")
         assert drifted.wheelfit("lock", "-U").plan == {} and (drifted.folder / "pylock.toml").read_text() == then
         assert drifted.wheelfit("lock", "--check", option, "2024-01-01", code=1).causes() == ["lock-stale"]
-        assert drifted.wheelfit("lock", "-U", option, "false").plan == {"lib": "2.0", "other": "2.0"}
+        assert drifted.wheelfit("lock", "-U", option, "false", "--no-check").plan == {"lib": "2.0", "other": "2.0"}
