@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import sys
 import time
 
 import pytest
@@ -97,6 +98,13 @@ def test_one_that_cannot_start_is_bad_input(drifted, test):
     before = drifted.snapshot()
     assert "cannot start" in drifted.wheelfit("install", "app", "--test", test, code=2).said
     assert drifted.snapshot() == before
+
+
+@pytest.mark.parametrize("test", ["pytest --version", "cd . && A=1 pytest --version"])
+def test_another_pythons_program_is_not_taken_for_the_environments(world, test):
+    path = f"{os.path.dirname(sys.executable)}:{world.variables['PATH']}"
+    assert "belongs to another Python" in world.wheelfit("check", "--test", test, code=2, PATH=path).said
+    world.wheelfit("check", "--test", "python -c 'pytest = 1; pytest ' && true", PATH=path)
 
 
 def test_it_has_a_time_limit_and_leaves_no_process(world):

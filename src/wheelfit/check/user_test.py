@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +27,10 @@ from wheelfit.text import last_line
 from wheelfit.util.processes import kill_group
 
 _MOST_OUTPUT = 1 << 20
+_PYTHONS = ("python", "python3")
+_QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
+_PROGRAM = re.compile(r"(?:^|&&|\|\|?|;)\s*(?:\w+=\S*\s+)*([\w.-]+)(?=\s|$)")
+"""A name without a folder at the start of one of a line's commands."""
 _SHELL_CANNOT_RUN = (126, 127, 9009)  # the last is cmd's
 _CANNOT_START = re.compile(
     r"^.*python[\w.]*: (can't open file|No module named|Error while finding module)|^\S*sh: .*[Ss]yntax error", re.M
@@ -40,6 +46,7 @@ class UserTest:
 
     def run(self, target: LiveTarget, catalog: Catalog, timeout: float, observer: Observer) -> Verdict:
         """Run the test in the target's environment, and return its verdict. One that cannot start is bad input."""
+        self._require_own_programs(target.environment)
         observer.message(f"Running the test: {self.command}")
         observer.step("Running the test")
         status, output = self._execute(target.environment, timeout)
@@ -52,6 +59,17 @@ class UserTest:
             fix = f"It runs in {self.folder.resolve()}, with the programs of {target.environment.prefix}."
             raise bad_input(f"The test `{self.command}` cannot start: {last_line(output)}", fix)
         return self._failed(FailedTest(output, self.folder, TargetInstallation(target, catalog)), status)
+
+    def _require_own_programs(self, environment: Environment) -> None:
+        """Refuse a program, such as pytest, that only another Python has. It would test that Python's packages."""
+        own = os.pathsep.join(map(str, _program_folders(environment)))
+        for name in _PROGRAM.findall(_QUOTED.sub("", self.command)):
+            if name in _PYTHONS or shutil.which(name, path=own):
+                continue
+            other = shutil.which(name)
+            if other and _runs_on_a_python(Path(other)):
+                message = f"The test `{self.command}` cannot start: {name} is not installed in the environment."
+                raise bad_input(message, f"Add it to the requirements. {other} belongs to another Python.")
 
     def _result(self, status: Status, detail: str | None = None) -> CheckResult:
         return CheckResult("", self.command, "", status, detail, kind=StepKind.TEST)
@@ -98,16 +116,30 @@ class UserTest:
             return status, output.read().decode(errors="replace")
 
 
+def _program_folders(environment: Environment) -> list[Path]:
+    return [environment.scheme["scripts"], environment.python.parent]
+
+
+def _runs_on_a_python(program: Path) -> bool:
+    """Return whether a program is a Python, a script for one, or pyenv's or Windows' stand-in for such a script."""
+    if program.name.startswith("python") or program.parent.name in ("shims", "Scripts"):
+        return True
+    with suppress(OSError), program.open("rb") as file:
+        start = file.read(512)
+        return start.startswith(b"#!") and b"python" in b"".join(start.splitlines()[:2])
+    return False
+
+
 def _variables(environment: Environment, scratch: Path) -> Mapping[str, str]:
     """Return the variables of a shell in which the environment is active. No bytecode is written into it."""
-    folders = [scratch, environment.scheme["scripts"], environment.python.parent]
+    folders = [scratch, *_program_folders(environment)]
     variables = {**os.environ, **CHILD_VARIABLES, "PYTHONFAULTHANDLER": "1", "PYTHONUNBUFFERED": "1"}
     variables["PATH"] = os.pathsep.join([*map(str, folders), os.environ.get("PATH", os.defpath)])
     variables.pop("VIRTUAL_ENV", None)
     if environment.virtual:
         variables["VIRTUAL_ENV"] = str(environment.prefix)
     if os.name != "nt":  # a system may have several Pythons in one folder, or none of this name
-        for name in ("python", "python3"):
+        for name in _PYTHONS:
             (scratch / name).write_text(f'#!/bin/sh\nexec {shlex.quote(str(environment.python))} "$@"\n')
             (scratch / name).chmod(0o700)
     return variables
