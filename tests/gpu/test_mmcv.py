@@ -26,6 +26,7 @@ def offer(world):
     page = world.served / MM / TARGET.torch.device / "torch{}.{}.0".format(*TARGET.torch.minor)
     page.mkdir(parents=True)
     world.share_torch()
+    world.guard.allow("home/.cache/YAPF")  # yapf keeps its grammar there when mmcv imports it
     world.variables["PIP_FIND_LINKS"] = mmcv.requirements(compiler).as_uri()
 
     def offered(build):
