@@ -95,7 +95,7 @@ def test_only_a_few_candidates_are_tried(acme):
     *failures, tried = result.json["findings"]
     assert [finding["message"][:12] for finding in failures] == [f"acme-ops {v}.0" for v in (4, 3, 2)]
     assert tried["severity"] == "note"
-    assert "acme-ops 2.0" in tried["message"] and "acme-ops 1.0" not in tried["message"]
+    assert "acme-ops 3.0, 2.0." in tried["message"]
 
 
 def test_a_neighbours_fault_does_not_cost_the_candidate(acme):
