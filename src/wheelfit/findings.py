@@ -83,6 +83,15 @@ _ENVIRONMENTAL = {  # each with its exit status
     Cause.INTERNAL_ERROR: 3,
     Cause.INTERRUPTED: 130,
 }
+WRONG_BUILD = (
+    Cause.TORCH_ABI_MISMATCH,
+    Cause.CXX11_ABI_MISMATCH,
+    Cause.CUDA_RUNTIME_MISMATCH,
+    Cause.BUILT_WITHOUT_CUDA,
+    Cause.ARCH_NOT_BUILT,
+    Cause.OPS_MISSING,
+)
+"""The causes that say that a binary was built for another torch or GPU, or without its ops."""
 
 
 class Severity(str, Enum):

@@ -10,7 +10,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from wheelfit.catalog.requirements import TORCH, Requirement
-from wheelfit.findings import Cause, WheelfitError, errors
+from wheelfit.findings import WRONG_BUILD, Cause, WheelfitError, errors
 from wheelfit.operation.conda_forge import conda_hints
 from wheelfit.operation.proposal_command import Change, command_line
 from wheelfit.planner.problem import Problem
@@ -27,12 +27,7 @@ MAX_PAGES = 48
 TIMEOUT = 5
 _ANOTHER_REQUEST_MAY_CURE = (
     Cause.NO_PREBUILT_WHEEL,
-    Cause.TORCH_ABI_MISMATCH,
-    Cause.CXX11_ABI_MISMATCH,
-    Cause.CUDA_RUNTIME_MISMATCH,
-    Cause.BUILT_WITHOUT_CUDA,
-    Cause.ARCH_NOT_BUILT,
-    Cause.OPS_MISSING,
+    *WRONG_BUILD,
     Cause.VERSION_WINDOW,
     Cause.SYSTEM_LIB,
     Cause.CONFLICT,

@@ -26,7 +26,7 @@ def report_of(history: History, settings: Settings, offers: Sequence[Reviser]) -
     if last.report and not isinstance(last.result, Failure) and last.result.builds:
         return last.report  # it could not be compiled
     report = _failure(history, settings, offers)
-    if not _can_compile(history, settings):
+    if not settings.can_compile_for(history.asked.target):
         report.findings = [_without_advice_to_build(finding) for finding in report.findings]
     return report
 
@@ -96,11 +96,6 @@ def _without_circular_advice(finding: Finding) -> Finding:
         return finding
     text = "Ask for another version, or keep this one as it is"
     return finding.with_fix(Fix(text, again=("--ignore", finding.cause.value)))
-
-
-def _can_compile(history: History, settings: Settings) -> bool:
-    """Return whether ``--build`` could help. It cannot for a lock whose target is not this machine."""
-    return settings.command.verb not in ("lock", "add", "remove") or history.asked.target.environment is not None
 
 
 def _without_advice_to_build(finding: Finding) -> Finding:

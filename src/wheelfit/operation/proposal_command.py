@@ -76,15 +76,11 @@ def command_line(change: Change, settings: Settings) -> str | None:
 def _is_new(change: Change, settings: Settings) -> bool:
     kind = change.proposal.kind
     if kind == "source":
-        return not settings.build and _could_compile(change, settings)
+        return not settings.build and settings.can_compile_for(change.asked.target)
     if kind in ("patch", "python") or change.untrusted or change.changed or change.dropped:
         return True
     moves_torch = change.proposal.new_torch is not None and not change.asked.may_choose_torch
     return moves_torch or change.backend != change.asked.backend
-
-
-def _could_compile(change: Change, settings: Settings) -> bool:
-    return settings.command.verb not in ("lock", "add", "remove") or change.asked.target.environment is not None
 
 
 def _with_requirements(given: Command, change: Change) -> Command | None:

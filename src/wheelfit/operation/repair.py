@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 
 from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.requirements import TORCH, Origin, Requirement, installed_requirements, installed_versions, is_met
-from wheelfit.findings import Cause, Finding, errors, note
+from wheelfit.findings import WRONG_BUILD, Cause, Finding, errors, note
 from wheelfit.network.index_rules import LockedOrigin
 from wheelfit.network.pip_config import PipSettings
 from wheelfit.planner.problem import Problem
@@ -19,12 +19,7 @@ from wheelfit.target.installed import Distribution
 from wheelfit.target.model import Target
 
 _ITS_OWN_BUILD = (
-    Cause.TORCH_ABI_MISMATCH,
-    Cause.CXX11_ABI_MISMATCH,
-    Cause.CUDA_RUNTIME_MISMATCH,
-    Cause.BUILT_WITHOUT_CUDA,
-    Cause.ARCH_NOT_BUILT,
-    Cause.OPS_MISSING,
+    *WRONG_BUILD,
     Cause.WRONG_RESULT,
     Cause.OP_CRASHED,
     Cause.BAD_WHEEL,

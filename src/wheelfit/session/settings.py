@@ -78,6 +78,10 @@ class Settings:
             return self.project.values.get("test") or None
         return self.command.test or None
 
+    def can_compile_for(self, target: Target) -> bool:
+        """Return whether ``--build`` could help. It cannot for a lock whose target is not this machine."""
+        return self.command.verb not in ("lock", "add", "remove") or target.environment is not None
+
     def with_options(self, **changes: object) -> Settings:
         """Return these settings with other options in force. The command stays as it was given."""
         return replace(self, options=replace(self.options, **changes))  # type: ignore[arg-type]

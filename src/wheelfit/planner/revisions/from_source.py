@@ -10,7 +10,7 @@ from pathlib import Path
 from wheelfit.build.fetch import fetch, source_url
 from wheelfit.build.tree import compiles_against
 from wheelfit.catalog.requirements import TORCH, Requirement
-from wheelfit.findings import Cause, errors
+from wheelfit.findings import WRONG_BUILD, Cause, errors
 from wheelfit.planner.revisions.base import History, Reviser, Revision
 from wheelfit.planner.revisions.search import Proposal, Search
 from wheelfit.planner.torch_options import TorchOption, TorchOptions
@@ -21,12 +21,7 @@ _OLD_SOURCE = timedelta(days=3 * 365)  # only such an sdist is read before a bui
 _SOURCE_LASTS = timedelta(days=180)  # for this long, new torches are taken to compile it
 _A_BUILD_CURES = (
     Cause.NO_PREBUILT_WHEEL,
-    Cause.TORCH_ABI_MISMATCH,
-    Cause.CXX11_ABI_MISMATCH,
-    Cause.CUDA_RUNTIME_MISMATCH,
-    Cause.BUILT_WITHOUT_CUDA,
-    Cause.ARCH_NOT_BUILT,
-    Cause.OPS_MISSING,
+    *WRONG_BUILD,
     Cause.SYSTEM_LIB,
     Cause.CPU_TORCH,
 )
