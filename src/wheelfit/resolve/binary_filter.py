@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import zipfile
 from dataclasses import replace
 from itertools import chain
 
-from wheelfit.binary.contents import Contents, heads_of_wheel
-from wheelfit.catalog.model import is_library
+from wheelfit.binary.contents import Contents
 from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.findings import Cause, Finding, WheelfitError, downgraded, errors
 from wheelfit.fit.gather import Fitting
@@ -17,18 +15,16 @@ from wheelfit.report import Binary
 from wheelfit.resolve.candidates import Candidate
 from wheelfit.resolve.plan import Plan
 from wheelfit.resolve.policy import Policy
+from wheelfit.resolve.remote_filter import RemoteFilter
 from wheelfit.session.open import Session
 from wheelfit.target.installed import Distribution
 from wheelfit.target.model import Target
-
-_MIN_SIZE_FOR_RANGES = 16 << 20  # a smaller wheel is simply downloaded
-_MAX_LIBRARIES_BY_RANGE = 12
-_SHOWN_BY_SYMBOLS = (Cause.TORCH_ABI_MISMATCH, Cause.CXX11_ABI_MISMATCH)
 
 
 class BinaryFilter:
     def __init__(self, target: Target, wheels: Wheels, session: Session, policy: Policy) -> None:
         self._fitting = Fitting(target, session.catalog, session.cache)
+        self._remote = RemoteFilter(self._fitting, wheels, session.catalog, policy.ignored)
         self._wheels = wheels
         self._catalog = session.catalog
         self._observer = session.observer
@@ -73,7 +69,7 @@ class BinaryFilter:
         if file.to_compile or self._is_pure_python(file):
             return []
         self._observer.step(f"Reading the binaries of {candidate}")
-        if faults := self._from_its_first_bytes(file, reqs):
+        if faults := self._remote.faults(file, reqs):
             return faults
         return self._judge(candidate, str(candidate), self._fitting.of_wheel(self._wheels.local(file)), reqs)
 
@@ -99,27 +95,3 @@ class BinaryFilter:
         self.binaries[candidate] = self._fitting.describe(candidate.name, contents)
         root = candidate.installed.code_root if candidate.installed else None
         return self._fitting.judge(candidate.name, candidate.version, label, contents, reqs, root)
-
-    def _from_its_first_bytes(self, file: DistFile, reqs: list[Requirement]) -> list[Finding]:
-        """Look for symbols that torch lacks at the start of each library, so that such a wheel is never downloaded."""
-        if not self._can_judge_symbols(file.name, reqs):
-            return []
-        contents = self._wheels.read_by_range(file, _library_heads, _MIN_SIZE_FOR_RANGES)
-        if not contents:
-            return []
-        faults = errors(self._fitting.judge(file.name, file.version, f"{file.name} {file.version}", contents, reqs))
-        return [fault for fault in faults if fault.cause in _SHOWN_BY_SYMBOLS and fault.cause not in self._ignored]
-
-    def _can_judge_symbols(self, name: str, reqs: list[Requirement]) -> bool:
-        target = self._fitting.target
-        if not (target.torch and target.torch.folder) or target.platform != "linux":
-            return False
-        # The libraries of a dependency that is not here yet could define what seems to be missing.
-        return bool(self._catalog.package(name).compiled) or all(req.name in target.packages for req in reqs)
-
-
-def _library_heads(wheel: zipfile.ZipFile) -> Contents | None:
-    paths = list(filter(is_library, wheel.namelist()))
-    if len(paths) > _MAX_LIBRARIES_BY_RANGE:
-        return None
-    return heads_of_wheel(wheel, paths)
