@@ -19,8 +19,8 @@ from wheelfit.lock.declared import DeclaredProject
 from wheelfit.lock.model import Lock, Locked, LockedKind
 from wheelfit.lock.selection import without_packages
 from wheelfit.network.urls import local_path
-from wheelfit.resolve.candidates import Candidate
 from wheelfit.resolve.changes import Choice
+from wheelfit.resolve.model import Candidate
 from wheelfit.session.open import Session
 from wheelfit.target.installed import Distribution
 from wheelfit.target.model import LiveTarget, Target

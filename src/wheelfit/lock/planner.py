@@ -12,7 +12,7 @@ from wheelfit.lock.spec import LockSpec
 from wheelfit.planner.planner import Planner
 from wheelfit.planner.problem import Problem
 from wheelfit.planner.torch_options import TorchOptions
-from wheelfit.resolve.candidates import Candidate
+from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.plan import Action, Failure, Plan
 from wheelfit.target.installed import Distribution
 from wheelfit.target.model import Torch

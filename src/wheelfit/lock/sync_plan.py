@@ -37,8 +37,8 @@ from wheelfit.lock.own_project import OwnProject, installed_own_projects
 from wheelfit.lock.stale import outgrown
 from wheelfit.lock.sync_variants import with_one_variant_each
 from wheelfit.resolve.binary_filter import BinaryFilter
-from wheelfit.resolve.candidates import Candidate
 from wheelfit.resolve.changes import Changes, Choice, Destination, extraneous, plan_changes
+from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.plan import Action, Plan, Step
 from wheelfit.resolve.policy import Policy
 from wheelfit.session.open import Session

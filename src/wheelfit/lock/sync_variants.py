@@ -9,8 +9,8 @@ from wheelfit.catalog.model import Family
 from wheelfit.findings import Cause, Finding, warning
 from wheelfit.fit.variants import best_first
 from wheelfit.index.wheels import Wheels
-from wheelfit.resolve.candidates import Candidate
 from wheelfit.resolve.changes import Choice, Destination
+from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.rivals import Rivals
 from wheelfit.target.overlap import Files
 from wheelfit.text import listed

@@ -17,7 +17,7 @@ from wheelfit.planner.problem import Problem
 from wheelfit.planner.revisions.base import History, Reviser
 from wheelfit.planner.revisions.search import WRONG_TORCH, Proposal, Search
 from wheelfit.report import Alternative, Report
-from wheelfit.resolve.candidates import Candidate
+from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.plan import Failure
 from wheelfit.session.settings import Settings
 from wheelfit.text import listed

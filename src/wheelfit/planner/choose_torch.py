@@ -14,7 +14,7 @@ from wheelfit.planner.problem import Problem, keeps_torch
 from wheelfit.planner.torch_options import TorchOption, TorchOptions
 from wheelfit.planner.torch_ranking import TorchRanking
 from wheelfit.planner.torch_resolver import TorchResolver
-from wheelfit.resolve.candidates import Candidate
+from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.plan import Failure, Plan
 from wheelfit.target.installed import Distribution
 from wheelfit.target.model import Torch

@@ -12,8 +12,9 @@ from wheelfit.catalog.versions import within
 from wheelfit.findings import Cause, Finding, WheelfitError
 from wheelfit.index.finder import Finder
 from wheelfit.index.wheels import Wheels
-from wheelfit.resolve.candidates import Candidate, Candidates, TorchWanted
+from wheelfit.resolve.candidates import Candidates, TorchWanted
 from wheelfit.resolve.failures import explain_dead_end
+from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.plan import Failure
 from wheelfit.resolve.policy import Policy
 from wheelfit.resolve.provider import DeadEnd, Limits, Provider

@@ -16,7 +16,7 @@ from wheelfit.index.files import DistFile
 from wheelfit.planner.preflight import OpenRequest
 from wheelfit.request.hints import BuildHints, backend_for
 from wheelfit.request.read import Request
-from wheelfit.resolve.candidates import Candidate
+from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.plan import Plan
 from wheelfit.resolve.policy import Policy
 from wheelfit.session.settings import Settings

@@ -125,6 +125,6 @@ def _torch_requirements_of_newest(req: Requirement, candidates: Candidates) -> I
     newest = next(candidates.ordered(req.name, [req]), None)
     if not newest:
         return
-    for dependency in candidates.requirements_of(newest):
+    for dependency in candidates.dependencies.of(newest):
         if dependency.name == TORCH and dependency.specifier:
             yield dependency

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from wheelfit.catalog.requirements import TORCH, Origin, Requirement
-from wheelfit.findings import Cause, Finding, WheelfitError, errors, note, warning
+from wheelfit.findings import Cause, Finding, WheelfitError, note, warning
 from wheelfit.index.files import DistFile
 from wheelfit.index.wheels import Wheels
 from wheelfit.planner.preflight import OpenRequest
 from wheelfit.planner.problem import Problem
 from wheelfit.resolve.binary_filter import BinaryFilter
-from wheelfit.resolve.candidates import Candidate, Candidates
+from wheelfit.resolve.candidates import Candidates
+from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.plan import Failure, Plan
 from wheelfit.resolve.solve import resolve
 from wheelfit.session.open import Session
@@ -59,14 +60,14 @@ class TorchResolver:
         """Rule out the candidates that have already failed their check on this torch."""
         for ran_on, candidate, faults in self.problem.rejected:
             if ran_on == torch:
-                candidates.reject(candidate, faults)
+                candidates.verdicts.reject(candidate, faults)
 
     def _resolve(
         self, roots: list[Requirement], candidates: Candidates, binary_filter: BinaryFilter, new_torch: Candidate | None
     ) -> Plan | Failure:
         try:
-            if new_torch and candidates.is_rejected(new_torch):
-                return Failure(tuple(errors(candidates.verdicts[new_torch])))
+            if new_torch and candidates.verdicts.is_rejected(new_torch):
+                return Failure(tuple(candidates.verdicts.faults(new_torch)))
             if any(self.problem.catalog.package(req.name).known for req in roots):
                 binary_filter.require_torch_to_fit()
             return resolve(roots, self.problem.constraints, candidates)
@@ -74,8 +75,8 @@ class TorchResolver:
             return Failure(error.findings)
 
     def _remember_rejected(self, candidates: Candidates) -> None:
-        for candidate in list(candidates.verdicts):
-            if candidate.file and candidates.is_rejected(candidate):
+        for candidate in list(candidates.verdicts.found):
+            if candidate.file and candidates.verdicts.is_rejected(candidate):
                 self.rejected.add(candidate.file.link.url)
 
     def _remarks(self, new: Torch, request: OpenRequest) -> Iterator[Finding]:

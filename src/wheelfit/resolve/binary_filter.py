@@ -12,7 +12,7 @@ from wheelfit.fit.gather import Fitting
 from wheelfit.index.files import DistFile
 from wheelfit.index.wheels import Wheels
 from wheelfit.report import Binary
-from wheelfit.resolve.candidates import Candidate
+from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.plan import Plan
 from wheelfit.resolve.policy import Policy
 from wheelfit.resolve.remote_filter import RemoteFilter

@@ -1,67 +1,33 @@
-"""The ways that a requirement can be met, in order of preference, and why some of them will not do."""
+"""The ways that a requirement can be met, in order of preference."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from packaging.version import Version
 
-from wheelfit.catalog.patches import Patch, patched, patches_in
+from wheelfit.catalog.patches import patches_in
 from wheelfit.catalog.requirements import (
     TORCH,
     Origin,
     Requirement,
-    extra_requirements,
-    installed_requirements,
     installed_versions,
-    is_met,
     parse_declared,
-    release_requirements,
 )
-from wheelfit.findings import Cause, Finding, WheelfitError, about, downgraded, errors, failure, warning
+from wheelfit.findings import Cause, Finding, WheelfitError
 from wheelfit.index.files import DistFile, is_wheel_url, nearest_first
 from wheelfit.index.finder import Finder, Where
 from wheelfit.index.wheels import Wheels
-from wheelfit.network.client import HttpError
 from wheelfit.network.urls import local_path
+from wheelfit.resolve.dependencies import Dependencies
 from wheelfit.resolve.file_checks import FileChecks
 from wheelfit.resolve.file_order import FileOrder, public_version
+from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.policy import Policy
 from wheelfit.resolve.preferences import Prefer
+from wheelfit.resolve.verdicts import CANDIDATES_FAULT, Filter, Verdicts
 from wheelfit.target.installed import Distribution
-
-MAX_FAILED_BUILDS = 2
-_MAX_REFUSALS = 10
-_CANDIDATES_FAULT = (Cause.BAD_WHEEL, Cause.BUILD_FAILED, Cause.NO_PREBUILT_WHEEL)
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """A published file, or the package that is installed."""
-
-    name: str
-    version: Version
-    file: DistFile | None = None
-    installed: Distribution | None = field(default=None, compare=False)
-    """With neither this nor a file, it is a torch that is only described."""
-
-    @classmethod
-    def of(cls, file: DistFile) -> Candidate:
-        return cls(file.name, file.version, file)
-
-    @classmethod
-    def of_installed(cls, dist: Distribution) -> Candidate:
-        return cls(dist.name, dist.version, installed=dist)
-
-    def __str__(self) -> str:
-        return f"{self.name} {self.version}"
-
-
-Filter = Callable[[Candidate, list[Requirement]], Sequence[Finding]]
-"""Judges the binaries of a candidate that has the given requirements."""
 
 
 class TorchWanted(Exception):
@@ -89,21 +55,15 @@ class Candidates:
     ) -> None:
         """``torch`` is the finder's, if that is not the installed one. ``banned`` holds the URLs of files to skip."""
         self.new_torch = torch
-        self._banned = banned
         self.finder = finder
         self.wheels = wheels
         self.policy = policy
         self.target = finder.target
         self.catalog = finder.catalog
-        self.verdicts: dict[Candidate, list[Finding]] = {}
         self.remarks: list[Finding] = []
+        self.dependencies = Dependencies(finder, wheels, policy, self.remarks)
+        self.verdicts = Verdicts(FileChecks(finder, wheels), self.dependencies, policy, binary_filter, banned)
         self._order = FileOrder(finder, policy)
-        self._checks = FileChecks(finder, wheels)
-        self._filter = binary_filter
-        self._requirements: dict[Candidate, list[Requirement]] = {}
-        self._filtered: set[Candidate] = set()
-        self._failed_builds: Counter[str] = Counter()
-        self._refusals = Counter[str]()
 
     def present(self, name: str) -> Candidate | None:
         """Return the installed candidate. torch's version is the one in its own ``version.py``."""
@@ -144,13 +104,6 @@ class Candidates:
 
     def _meets_all(self, candidate: Candidate, reqs: Iterable[Requirement]) -> bool:
         return all(self.meets(candidate, req) for req in reqs)
-
-    def reject(self, candidate: Candidate, findings: Sequence[Finding]) -> None:
-        self.verdicts[candidate] = list(findings)
-
-    def is_rejected(self, candidate: Candidate) -> bool:
-        banned = candidate.file is not None and candidate.file.link.url in self._banned
-        return banned or bool(errors(self.verdicts.get(candidate, ())))
 
     def ordered(self, name: str, reqs: Sequence[Requirement]) -> Iterator[Candidate]:
         """Yield the candidates, best first, rejected ones included.
@@ -221,7 +174,7 @@ class Candidates:
         for file in files:
             candidate = Candidate.of(file)
             yield candidate
-            if not file.link.source and self.is_rejected(candidate):
+            if not file.link.source and self.verdicts.is_rejected(candidate):
                 same = self.finder.matching(file.name, [*reqs, Requirement.pin(file.name, file.version)], Where.VENDORS)
                 yield from (Candidate.of(other) for other in same if other not in files)
 
@@ -279,16 +232,13 @@ class Candidates:
             return False
         return not any(self._is_installed(file, present) for file in same)
 
-    def patches_for(self, candidate: Candidate) -> list[Patch]:
-        """Return the patches that a candidate may get. An editable install gets none."""
-        file = candidate.file
-        if not self.finder.patch or (file and file.tree and file.tree.editable):
-            return []
-        return self.catalog.patches_for(candidate.name, candidate.version, self.target.torch)
-
     def _lacks_a_patch(self, present: Candidate) -> bool:
         """Return whether an installed package lacks a patch that it needs already, whatever else is installed now."""
-        needed = (patch for patch in self.patches_for(present) if patch.is_needed(installed_versions(self.target)))
+        needed = (
+            patch
+            for patch in self.dependencies.patches_for(present)
+            if patch.is_needed(installed_versions(self.target))
+        )
         dist = present.installed
         return dist is not None and any(patch.name not in patches_in(dist) for patch in needed)
 
@@ -296,7 +246,7 @@ class Candidates:
         try:
             return present.installed is not None and self.wheels.is_installed(file, present.installed)
         except WheelfitError as error:
-            if error.cause not in _CANDIDATES_FAULT:
+            if error.cause not in CANDIDATES_FAULT:
                 raise
             return False
 
@@ -318,104 +268,6 @@ class Candidates:
         if direct.origin is not Origin.METADATA or self.is_fixed(direct.name) or direct.name in self.policy.named:
             return False
         return not any(_declares_url(dist, direct.url) for dist in self.target.packages.values())
-
-    def is_opaque(self, file: DistFile) -> bool:
-        """Return whether a file must not be opened. A preflight knows extensions and sdists from the catalog alone."""
-        extension = file.link.source or self.catalog.package(file.name).compiled
-        return self.policy.metadata_only and bool(extension or not file.is_wheel)
-
-    def first_look(self, candidate: Candidate, reqs: Sequence[Requirement]) -> list[Finding]:
-        """Return what the metadata holds against a candidate. For an sdist, finding out takes a build."""
-        if candidate not in self.verdicts:
-            self.verdicts[candidate] = self._guarded(candidate, lambda: self._faults(candidate, reqs))
-        return self.verdicts[candidate]
-
-    def verdict(self, candidate: Candidate, reqs: Sequence[Requirement]) -> list[Finding]:
-        """Return all that is wrong with a candidate. The binary filter may have to download it."""
-        if not errors(self.first_look(candidate, reqs)) and candidate not in self._filtered:
-            self._filtered.add(candidate)
-            self.verdicts[candidate] += self._guarded(
-                candidate, lambda: self._filter(candidate, self.requirements_of(candidate))
-            )
-        return self.verdicts[candidate]
-
-    def _guarded(self, candidate: Candidate, judge: Callable[[], Iterable[Finding]]) -> list[Finding]:
-        """Return what ``judge`` finds. An error that it raises is a finding too, if another candidate may do better."""
-        try:
-            return downgraded(judge(), self.policy.ignored)
-        except WheelfitError as error:
-            if not self._rejects_only(candidate, error):
-                raise
-            if error.cause is not Cause.BAD_WHEEL:
-                self._failed_builds[candidate.name] += 1
-            return [replace(finding, package=candidate.name) for finding in error.findings]
-
-    def _rejects_only(self, candidate: Candidate, error: WheelfitError) -> bool:
-        """Return whether an error is about one candidate. The first few 403s are, as a company may block releases."""
-        is_refused = isinstance(error, HttpError) and error.status == 403
-        if is_refused:
-            self._refusals[candidate.name] += 1
-        return self._refusals[candidate.name] <= _MAX_REFUSALS and (is_refused or error.cause in _CANDIDATES_FAULT)
-
-    def _faults(self, candidate: Candidate, reqs: Sequence[Requirement]) -> list[Finding]:
-        file = candidate.file
-        if file is None:
-            return []
-        if file.is_wheel and self.finder.rank(file) is None:
-            raise failure(Cause.NO_PREBUILT_WHEEL, f"{file.link.filename} is not for {self.target}.")
-        if self.is_opaque(file):
-            return []
-        self._require_builds_left(file)
-        if not self.policy.metadata_only and (mismatch := self._checks.hashes(file, reqs)):
-            return [mismatch]
-        return [*self._checks.metadata(file), *self._checks.version_range(file, self.requirements_of(candidate), reqs)]
-
-    def _require_builds_left(self, file: DistFile) -> None:
-        if not file.is_wheel and self._failed_builds[file.name] >= MAX_FAILED_BUILDS:
-            problem = "was not tried, as newer sdists had failed"
-            raise WheelfitError(about(f"{file.name} {file.version}", problem, Cause.BUILD_FAILED, file.name))
-
-    def requirements_of(self, candidate: Candidate) -> list[Requirement]:
-        if candidate not in self._requirements:
-            self._requirements[candidate] = self._read_requirements(candidate)
-        return self._requirements[candidate]
-
-    def _read_requirements(self, candidate: Candidate) -> list[Requirement]:
-        if candidate.file and not self.is_opaque(candidate.file):
-            return self._requirements_of_file(candidate.file)
-        if candidate.installed:
-            return self._requirements_of_installed(candidate.installed)
-        return release_requirements(candidate.name, candidate.version, (), "", self.catalog, self.target)
-
-    def _requirements_of_file(self, file: DistFile) -> list[Requirement]:
-        metadata = self.wheels.metadata(file)
-        requires = list(metadata.requires)
-        if file.to_compile:
-            requires.append(TORCH)
-        path = self.catalog.package(file.name).version_asserts
-        patches = (patch for patch in self.patches_for(Candidate.of(file)) if patch.file == path)
-        source = metadata.asserts_source
-        with suppress(ValueError):  # a fork that has changed the line
-            source = patched(source, patches)
-        return release_requirements(file.name, file.version, requires, source, self.catalog, self.target)
-
-    def _requirements_of_installed(self, dist: Distribution) -> list[Requirement]:
-        reqs = installed_requirements(dist, self.catalog, self.target)
-        if dist.name != TORCH:
-            return reqs
-        versions = installed_versions(self.target)  # people swap or drop torch's NVIDIA libraries on purpose
-        return [req for req in reqs if req.is_undeclared or is_met(req, versions, self.catalog)]
-
-    def requirements_of_extra(self, candidate: Candidate, extra: str) -> list[Requirement]:
-        requires: Sequence[str] = candidate.installed.requires if candidate.installed else ()
-        if candidate.file and not self.is_opaque(candidate.file):
-            metadata = self.wheels.metadata(candidate.file)
-            requires = metadata.requires
-            if extra not in metadata.extras and candidate.name in self.policy.named:
-                self.remarks.append(warning(Cause.NOT_FOUND, f"{candidate} has no extra {extra}.", candidate.name))
-        by = f"{candidate.name}[{extra}] {candidate.version.public}"
-        reqs = extra_requirements(requires, extra, self.target, by, candidate.name)
-        return [replace(req, of_extra=extra) for req in reqs]
 
 
 def _in_place_of_its_version(present: Candidate | None, files: Iterable[DistFile]) -> Iterator[Candidate]:

@@ -23,7 +23,7 @@ from wheelfit.catalog.requirements import (
 from wheelfit.findings import Cause, Finding, Fix, WheelfitError, error_finding, warning
 from wheelfit.fit.variants import presumed_stand_in
 from wheelfit.install.owners import is_condas
-from wheelfit.resolve.candidates import Candidate
+from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.plan import Action, Step
 from wheelfit.resolve.policy import Policy
 from wheelfit.target.installed import Distribution

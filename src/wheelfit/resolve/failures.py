@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from wheelfit.catalog.requirements import TORCH, Requirement, sentences
-from wheelfit.findings import Cause, Finding, errors
+from wheelfit.findings import Cause, Finding
 from wheelfit.index.missing import nothing_published
-from wheelfit.resolve.candidates import Candidate, Candidates
+from wheelfit.resolve.candidates import Candidates
+from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.provider import DeadEnd
 from wheelfit.text import listed
 
@@ -20,9 +21,11 @@ def explain_dead_end(dead_end: DeadEnd, candidates: Candidates) -> list[Finding]
 
 def _failed_builds(candidates: Candidates) -> list[Finding]:
     """Return the first failed build of each package that has no usable candidate."""
-    usable = {candidate.name for candidate in candidates.verdicts if not candidates.is_rejected(candidate)}
+    usable = {
+        candidate.name for candidate in candidates.verdicts.found if not candidates.verdicts.is_rejected(candidate)
+    }
     failed = {}
-    for candidate, faults in reversed(candidates.verdicts.items()):
+    for candidate, faults in reversed(candidates.verdicts.found.items()):
         if candidate.name not in usable and faults and faults[0].cause is Cause.BUILD_FAILED:
             failed[candidate.name] = faults[0]
     return list(failed.values())
@@ -55,8 +58,8 @@ def _several_variants(reqs: Sequence[Requirement]) -> Finding:
 
 
 def _rejected(name: str, reqs: Sequence[Requirement], candidates: Candidates) -> list[Candidate]:
-    rejected = filter(candidates.is_rejected, candidates.ordered(name, reqs))
-    return [candidate for candidate in rejected if candidate in candidates.verdicts]
+    rejected = filter(candidates.verdicts.is_rejected, candidates.ordered(name, reqs))
+    return [candidate for candidate in rejected if candidate in candidates.verdicts.found]
 
 
 def _cannot_change(present: Candidate, reqs: Sequence[Requirement], candidates: Candidates) -> Finding:
@@ -87,7 +90,7 @@ def _every_reason(rejected: Sequence[Candidate], candidates: Candidates) -> list
     """Return why the candidates were rejected. Forty releases that lack one arch are one finding."""
     alike: dict[tuple[Cause, str], tuple[Finding, list[Candidate]]] = {}
     for candidate in rejected:
-        for finding in errors(candidates.verdicts[candidate]):
+        for finding in candidates.verdicts.faults(candidate):
             key = (finding.cause, finding.problem or finding.message)
             _, affected = alike.setdefault(key, (finding, []))
             affected.append(candidate)

@@ -12,7 +12,7 @@ from resolvelib import BaseReporter
 from resolvelib.structs import RequirementInformation
 
 from wheelfit.catalog.requirements import TORCH, Requirement
-from wheelfit.resolve.candidates import Candidate
+from wheelfit.resolve.model import Candidate
 
 _PATIENCE = 5  # dead ends or lagging releases of one package, before starting over with that package first
 

@@ -87,7 +87,7 @@ class OneVariant:
             text = "Name its own index with --index-url; or, to take whatever has that name here"
             fix = Fix.run("install", f"{name}=={dist.version}", "--force-reinstall", text=text)
             raise failure(Cause.CONFLICT, f"{message} No index here has a wheel with its files.", name, fix)
-        self._candidates.reject(candidate, [Finding(Cause.CONFLICT, message, name)])
+        self._candidates.verdicts.reject(candidate, [Finding(Cause.CONFLICT, message, name)])
         self.reinstalls.append(pin)
         return solve()
 

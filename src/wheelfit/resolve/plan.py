@@ -11,7 +11,7 @@ from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.findings import Cause, Finding, note
 from wheelfit.index.files import DistFile, SourceTree
 from wheelfit.report import Binary
-from wheelfit.resolve.candidates import Candidate
+from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.policy import Policy
 from wheelfit.target.installed import Distribution
 from wheelfit.target.miss import Miss

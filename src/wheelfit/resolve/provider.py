@@ -12,8 +12,9 @@ from resolvelib import AbstractProvider, ResolutionImpossible, ResolutionTooDeep
 
 from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.findings import Cause, errors, failure
-from wheelfit.resolve.candidates import Candidate, Candidates
+from wheelfit.resolve.candidates import Candidates
 from wheelfit.resolve.graph import ConflictReporter, Edge, Information, Node, StartOver
+from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.variants import Variants
 
 MAX_ROUNDS = 20_000
@@ -79,7 +80,7 @@ class Provider(AbstractProvider[Edge, Node, str]):
         Putting it first does not help while only other packages lead to it.
         """
         if fixed := self._candidates.fixed(name):
-            reqs = self._followed(self._candidates.requirements_of(fixed))
+            reqs = self._followed(self._candidates.dependencies.of(fixed))
             self._limits = replace(self._limits, constraints=(*self._limits.constraints, *reqs))
 
     def _resolve(self, roots: Sequence[Requirement]) -> Solution:
@@ -109,9 +110,9 @@ class Provider(AbstractProvider[Edge, Node, str]):
     def _fetch_best(self, req: Requirement) -> None:
         candidates = self._candidates
         best = next(candidates.ordered(req.name, self._constrained(req.name, [req])), None)
-        if not (best and best.file and best.file.is_wheel) or candidates.is_opaque(best.file):
+        if not (best and best.file and best.file.is_wheel) or candidates.dependencies.is_opaque(best.file):
             return
-        reqs = self._followed(candidates.requirements_of(best))
+        reqs = self._followed(candidates.dependencies.of(best))
         if self._suits_torch(reqs):
             self.look_ahead(req for req in reqs if not req.url)  # a URL may have to be built
 
@@ -163,7 +164,7 @@ class Provider(AbstractProvider[Edge, Node, str]):
     def _matches(self, key: str, edges: list[Edge], reqs: list[Requirement], banned: set[Node]) -> Iterator[Node]:
         for candidate in self._to_try(edges, reqs):
             node = Node(key, candidate)
-            if node in banned or self._candidates.is_rejected(candidate):
+            if node in banned or self._candidates.verdicts.is_rejected(candidate):
                 continue
             if self._is_within_limits(candidate) and all(self._meets(node, edge) for edge in edges):
                 yield node
@@ -184,7 +185,7 @@ class Provider(AbstractProvider[Edge, Node, str]):
 
     def _is_unbuilt(self, candidate: Candidate) -> bool:
         file = candidate.file
-        return file is not None and not file.is_wheel and candidate not in self._candidates.verdicts
+        return file is not None and not file.is_wheel and candidate not in self._candidates.verdicts.found
 
     def is_satisfied_by(self, requirement: Edge, candidate: Node) -> bool:
         """Return whether a pin still holds. resolvelib asks of every pin in every round, so a yes is remembered."""
@@ -216,19 +217,19 @@ class Provider(AbstractProvider[Edge, Node, str]):
             self._fetch_older(candidate, asked)
         self._tried.add(node.key)
         refused = [Edge(node.key, Requirement(candidate.name), impossible=True)]
-        if errors(self._candidates.first_look(candidate, asked)):
+        if errors(self._candidates.verdicts.first_look(candidate, asked)):
             return refused
         reqs = self._followed(self._declared(node))
         if self._suits_torch(reqs):
             self.look_ahead(reqs)
-            if errors(self._candidates.verdict(candidate, asked)):
+            if errors(self._candidates.verdicts.in_full(candidate, asked)):
                 return refused
         return [*self._ties(node, asked), *_edges(reqs)]
 
     def _declared(self, node: Node) -> list[Requirement]:
         if node.extra is None:
-            return self._candidates.requirements_of(node.candidate)
-        return self._candidates.requirements_of_extra(node.candidate, node.extra)
+            return self._candidates.dependencies.of(node.candidate)
+        return self._candidates.dependencies.of_extra(node.candidate, node.extra)
 
     def _ties(self, node: Node, asked: Sequence[Requirement]) -> list[Edge]:
         """Return the edge that ties an extra to its package, or a variant to its exclusive family."""
@@ -260,7 +261,11 @@ class Provider(AbstractProvider[Edge, Node, str]):
 
     def _fetch_older(self, candidate: Candidate, reqs: Sequence[Requirement]) -> None:
         """Prefetch older releases. A package that has had one candidate dropped tends to drop several."""
-        if candidate.file and not any(req.url for req in reqs) and not self._candidates.is_opaque(candidate.file):
+        if (
+            candidate.file
+            and not any(req.url for req in reqs)
+            and not self._candidates.dependencies.is_opaque(candidate.file)
+        ):
             files = self._candidates.finder.best_first(candidate.name, reqs)
             for file in islice((each for each in files if each.version < candidate.version), _LOOK_AHEAD):
                 self._candidates.wheels.prefetch(file)

@@ -13,8 +13,9 @@ from wheelfit.findings import Cause, Finding, errors, note, warning
 from wheelfit.index.files import DistFile
 from wheelfit.index.finder import Finder
 from wheelfit.network.links import SourceKind
-from wheelfit.resolve.candidates import Candidate, Candidates
+from wheelfit.resolve.candidates import Candidates
 from wheelfit.resolve.changes import Choice
+from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.provider import Solution
 from wheelfit.resolve.variants import Variants
 from wheelfit.text import listed
@@ -42,7 +43,7 @@ def _choice(
     reason = _reason(candidate, reqs, candidates)
     patches: tuple[Patch, ...] = ()
     if candidate.file:
-        patches = tuple(patch for patch in candidates.patches_for(candidate) if patch.is_needed(versions))
+        patches = tuple(patch for patch in candidates.dependencies.patches_for(candidate) if patch.is_needed(versions))
         source = candidate.file.link.source
         if source and source.kind is SourceKind.COMMUNITY:
             reason += f"; built by {source.title}"
@@ -69,7 +70,7 @@ def _reason(chosen: Candidate, reqs: list[Requirement], candidates: Candidates) 
 
 
 def _reason_to_replace(present: Candidate, chosen: Candidate, reqs: list[Requirement], candidates: Candidates) -> str:
-    if faults := errors(candidates.verdicts.get(present, ())):
+    if faults := candidates.verdicts.faults(present):
         return _installed_fault(faults[0])
     if unmet := [req for req in reqs if not candidates.meets(present, req)]:
         return _required_by(unmet[0])
@@ -115,14 +116,14 @@ def remarks_on(solution: Solution, candidates: Candidates, variants: Variants) -
     yield from _newer_than_asked(from_indexes, candidates.finder)
     yield from variants.notes(solution.chosen, solution.requirements)
     for chosen in solution.chosen.values():
-        yield from candidates.verdicts.get(chosen, ())
+        yield from candidates.verdicts.found.get(chosen, ())
         if chosen.file:
             yield from _about_a_file(chosen.file, candidates)
 
 
 def _passed_over(solution: Solution, candidates: Candidates) -> Iterator[Finding]:
     """Yield why the installed candidate, or one that is no older than the chosen one, was rejected."""
-    for candidate, findings in candidates.verdicts.items():
+    for candidate, findings in candidates.verdicts.found.items():
         chosen = solution.chosen.get(candidate.name)
         faults = errors(findings)
         if chosen is None or not faults or (candidate.file and candidate.version < chosen.version):

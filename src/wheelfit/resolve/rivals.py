@@ -13,7 +13,8 @@ from wheelfit.catalog.model import Catalog, Family
 from wheelfit.catalog.requirements import TORCH, Origin, Requirement, parse_declared
 from wheelfit.index.files import DistFile
 from wheelfit.index.wheels import Wheels
-from wheelfit.resolve.candidates import Candidate, Candidates
+from wheelfit.resolve.candidates import Candidates
+from wheelfit.resolve.model import Candidate
 from wheelfit.target.installed import Distribution, record_hashes
 from wheelfit.target.overlap import Files, are_variants, have_related_names, is_code
 from wheelfit.util.archives import dist_info, read_text

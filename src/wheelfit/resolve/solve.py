@@ -8,9 +8,10 @@ from dataclasses import replace
 
 from wheelfit.catalog.requirements import TORCH, Origin, Requirement
 from wheelfit.findings import Cause, Finding, errors
-from wheelfit.resolve.candidates import Candidate, Candidates, TorchWanted
+from wheelfit.resolve.candidates import Candidates, TorchWanted
 from wheelfit.resolve.changes import Breakage, Changes, displaced_variants, plan_changes
 from wheelfit.resolve.failures import explain_dead_end
+from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.one_variant import OneVariant
 from wheelfit.resolve.plan import Failure, Plan
 from wheelfit.resolve.preferences import Prefer

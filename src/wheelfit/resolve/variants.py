@@ -15,7 +15,8 @@ from wheelfit.catalog.model import Family
 from wheelfit.catalog.requirements import Requirement
 from wheelfit.findings import Cause, Finding, note, warning
 from wheelfit.fit.variants import best_first, lacking_libraries
-from wheelfit.resolve.candidates import Candidate, Candidates
+from wheelfit.resolve.candidates import Candidates
+from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.preferences import Prefer
 from wheelfit.resolve.rivals import Rivals
 from wheelfit.target.overlap import Files

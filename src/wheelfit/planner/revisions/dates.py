@@ -11,7 +11,7 @@ from wheelfit.check.verdict import Clue
 from wheelfit.index.finder import Finder
 from wheelfit.network.urls import local_path
 from wheelfit.planner.revisions.holds import Hold, Moment
-from wheelfit.resolve.candidates import Candidate
+from wheelfit.resolve.model import Candidate
 
 MAX_NARROW = 4
 MAX_WIDE = 2

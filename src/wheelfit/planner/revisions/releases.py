@@ -13,7 +13,7 @@ from wheelfit.index.finder import Finder
 from wheelfit.planner.problem import versions_after, versions_in
 from wheelfit.planner.revisions.halving import Halving
 from wheelfit.planner.revisions.holds import Hold, Holding, Tried
-from wheelfit.resolve.candidates import Candidate
+from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.plan import Plan
 
 MAX_PER_PACKAGE = 12

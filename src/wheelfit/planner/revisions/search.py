@@ -16,7 +16,7 @@ from wheelfit.planner.preflight import Preflight
 from wheelfit.planner.problem import Problem, keeps_torch
 from wheelfit.planner.revisions.base import Revision
 from wheelfit.planner.torch_options import TorchOption, TorchOptions
-from wheelfit.resolve.candidates import Candidate
+from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.plan import Failure
 from wheelfit.resolve.preferences import nearest_to
 from wheelfit.target.model import Torch

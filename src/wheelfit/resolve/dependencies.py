@@ -1,0 +1,91 @@
+"""What each candidate requires, with the patches that it would get."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from wheelfit.catalog.patches import Patch, patched
+from wheelfit.catalog.requirements import (
+    TORCH,
+    Requirement,
+    extra_requirements,
+    installed_requirements,
+    installed_versions,
+    is_met,
+    release_requirements,
+)
+from wheelfit.findings import Cause, Finding, warning
+from wheelfit.index.files import DistFile
+from wheelfit.index.finder import Finder
+from wheelfit.index.wheels import Wheels
+from wheelfit.resolve.model import Candidate
+from wheelfit.resolve.policy import Policy
+from wheelfit.target.installed import Distribution
+
+
+class Dependencies:
+    def __init__(self, finder: Finder, wheels: Wheels, policy: Policy, remarks: list[Finding]) -> None:
+        """Warnings about what is read are added to ``remarks``."""
+        self._finder = finder
+        self._wheels = wheels
+        self._policy = policy
+        self._target = finder.target
+        self._catalog = finder.catalog
+        self._remarks = remarks
+        self._requirements: dict[Candidate, list[Requirement]] = {}
+
+    def of(self, candidate: Candidate) -> list[Requirement]:
+        if candidate not in self._requirements:
+            self._requirements[candidate] = self._read_requirements(candidate)
+        return self._requirements[candidate]
+
+    def _read_requirements(self, candidate: Candidate) -> list[Requirement]:
+        if candidate.file and not self.is_opaque(candidate.file):
+            return self._requirements_of_file(candidate.file)
+        if candidate.installed:
+            return self._requirements_of_installed(candidate.installed)
+        return release_requirements(candidate.name, candidate.version, (), "", self._catalog, self._target)
+
+    def _requirements_of_file(self, file: DistFile) -> list[Requirement]:
+        metadata = self._wheels.metadata(file)
+        requires = list(metadata.requires)
+        if file.to_compile:
+            requires.append(TORCH)
+        path = self._catalog.package(file.name).version_asserts
+        patches = (patch for patch in self.patches_for(Candidate.of(file)) if patch.file == path)
+        source = metadata.asserts_source
+        with suppress(ValueError):  # a fork that has changed the line
+            source = patched(source, patches)
+        return release_requirements(file.name, file.version, requires, source, self._catalog, self._target)
+
+    def _requirements_of_installed(self, dist: Distribution) -> list[Requirement]:
+        reqs = installed_requirements(dist, self._catalog, self._target)
+        if dist.name != TORCH:
+            return reqs
+        versions = installed_versions(self._target)  # people swap or drop torch's NVIDIA libraries on purpose
+        return [req for req in reqs if req.is_undeclared or is_met(req, versions, self._catalog)]
+
+    def of_extra(self, candidate: Candidate, extra: str) -> list[Requirement]:
+        requires: Sequence[str] = candidate.installed.requires if candidate.installed else ()
+        if candidate.file and not self.is_opaque(candidate.file):
+            metadata = self._wheels.metadata(candidate.file)
+            requires = metadata.requires
+            if extra not in metadata.extras and candidate.name in self._policy.named:
+                self._remarks.append(warning(Cause.NOT_FOUND, f"{candidate} has no extra {extra}.", candidate.name))
+        by = f"{candidate.name}[{extra}] {candidate.version.public}"
+        reqs = extra_requirements(requires, extra, self._target, by, candidate.name)
+        return [replace(req, of_extra=extra) for req in reqs]
+
+    def patches_for(self, candidate: Candidate) -> list[Patch]:
+        """Return the patches that a candidate may get. An editable install gets none."""
+        file = candidate.file
+        if not self._finder.patch or (file and file.tree and file.tree.editable):
+            return []
+        return self._catalog.patches_for(candidate.name, candidate.version, self._target.torch)
+
+    def is_opaque(self, file: DistFile) -> bool:
+        """Return whether a file must not be opened. A preflight knows extensions and sdists from the catalog alone."""
+        extension = file.link.source or self._catalog.package(file.name).compiled
+        return self._policy.metadata_only and bool(extension or not file.is_wheel)
