@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from wheelfit.build.extension import Compiler
-from wheelfit.build.fetch import fetch, source_url
+from wheelfit.build.fetch import fetch
+from wheelfit.build.releases import source_url
 from wheelfit.command import Command
 from wheelfit.findings import Cause, bad_input
 from wheelfit.index.built import copy_to
@@ -64,7 +65,9 @@ def _build(request: Request, host: BuildHost, settings: Settings, output: PathLi
     if output is not None:
         os.makedirs(output, exist_ok=True)  # now, and not an hour from now
     with settings.open_session(request.settings) as session:
-        url = request.requirements[0].url or source_url(request.requirements, session.finder(host))[0]
+        asked = request.requirements[0]
+        ranges = [req for req in (*request.requirements, *request.constraints) if req.name == asked.name]
+        url = asked.url or source_url(ranges, session.finder(host), session)
         compiler = Compiler(host, session, settings.ignored, settings.command.jobs)
         trees = [fetch(url, session)]
         if settings.command.dry_run:

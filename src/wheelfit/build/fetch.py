@@ -3,31 +3,25 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import parse_qs
 
 from packaging.direct_url import DirectUrl, DirInfo, VcsInfo
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 
 from wheelfit.build import git
 from wheelfit.build.clones import Clones
 from wheelfit.build.git import GitRepository
 from wheelfit.build.sdist import unpack
-from wheelfit.catalog.requirements import Requirement
-from wheelfit.catalog.versions import supports_python
-from wheelfit.findings import Cause, bad_input, failure
-from wheelfit.index.files import DistFile, SourceTree
-from wheelfit.index.finder import Finder
+from wheelfit.findings import bad_input
+from wheelfit.index.files import SourceTree
 from wheelfit.network import variables
 from wheelfit.network.client import Client
 from wheelfit.network.links import Link
 from wheelfit.network.urls import host, local_path, without_secrets
 from wheelfit.session.open import Session
 from wheelfit.target.installed import archive_origin
-from wheelfit.text import listed
 from wheelfit.util.archives import is_safe_name
 
 
@@ -85,41 +79,6 @@ def _cloned(repository: GitRepository, name: str, session: Session, clones: Clon
     folder = session.scratch() / repository.name
     git.check_out(repository, folder, git_redirects(repository, client))
     return folder
-
-
-def source_url(reqs: Sequence[Requirement], finder: Finder) -> tuple[str, Version | None]:
-    """Return the URL and version of a package's source: its vendor's repository, or else the best sdist."""
-    repository = finder.catalog.package(reqs[0].name).repository
-    if repository:  # what has its name on PyPI is not the vendor's
-        return _at_pinned_tag(f"git+{repository}", reqs)
-    sdist = _best_sdist(reqs, finder)
-    if sdist.link.sha256:
-        return f"{sdist.link.url}#sha256={sdist.link.sha256}", sdist.version
-    return sdist.link.url, sdist.version
-
-
-def _at_pinned_tag(url: str, reqs: Sequence[Requirement]) -> tuple[str, Version | None]:
-    for req in reqs:
-        if version := req.pinned_version:
-            return f"{url}@v{version.public}", version
-    return url, None
-
-
-def _best_sdist(reqs: Sequence[Requirement], finder: Finder) -> DistFile:
-    name = reqs[0].name
-    sdists = [file for file in finder.on_pip_index(name) if _is_a_usable_sdist(file, reqs, finder)]
-    if not sdists:
-        message = f"The index has no sdist of {listed(dict.fromkeys(map(str, reqs)))}."
-        raise failure(Cause.NOT_FOUND, message, name, "In place of its name, give its folder or its git+ URL.")
-    return min(sdists, key=lambda file: file.version.is_prerelease)
-
-
-def _is_a_usable_sdist(file: DistFile, reqs: Sequence[Requirement], finder: Finder) -> bool:
-    if file.is_wheel or not all(req.allows(file.version) for req in reqs):
-        return False
-    if finder.catalog.package(reqs[0].name).is_early(file.version):
-        return False
-    return supports_python(file.link.requires_python, finder.target.markers["python_full_version"])
 
 
 def git_redirects(repository: GitRepository, client: Client) -> dict[str, str]:

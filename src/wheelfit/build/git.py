@@ -254,6 +254,21 @@ def last_commit(folder: Path) -> datetime | None:
     return None
 
 
+def commit_before(folder: Path, date: datetime | None) -> str:
+    """Return the commit at which the checked-out branch stood at a date, or stands now. Empty if it had none."""
+    before = [f"--before={date.isoformat(timespec='seconds')}"] if date else []
+    return _ask(folder, "rev-list", "-1", "--first-parent", *before, "HEAD")
+
+
+def tags_up_to(folder: Path, commit: str) -> list[str]:
+    """Return the tags of the commits that are no later than this one. A release may be tagged on another branch."""
+    last = int(_ask(folder, "log", "-1", "--format=%ct", commit))
+    dates = "%(committerdate:unix)%(*committerdate:unix)"  # the first for a plain tag, the second for an annotated one
+    lines = _ask(folder, "for-each-ref", f"--format=%(refname:strip=2) {dates}", "refs/tags").splitlines()
+    tags = (line.partition(" ") for line in lines)
+    return [name for name, _, seconds in tags if seconds and int(seconds) <= last]
+
+
 def _run(folder: Path, *argv: str) -> subprocess.CompletedProcess[bytes]:
     env = {name: value for name, value in os.environ.items() if name not in _OF_ANOTHER_CHECKOUT}
     env |= {"GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}

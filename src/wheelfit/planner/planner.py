@@ -75,7 +75,7 @@ class Planner:
 
     def _with_torch_first(self, problem: Problem, trees: Sequence[SourceTree]) -> Plan | Failure:
         """Choose the torch alone, and plan the rest for that one."""
-        base = self._torch_alone(problem)
+        base = self.torch_alone(problem)
         if isinstance(base, Failure):
             return base
         sources = [
@@ -112,7 +112,8 @@ class Planner:
             return base
         return replace(plan, builds=builds, torch_files=tuple(base.files))
 
-    def _torch_alone(self, problem: Problem) -> Plan | Failure:
+    def torch_alone(self, problem: Problem) -> Plan | Failure:
+        """Return the plan for the torch that a problem's extensions would be compiled against."""
         if keeps_torch(problem.target.torch, problem.requirements, problem.backend):
             return Plan(problem.target, problem.policy, ())
         result = self._with_best_torch(_only_torch(problem))

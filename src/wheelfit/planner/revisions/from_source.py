@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
-from wheelfit.build.fetch import fetch, source_url
+from wheelfit.build.fetch import fetch
+from wheelfit.build.releases import best_sdist, sdists, source_url, url_of
 from wheelfit.build.tree import compiles_against
 from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.findings import WRONG_BUILD, Cause, errors
+from wheelfit.index.files import DistFile
+from wheelfit.index.finder import Finder, Where
+from wheelfit.planner.preflight import Preflight
 from wheelfit.planner.revisions.base import History, Reviser, Revision
 from wheelfit.planner.revisions.search import Proposal, Search
 from wheelfit.planner.torch_options import TorchOption, TorchOptions
@@ -71,11 +75,56 @@ def _a_build_cures(failure: Failure) -> bool:
 def _with_source_of_unmet(history: History, failure: Failure) -> Iterator[Revision]:
     problem = history.problem
     name = failure.unmet[0].name
-    url = source_url(failure.unmet, history.session.finder(problem.target))[0]
+    url = _source_for(failure.unmet, history)
     # A compiled wheel is found in the cache. But a hash is its sdist's, and so it is reached through that.
     was_tried = url in history.planner.sources.compiled and not any(req.hashes for req in failure.unmet)
     if not was_tried and name not in problem.from_source:
         yield Revision(replace(problem, torch_first=True, from_source={**problem.from_source, name: url}))
+
+
+def _source_for(unmet: Sequence[Requirement], history: History) -> str:
+    """Return the URL of the source code to compile.
+
+    The resolver stopped at the first requirement that no wheel met, and others may narrow it. So the request is
+    resolved again from metadata alone, as if each sdist of the extension were a wheel.
+    """
+    problem = history.problem
+    name = unmet[0].name
+    base = history.planner.torch_alone(problem)
+    finder = history.session.finder(problem.target)
+    if isinstance(base, Plan):
+        finder = finder.on(base.target.torch)
+    if not problem.catalog.package(name).repository:
+        request = problem.open_request(moving=False)
+        roots = [req for req in history.planner.with_names(problem).requirements if _is_on_an_index(req, finder)]
+        preflight = Preflight(replace(request, requirements=tuple(roots)), history.planner.sources.wheels)
+        chosen = preflight.resolve(_SourceFinder.like(finder, name), follows_all=True)
+        if not isinstance(chosen, Failure) and name in chosen and (sdist := chosen[name].file):
+            return url_of(sdist)
+    return source_url(unmet, finder, history.session)
+
+
+def _is_on_an_index(req: Requirement, finder: Finder) -> bool:
+    return bool(req.url) or not finder.catalog.package(req.name).repository
+
+
+@dataclass(frozen=True, eq=False)
+class _SourceFinder(Finder):
+    """Offers the sdists of one extension in place of its wheels, and those of any other that has no wheel."""
+
+    lacking: str = ""
+
+    @classmethod
+    def like(cls, finder: Finder, lacking: str) -> _SourceFinder:
+        return cls(**{field.name: getattr(finder, field.name) for field in fields(finder)}, lacking=lacking)
+
+    def best_first(self, name: str, reqs: Sequence[Requirement], where: Where = Where.ANYWHERE) -> Iterator[DistFile]:
+        wheels = super().best_first(name, reqs, where)
+        if name != self.lacking and (best := next(wheels, None)):
+            yield best
+            yield from wheels
+        elif name == self.lacking or self.catalog.package(name).compiled:
+            yield from sdists([Requirement(name), *reqs], self)
 
 
 def _lacking_extension(search: Search) -> str | None:
@@ -96,11 +145,14 @@ def _lacking_extension(search: Search) -> str | None:
 def _source_of(name: str, search: Search) -> tuple[datetime | None, Path | None]:
     """Return when an extension's source code was released; and if that is long ago, the folder that now holds it."""
     reqs = [req for req in (*search.problem.requirements, *search.last.unmet) if req.name == name]
-    url, version = source_url(reqs or [Requirement(name)], search.finder)
-    released = search.finder.released(name, version) if version else None
-    if released is None or url.startswith("git+") or datetime.now(timezone.utc) - released <= _OLD_SOURCE:
+    if search.problem.catalog.package(name).repository:
+        pinned = next(filter(None, (req.pinned_version for req in reqs)), None)
+        return (search.finder.released(name, pinned) if pinned else None), None
+    sdist = best_sdist(reqs or [Requirement(name)], search.finder)
+    released = search.finder.released(name, sdist.version)
+    if released is None or datetime.now(timezone.utc) - released <= _OLD_SOURCE:
         return released, None
-    return released, fetch(url, search.session).folder
+    return released, fetch(url_of(sdist), search.session).folder
 
 
 def _compiles(folder: Path | None, torch: Torch, search: Search) -> bool:
