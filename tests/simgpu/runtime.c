@@ -96,6 +96,7 @@ int cudaMemcpyPeerAsync(void *to, int a, const void *from, int b, size_t size) {
 GIVES(cudaDeviceCanAccessPeer, int, 0)
 int cudaMemset(void *to, int value, size_t size) { memset(to, value, size); return 0; }
 int cudaMemsetAsync(void *to, int value, size_t size) { return cudaMemset(to, value, size); }
+int cudaPointerGetAttributes(int *out, const void *memory) { out[0] = 2, out[1] = current; return 0; } /* type, device */
 int cudaMemGetInfo(size_t *unused, size_t *total) { *unused = *total = 16ul << 30; return 0; }
 
 /* Streams and events: all work is done by the time its call returns. */

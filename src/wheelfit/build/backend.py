@@ -111,8 +111,8 @@ class Compilation:
     """How to compile a torch extension. A build that is given none may not compile one."""
 
     build_requires: Sequence[str]
-    archs: Sequence[int]
-    """Empty for a build with no CUDA."""
+    archs: Sequence[str]
+    """Such as ``86`` and ``90a``. Empty for a build with no CUDA."""
     drop_flags: Sequence[str]
     objects: Path
     """The folder that keeps objects for later builds."""

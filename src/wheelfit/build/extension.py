@@ -191,7 +191,7 @@ class Compiler:
         patches = patches_for(tree.folder, self.target.torch, self.session.catalog)
         memory = max([patch.memory for patch in patches if patch.memory], default=GB_FOR_A_JOB)
         jobs = job_count(self.jobs, memory, Cause.TOOLCHAIN_MISMATCH in self.ignored)
-        chain = self._toolchain(tree)
+        chain = self._toolchain(tree, any(patch.exact_nvcc for patch in patches))
         summary = f"{tree.label} for {self.target.torch}, with {chain}, {plural(jobs, 'file')} at a time"
         return _Recipe(tree, patches, chain, jobs, summary)
 
@@ -200,9 +200,9 @@ class Compiler:
         if faults := errors(downgraded(findings, self.ignored)):
             raise WheelfitError(*faults)
 
-    def _toolchain(self, tree: SourceTree) -> Toolchain:
+    def _toolchain(self, tree: SourceTree, exact_nvcc: bool) -> Toolchain:
         try:
-            return toolchain_for(self.target, has_cuda_sources(tree.folder), self.session)
+            return toolchain_for(self.target, has_cuda_sources(tree.folder), self.session, exact_nvcc)
         except WheelfitError as error:
             first, *rest = error.findings
             raise WheelfitError(replace(first, message=f"To compile {tree.label}: {first.message}"), *rest) from None

@@ -9,15 +9,20 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from wheelfit.binary.model import Code
 from wheelfit.findings import Cause, WheelfitError, failure
-from wheelfit.fit.gpu import runs_on
+from wheelfit.fit.gpu import gpu_arch, runs_on
 from wheelfit.target.model import Environment, Gpu, Target, numbers
 from wheelfit.text import last_line, listed
 
 FIRST_FETCHED = 11  # no older nvcc comes without its whole toolkit
+_TRIAL = "#include <functional>\n__global__ void trial() {}\n"  # some pairs of nvcc and g++ fail only in that header
+_TOO_NEW = re.compile(r"later than (\d+)")
+_PACKS = "parameter packs not expanded"  # nvcc before 11.7 accepts g++ 11, and then fails so
+_IN_A_HEADER = re.compile(r"(\(\d+\)|:\d+:\d+): error")
 _NVCC = "nvcc.exe" if os.name == "nt" else "nvcc"
 
 
@@ -43,9 +48,9 @@ class Toolkit:
     def nvcc(self) -> Path:
         return self.home / "bin" / _NVCC
 
-    def suits(self, cuda: str) -> bool:
+    def suits(self, cuda: str, exactly: bool = False) -> bool:
         """Return whether it suits a torch with this CUDA. From 11, releases of one major number share a runtime."""
-        parts = 1 if numbers(cuda) >= (11,) else 2
+        parts = 1 if numbers(cuda) >= (11,) and not exactly else 2
         return numbers(self.version)[:parts] == numbers(cuda)[:parts]
 
     def known_archs(self) -> list[int]:
@@ -54,25 +59,40 @@ class Toolkit:
             _, output = _output(self.nvcc, "--help")
         return sorted({int(arch) for arch in re.findall(r"sm_(\d+)", output)})
 
-    def archs_for(self, gpus: Sequence[Gpu]) -> list[int]:
-        """Return the archs to compile for: each GPU's own, or else the nearest whose code it runs."""
+    def archs_for(self, gpus: Sequence[Gpu], listed_archs: Sequence[Code] = ()) -> list[Code]:
+        """Return the archs to compile for: each GPU's own, or else the nearest whose code it runs.
+
+        A listed arch with a suffix, such as 90a, is taken for the GPUs that run it, unless theirs is listed too.
+        """
+        special = {code for code in listed_archs if code.suffix and any(runs_on(code, gpu) for gpu in gpus)}
+        self._require_to_know(sorted(special))
         known = self.known_archs()
-        best = {gpu: self._best_arch(gpu, known) for gpu in gpus}
+        best = {}
+        for gpu in gpus:
+            if Code(gpu_arch(gpu), "") in listed_archs or not any(runs_on(code, gpu) for code in special):
+                best[gpu] = self._best_arch(gpu, known)
         if unknown := [gpu for gpu, arch in best.items() if not arch]:
             message = f"{self} cannot compile for {listed(unknown)}; it knows {' '.join(map(str, known))}."
             raise mismatch(message, "Use a torch that was built for a CUDA which knows that GPU.")
-        return sorted(set(best.values()))
+        return sorted(special | {Code(arch, "") for arch in best.values()})
+
+    def _require_to_know(self, special: list[Code]) -> None:
+        """Ask nvcc about each arch, as its list leaves out those with a suffix."""
+        for code in special:
+            if not _output(self.nvcc, "--dryrun", f"-arch=sm_{code}", "-c", "any.cu")[0]:
+                fix = "Take it out of TORCH_CUDA_ARCH_LIST, or use a torch that was built for a CUDA which knows it."
+                raise mismatch(f"{self} cannot compile for sm_{code}.", fix)
 
     def _best_arch(self, gpu: Gpu, known: list[int]) -> int:
         """Return the highest arch whose code a GPU runs, or 0."""
         return max((arch for arch in known if runs_on(Code(arch, ""), gpu, self.version)), default=0)
 
     def host_compiler(
-        self, compilers: Sequence[str], arch: int, get: Callable[[int], str | None] | None = None
+        self, compilers: Sequence[str], arch: Code, get: Callable[[int], str | None] | None = None
     ) -> str | None:
         """Return the first compiler with which it compiles a kernel. With none given, as on Windows, nvcc chooses.
 
-        If they are too new, ``get`` is asked for the newest release of g++ that it takes.
+        If they are too new, or their headers are, ``get`` is asked for a release of g++ with old headers of glibc.
         """
         reasons = []
         for compiler in compilers or [""]:
@@ -80,19 +100,29 @@ class Toolkit:
             if reason is None:
                 return compiler or None
             reasons.append(reason)
-        newest = _newest_gcc(reasons[0])
-        if get and newest:
-            older = get(newest)
-            if older:
-                return self.host_compiler([older], arch)
+        release = self._gcc_that_cures(reasons[0])
+        if get and release and (fetched := get(release)):
+            return self.host_compiler([fetched], arch)
         raise self._unusable_compiler(next(iter(compilers), "the C++ compiler"), reasons[0])
 
-    def _trial_error(self, compiler: str, arch: int) -> str | None:
+    def _gcc_that_cures(self, reason: str) -> int | None:
+        """Return the newest release of gcc that works with it. None if the trial's error is not about the compiler."""
+        found = _TOO_NEW.search(reason)
+        if not found and _IN_A_HEADER.search(reason):
+            configs = self.home.glob("include/crt/host_config.h"), self.home.glob("targets/*/include/crt/host_config.h")
+            found = _TOO_NEW.search("".join(path.read_text("latin-1") for path in chain(*configs)))
+        if not found:
+            return None
+        if numbers(self.version) < (11, 7):
+            return min(int(found[1]), 10)
+        return int(found[1])
+
+    def _trial_error(self, compiler: str, arch: Code) -> str | None:
         """Compile an empty kernel with a host compiler, and return why that failed, if it did."""
         choice = ["-ccbin", compiler] if compiler else []
         with tempfile.TemporaryDirectory(prefix="wheelfit-nvcc-") as folder:
             source = Path(folder, "trial.cu")
-            source.write_text("__global__ void trial() {}\n")
+            source.write_text(_TRIAL)
             worked, output = _output(self.nvcc, *choice, f"-arch=sm_{arch}", "-cubin", source, "-o", f"{source}.out")
         if worked:
             return None
@@ -100,9 +130,15 @@ class Toolkit:
         return re.sub(r".*#error -- | The nvcc flag.*", "", error).strip().rstrip(".!")
 
     def _unusable_compiler(self, compiler: str, reason: str) -> WheelfitError:
+        release = self._gcc_that_cures(reason)
         fix = None
-        if newest := _newest_gcc(reason):
-            fix = f"Install g++-{newest} (apt install g++-{newest}), or name a compiler in CXX."
+        if release and (_TOO_NEW.search(reason) or _PACKS in reason):
+            fix = f"Install g++-{release} (apt install g++-{release}), or name a compiler in CXX."
+        elif release and os.name != "nt":
+            fix = (
+                "The system's headers are too new for it. "
+                "With micromamba or conda on PATH, and CXX unset, wheelfit fetches a g++ that has older ones."
+            )
         return mismatch(f"{self} does not work with {compiler}: {reason}.", fix)
 
     def __str__(self) -> str:
@@ -115,13 +151,6 @@ def mismatch(message: str, fix: str | None) -> WheelfitError:
 
 def _has_runtime_header(home: Path) -> bool:
     return any(home.glob("include/cuda_runtime.h")) or any(home.glob("targets/*/include/cuda_runtime.h"))
-
-
-def _newest_gcc(error: str) -> int | None:
-    """Return the newest release of gcc that nvcc takes, if its error says so."""
-    if found := re.search(r"later than (\d+)", error):
-        return int(found[1])
-    return None
 
 
 def chosen_home() -> tuple[str, Path] | None:

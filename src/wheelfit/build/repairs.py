@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from wheelfit.catalog.build_patches import BuildPatch, Repair
 from wheelfit.util.owned import Owned
@@ -58,7 +58,7 @@ class Repairs:
             why = f"it lacks #include <{header}>"
             if why not in done:
                 self.edits.append(Edit(name, 1, why))
-                self._write(name, re.sub("^(\xef\xbb\xbf)?", rf"\1#include <{header}>\n", self._read(name)))
+                self._write(name, _with_include(self._read(name), f"<{header}>"))
 
     def _known_repairs(self) -> Iterator[Repair]:
         for patch in self.patches:
@@ -81,11 +81,18 @@ class Repairs:
         if not due:
             return
         text = self._read(name)
+        made = []
         for repair in due:
             if edits := _edits_of(repair, name, text):
                 self.edits += edits
                 text = repair.pattern.sub(repair.replace, text)
-                self._write(name, text)
+                made.append(repair)
+        for header in sorted({repair.header for repair in made if repair.header}):
+            beside = PurePosixPath(name).with_name(f"wheelfit_{header.name}")
+            self._write(str(beside), header.read_text("latin-1"))
+            text = _with_include(text, f'"{beside.name}"')
+        if made:
+            self._write(name, text)
 
     def diff(self) -> bytes:
         """Return the edits as ``patch -p1`` and ``git apply`` take them."""
@@ -104,13 +111,19 @@ class Repairs:
         return path.is_symlink() and path.resolve().is_relative_to(self.copy)
 
     def _read(self, name: str) -> str:
-        return (self.copy / name).read_bytes().decode("latin-1")
+        path = self.copy / name
+        return path.read_bytes().decode("latin-1") if path.exists() else ""
 
     def _write(self, name: str, text: str) -> None:
         original = self._texts[name][0] if name in self._texts else self._read(name)
         self._texts[name] = original, text
         Owned(folders=[self.copy]).remove(self.copy / name)  # it may be a link to the user's own
         (self.copy / name).write_bytes(text.encode("latin-1"))
+
+
+def _with_include(text: str, header: str) -> str:
+    """Return a file's text with an ``#include`` as its first line, after any byte order mark."""
+    return re.sub("^(\xef\xbb\xbf)?", rf"\1#include {header}\n", text)
 
 
 def _is_for(repair: Repair, name: str) -> bool:

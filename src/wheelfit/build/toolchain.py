@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from wheelfit.binary.model import Code
 from wheelfit.build import nvcc
 from wheelfit.build.get_toolkit import Getter
 from wheelfit.build.nvcc import Toolkit, mismatch
@@ -16,12 +17,14 @@ from wheelfit.session.open import Session
 from wheelfit.target.model import BuildHost, Gpu
 from wheelfit.text import listed
 
+_LISTED_ARCH = re.compile(r"(\d+)\.(\d)([af]?)(\+PTX)?")
+
 
 @dataclass
 class Toolchain:
     toolkit: Toolkit | None = None
     gpus: Sequence[Gpu] = ()
-    archs: Sequence[int] = ()
+    archs: Sequence[str] = ()
     variables: dict[str, str] = field(default_factory=dict)
     remarks: list[Finding] = field(default_factory=list)
 
@@ -32,8 +35,11 @@ class Toolchain:
         return f"{self.toolkit}, for {archs}"
 
 
-def toolchain_for(target: BuildHost, cuda_sources: bool, session: Session) -> Toolchain:
-    """Return the compilers, archs and variables of a build, or raise why none can work."""
+def toolchain_for(target: BuildHost, cuda_sources: bool, session: Session, exact_nvcc: bool = False) -> Toolchain:
+    """Return the compilers, archs and variables of a build, or raise why none can work.
+
+    With ``exact_nvcc``, an nvcc of another minor release than torch's CUDA will not do.
+    """
     compilers = nvcc.host_compilers()
     _require_python_headers(target)
     torch = target.torch
@@ -42,12 +48,13 @@ def toolchain_for(target: BuildHost, cuda_sources: bool, session: Session) -> To
         return Toolchain(variables={"FORCE_CUDA": force_cuda})
     getter = Getter(target, torch.cuda, session)
     remarks: list[Finding] = []
-    kit = _toolkit(target, getter, remarks)
-    gpus = _gpus(target, kit, session, remarks)
-    archs = kit.archs_for(gpus)
+    kit = _toolkit(target, getter, exact_nvcc, remarks)
+    listed_archs = _listed_archs(target)
+    gpus = _gpus(target, listed_archs, kit, session, remarks)
+    archs = kit.archs_for(gpus, listed_archs)
     compiler_variables = _compiler_variables(kit, compilers, archs[0], getter)
     variables = _cuda_variables(kit, archs, _header_folders(target, kit, getter))
-    return Toolchain(kit, gpus, archs, variables | compiler_variables, remarks)
+    return Toolchain(kit, gpus, list(map(str, archs)), variables | compiler_variables, remarks)
 
 
 def _require_python_headers(target: BuildHost) -> None:
@@ -57,7 +64,7 @@ def _require_python_headers(target: BuildHost) -> None:
         raise mismatch(f"{environment.python} has no headers: {environment.include / 'Python.h'} is missing.", fix)
 
 
-def _compiler_variables(kit: Toolkit, compilers: list[str], arch: int, getter: Getter) -> dict[str, str]:
+def _compiler_variables(kit: Toolkit, compilers: list[str], arch: Code, getter: Getter) -> dict[str, str]:
     """Return CC and CXX for a host compiler that nvcc takes, unless that is the default one. torch hands CC to nvcc."""
     is_named = bool(os.environ.get("CXX"))
     fetch = None if is_named else getter.host_compiler
@@ -78,37 +85,41 @@ def _header_folders(target: BuildHost, kit: Toolkit, getter: Getter) -> list[Pat
     return folders + getter.headers([*folders, kit.home / "include", Path("/usr/include")])
 
 
-def _cuda_variables(kit: Toolkit, archs: Sequence[int], headers: list[Path]) -> dict[str, str]:
+def _cuda_variables(kit: Toolkit, archs: Sequence[Code], headers: list[Path]) -> dict[str, str]:
+    arch_list = ";".join(f"{code.arch // 10}.{code.arch % 10}{code.suffix}" for code in archs)
     return {
         "CUDA_HOME": str(kit.home),
         "FORCE_CUDA": "1",
-        "TORCH_CUDA_ARCH_LIST": ";".join(f"{arch // 10}.{arch % 10}" for arch in archs) + "+PTX",
+        "TORCH_CUDA_ARCH_LIST": arch_list if archs[-1].suffix else f"{arch_list}+PTX",
         "CPATH": os.pathsep.join(filter(None, [*map(str, headers), os.environ.get("CPATH")])),
         "PATH": os.pathsep.join([os.environ.get("PATH", os.defpath), str(kit.nvcc.parent)]),
     }
 
 
-def _toolkit(target: BuildHost, getter: Getter, remarks: list[Finding]) -> Toolkit:
+def _toolkit(target: BuildHost, getter: Getter, exactly: bool, remarks: list[Finding]) -> Toolkit:
     """Return the toolkit that the user named, or else the best that is installed, or else one that is fetched."""
     cuda = getter.cuda
-    kit = _named_toolkit(target, cuda)
+    kit = _named_toolkit(target, cuda, exactly)
     if kit is None:
         installed = list(nvcc.installed_toolkits(target.environment))
-        kit = _best_of(installed, cuda) or _fetched_toolkit(target, getter, installed)
+        kit = _best_of(installed, cuda, exactly) or _fetched_toolkit(target, getter, installed)
+    if not kit.suits(cuda, exactly):
+        message = f"{target.torch} requires nvcc {cuda}, and the nearest that could be fetched is {kit}."
+        raise mismatch(message, nvcc.how_to_get(cuda))
     if kit.version != cuda:
         message = f"{kit} is not quite the CUDA of {target.torch}; within a major release that mostly works."
         remarks.append(warning(Cause.TOOLCHAIN_MISMATCH, message))
     return kit
 
 
-def _named_toolkit(target: BuildHost, cuda: str) -> Toolkit | None:
+def _named_toolkit(target: BuildHost, cuda: str, exactly: bool) -> Toolkit | None:
     """Return the toolkit that CUDA_HOME or CUDA_PATH names. Raise an error if it does not suit this CUDA."""
     chosen = nvcc.chosen_home()
     if chosen is None:
         return None
     variable, home = chosen
     kit = Toolkit.at(home)
-    if kit and not kit.suits(cuda):
+    if kit and not kit.suits(cuda, exactly):
         fix = nvcc.how_to_get(cuda)
         if nvcc.can_be_fetched(cuda, target):
             fix = f"Let wheelfit find or fetch one: unset {variable}"
@@ -116,9 +127,9 @@ def _named_toolkit(target: BuildHost, cuda: str) -> Toolkit | None:
     return kit
 
 
-def _best_of(kits: list[Toolkit], cuda: str) -> Toolkit | None:
+def _best_of(kits: list[Toolkit], cuda: str, exactly: bool) -> Toolkit | None:
     """Return the first toolkit of exactly this CUDA, or else the first that suits it."""
-    return min((kit for kit in kits if kit.suits(cuda)), key=lambda kit: kit.version != cuda, default=None)
+    return min((kit for kit in kits if kit.suits(cuda, exactly)), key=lambda kit: kit.version != cuda, default=None)
 
 
 def _fetched_toolkit(target: BuildHost, getter: Getter, unsuitable: list[Toolkit]) -> Toolkit:
@@ -135,11 +146,12 @@ def _fetched_toolkit(target: BuildHost, getter: Getter, unsuitable: list[Toolkit
         raise mismatch(f"{lack}. None could be fetched: {error}", nvcc.how_to_get(cuda)) from None
 
 
-def _gpus(target: BuildHost, kit: Toolkit, session: Session, remarks: list[Finding]) -> Sequence[Gpu]:
+def _gpus(
+    target: BuildHost, listed_archs: list[Code], kit: Toolkit, session: Session, remarks: list[Finding]
+) -> Sequence[Gpu]:
     """Return the GPUs to compile for: the named ones, else TORCH_CUDA_ARCH_LIST's, the visible ones, or torch's."""
-    arch_list = os.environ.get("TORCH_CUDA_ARCH_LIST", "").strip()
-    if arch_list and not (target.driver.named and target.driver.gpus):
-        return _parse_arch_list(arch_list)
+    if listed_archs and not _are_gpus_named(target):
+        return list(dict.fromkeys(Gpu("", divmod(code.arch, 10)) for code in listed_archs))
     if target.driver.gpus:
         return target.driver.kinds
     archs = _torchs_archs(target, kit, session)
@@ -148,14 +160,20 @@ def _gpus(target: BuildHost, kit: Toolkit, session: Session, remarks: list[Findi
     return [Gpu("", divmod(arch, 10)) for arch in archs]
 
 
-def _parse_arch_list(text: str) -> list[Gpu]:
-    gpus = []
+def _are_gpus_named(target: BuildHost) -> bool:
+    return bool(target.driver.named and target.driver.gpus)
+
+
+def _listed_archs(target: BuildHost) -> list[Code]:
+    """Return the archs in TORCH_CUDA_ARCH_LIST. Where GPUs are named only its suffixes count, and it may hold names."""
+    text = os.environ.get("TORCH_CUDA_ARCH_LIST", "").strip()
+    archs = []
     for word in filter(None, re.split(r"[;, ]+", text)):
-        found = re.fullmatch(r"(\d+)\.(\d)[af]?(\+PTX)?", word)
-        if not found:
+        if found := _LISTED_ARCH.fullmatch(word):
+            archs.append(Code(int(found[1] + found[2]), found[3]))
+        elif not _are_gpus_named(target):
             raise bad_input(f"TORCH_CUDA_ARCH_LIST is {text!r}: expected numbers such as 8.6;9.0, or use --gpu.")
-        gpus.append(Gpu("", (int(found[1]), int(found[2]))))
-    return gpus
+    return archs
 
 
 def _torchs_archs(target: BuildHost, kit: Toolkit, session: Session) -> list[int]:

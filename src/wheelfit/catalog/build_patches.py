@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
 C_FILES = ("*.c", "*.cc", "*.cpp", "*.cxx", "*.cu", "*.cuh", "*.h", "*.hpp")
+HEADERS = Path(__file__).with_name("headers")
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Repair:
     why: str
     on_error: re.Pattern[str] | None = None
     """If given, only a file in which the compiler reports such an error is repaired."""
+    header: Path | None = None
+    """A header of wheelfit's that the replacement needs. It is put beside the file, and included."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,7 @@ class BuildPatch:
     drop_flags: tuple[str, ...]
     removed_headers: tuple[str, ...]
     memory: float
+    exact_nvcc: bool
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import glob
 import re
+from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.version import Version
 
 from wheelfit.catalog import parse
-from wheelfit.catalog.build_patches import C_FILES, BuildPatch, Repair, Toolkits
+from wheelfit.catalog.build_patches import C_FILES, HEADERS, BuildPatch, Repair, Toolkits
 from wheelfit.catalog.patches import Patch
 from wheelfit.catalog.table import Table
 
@@ -49,6 +50,7 @@ def read_build_patch(table: Table) -> BuildPatch:
         drop_flags=table.each("drop-flags", str, []),
         removed_headers=table.each("removed-headers", str, []),
         memory=table.get("memory", float, 0.0),
+        exact_nvcc=table.get("exact-nvcc", bool, False),
     )
     table.finish()
     return patch
@@ -58,7 +60,15 @@ def _repair(row: Table) -> Repair:
     pattern = row.parsed("pattern", parse.pattern)
     new = row.parsed("replace", lambda text: _replacement(_as_bytes(text), pattern))
     files = row.each("files", str, list(C_FILES))
-    return Repair(files, pattern, new, row.get("why", str), row.parsed("on-error", parse.pattern, None))
+    on_error = row.parsed("on-error", parse.pattern, None)
+    return Repair(files, pattern, new, row.get("why", str), on_error, row.parsed("header", _header, None))
+
+
+def _header(name: str) -> Path:
+    known = sorted(path.name for path in HEADERS.iterdir())
+    if name not in known:
+        raise ValueError(f"wheelfit has no such header, only {', '.join(known)}.")
+    return HEADERS / name
 
 
 def _literal_repair(row: Table) -> Repair:

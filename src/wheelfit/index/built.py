@@ -40,7 +40,7 @@ class BuiltWheels:
         return self.folder / f"torch{torch.release}-{torch.device}" / name
 
 
-def stamp(wheel: Path, torch: Torch, archs: Sequence[int]) -> None:
+def stamp(wheel: Path, torch: Torch, archs: Sequence[str]) -> None:
     """Write what a wheel was compiled for into its zip comment. Its file name and metadata have no place for that."""
     words = [f"torch{torch.release}", torch.device, *(f"sm{arch}" for arch in archs)]
     with zipfile.ZipFile(wheel, "a") as archive:

@@ -15,29 +15,71 @@ if TYPE_CHECKING:
 # torch's headers that are worth precompiling, largest first.
 UMBRELLAS = ("torch/extension.h", "torch/torch.h", "torch/all.h", "torch/script.h", "torch/types.h", "ATen/ATen.h")
 LEAST_FILES = 3  # precompiling a header costs about as much as two files save
-_ARCH_FLAG = re.compile(r"(?:^|\0)(?:-gencode|--generate-code|-arch|--gpu-architecture|-code|--gpu-code)[=\0 ]([^\0]*)")
+_ARCH_OPTION = re.compile(r"(-gencode|--generate-code|-arch|--gpu-architecture|-code|--gpu-code)([= ].*)?")
+_CODE = re.compile(r"(?:sm|compute|lto)_(\d+)([af]?)")
+_THOR = 101  # it is not of the family of 100, and was renamed 110
 _DIRECTIVE = re.compile(r'^[ \t]*#[ \t]*(?:include[ \t]*[<"]([^>"]+)|(?:define|undef)[ \t]+(\w+))', re.MULTILINE)
 
 
-def with_archs(flags: "List[str]", archs: "List[int]") -> "List[str]":
-    """Return nvcc's flags with these archs in place of a setup.py's own.
+def with_archs(flags: "List[str]", archs: "List[str]") -> "List[str]":
+    """Return nvcc's flags with these archs, such as ``86`` and ``90a``, in place of a setup.py's own.
 
-    Its code for exactly one chip, such as sm_90a, stays if that chip is wanted.
+    Its code for one chip or one family, such as sm_90a or sm_100f, stays if that serves one of the archs.
     The archs go in as flags, because torch ignores TORCH_CUDA_ARCH_LIST once a setup.py names any itself.
     """
-    special: "Set[int]" = set()
-
-    def decide(flag: "Any") -> str:
-        wanted = {int(arch) for arch in re.findall(r"sm_(\d+)[af]", flag[1])}.intersection(archs)
-        special.update(wanted)
-        return flag[0] if wanted else ""
-
-    kept = [flag for flag in _ARCH_FLAG.sub(decide, "\0".join(flags)).split("\0") if flag]
-    plain = [arch for arch in archs if arch not in special]
-    codes = ["-gencode=arch=compute_{0},code=sm_{0}".format(arch) for arch in plain]
+    kept, options = split_arch_options(flags)
+    lacking = list(archs)
+    for option in options:
+        codes = special_codes(" ".join(option))
+        served = [arch for arch in archs if any(serves(code, arch) for code in codes)]
+        if served:
+            kept += option
+            lacking = [arch for arch in lacking if arch not in codes and not (arch.isdigit() and arch in served)]
+    kept += ["-gencode=arch=compute_{0},code=sm_{0}".format(arch) for arch in lacking]
+    plain = [arch for arch in lacking if arch.isdigit()]
     if plain:
-        codes.append("-gencode=arch=compute_{0},code=compute_{0}".format(plain[-1]))
-    return kept + codes
+        kept.append("-gencode=arch=compute_{0},code=compute_{0}".format(plain[-1]))
+    return kept
+
+
+def split_arch_options(flags: "List[str]") -> "Tuple[List[str], List[List[str]]]":
+    """Return the flags that name no arch, and the words of each option that does. -arch and -code are one option."""
+    others = []
+    gencodes = []
+    arch_and_code: "List[str]" = []
+    remaining = iter(flags)
+    for flag in remaining:
+        found = _ARCH_OPTION.fullmatch(flag)
+        if not found:
+            others.append(flag)
+            continue
+        words = [flag] if found[2] else [flag, next(remaining, "")]
+        if "gen" in found[1]:
+            gencodes.append(words)
+        elif "arch" in found[1]:
+            arch_and_code[:0] = words
+        else:
+            arch_and_code += words
+    return others, [*gencodes, arch_and_code]
+
+
+def special_codes(option: str) -> "List[str]":
+    """Return what an option compiles for one chip or one family. ``arch=compute_100f,code=sm_100`` gives ``100f``."""
+    named = _CODE.findall(option)
+    inherited = named[0][1] if named else ""
+    return [number + (suffix or inherited) for number, suffix in named[1:] or named if suffix or inherited]
+
+
+def serves(code: str, arch: str) -> bool:
+    """Return whether code with the suffix ``a`` or ``f`` runs on the GPUs of an arch."""
+    made, wanted = number_of(code), number_of(arch)
+    if code.endswith("a") or _THOR in (made, wanted):
+        return made == wanted
+    return made // 10 == wanted // 10 and made <= wanted
+
+
+def number_of(arch: str) -> int:
+    return int(arch.rstrip("af"))
 
 
 def directives(path: str, folders: "List[str]", seen: "Set[str]") -> "Iterator[Tuple[str, str]]":
@@ -109,7 +151,7 @@ def cleaned(flags: "List[str]", drop_flags: "List[str]") -> "List[str]":
     return kept
 
 
-def compile_args(given: "Any", archs: "List[int]", drop_flags: "List[str]") -> "Dict[str, List[str]]":
+def compile_args(given: "Any", archs: "List[str]", drop_flags: "List[str]") -> "Dict[str, List[str]]":
     """Return the flags for each compiler, from an extension's ``extra_compile_args``."""
     if not isinstance(given, dict):
         given = {"cxx": given, "nvcc": given}
@@ -120,13 +162,16 @@ def compile_args(given: "Any", archs: "List[int]", drop_flags: "List[str]") -> "
     return flags
 
 
-def apply_build_flags(module: "Any", archs: "List[int]", drop_flags: "List[str]", launcher: "Dict[str, Any]") -> None:
+def apply_build_flags(module: "Any", archs: "List[str]", drop_flags: "List[str]", launcher: "Dict[str, Any]") -> None:
     """Change how ``torch.utils.cpp_extension``, which is ``module``, builds every extension."""
     original = module.BuildExtension.build_extensions
     precompile: "Dict[str, Any]" = {}
     is_launched = os.name != "nt" and hasattr(module, "_run_ninja_build")
+    host_compiler = os.environ.get("CC")
 
     def build_extensions(self: "Any") -> None:
+        if archs and host_compiler:
+            os.environ["CC"] = host_compiler  # torch hands it to nvcc, and a setup.py may have put another there
         for each in self.extensions:
             each.extra_compile_args = compile_args(each.extra_compile_args or [], archs, drop_flags)
             each.include_dirs = list(map(os.path.abspath, each.include_dirs))  # ninja runs in another folder

@@ -12,9 +12,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from wheelfit.inside.build_flags import apply_build_flags
+    from wheelfit.inside.build_flags import apply_build_flags, number_of
 else:
-    from build_flags import apply_build_flags
+    from build_flags import apply_build_flags, number_of
 
 
 def reply(job: "Any", **answer: "Any") -> None:
@@ -116,7 +116,7 @@ def prepare_torch(job: "Any") -> None:
     if job["compile"]:
         apply_build_flags(extension, **job["compile"])
         if job["compile"]["archs"]:
-            pretend_a_gpu(sys.modules["torch"], job["compile"]["archs"][-1])
+            pretend_a_gpu(sys.modules["torch"], number_of(job["compile"]["archs"][-1]))
     else:
         forbid_compiling(extension, job)
     if job["kind"] == "probe":
