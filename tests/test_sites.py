@@ -53,6 +53,10 @@ ADDRESSES = [
      "k2-1.24.4.dev20260306+cuda12.8.torch2.10.0-cp312-cp312-manylinux_2_28_x86_64.whl"),
     ("2.13.0+cu130 3.12 linux", "download.pytorch.org/whl/cu130/mslk/index.html",
      "mslk-1.3.0%2Bcu130-cp312-cp312-manylinux_2_28_x86_64.whl"),
+    ("2.9.1+cu128 3.12 linux", "download.pytorch.org/whl/cu128/flash-attn-3/index.html",
+     "flash_attn_3-3.0.0-cp39-abi3-manylinux_2_28_x86_64.whl"),
+    ("2.9.1+cu130 3.12 linux", "docs.sglang.io/whl/cu130/sgl-kernel/index.html",
+     "sgl_kernel-0.3.21+cu130-cp310-abi3-manylinux2014_x86_64.whl"),
 ]  # fmt: skip
 
 # Releases on GitHub: (options, repository and tag, file)

@@ -63,11 +63,13 @@ class Indexes:
         fields |= {"upload-time": f"{uploaded}T12:00:00.000000Z"} if uploaded else {}
         self.projects[name] = (*self.projects.get(name, ()), {"filename": filename, **fields})
 
-    def vend(self, folder, name, version, requires=(), **wheel):
+    def vend(self, folder, name, version, requires=(), uploaded=None, **wheel):
         filename, members = wheel_members(name, version, requires, **wheel)
         self.files[f"/{folder}/{filename}"] = write_wheel(io.BytesIO(), members).getvalue()
         page = f"/{folder}" if folder.endswith(".html") else f"/{folder}/"
-        self.pages[page] = self.pages.get(page, "") + f'<a href="https://{quote(folder)}/{quote(filename)}">x</a>'
+        date = f' data-upload-time="{uploaded}T12:00:00Z"' if uploaded else ""
+        link = f'<a href="https://{quote(folder)}/{quote(filename)}"{date}>x</a>'
+        self.pages[page] = self.pages.get(page, "") + link
 
     def answer(self, request):
         self.seen.append(path := request.url.path)

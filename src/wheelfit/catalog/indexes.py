@@ -83,7 +83,10 @@ class Builds:
 
 @dataclass(frozen=True)
 class Index:
-    """A vendor's index. It serves the listed packages and no others. docs/vendors.md says what each field means."""
+    """A vendor's index. It serves the listed packages, and others only if the user names it.
+
+    docs/vendors.md says what each field means.
+    """
 
     title: str
     template: str
@@ -93,6 +96,7 @@ class Index:
     packages: tuple[str, ...]
     rebuilds: tuple[str, ...]
     devices: tuple[str, ...]
+    platforms: tuple[str, ...]
     versions: SpecifierSet
     labels: tuple[str, ...]
     only_torch: SpecifierSet
@@ -110,10 +114,15 @@ class Index:
         own = self.template.partition("{")[0]
         return tuple(root.partition("://")[2] for root in (own, *self.aliases))
 
-    def serves(self, torch: Torch) -> bool:
-        return within(torch.release, self.only_torch) and any(
-            fnmatchcase(torch.device, device) for device in self.devices
-        )
+    @property
+    def has_a_page_for_each_package(self) -> bool:
+        return self.template.endswith("/{name}/")
+
+    def serves(self, torch: Torch, platform: str) -> bool:
+        if self.platforms and platform not in self.platforms:
+            return False
+        has_the_device = any(fnmatchcase(torch.device, device) for device in self.devices)
+        return has_the_device and within(torch.release, self.only_torch)
 
     def takes(self, version: Version, values: dict[str, str]) -> bool:
         """Return whether a file on the page is meant for this target. Some pages mix the builds for every torch."""

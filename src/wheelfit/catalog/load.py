@@ -156,6 +156,7 @@ def _index(name: str, table: Table) -> Index:
         packages=_served(table),
         rebuilds=table.each("rebuilds", parse.distribution, []),
         devices=table.each("devices", str, ["*"]),
+        platforms=table.each("platforms", _platform, []),
         versions=table.parsed("versions", parse.versions, parse.ANY_VERSION),
         labels=tuple(map(label, labels)),
         only_torch=table.parsed("only-torch", parse.versions, parse.ANY_VERSION),
@@ -171,6 +172,12 @@ def _index(name: str, table: Table) -> Index:
         raise table.error("builds", "an index with `file` needs at least one.")
     table.finish()
     return index
+
+
+def _platform(text: str) -> str:
+    if text not in ("linux", "windows", "macos"):
+        raise ValueError(f"{text} is not linux, windows or macos")
+    return text
 
 
 def _labels(table: Table) -> Sequence[str]:

@@ -24,6 +24,8 @@ from wheelfit.index.built import BuiltWheels
 from wheelfit.index.collect import FileCollector
 from wheelfit.index.file_list import FileList, one_of_each_build
 from wheelfit.index.files import DistFile, parse_files
+from wheelfit.index.named_vendors import with_named_vendors
+from wheelfit.index.outages import Outages
 from wheelfit.index.pages import Pages
 from wheelfit.index.pip_indexes import PageLocation, PipIndexes, read_pages
 from wheelfit.network.index_rules import IndexLocation, Strategy
@@ -75,7 +77,7 @@ class Finder:
     def indexes(self, name: str) -> list[Index]:
         """Return the catalog's indexes that may serve the package for the target's torch."""
         torch = self.target.torch
-        return [index for index in self.allowed(name) if torch and index.serves(torch)]
+        return [index for index in self.allowed(name) if torch and index.serves(torch, self.target.platform)]
 
     def allowed(self, name: str) -> list[Index]:
         """Return the catalog's indexes that may serve the package for some torch."""
@@ -98,11 +100,16 @@ class Finder:
         if plain:
             where = Where.PIP
         file_list = FileList()
+        outages = Outages(self.pages, is_pinned=any(req.is_pin for req in reqs))
         for locations in filter(None, self._page_groups(name, reqs, where)):
-            more = self._collect(name, plain, locations)
+            more = self._collect(name, plain, outages.readable(locations))
             file_list += more
-            if any(map(self._ends_the_search, chain.from_iterable(more.groups[0].by_release(reqs)))):
+            found = next(filter(self._ends_the_search, chain.from_iterable(more.groups[0].by_release(reqs))), None)
+            outages.after_a_group(found)
+            if found:
                 break
+        else:
+            outages.raise_any()
         if where is Where.ANYWHERE:
             return self._with_own_builds(name, file_list)
         return file_list
@@ -214,15 +221,24 @@ class Finder:
         return files
 
     def uploaded(self, file: DistFile) -> datetime | None:
-        """Return when a file was published. Vendors do not say, so theirs get the version's date on pip's index."""
-        if file.link.uploaded or file.direct or (file.link.source and file.link.source.kind is SourceKind.BUILT_HERE):
-            return timestamp(file.link.uploaded or "")
-        return self.released(file.name, file.version)
+        """Return when a file was published. One that its page does not date gets its version's date on pip's index."""
+        source = file.link.source
+        own = timestamp(file.link.uploaded or "")
+        if file.direct or (source and source.kind is SourceKind.BUILT_HERE):
+            return own
+        if not file.link.uploaded:
+            return self.released(file.name, file.version)
+        if own and source and source.kind is SourceKind.VENDOR and not self.catalog.is_vendors_only(file.name):
+            return min(own, self._date_on_pip(file.name, file.version) or own)  # PyTorch's is that of the last rewrite
+        return own
+
+    def _date_on_pip(self, name: str, version: Version) -> datetime | None:
+        dates = self.tasks.get(("dates", name, self.settings.index_urls), partial(self._release_dates, name))
+        return dates.get(self.catalog.package(name).known_as(version).public)
 
     def released(self, name: str, version: Version) -> datetime | None:
         """Return when a version's first file came to pip's index. For a torch not there, when its series began."""
-        dates = self.tasks.get(("dates", name, self.settings.index_urls), partial(self._release_dates, name))
-        date = dates.get(self.catalog.package(name).known_as(version).public)
+        date = self._date_on_pip(name, version)
         if date or name != TORCH:
             return date
         span = self.catalog.torches.time_of(Torch(version))
@@ -296,20 +312,30 @@ class Finder:
         """Return the pages in groups. A later group is read only if no earlier one has a suitable file."""
         if where is Where.VENDORS:
             return [self._vendor_locations(name, reqs)]
-        indexes = self.indexes(name)
-        if where is Where.PIP or not (indexes or self.catalog.is_vendors_only(name)):
+        if where is Where.PIP:
             return self._pip_groups(name)
+        indexes = self.indexes(name)
+        if not (indexes or self.catalog.is_vendors_only(name)):
+            return self._pip_and_named_vendors(name, reqs)
         if indexes and all(name in index.rebuilds for index in indexes):
             return self._rebuilds_then_pip(name, reqs)
         if any(index.unless_pypi for index in indexes):
             return self._pip_or_vendors_first(name, reqs)
         return self._pip_with_vendors(name, reqs)
 
+    def _pip_and_named_vendors(self, name: str, reqs: Sequence[Requirement]) -> list[list[PageLocation]]:
+        """Return the pages for a package that the catalog takes from no vendor."""
+        on_pip = self._pip_groups(name)
+        named = self.settings.rules.vendors
+        if not named or self.settings.no_index or self.pip_indexes(name).only():
+            return on_pip
+        return with_named_vendors(on_pip, name, reqs, named, self.catalog, self.target)
+
     def _rebuilds_then_pip(self, name: str, reqs: Sequence[Requirement]) -> Iterator[list[PageLocation]]:
         """Yield the pages for a package on pip's index that a vendor rebuilds for each torch."""
         if not (self.pip_indexes(name).only() or self.settings.no_index):
             yield self._vendor_locations(name, reqs)
-        yield from self._pip_groups(name)
+        yield from self._pip_and_named_vendors(name, reqs)
 
     def _pip_or_vendors_first(self, name: str, reqs: Sequence[Requirement]) -> list[list[PageLocation]]:
         """Return the pages for a package, such as torch, of which pip's index has one build and a vendor the rest."""

@@ -9,16 +9,18 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
+from wheelfit.findings import Cause, WheelfitError
 from wheelfit.network import variables
 from wheelfit.network.cache import Cache
 from wheelfit.network.client import Client, HttpError, unreachable, url_of
 from wheelfit.network.links import Link, Source, parse_list, parse_page
-from wheelfit.network.urls import cache_key, local_path
+from wheelfit.network.urls import cache_key, host, local_path
 from wheelfit.util.files import decode
 from wheelfit.util.tasks import Tasks
 
@@ -30,6 +32,8 @@ MAX_PAGE = 128 << 20
 _MAX_AGE = 3600
 _ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1, */*;q=0.01"
 _MISSING = (403, 404, 410)  # an S3 bucket answers 403 for a key that it lacks
+_RATE_LIMIT = "the server refused access, as GitHub does after 60 requests in an hour"
+_USE_A_TOKEN = "Wait, or put a GitHub token in GH_TOKEN or GITHUB_TOKEN."
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,8 @@ class Pages:
         self.cache = cache
         self._tasks = tasks
         self._budget: threading.Semaphore | None = None
+        self._outages: dict[str, WheelfitError] = {}
+        """By host, why the command has gone on without one of its pages."""
 
     @contextmanager
     def budget(self, pages: int, timeout: float) -> Iterator[None]:
@@ -75,6 +81,18 @@ class Pages:
         """Fetch a page, once. ``source`` is the vendor that it belongs to. A vendor's file is its own page."""
         return self._tasks.get(("page", url, source), lambda: self._load(url, source))
 
+    def go_on_without(self, url: str, error: WheelfitError, instead: str) -> None:
+        """Warn that a page cannot be read, once for each host. ``instead`` says what happens in its place."""
+        is_first = host(url) not in self._outages
+        self._outages[host(url)] = error
+        if is_first and not self._budget:
+            finding = error.findings[0].softened()
+            self._client.observer.warned(replace(finding, message=f"{finding.message} {instead}"))
+
+    def outage_at(self, url: str) -> WheelfitError | None:
+        """Return the error with which a page's host has failed, if the command went on without it."""
+        return self._outages.get(host(url))
+
     def _load(self, url: str, source: Source | None) -> Page:
         url = self._client.without_credentials(url)
         real_url = self._client.real_url(url, source is not None)
@@ -83,10 +101,30 @@ class Pages:
             if url.endswith(".whl"):
                 return self._page_of_wheel(url, real_url, source)
         path = local_path(real_url)
+        if source and source.is_list and not path:
+            return self._page_of_list(url, real_url, source)
         answer = _from_disk(path, url) if path else self._from_server(real_url)
         page = self._page_of_answer(url, real_url, source, answer)
         if not path and (page.missing or "text" in answer):
             self._keep(real_url, answer)  # only once it has been parsed, so that a login page is not kept
+        return page
+
+    def _page_of_list(self, url: str, real_url: str, source: Source) -> Page:
+        """Return a list of releases. If its server does not give it now, as under a rate limit, the cached one."""
+        try:
+            answer = self._from_server(real_url)
+            if answer["status"] == 403:
+                raise unreachable(real_url, _RATE_LIMIT, _USE_A_TOKEN)
+        except WheelfitError as error:
+            answer = self.cache.get("pages", cache_key(real_url)) or {}
+            answer |= self.cache.get("texts", cache_key(real_url)) or {}
+            if error.cause is not Cause.INDEX_UNREACHABLE or not answer.get("text"):
+                raise
+            self.go_on_without(url, error, f"Its copy of {datetime.fromtimestamp(answer['at']):%Y-%m-%d} is used.")
+            return self._page_of_answer(url, real_url, source, answer)
+        page = self._page_of_answer(url, real_url, source, answer)
+        if page.missing or "text" in answer:
+            self._keep(real_url, answer)
         return page
 
     def _spend_budget(self, url: str) -> None:
@@ -103,8 +141,6 @@ class Pages:
 
     def _page_of_answer(self, url: str, real_url: str, source: Source | None, answer: dict[str, Any]) -> Page:
         """Return the page for an answer. Text that has just arrived is parsed now, and cached text on demand."""
-        if answer["status"] == 403 and source and source.is_list:
-            raise unreachable(real_url, "the server refused access, as GitHub does after 60 requests in an hour")
         if answer["status"] in _MISSING:
             return Page(url, status=answer["status"])
         digest = f"{answer['digest']} {source}" if "digest" in answer else None
@@ -143,6 +179,8 @@ class Pages:
         links = _parse(answer, base, real_url, source)
         if not (mirror or source or "@" in answer["text"]):
             return links
+        if source:  # SGLang lists a file again, with its new hash, each time that it replaces it
+            links = list({link.url: link for link in links}.values())
         cleaned = []
         for link in links:
             link_url = self._client.without_credentials(link.url)

@@ -34,6 +34,10 @@ class PageLocation:
     """For a page that mixes builds: what marks those for this target."""
     compiled_only: bool = False
     """Whether only platform-specific wheels count there."""
+    labelled_only: bool = False
+    """Whether only files with a local version count there."""
+    is_extra: bool = False
+    """Whether it is on a vendor's index that is asked for every package, because the user named it."""
     other_url: str | None = None
     """The page to read if this one is missing."""
     values: dict[str, str] = field(default_factory=dict, compare=False)
@@ -55,6 +59,8 @@ class PageLocation:
     def takes(self, file: DistFile) -> bool:
         """Return whether a file on this page counts."""
         if self.index and not self.index.takes(file.version, self.values):
+            return False
+        if self.labelled_only and not file.version.local:
             return False
         return not self.compiled_only or file.is_platform_specific
 

@@ -15,7 +15,7 @@ from urllib.parse import quote, urljoin, urlsplit
 from wheelfit import __version__
 from wheelfit.findings import Cause, WheelfitError, bad_input, failure
 from wheelfit.network import variables
-from wheelfit.network.credentials import Credentials, Login
+from wheelfit.network.credentials import BEARER, Credentials, Login
 from wheelfit.network.pip_config import PipSettings
 from wheelfit.network.proxies import proxy_for
 from wheelfit.network.urls import Mirror, host
@@ -235,7 +235,10 @@ class Client:
         return response
 
     def _send(self, url: str, headers: Mapping[str, str], login: Login | None) -> httpx.Response:
-        if login:
+        if login and login[0] == BEARER:
+            if not self._is_trusted(url):  # the user did not give the token for a server that nobody has verified
+                headers = {**headers, "Authorization": f"Bearer {login[1]}"}
+        elif login:
             headers = {**headers, "Authorization": "Basic " + base64.b64encode(":".join(login).encode()).decode()}
         client = self._client(url)
         timeout = {"timeout": dict.fromkeys(("connect", "read", "write"), self._settings.timeout)}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import netrc
 import operator
 import os
+import re
 import subprocess
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +17,9 @@ from wheelfit.network import variables
 from wheelfit.network.urls import host
 
 Login = tuple[str, str]
+BEARER = "\0bearer"
+"""The user of a login whose password is a bearer token."""
+GITHUB_API = "https://api.github.com"
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,8 @@ class Credentials:
             return [*own]
         if login := from_netrc(host(url)):
             return [login]
+        if token := _github_token(url):
+            return [(BEARER, token), None]  # one that has expired must not do harm
         return [None, *self._logins_of(_nearest(url, [index for index in indexes if index.user is not None]))]
 
     def stated_login(self, url: str) -> Login | None:
@@ -105,6 +111,16 @@ def _nearest(url: str, indexes: list[_Index]) -> list[_Index]:
 
     best = max(map(nearness, indexes), default=None)
     return [index for index in indexes if nearness(index) == best]
+
+
+def _github_token(url: str) -> str | None:
+    """Return the user's GitHub token, if the URL is a list of releases on GitHub's API, whose rate limit it lifts."""
+    is_a_list = re.fullmatch(rf"{re.escape(GITHUB_API)}/(repos/\w[\w-]*/\w[\w.-]*|repositories/\d+)/releases", url)
+    is_for_another_server = os.environ.get("GITHUB_API_URL", GITHUB_API) != GITHUB_API  # as in GitHub Enterprise's CI
+    token = (os.environ.get("GH_TOKEN") or os.environ.get("GITHUB_TOKEN") or "").strip()
+    if not is_a_list or is_for_another_server or not re.fullmatch(r"[\w.-]+", token, re.ASCII):
+        return None
+    return token
 
 
 def from_netrc(hostname: str) -> Login | None:

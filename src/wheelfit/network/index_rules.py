@@ -61,6 +61,8 @@ class IndexRules:
     """By package, the only index that may serve it."""
     named: tuple[IndexLocation, ...] = ()
     """Those that an option or the project's files named, as against a variable or pip's configuration."""
+    vendors: tuple[str, ...] = ()
+    """The URLs of the vendors' indexes that were named, and then taken out of the other settings."""
     in_turn: bool = False
     """Whether pip's indexes are asked one after another, the default one last, and not all at once."""
     origins: Mapping[str, LockedOrigin] = field(default_factory=dict)

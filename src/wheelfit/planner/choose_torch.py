@@ -31,7 +31,7 @@ def with_best_torch(resolver: TorchResolver) -> Plan | Failure:
     installed = problem.target.torch
     if installed and not problem.may_choose_torch and not keeps_torch(installed, (), problem.backend):
         return _other_build_installed(problem, installed)
-    if installed and problem.may_choose_torch and _asks_for_another(problem, installed):
+    if installed and problem.may_choose_torch and _asks_for_another(resolver, installed):
         return _TorchSearch(resolver, None).best()
     result = resolver.on(installed)
     if isinstance(result, Failure) and _another_may_help(problem, result):
@@ -46,14 +46,25 @@ def _other_build_installed(problem: Problem, installed: Torch) -> Failure:
     return Failure((Finding(Cause.CONFLICT, message, TORCH, "Add --change-torch."),))
 
 
-def _asks_for_another(problem: Problem, installed: Torch) -> bool:
+def _asks_for_another(resolver: TorchResolver, installed: Torch) -> bool:
     """Return whether the request calls for a new choice of torch, even if the installed one would resolve."""
+    problem = resolver.problem
     if problem.on_torch and (problem.policy.upgrade or problem.policy.reinstall):
         return True
     has_unused_gpu = installed.device == "cpu" and bool(problem.target.driver.gpus)
     if problem.change_torch and has_unused_gpu and not problem.backend:
         return True
+    if problem.change_torch and _is_described_and_cannot_run(resolver, installed):
+        return True
     return not keeps_torch(installed, problem.requirements, problem.backend)
+
+
+def _is_described_and_cannot_run(resolver: TorchResolver, torch: Torch) -> bool:
+    """Return whether the tables rule out a torch that has no libraries here, which would fail the resolution."""
+    if torch.folder is not None:
+        return False
+    faults = TorchOptions(resolver.finder, resolver.wheels, ()).faults(TorchOption(torch))
+    return any(fault.cause not in resolver.problem.policy.ignored for fault in faults)
 
 
 def _another_may_help(problem: Problem, failure: Failure) -> bool:

@@ -44,7 +44,10 @@ class BuildHints:
 
     def remarks(self, torch: Torch | None, chosen: Mapping[str, Version]) -> Iterator[Finding]:
         """Yield a finding for each page or label that was not followed as it is written."""
+        labels = {version.local for version in chosen.values()} - {None}
         for url, hint in self.pages:
+            if hint and hint.minor is None and hint.device in labels:
+                continue  # a pin with that label was served from it
             yield from _remark_on_page(url, hint, torch)
         for req, label in self.labels:
             yield from _remark_on_label(req, label, torch, chosen.get(req.name))
@@ -104,6 +107,8 @@ class _VendorPages:
     """By URL, the torch that each page is for."""
     unpinned: dict[str, str] = field(default_factory=dict)
     """By package, the vendor's index to which it was pinned."""
+    for_all: list[str] = field(default_factory=list)
+    """Those of ``taken`` that were named for every package."""
 
     def take_from(self, settings: PipSettings) -> PipSettings:
         rules = replace(
@@ -119,8 +124,8 @@ class _VendorPages:
             extra_index_urls=self._take_urls(settings.extra_index_urls, is_index=True),
         )
         if settings.index_url is not None and self._take(settings.index_url, is_index=True):
-            return _without_main_index(settings)
-        return settings
+            settings = _without_main_index(settings)
+        return replace(settings, rules=replace(settings.rules, vendors=tuple(dict.fromkeys(self.for_all))))
 
     def torch_backends(self) -> Iterator[str]:
         """Yield the build of the index to which torch itself was pinned."""
@@ -131,11 +136,15 @@ class _VendorPages:
     def _take_pinned(self, pinned: Mapping[str, IndexLocation]) -> dict[str, IndexLocation]:
         kept = {}
         for name, index in pinned.items():
-            if self._take(index.location, is_index=True):
+            if self._is_picked(name) and self._take(index.location, is_index=True, for_all=False):
                 self.unpinned[name] = index.location
             else:
                 kept[name] = index
         return kept
+
+    def _is_picked(self, name: str) -> bool:
+        """Return whether wheelfit finds the build of a package by itself. Any other stays tied to its index."""
+        return any(not index.community for index in self.catalog.sources_of(name))
 
     def _take_indexes(self, indexes: Iterable[IndexLocation]) -> tuple[IndexLocation, ...]:
         return tuple(index for index in indexes if not self._take(index.location, is_index=not index.flat))
@@ -143,13 +152,15 @@ class _VendorPages:
     def _take_urls(self, urls: Iterable[str], is_index: bool) -> tuple[str, ...]:
         return tuple(url for url in urls if not self._take(url, is_index))
 
-    def _take(self, url: str, is_index: bool) -> bool:
+    def _take(self, url: str, is_index: bool, for_all: bool = True) -> bool:
         """Take a URL if it is a vendor's page, and return whether it was taken."""
         vendors = [index for index in self.catalog.indexes if index.owns(url) and not index.community]
         hint = next(filter(None, (index.hint_of(url) for index in vendors)), None)
         if not vendors or self._is_used_as_given(url, hint, is_index):
             return False
         self.taken[url] = hint
+        if for_all:
+            self.for_all.append(url)
         return True
 
     def _is_used_as_given(self, url: str, hint: TorchHint | None, is_index: bool) -> bool:

@@ -17,7 +17,7 @@ from wheelfit.catalog.requirements import (
 )
 from wheelfit.findings import Cause, Finding, WheelfitError
 from wheelfit.index.files import DistFile, is_wheel_url, nearest_first
-from wheelfit.index.finder import Finder, Where
+from wheelfit.index.finder import Finder
 from wheelfit.index.wheels import Wheels
 from wheelfit.network.urls import local_path
 from wheelfit.resolve.dependencies import Dependencies
@@ -170,13 +170,12 @@ class Candidates:
         return map(Candidate.of, files)
 
     def _with_vendors_builds(self, files: Sequence[DistFile], reqs: Sequence[Requirement]) -> Iterator[Candidate]:
-        """Yield files. One from pip's index that is rejected is followed by its vendor's build of that version."""
+        """Yield files. One that is rejected is followed by the vendor's, or by pip's, build of that version."""
         for file in files:
             candidate = Candidate.of(file)
             yield candidate
-            if not file.link.source and self.verdicts.is_rejected(candidate):
-                same = self.finder.matching(file.name, [*reqs, Requirement.pin(file.name, file.version)], Where.VENDORS)
-                yield from (Candidate.of(other) for other in same if other not in files)
+            if self.verdicts.is_rejected(candidate):
+                yield from (Candidate.of(other) for other in self._order.other_builds(file, reqs) if other not in files)
 
     def _named(self, present: Candidate, reqs: Sequence[Requirement]) -> Iterator[Candidate]:
         """Yield the candidates of an installed package that the user named."""

@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from wheelfit.catalog.requirements import Requirement
 from wheelfit.index.files import DistFile, nearest_first
-from wheelfit.index.finder import Finder
+from wheelfit.index.finder import Finder, Where
 from wheelfit.resolve.policy import Policy
 from wheelfit.resolve.preferences import Prefer
 
@@ -37,6 +37,15 @@ class FileOrder:
         if as_of or preferences.has_a_version(name):
             return self._by_version(name, reqs)
         return self.finder.best_first(name, reqs)  # which reads older releases only on demand
+
+    def other_builds(self, file: DistFile, reqs: Sequence[Requirement]) -> list[DistFile]:
+        """Return the vendor's builds of a file from pip's index, or the wheels on pip's index of a vendor's file."""
+        same = [*reqs, Requirement.pin(file.name, public_version(file))]
+        if not file.link.source:
+            return self.finder.matching(file.name, same, Where.VENDORS)
+        if self.finder.catalog.is_vendors_only(file.name):
+            return []
+        return [other for other in self.finder.matching(file.name, same, Where.PIP) if other.is_wheel]
 
     def _follows_the_date(self, name: str) -> bool:
         return name not in self.policy.named and not self.finder.catalog.package(name).known
