@@ -54,7 +54,7 @@ class Process:
         return Outcome(**{field: found[field] for field in Outcome._fields if field in found})
 
     def _values(self, step):
-        scope = {"__builtins__": self._builtins, "device": step.device}
+        scope = {"__builtins__": self._builtins, "device": step.device, "gpu": None}
         if step.torch:
             scope["torch"] = self._import("torch")
             scope["tensor"] = scope["torch"].tensor

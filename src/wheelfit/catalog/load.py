@@ -16,7 +16,7 @@ from packaging.version import Version
 from wheelfit.catalog import parse
 from wheelfit.catalog.indexes import FIRST_TORCH, Builds, Index
 from wheelfit.catalog.load_patches import read_build_patch, read_patches, read_toolkits
-from wheelfit.catalog.model import Catalog, Example, Family, Namesake, OpCheck, Package, Undeclared
+from wheelfit.catalog.model import Catalog, DeviceCheck, Example, Family, Namesake, OpCheck, Package, Undeclared
 from wheelfit.catalog.table import Table
 from wheelfit.catalog.torch_builds import Archs, Series, TorchBuilds
 from wheelfit.catalog.versions import ByVersion
@@ -27,6 +27,7 @@ from wheelfit.util.dates import day_start
 from wheelfit.util.files import parse_user_toml, read_user_file
 
 FORMAT = 1
+_KEYS_OF_A_PLAIN_PACKAGE = {"examples", "device-checks", "also", "source", "seen", "unconfirmed"}
 
 
 @cache
@@ -203,7 +204,7 @@ def _package(name: str, table: Table, others: dict[str, Table]) -> Package:
         checks = others[lender].rows("checks")
     return Package(
         name=name,
-        known=not set(table.values) <= {"examples", "source", "seen", "unconfirmed"},
+        known=not set(table.values) <= _KEYS_OF_A_PLAIN_PACKAGE,
         compiled=table.each("compiled", str, []),
         compiled_since=table.parsed("compiled-since", Version, None),
         compiled_until=table.parsed("compiled-until", Version, None),
@@ -220,6 +221,7 @@ def _package(name: str, table: Table, others: dict[str, Table]) -> Package:
         requirements=table.read_rows("needs", _undeclared),
         imports=table.each("imports", parse.module, []),
         checks=tuple(map(_check, checks)),
+        device_checks=table.read_rows("device-checks", _device_check),
         examples=table.read_rows("examples", _example),
     )
 
@@ -259,6 +261,16 @@ def _check(table: Table) -> OpCheck:
         raise table.error("expect", "a check needs at least one number to compare.")
     table.finish()
     return check
+
+
+def _device_check(table: Table) -> DeviceCheck:
+    return DeviceCheck(
+        uses_torch=table.get("uses-torch", bool, False),
+        beside=table.each("beside", parse.distribution, []),
+        serves_on_cpu=table.get("serves-on-cpu", bool, False),
+        preload=table.parsed("preload", str, None),
+        check=_check(table),  # last, as it refuses the keys that have not been read
+    )
 
 
 def _example(table: Table) -> Example:

@@ -60,6 +60,20 @@ class OpCheck:
 
 
 @dataclass(frozen=True)
+class DeviceCheck:
+    """A first use of a package that brings GPU code of its own. It has no say in how the package is chosen."""
+
+    check: OpCheck
+    uses_torch: bool
+    beside: tuple[str, ...]
+    """It runs only where these packages are installed too."""
+    serves_on_cpu: bool
+    """Whether the package is of use without a GPU, so that a failure there is only a warning."""
+    preload: str | None
+    """The package's own call that loads NVIDIA's libraries from site-packages."""
+
+
+@dataclass(frozen=True)
 class Example:
     """What a new user of a package does first, in small: random weights, no network, a few seconds."""
 
@@ -112,6 +126,7 @@ class Package:
     requirements: tuple[Undeclared, ...] = ()
     imports: tuple[str, ...] = ()
     checks: tuple[OpCheck, ...] = ()
+    device_checks: tuple[DeviceCheck, ...] = ()
     examples: tuple[Example, ...] = ()
 
     @property

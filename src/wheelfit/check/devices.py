@@ -19,6 +19,11 @@ def cards_by_kind(target: LiveTarget) -> dict[Gpu, list[str]]:
         return {Gpu("AMD GPU", (0, 0)): ["cuda:0"]}
     if torch and (torch.rocm or not torch.cuda):
         return {}
+    return nvidia_cards_by_kind(target)
+
+
+def nvidia_cards_by_kind(target: LiveTarget) -> dict[Gpu, list[str]]:
+    """Return the devices for each kind of NVIDIA GPU to check, whether or not torch can use them."""
     cards: dict[Gpu, list[str]] = {}
     for number, gpu in _wanted_cards(target).items():
         cards.setdefault(gpu, []).append(f"cuda:{number}")

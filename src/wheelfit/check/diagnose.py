@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import chain
 
 from packaging.utils import canonicalize_name
 
@@ -10,6 +11,7 @@ from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.requirements import (
     TORCH,
     declares_torch,
+    installed_requirements,
     required_by,
 )
 from wheelfit.check.binaries import BinaryReview
@@ -89,22 +91,30 @@ def _subjects(named: Sequence[str], required: Sequence[str], target: LiveTarget,
     """Return the named packages and the known ones that they require; or, if none is named, all that are worth it."""
     if not named:
         return subjects_among(target.packages, _asked_for(target, catalog), target, catalog)
-    names = [name for name in required if name in named or catalog.package(name).known]
+    packages = map(catalog.package, required)
+    names = [package.name for package in packages if package.name in named or package.known or package.device_checks]
     return subjects_among(names, named, target, catalog)
 
 
 def _asked_for(target: Target, catalog: Catalog) -> list[str]:
     """Return the packages that have examples, and those that somebody installed by name.
 
-    Of another installer's, only those count that require torch.
+    Of another installer's, only those count that require torch, or that have a device check and are no dependency.
     """
 
     def was_asked_for(dist: Distribution) -> bool:
         if not (dist.info / "REQUESTED").exists():
             return False
-        return dist.installer == "wheelfit" or declares_torch(dist.requires, target)
+        if dist.installer == "wheelfit" or declares_torch(dist.requires, target):
+            return True
+        return bool(catalog.package(dist.name).device_checks) and not _is_a_dependency(dist.name, target, catalog)
 
     return [name for name, dist in target.packages.items() if was_asked_for(dist) or catalog.package(name).examples]
+
+
+def _is_a_dependency(name: str, target: Target, catalog: Catalog) -> bool:
+    requirements = (installed_requirements(dist, catalog, target) for dist in target.packages.values())
+    return any(req.name == name for req in chain.from_iterable(requirements))
 
 
 def _merged(predicted: Sequence[Finding], observed: Sequence[Finding]) -> list[Finding]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from wheelfit.catalog.model import Catalog
 from wheelfit.check import runner
-from wheelfit.check.devices import cards_by_kind
+from wheelfit.check.devices import cards_by_kind, nvidia_cards_by_kind
 from wheelfit.check.installation import TargetInstallation
 from wheelfit.check.settings import CheckSettings
 from wheelfit.check.shadows import homes_of
@@ -30,7 +30,11 @@ def check(target: LiveTarget, subjects: Sequence[Subject], catalog: Catalog, set
     def run(steps: list[ProofStep], known: Outcomes) -> Outcomes:
         return runner.run_steps(job, steps, settings.early, known)
 
-    cards = cards_by_kind(target) if target.torch else {}
+    torchs_cards = cards_by_kind(target) if target.torch else {}
+    cards = torchs_cards or nvidia_cards_by_kind(target)
     checklists = [subject.checklist for subject in subjects]
-    judgements = prove(checklists, installation, list(cards.values()), run, settings.require_gpu, settings.repeat)
+    devices = list(cards.values())
+    judgements = prove(
+        checklists, installation, devices, run, settings.require_gpu, settings.repeat, bool(torchs_cards)
+    )
     return VerdictBuilder(installation, subjects, settings, cards).build(judgements)

@@ -17,12 +17,13 @@ from typing import Any
 
 from wheelfit.catalog.model import is_library
 from wheelfit.inside.outcomes import (
-    CHILD_VARIABLES,
     MOST_OUTPUT,
     OUTPUT,
     Outcome,
+    child_variables,
     read_outcomes,
     run_remaining,
+    sharing_a_process,
     wait_for,
     write_job,
 )
@@ -34,7 +35,7 @@ from wheelfit.util.processes import kill_group
 class Worker:
     """A process for steps. Started ahead of its job, it imports torch while the install is still downloading."""
 
-    def __init__(self, python: Path) -> None:
+    def __init__(self, python: Path, library_path: Sequence[str] = ()) -> None:
         self._scratch = tempfile.TemporaryDirectory(prefix="wheelfit-check-", ignore_cleanup_errors=True)
         self.folder = Path(self._scratch.name)
         (self.folder / "empty").mkdir()
@@ -43,7 +44,7 @@ class Worker:
             self.child = subprocess.Popen(
                 script_command(python, "run_steps"),
                 cwd=self.folder / "empty",  # a checkout in the user's folder must not stand in for the package
-                env={**os.environ, **CHILD_VARIABLES},
+                env=child_variables(library_path),
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
@@ -112,11 +113,12 @@ def run_steps(
 
     This is the only place where wheelfit runs steps.
     """
-    if steps and early and early.child.poll() is None and not job.homes:
-        known = _run_in_early_worker(early, job, steps)
+    shared = sharing_a_process(steps)
+    if shared and early and early.child.poll() is None and not job.homes:
+        known = _run_in_early_worker(early, job, shared)
 
     def run_in_new_worker(remaining: list[ProofStep], failed: list[str]) -> dict[str, Outcome]:
-        with closing(Worker(job.python)) as worker:
+        with closing(Worker(job.python, remaining[0].library_path)) as worker:
             if job.bytecode:
                 worker.keep_compiled_in(job.bytecode)
             return _run_in(worker, job, remaining, failed)

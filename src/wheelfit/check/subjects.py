@@ -16,6 +16,7 @@ from wheelfit.binary.torch_symbols import is_bound_to_torch, is_torch_library
 from wheelfit.catalog.model import Catalog, Package, is_library
 from wheelfit.catalog.requirements import TORCH
 from wheelfit.catalog.versions import within
+from wheelfit.check.device_ops import device_ops
 from wheelfit.check.installation import TargetInstallation
 from wheelfit.inside.checklist import BoundLibrary, Checklist, KnownExample, KnownOp, with_modules, worth_proving
 from wheelfit.target.installed import Distribution
@@ -30,13 +31,19 @@ class Subject:
     checklist: Checklist
 
 
-def subjects_among(names: Iterable[str], named: Collection[str], target: LiveTarget, catalog: Catalog) -> list[Subject]:
-    """Return those of the packages that are worth proving. The ``named`` ones always are."""
+def subjects_among(
+    names: Iterable[str], named: Collection[str], target: LiveTarget, catalog: Catalog, by_extra: Collection[str] = ()
+) -> list[Subject]:
+    """Return those of the packages that are worth proving. The ``named`` ones always are.
+
+    ``by_extra`` are those that the user asked for through an extra, as in ``jax[cuda13]``.
+    """
     installation = TargetInstallation(target, catalog)
     checklists = []
     for dist in filter(None, map(target.packages.get, names)):
-        is_named = dist.name in named
-        checklist = known_checklist(dist.name, dist.version, is_named, target.torch, target.packages, catalog)
+        checklist = known_checklist(dist.name, dist.version, named, target.torch, target.packages, catalog, by_extra)
+        if not (checklist.named or installation.has_gpu):
+            checklist = checklist._replace(device_ops=())
         if dist.name != TORCH and not checklist.ops:
             checklist = checklist._replace(libraries=tuple(_bound_libraries(dist)))
         checklists.append(checklist)
@@ -45,7 +52,13 @@ def subjects_among(names: Iterable[str], named: Collection[str], target: LiveTar
 
 
 def known_checklist(
-    name: str, version: Version, named: bool, torch: Torch | None, installed: Collection[str], catalog: Catalog
+    name: str,
+    version: Version,
+    named: Collection[str],
+    torch: Torch | None,
+    installed: Collection[str],
+    catalog: Catalog,
+    by_extra: Collection[str] = (),
 ) -> Checklist:
     """Return the part of a package's checklist that the catalog gives."""
     if name == TORCH:
@@ -58,9 +71,12 @@ def known_checklist(
         imports = ()
     checks = package.at(version, torch).checks
     ops = tuple(KnownOp(check.op, check.code, check.devices, check.expect, check.tolerance) for check in checks)
-    checklist = Checklist(name, named, imports, ops, vendors_only=catalog.is_vendors_only(name))
+    checklist = Checklist(name, name in named, imports, ops, vendors_only=catalog.is_vendors_only(name))
+    if package.device_checks:
+        on_devices = device_ops(name, version, {*named, *by_extra}, torch, installed, catalog)
+        checklist = checklist._replace(device_ops=tuple(on_devices))
     examples = tuple(_examples(package, version, installed)) if torch else ()
-    if not named:
+    if not checklist.named:
         return checklist._replace(examples=tuple(example for example in examples if example.shows))
     return checklist._replace(examples=examples, op_modules=_op_modules(name, catalog))
 

@@ -7,14 +7,15 @@ from dataclasses import replace
 
 from wheelfit.catalog.requirements import TORCH
 from wheelfit.check.blame import Blame
-from wheelfit.check.devices import gpus_by_device, unchecked_gpus, why_no_gpu
+from wheelfit.check.devices import cards_by_kind, gpus_by_device, unchecked_gpus, why_no_gpu
 from wheelfit.check.installation import TargetInstallation
 from wheelfit.check.misses import miss_findings, misses_in
 from wheelfit.check.settings import CheckSettings
 from wheelfit.check.subjects import Subject
 from wheelfit.check.verdict import Clue, Verdict
-from wheelfit.findings import Cause, Finding, Fix, Severity, error_finding, note
+from wheelfit.findings import Cause, Finding, Fix, Severity, error_finding, note, warning
 from wheelfit.fit.gpu import OTHER_TORCH
+from wheelfit.inside.checklist import DeviceOp, KnownOp
 from wheelfit.inside.judge import DEPENDENCY_CAUSES, Fault, Judgement, Notice, label_of
 from wheelfit.inside.proof_steps import GPU_LOAD, LOAD, ProofStep
 from wheelfit.inside.waivers import Waiver
@@ -32,7 +33,7 @@ _OTHER_LIBRARIES = (
 def result_of(judgement: Judgement) -> CheckResult:
     """Return a step's line in the report, with its evidence as the detail."""
     step = judgement.step
-    detail = judgement.evidence or None
+    detail = judgement.evidence or judgement.outcome.ran_on or None
     runs = judgement.outcome.run
     if judgement.waiver is Waiver.EARLIER_FAILURE:
         detail = "an earlier step failed"
@@ -46,9 +47,11 @@ def _status(judgement: Judgement) -> Status:
     if judgement.passed:
         return Status.PASSED
     # A step that got no time or no card has shown nothing about its package.
-    if judgement.waiver or judgement.fault in (Fault.TIMEOUT, Fault.BUSY_GPU):
+    if judgement.fault in (Fault.TIMEOUT, Fault.BUSY_GPU):
         return Status.SKIPPED
-    return Status.FAILED
+    if judgement.waiver in (None, Waiver.GPU_OPTIONAL):
+        return Status.FAILED
+    return Status.SKIPPED
 
 
 def waiver_finding(waiver: Waiver, subject: str, evidence: str, package: str | None) -> Finding:
@@ -131,6 +134,8 @@ class VerdictBuilder:
         self._report_lazy_names(judgement)
         for notice in judgement.new_notices:
             self._add(notice_finding(notice, self._installation).softened(), "cpu")
+        if judgement.passed and judgement.outcome.only_with:
+            self._add(self._library_search_finding(judgement), "only with")
         if judgement.notice:
             self._report_notice(judgement.notice, judgement.step.package)
             return replace(result, detail=self._installation.shortened(judgement.evidence))
@@ -172,6 +177,8 @@ class VerdictBuilder:
             finding = timeout_finding(judgement, subject, self._settings.timeout)
         elif judgement.fault is Fault.TORCH_ON_GPU:
             finding = self._torch_finding(judgement)
+        elif judgement.fault in (Fault.NO_COMPILER, Fault.NO_HEADERS):
+            finding = self._toolchain_finding(judgement)
         elif judgement.fault is Fault.BUSY_GPU:
             finding = self._busy_finding(judgement)
             group = judgement.step.device
@@ -189,9 +196,31 @@ class VerdictBuilder:
         fix = OTHER_TORCH if cause is Cause.TORCH_ARCH_NOT_BUILT else _OTHER_LIBRARIES
         return error_finding(cause, message, TORCH, fix)
 
+    def _library_search_finding(self, judgement: Judgement) -> Finding:
+        step = judgement.step
+        package = self._installation.name_and_version(step.package)
+        message = f"{package} does not find NVIDIA's libraries by itself, and then cannot use the GPU."
+        fix = f"Use it {judgement.outcome.only_with}, as the check did."
+        return warning(Cause.SYSTEM_LIB, message, step.package, fix)
+
+    def _toolchain_finding(self, judgement: Judgement) -> Finding:
+        """Return the error for a machine on which nothing compiles. No other build would do better."""
+        lack = "there is no C compiler"
+        fix = "Install one (on Debian and Ubuntu, gcc and libc6-dev), or name one in the variable CC."
+        if judgement.fault is Fault.NO_HEADERS:
+            python = self._target.python_minor
+            lack = "this Python has no headers"
+            fix = f"Install them (on Debian and Ubuntu, python{python}-dev), or use a Python that comes with them."
+            if self._target.platform == "windows":
+                fix = f"Copy the folders include and libs of a full Python {python} next to this python.exe."
+        evidence = self._installation.shortened(judgement.evidence)
+        message = f"{self._title(judgement.step)} compiles C code on first use, and {lack}: {evidence}"
+        return error_finding(Cause.TOOLCHAIN_MISMATCH, message, None, fix)
+
     def _busy_finding(self, judgement: Judgement) -> Finding:
         card = self._gpus.get(judgement.step.device, judgement.step.device)
-        message = f"Plain torch cannot use {card}, so it was not checked: {judgement.evidence}"
+        user = judgement.step.package if judgement.step.alone else "Plain torch"
+        message = f"{user} cannot use {card}, so it was not checked: {judgement.evidence}"
         fix = Fix.run("check", "--require-gpu", text="When it is free and working, run")
         return error_finding(Cause.GPU_UNUSABLE, message, None, fix)
 
@@ -199,10 +228,8 @@ class VerdictBuilder:
         """Record the build that is to blame for an error, or else a clue. Return the error's finding."""
         step = judgement.step
         blame = Blame(judgement, self._installation, self._checklists)
-        if self._is_fault_of_the_build(blame):
-            self._blamed.append(blame.culprit)
-        elif step.package != TORCH or blame.cause is Cause.NUMPY_ABI:
-            self._clues.append(blame.clue)
+        if judgement.failed:
+            self._record(blame, step)
         where = self._on_device(step)
         if blame.innermost != step.package:
             where += f" in {self._installation.name_and_version(blame.innermost)}"
@@ -211,12 +238,18 @@ class VerdictBuilder:
         package = "numpy" if blame.cause is Cause.NUMPY_ABI else blame.culprit
         return error_finding(blame.cause, message, package, blame.fix())
 
-    def _is_fault_of_the_build(self, blame: Blame) -> bool:
+    def _record(self, blame: Blame, step: ProofStep) -> None:
+        if self._is_fault_of_the_build(blame, step):
+            self._blamed.append(blame.culprit)
+        elif step.package != TORCH or blame.cause is Cause.NUMPY_ABI:
+            self._clues.append(blame.clue)
+
+    def _is_fault_of_the_build(self, blame: Blame, step: ProofStep) -> bool:
         """Return whether it failed in an extension's own code, so that another build of that might pass."""
         if blame.cause.value in DEPENDENCY_CAUSES or blame.innermost != blame.culprit:
             return False
         checklist = self._checklists.get(blame.culprit)
-        return checklist is not None and checklist.is_extension
+        return checklist is not None and (checklist.is_extension or step.device != "cpu")
 
     def _title(self, step: ProofStep) -> str:
         return f"{self._installation.name_and_version(step.package)}: {step.label}"
@@ -241,7 +274,7 @@ class VerdictBuilder:
     def _nothing_to_import(self) -> Iterator[Finding]:
         empty = []
         for name, checklist in self._checklists.items():
-            if not (checklist.imports or checklist.is_extension or name == TORCH):
+            if not (checklist.imports or checklist.is_extension or checklist.device_ops or name == TORCH):
                 empty.append(name)
         if empty:
             yield note(Cause.NOT_CHECKED, f"There is nothing to import in {listed(empty)}.", empty[0])
@@ -249,20 +282,28 @@ class VerdictBuilder:
     def _no_gpu(self) -> Iterator[Finding]:
         """Yield what there is to say of the GPUs on which nothing ran."""
         has_ops = TORCH in self._checklists or any(checklist.is_extension for checklist in self._checklists.values())
-        if (self._target.torch and has_ops) or self._settings.require_gpu:
+        has_device_ops = any(checklist.device_ops for checklist in self._checklists.values())
+        if (self._target.torch and has_ops) or (has_device_ops and not self._gpus) or self._settings.require_gpu:
             yield from filter(None, [why_no_gpu(self._target, self._settings.require_gpu)])
             yield from unchecked_gpus(self._target)
 
     def _gpu_ops_not_run(self) -> Iterator[CheckResult]:
-        if self._gpus:
-            return
         torch = self._target.torch
+        if torch and cards_by_kind(self._target):
+            return
         has_gpu_torch = torch is not None and torch.device != "cpu"
         for name, checklist in self._checklists.items():
             for op in checklist.ops:
-                gpu_only = "cpu" not in op.devices
-                if "cuda" in op.devices and (has_gpu_torch or gpu_only):
-                    detail = "no GPU to run on"
-                    if gpu_only:
-                        detail = "it has no CPU kernel, and there is no GPU"
-                    yield CheckResult(name, op.name, "cuda", Status.SKIPPED, detail, 0, gpu_only=gpu_only)
+                if has_gpu_torch or "cpu" not in op.devices:
+                    yield from _not_run_on_a_gpu(name, op)
+            for device_op in checklist.device_ops:
+                if device_op.uses_torch or not self._gpus:
+                    yield from _not_run_on_a_gpu(name, device_op)
+
+
+def _not_run_on_a_gpu(package: str, op: KnownOp | DeviceOp) -> Iterator[CheckResult]:
+    if "cuda" not in op.devices:
+        return
+    gpu_only = "cpu" not in op.devices
+    detail = "it has no CPU kernel, and there is no GPU" if gpu_only else "no GPU to run on"
+    yield CheckResult(package, op.name, "cuda", Status.SKIPPED, detail, 0, gpu_only=gpu_only)

@@ -84,6 +84,8 @@ def checks(terminal: Terminal, results: Sequence[CheckResult]) -> None:
         status = ("loaded", "green") if loaded else _STATUSES[result.status]
         ops = groups.setdefault((result.package or "your test", result.device, status), [])
         suffix = " (GPU only)" if result.gpu_only else ""
+        if result.is_op and result.status is Status.PASSED and result.detail:
+            suffix = f" ({result.detail})"
         ops.append(result.op + suffix)
     order = list(dict.fromkeys(result.package or "your test" for result in results))
     rows = sorted(groups.items(), key=lambda row: order.index(row[0][0]))

@@ -28,7 +28,7 @@ _INSTALLER = (
 )
 _PROOF = (
     *("checklist", "gpu_code", "hooks", "installation", "judge", "main_module", "outcomes", "proof", "proof_steps"),
-    *("lazy_names", "run_steps", "start", "submodules", "tolerance", "used_names", "waivers"),
+    *("lazy_names", "library_search", "run_steps", "start", "submodules", "tolerance", "used_names", "waivers"),
 )
 
 
@@ -138,7 +138,7 @@ def _proof(lock: Lock, catalog: Catalog) -> Data:
     versions.update((package.name, package.version) for package in (*lock.packages, *stand_ins) if package.version)
     named = named_in(lock)
     checklists = (
-        known_checklist(name, version, name in named, lock.target.torch, versions, catalog)
+        known_checklist(name, version, named, lock.target.torch, versions, catalog)
         for name, version in versions.items()
     )
     return {
@@ -151,6 +151,7 @@ def _as_data(checklist: Checklist) -> Data:
     fields = checklist._asdict()
     del fields["package"]
     fields["ops"] = [op._asdict() for op in checklist.ops]
+    fields["device_ops"] = [op._asdict() for op in checklist.device_ops]
     fields["examples"] = [example._asdict() for example in checklist.examples]
     return _without_empty_values(**fields)
 

@@ -25,6 +25,21 @@ class KnownOp(NamedTuple):
     tolerance: float
 
 
+class DeviceOp(NamedTuple):
+    """A first use of a package that brings GPU code of its own."""
+
+    name: str
+    code: str
+    devices: Sequence[str]
+    expect: Sequence[float]
+    tolerance: float
+    uses_torch: bool
+    gpu_optional: bool
+    """Whether a failure on a GPU is only a warning, unless a GPU is required."""
+    preload: Optional[str]
+    """The package's own call that loads NVIDIA's libraries from site-packages."""
+
+
 class KnownExample(NamedTuple):
     name: str
     code: str
@@ -70,6 +85,7 @@ class Checklist(NamedTuple):
     """Its other public submodules. They are imported last, as far as there is time."""
     main: Optional[str] = None
     """Its main module, if it is named."""
+    device_ops: Sequence[DeviceOp] = ()
 
     @property
     def is_extension(self) -> bool:
@@ -79,12 +95,16 @@ class Checklist(NamedTuple):
     def needs_torch(self) -> bool:
         return self.is_extension or bool(self.examples) or self.package == TORCH
 
+    @property
+    def is_imported(self) -> bool:
+        return self.needs_torch or self.named or self.vendors_only or bool(self.imports)
+
 
 def worth_proving(checklists: Iterable[Checklist]) -> List[Checklist]:
     """Return the checklists to run, in order: torch, then the extensions, then the packages that build on them."""
 
     def is_worth_it(checklist: Checklist) -> bool:
-        return checklist.needs_torch or checklist.named or checklist.vendors_only or bool(checklist.imports)
+        return checklist.is_imported or bool(checklist.device_ops)
 
     def order(checklist: Checklist) -> Tuple[bool, bool, str]:
         return checklist.package != TORCH, not checklist.is_extension, checklist.package
@@ -94,7 +114,7 @@ def worth_proving(checklists: Iterable[Checklist]) -> List[Checklist]:
 
 def with_modules(checklist: Checklist, installation: Installation) -> Checklist:
     """Return a checklist with the modules to import, which only the installed files can tell."""
-    if checklist.package == TORCH:
+    if checklist.package == TORCH or not checklist.is_imported:
         return checklist
     checklist = _without_unusable_libraries(checklist, installation)
     main = main_module(checklist.package, installation.files(checklist.package))

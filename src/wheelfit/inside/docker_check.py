@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Dict, Iterator, List, Optional, Sequence
 
 if TYPE_CHECKING:
     from wheelfit.inside import outcomes
-    from wheelfit.inside.checklist import Checklist, KnownExample, KnownOp, with_modules, worth_proving
+    from wheelfit.inside.checklist import Checklist, DeviceOp, KnownExample, KnownOp, with_modules, worth_proving
     from wheelfit.inside.docker_common import Data, fail, say
     from wheelfit.inside.docker_installation import ImageInstallation
     from wheelfit.inside.installation import TORCH
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from wheelfit.inside.proof_steps import ProofStep
 else:
     import outcomes
-    from checklist import Checklist, KnownExample, KnownOp, with_modules, worth_proving
+    from checklist import Checklist, DeviceOp, KnownExample, KnownOp, with_modules, worth_proving
     from docker_common import Data, fail, say
     from docker_installation import ImageInstallation
     from installation import TORCH
@@ -101,6 +101,7 @@ def _locked_names(job: Data) -> List[str]:
 def _exported_checklist(name: str, fields: Data) -> Checklist:
     return Checklist(name, **fields)._replace(
         ops=[KnownOp(**op) for op in fields.get("ops", ())],
+        device_ops=[DeviceOp(**op) for op in fields.get("device_ops", ())],
         examples=[KnownExample(**example) for example in fields.get("examples", ())],
     )
 
@@ -113,7 +114,7 @@ def _run_one_process(
         child = subprocess.Popen(
             [sys.executable, "-B", os.path.join(program, "start.py"), "run_steps", job_file],
             cwd=folder,
-            env={**os.environ, **outcomes.CHILD_VARIABLES},
+            env=outcomes.child_variables(steps[0].library_path),
             stdout=output,
             stderr=output,
         )
@@ -137,6 +138,8 @@ def _report(judgement: Judgement, device: str, job: Data) -> None:
     for dependency, (name, path, line, _) in judgement.misses:
         use = f"{judgement.step.package} uses {name} ({path}:{line})"
         say("warning", "python-dependency", f"{use}, which this {dependency} lacks.")
+    if judgement.outcome.only_with:
+        say("warning", "system-lib", f"{title} runs on {device} only {judgement.outcome.only_with}.")
     waiver = judgement.waiver
     if waiver and waiver.severity:
         say(waiver.severity, waiver.cause, f"{title} {waiver.words}: {judgement.evidence}")

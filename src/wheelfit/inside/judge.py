@@ -37,6 +37,12 @@ DEPENDENCY_CAUSES = ("numpy-abi", "python-dependency", "version-window")
 """The causes that lie with what a package imports, and not with its own build."""
 _NO_CODE_FOR_THE_GPU = ("arch-not-built", "torch-arch-not-built")
 _TORCHS_LIBRARIES = re.compile(r"(?i)cublas|cudnn")
+_NO_COMPILER = re.compile(
+    r"(?i)Failed to find (a )?C compiler|No such file or directory: '[^']*\b(g?cc|clang|cl)(-\d+|\.exe)?'"
+)
+_NO_HEADERS = re.compile(
+    r"(?i)\b(Python|pyconfig)\.h\W+(No such file|(file )?not found)|\bpython3\d*(\.lib)?' not found"
+)
 
 
 class Fault(Enum):
@@ -51,6 +57,10 @@ class Fault(Enum):
     """The card is busy, full or broken."""
     TORCH_ON_GPU = auto()
     """Plain torch does not work on the card."""
+    NO_COMPILER = auto()
+    """It compiles C on first use, and the machine has no compiler."""
+    NO_HEADERS = auto()
+    """It compiles C on first use, and this Python has no headers."""
 
 
 class Notice(NamedTuple):
@@ -155,6 +165,12 @@ class _Judging:
         self._notices: Dict[Tuple[str, str], Notice] = {}
 
     def judge(self, step: ProofStep, outcome: Outcome) -> Judgement:
+        judgement = self._judge(step, outcome)
+        if judgement.failed and step.gpu_optional and self._gpu_waiver:
+            return judgement._replace(waiver=Waiver.GPU_OPTIONAL, notice=None)
+        return judgement
+
+    def _judge(self, step: ProofStep, outcome: Outcome) -> Judgement:
         if outcome.skipped:
             return Judgement(step, outcome, waiver=Waiver.EARLIER_FAILURE)
         if outcome.out_of_time or (outcome.timed_out and step.is_side_step):
@@ -169,7 +185,7 @@ class _Judging:
             return self._judge_failed_control(step, outcome)
         if outcome.error and self._torch_fails_too(step, outcome):
             return Judgement(step, outcome, evidence=outcome.summary, waiver=Waiver.TORCH_FAILS_TOO)
-        return self._judge_with_lazy_names(step, outcome)
+        return _lack_of_a_toolchain(step, outcome) or self._judge_with_lazy_names(step, outcome)
 
     def _judge_look_up(self, step: ProofStep, outcome: Outcome) -> Judgement:
         """Pass the search through a package's source whatever it found, as nobody knows that those lines will run."""
@@ -263,6 +279,17 @@ class _Judging:
         return True
 
 
+def _lack_of_a_toolchain(step: ProofStep, outcome: Outcome) -> Optional[Judgement]:
+    """Return the judgement of an op that could not compile its launcher, as Triton does on first use."""
+    if not (outcome.error and step.expect):
+        return None
+    lines = [*outcome.all_errors.splitlines(), *outcome.output.splitlines()]
+    for fault, pattern in ((Fault.NO_HEADERS, _NO_HEADERS), (Fault.NO_COMPILER, _NO_COMPILER)):
+        for line in filter(pattern.search, lines):
+            return Judgement(step, outcome, fault, "toolchain-mismatch", line.strip())
+    return None
+
+
 def _cause_and_evidence(step: ProofStep, outcome: Outcome, installation: Installation) -> Optional[Tuple[str, str]]:
     """Return what is wrong with an outcome, or None if nothing is."""
     if outcome.error:
@@ -280,7 +307,9 @@ def _explain_error(step: ProofStep, outcome: Outcome, installation: Installation
         return "numpy-abi", outcome.summary
     if step.kind == GPU_LOAD:
         return installation.recognise(outcome.error or "") or ("bad-wheel", outcome.summary)
-    known = installation.recognise(outcome.all_errors) or installation.recognise(outcome.output, not outcome.crashed)
+    # A package that falls back to the CPU only prints why.
+    all_output_counts = outcome.crashed or step.alone
+    known = installation.recognise(outcome.all_errors) or installation.recognise(outcome.output, not all_output_counts)
     if known:
         return known[0], _with_root(known[1], outcome)
     failed_in_an_op = bool(step.expect) and outcome.module is None

@@ -19,6 +19,7 @@ else:
     from proof_steps import ProofStep
 
 CHILD_VARIABLES = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONIOENCODING": "utf-8", "MPLBACKEND": "agg"}
+LIBRARY_PATH = "PATH" if os.name == "nt" else "LD_LIBRARY_PATH"
 OUTPUT = "output"
 MOST_OUTPUT = 1 << 16
 _RESULTS = "results"
@@ -75,6 +76,10 @@ class Outcome(NamedTuple):
     """Whether the machine has the step's system library."""
     out_of_time: bool = False
     """Whether it is a side step for which the time did not last."""
+    ran_on: str = ""
+    """What the step's code says that it ran on, such as one of onnxruntime's providers."""
+    only_with: str = ""
+    """If it passed only when it was helped to find NVIDIA's libraries: what a program must do for that."""
 
     @property
     def root_error(self) -> str:
@@ -108,6 +113,7 @@ def run_remaining(
 ) -> Outcomes:
     """Run the steps that have no ``known`` outcome: in one process, and in another whenever a step ends it.
 
+    Those that run alone come last.
     ``run_one_process`` gets the steps that are left, and the ids of those that have failed.
     """
     outcomes = dict(known)
@@ -116,7 +122,20 @@ def run_remaining(
         if not remaining:
             return outcomes
         failed = [step_id for step_id, outcome in outcomes.items() if outcome.error or outcome.skipped]
-        outcomes.update(run_one_process(remaining, failed))
+        outcomes.update(run_one_process(sharing_a_process(remaining) or remaining[:1], failed))
+
+
+def sharing_a_process(steps: Sequence[ProofStep]) -> List[ProofStep]:
+    return [step for step in steps if not step.alone]
+
+
+def child_variables(library_path: Sequence[str] = ()) -> Dict[str, str]:
+    """Return the environment variables of a process for steps."""
+    variables = {**os.environ, **CHILD_VARIABLES}
+    if library_path:
+        folders = [*library_path, variables.get(LIBRARY_PATH, "")]
+        variables[LIBRARY_PATH] = os.pathsep.join(filter(None, folders))
+    return variables
 
 
 def write_job(

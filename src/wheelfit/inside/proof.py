@@ -1,17 +1,20 @@
 """The proof of some packages, from their checklists to a judgement of each step."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Callable, List, Optional, Sequence, Set
 
 if TYPE_CHECKING or __package__:
     from wheelfit.inside.checklist import Checklist, with_examples_in_use
     from wheelfit.inside.installation import Installation
     from wheelfit.inside.judge import Fault, Judgement, another_card_may_do, judge
+    from wheelfit.inside.library_search import with_libraries_found
     from wheelfit.inside.outcomes import Outcome, Outcomes
     from wheelfit.inside.proof_steps import ProofStep, steps_for
 else:
     from checklist import Checklist, with_examples_in_use
     from installation import Installation
     from judge import Fault, Judgement, another_card_may_do, judge
+    from library_search import with_libraries_found
     from outcomes import Outcome, Outcomes
     from proof_steps import ProofStep, steps_for
 
@@ -23,6 +26,7 @@ def prove(
     run: Callable[[List[ProofStep], Outcomes], Outcomes],
     require_gpu: bool,
     repeat: int = 1,
+    torch_uses_gpus: bool = True,
 ) -> List[Judgement]:
     """Run and judge the steps: on one card of each kind, and on the next of that kind while a card is busy or full.
 
@@ -32,11 +36,13 @@ def prove(
     queues = [list(devices) for devices in cards]
     outcomes: Outcomes = {}
     while True:
-        steps = steps_for(checklists, installation, [queue[0] for queue in queues], repeat)
+        steps = steps_for(checklists, installation, [queue[0] for queue in queues], repeat, torch_uses_gpus)
         outcomes = run(steps, outcomes)
         busy = {step.device for step in steps if another_card_may_do(step, outcomes[step.id], installation)}
         if not _drop_busy_cards(queues, busy):
             break
+    for step in steps:
+        outcomes[step.id] = with_libraries_found(step, outcomes[step.id], installation, partial(_run_alone, run))
     repeated: Set[str] = set()
     while True:
         judgements = judge(steps, outcomes, installation, checklists, require_gpu)
@@ -45,6 +51,10 @@ def prove(
             return judgements
         repeated.add(doubtful.label)
         outcomes[doubtful.step.id] = _repeated_alone(doubtful, outcomes[doubtful.step.id], run)
+
+
+def _run_alone(run: Callable[[List[ProofStep], Outcomes], Outcomes], step: ProofStep) -> Outcome:
+    return run([step], {})[step.id]
 
 
 def _doubtful(judgements: Sequence[Judgement], repeated: Set[str]) -> Optional[Judgement]:
@@ -70,8 +80,8 @@ def _repeated_alone(
     step = failure.step
     name = failure.outcome.name
     if not name:
-        return run([step], {})[step.id]
-    again = run([step._replace(names=(name,))], {})[step.id]
+        return _run_alone(run, step)
+    again = _run_alone(run, step._replace(names=(name,)))
     if again.error:
         return whole
     others = [part for part in whole.parts if part.name != name]

@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING, Iterator, List, NamedTuple, Optional, Sequence
 
 if TYPE_CHECKING or __package__:
-    from wheelfit.inside.checklist import BoundLibrary, Checklist
+    from wheelfit.inside.checklist import BoundLibrary, Checklist, DeviceOp
     from wheelfit.inside.installation import TORCH, Installation
 else:
-    from checklist import BoundLibrary, Checklist
+    from checklist import BoundLibrary, Checklist, DeviceOp
     from installation import TORCH, Installation
 
 # The kinds of step, as the report's StepKind spells them.
@@ -64,6 +64,14 @@ class ProofStep(NamedTuple):
     """A module whose source is searched, after the code, for names that its dependencies lack. No miss fails it."""
     system_library: Optional[str] = None
     """For an example with a ``limitation``: that holds only on a machine without this library."""
+    alone: bool = False
+    """Whether it gets a process of its own, in which nothing was imported before."""
+    gpu_optional: bool = False
+    """Whether its failure is only a warning, unless a GPU is required."""
+    preload: Optional[str] = None
+    """Its package's own call that loads NVIDIA's libraries. It is run only if the step fails without it."""
+    library_path: Sequence[str] = ()
+    """For a step that runs alone: folders in which the loader looks first."""
 
     @property
     def is_side_step(self) -> bool:
@@ -81,15 +89,21 @@ class ProofStep(NamedTuple):
 
 
 def steps_for(
-    checklists: Sequence[Checklist], installation: Installation, gpus: Sequence[str] = (), repeat: int = 1
+    checklists: Sequence[Checklist],
+    installation: Installation,
+    gpus: Sequence[str] = (),
+    repeat: int = 1,
+    torch_uses_gpus: bool = True,
 ) -> List[ProofStep]:
     """Return the steps in order. Plain torch goes first: if it fails on a device, what needs it there is not run."""
     steps: List[ProofStep] = []
-    if any(checklist.needs_torch for checklist in checklists):
-        steps += _torch_steps(installation, gpus)
-    packages = [_PackageSteps(checklist, installation, gpus, repeat) for checklist in checklists]
+    torchs_gpus = gpus if torch_uses_gpus else ()
+    packages = [_PackageSteps(checklist, installation, torchs_gpus, repeat) for checklist in checklists]
     for package in packages:
-        steps += package.main_steps()
+        steps += [*package.main_steps(), *package.device_steps(gpus)]
+    needs_torch = any(checklist.needs_torch for checklist in checklists)
+    if needs_torch or any(step.torch for step in steps):
+        steps[:0] = _torch_steps(installation, torchs_gpus)
     for package in packages:  # last, so that what they leave in the process disturbs no op or example
         steps += package.side_steps()
     return steps
@@ -127,6 +141,27 @@ class _PackageSteps:
     def side_steps(self) -> List[ProofStep]:
         steps = [*self._lazy_names(), *map(self._import, self._checklist.side_modules), *self._used_names()]
         return [step._replace(may_be_optional=True, seconds=SIDE_SECONDS) for step in steps]
+
+    def device_steps(self, gpus: Sequence[str]) -> Iterator[ProofStep]:
+        """Yield the steps of its device ops. One that needs no torch also runs on the GPUs that torch cannot use."""
+        for op in self._checklist.device_ops:
+            for device in (CPU, *(self._gpus if op.uses_torch else gpus)):
+                if device.partition(":")[0] in op.devices:
+                    yield self._device_step(op, device)
+
+    def _device_step(self, op: DeviceOp, device: str) -> ProofStep:
+        return self._step(OP, op.name, op.code)._replace(
+            id=f"{self._package} {op.name} {device}",
+            device=device,
+            after=(*self._after_first_import, device),
+            torch=op.uses_torch,
+            alone=not op.uses_torch,
+            repeat=self._repeat,
+            expect=op.expect,
+            tolerance=op.tolerance,
+            gpu_optional=op.gpu_optional and device != CPU,
+            preload=op.preload,
+        )
 
     def _step(self, kind: str, label: str, code: str) -> ProofStep:
         step_id = f"{self._package} {label}"

@@ -7,6 +7,7 @@ import faulthandler
 import hashlib
 import importlib
 import json
+import linecache
 import marshal
 import os
 import site
@@ -77,15 +78,19 @@ def run_once(step: "Dict[str, Any]", has_time: "Callable[[], bool]") -> "Dict[st
     scope: "Dict[str, Any]" = {
         "__name__": "wheelfit_check",
         "device": step["device"],
+        "gpu": None if step["device"] == "cpu" else int(step["device"].partition(":")[2]),
         "shipped": hooks.shipped,
         "load_gpu_code": gpu_code.load_gpu_code,
     }
     if step["torch"]:
         scope.update(torch_names(step["device"]))
+    # Triton reads a kernel's source.
+    linecache.cache["<check>"] = (len(step["code"]), None, step["code"].splitlines(True), "<check>")
     exec(compile(step["code"], "<check>", "exec"), scope)
-    if step["device"] != "cpu":
+    if step["torch"] and step["device"] != "cpu":
         sys.modules["torch"].cuda.synchronize()
-    outcome = {"values": flat(scope.get("result", []))[:MOST_VALUES]}
+    outcome: "Dict[str, Any]" = {"values": flat(scope.get("result", []))[:MOST_VALUES]}
+    outcome["ran_on"] = str(scope.get("ran_on", ""))
     if step["lazy"]:
         outcome.update(lazy_names.use(sys.modules[step["lazy"]], step["names"], has_time, hooks.describe))
     if step["looks_through"]:

@@ -54,6 +54,7 @@ class Waiver(Enum):
     EARLIER_FAILURE = ("was not run, as an earlier step failed", None)
     TORCH_FAILS_TOO = ("failed as plain torch does", None)
     GPU_NOT_REQUIRED = ("was not checked, as the GPU is busy or does not work", "warning", "gpu-unusable")
+    GPU_OPTIONAL = ("failed on the GPU", "warning")
     NO_NETWORK = ("was not checked, as there is no network during the check", "warning")
     NO_DRIVER = ("was not checked, as there is no GPU driver", "warning")
     NO_DISPLAY = ("was not checked, as there is no display", "warning")

@@ -80,7 +80,8 @@ class Prover:
                 names.append(step.name)
         if self.settings.require_gpu and TORCH not in names:
             names.append(TORCH)
-        return subjects_among(names, () if plan.policy.no_deps else named, target, catalog)
+        by_extra = [step.name for step in plan.steps if any(r.of_extra and r.parent in named for r in step.required)]
+        return subjects_among(names, () if plan.policy.no_deps else named, target, catalog, by_extra)
 
     def _named(self, plan: Plan, target: LiveTarget) -> frozenset[str]:
         """Return the packages that get the whole proof."""
