@@ -31,7 +31,7 @@ def test_a_packages_device_check_passes_on_the_gpu(world, gpu, name):
         pytest.skip(f"{name} is not installed, and WHEELFIT_KIT_WHEELS has no wheel of it")
     sites = dict.fromkeys(dist.info.parent for dist in TARGET.packages.values())
     (world.site / "parent.pth").write_text("".join(f"{site}\n" for site in sites))
-    world.guard.allow("home")  # the packages' own caches of kernels
+    world.guard.allow("home", "home/*")  # the packages' own caches of kernels
 
     result = world.wheelfit("check", name, "--require-gpu", code=None)
 

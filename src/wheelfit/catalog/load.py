@@ -27,7 +27,7 @@ from wheelfit.util.dates import day_start
 from wheelfit.util.files import parse_user_toml, read_user_file
 
 FORMAT = 1
-_KEYS_OF_A_PLAIN_PACKAGE = {"examples", "device-checks", "also", "source", "seen", "unconfirmed"}
+_KEYS_OF_A_PLAIN_PACKAGE = {"examples", "device-checks", "also", "by-platform", "source", "seen", "unconfirmed"}
 
 
 @cache
@@ -104,7 +104,7 @@ def _packages(root: Table, indexes: Sequence[Index]) -> dict[str, Package]:
     for name, table in tables.items():
         for alias in table.each("also", parse.distribution, []):
             if alias not in tables:
-                packages[alias] = replace(packages[name], name=alias, by_cuda=ByVersion())
+                packages[alias] = replace(packages[name], name=alias, by_cuda=ByVersion(), by_platform={})
         table.finish()
     return packages
 
@@ -215,6 +215,7 @@ def _package(name: str, table: Table, others: dict[str, Table]) -> Package:
         namesake=_namesake(table),
         conda=table.parsed("conda", parse.conda_name, None),
         by_cuda=parse.by_version(table.table("by-cuda"), parse.distribution),
+        by_platform=_by_platform(table.table("by-platform")),
         substitute=table.parsed("substitute", parse.distribution, None),
         repository=table.parsed("repository", parse.template, None),
         version_asserts=table.parsed("windows", str, None),
@@ -224,6 +225,12 @@ def _package(name: str, table: Table, others: dict[str, Table]) -> Package:
         device_checks=table.read_rows("device-checks", _device_check),
         examples=table.read_rows("examples", _example),
     )
+
+
+def _by_platform(table: Table) -> dict[str, str]:
+    names = {platform: table.parsed(platform, parse.distribution, None) for platform in ("linux", "windows", "macos")}
+    table.finish()
+    return {platform: name for platform, name in names.items() if name}
 
 
 def _namesake(package: Table) -> Namesake | None:

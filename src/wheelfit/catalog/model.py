@@ -119,6 +119,8 @@ class Package:
     """Its name on conda-forge."""
     by_cuda: ByVersion[str] = field(default_factory=ByVersion)
     """The distribution to take in its place, by torch's CUDA."""
+    by_platform: Mapping[str, str] = field(default_factory=dict)
+    """The distribution to take in its place, by operating system. That follows the same series of releases."""
     substitute: str | None = None
     """A community's fork under another name."""
     repository: str | None = None
@@ -271,6 +273,14 @@ class Catalog:
         if not (torch and torch.cuda):
             return name
         return self.package(name).by_cuda.get(Version(torch.cuda)) or name
+
+    def name_on(self, name: str, platform: str) -> str:
+        """Return the distribution that a name means on an operating system."""
+        return self.package(name).by_platform.get(platform, name)
+
+    def original_of(self, port: str, platform: str) -> str | None:
+        """Return the package whose place a port takes on an operating system."""
+        return next((name for name, each in self.packages.items() if each.by_platform.get(platform) == port), None)
 
     def variants_of(self, name: str) -> tuple[str, ...]:
         family = self.family(name)

@@ -236,7 +236,21 @@ def release_requirements(
     if package.is_extension(version) and name != TORCH:
         reqs.append(Requirement(TORCH, origin=Origin.METADATA, parent=name, by=by))
     reqs += _from_the_catalog(package, version, target, by, name)
-    return reqs
+    return [for_platform(req, target, catalog) for req in reqs]
+
+
+def for_platform(req: Requirement, target: Target, catalog: Catalog) -> Requirement:
+    """Return a requirement on the port that serves it on the target, as triton-windows serves one on triton.
+
+    A port numbers its builds as post-releases, so a pin allows those. A URL or a hash names one file, and stays.
+    """
+    port = catalog.name_on(req.name, target.platform)
+    if port == req.name or req.url or req.hashes:
+        return req
+    pin = req.pinned_version
+    if pin and pin.public == pin.base_version:
+        return replace(req, name=port, specifier=SpecifierSet(f"=={pin.base_version}.*"))
+    return replace(req, name=port)
 
 
 def _applying(declared: Iterable[Pep508 | None], target: Target, by: str, parent: str) -> list[Requirement]:

@@ -31,7 +31,7 @@ def read_version_asserts(source: str | bytes) -> dict[str, SpecifierSet]:
 
 def lowest(version_range: SpecifierSet) -> Version:
     """Return the lower bound of a range, or 0 if it has none."""
-    floors = (Version(spec.version) for spec in version_range if spec.operator in (">", ">=", "=="))
+    floors = (Version(spec.version) for spec in version_range if spec.operator in (">", ">=", "==", "~="))
     return max(floors, default=Version("0"))
 
 

@@ -75,7 +75,7 @@ def diagnose(
 def _installed_name(text: str, target: Target, catalog: Catalog) -> str:
     """Return the installed package that the user means: by its name, a variant's, or that of one of its modules."""
     name = canonicalize_name(text)
-    for candidate in (name, *catalog.variants_of(name)):
+    for candidate in (name, catalog.name_on(name, target.platform), *catalog.variants_of(name)):
         if candidate in target.packages:
             return candidate
     if owner := owner_of(text, target):

@@ -10,7 +10,7 @@ from itertools import chain, product
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from wheelfit.catalog.requirements import TORCH, Requirement
+from wheelfit.catalog.requirements import TORCH, Requirement, for_platform
 from wheelfit.catalog.torch_builds import TorchBuilds
 from wheelfit.catalog.versions import within
 from wheelfit.findings import Cause, Finding, Fix, error_finding
@@ -51,6 +51,8 @@ def _newest_with(backend: str, table: TorchBuilds) -> Version:
 def for_one_torch(name: str, reqs: list[Requirement], finder: Finder) -> tuple[list[PackageEntry], list[Finding]]:
     """Return a package's files for the target's torch, or else the findings that say why there are none."""
     torch = finder.target.torch
+    reqs = [for_platform(req, finder.target, finder.catalog) for req in reqs]
+    name = finder.catalog.name_on(name, finder.target.platform)
     files = _files(name, reqs, finder)
     if not files:
         return [], nothing_published(finder.catalog.name_for(name, torch), reqs, finder)

@@ -37,6 +37,8 @@ DEPENDENCY_CAUSES = ("numpy-abi", "python-dependency", "version-window")
 """The causes that lie with what a package imports, and not with its own build."""
 _NO_CODE_FOR_THE_GPU = ("arch-not-built", "torch-arch-not-built")
 _TORCHS_LIBRARIES = re.compile(r"(?i)cublas|cudnn")
+# A package that falls back to the CPU only prints why.
+_PRINTED_REASON = re.compile(r"(?im)^.*\berror\b:? ([^\x1b\n]+)")
 _NO_COMPILER = re.compile(
     r"(?i)Failed to find (a )?C compiler|No such file or directory: '[^']*\b(g?cc|clang|cl)(-\d+|\.exe)?'"
 )
@@ -307,11 +309,13 @@ def _explain_error(step: ProofStep, outcome: Outcome, installation: Installation
         return "numpy-abi", outcome.summary
     if step.kind == GPU_LOAD:
         return installation.recognise(outcome.error or "") or ("bad-wheel", outcome.summary)
-    # A package that falls back to the CPU only prints why.
-    all_output_counts = outcome.crashed or step.alone
-    known = installation.recognise(outcome.all_errors) or installation.recognise(outcome.output, not all_output_counts)
+    known = installation.recognise(outcome.all_errors) or installation.recognise(outcome.output, not outcome.crashed)
     if known:
         return known[0], _with_root(known[1], outcome)
+    reasons = _PRINTED_REASON.findall(outcome.output) if step.alone and not outcome.crashed else []
+    if reasons:
+        cause = installation.recognise(reasons[-1]) or ("op-crashed", "")
+        return cause[0], f"{outcome.summary} ({reasons[-1].strip()})"
     failed_in_an_op = bool(step.expect) and outcome.module is None
     if outcome.crashed or failed_in_an_op:
         return "op-crashed", outcome.summary

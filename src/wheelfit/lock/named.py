@@ -20,7 +20,8 @@ def named_in(lock: Lock) -> frozenset[str]:
             names.add(canonicalize_name(req.name))
         else:
             names.update(package.name for package in lock.packages if _comes_from(text, package, lock))
-    return frozenset(names)
+    stand_ins = [package.name for package in lock.packages if names.intersection(package.stands_in_for)]
+    return frozenset([*names, *stand_ins])
 
 
 def _comes_from(asked: str, package: Locked, lock: Lock) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
 
 from wheelfit.catalog.model import Catalog
-from wheelfit.catalog.requirements import TORCH, Origin, Requirement
+from wheelfit.catalog.requirements import TORCH, Origin, Requirement, for_platform
 from wheelfit.catalog.versions import within
 from wheelfit.findings import Cause, Finding, WheelfitError
 from wheelfit.index.finder import Finder
@@ -20,7 +20,7 @@ from wheelfit.resolve.policy import Policy
 from wheelfit.resolve.provider import DeadEnd, Limits, Provider
 from wheelfit.resolve.solve import torch_wanted
 from wheelfit.resolve.variants import Variants
-from wheelfit.target.model import Torch
+from wheelfit.target.model import Target, Torch
 
 T = TypeVar("T")
 _PREFETCH_AHEAD = 12
@@ -52,7 +52,7 @@ class OpenRequest:
     def on(self, finder: Finder) -> tuple[list[Requirement], Policy]:
         """Return the roots and the policy for the finder's torch."""
         torch = finder.target.torch
-        roots = [_renamed_for(torch, req, finder.catalog) for req in self.requirements]
+        roots = [_renamed_for(finder.target, req, finder.catalog) for req in self.requirements]
         bound = self.bound if self.moves(torch) else ()
         rebuilt = bound if self.outdates(torch) else ()
         policy = replace(
@@ -66,11 +66,11 @@ class OpenRequest:
         return roots, policy
 
 
-def _renamed_for(torch: Torch | None, req: Requirement, catalog: Catalog) -> Requirement:
-    """Return the requirement under the name that its package has for this torch's CUDA. A URL keeps its name."""
+def _renamed_for(target: Target, req: Requirement, catalog: Catalog) -> Requirement:
+    """Return the requirement under the name that its package has for this platform and CUDA. A URL keeps its name."""
     if req.url:
         return req
-    return replace(req, name=catalog.name_for(req.name, torch))
+    return for_platform(replace(req, name=catalog.name_for(req.name, target.torch)), target, catalog)
 
 
 def _moved_to(torch: Torch | None, name: str, catalog: Catalog) -> Requirement:

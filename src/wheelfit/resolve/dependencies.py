@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from wheelfit.catalog.patches import Patch, patched
 from wheelfit.catalog.requirements import (
@@ -19,6 +20,7 @@ from wheelfit.catalog.requirements import (
 from wheelfit.findings import Cause, Finding, warning
 from wheelfit.index.files import DistFile
 from wheelfit.index.finder import Finder
+from wheelfit.index.wheel_imports import always_imported
 from wheelfit.index.wheels import Wheels
 from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.policy import Policy
@@ -58,7 +60,24 @@ class Dependencies:
         source = metadata.asserts_source
         with suppress(ValueError):  # a fork that has changed the line
             source = patched(source, patches)
-        return release_requirements(file.name, file.version, requires, source, self._catalog, self._target)
+        reqs = release_requirements(file.name, file.version, requires, source, self._catalog, self._target)
+        return [*reqs, *self._taken_for_granted(file, {req.name for req in reqs})]
+
+    def _taken_for_granted(self, file: DistFile, declared: Collection[str]) -> Iterator[Requirement]:
+        """Yield the ports that a wheel imports and does not declare, because on Linux torch brings the original.
+
+        Only the source of a wheel that is named or has a device check is read. For others the proof finds out.
+        """
+        catalog = self._catalog
+        is_of_interest = file.name in self._policy.named or catalog.package(file.name).device_checks
+        if not (is_of_interest and file.is_wheel) or file.name == TORCH or catalog.package(file.name).compiled:
+            return
+        for module, provider in catalog.modules.items():
+            port = catalog.name_on(provider.name, self._target.platform)
+            if port in (provider.name, *declared):
+                continue
+            if module in self._wheels.peek(file, partial(always_imported, file.name)):
+                yield Requirement(port, parent=file.name).undeclared(f"it imports {module}", str(Candidate.of(file)))
 
     def _requirements_of_installed(self, dist: Distribution) -> list[Requirement]:
         reqs = installed_requirements(dist, self._catalog, self._target)

@@ -12,7 +12,7 @@ from wheelfit.binary import contents
 from wheelfit.binary.contents import MACH_O, Contents
 from wheelfit.binary.torch_symbols import is_bound_to_torch
 from wheelfit.catalog.model import Package
-from wheelfit.catalog.requirements import TORCH, Requirement, installed_requirements, release_requirements
+from wheelfit.catalog.requirements import TORCH, Requirement, for_platform, installed_requirements, release_requirements
 from wheelfit.findings import Cause, Finding, WheelfitError, bad_input, failure
 from wheelfit.fit.extension import needed_paths
 from wheelfit.fit.gather import Fitting
@@ -68,6 +68,7 @@ def inspect_package(req: Requirement, fitting: Fitting, session: Session, wheels
     target = fitting.target
     if not req.url:
         req = replace(req, name=session.catalog.name_for(req.name, target.torch))
+        req = for_platform(req, target, session.catalog)
     package = session.catalog.package(req.name)
     dist = target.packages.get(req.name)
     if dist and not req.url and req.allows(dist.version, package.match_release):

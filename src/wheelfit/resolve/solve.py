@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from wheelfit.catalog.requirements import TORCH, Origin, Requirement
+from wheelfit.catalog.requirements import TORCH, Origin, Requirement, for_platform
 from wheelfit.findings import Cause, Finding, errors
 from wheelfit.resolve.candidates import Candidates, TorchWanted
 from wheelfit.resolve.changes import Breakage, Changes, displaced_variants, plan_changes
 from wheelfit.resolve.failures import explain_dead_end
+from wheelfit.resolve.follow_torch import Followers
 from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.one_variant import OneVariant
 from wheelfit.resolve.plan import Failure, Plan
@@ -42,8 +43,9 @@ class _Resolution:
     def __init__(
         self, roots: Sequence[Requirement], constraints: Sequence[Requirement], candidates: Candidates
     ) -> None:
-        self._roots = list(roots)
-        self._constraints = list(constraints)
+        self._followers = Followers(candidates)
+        self._roots = [*roots, *self._followers.moving_with_torch()]
+        self._constraints = [for_platform(req, candidates.target, candidates.catalog) for req in constraints]
         self._candidates = candidates
         self._target = candidates.target
         self._policy = candidates.policy
@@ -51,7 +53,7 @@ class _Resolution:
         self._one_variant = OneVariant(candidates, self._variants)
 
     def plan(self) -> Plan | Failure:
-        solution, changes = self._protecting_dependents()
+        solution, changes, torchs_limits = self._following_torch()
         findings = [
             breakage.finding(f"Name {breakage.dependent} too, so that it can be upgraded", self._policy.ignored)
             for breakage in changes.breakages
@@ -60,7 +62,24 @@ class _Resolution:
             return Failure(tuple(errors(findings)))
         changes.refuse_displaced_editables()
         findings += remarks_on(solution, self._candidates, self._variants)
+        findings += self._followers.warnings(torchs_limits, solution.chosen)
         return Plan(self._target, self._policy, changes.steps, tuple(findings))
+
+    def _following_torch(self) -> tuple[Solution, Changes, list[Requirement]]:
+        """Resolve with the Triton that goes with the torch, unless no plan has that. Return its limits too."""
+        free = None
+        limits = self._followers.limits(req.name for req in self._roots)
+        if not limits:
+            free = self._protecting_dependents()
+            limits = self._followers.unmet(free[0].chosen)
+            if not limits:
+                return *free, limits
+        own = self._constraints
+        self._constraints = [*own, *limits]
+        with suppress(DeadEnd):
+            return *self._protecting_dependents(), limits
+        self._constraints = own
+        return *(free or self._protecting_dependents()), limits
 
     def _protecting_dependents(self) -> tuple[Solution, Changes]:
         """Resolve; and again, with the requirements of the installed packages that would break as constraints.

@@ -12,7 +12,7 @@ from functools import partial
 from itertools import chain
 
 from wheelfit.catalog.model import Family
-from wheelfit.catalog.requirements import Requirement
+from wheelfit.catalog.requirements import Requirement, for_platform
 from wheelfit.findings import Cause, Finding, note, warning
 from wheelfit.fit.variants import best_first, lacking_libraries
 from wheelfit.resolve.candidates import Candidates
@@ -53,6 +53,7 @@ class Variants:
 
     def redirect(self, req: Requirement) -> Requirement:
         """Return a requirement with the name of the variant that the environment has or should get."""
+        req = for_platform(req, self._target, self.catalog)
         family = self.catalog.family(req.name)
         if family is None or req.url or req.parent in family.members:
             return req
@@ -123,6 +124,8 @@ class Variants:
 
     def stood_in_for(self, name: str, required: Required) -> tuple[str, ...]:
         """Return the other variants that were asked for, and that ``name`` serves."""
+        if original := self.catalog.original_of(name, self._target.platform):
+            return (original,)
         family = self.catalog.family(name)
         if family is None or family.exclusive:
             return ()
