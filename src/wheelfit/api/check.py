@@ -48,7 +48,7 @@ def check_packages(
         check = check_settings(settings)
         target = report.about(*local_target(settings.options))
         require_finished(target)
-        fitting = Fitting(target, settings.catalog, Cache.at(settings.options.cache_dir))
+        fitting = Fitting(target, settings.catalog, Cache.at(settings.options.cache_dir), require_gpu)
         names = as_list(packages)
         report.include(diagnose(target, names, fitting, check, settings.ignored, settings.observer, bool(check.test)))
         if check.test and report.ok:

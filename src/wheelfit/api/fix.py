@@ -74,7 +74,7 @@ def _fix(here: Workspace, names: list[str]) -> Report:
     session = here.open_session(on_their_own_indexes(request.settings, here.target, settings.catalog))
 
     def check(target: LiveTarget, names: list[str], may_be_empty: bool = False) -> Report:
-        fitting = Fitting(target, settings.catalog, session.cache)
+        fitting = Fitting(target, settings.catalog, session.cache, here.check.require_gpu)
         return diagnose(target, names, fitting, here.check, settings.ignored, settings.observer, may_be_empty)
 
     before = check(here.live, names, may_be_empty=bool(here.check.test))

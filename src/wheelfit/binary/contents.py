@@ -12,6 +12,7 @@ from typing import IO, Any
 
 from wheelfit.binary.head import read_head
 from wheelfit.binary.model import Code, Library
+from wheelfit.binary.opened import opened_libraries
 from wheelfit.binary.read import read_library
 from wheelfit.binary.source import Malformed
 from wheelfit.binary.torch_symbols import is_torch_symbol
@@ -47,7 +48,8 @@ class Contents:
         else:
             undefined = frozenset(filter(is_torch_symbol, library.undefined))
             exports = frozenset(filter(is_torch_symbol, library.exports))
-            self.libraries[path] = replace(library, undefined=undefined, exports=exports)
+            opened = opened_libraries(file, library)
+            self.libraries[path] = replace(library, undefined=undefined, exports=exports, opened=opened)
 
     def to_json(self) -> dict[str, Any]:
         return {**vars(self), "libraries": {path: _to_json(library) for path, library in self.libraries.items()}}
@@ -67,7 +69,7 @@ def _to_json(library: Library) -> dict[str, Any]:
 
 def _from_json(fields: dict[str, Any]) -> Library:
     fields |= {key: frozenset(fields[key]) for key in ("undefined", "exports", "defined_versions")}
-    fields |= {key: tuple(fields[key]) for key in ("needed", "rpath", "runpath", "fatbin")}
+    fields |= {key: tuple(fields[key]) for key in ("needed", "rpath", "runpath", "fatbin", "opened")}
     fields["needed_versions"] = {name: tuple(wanted) for name, wanted in fields["needed_versions"].items()}
     fields["imports"] = {dll: frozenset(names) for dll, names in fields["imports"].items()}
     fields["containers"] = {frozenset(map(_code_from_json, codes)): count for codes, count in fields["containers"]}

@@ -54,6 +54,19 @@ class Loader:
         symbols = self._missing_symbols(library, paths, siblings)
         return Linking(tuple(absent), versions, tuple(sorted(symbols)), self._retagged(symbols))
 
+    def finds(self, name: str, library: Library, at: Path) -> bool:
+        """Return whether a library that lies at ``at`` can open ``name`` even if torch has not been imported."""
+        path = self._search(name, library, at, self._inherited)
+        return path is not None and not (self._torch and path.is_relative_to(self._torch))
+
+    def torch_has(self, name: str) -> bool:
+        """Return whether torch loads a library, or has it in its own folder or in one of NVIDIA's packages."""
+        if self._torch is None:
+            return False
+        return name in self._loaded or bool(
+            self._outline(self._torch / "lib" / name) or self._search_nvidia_packages(name)
+        )
+
     def _find_needed(
         self, library: Library, at: Path, siblings: Mapping[str, Library]
     ) -> tuple[dict[str, Path], list[str]]:

@@ -46,6 +46,8 @@ class Library:
     """Each distinct container, and how many there are like it."""
     fatbin: tuple[int, int] = (0, 0)
     """The offset and size of the containers in the file."""
+    opened: tuple[str, ...] = ()
+    """NVIDIA's libraries that it names in order to open them at run time."""
 
     @property
     def codes(self) -> frozenset[Code]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from wheelfit.binary.model import Library
+from wheelfit.target.nvidia_libraries import cuda_of_files
 
 _LIBRARY = re.compile(
     r"(lib)?(c10(_cuda|_hip|_xpu)?|caffe2(_gpu)?|torch(_(cpu|python|hip|xpu|cuda(_cu|_cpp|_linalg)?))?)\.(so(\.\d+)*|dll)"
@@ -64,6 +65,9 @@ def cuda_runtime(library: Library) -> str | None:
             return _runtime_version(elf[1], elf[2] or "")
         if dll := re.fullmatch(r"cudart64_(1\d|[89])(\d?)[-.\w]*\.dll", name):
             return _runtime_version(dll[1], f".{dll[2] or 0}")
+    cuda = cuda_of_files(library.needed)  # the runtime may be linked statically, and cuBLAS not
+    if cuda and cuda >= 11:
+        return str(cuda)
     return None
 
 

@@ -40,7 +40,8 @@ class BinaryReview:
                 continue
             binaries, faults = self._fitting.judge_installed(dist, self._unproved_gpus(dist.name, beyond_torch))
             all_binaries += binaries
-            findings += self._standing(dist, [*faults, *self._missing_ops(dist)])
+            is_extension = self._fitting.is_extension(dist.name, self._fitting.of_installed(dist))
+            findings += self._standing(dist, [*faults, *self._missing_ops(dist)], is_extension)
         return all_binaries, findings
 
     def _ops_passed(self, package: str, device: str) -> bool:
@@ -71,25 +72,26 @@ class BinaryReview:
         if package.is_extension(package.known_as(dist.version)) and not package.compiled_among(dist.files):
             yield Finding(Cause.OPS_MISSING, f"{dist} holds no compiled ops ({package.compiled[0]}).", dist.name)
 
-    def _standing(self, dist: Distribution, faults: Iterable[Finding]) -> Iterator[Finding]:
+    def _standing(self, dist: Distribution, faults: Iterable[Finding], is_extension: bool) -> Iterator[Finding]:
         """Yield the faults that no op has disproved, with advice on those that another build would cure."""
-        disproved = self._disproved_causes(dist.name)
+        disproved = self._disproved_causes(dist.name, is_extension)
         for fault in faults:
             if not fault.is_error:
                 yield fault
             elif fault.cause not in disproved:
                 yield self._with_advice(fault, dist)
 
-    def _disproved_causes(self, package: str) -> tuple[Cause, ...]:
+    def _disproved_causes(self, package: str, is_extension: bool) -> tuple[Cause, ...]:
+        """Return what the ops disprove. Only an extension's ops on the CPU load its library for the GPU too."""
         if any(self._ops_passed(package, device) for device in self._gpus):
             return (*_DISPROVED_BY_ANY_OP, Cause.BUILT_WITHOUT_CUDA)
-        if self._ops_passed(package, "cpu"):
+        if is_extension and self._ops_passed(package, "cpu"):
             return _DISPROVED_BY_ANY_OP
         return ()
 
     def _with_advice(self, fault: Finding, dist: Distribution) -> Finding:
         is_the_machines = fault.cause in (Cause.DRIVER_TOO_OLD, Cause.SYSTEM_LIB) and not fault.blames_build
-        if is_the_machines:
+        if is_the_machines or (fault.advice and fault.advice.command):
             return fault
         if dist.source and not self._fitting.catalog.package(dist.name).compiled:
             return fault.with_fix(Fix.run("check", dist.name, "--fix", "--build"))

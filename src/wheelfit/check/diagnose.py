@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 from packaging.utils import canonicalize_name
@@ -50,13 +50,14 @@ def diagnose(
     required = required_by(named, target, catalog)
     mixed = mixtures(target, catalog, required or target.packages, named)
     subjects = _subjects(named, required, target, catalog)
-    if not subjects:
+    dists = [subject.dist for subject in subjects]
+    dists += [dist for dist in _gpu_packages(required or target.packages, fitting) if dist not in dists]
+    if not dists:
         if mixed or may_be_empty:
             return Report(findings=list(ranked(downgraded(mixed, ignored))))
         raise failure(Cause.NOT_FOUND, f"There is nothing to check: {target.environment.python} has no torch.", TORCH)
-    dists = [subject.dist for subject in subjects]
     observer.step(f"Checking {listed(dist.name for dist in dists)}")
-    verdict = check(target, subjects, catalog, settings)
+    verdict = check(target, subjects, catalog, settings) if subjects else Verdict()
     binaries, predicted = BinaryReview(target, fitting, verdict.results).of(dists)
     findings = [
         *mixed,
@@ -94,6 +95,14 @@ def _subjects(named: Sequence[str], required: Sequence[str], target: LiveTarget,
     packages = map(catalog.package, required)
     names = [package.name for package in packages if package.name in named or package.known or package.device_checks]
     return subjects_among(names, named, target, catalog)
+
+
+def _gpu_packages(names: Iterable[str], fitting: Fitting) -> Iterator[Distribution]:
+    """Yield those of the installed packages that have a way to the GPU of their own."""
+    for name in names:
+        dist = fitting.target.packages[name]
+        if fitting.declared_by(dist).may_use_gpu and fitting.judge_installed(dist)[0]:
+            yield dist
 
 
 def _asked_for(target: Target, catalog: Catalog) -> list[str]:

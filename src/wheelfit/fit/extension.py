@@ -73,6 +73,7 @@ def judge_extension(
     target: Target,
     more_to_come: bool = False,
     declares_torch: bool = True,
+    require_gpu: bool = False,
 ) -> list[Finding]:
     """Return the faults of a distribution's libraries. ``linkings`` is empty for a described target."""
     needed = needed_paths(contents, package)
@@ -87,8 +88,10 @@ def judge_extension(
         faults[path] = [about(f"{label} ({path})", f"is damaged: {reason}", Cause.BAD_WHEEL, package.name)]
     _waive_numbered_alternatives(faults, contents)
     _waive_other_generations(faults, contents, target)
-    if not needed and not may_be_optional(bound, contents.libraries, declares_torch):
+    if not needed and not may_be_optional(_with_those_for_cuda(bound, contents), contents.libraries, declares_torch):
         needed = _needed_because_all_fail(faults, contents)
+    if require_gpu:
+        needed = [*needed, *_if_all_fail(_with_gpu_code(faults, contents), faults)]
     findings = _one_of_each_kind(faults, needed)
     if unread := _unread(contents, needed):
         return [*findings, note(Cause.NOT_CHECKED, f"{label}: {listed(unread, 2)} was not judged.", package.name)]
@@ -97,6 +100,13 @@ def judge_extension(
 
 def _bound_to_torch(contents: Contents) -> list[str]:
     return [path for path, library in contents.libraries.items() if is_bound_to_torch(library)]
+
+
+def _with_those_for_cuda(bound: list[str], contents: Contents) -> list[str]:
+    """Return the libraries that are bound to torch, and those that link CUDA: they are no way to do without a GPU."""
+    if not bound:
+        return []
+    return [path for path, library in contents.libraries.items() if path in bound or cuda_runtime(library)]
 
 
 def _paths_to_judge(contents: Contents, important: set[str]) -> list[str]:
@@ -151,12 +161,15 @@ def _needed_because_all_fail(faults: Faults, contents: Contents) -> list[str]:
 
     Those with GPU code are also taken as a group, because one without any says nothing about archs.
     """
-    with_gpu_code = [path for path, library in _judged(faults, contents).items() if library.containers]
-    needed = []
-    for group in (list(faults), with_gpu_code):
-        if all(errors(faults[path]) for path in group):
-            needed += group
-    return needed
+    return [*_if_all_fail(list(faults), faults), *_if_all_fail(_with_gpu_code(faults, contents), faults)]
+
+
+def _with_gpu_code(faults: Faults, contents: Contents) -> list[str]:
+    return [path for path, library in _judged(faults, contents).items() if library.containers]
+
+
+def _if_all_fail(paths: list[str], faults: Faults) -> list[str]:
+    return paths if all(errors(faults[path]) for path in paths) else []
 
 
 def _one_of_each_kind(faults: Faults, needed: list[str]) -> list[Finding]:

@@ -21,13 +21,16 @@ from wheelfit.binary.torch_symbols import cuda_runtime, cxx11_abi, is_bound_to_t
 from wheelfit.catalog.model import Catalog, is_library
 from wheelfit.catalog.requirements import TORCH, Requirement, installed_requirements
 from wheelfit.findings import Finding, warning
+from wheelfit.fit.declared import Declared
 from wheelfit.fit.extension import by_file_name, judge_extension, needed_paths
 from wheelfit.fit.gpu import generations
+from wheelfit.fit.gpu_package import GpuFit, GpuPackage
 from wheelfit.fit.torch import judge_published, judge_torch, not_judged
 from wheelfit.network.cache import Cache
 from wheelfit.report import Binary
-from wheelfit.target.installed import Distribution
+from wheelfit.target.installed import Distribution, mentions_gpu
 from wheelfit.target.model import Driver, Target
+from wheelfit.target.nvidia_libraries import library_in_package
 from wheelfit.util.archives import LocalWheel, open_wheel
 
 _BRINGS_NO_LIBRARY = (TORCH, "numpy", "pillow", "scipy")
@@ -36,10 +39,12 @@ _BRINGS_NO_LIBRARY = (TORCH, "numpy", "pillow", "scipy")
 class Fitting:
     """Judges wheels, installed packages and torch itself against one target."""
 
-    def __init__(self, target: Target, catalog: Catalog, cache: Cache) -> None:
+    def __init__(self, target: Target, catalog: Catalog, cache: Cache, require_gpu: bool = False) -> None:
         self.target = target
         self.catalog = catalog
         self._cache = cache
+        self._require_gpu = require_gpu
+        self._installed: dict[Distribution, Contents] = {}
         self._loader: Loader | None = None
         is_torch_described = target.torch is not None and target.torch.folder is None
         if target.environment and not is_torch_described:
@@ -48,15 +53,18 @@ class Fitting:
     def of_wheel(self, wheel: LocalWheel) -> Contents:
         """Return a wheel's libraries. What is read from them is cached."""
         key = f"{wheel.sha256} {wheel.filename}"  # an sdist gives one wheel for each Python
-        if known := self._cache.get("libraries-2", key):
+        if known := self._cache.get("libraries-3", key):
             return Contents.from_json(known)
         with open_wheel(wheel.path, wheel.filename) as archive, self._cache.scratch() as scratch:
             found = contents.of_wheel(archive, filter(is_library, archive.namelist()), scratch)
-        self._cache.put("libraries-2", key, found.to_json())
+        self._cache.put("libraries-3", key, found.to_json())
         return found
 
     def of_installed(self, dist: Distribution) -> Contents:
-        return contents.of_files({name: dist.locate(name) for name in dist.files if is_library(name)})
+        if dist not in self._installed:
+            locations = {name: dist.locate(name) for name in dist.files if is_library(name)}
+            self._installed[dist] = contents.of_files(locations)
+        return self._installed[dist]
 
     def is_extension(self, name: str, found: Contents) -> bool:
         return bool(self.catalog.package(name).compiled) or any(map(is_bound_to_torch, found.libraries.values()))
@@ -82,10 +90,36 @@ class Fitting:
         if version:
             package = package.at(version, target.torch)
         linkings = self._linkings(found, reqs, root)
-        return judge_extension(label, package, found, linkings, target, more_to_come, declares_torch)
+        return judge_extension(label, package, found, linkings, target, more_to_come, declares_torch, self._require_gpu)
 
-    def describe(self, name: str, found: Contents) -> list[Binary]:
-        needed = needed_paths(found, self.catalog.package(name))
+    def gpu_package(
+        self, label: str, declared: Declared, root: Path | None = None, driver: Driver | None = None
+    ) -> GpuPackage:
+        """Return a release whose own way to the GPU can be judged. ``root`` and ``driver`` are as for ``judge``."""
+        target = self._with_driver(driver)
+        return GpuPackage(label, declared, target, self.catalog, self._require_gpu, self._loader, root)
+
+    def declared_by(self, dist: Distribution) -> Declared:
+        return Declared(dist.name, dist.requires, self.target, mentions_gpu(dist.read("METADATA")))
+
+    def judge_gpu_use(self, package: GpuPackage, found: Contents) -> GpuFit:
+        """Judge a package's own way to the GPU, which does not lead through torch."""
+        if self._has_no_way_of_its_own(package.declared.name):
+            return GpuFit()
+        return package.judge(found)
+
+    def judge_gpu_metadata(self, package: GpuPackage) -> list[Finding]:
+        """Return those faults of a package's own way to the GPU that its name and requirements show."""
+        if self._has_no_way_of_its_own(package.declared.name):
+            return []
+        return package.judge_metadata()
+
+    def _has_no_way_of_its_own(self, name: str) -> bool:
+        return name == TORCH or bool(library_in_package(name) or self.catalog.package(name).compiled)
+
+    def describe(self, name: str, found: Contents, for_gpu: Sequence[str] = ()) -> list[Binary]:
+        """Return a distribution's libraries for a report. Those ``for_gpu`` count as required."""
+        needed = [*needed_paths(found, self.catalog.package(name)), *for_gpu]
         return [
             Binary(
                 package=name,
@@ -115,11 +149,14 @@ class Fitting:
 
     def judge_installed(self, dist: Distribution, driver: Driver | None = None) -> tuple[list[Binary], list[Finding]]:
         contents = self.of_installed(dist)
-        if not self.is_extension(dist.name, contents):
+        fit = self.judge_gpu_use(self.gpu_package(str(dist), self.declared_by(dist), dist.code_root, driver), contents)
+        faults = fit.among(self.target.packages)
+        if self.is_extension(dist.name, contents):
+            reqs = installed_requirements(dist, self.catalog, self.target)
+            faults += self.judge(dist.name, dist.version, str(dist), contents, reqs, dist.code_root, driver)
+        elif not fit.paths:
             return [], []
-        reqs = installed_requirements(dist, self.catalog, self.target)
-        faults = self.judge(dist.name, dist.version, str(dist), contents, reqs, dist.code_root, driver)
-        return self.describe(dist.name, contents), faults
+        return self.describe(dist.name, contents, fit.paths), faults
 
     def not_judged(self) -> list[Finding]:
         return list(not_judged(self.target, self.kernels))

@@ -7,10 +7,11 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 
 from wheelfit.catalog.model import Catalog, Family, is_library
-from wheelfit.fit.gpu import torch_cuda
+from wheelfit.fit.gpu import judge_driver, torch_cuda
 from wheelfit.target.detect import missing_libraries
 from wheelfit.target.installed import Distribution
 from wheelfit.target.model import Target
+from wheelfit.target.nvidia_libraries import cuda_in_name, cuda_major
 from wheelfit.target.overlap import (
     Files,
     differing_code,
@@ -42,6 +43,26 @@ def best_first(
     return sorted(
         names, key=lambda name: _rank_in_family(name, family, lacks, name in present, target, catalog), reverse=True
     )
+
+
+def sibling_for(name: str, target: Target, catalog: Catalog) -> str | None:
+    """Return the member of a package's family that is named for the target's CUDA. None if ``name`` will do.
+
+    That CUDA is torch's; or else any that the driver supports.
+    """
+    family = catalog.family(name)
+    if family is None or family.exclusive:
+        return None
+    by_cuda = {cuda: member for member in family.members if (cuda := cuda_in_name(member))}
+    if torchs := cuda_major(target.torch):
+        usable = [cuda for cuda in by_cuda if cuda == torchs]
+    elif target.driver.version or target.driver.cuda:
+        usable = [cuda for cuda in by_cuda if not any(judge_driver(str(cuda), name, name, target))]
+    else:
+        return None
+    if not usable or cuda_in_name(name) in usable:
+        return None
+    return by_cuda[max(usable)]
 
 
 def lacking_libraries(family: Family, target: Target) -> list[str]:
@@ -100,6 +121,8 @@ def _rank_in_family(
     if family.exclusive:
         is_for_this_torch = name == catalog.name_for(family.members[0], target.torch)
         return _is_installed_with_ops(name, target, catalog), is_for_this_torch
+    if any(map(cuda_in_name, family.members)):
+        return sibling_for(name, target, catalog) is None, is_present, family.members.index(name)
     full_of = {lean: full for full, lean in family.without_libraries.items()}
     needs_libraries = name in family.without_libraries
     return not (lacks and needs_libraries), family.members.index(full_of.get(name, name)), is_present, needs_libraries

@@ -26,7 +26,7 @@ from wheelfit.network.links import Link
 from wheelfit.network.ranges import NoRanges, RemoteFile
 from wheelfit.network.streaming import StaleRead, StreamingReader
 from wheelfit.target.editables import ImportPlaces, is_pointer
-from wheelfit.target.installed import Distribution, archive_hash
+from wheelfit.target.installed import Distribution, archive_hash, mentions_gpu
 from wheelfit.util.archives import IN_TREE, LocalWheel, dist_info, open_wheel, read_text
 from wheelfit.util.tasks import Tasks
 
@@ -58,6 +58,7 @@ class Metadata:
     asserts_source: str
     built_for: str = ""
     """For a wheel that wheelfit compiled: the torch and the GPU archs."""
+    mentions_gpu: bool = False
 
 
 class Wheels:
@@ -178,10 +179,10 @@ class Wheels:
         if not (file.link.sha256 and file.is_wheel) or file.tree:
             return self._read_metadata(file, package)
         key = f"{file.link.sha256} {package.version_asserts} {bool(package.compiled)}"
-        if known := self.downloads.cache.get("metadata-2", key):
+        if known := self.downloads.cache.get("metadata-3", key):
             return Metadata(**known)
         metadata = self._read_metadata(file, package)
-        self.downloads.cache.put("metadata-2", key, asdict(metadata))
+        self.downloads.cache.put("metadata-3", key, asdict(metadata))
         return metadata
 
     def _read_metadata(self, file: DistFile, package: Package) -> Metadata:
@@ -262,4 +263,5 @@ def _parse(text: str, libraries: list[str], asserts_source: str) -> Metadata:
         extras=[canonicalize_name(extra) for extra in fields.get("provides_extra", [])],
         libraries=libraries,
         asserts_source=asserts_source,
+        mentions_gpu=mentions_gpu(text),
     )

@@ -52,7 +52,8 @@ def requires_torch(spec: LockSpec) -> bool:
 def request_problem(spec: LockSpec, kept: Mapping[str, Locked]) -> Problem:
     """Return the spec's request as a problem, before any version is preferred."""
     request = spec.request
-    policy = Policy(ignored=spec.settings.ignored, overrides=request.overrides)
+    settings = spec.settings
+    policy = Policy(ignored=settings.ignored, require_gpu=settings.command.require_gpu, overrides=request.overrides)
     reqs = [_at_locked_commit(req, spec.old, kept) for req in request.requirements]
     problem = Problem(spec.target, spec.settings.catalog, tuple(reqs), tuple(request.constraints), policy, spec.hints)
     problem = replace(problem, backend=_backend(spec))

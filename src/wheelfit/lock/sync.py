@@ -104,7 +104,7 @@ def install_lock(
         build_files[package.url] = build_files[package.pip_url] = [*map(locked_file, package.build_files)]
     if lock.target.torch:
         here.preload_torch()
-    policy = Policy(named_in(lock), ignored=here.settings.ignored)
+    policy = Policy(named_in(lock), ignored=here.settings.ignored, require_gpu=here.check.require_gpu)
     problem = Problem(here.live, settings.catalog, (), policy=policy, change_torch=here.settings.command.change_torch)
     planner = _LockedFiles(Sources(here.live, session, here.clones, build_files), lock, here, beyond, doubts)
     operation = replace(here.operation(planner), retries=(), offers=())

@@ -55,6 +55,7 @@ class Problem:
             reinstall=command.force_reinstall,
             no_deps=command.no_deps,
             ignored=settings.ignored,
+            require_gpu=command.require_gpu,
             overrides=request.overrides,
         )
         return cls(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 
 from wheelfit.catalog.requirements import TORCH, Origin, Requirement
 from wheelfit.findings import Cause, Finding, WheelfitError, note, warning
@@ -13,6 +14,7 @@ from wheelfit.planner.preflight import OpenRequest
 from wheelfit.planner.problem import Problem
 from wheelfit.resolve.binary_filter import BinaryFilter
 from wheelfit.resolve.candidates import Candidates
+from wheelfit.resolve.gpu_filter import GpuFilter
 from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.plan import Failure, Plan
 from wheelfit.resolve.solve import resolve
@@ -70,9 +72,28 @@ class TorchResolver:
                 return Failure(tuple(candidates.verdicts.faults(new_torch)))
             if any(self.problem.catalog.package(req.name).known for req in roots):
                 binary_filter.require_torch_to_fit()
-            return resolve(roots, self.problem.constraints, candidates)
+            return self._with_nvidias_libraries(roots, candidates, binary_filter.gpu)
         except WheelfitError as error:
             return Failure(error.findings)
+
+    def _with_nvidias_libraries(
+        self, roots: list[Requirement], candidates: Candidates, gpu: GpuFilter
+    ) -> Plan | Failure:
+        """Resolve, and again with NVIDIA's packages that are lacking. Drop a candidate that cannot get them."""
+        constraints = self.problem.constraints
+        while True:
+            result = resolve(roots, constraints, candidates)
+            if isinstance(result, Failure) or not (lacking := gpu.to_bring(result)):
+                return result
+            with_them = resolve([*roots, *chain.from_iterable(lacking.values())], constraints, candidates)
+            if isinstance(with_them, Plan) and not gpu.to_bring(with_them):
+                return with_them
+            if isinstance(with_them, Failure) and with_them.cause.is_environmental:
+                return with_them
+            if Cause.CUDA_RUNTIME_MISMATCH in candidates.policy.ignored:
+                return result
+            for candidate in lacking:
+                candidates.verdicts.reject(candidate, gpu.unmet(candidate))
 
     def _remember_rejected(self, candidates: Candidates) -> None:
         for candidate in list(candidates.verdicts.found):

@@ -12,6 +12,7 @@ from wheelfit.fit.gather import Fitting
 from wheelfit.index.files import DistFile
 from wheelfit.index.wheels import Wheels
 from wheelfit.report import Binary
+from wheelfit.resolve.gpu_filter import GpuFilter
 from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.plan import Plan
 from wheelfit.resolve.policy import Policy
@@ -23,7 +24,8 @@ from wheelfit.target.model import Target
 
 class BinaryFilter:
     def __init__(self, target: Target, wheels: Wheels, session: Session, policy: Policy) -> None:
-        self._fitting = Fitting(target, session.catalog, session.cache)
+        self._fitting = Fitting(target, session.catalog, session.cache, policy.require_gpu)
+        self.gpu = GpuFilter(self._fitting, wheels, policy)
         self._remote = RemoteFilter(self._fitting, wheels, session.catalog, policy.ignored)
         self._wheels = wheels
         self._catalog = session.catalog
@@ -45,14 +47,20 @@ class BinaryFilter:
     def with_results(self, plan: Plan) -> Plan:
         """Add to a plan what was learned of its binaries and of the target."""
         binaries = tuple(chain.from_iterable(self.binaries.get(step.candidate, ()) for step in plan.steps))
-        if self.remarks is None:
-            return replace(plan, binaries=binaries)
-        findings = (*self.remarks, *plan.findings)
-        return replace(plan, binaries=binaries, findings=findings, not_judged=tuple(self._fitting.not_judged()))
+        findings = (*(self.remarks or ()), *plan.findings, *self.gpu.remarks(plan))
+        plan = replace(plan, binaries=binaries, findings=findings)
+        if self.remarks is None and not binaries:
+            return plan
+        return replace(plan, not_judged=tuple(self._fitting.not_judged()))
 
     def __call__(self, candidate: Candidate, reqs: list[Requirement]) -> list[Finding]:
         """Return what is wrong with the binaries of a candidate that has the requirements ``reqs``."""
-        if self._fitting.target.torch is None or not self._may_be_an_extension(candidate.name, reqs):
+        if candidate.name == TORCH:
+            return []
+        may_use_gpu = self.gpu.is_worth_opening(candidate)
+        if may_use_gpu and (faults := self.gpu.by_metadata(candidate)):
+            return faults
+        if not (may_use_gpu or self._may_be_an_extension(candidate.name, reqs)):
             return []
         if candidate.file:
             return self._judge_file(candidate, candidate.file, reqs)
@@ -61,13 +69,15 @@ class BinaryFilter:
         return []
 
     def _may_be_an_extension(self, name: str, reqs: list[Requirement]) -> bool:
-        if name == TORCH:
+        if self._fitting.target.torch is None:
             return False
         return name in self._named or bool(self._catalog.indexes_for(name)) or any(req.name == TORCH for req in reqs)
 
     def _judge_file(self, candidate: Candidate, file: DistFile, reqs: list[Requirement]) -> list[Finding]:
-        if file.to_compile or self._is_pure_python(file):
+        if file.to_compile:
             return []
+        if self._is_pure_python(file):
+            return self.gpu.without_gpu_code(candidate)
         self._observer.step(f"Reading the binaries of {candidate}")
         if faults := self._remote.faults(file, reqs):
             return faults
@@ -89,9 +99,13 @@ class BinaryFilter:
         return self._judge(candidate, f"the installed {candidate}", contents, reqs)
 
     def _judge(self, candidate: Candidate, label: str, contents: Contents, reqs: list[Requirement]) -> list[Finding]:
-        if not self._fitting.is_extension(candidate.name, contents):
-            return []
-        self.require_torch_to_fit()
-        self.binaries[candidate] = self._fitting.describe(candidate.name, contents)
-        root = candidate.installed.code_root if candidate.installed else None
-        return self._fitting.judge(candidate.name, candidate.version, label, contents, reqs, root)
+        fit = self.gpu.by_contents(candidate, contents)
+        findings = list(fit.findings)
+        is_extension = self._fitting.target.torch is not None and self._fitting.is_extension(candidate.name, contents)
+        if is_extension or fit.paths:
+            self.binaries[candidate] = self._fitting.describe(candidate.name, contents, fit.paths)
+        if is_extension:
+            self.require_torch_to_fit()
+            root = candidate.installed.code_root if candidate.installed else None
+            findings += self._fitting.judge(candidate.name, candidate.version, label, contents, reqs, root)
+        return findings

@@ -14,8 +14,10 @@ from wheelfit.binary.torch_symbols import is_bound_to_torch
 from wheelfit.catalog.model import Package
 from wheelfit.catalog.requirements import TORCH, Requirement, for_platform, installed_requirements, release_requirements
 from wheelfit.findings import Cause, Finding, WheelfitError, bad_input, failure
+from wheelfit.fit.declared import Declared
 from wheelfit.fit.extension import needed_paths
 from wheelfit.fit.gather import Fitting
+from wheelfit.fit.gpu_package import GpuFit
 from wheelfit.index.files import DistFile, parse_file
 from wheelfit.index.finder import Finder
 from wheelfit.index.missing import nothing_published
@@ -24,7 +26,7 @@ from wheelfit.network.links import Link
 from wheelfit.report import PackageEntry, Report
 from wheelfit.session.open import Session
 from wheelfit.target.installed import Distribution
-from wheelfit.target.model import Torch
+from wheelfit.target.model import Target, Torch
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class _Inspected:
     version: Version
     contents: Contents
     requirements: list[Requirement]
+    declared: Declared
     url: str | None
     sha256: str | None
     root: Path | None = None
@@ -77,14 +80,20 @@ def inspect_package(req: Requirement, fitting: Fitting, session: Session, wheels
         subject = _read_wheel(req, fitting, session, wheels)
     _require_readable_libraries(subject, package)
     findings = [*subject.findings, *_missing_ops(subject, package), *_other_torch(subject, target.torch)]
-    findings += _without_repeats(_judged(subject, fitting), findings)
+    fit = fitting.judge_gpu_use(fitting.gpu_package(str(subject), subject.declared, subject.root), subject.contents)
+    findings += _of_its_way_to_the_gpu(subject, fit, target)
+    if not fit.paths or fitting.is_extension(subject.name, subject.contents):
+        findings += _without_repeats(_judged(subject, fitting), findings)
+    binaries = fitting.describe(subject.name, subject.contents, fit.paths)
     entry = PackageEntry(subject.name, str(subject.version), url=subject.url, sha256=subject.sha256)
-    return Report(packages=[entry], binaries=fitting.describe(subject.name, subject.contents), findings=findings)
+    return Report(packages=[entry], binaries=binaries, findings=findings)
 
 
 def _read_installed(dist: Distribution, fitting: Fitting, session: Session) -> _Inspected:
     reqs = installed_requirements(dist, session.catalog, fitting.target)
-    return _Inspected(dist.name, dist.version, fitting.of_installed(dist), reqs, dist.url, dist.sha256, dist.code_root)
+    found = fitting.of_installed(dist)
+    declared = fitting.declared_by(dist)
+    return _Inspected(dist.name, dist.version, found, reqs, declared, dist.url, dist.sha256, dist.code_root)
 
 
 def _read_wheel(req: Requirement, fitting: Fitting, session: Session, wheels: Wheels) -> _Inspected:
@@ -94,8 +103,11 @@ def _read_wheel(req: Requirement, fitting: Fitting, session: Session, wheels: Wh
     session.observer.step(f"Reading {file.link.filename}")
     wheel = wheels.local(file)
     found = fitting.of_wheel(wheel)
-    reqs = release_requirements(req.name, file.version, wheels.metadata(file).requires, "", session.catalog, target)
-    subject = _Inspected(req.name, file.version, found, reqs, file.link.url, wheel.sha256)
+    requires = wheels.metadata(file).requires
+    reqs = release_requirements(req.name, file.version, requires, "", session.catalog, target)
+    subject = _Inspected(
+        req.name, file.version, found, reqs, Declared(req.name, requires, target), file.link.url, wheel.sha256
+    )
     if finder.rank(file) is None:
         unsupported = Finding(Cause.NO_PREBUILT_WHEEL, f"{wheel.filename} is not for {target}.", req.name)
         return replace(subject, findings=(unsupported,))
@@ -146,6 +158,13 @@ def _other_torch(subject: _Inspected, torch: Torch | None) -> Iterator[Finding]:
     for req in subject.requirements:
         if req.name == TORCH and torch and not req.allows(torch.version, True):
             yield Finding(Cause.TORCH_ABI_MISMATCH, f"{req.sentence()}, and this is {torch}.", subject.name)
+
+
+def _of_its_way_to_the_gpu(subject: _Inspected, fit: GpuFit, target: Target) -> list[Finding]:
+    """Return the faults of a package's own GPU code. A wheel is not blamed for what an install would bring."""
+    if fit.to_bring and not subject.root and fit.lacks(target.packages):
+        return [*fit.findings, *(finding.softened() for finding in fit.without_them)]
+    return fit.among(target.packages)
 
 
 def _judged(subject: _Inspected, fitting: Fitting) -> list[Finding]:

@@ -22,6 +22,8 @@ class Policy:
     reinstall: bool = False
     no_deps: bool = False
     ignored: frozenset[Cause] = frozenset()
+    require_gpu: bool = False
+    """Whether a package that also serves on the CPU must be able to use the GPU."""
     rebuilt: frozenset[str] = frozenset()
     """Installed extensions that were compiled for the torch that is being replaced."""
     chooses_torch: bool = False

@@ -14,7 +14,7 @@ from itertools import chain
 from wheelfit.catalog.model import Family
 from wheelfit.catalog.requirements import Requirement, for_platform
 from wheelfit.findings import Cause, Finding, note, warning
-from wheelfit.fit.variants import best_first, lacking_libraries
+from wheelfit.fit.variants import best_first, lacking_libraries, sibling_for
 from wheelfit.resolve.candidates import Candidates
 from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.preferences import Prefer
@@ -155,6 +155,8 @@ class Variants:
         """Return the variants that may serve those of ``names``, best first."""
         present = self._present(family)
         ranked = self._ranked(names, present)
+        if not present and (sibling := sibling_for(ranked[0], self._target, self._shipped)):
+            return list(dict.fromkeys([sibling, *ranked]))
         if ranked[0] in present or not family.without_libraries:
             return ranked
         return [self._fullest(family, names, present)]

@@ -29,6 +29,13 @@ def _headers(metadata: str) -> dict[str, list[str]]:
     return found
 
 
+def mentions_gpu(metadata: str) -> bool:
+    """Return whether the classifiers, keywords or summary in a METADATA file say that the package uses a GPU."""
+    fields = _headers(metadata)
+    texts = (text for name in ("classifier", "keywords", "summary") for text in fields.get(name, ()))
+    return any(re.search(r"(?i)\b(gpus?|cuda)\b", text) for text in texts)
+
+
 def record_hashes(record: str) -> dict[str, str]:
     """Parse a RECORD file as path → hash; the hash may be empty."""
     try:

@@ -10,6 +10,7 @@ from wheelfit.planner.revisions.other_build import OtherBuild, OtherRelease
 from wheelfit.planner.revisions.other_target import OtherPython, OtherTorch
 from wheelfit.planner.revisions.other_version import OtherVersion
 from wheelfit.planner.revisions.relax_pins import RelaxPins
+from wheelfit.planner.revisions.sibling import Sibling
 
 REVISERS: tuple[Reviser, ...] = (
     LostNames(),
@@ -17,6 +18,7 @@ REVISERS: tuple[Reviser, ...] = (
     AddMissing(),
     HoldBack(),
     OtherRelease(),
+    Sibling(),
     CommunityBuild(),
     OtherVersion(),
     OtherTorch(),

@@ -1,0 +1,226 @@
+"""Whether a package's own way to the GPU is open: its CUDA, NVIDIA's libraries, its archs and the driver."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from wheelfit.binary.contents import Contents
+from wheelfit.binary.loader import Loader
+from wheelfit.catalog.model import Catalog
+from wheelfit.catalog.requirements import Requirement
+from wheelfit.findings import Cause, Finding, Fix, about, errors, note, warning
+from wheelfit.fit.declared import Declared
+from wheelfit.fit.gpu import judge_archs, judge_driver
+from wheelfit.fit.gpu_build import GpuBuild, Release, gpu_builds, nearest_release, needs_cuda_to_load
+from wheelfit.fit.libraries import Libraries, Search
+from wheelfit.fit.variants import sibling_for
+from wheelfit.target.model import Gpu, Target, numbers
+from wheelfit.target.nvidia_libraries import CUDNN, cuda_major, package_with
+from wheelfit.text import listed
+
+_ANOTHER_RELEASE = Fix("To take a release that can use the GPU, add --require-gpu", again=("--require-gpu",))
+
+
+@dataclass(frozen=True)
+class GpuFit:
+    """The verdict on a package's way to the GPU."""
+
+    findings: Sequence[Finding] = ()
+    paths: Sequence[str] = ()
+    """The libraries that were judged. Empty if it has no way to the GPU but through torch."""
+    to_bring: Sequence[Requirement] = ()
+    """NVIDIA's packages that it needs besides its requirements, and would find."""
+    without_them: Sequence[Finding] = ()
+    """What is wrong if they are not installed. With none to bring, it holds unless a torch is still to come."""
+
+    def lacks(self, packages: Container[str]) -> bool:
+        """Return whether it lacks NVIDIA's libraries in an environment that has these packages."""
+        if not self.to_bring:
+            return bool(self.without_them)
+        return any(req.name not in packages for req in self.to_bring)
+
+    def among(self, packages: Container[str]) -> list[Finding]:
+        """Return all that is wrong in an environment that has these packages."""
+        return [*self.findings, *(self.without_them if self.lacks(packages) else ())]
+
+
+@dataclass(frozen=True)
+class GpuPackage:
+    """One release, to be judged for a target."""
+
+    label: str
+    declared: Declared
+    target: Target
+    catalog: Catalog
+    require_gpu: bool
+    loader: Loader | None = field(repr=False)
+    root: Path | None = None
+    """Where it is installed, if it is."""
+
+    @property
+    def is_worth_judging(self) -> bool:
+        return self.target.platform != "macos" and (self._is_gpu_wanted or self.declared.is_gpu_variant)
+
+    def judge_metadata(self) -> list[Finding]:
+        """Return the errors that show without a binary. Only a GPU variant's requirements are trusted so far."""
+        cuda = self.declared.cuda
+        if not (cuda and self.declared.is_gpu_variant and self._is_gpu_wanted):
+            return []
+        if faults := list(judge_driver(str(cuda), self.label, self._name, self.target)):
+            return [self._with_sibling(fault, cuda) for fault in faults]
+        torchs = cuda_major(self.target.torch)
+        if torchs in (None, cuda) or self._search.system_has_cuda(cuda):
+            return []
+        if self.declared.supply_of(CUDNN, cuda) or sibling_for(self._name, self.target, self.catalog):
+            return [self._for_another_cuda(cuda)]
+        return []
+
+    def judge(self, contents: Contents) -> GpuFit:
+        builds = gpu_builds(contents)
+        if not (builds and self.is_worth_judging):
+            return GpuFit()
+        is_strict = self._must_use_gpu(contents)
+        fit = self._judge_best(builds, is_strict)
+        if is_strict:
+            return fit
+        findings = list(map(self._as_warning, fit.findings))
+        return replace(fit, findings=findings, without_them=list(map(self._as_warning, fit.without_them)))
+
+    @property
+    def _name(self) -> str:
+        return self.declared.name
+
+    @property
+    def _search(self) -> Search:
+        return Search(self.declared, self.target, self.loader, self.root)
+
+    @property
+    def _is_gpu_wanted(self) -> bool:
+        """Whether a GPU is to be used. A torch for CUDA says so where none is visible, as in a Docker build."""
+        if self.declared.follows_torch:
+            return bool(cuda_major(self.target.torch))
+        driver = self.target.driver
+        return bool(self.require_gpu or cuda_major(self.target.torch) or driver.gpus or driver.version)
+
+    def _must_use_gpu(self, contents: Contents) -> bool:
+        """Return whether it is of no use on the CPU alone, or was not asked for to be used there."""
+        if not self._is_gpu_wanted:
+            return False
+        if self.require_gpu or self.declared.is_gpu_variant or self.declared.follows_torch:
+            return True
+        return needs_cuda_to_load(contents)
+
+    def _as_warning(self, finding: Finding) -> Finding:
+        if not finding.is_error:
+            return finding
+        fix = finding.advice if finding.cause is Cause.CUDA_RUNTIME_MISMATCH else _ANOTHER_RELEASE
+        return warning(finding.cause, f"{finding.message} It will work on the CPU only.", self._name, fix)
+
+    def _judge_best(self, builds: dict[Release, GpuBuild], is_strict: bool) -> GpuFit:
+        """Judge the build that the package would choose: that for torch's CUDA, or with no torch any that fits."""
+        torch = self.target.torch
+        if () in builds or not (torch and torch.cuda):
+            fits = [self._judge_build(build, is_strict) for build in reversed(builds.values())]
+            return min(fits, key=lambda fit: (len(errors(fit.findings)), len(fit.to_bring)))
+        release = nearest_release(list(builds), numbers(torch.cuda))
+        if release is None:
+            problem = f"has libraries only for CUDA {listed(map(_dotted, builds), 9)}, and torch is for {torch.cuda}"
+            fault = about(self.label, problem, Cause.CUDA_RUNTIME_MISMATCH, self._name, "Take another version.")
+            return GpuFit([fault], [build.main_path for build in builds.values()])
+        fit = self._judge_build(builds[release], is_strict)
+        if numbers(torch.cuda)[: len(release)] == release:
+            return fit
+        message = f"{self.label} has no library for CUDA {torch.cuda}, so that for {_dotted(release)} was judged."
+        return replace(fit, findings=[*fit.findings, note(Cause.NOT_CHECKED, message, self._name)])
+
+    def _judge_build(self, build: GpuBuild, is_strict: bool) -> GpuFit:
+        cuda = build.cuda or self.declared.cuda
+        findings = []
+        if cuda:
+            too_old = judge_driver(str(cuda), self.label, self._name, self.target)
+            findings += [self._with_sibling(fault, cuda) for fault in too_old]
+        findings += self._arch_faults(build)
+        if errors(findings) or cuda is None:
+            return GpuFit(errors(findings)[:1] or findings, list(build.libraries))
+        libraries = self._search.libraries(build, cuda)
+        if libraries.missing and self.target.torch is None:
+            return GpuFit(findings, list(build.libraries), (), [self._missing(libraries, cuda)])
+        findings += self._library_faults(libraries, cuda)
+        if errors(findings) or not libraries.to_bring:
+            return GpuFit(findings, list(build.libraries))
+        reqs = [req.undeclared("its GPU code loads that", self.label) for req in libraries.to_bring.values()]
+        to_bring = list(dict.fromkeys(reqs))
+        return GpuFit(findings, list(build.libraries), to_bring, [self._not_brought(libraries)])
+
+    def _arch_faults(self, build: GpuBuild) -> Iterator[Finding]:
+        """Yield the faults of the library that serves each GPU best. GPUs with the same one share a finding."""
+        if not build.kernels:
+            return
+        by_path: dict[str, list[Gpu]] = {}
+        for gpu in self.target.driver.kinds:
+            faults = {path: self._archs_of(path, build, [gpu]) for path in build.kernels}
+            best = min(faults, key=lambda path: (len(errors(faults[path])), len(faults[path])))
+            by_path.setdefault(best, []).append(gpu)
+        for path, gpus in by_path.items():
+            yield from self._archs_of(path, build, gpus)
+
+    def _archs_of(self, path: str, build: GpuBuild, gpus: Sequence[Gpu]) -> list[Finding]:
+        target = replace(self.target, driver=replace(self.target.driver, gpus=tuple(gpus)))
+        found = judge_archs(build.libraries[path], f"{self.label} ({path})", self._name, Cause.ARCH_NOT_BUILT, target)
+        return [each.with_fix("Take another version.") if each.is_error else each for each in found]
+
+    def _library_faults(self, libraries: Libraries, cuda: int) -> Iterator[Finding]:
+        if libraries.missing:
+            yield self._missing(libraries, cuda)
+        elif libraries.only_with_torch and not self.declared.finds_nvidias_packages:
+            message = f"{self.label} needs {listed(libraries.only_with_torch)}, which torch brings."
+            yield note(Cause.SYSTEM_LIB, message, self._name, "Import torch before it, so that they are found.")
+
+    def _missing(self, libraries: Libraries, cuda: int) -> Finding:
+        names = listed(libraries.missing.values())
+        torchs = cuda_major(self.target.torch)
+        fix = self._how_to_add(list(libraries.missing), cuda)
+        if torchs is None and self.loader is None:
+            message = f"{self.label} needs {names} of CUDA {cuda}, which the machine must have."
+            return warning(Cause.NOT_CHECKED, message, self._name, fix)
+        problem = f"is for CUDA {cuda} and needs {names}, which is not here"
+        if torchs:
+            problem = f"is for CUDA {cuda} and needs {names}, which {self.target.torch} does not bring"
+        return self._with_sibling(about(self.label, problem, Cause.CUDA_RUNTIME_MISMATCH, self._name, fix), cuda)
+
+    def _how_to_add(self, missing: Sequence[str], cuda: int) -> Fix:
+        """Return the advice for NVIDIA's libraries that a package does not look for in NVIDIA's packages."""
+        if cuda < 11 or (CUDNN in missing and cuda_major(self.target.torch)):
+            return Fix("Take another version of it, or of torch.")
+        folders = "bin folders to PATH" if self.target.platform == "windows" else "lib folders to LD_LIBRARY_PATH"
+        text = f"Install NVIDIA's libraries, and then add their {folders} (they are in site-packages/nvidia)"
+        return Fix.run("install", *(package_with(library, cuda) for library in missing), text=text)
+
+    def _not_brought(self, libraries: Libraries) -> Finding:
+        reqs = libraries.to_bring.values()
+        extras = sorted({req.of_extra for req in reqs})
+        names = [f"{self._name}[{','.join(extras)}]"] if all(extras) else dict.fromkeys(req.name for req in reqs)
+        problem = f"needs {listed(libraries.to_bring)}, which is not here"
+        return about(self.label, problem, Cause.CUDA_RUNTIME_MISMATCH, self._name, Fix.run("install", *names))
+
+    def _for_another_cuda(self, cuda: int) -> Finding:
+        problem = f"is for CUDA {cuda}, and this is {self.target.torch}"
+        fault = about(
+            self.label, problem, Cause.CUDA_RUNTIME_MISMATCH, self._name, "Take another version of it, or of torch."
+        )
+        return self._with_sibling(fault, cuda)
+
+    def _with_sibling(self, fault: Finding, cuda: int) -> Finding:
+        """Return a fault with the advice to take the package's sibling for the target's CUDA, if it has one."""
+        if sibling := sibling_for(self._name, self.target, self.catalog):
+            return fault.with_fix(Fix.run("install", sibling))
+        if fault.cause is Cause.DRIVER_TOO_OLD:
+            fault = about(self.label, f"is for CUDA {cuda} and {fault.problem}", fault.cause, self._name)
+            return replace(fault.with_fix("Update NVIDIA's driver, or take an older version."), blames_build=True)
+        return fault
+
+
+def _dotted(release: Release) -> str:
+    return ".".join(map(str, release))

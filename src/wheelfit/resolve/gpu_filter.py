@@ -1,0 +1,96 @@
+"""Letting the resolver drop a candidate that could not use the GPU, whether or not it links torch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from wheelfit.binary.contents import Contents
+from wheelfit.catalog.requirements import Requirement
+from wheelfit.findings import Cause, Finding, about, errors
+from wheelfit.fit.declared import Declared
+from wheelfit.fit.gather import Fitting
+from wheelfit.fit.gpu_package import GpuFit, GpuPackage
+from wheelfit.index.wheels import Wheels
+from wheelfit.resolve.model import Candidate
+from wheelfit.resolve.plan import Plan
+from wheelfit.resolve.policy import Policy
+
+
+class GpuFilter:
+    def __init__(self, fitting: Fitting, wheels: Wheels, policy: Policy) -> None:
+        self._fitting = fitting
+        self._wheels = wheels
+        self._policy = policy
+        self._fits: dict[Candidate, GpuFit] = {}
+        self._refused: set[str] = set()
+        """The packages of which a release has GPU code that does not fit."""
+
+    def package(self, candidate: Candidate) -> GpuPackage:
+        if dist := candidate.installed:
+            return self._fitting.gpu_package(
+                f"the installed {candidate}", self._fitting.declared_by(dist), dist.code_root
+            )
+        declared = Declared(candidate.name, (), self._fitting.target)
+        if candidate.file:
+            metadata = self._wheels.metadata(candidate.file)
+            declared = replace(declared, requires=metadata.requires, mentions_gpu=metadata.mentions_gpu)
+        return self._fitting.gpu_package(str(candidate), declared)
+
+    def is_worth_opening(self, candidate: Candidate) -> bool:
+        """Return whether a candidate may have a way to the GPU that matters on this target."""
+        is_named = candidate.name in self._policy.named
+        if self._policy.metadata_only or not (candidate.file or is_named):
+            return False
+        package = self.package(candidate)
+        may_use_gpu = is_named or package.declared.may_use_gpu or candidate.name in self._refused
+        return may_use_gpu and package.is_worth_judging
+
+    def by_metadata(self, candidate: Candidate) -> list[Finding]:
+        """Return the errors that show before a candidate is downloaded."""
+        faults = self._fitting.judge_gpu_metadata(self.package(candidate))
+        return self._noted(candidate, [fault for fault in faults if fault.cause not in self._policy.ignored])
+
+    def by_contents(self, candidate: Candidate, contents: Contents) -> GpuFit:
+        fit = self._fitting.judge_gpu_use(self.package(candidate), contents)
+        if not fit.paths and not contents.has_gpu_code:
+            return GpuFit(self.without_gpu_code(candidate))
+        self._fits[candidate] = fit
+        self._noted(candidate, list(fit.findings))
+        return fit
+
+    def without_gpu_code(self, candidate: Candidate) -> list[Finding]:
+        """Return an error for a release with no GPU code, if another's was refused: that is no reason to take this."""
+        if candidate.name not in self._refused:
+            return []
+        return [about(str(candidate), "holds no GPU code", Cause.BUILT_WITHOUT_CUDA, candidate.name)]
+
+    def _noted(self, candidate: Candidate, findings: list[Finding]) -> list[Finding]:
+        if any(fault.cause not in self._policy.ignored for fault in errors(findings)):
+            self._refused.add(candidate.name)
+        return findings
+
+    def to_bring(self, plan: Plan) -> dict[Candidate, list[Requirement]]:
+        """Return NVIDIA's packages that a plan lacks, by the candidate that would be of no use without them."""
+        if self._policy.no_deps:
+            return {}
+        return {candidate: list(fit.to_bring) for candidate, fit in self._lacking(plan) if errors(fit.without_them)}
+
+    def unmet(self, candidate: Candidate) -> list[Finding]:
+        """Return what is wrong with a candidate if NVIDIA's packages cannot be brought for it."""
+        return self._noted(candidate, list(self._fits[candidate].without_them))
+
+    def remarks(self, plan: Plan) -> list[Finding]:
+        """Return a warning for each package whose NVIDIA libraries the plan does not bring."""
+        return [finding.softened() for _, fit in self._lacking(plan) for finding in fit.without_them]
+
+    def _lacking(self, plan: Plan) -> Iterator[tuple[Candidate, GpuFit]]:
+        """Yield the candidates that need packages of NVIDIA's which are no part of the plan.
+
+        One that is installed has to be in it too, as it may be for another CUDA.
+        """
+        planned = {step.name for step in plan.steps}
+        for step in plan.steps:
+            fit = self._fits.get(step.candidate)
+            if fit and fit.lacks(planned if errors(fit.without_them) else {*planned, *plan.target.packages}):
+                yield step.candidate, fit
