@@ -54,10 +54,10 @@ int cuDeviceGet(int *out, int index) { *out = index; return index < simgpu_count
 int cuDeviceGetName(char *out, int size, int device) { snprintf(out, size, "%s", simgpu_cards[device].name); return 0; }
 
 int cuDeviceGetAttribute(int *out, int which, int device) {
-    enum { THREADS = 1, SHARED = 8, WARP = 10, PROCESSORS = 16, MAJOR = 75, MINOR = 76, SHARED_OPTIN = 97 };
+    enum { THREADS = 1, GRID_X = 5, SHARED = 8, WARP = 10, PROCESSORS = 16, MAJOR = 75, MINOR = 76, SHARED_OPTIN = 97 };
     int arch = device < simgpu_count() ? simgpu_cards[device].arch : 0;
     *out = which == MAJOR ? arch / 10 : which == MINOR ? arch % 10 : which == THREADS ? 1024 : which == WARP ? 32
-         : which == PROCESSORS ? 2 : which == SHARED || which == SHARED_OPTIN ? 49152 : 0;
+         : which == GRID_X ? 2147483647 : which == PROCESSORS ? 2 : which == SHARED || which == SHARED_OPTIN ? 49152 : 0;
     return 0;
 }
 
