@@ -63,6 +63,13 @@ def test_the_diff_brings_the_header_that_a_repair_needs(tmp_path):
     assert "namespace th_blas" in (tmp_path / "own/src/wheelfit_th_blas.h").read_text()
 
 
+def test_an_edit_has_its_line_in_the_users_own_file(tmp_path):
+    (tmp_path / "a.cu").write_text("#include <THC/THC.h>\nTHCudaCheck(error);")
+    repairs = Repairs(tmp_path, patches_for(tmp_path, None, load_catalog()))
+    repairs.by_pattern()
+    assert [edit.line for edit in repairs.edits] == [1, 2]
+
+
 def gencode(virtual, real=None):
     return f"-gencode=arch=compute_{virtual},code={real or f'sm_{virtual}'}"
 
@@ -130,7 +137,7 @@ def test_the_edits_are_listed_and_their_diff_applies(acme):
     before = snapshot(source)
     result = acme.world.wheelfit("build", source, OWN_TOOLS)
     assert {(edit["file"], edit["line"]) for edit in result.json["repairs"]} == {
-        ("ops.cpp", 1), ("ops.cpp", 2), ("ops.cpp", 8), ("setup.py", 9)
+        ("ops.cpp", 1), ("ops.cpp", 2), ("ops.cpp", 7), ("setup.py", 9)
     }  # fmt: skip
     assert snapshot(source) == before
     subprocess.run(result.said.rpartition("your own copy: ")[2].splitlines()[0], shell=True, check=True)
@@ -253,7 +260,8 @@ def test_a_compiler_that_nvcc_fails_with_gives_way_to_conda_forges(
     world, build_for_cuda_11, release, trial, advice, fetched
 ):
     world.write("kit/include/cuda_runtime.h", "")
-    world.write("kit/include/crt/host_config.h", "#error -- gcc versions later than 11 are not supported!")
+    world.write("kit/include/crt/host_config.h", "#error -- gcc versions later than 12 are not supported!")
+    world.write("bin/g++", "#!/bin/sh\necho 11").chmod(0o755)
     world.write("kit/bin/nvcc", NVCC.format(release, trial)).chmod(0o755)
     assert advice in build_for_cuda_11(code=1, CUDA_HOME=world.folder / "kit").said
     make = 'mkdir -p "$5/bin" "$5/x/sysroot/usr/include"; echo "$*" > "$5/bin/x86_64-conda-linux-gnu-g++"'

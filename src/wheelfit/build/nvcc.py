@@ -100,10 +100,11 @@ class Toolkit:
             if reason is None:
                 return compiler or None
             reasons.append(reason)
+        first = next(iter(compilers), "the C++ compiler")
         release = self._gcc_that_cures(reasons[0])
-        if get and release and (fetched := get(release)):
+        if get and release and (fetched := get(_no_newer_than(first, release))):
             return self.host_compiler([fetched], arch)
-        raise self._unusable_compiler(next(iter(compilers), "the C++ compiler"), reasons[0])
+        raise self._unusable_compiler(first, reasons[0])
 
     def _gcc_that_cures(self, reason: str) -> int | None:
         """Return the newest release of gcc that works with it. None if the trial's error is not about the compiler."""
@@ -151,6 +152,12 @@ def mismatch(message: str, fix: str | None) -> WheelfitError:
 
 def _has_runtime_header(home: Path) -> bool:
     return any(home.glob("include/cuda_runtime.h")) or any(home.glob("targets/*/include/cuda_runtime.h"))
+
+
+def _no_newer_than(compiler: str, release: int) -> int:
+    """Return a release of gcc, or the system's if that is older: a newer one's code may need a newer libstdc++."""
+    own = re.match(r"\d+", _output(compiler, "-dumpversion")[1])
+    return min(release, int(own[0])) if own else release
 
 
 def chosen_home() -> tuple[str, Path] | None:

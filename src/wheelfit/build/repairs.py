@@ -81,10 +81,12 @@ class Repairs:
         if not due:
             return
         text = self._read(name)
+        original = self._original(name)
         made = []
         for repair in due:
             if edits := _edits_of(repair, name, text):
-                self.edits += edits
+                as_written = _edits_of(repair, name, original)  # earlier repairs may have moved the lines
+                self.edits += as_written if len(as_written) == len(edits) else edits
                 text = repair.pattern.sub(repair.replace, text)
                 made.append(repair)
         for header in sorted({repair.header for repair in made if repair.header}):
@@ -114,9 +116,11 @@ class Repairs:
         path = self.copy / name
         return path.read_bytes().decode("latin-1") if path.exists() else ""
 
+    def _original(self, name: str) -> str:
+        return self._texts[name][0] if name in self._texts else self._read(name)
+
     def _write(self, name: str, text: str) -> None:
-        original = self._texts[name][0] if name in self._texts else self._read(name)
-        self._texts[name] = original, text
+        self._texts[name] = self._original(name), text
         Owned(folders=[self.copy]).remove(self.copy / name)  # it may be a link to the user's own
         (self.copy / name).write_bytes(text.encode("latin-1"))
 
