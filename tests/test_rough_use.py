@@ -79,9 +79,9 @@ def test_certificates_are_verified_no_more_strictly_than_by_pip(monkeypatch):
 
 
 def test_a_blocked_release_is_passed_over_and_a_web_filter_is_no_answer(world):
-    for version in ("1.0", "2.0"):
+    for version in ("1.0", *(f"2.{minor}" for minor in range(14))):
         world.publish("lib", version)
-    world.server.intercept = lambda handler: "lib-2.0" in handler.path and handler.answer(403)
+    world.server.intercept = lambda handler: "lib-2." in handler.path and handler.answer(403)
     result = world.wheelfit("install", "lib", "--dry-run")
     assert result.plan == {"lib": "1.0"} and "403" in result.said
     world.server.intercept = lambda handler: handler.answer(403)

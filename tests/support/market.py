@@ -1,5 +1,10 @@
 """PyPI, PyTorch's index and OpenMMLab's site in small: stand-in wheels, under the real names and addresses."""
 
+import random
+import tempfile
+from functools import cache
+from pathlib import Path
+
 from tests.support.native import compile_c, container
 
 MM = "download.openmmlab.com/mmcv/dist"
@@ -33,6 +38,19 @@ ANY_LINUX, CP310 = "py3-none-manylinux1_x86_64", "cp310-cp310-manylinux1_x86_64"
 def library(*archs):
     code = ",".join(map(str, container(*(f"sm_{arch}" for arch in archs or (50, 60, 70, 80, 90, 120)))))
     return compile_c(f'__attribute__((section(".nv_fatbin"), used)) const unsigned char code[] = {{{code}}};')
+
+
+@cache
+def torch_extension(cuda, *archs, ballast=0, flags=()):
+    """A library that links torch and one CUDA's runtime. ``ballast`` is how many bytes it has that do not compress."""
+    code = ",".join(map(str, container(*(f"sm_{arch}" for arch in archs or (60, 70, 80, 90)))))
+    source = f'__attribute__((section(".nv_fatbin"), used)) const unsigned char code[] = {{{code}}};'
+    source += "void __cudaRegisterFatBinary(void); void start(void) { __cudaRegisterFatBinary(); }"
+    with tempfile.TemporaryDirectory() as folder:
+        linked = [Path(folder, name) for name in ("libc10.so", f"libcudart.so.{cuda}")]
+        for path in linked:
+            path.write_bytes(compile_c("", f"-Wl,-soname,{path.name}"))
+        return compile_c(source, *map(str, linked), *flags) + random.Random(0).randbytes(ballast)
 
 
 def torch_files(version, device):

@@ -5,12 +5,11 @@ from __future__ import annotations
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
 
-from wheelfit.binary.head import read_head
 from wheelfit.binary.model import Code, Library
 from wheelfit.binary.opened import opened_libraries
 from wheelfit.binary.read import read_library
@@ -18,7 +17,6 @@ from wheelfit.binary.source import Malformed
 from wheelfit.binary.torch_symbols import is_torch_symbol
 
 _IN_MEMORY = 16 << 20
-_MOST_OF_A_HEAD = 4 << 20
 MACH_O = "Mach-O"
 _MACH_O_MAGIC = (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 
@@ -91,31 +89,6 @@ def of_wheel(wheel: zipfile.ZipFile, paths: Iterable[str], scratch: Path) -> Con
             shutil.copyfileobj(member, copy, 1 << 20)
             contents.add(path, copy)
     return contents
-
-
-def heads_of_wheel(wheel: zipfile.ZipFile, paths: Sequence[str]) -> Contents | None:
-    """Read the start of each library. Return None unless that gives the symbols of all, as they may share some."""
-    contents = Contents()
-    for path in paths:
-        with wheel.open(path) as member:
-            library = _read_until_head(member)
-        if library is None:
-            return None
-        contents.libraries[path] = library
-    return contents
-
-
-def _read_until_head(member: IO[bytes]) -> Library | None:
-    """Read more and more of a library, until its symbols are found or the limit is reached."""
-    data = b""
-    while len(data) < _MOST_OF_A_HEAD:
-        more = member.read(max(1 << 19, len(data)))
-        if not more:
-            break
-        data += more
-        if library := read_head(data):
-            return library
-    return None
 
 
 def of_folder(root: Path, paths: Iterable[str]) -> Contents:

@@ -6,19 +6,31 @@ after it, so it can be recognised by its form. Any other layout gives None, and 
 
 from __future__ import annotations
 
+import io
 import re
 import struct
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
-from typing import NamedTuple
+from posixpath import basename
+from typing import IO, NamedTuple
 
-from wheelfit.binary.model import Library
+from wheelfit.binary.contents import Contents
+from wheelfit.binary.model import Container, Library
 from wheelfit.binary.torch_symbols import is_torch_symbol
 
 _ENTRY = struct.Struct("<IBBHQQ")
 _MACHINES = {62: "x86_64", 183: "aarch64"}
 _FEWEST = 4
 _GLOBAL = 1
+UNREAD_CODE = {Container(): 1}
+"""The containers of a library that may hold GPU code. Its archs lie too far in to be read."""
+_SMALL = 512 << 10  # packed; such a library is read whole
+_FIRST_READ = 96 << 10
+_MOST_OF_A_HEAD = 4 << 20
+_AFTER_THE_SYMBOLS = 4096  # room for the names of libraries, and the search path
+_REQUEST = 128 << 10  # the least that reading one library costs
 
 
 class _Symbol(NamedTuple):
@@ -27,6 +39,42 @@ class _Symbol(NamedTuple):
     binding: int
     section: int
     """0 if it is undefined."""
+
+
+def heads_of_wheel(wheel: zipfile.ZipFile, members: Sequence[zipfile.ZipInfo]) -> Contents | None:
+    """Read the start of each library, and all of a small one.
+
+    Return None unless that gives the symbols of all, as they may share some; or if it would save little.
+    """
+    if len(members) * _REQUEST > sum(member.compress_size for member in wheel.infolist()) / 8:
+        return None
+    contents = Contents()
+    for member in members:
+        with wheel.open(member) as file:
+            if member.compress_size <= _SMALL and member.file_size <= _MOST_OF_A_HEAD:
+                contents.add(member.filename, io.BytesIO(file.read()))
+            elif library := _read_until_head(file):
+                contents.libraries[member.filename] = _without_itself(library, basename(member.filename))
+            else:
+                return None
+    return contents
+
+
+def _read_until_head(file: IO[bytes]) -> Library | None:
+    """Read more and more of a library, until its symbols are found, or its end or the limit is reached."""
+    data = b""
+    while len(data) < _MOST_OF_A_HEAD and (more := file.read(max(_FIRST_READ, len(data)))):
+        data += more
+        if library := read_head(data):
+            return library
+    return None
+
+
+def _without_itself(library: Library, file_name: str) -> Library:
+    """Take a library's own name out of those that it seems to link. They are in one table."""
+    stem = file_name.partition(".so")[0]
+    soname = next((name for name in library.needed if name.partition(".so")[0] == stem), None)
+    return replace(library, soname=soname, needed=tuple(name for name in library.needed if name != soname))
 
 
 def read_head(data: bytes) -> Library | None:
@@ -68,14 +116,14 @@ def _string_table(symbols: list[_Symbol], data: bytes) -> bytes | None:
     """Return the start of ``data`` if it looks like these symbols' string table, with the libraries' names after it."""
     offsets = [symbol.name_at for symbol in symbols if symbol.name_at]
     end = data.find(b"\0", max(offsets, default=0))
-    if data[:1] != b"\0" or end < 0:
+    if data[:1] != b"\0" or end < 0 or len(data) < end + _AFTER_THE_SYMBOLS:
         return None
     # Some names are the tails of others, but most begin after a NUL.
     if sum(data[offset - 1] == 0 for offset in offsets) < 0.8 * len(offsets):
         return None
     if not re.fullmatch(rb"\0(?:[!-~]+\0)+", data[: end + 1]):
         return None
-    return data[: end + 4096]
+    return data[: end + _AFTER_THE_SYMBOLS]
 
 
 def _library(machine: str, symbols: list[_Symbol], strings: bytes) -> Library:
@@ -91,4 +139,10 @@ def _library(machine: str, symbols: list[_Symbol], strings: bytes) -> Library:
             undefined.add(name)
     libraries = re.findall(rb"(?<=\0)lib[\w+.-]+?\.so[.\d]*(?=\0)", strings)
     needed = tuple(dict.fromkeys(name.decode() for name in libraries))
-    return Library("elf", machine, needed, frozenset(undefined), frozenset(exports))
+    paths = re.findall(rb"(?<=\0)(?:\$\{?ORIGIN|/\w)[ -~]*(?=\0)", strings)
+    rpath = tuple(folder for path in paths for folder in path.decode().split(":"))
+    library = Library("elf", machine, needed, frozenset(undefined), frozenset(exports), rpath=rpath)
+    # GPU code is registered with the CUDA runtime. A library that does not link the runtime may have it inside.
+    if b"__cudaRegisterFatBinary\0" in strings or not any(name.startswith("libcudart") for name in needed):
+        return replace(library, containers=UNREAD_CODE)
+    return library

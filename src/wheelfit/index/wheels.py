@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _WORTH_RANGES = 512 << 10
+LARGE = 16 << 20
+"""A wheel up to this size is simply downloaded to be judged."""
 _WORTH_OVERLAPPING = 8 << 20
 
 
@@ -128,6 +130,19 @@ class Wheels:
             return dist.sha256 == (file.link.sha256 or self.downloads.get(file.link).sha256)
         compare = holds_the_same if file.direct else holds_the_same_code
         return self.peek(file, partial(compare, dist))
+
+    def is_large(self, file: DistFile) -> bool:
+        """Return whether a wheel is worth some work to avoid its download. False if its size cannot be had cheaply."""
+        link = file.link
+        if not file.is_wheel or file.tree:
+            return False
+        if link.size is not None:
+            return link.size > LARGE
+        if self.downloads.is_cached(link):
+            return self.downloads.get(link).path.stat().st_size > LARGE
+        with suppress(NoRanges):
+            return self._remote(file, LARGE) is not None
+        return False
 
     def read_by_range(self, file: DistFile, read: Callable[[zipfile.ZipFile], T], least: int = 0) -> T | None:
         """Apply ``read`` to a remote wheel by HTTP range.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import compress
 
@@ -14,6 +14,7 @@ from wheelfit.planner.problem import Problem, keeps_torch
 from wheelfit.planner.torch_options import TorchOption, TorchOptions
 from wheelfit.planner.torch_ranking import TorchRanking
 from wheelfit.planner.torch_resolver import TorchResolver
+from wheelfit.planner.torch_rounds import TorchRounds
 from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.plan import Failure, Plan
 from wheelfit.target.installed import Distribution
@@ -21,7 +22,6 @@ from wheelfit.target.model import Torch
 from wheelfit.text import listed
 from wheelfit.util.tasks import in_parallel
 
-MAX_TORCHES = 6  # that are resolved in full, which downloads extensions
 _SAME_WITH_ANY_TORCH = (Cause.NOT_FOUND, Cause.HASH_MISMATCH, Cause.BUILD_FAILED)
 
 
@@ -123,26 +123,36 @@ class _TorchSearch:
         self._failures: list[Failure] = []
         """The failures of the torches that were resolved in full."""
         self._early_failures: list[Failure] = []
-        """The failures that do not count towards ``MAX_TORCHES``: the preflight's, and the installed torch's."""
+        """The failures of the preflight, and of the installed torch."""
+        self._floor: Requirement | None = None
         self._failed_wheel_sets: set[object] = set()
+        self._failures_of_round: list[Failure] = []
         self._index_errors: list[Finding] = []
         """Why PyTorch's index could not be read. After one such error it is not asked again."""
 
     def best(self) -> Plan | Failure:
         self._resolver.session.observer.step("Choosing a torch")
         options = self._ranked_options()
-        for option in self._preflight.with_prefetch(options, lambda option: self._finder.on(option.torch)):
+        for option in self._in_rounds(options):
             result = self._try(option)
             if isinstance(result, Plan):
                 warnings = [error.softened() for error in self._index_errors]
                 return replace(result, findings=(*warnings, *result.findings))
             if result and _is_final(result):
                 return result
-            if len(self._failures) == MAX_TORCHES:
-                break
         if self._index_errors:
             return Failure((self._index_errors[-1],))
         return Failure(tuple(self._explain_failure(options)))
+
+    def _in_rounds(self, options: Sequence[TorchOption]) -> Iterator[TorchOption]:
+        """Yield the torches to try, but for those that would fail as an earlier one of their round did."""
+        for each in TorchRounds(self._resolver).of(options):
+            self._floor = each.floor
+            self._failed_wheel_sets = set()
+            self._failures_of_round = []
+            for option in self._preflight.with_prefetch(each.options, lambda option: self._finder.on(option.torch)):
+                if not any(failure.would_recur_with(option.torch) for failure in self._failures_of_round):
+                    yield option
 
     def _ranked_options(self) -> list[TorchOption]:
         """Return the torches that run on the hardware and break no protected extension, best first."""
@@ -179,7 +189,7 @@ class _TorchSearch:
     def _try_installed(self) -> Plan | Failure | None:
         if self._failure_with_installed:
             return None
-        result = self._resolver.on(self._installed)
+        result = self._resolver.on(self._installed, floor=self._floor)
         if isinstance(result, Failure):
             self._early_failures.append(result)
         return result
@@ -193,10 +203,11 @@ class _TorchSearch:
             return None
         if not file:
             return None
-        result = self._resolver.on(replace(option.torch, version=file.version), file)
+        result = self._resolver.on(replace(option.torch, version=file.version), file, self._floor)
         if isinstance(result, Failure):
             self._preflight.learn(result.findings, finder)
             self._failures.append(result)
+            self._failures_of_round.append(result)
             if result.cause is not Cause.CONFLICT:
                 self._failed_wheel_sets.add(wheel_set)
         return result

@@ -20,6 +20,7 @@ from wheelfit.resolve.policy import Policy
 from wheelfit.resolve.provider import DeadEnd, Limits, Provider
 from wheelfit.resolve.solve import torch_wanted
 from wheelfit.resolve.variants import Variants
+from wheelfit.resolve.verdicts import Filter
 from wheelfit.target.model import Target, Torch
 
 T = TypeVar("T")
@@ -154,13 +155,15 @@ class Preflight:
         lookups = self._lookups(finder)
         return self.pins_allow(finder) and all(lookup.has_files(finder) for lookup in lookups)
 
-    def resolve(self, finder: Finder, follows_all: bool = False) -> dict[str, Candidate] | Failure:
+    def resolve(
+        self, finder: Finder, follows_all: bool = False, judge: Filter | None = None
+    ) -> dict[str, Candidate] | Failure:
         """Choose the catalog's packages for the finder's torch; with ``follows_all``, the plain ones too."""
         roots, policy = self.request.on(finder)
         roots = [req for req in roots if not (req.name == TORCH and req.url)]
         policy = replace(policy, metadata_only=True, follows_all=follows_all)
         new_torch = self._new_torch(finder.target.torch)
-        candidates = Candidates(finder, self.wheels, policy, torch=new_torch, banned=self.rejected)
+        candidates = Candidates(finder, self.wheels, policy, judge, new_torch, banned=self.rejected)
         provider = Provider(candidates, Variants(candidates), Limits(self.request.constraints))
         try:
             return provider.solve(roots).chosen

@@ -21,6 +21,17 @@ from wheelfit.resolve.solve import resolve
 from wheelfit.session.open import Session
 from wheelfit.target.model import Torch
 
+_SAME_WITH_ANY_TORCH = (
+    Cause.ARCH_NOT_BUILT,
+    Cause.SYSTEM_LIB,
+    Cause.NO_PREBUILT_WHEEL,
+    Cause.BUILD_FAILED,
+    Cause.BAD_WHEEL,
+    Cause.HASH_MISMATCH,
+    Cause.INDEX_UNREACHABLE,
+)
+"""What a file is rejected for whatever the torch."""
+
 
 class TorchResolver:
     """Resolves a problem for a given torch, and collects in ``rejected`` the URLs of the files that did not fit."""
@@ -31,9 +42,10 @@ class TorchResolver:
         self.wheels = wheels
         self.finder = replace(session.finder(problem.target), vendor_first=problem.backend is not None)
         self.rejected: set[str] = set()
+        self._failed_torches: dict[Torch, Finding] = {}
 
-    def on(self, torch: Torch | None, file: DistFile | None = None) -> Plan | Failure:
-        """Resolve for the installed torch, or for the new one that ``file`` holds."""
+    def on(self, torch: Torch | None, file: DistFile | None = None, floor: Requirement | None = None) -> Plan | Failure:
+        """Resolve for the installed torch, or for the new one that ``file`` holds. ``floor`` is one more constraint."""
         problem = self.problem
         finder = self.finder.on(torch)
         request = problem.open_request(moving=file is not None)
@@ -49,11 +61,13 @@ class TorchResolver:
         candidates = Candidates(finder, self.wheels, policy, binary_filter, new_torch)
         self._reject_failed(candidates, torch)
         try:
-            result = self._resolve(roots, candidates, binary_filter, new_torch)
+            result = self._resolve(roots, floor, candidates, binary_filter)
         finally:
             self._remember_rejected(candidates)
         if isinstance(result, Failure):
-            return result
+            if torch:
+                self._failed_torches.setdefault(torch, result.findings[0])
+            return replace(result, torches_that_may_help=_torches_that_may_help(result, candidates))
         if new_torch and torch:
             result = replace(result, findings=(*self._remarks(torch, request), *result.findings))
         return binary_filter.with_results(result)
@@ -65,27 +79,29 @@ class TorchResolver:
                 candidates.verdicts.reject(candidate, faults)
 
     def _resolve(
-        self, roots: list[Requirement], candidates: Candidates, binary_filter: BinaryFilter, new_torch: Candidate | None
+        self, roots: list[Requirement], floor: Requirement | None, candidates: Candidates, binary_filter: BinaryFilter
     ) -> Plan | Failure:
+        new_torch = candidates.new_torch
+        constraints = [*self.problem.constraints, *filter(None, [floor])]
         try:
             if new_torch and candidates.verdicts.is_rejected(new_torch):
                 return Failure(tuple(candidates.verdicts.faults(new_torch)))
             if any(self.problem.catalog.package(req.name).known for req in roots):
                 binary_filter.require_torch_to_fit()
-            return self._with_nvidias_libraries(roots, candidates, binary_filter.gpu)
+            return self._with_nvidias_libraries(roots, constraints, candidates, binary_filter.gpu)
         except WheelfitError as error:
             return Failure(error.findings)
 
     def _with_nvidias_libraries(
-        self, roots: list[Requirement], candidates: Candidates, gpu: GpuFilter
+        self, roots: list[Requirement], constraints: list[Requirement], candidates: Candidates, gpu: GpuFilter
     ) -> Plan | Failure:
         """Resolve, and again with NVIDIA's packages that are lacking. Drop a candidate that cannot get them."""
-        constraints = self.problem.constraints
         while True:
-            result = resolve(roots, constraints, candidates)
+            result = resolve(roots, constraints, candidates, self._failed_torches)
             if isinstance(result, Failure) or not (lacking := gpu.to_bring(result)):
                 return result
-            with_them = resolve([*roots, *chain.from_iterable(lacking.values())], constraints, candidates)
+            more = [*roots, *chain.from_iterable(lacking.values())]
+            with_them = resolve(more, constraints, candidates, self._failed_torches)
             if isinstance(with_them, Plan) and not gpu.to_bring(with_them):
                 return with_them
             if isinstance(with_them, Failure) and with_them.cause.is_environmental:
@@ -109,3 +125,18 @@ class TorchResolver:
         if new.cuda and not target.driver.gpus and not self.problem.backend:
             fix = "Name the GPU with --gpu, or take no CUDA with --torch-backend cpu."
             yield note(Cause.NO_GPU, f"No GPU is visible, so {new} was chosen without regard to one.", TORCH, fix)
+
+
+def _torches_that_may_help(failure: Failure, candidates: Candidates) -> tuple[Requirement, ...] | None:
+    """Return the requirements on torch that turned releases away, if this torch had no other part in a failure."""
+    if not (failure.unmet or failure.is_too_deep):
+        return None
+    involved = {req.parent for req in failure.unmet} | {req.name for req in failure.unmet if req.name != TORCH}
+    for candidate in candidates.verdicts.found:
+        for fault in candidates.verdicts.faults(candidate):
+            involved.add(candidate.name if fault.cause in _SAME_WITH_ANY_TORCH else TORCH)
+    for name in filter(None, involved):
+        if name == TORCH or candidates.varies_with_torch(name) or candidates.catalog.package(name).by_cuda.rows:
+            return None
+    turned_away = chain.from_iterable(candidates.for_other_torches.values())
+    return (*turned_away, *candidates.on_another_torch(failure.unmet))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 
 from wheelfit.binary.contents import Contents
@@ -58,8 +59,6 @@ class BinaryFilter:
         if candidate.name == TORCH:
             return []
         may_use_gpu = self.gpu.is_worth_opening(candidate)
-        if may_use_gpu and (faults := self.gpu.by_metadata(candidate)):
-            return faults
         if not (may_use_gpu or self._may_be_an_extension(candidate.name, reqs)):
             return []
         if candidate.file:
@@ -79,9 +78,29 @@ class BinaryFilter:
         if self._is_pure_python(file):
             return self.gpu.without_gpu_code(candidate)
         self._observer.step(f"Reading the binaries of {candidate}")
-        if faults := self._remote.faults(file, reqs):
-            return faults
         return self._judge(candidate, str(candidate), self._fitting.of_wheel(self._wheels.local(file)), reqs)
+
+    def by_range(self, candidate: Candidate, reqs: list[Requirement]) -> list[Finding]:
+        """Return the errors that show without a download."""
+        if candidate.name == TORCH:
+            return []
+        may_use_gpu = self.gpu.is_worth_opening(candidate)
+        if may_use_gpu and (faults := self.gpu.by_metadata(candidate)):
+            return faults
+        file = candidate.file
+        if file is None or file.to_compile or self._is_pure_python(file):
+            return []
+        if not (may_use_gpu or self._may_be_an_extension(candidate.name, reqs)):
+            return []
+        faults = self._remote.faults(file, partial(self._judge_heads, candidate, file, reqs))
+        return self.gpu.noted(candidate, faults)
+
+    def _judge_heads(
+        self, candidate: Candidate, file: DistFile, reqs: list[Requirement], heads: Contents
+    ) -> list[Finding]:
+        if self._fitting.is_extension(candidate.name, heads):
+            return self._remote.as_an_extension(file, heads, reqs)
+        return self._remote.without_torch(self.gpu.package(candidate), heads)
 
     def _is_pure_python(self, file: DistFile) -> bool:
         """Return whether a wheel's tags say so. They are not believed of a vendor's wheel or a known extension."""

@@ -49,7 +49,7 @@ class Candidates:
         finder: Finder,
         wheels: Wheels,
         policy: Policy,
-        binary_filter: Filter = lambda *_: (),
+        binary_filter: Filter | None = None,
         torch: Candidate | None = None,
         banned: Collection[str] = (),
     ) -> None:
@@ -61,6 +61,8 @@ class Candidates:
         self.target = finder.target
         self.catalog = finder.catalog
         self.remarks: list[Finding] = []
+        self.for_other_torches: dict[Candidate, list[Requirement]] = {}
+        """The releases that the resolver came to, each with its requirements that this torch does not meet."""
         self.dependencies = Dependencies(finder, wheels, policy, self.remarks)
         self.verdicts = Verdicts(FileChecks(finder, wheels), self.dependencies, policy, binary_filter, banned)
         self._order = FileOrder(finder, policy)
@@ -86,6 +88,16 @@ class Candidates:
     def fixed(self, name: str) -> Candidate | None:
         """Return the only candidate of a package that cannot change."""
         return self.present(name) if self.is_fixed(name) else None
+
+    def on_another_torch(self, reqs: Iterable[Requirement]) -> list[Requirement]:
+        """Return the requirements on torch that this resolution's torch does not meet."""
+        torch = self.fixed(TORCH)
+        return [req for req in reqs if torch and req.name == TORCH and not self.meets(torch, req)]
+
+    def varies_with_torch(self, name: str) -> bool:
+        """Return whether another torch may be given other files of a package."""
+        package = self.catalog.package(name)
+        return bool(self.catalog.indexes_for(name) or self.finder.allowed(name) or package.compiled)
 
     def meets(self, candidate: Candidate, req: Requirement) -> bool:
         if req.url and candidate.file and candidate.file.link.url != self.wheels.link(req).url:
@@ -131,8 +143,7 @@ class Candidates:
 
     def _depends_on_torch(self, name: str, reqs: Sequence[Requirement]) -> bool:
         package = self.catalog.package(name)
-        may_be_compiled = self.catalog.indexes_for(name) or self.finder.allowed(name) or package.compiled
-        return bool(may_be_compiled) and not package.is_asked_plain(req.specifier for req in reqs)
+        return self.varies_with_torch(name) and not package.is_asked_plain(req.specifier for req in reqs)
 
     def _ordered(self, name: str, reqs: Sequence[Requirement], present: Candidate | None) -> Iterator[Candidate]:
         """Choose the order for a package that may change. ``present`` is the installed one, if that meets ``reqs``."""

@@ -16,7 +16,7 @@ from wheelfit.text import listed
 
 def explain_dead_end(dead_end: DeadEnd, candidates: Candidates) -> list[Finding]:
     """Return the errors, the best candidate's first. Failed builds lead, as they are why the resolver backtracked."""
-    return list(dict.fromkeys([*_failed_builds(candidates), *_explain(dead_end, candidates)]))
+    return list(dict.fromkeys([*_failed_builds(candidates), *explain_conflict(dead_end, candidates)]))
 
 
 def _failed_builds(candidates: Candidates) -> list[Finding]:
@@ -31,7 +31,8 @@ def _failed_builds(candidates: Candidates) -> list[Finding]:
     return list(failed.values())
 
 
-def _explain(dead_end: DeadEnd, candidates: Candidates) -> list[Finding]:
+def explain_conflict(dead_end: DeadEnd, candidates: Candidates) -> list[Finding]:
+    """Return why no candidate meets the requirements of one dead end."""
     reqs = dead_end.requirements
     name = reqs[0].name
     if dead_end.family:
@@ -100,5 +101,5 @@ def _every_reason(rejected: Sequence[Candidate], candidates: Candidates) -> list
 def _also_for(finding: Finding, others: Sequence[Candidate]) -> Finding:
     if not others:
         return finding
-    versions = listed((candidate.version for candidate in others), 99)
+    versions = listed(dict.fromkeys(candidate.version for candidate in others), 99)
     return replace(finding, message=f"{finding.message} The same holds for {versions}.")

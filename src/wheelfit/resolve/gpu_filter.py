@@ -49,14 +49,14 @@ class GpuFilter:
     def by_metadata(self, candidate: Candidate) -> list[Finding]:
         """Return the errors that show before a candidate is downloaded."""
         faults = self._fitting.judge_gpu_metadata(self.package(candidate))
-        return self._noted(candidate, [fault for fault in faults if fault.cause not in self._policy.ignored])
+        return self.noted(candidate, [fault for fault in faults if fault.cause not in self._policy.ignored])
 
     def by_contents(self, candidate: Candidate, contents: Contents) -> GpuFit:
         fit = self._fitting.judge_gpu_use(self.package(candidate), contents)
         if not fit.paths and not contents.has_gpu_code:
             return GpuFit(self.without_gpu_code(candidate))
         self._fits[candidate] = fit
-        self._noted(candidate, list(fit.findings))
+        self.noted(candidate, list(fit.findings))
         return fit
 
     def without_gpu_code(self, candidate: Candidate) -> list[Finding]:
@@ -65,7 +65,7 @@ class GpuFilter:
             return []
         return [about(str(candidate), "holds no GPU code", Cause.BUILT_WITHOUT_CUDA, candidate.name)]
 
-    def _noted(self, candidate: Candidate, findings: list[Finding]) -> list[Finding]:
+    def noted(self, candidate: Candidate, findings: list[Finding]) -> list[Finding]:
         if any(fault.cause not in self._policy.ignored for fault in errors(findings)):
             self._refused.add(candidate.name)
         return findings
@@ -78,7 +78,7 @@ class GpuFilter:
 
     def unmet(self, candidate: Candidate) -> list[Finding]:
         """Return what is wrong with a candidate if NVIDIA's packages cannot be brought for it."""
-        return self._noted(candidate, list(self._fits[candidate].without_them))
+        return self.noted(candidate, list(self._fits[candidate].without_them))
 
     def remarks(self, plan: Plan) -> list[Finding]:
         """Return a warning for each package whose NVIDIA libraries the plan does not bring."""

@@ -80,7 +80,13 @@ class ConflictReporter(BaseReporter[Edge, Node, str]):
     It also starts the resolution over when one package keeps failing.
     """
 
-    def __init__(self, promoted: Collection[str]) -> None:
+    def __init__(
+        self, promoted: Collection[str], named: Collection[str], given_up: dict[Candidate, list[Edge]]
+    ) -> None:
+        """``given_up`` is filled with the last conflict that each release of a ``named`` package has met."""
+        self._named = named
+        self._given_up = given_up
+        self._pinned: dict[str, Candidate] = {}
         self._promoted = promoted
         self._counts = Counter[str]()
         self._dead_ends: list[tuple[str, list[Edge]]] = []
@@ -93,7 +99,14 @@ class ConflictReporter(BaseReporter[Edge, Node, str]):
         self._first_of_round = []
         self._lagging = 0
 
+    def pinning(self, candidate: Node) -> None:
+        if candidate.candidate.name in self._named:
+            self._pinned[candidate.candidate.name] = candidate.candidate
+
     def rejecting_candidate(self, criterion: Any, candidate: Node) -> None:
+        if candidate.candidate.name in self._named:
+            self._pinned.pop(candidate.candidate.name, None)
+            self._given_up[candidate.candidate] = list(criterion.iter_requirement())
         if not self._first_of_round:
             self._key = candidate.key
             self._first_of_round = list(criterion.iter_requirement())
@@ -103,6 +116,7 @@ class ConflictReporter(BaseReporter[Edge, Node, str]):
 
     def resolving_conflicts(self, causes: Any) -> None:
         self._dead_ends.append((self._key, self._first_of_round))
+        self._given_up.update(dict.fromkeys(self._pinned.values(), self.best_explanation(list(causes))))
         self._counts[self._key] += 1
         self._start_over_if_stuck(self._key, self._counts[self._key])
 

@@ -15,7 +15,7 @@ from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.policy import Policy
 from wheelfit.target.installed import Distribution
 from wheelfit.target.miss import Miss
-from wheelfit.target.model import Target
+from wheelfit.target.model import Target, Torch
 
 Doubts = Callable[[Sequence[Miss]], bool]
 
@@ -108,6 +108,14 @@ class Failure:
     """The URLs of the files that were tried and did not fit."""
     wants_torch: bool = False
     """Whether it stopped, with no torch, at a package that cannot be chosen without one."""
+    is_too_deep: bool = False
+    """Whether the resolver ran out of steps."""
+    torches_that_may_help: tuple[Requirement, ...] | None = None
+    """If set, a torch that meets none of these requirements would fail in the same way."""
+
+    def would_recur_with(self, torch: Torch) -> bool:
+        reqs = self.torches_that_may_help
+        return reqs is not None and not any(req.allows(torch.version, by_release=True) for req in reqs)
 
     @property
     def cause(self) -> Cause:

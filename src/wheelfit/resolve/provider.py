@@ -11,10 +11,11 @@ from typing import Any
 from resolvelib import AbstractProvider, ResolutionImpossible, ResolutionTooDeep, Resolver
 
 from wheelfit.catalog.requirements import TORCH, Requirement
-from wheelfit.findings import Cause, errors, failure
+from wheelfit.findings import Cause, Finding, WheelfitError, errors
 from wheelfit.resolve.candidates import Candidates
 from wheelfit.resolve.graph import ConflictReporter, Edge, Information, Node, StartOver
 from wheelfit.resolve.model import Candidate
+from wheelfit.resolve.skipping import Skipping
 from wheelfit.resolve.variants import Variants
 
 MAX_ROUNDS = 20_000
@@ -40,6 +41,8 @@ class Solution:
     chosen: dict[str, Candidate]
     requirements: dict[str, list[Requirement]]
     """For each chosen package, who requires it."""
+    dead_ends: Mapping[Candidate, DeadEnd] = field(default_factory=dict)
+    """What each release of a named package led to, if it was given up."""
 
 
 class DeadEnd(Exception):
@@ -49,6 +52,10 @@ class DeadEnd(Exception):
         super().__init__()
         self.requirements = reqs
         self.family = family
+
+
+class TooDeep(WheelfitError):
+    """The resolver has run out of steps."""
 
 
 class Provider(AbstractProvider[Edge, Node, str]):
@@ -63,6 +70,7 @@ class Provider(AbstractProvider[Edge, Node, str]):
         self._tried: set[str] = set()
         self._troubled: set[str] = set()
         self._promoted: set[str] = set()
+        self._given_up: dict[Candidate, list[Edge]] = {}
         self._order: dict[str, int] = {}
 
     def solve(self, roots: Sequence[Requirement]) -> Solution:
@@ -84,7 +92,7 @@ class Provider(AbstractProvider[Edge, Node, str]):
             self._limits = replace(self._limits, constraints=(*self._limits.constraints, *reqs))
 
     def _resolve(self, roots: Sequence[Requirement]) -> Solution:
-        reporter = ConflictReporter(self._promoted)
+        reporter = ConflictReporter(self._promoted, self._candidates.policy.named, self._given_up)
         try:
             result = Resolver(self, reporter).resolve(_edges(roots), self._limits.rounds or MAX_ROUNDS)
         except ResolutionImpossible as error:
@@ -93,8 +101,9 @@ class Provider(AbstractProvider[Edge, Node, str]):
             if self._limits.rounds:
                 raise DeadEnd(roots, family=False) from None
             message = f"No set of versions was found in {MAX_ROUNDS} steps."
-            raise failure(Cause.CONFLICT, message, fix="Pin the packages that matter most.") from None
-        return _solution(result.mapping, result.criteria)
+            raise TooDeep(Finding(Cause.CONFLICT, message, fix="Pin the packages that matter most.")) from None
+        dead_ends = {candidate: self._dead_end(edges) for candidate, edges in self._given_up.items() if edges}
+        return replace(_solution(result.mapping, result.criteria), dead_ends=dead_ends)
 
     def _dead_end(self, edges: Sequence[Edge]) -> DeadEnd:
         reqs = [edge.req for edge in edges if not edge.impossible]
@@ -113,7 +122,7 @@ class Provider(AbstractProvider[Edge, Node, str]):
         if not (best and best.file and best.file.is_wheel) or candidates.dependencies.is_opaque(best.file):
             return
         reqs = self._followed(candidates.dependencies.of(best))
-        if self._suits_torch(reqs):
+        if not candidates.on_another_torch(reqs):
             self.look_ahead(req for req in reqs if not req.url)  # a URL may have to be built
 
     def _constrained(self, name: str, reqs: Iterable[Requirement]) -> list[Requirement]:
@@ -176,7 +185,9 @@ class Provider(AbstractProvider[Edge, Node, str]):
                 return [edge.exactly]
         if held := self._limits.held.get(name):
             return [held]
-        return islice(self._candidates.ordered(name, reqs), self._limits.depth)
+        if self._limits.depth:
+            return islice(self._candidates.ordered(name, reqs), self._limits.depth)
+        return Skipping(self._candidates, name, reqs)
 
     def _is_within_limits(self, candidate: Candidate) -> bool:
         if self._limits.depth and self._is_unbuilt(candidate):
@@ -220,7 +231,11 @@ class Provider(AbstractProvider[Edge, Node, str]):
         if errors(self._candidates.verdicts.first_look(candidate, asked)):
             return refused
         reqs = self._followed(self._declared(node))
-        if self._suits_torch(reqs):
+        if unmet := self._candidates.on_another_torch(reqs):  # so no page of its other requirements need be read
+            self._candidates.for_other_torches[candidate] = unmet
+        elif errors(self._candidates.verdicts.by_range(candidate, asked)):
+            return refused
+        else:
             self.look_ahead(reqs)
             if errors(self._candidates.verdicts.in_full(candidate, asked)):
                 return refused
@@ -253,11 +268,6 @@ class Provider(AbstractProvider[Edge, Node, str]):
         if policy.no_deps and not (req.name == TORCH and self._candidates.is_fixed(TORCH)):
             return False
         return not policy.metadata_only or policy.follows_all or self._candidates.catalog.package(req.name).known
-
-    def _suits_torch(self, reqs: Iterable[Requirement]) -> bool:
-        """Return whether a release is for this torch. If not, no page of its other requirements need be read."""
-        torch = self._candidates.fixed(TORCH)
-        return not torch or all(self._candidates.meets(torch, req) for req in reqs if req.name == TORCH)
 
     def _fetch_older(self, candidate: Candidate, reqs: Sequence[Requirement]) -> None:
         """Prefetch older releases. A package that has had one candidate dropped tends to drop several."""

@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from wheelfit.catalog.patches import Patch
 from wheelfit.catalog.requirements import TORCH, Origin, Requirement, installed_versions
-from wheelfit.findings import Cause, Finding, errors, note, warning
+from wheelfit.findings import Cause, Finding, note, warning
 from wheelfit.index.files import DistFile
 from wheelfit.index.finder import Finder
 from wheelfit.network.links import SourceKind
@@ -111,7 +111,6 @@ def _requested(reqs: list[Requirement]) -> str:
 def remarks_on(solution: Solution, candidates: Candidates, variants: Variants) -> Iterator[Finding]:
     """Yield the warnings and notes about a solution."""
     yield from candidates.remarks
-    yield from _passed_over(solution, candidates)
     from_indexes = [chosen.file for chosen in solution.chosen.values() if chosen.file and not chosen.file.direct]
     yield from _newer_than_asked(from_indexes, candidates.finder)
     yield from variants.notes(solution.chosen, solution.requirements)
@@ -119,18 +118,6 @@ def remarks_on(solution: Solution, candidates: Candidates, variants: Variants) -
         yield from candidates.verdicts.found.get(chosen, ())
         if chosen.file:
             yield from _about_a_file(chosen.file, candidates)
-
-
-def _passed_over(solution: Solution, candidates: Candidates) -> Iterator[Finding]:
-    """Yield why the installed candidate, or one that is no older than the chosen one, was rejected."""
-    for candidate, findings in candidates.verdicts.found.items():
-        chosen = solution.chosen.get(candidate.name)
-        faults = errors(findings)
-        if chosen is None or not faults or (candidate.file and candidate.version < chosen.version):
-            continue
-        # An index with no Requires-Python on its pages makes that cause routine.
-        if faults[0].cause is not Cause.NO_PREBUILT_WHEEL or candidates.is_essential(candidate.name):
-            yield warning(faults[0].cause, f"Not taken: {faults[0].message}", faults[0].package)
 
 
 def _newer_than_asked(files: Sequence[DistFile], finder: Finder) -> Iterator[Finding]:

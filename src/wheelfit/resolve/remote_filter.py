@@ -1,22 +1,28 @@
-"""Ruling a large wheel out from a few parts of it, read by Range, so that it is never downloaded."""
+"""Ruling a large wheel out by the first bytes of its libraries, read by Range, so that it is never downloaded."""
 
 from __future__ import annotations
 
 import zipfile
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 
-from wheelfit.binary.contents import Contents, heads_of_wheel
+from wheelfit.binary.contents import Contents
+from wheelfit.binary.head import heads_of_wheel
 from wheelfit.catalog.model import Catalog, is_library
 from wheelfit.catalog.requirements import Requirement
 from wheelfit.findings import Cause, Finding, errors
 from wheelfit.fit.gather import Fitting
+from wheelfit.fit.gpu_package import GpuPackage
 from wheelfit.index.files import DistFile
-from wheelfit.index.wheels import Wheels
+from wheelfit.index.wheels import LARGE, Wheels
+from wheelfit.target.nvidia_libraries import CUDNN, cuda_of_files, nvidia_files
 
-_MIN_SIZE_FOR_RANGES = 16 << 20  # a smaller wheel is simply downloaded
-_MAX_LIBRARIES_BY_RANGE = 12
+_SAMPLE = 2
+"""How many of the largest libraries are read first. If nothing speaks against those, the wheel is downloaded."""
 _SHOWN_BY_SYMBOLS = (Cause.TORCH_ABI_MISMATCH, Cause.CXX11_ABI_MISMATCH)
+_SHOWN_BY_LINKS = (Cause.CUDA_RUNTIME_MISMATCH, Cause.DRIVER_TOO_OLD, Cause.CPU_TORCH)
 
 
 @dataclass(frozen=True)
@@ -26,26 +32,62 @@ class RemoteFilter:
     catalog: Catalog
     ignored: Collection[Cause]
 
-    def faults(self, file: DistFile, reqs: list[Requirement]) -> list[Finding]:
-        """Look for symbols that torch lacks at the start of each library."""
-        if not self._can_judge_symbols(file.name, reqs):
+    def faults(self, file: DistFile, judge: Callable[[Contents], list[Finding]]) -> list[Finding]:
+        """Return the errors that the libraries' symbols and links prove. One library may make up for another."""
+        if self.fitting.target.platform != "linux":
             return []
-        contents = self.wheels.read_by_range(file, _library_heads, _MIN_SIZE_FOR_RANGES)
+        sample = self._heads(file, _SAMPLE)
+        if not (sample and judge(sample)):
+            return []
+        contents = sample if len(sample.libraries) < _SAMPLE else self._heads(file, None)
         if not contents:
             return []
-        faults = errors(self.fitting.judge(file.name, file.version, f"{file.name} {file.version}", contents, reqs))
-        return [fault for fault in faults if fault.cause in _SHOWN_BY_SYMBOLS and fault.cause not in self.ignored]
+        return errors(judge(contents))
+
+    def without_torch(self, package: GpuPackage, heads: Contents) -> list[Finding]:
+        """Return the faults of a package's own way to the GPU that do not depend on where its kernels are."""
+        links = [library.needed for library in heads.libraries.values()]
+        if len(set(filter(None, map(cuda_of_files, links)))) != 1:
+            return []
+        shown = {Cause.DRIVER_TOO_OLD}
+        if not any(file.library == CUDNN for file in nvidia_files(chain.from_iterable(links))):  # it may be optional
+            shown.add(Cause.CUDA_RUNTIME_MISMATCH)
+        target = replace(package.target, driver=replace(package.target.driver, gpus=()))
+        found = self.fitting.judge_gpu_use(replace(package, target=target), heads).findings
+        return [fault for fault in found if fault.cause in shown and fault.cause not in self.ignored]
+
+    def as_an_extension(self, file: DistFile, heads: Contents, reqs: list[Requirement]) -> list[Finding]:
+        """Return the faults of a torch extension that its heads can show."""
+        if self.fitting.target.torch is None:
+            return []
+        shown = set(_SHOWN_BY_LINKS)
+        if self._can_judge_symbols(file.name, reqs):
+            shown.update(_SHOWN_BY_SYMBOLS)
+        label = f"{file.name} {file.version}"
+        no_archs = replace(self.fitting.target.driver, gpus=())
+        found = self.fitting.judge(file.name, file.version, label, heads, reqs, driver=no_archs)
+        return [fault for fault in found if fault.cause in shown and fault.cause not in self.ignored]
 
     def _can_judge_symbols(self, name: str, reqs: list[Requirement]) -> bool:
         target = self.fitting.target
-        if not (target.torch and target.torch.folder) or target.platform != "linux":
-            return False
+        if target.torch and target.torch.folder is None:
+            return True  # only their C++ ABI is judged
         # The libraries of a dependency that is not here yet could define what seems to be missing.
         return bool(self.catalog.package(name).compiled) or all(req.name in target.packages for req in reqs)
 
+    def _heads(self, file: DistFile, most: int | None) -> Contents | None:
+        """Return the heads of a wheel's largest libraries, or None if they cannot be had. They are cached by sha256."""
+        cache = self.wheels.downloads.cache
+        key = f"{file.link.sha256} {most}"
+        if file.link.sha256 and (known := cache.get("heads-1", key)):
+            return Contents.from_json(known)
+        heads = self.wheels.read_by_range(file, partial(_largest_heads, most), LARGE)
+        if heads and file.link.sha256:
+            cache.put("heads-1", key, heads.to_json())
+        return heads
 
-def _library_heads(wheel: zipfile.ZipFile) -> Contents | None:
-    paths = list(filter(is_library, wheel.namelist()))
-    if len(paths) > _MAX_LIBRARIES_BY_RANGE:
-        return None
-    return heads_of_wheel(wheel, paths)
+
+def _largest_heads(most: int | None, wheel: zipfile.ZipFile) -> Contents | None:
+    members = [member for member in wheel.infolist() if is_library(member.filename)]
+    largest = sorted(members, key=lambda member: -member.compress_size)[:most]
+    return heads_of_wheel(wheel, [member for member in members if member in largest])

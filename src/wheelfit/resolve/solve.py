@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -14,22 +14,31 @@ from wheelfit.resolve.failures import explain_dead_end
 from wheelfit.resolve.follow_torch import Followers
 from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.one_variant import OneVariant
+from wheelfit.resolve.passed_over import PassedOver
 from wheelfit.resolve.plan import Failure, Plan
 from wheelfit.resolve.preferences import Prefer
-from wheelfit.resolve.provider import DeadEnd, Limits, Provider, Solution
+from wheelfit.resolve.provider import DeadEnd, Limits, Provider, Solution, TooDeep
 from wheelfit.resolve.reasons import choices_of, remarks_on
 from wheelfit.resolve.variants import Variants
+from wheelfit.target.model import Torch
 
 _MAX_OLDER_RELEASES = 12  # how far a new dependency may go back so that an installed package can stay
 _TRIAL_ROUNDS = 2000
 
 
-def resolve(reqs: Sequence[Requirement], constraints: Sequence[Requirement], candidates: Candidates) -> Plan | Failure:
-    """Resolve requirements for the torch of ``candidates``."""
+def resolve(
+    reqs: Sequence[Requirement],
+    constraints: Sequence[Requirement],
+    candidates: Candidates,
+    failed_torches: Mapping[Torch, Finding] | None = None,
+) -> Plan | Failure:
+    """Resolve requirements for the torch of ``candidates``. ``failed_torches`` says why others gave no plan."""
     try:
-        return _Resolution(reqs, constraints, candidates).plan()
+        return _Resolution(reqs, constraints, candidates).plan(failed_torches or {})
     except DeadEnd as dead_end:
         return Failure(tuple(explain_dead_end(dead_end, candidates)), tuple(dead_end.requirements))
+    except TooDeep as error:
+        return Failure(error.findings, is_too_deep=True)
     except TorchWanted as wanted:
         return torch_wanted(wanted)
 
@@ -52,7 +61,7 @@ class _Resolution:
         self._variants = Variants(candidates)
         self._one_variant = OneVariant(candidates, self._variants)
 
-    def plan(self) -> Plan | Failure:
+    def plan(self, failed_torches: Mapping[Torch, Finding]) -> Plan | Failure:
         solution, changes, torchs_limits = self._following_torch()
         findings = [
             breakage.finding(f"Name {breakage.dependent} too, so that it can be upgraded", self._policy.ignored)
@@ -61,6 +70,8 @@ class _Resolution:
         if errors(findings):
             return Failure(tuple(errors(findings)))
         changes.refuse_displaced_editables()
+        asked = [*self._roots, *self._constraints]
+        findings += PassedOver(solution, asked, self._candidates, failed_torches).findings()
         findings += remarks_on(solution, self._candidates, self._variants)
         findings += self._followers.warnings(torchs_limits, solution.chosen)
         return Plan(self._target, self._policy, changes.steps, tuple(findings))

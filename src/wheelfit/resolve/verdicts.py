@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
+from typing import Protocol
 
 from wheelfit.catalog.requirements import (
     Requirement,
@@ -20,8 +21,14 @@ from wheelfit.resolve.policy import Policy
 MAX_FAILED_BUILDS = 2
 CANDIDATES_FAULT = (Cause.BAD_WHEEL, Cause.BUILD_FAILED, Cause.NO_PREBUILT_WHEEL)
 
-Filter = Callable[[Candidate, list[Requirement]], Sequence[Finding]]
-"""Judges the binaries of a candidate that has the given requirements."""
+
+class Filter(Protocol):
+    """Judges the binaries of a candidate that has the given requirements."""
+
+    def __call__(self, candidate: Candidate, reqs: list[Requirement]) -> Sequence[Finding]: ...
+
+    def by_range(self, candidate: Candidate, reqs: list[Requirement]) -> Sequence[Finding]:
+        """Return the errors that show without a download."""
 
 
 class Verdicts:
@@ -32,10 +39,12 @@ class Verdicts:
         checks: FileChecks,
         dependencies: Dependencies,
         policy: Policy,
-        binary_filter: Filter,
+        binary_filter: Filter | None,
         banned: Collection[str],
     ) -> None:
         self.found: dict[Candidate, list[Finding]] = {}
+        self.skipped: set[Candidate] = set()
+        """The wheels that were put off, as they lie between two that fail alike."""
         self._checks = checks
         self._finder = checks.finder
         self._target = checks.finder.target
@@ -43,7 +52,8 @@ class Verdicts:
         self._policy = policy
         self._filter = binary_filter
         self._banned = banned
-        self._filtered: set[Candidate] = set()
+        self._read_by_range: set[Candidate] = set()
+        self._read_in_full: set[Candidate] = set()
         self._failed_builds: Counter[str] = Counter()
 
     def faults(self, candidate: Candidate) -> list[Finding]:
@@ -57,20 +67,42 @@ class Verdicts:
         banned = candidate.file is not None and candidate.file.link.url in self._banned
         return banned or bool(self.faults(candidate))
 
+    def was_downloaded(self, candidate: Candidate) -> bool:
+        return candidate in self._read_in_full
+
+    def unread(self, chosen: Candidate) -> set[Candidate]:
+        """Return the later releases of a chosen package that were put off, and never judged."""
+        later = (other for other in self.skipped if other.name == chosen.name and other.version > chosen.version)
+        return set(later) - self._read_in_full
+
     def first_look(self, candidate: Candidate, reqs: Sequence[Requirement]) -> list[Finding]:
         """Return what the metadata holds against a candidate. For an sdist, finding out takes a build."""
         if candidate not in self.found:
             self.found[candidate] = self._guarded(candidate, lambda: self._faults_in_metadata(candidate, reqs))
         return self.found[candidate]
 
+    def by_range(self, candidate: Candidate, reqs: Sequence[Requirement]) -> list[Finding]:
+        """Return what is wrong with a candidate, as far as that shows without a download."""
+        if not errors(self.first_look(candidate, reqs)) and self._filter:
+            self._judge_binaries(candidate, self._filter.by_range, self._read_by_range)
+        return self.found[candidate]
+
     def in_full(self, candidate: Candidate, reqs: Sequence[Requirement]) -> list[Finding]:
         """Return all that is wrong with a candidate. The binary filter may have to download it."""
-        if not errors(self.first_look(candidate, reqs)) and candidate not in self._filtered:
-            self._filtered.add(candidate)
-            self.found[candidate] += self._guarded(
-                candidate, lambda: self._filter(candidate, self._dependencies.of(candidate))
-            )
+        if not errors(self.by_range(candidate, reqs)) and self._filter:
+            self._judge_binaries(candidate, self._filter, self._read_in_full)
         return self.found[candidate]
+
+    def _judge_binaries(
+        self,
+        candidate: Candidate,
+        judge: Callable[[Candidate, list[Requirement]], Sequence[Finding]],
+        done: set[Candidate],
+    ) -> None:
+        if candidate in done:
+            return
+        done.add(candidate)
+        self.found[candidate] += self._guarded(candidate, lambda: judge(candidate, self._dependencies.of(candidate)))
 
     def _guarded(self, candidate: Candidate, judge: Callable[[], Iterable[Finding]]) -> list[Finding]:
         """Return what ``judge`` finds. An error that it raises is a finding too, if another candidate may do better."""

@@ -1,4 +1,4 @@
-"""Finding out whether the indexes can meet a changed request, and with which torch. Nothing is built or judged."""
+"""Finding out whether the indexes can meet a changed request, and with which torch. Nothing is built."""
 
 from __future__ import annotations
 
@@ -10,12 +10,14 @@ from packaging.specifiers import SpecifierSet
 from wheelfit.build.sources import Sources
 from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.catalog.versions import within
-from wheelfit.findings import Cause, Finding, WheelfitError, errors
+from wheelfit.findings import WRONG_BUILD, Cause, Finding, WheelfitError, errors
 from wheelfit.index.finder import Finder
 from wheelfit.planner.preflight import Preflight
 from wheelfit.planner.problem import Problem, keeps_torch
 from wheelfit.planner.revisions.base import Revision
+from wheelfit.planner.revisions.offer_filter import OfferFilter
 from wheelfit.planner.torch_options import TorchOption, TorchOptions
+from wheelfit.resolve.binary_filter import BinaryFilter
 from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.plan import Failure
 from wheelfit.resolve.preferences import nearest_to
@@ -25,6 +27,7 @@ MAX_PREFLIGHTS = 40
 USUAL_BUILDS = 24
 UNUSUAL_BUILDS = 6
 WRONG_TORCH = (Cause.TORCH_ARCH_NOT_BUILT, Cause.DRIVER_TOO_OLD, Cause.CPU_TORCH)
+_FOUND_IN_BINARIES = (*WRONG_BUILD, Cause.DRIVER_TOO_OLD, Cause.SYSTEM_LIB)
 Requirements = tuple[Requirement, ...]
 
 
@@ -69,6 +72,7 @@ class Search:
         self.found_another_torch = False
         """Whether another torch has been found that works with this Python."""
         self._failure = failure
+        self._downloaded: set[Candidate] = set()
 
     def _first_preflight(self, failure: Failure) -> Preflight:
         problem = self.problem
@@ -124,7 +128,7 @@ class Search:
             if _is_an_unpublished_pin(req, bare):
                 self.last = Failure((Finding(Cause.NO_PREBUILT_WHEEL, "", req.name),))
                 return None
-        result = self._preflight_for(bare, reqs).resolve(bare, follows_all=True)
+        result = self._preflight_for(bare, reqs).resolve(bare, follows_all=True, judge=self._judge(bare, reqs))
         if not isinstance(result, Failure):
             return self._proposal(kind, bare, reqs, result)
         if result.wants_torch:
@@ -168,13 +172,19 @@ class Search:
         self.preflights_left -= 1
         result = preflight.resolve(finder)
         if not isinstance(result, Failure):
-            result = preflight.resolve(finder, follows_all=True)
+            result = preflight.resolve(finder, follows_all=True, judge=self._judge(finder, reqs))
         if not isinstance(result, Failure):
             return self._proposal(kind, finder, reqs, result)
         if result.cause.is_environmental:
             raise WheelfitError(*result.findings)
         self.last = result
         return None
+
+    def _judge(self, finder: Finder, reqs: Requirements) -> OfferFilter:
+        _, policy = replace(self.preflight.request, requirements=reqs).on(finder)
+        binary_filter = BinaryFilter(finder.target, self.wheels, self.session, policy)
+        unfit = {fault.package for fault in self.faults if fault.package and fault.cause in _FOUND_IN_BINARIES}
+        return OfferFilter(binary_filter, self.wheels, policy.named - {TORCH}, unfit, self._downloaded)
 
     def _proposal(self, kind: str, finder: Finder, reqs: Requirements, chosen: Mapping[str, Candidate]) -> Proposal:
         return Proposal(replace(self.problem, target=finder.target, requirements=reqs), kind=kind, chosen=chosen)
