@@ -240,7 +240,8 @@ class SyncPlanner:
         requires = self.wheels.metadata(file).requires
         reqs = release_requirements(file.name, file.version, requires, "", self.session.catalog, target)
         try:
-            return binary_filter(Candidate.of(file), reqs)
+            candidate = Candidate.of(file)
+            return binary_filter.by_range(candidate, reqs) or binary_filter(candidate, reqs)
         except WheelfitError as error:
             if error.findings[0].package != TORCH:
                 raise

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -129,9 +130,14 @@ def _span(newest_first: Sequence[Candidate]) -> str:
     return f"{versions[0]} to {versions[-1]}"
 
 
+def _kind(fault: Finding) -> tuple[Cause, str]:
+    """Return what is equal for faults that differ only in their details, which follow a colon or a semicolon."""
+    return fault.cause, re.split("[:;]", fault.problem or "")[0]
+
+
 def _one_of_each_run(reasons: _Reasons) -> Iterator[str]:
-    """Yield the newest release's reason for each run of releases that fail with one cause."""
-    runs = [list(run) for _, run in groupby(reasons, key=lambda pair: pair[1].cause)]
+    """Yield the newest release's reason for each run of releases that fail alike."""
+    runs = [list(run) for _, run in groupby(reasons, key=lambda pair: _kind(pair[1]))]
     for (first, reason), *rest in runs[:_MOST_REASONS]:
         yield reason.message
         if others := [candidate for candidate, _ in rest if candidate.version != first.version]:
