@@ -98,7 +98,7 @@ def test_one_that_serves_on_the_cpu_must_pass_only_if_a_gpu_is_required(world):
     options = with_fast(world, serves_on_cpu="true")
     result = world.wheelfit("install", "fast", *options)
     assert result.plan == {"fast": "2.0"} and result.statuses("fast")["twice", "cuda:0"] == "failed"
-    assert "fell back to the CPU" in result.said
+    assert "fell back to the CPU" in result.said and "check fast --fix --require-gpu" in result.said
     world.wheelfit("check", "fast", "--require-gpu", *options, code=1)
 
 

@@ -22,6 +22,7 @@ class Blame:
         """``proved`` are the packages that the proof is about."""
         self._package = judgement.step.package
         self._outcome = judgement.outcome
+        self._is_waived = judgement.waiver is not None
         self._installation = installation
         self.cause = Cause(judgement.cause)
         self.evidence = installation.shortened(judgement.evidence)
@@ -60,6 +61,8 @@ class Blame:
         missing = self._outcome.missing
         if missing and not self.clue.missing and not self._installation.owner_of_module(missing):
             return f"Add the package that provides the module {missing}; wheelfit does not guess its name."
+        if self._is_waived:  # only an error is repaired
+            return Fix.run("check", self._package, "--fix", "--require-gpu", text="If you need it on the GPU, run")
         return Fix.run("check", self._package, "--fix")
 
     def _system_library_fix(self) -> str:
