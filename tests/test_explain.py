@@ -73,6 +73,10 @@ def pip_build(error, source="./extern/blur-ops", name="blur_ops"):
     return f"Processing {source}\n  running build_ext\n  {error}\n  ERROR: Failed building wheel for {name}"
 
 
+def called(line, error):
+    return trace(error).replace("step()", line)
+
+
 def lib(name):
     return f"{SITE}/{name}/core.py"
 
@@ -88,22 +92,31 @@ BUILD_ERRORS = [  # the compiler's line, the cause, the advised command
     ("setup.py: ModuleNotFoundError: No module named 'torch'", "toolchain-mismatch", BUILD),
     ("blur.h:2:10: fatal error: Python.h: No such file or directory", "toolchain-mismatch", None),
     ("CMake 3.29 or higher is required.", "toolchain-mismatch", None),
-    ("arch_list[-1] += '+PTX'\nIndexError: list index out of range", "toolchain-mismatch", None),
+    ("arch_list[-1] += '+PTX'\nIndexError: list index out of range", "toolchain-mismatch", BUILD),
     ("blur.cu:2:10: fatal error: glm/vec3.hpp: No such file or directory", "build-failed", None),
     ("blur.cu:2:10: fatal error: THC/THCAtomics.cuh: No such file or directory", "build-failed", None),
     ("blur.cc:2:10: fatal error: png.h: No such file or directory", "build-failed", None),
-    ('blur.cu(8): error: identifier "uint64_t" is undefined', "build-failed", None),
-    ("blur.cpp(41): error C2065: 'radius': undeclared identifier", "build-failed", BUILD),
-    ("blur.o: undefined reference to `smooth'", "build-failed", BUILD),
+    ('blur.cu(8): error: identifier "uint64_t" is undefined', "build-failed", BUILD),
+    ("blur.cu:2:10: fatal error: THC/THC.h: No such file or directory", "build-failed", BUILD),
+    ("blur.cc:9:3: error: 'AT_CHECK' was not declared in this scope", "build-failed", BUILD),
+    ('blur.cu(8): error: namespace "cub" has no member "Sum"', "build-failed", None),
+    ("error: command 'g++' failed: No such file or directory", "toolchain-mismatch", None),
+    ("error: Microsoft Visual C++ 14.0 or greater is required.", "toolchain-mismatch", None),
+    ("C:\\src\\ext.py: OSError: CUDA_HOME environment variable is not set.", "toolchain-mismatch", None),
+    ("blur.cpp(41): error C2065: 'radius': undeclared identifier", "build-failed", None),
+    ("blur.o: undefined reference to `smooth'", "build-failed", None),
     ("RuntimeError: Error compiling objects for extension", "build-failed", BUILD),
     ("c++: fatal error: Killed signal terminated program cc1plus", "build-failed", BUILD + " --jobs 1"),
     (
         "blur.cu:5:1: error: cannot convert 'const at::DeprecatedTypeProperties' to 'c10::ScalarType'",
         "build-failed",
-        "install torch<2.6 ./extern/blur-ops --build --change-torch",
+        BUILD,
     ),
 ]
 WEIGHTS = "_pickle.UnpicklingError: Weights only load failed.\nUnsupported global: GLOBAL some.Buffer"
+HIP = "RuntimeError: HIP error: invalid device function"
+NO_CUDA = "AssertionError: Torch not compiled with CUDA enabled"
+NVJITLINK = f"ImportError: {SITE}/nvidia/cusparse/lib/libcusparse.so.12: undefined symbol: __nvJitLinkComplete_12_4"
 KINDS = [  # the log, the cause, the package, the advised command
     *((pip_build(error), cause, "blur-ops", command) for error, cause, command in BUILD_ERRORS),
     (
@@ -117,8 +130,18 @@ KINDS = [  # the log, the cause, the package, the advised command
         *("build-failed", "blur-ops", BUILD),
     ),
     ("Failed to build `blur-ops @ file:///srv/blur-ops`", "build-failed", "blur-ops", "install /srv/blur-ops --build"),
-    ("ERROR: Failed building wheel for nunchaku", "build-failed", "nunchaku", None),
-    ("ERROR: Failed building wheel for mmcv-full", "no-prebuilt-wheel", "mmcv-full", "install mmcv-full"),
+    ("ERROR: Failed building wheel for nunchaku", "build-failed", "nunchaku", "install nunchaku --build"),
+    ("ERROR: Failed building wheel for fused-ssim", "build-failed", "fused-ssim", None),
+    ("ERROR: Failed building wheel for mmcv-full", "no-prebuilt-wheel", "mmcv-full", "install mmcv-full --build"),
+    (
+        "Collecting mmcv<2.2,>=2.0.0rc4 (from mmdet)\n  Downloading mmcv-2.1.0.tar.gz (471 kB)",
+        *("no-prebuilt-wheel", "mmcv", "install mmcv<2.2,>=2.0.0rc4 --build"),
+    ),
+    (
+        "ERROR: No matching distribution found for torch==1.13.1+cu117",
+        *("no-prebuilt-wheel", "torch", "install torch==1.13.1+cu117 --change-torch"),
+    ),
+    ("ERROR: No matching distribution found for torch", "no-prebuilt-wheel", "torch", None),
     (
         f"ImportError: {SITE}/blur_ops/_C.so: {OTHER_TORCH}",
         *("torch-abi-mismatch", "blur-ops", "check blur-ops --fix --build"),
@@ -135,18 +158,24 @@ KINDS = [  # the log, the cause, the package, the advised command
     ),
     (
         trace("ImportError: cannot import name '_C' from 'blur_ops' (/srv/Blur/blur_ops/__init__.py)"),
-        *("ops-missing", "blur-ops", "install /srv/Blur --build"),
+        *("ops-missing", "blur-ops", "install -e /srv/Blur --build"),
     ),
     (
         trace("NameError: name '_C' is not defined", "D:\\src\\GroundingDINO\\groundingdino\\ops.py"),
-        *("ops-missing", "groundingdino", "install D:/src/GroundingDINO --build"),
+        *("ops-missing", "groundingdino", "install -e D:/src/GroundingDINO --build"),
     ),
     (
         trace("NameError: name '_C' is not defined", "/path/to/GroundingDINO/groundingdino/ops.py"),
         *("ops-missing", "groundingdino", "check groundingdino --fix --build"),
     ),
-    (trace("ModuleNotFoundError: No module named 'simple_knn'"), "ops-missing", "simple-knn", None),
-    (trace("ModuleNotFoundError: No module named 'apex'"), "python-dependency", "apex", None),
+    (
+        trace("ModuleNotFoundError: No module named 'simple_knn'"),
+        "ops-missing",
+        "simple-knn",
+        "install simple-knn --build",
+    ),
+    (trace("ModuleNotFoundError: No module named 'apex'"), "python-dependency", "apex", "install apex --build"),
+    (trace("ModuleNotFoundError: No module named 'blur'"), "python-dependency", "blur", None),
     (
         trace("ModuleNotFoundError: No module named 'cv2'"),
         "python-dependency",
@@ -158,13 +187,13 @@ KINDS = [  # the log, the cause, the package, the advised command
         trace(
             f"ImportError: cannot import name 'Old' from 'base' ({lib('base')})", lib("click"), lib("top"), lib("mid")
         ),
-        *("python-dependency", "base", "check --fix --test python main.py"),
+        *("python-dependency", "base", 'check top --fix --test python -c "from base import Old"'),
     ),
     (
         trace("AttributeError: module 'base' has no attribute 'old'", lib("mmseg")).replace(
             "/srv/job/main.py", "<stdin>"
         ),
-        *("python-dependency", "base", "check mmsegmentation --fix"),
+        *("python-dependency", "base", 'check mmsegmentation --fix --test python -c "from base import old"'),
     ),
     (trace(WEIGHTS, lib("mmengine"), lib("torch")), "version-window", "mmengine", "install torch<2.6 --change-torch"),
     (trace(WEIGHTS, lib("torch")), "not-an-install-fault", None, None),
@@ -174,7 +203,7 @@ KINDS = [  # the log, the cause, the package, the advised command
     ),
     (
         "Skipping import of cpp extensions due to incompatible torch version 2.7.0 for torchao version 0.15.0",
-        *("torch-abi-mismatch", "torchao", "check torchao --fix"),
+        *("torch-abi-mismatch", "torchao", "check torchao --fix --build"),
     ),
     (
         "TypeError: GaussianRasterizationSettings.__new__() missing 1 required positional argument: 'blur'",
@@ -185,7 +214,7 @@ KINDS = [  # the log, the cause, the package, the advised command
         "ImportError: /c/torch_extensions/py311_cu124/blur/blur.so: cannot open shared object file",
         *("build-failed", "blur", None),
     ),
-    (trace("RuntimeError: 0 active drivers ([]).", lib("triton")), "no-gpu", "triton", "env"),
+    (trace("RuntimeError: 0 active drivers ([]).", lib("triton")), "no-gpu", "triton", None),
     ("RuntimeError: Failed to find C compiler.", "toolchain-mismatch", "triton", None),
     (
         trace("ptxas fatal : Value 'sm_130' is not defined for option 'gpu-name'", lib("triton")),
@@ -197,7 +226,7 @@ KINDS = [  # the log, the cause, the package, the advised command
     ),
     (
         f"AttributeError: {SITE}/bitsandbytes/libbitsandbytes_cpu.so: undefined symbol: cgemm_4bit",
-        *("built-without-cuda", "bitsandbytes", "check bitsandbytes --fix --build"),
+        *("built-without-cuda", "bitsandbytes", "install --upgrade bitsandbytes"),
     ),
     (
         trace("OSError: libavcodec.so.61: cannot open shared object", lib("torchcodec")),
@@ -210,6 +239,32 @@ KINDS = [  # the log, the cause, the package, the advised command
     (pip_build("ld: cannot find -ltorch_cuda"), "cpu-torch", "torch", "install torch --change-torch"),
     (pip_build("setup.py: UnicodeDecodeError: 'gbk' codec can't decode"), "build-failed", "blur-ops", None),
     ("AttributeError: module 'torch' has no attribute 'uint3'", "python-dependency", "torch", None),
+    # No command can end these.
+    (called("x = torch.randn(9, device=device)", HIP), "torch-arch-not-built", "torch", None),
+    (HIP, "torch-arch-not-built", "torch", None),
+    (trace(HIP, lib("blur_ops")), "arch-not-built", "blur-ops", None),
+    (trace(NO_CUDA, "/Users/me/v/lib/python3.11/site-packages/torch/cuda/__init__.py"), "cpu-torch", "torch", None),
+    ("Error 804: forward compatibility was attempted on non supported HW", "driver-too-old", None, None),
+    (
+        f"{NVJITLINK}\n libnvJitLink.so.12 => /usr/local/cuda-12.1/lib64/libnvJitLink.so.12",
+        *("cuda-runtime-mismatch", "torch", None),
+    ),
+    (f"version `GLIBC_2.34' not found (required by {SITE}/torch/lib/libc10.so)", "system-lib", "torch", None),
+    ("RuntimeError: CUDA error: an illegal memory access was encountered", "not-an-install-fault", None, None),
+    # Their twins, which one can.
+    (called("x = torch.randn(9).cuda()", NO_KERNEL), "torch-arch-not-built", "torch", "install torch --change-torch"),
+    (called("x = torch.ops.blur.run(x)", NO_KERNEL), "arch-not-built", None, "check --fix --build"),
+    (
+        trace(NO_CUDA, "C:/Users/me/v/Lib/site-packages/torch/cuda/__init__.py"),
+        "cpu-torch",
+        "torch",
+        "install torch --change-torch",
+    ),
+    (NVJITLINK, "cuda-runtime-mismatch", "torch", "check torch --fix"),
+    (
+        f"version `GLIBC_2.34' not found (required by {SITE}/mmcv/_ext.so)",
+        *("system-lib", "mmcv", "check mmcv --fix --build"),
+    ),
     ("ERROR: ResolutionImpossible", "conflict", None, None),
     ("ERROR: Directory 'extern/x' is not installable. Neither 'setup.py' nor", "bad-input", None, None),
     ("ValueError: No available memory for the cache blocks.", "not-an-install-fault", None, None),
@@ -239,10 +294,10 @@ def test_the_cause_is_named_however_the_text_was_pasted(disguise):
     assert [causes(DISGUISES[disguise](text))[:1] for text, _ in LOGS] == [[cause] for _, cause in LOGS]
 
 
-def test_where_the_log_cannot_decide_it_says_what_would():
+def test_where_the_log_cannot_decide_each_cause_has_its_own_cure():
     first, second = explain_log(NO_KERNEL).findings
     assert (first.cause.value, second.cause.value) == ("arch-not-built", "torch-arch-not-built")
-    assert second.fix.endswith("wheelfit check")
+    assert second.fix.endswith("wheelfit install torch --change-torch")
     assert causes(NO_KERNEL + "\nPyTorch: 2.4.0+cu121\nGPU 0: A100") == ["arch-not-built"]
 
 
@@ -285,10 +340,12 @@ def test_each_kind_has_its_cause_package_and_command(text, cause, package, comma
 
 def test_every_fix_parses_and_holds_no_placeholder():
     names = {rule.fix for rule in rules() if rule.cause} | {cause_fix(c) for rule in rules() for c in rule.others}
-    assert {name for name in names if " " not in name} | {"undecided"} == set(fixes())
+    assert {name for name in names if " " not in name} == set(fixes())
     for name in names | set(fixes()):
-        templates = " ".join(value for choice in fixes().get(name, ()) for value in choice.values())
+        choices = fixes().get(name, ())
+        templates = " ".join(value for choice in choices for value in choice.values())
         keys = {key for _, key, _, _ in string.Formatter().parse(templates) if key}
+        keys |= {choice["when"] for choice in choices if "when" in choice}
         subsets = (subset for size in range(len(keys) + 1) for subset in itertools.combinations(keys, size))
         for subset, failed in itertools.product(subsets, (False, True)):
             fix = choose_fix(name, dict.fromkeys(subset, "blur-ops"), lambda _, failed=failed: failed)
@@ -314,6 +371,12 @@ def test_the_command_that_failed_is_not_advised(sign):
 def test_the_command_names_the_python_that_was_given():
     report = explain_log(pip_build("ninja: build stopped"), Options(python=sys.executable))
     assert advised(report.findings[0]) == f"{BUILD} --python {sys.executable}"
+
+
+def test_the_test_holds_nothing_of_the_log_but_a_modules_name():
+    log = trace("ImportError: cannot import name 'old' from 'base'", lib("top"))
+    first = explain_log(log.replace("step()", "from top import run; note = '$HOME'  # \"old\"", 1)).findings[0]
+    assert first.advice.command == ("check", "top", "--fix", "--test", 'python -c "from top import run"')
 
 
 def test_a_check_leaves_the_uncertain_rules_out():

@@ -43,13 +43,13 @@ def test_check_advises_the_fix_and_that_works(drifted):
     assert advised == [f"wheelfit check --fix --test {shlex.quote(TEST)}"]
 
 
-def test_explain_advises_the_script_as_the_test(drifted):
+def test_explain_advises_a_test(drifted):
     drifted.wheelfit("install", "app", "--no-check")
     failed = drifted.error_of(f"import runpy; runpy.run_path({str(drifted.folder / 'demo.py')!r})")
     lines = [line for line in failed.splitlines() if "<string>" not in line and "runpy" not in line]
     drifted.write("log.txt", "\n".join(lines))
     advised = drifted.follow_advice("explain", "log.txt", works="import app; app.run()")
-    assert advised == [f"wheelfit check --fix --test {shlex.quote(TEST)}"]
+    assert advised == ["""wheelfit check app --fix --test 'python -c "from lib import old"'"""]
 
 
 @pytest.mark.parametrize(

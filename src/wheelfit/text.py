@@ -62,7 +62,7 @@ def command(*argv: object) -> str:
 def _quoted_for_windows(word: str) -> str:
     if re.fullmatch(r"[\w.:\\/=+-]+", word):
         return word
-    return f'"{word}"'
+    return '"{}"'.format(word.replace('"', '""'))
 
 
 def _quoted_for_posix(word: str) -> str:

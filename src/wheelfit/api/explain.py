@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from wheelfit.catalog.load import load_catalog
 from wheelfit.catalog.model import Catalog
 from wheelfit.command import Command
@@ -30,16 +32,19 @@ def explain_log(text: str | bytes, options: Options | None = None) -> Report:
         if not log.lines:
             raise bad_input("There is nothing to explain: the text is empty.")
         facts = _with_named_target(read_facts(log), options, catalog)
-        report.findings += findings_of(diagnose(log, facts.conclusions(catalog.torches)), log, catalog)
+        conclusions = facts.conclusions(catalog.torches)
+        report.findings += findings_of(diagnose(log, conclusions), log, conclusions, catalog)
         report.status = 1 if report.findings else 3
     return report
 
 
 def _with_named_target(facts: Facts, options: Options, catalog: Catalog) -> Facts:
-    """Return a log's facts with the torch and the driver that the options name."""
+    """Return a log's facts with the platform, the torch and the driver that the options name."""
     if not (options.python or options.describes or options.names_hardware):
         return facts
     target = any_target(options, catalog)[0]
+    if options.python or options.targets or options.platform:
+        facts = replace(facts, platform=target.platform)
     if options.python or options.targets:
         return facts.knowing(target.torch, target.driver)
     torch = target.torch if options.torch or options.cuda else None

@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 
 from wheelfit.catalog.requirements import Origin, Requirement
 from wheelfit.check.devices import require_a_gpu
-from wheelfit.check.diagnose import diagnose
+from wheelfit.check.diagnose import diagnose, installed_name
 from wheelfit.command import Command
 from wheelfit.findings import Cause, downgraded
 from wheelfit.fit.gather import Fitting
@@ -78,7 +78,8 @@ def _fix(here: Workspace, names: list[str]) -> Report:
         return diagnose(target, names, fitting, here.check, settings.ignored, settings.observer, may_be_empty)
 
     before = check(here.live, names, may_be_empty=bool(here.check.test))
-    problem = repair_problem(Problem.of(settings, here.target, request, hints), before, settings.build)
+    named = [installed_name(name, here.target, settings.catalog) for name in names]
+    problem = repair_problem(Problem.of(settings, here.target, request, hints), before, named, settings.build)
     if before.ok:
         problem = _with_failed_test(problem, here, before)
     if not problem.requirements:

@@ -16,7 +16,7 @@ from wheelfit.build.editable import for_the_original, outputs_to_place
 from wheelfit.build.kept import Compiled, KeptBuild, Watch, built_from, hash_of, keep_build, kept_build, source_hashes
 from wheelfit.build.repairs import Repairs
 from wheelfit.build.resources import GB_FOR_A_JOB, job_count
-from wheelfit.build.sources import UNDECLARED, Sources
+from wheelfit.build.sources import Sources, undeclared_requirement
 from wheelfit.build.toolchain import Toolchain, toolchain_for
 from wheelfit.build.tree import has_cuda_sources, patched, patches_for
 from wheelfit.catalog.build_patches import BuildPatch
@@ -220,7 +220,7 @@ class Compiler:
                 stamp(path, self.target.torch, recipe.chain.archs)
                 return LocalWheel(path, path.name, sha256_of(path))
             except BuildError as error:
-                undeclared = UNDECLARED.get(error.missing or "")
+                undeclared = undeclared_requirement(error, self.session)
                 if install and undeclared and undeclared not in project.requires:
                     project = replace(project, requires=[*project.requires, undeclared])
                 else:

@@ -40,6 +40,13 @@ UNDECLARED = {"pip": "pip", "numpy": "numpy", "Cython": "cython<3", "pkg_resourc
 _MAX_DEPTH = 4  # of build requirements that have to be built themselves
 
 
+def undeclared_requirement(error: BuildError, session: Session) -> str | None:
+    """Return what holds the module that a build has missed. It is never a guess."""
+    module = error.missing or ""
+    requirement = UNDECLARED.get(module) or session.catalog.modules.get(module)
+    return str(requirement) if requirement else None
+
+
 @dataclass(eq=False)
 class Sources:
     target: Target
@@ -255,7 +262,7 @@ class Sources:
         except BuildError as error:
             if not self._is_isolated:
                 raise
-            undeclared = UNDECLARED.get(error.missing or "")
+            undeclared = undeclared_requirement(error, self.session)
             if undeclared and undeclared not in project.requires:
                 return self._build(replace(project, requires=[*project.requires, undeclared]), url, what, kind)
             if not self.session.settings.as_of:

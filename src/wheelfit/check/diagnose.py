@@ -46,7 +46,7 @@ def diagnose(
     Having nothing to check is an error, unless ``may_be_empty``.
     """
     catalog = fitting.catalog
-    named = [_installed_name(name, target, catalog) for name in names]
+    named = [installed_name(name, target, catalog) for name in names]
     required = required_by(named, target, catalog)
     mixed = mixtures(target, catalog, required or target.packages, named)
     subjects = _subjects(named, required, target, catalog)
@@ -73,12 +73,15 @@ def diagnose(
     )
 
 
-def _installed_name(text: str, target: Target, catalog: Catalog) -> str:
+def installed_name(text: str, target: Target, catalog: Catalog) -> str:
     """Return the installed package that the user means: by its name, a variant's, or that of one of its modules."""
     name = canonicalize_name(text)
     for candidate in (name, catalog.name_on(name, target.platform), *catalog.variants_of(name)):
         if candidate in target.packages:
             return candidate
+    for dist in target.packages.values():
+        if name in map(canonicalize_name, dist.top_level):
+            return dist.name
     if owner := owner_of(text, target):
         return owner.name
     hint = did_you_mean(name, list(target.packages))

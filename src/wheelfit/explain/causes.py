@@ -2,34 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from wheelfit.catalog.model import Catalog
 from wheelfit.explain.culprit import Culprits
 from wheelfit.explain.fixes import HasFailed, choose_fix, failed_in
 from wheelfit.explain.log import Log
 from wheelfit.explain.rules import Hit, cause_fix, wording
-from wheelfit.findings import Cause, Finding, error_finding, warning
+from wheelfit.findings import Cause, Finding, Fix, error_finding, warning
 from wheelfit.text import without_home
 
-# `check` judges what is installed, so it cannot tell the causes of a failed install apart.
-_OF_AN_INSTALL = (
-    *(Cause.TOOLCHAIN_MISMATCH, Cause.BUILD_FAILED, Cause.NO_PREBUILT_WHEEL),
-    *(Cause.INDEX_UNREACHABLE, Cause.NOT_FOUND, Cause.BAD_INPUT),
-)
 
-
-def findings_of(found: Sequence[Hit], log: Log, catalog: Catalog) -> Iterator[Finding]:
+def findings_of(found: Sequence[Hit], log: Log, facts: Mapping[str, str], catalog: Catalog) -> Iterator[Finding]:
     """Yield an error for the first hit, and a warning for each other cause that the log cannot rule out."""
     culprits = Culprits(log, catalog)
     has_failed = failed_in(log)
     for rank, (cause, hit) in enumerate(_first_of_each_cause(found).items()):
-        fields = culprits.fields(hit)
+        fields = {**facts, **culprits.fields(hit)}
         fix = choose_fix(hit.rule.fix, fields, has_failed)
         finding = error_finding(cause, _message(hit), fields.get("package"), fix)
         if rank == 0:
             yield finding
-            yield from _less_likely(hit, found, fields, has_failed)
+            yield from _less_likely(hit, fix, found, fields, has_failed)
         else:
             yield finding.softened()
 
@@ -51,11 +45,15 @@ def _message(hit: Hit) -> str:
     return without_home(" ".join(sentences))
 
 
-def _less_likely(hit: Hit, found: Sequence[Hit], fields: dict[str, str], has_failed: HasFailed) -> Iterator[Finding]:
+def _less_likely(
+    hit: Hit, first: Fix, found: Sequence[Hit], fields: dict[str, str], has_failed: HasFailed
+) -> Iterator[Finding]:
     """Yield a warning for each other cause that gives the same error, unless it has a hit of its own."""
     with_a_hit = {other.rule.cause for other in found}
     for cause in hit.rule.others:
         if cause not in with_a_hit:
-            name = cause_fix(cause) if hit.rule.cause in _OF_AN_INSTALL else "undecided"
+            fix = choose_fix(cause_fix(cause), fields, has_failed)
+            if fix == first or (fix.command and fix.command == first.command):
+                fix = Fix("The same fix applies.")
             message = f"Less likely, but the log cannot rule it out. {wording(cause)[0]}"
-            yield warning(cause, message, fields.get("package"), choose_fix(name, fields, has_failed))
+            yield warning(cause, message, fields.get("package"), fix)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 
 from wheelfit.catalog.model import Catalog
+from wheelfit.catalog.requirements import TORCH
+from wheelfit.explain import reproduce
+from wheelfit.explain.asked import asked_by_error, asked_of_installer
 from wheelfit.explain.frames import Frame, last_traceback
 from wheelfit.explain.log import Log
 from wheelfit.explain.names import Names, table
@@ -17,7 +19,7 @@ from wheelfit.explain.rules import Hit, Rule
 from wheelfit.explain.sources import sources_in, usable
 from wheelfit.findings import Cause
 
-_OF_TORCH = (Cause.CPU_TORCH, Cause.TORCH_ARCH_NOT_BUILT, Cause.DRIVER_TOO_OLD)
+_OF_TORCH = (Cause.CPU_TORCH, Cause.TORCH_ARCH_NOT_BUILT)
 _OF_A_BUILD = (Cause.TOOLCHAIN_MISMATCH, Cause.BUILD_FAILED, Cause.NO_PREBUILT_WHEEL)
 _OF_A_DEPENDENCY = (Cause.PYTHON_DEPENDENCY, Cause.VERSION_WINDOW)
 _NAME = r"([A-Za-z]\w{0,60}(?:-[A-Za-z]\w{0,30}|-\d{1,3}[a-z]\w{0,30}){0,6})"
@@ -37,6 +39,7 @@ _FAILED = (
     re.compile(rf"(?:Downloading|Using cached) (?:\S*/)?{_NAME}-\d[\w.]*\.tar\.gz"),
 )
 _LISTING = re.compile(r"Requirement already|\[(?:pip3?|conda)\]|Collecting|Downloading|Using cached|\S+(?: +|==)\d\S*$")
+_INSTALL = re.compile(r"setup\.py|pyproject|build_meta|Failed to build|running build|Getting requirements to build")
 _NEAR = 60  # lines
 
 
@@ -110,18 +113,19 @@ class Culprits:
         module = next(filter(None, self._candidates(clues)), "")
         package = self._names.distribution(module) if module else ""
         source = self._source(package, clues.is_of_a_build)
-        published = self._if_published(package)
         fields = {
             "package": package,
-            "published": published,
-            "outermost": self._outermost(clues.frames),
-            "test": _test_of(clues.frames),
+            "provider": self._names.provider(module),
             "source": source,
-            "target": source or published,
+            "target": source or self._if_buildable(package),
             "built": self._built,
             "checkout": clues.checkout_of(module),
+            **self._asked(clues, package),
+            **self._to_try_versions(clues, package),
         }
-        if self._names.knows(package) or clues.shows_installed(module):
+        if self._names.is_published(package):
+            fields["published"] = self._as_requested(package)
+        if package != TORCH and (self._names.knows(package) or clues.shows_installed(module)):
             fields["installed"] = package
         if self._names.is_vendored(package):
             fields["vendored"] = package
@@ -129,8 +133,49 @@ class Culprits:
             fields["jit"] = package or "The program"
         return {key: value for key, value in fields.items() if value}
 
-    def _if_published(self, package: str) -> str | None:
-        return package if self._names.is_published(package) else None
+    def _if_buildable(self, package: str) -> str | None:
+        if package == TORCH or not self._names.is_buildable(package):
+            return None
+        return self._as_requested(package)
+
+    def _as_requested(self, package: str) -> str:
+        return package + asked_of_installer(package, self._log, self._names)
+
+    def _asked(self, clues: _Clues, package: str) -> dict[str, str]:
+        """Return the field for what the error asks for. pip asks for a build of torch that only its vendor has."""
+        if package == TORCH and "+" in (requested := self._as_requested(package)):
+            return {"asked_torch": requested}
+        following = " ".join(self._log.lines[clues.end : clues.end + 3])[:2000]
+        asked = asked_by_error(f"{clues.evidence} {following}", self._names)
+        if asked is None or clues.is_of_a_build:
+            return {}
+        name, versions = asked
+        if name == TORCH:
+            return {"asked_torch": name + versions}
+        if self._names.is_vendored(name):
+            return {"asked_extension": name + versions}
+        return {"asked": name + versions}
+
+    def _to_try_versions(self, clues: _Clues, package: str) -> dict[str, str | None]:
+        """Return the package to check, and the quickest test that fails as the program did."""
+        if self._is_install:
+            return {}
+        outermost = self._outermost(clues.frames)
+        can_move = bool(package) and not self._names.is_tied_to_torch(package)
+        if package and not (outermost or can_move):
+            return {}
+        test = self._import_that_fails(clues)
+        if test is None and can_move:
+            test = reproduce.lost_name(clues.evidence)
+        fields = {"outermost": outermost, "checked": outermost or package, "test": test}
+        if test is None:
+            fields["test"] = fields["script"] = reproduce.script(clues.frames)
+        return fields
+
+    def _import_that_fails(self, clues: _Clues) -> str | None:
+        """Return the user's own import if it shows. Behind a lazy loader that is only in the last traceback."""
+        own = reproduce.own_import(clues.frames) or reproduce.own_import(last_traceback(self._log.lines))
+        return own or reproduce.failed_import(clues.frames)
 
     def _outermost(self, frames: list[Frame]) -> str | None:
         """Return the first installed package that the traceback enters."""
@@ -220,7 +265,7 @@ class Culprits:
 
     @cached_property
     def _is_install(self) -> bool:
-        return bool(re.search(r"setup\.py|pyproject|build_meta|Failed to build|running build", self._log.text))
+        return bool(_INSTALL.search(self._log.text))
 
     @cached_property
     def _built(self) -> str | None:
@@ -228,7 +273,7 @@ class Culprits:
         if not self._is_install or not re.search(r"Failed (?:to )?build|-with-error", self._log.text):
             return None
         package = self._names.distribution(self._failed_build or "")
-        return self._source(package, True) or self._if_published(package)
+        return self._source(package, True) or self._if_buildable(package)
 
     @cached_property
     def _sources(self) -> list[str]:
@@ -241,15 +286,3 @@ class Culprits:
             if found := pattern.search(self._log.text):
                 return next(filter(None, found.groups()))
         return None
-
-
-def _test_of(frames: list[Frame]) -> str | None:
-    """Return the command that runs the user's script with which a traceback begins."""
-    first = next(iter(frames), None)
-    if first is None or first.installed or first.is_plumbing or not first.path.endswith(".py"):
-        return None
-    name = first.path.rpartition("/")[2]
-    if name == "setup.py" or name.startswith("-") or "/wheelfit/" in first.path:
-        return None
-    # A pasted log may be anybody's, so its folders are left out.
-    return shlex.join(["python", name if first.path[0] == "/" or ":" in first.path else first.path])

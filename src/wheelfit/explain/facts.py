@@ -38,6 +38,13 @@ _BUILDING = re.compile(
     r"Getting requirements to build|pip-build-env|build backend returned|Preparing metadata|setup\.py|pyproject_hooks"
     r"|Failed to build|build_meta\.py|subprocess-exited-with-error"
 )
+_PLATFORMS = {
+    "windows": re.compile(r"\b[A-Za-z]:\\|WinError|\.(?:pyd|exe)\b|win_amd64|Visual (?:C\+\+|Studio)|DLL load failed"),
+    "macos": re.compile(r"(?<![\w:])/Users/|/opt/homebrew/|\.dylib\b|\bdarwin\b|\bmacosx[_-]|OS: macOS"),
+}
+_ROCM = re.compile(r"HIP error|hipError|rocBLAS|\+rocm\d|\bgfx\d{3}|ROCM used to build PyTorch: \d")
+_SYSTEM_CUDA = re.compile(r"(?:/usr/local/cuda|/opt/cuda|/usr/lib)[\w./-]*/lib(?:cu|nv|nccl)\w*\.so")
+_CALLS_TORCH = re.compile(r"\btorch\.(?!ops\b)[\w.]+\(|\.(?:cuda|to)\(")
 _CARD = (
     r"(?i)\b(?:GPU ?[\d,]+|GPU models and configuration|gpu\.name|GPU(?= ?:)|device name)\b(.{3,80})"
     r"|((?:NVIDIA|GeForce|Tesla|Quadro) .{2,40})"
@@ -56,6 +63,8 @@ class Facts:
     extension_cuda: str | None = None
     extension_torch: Version | None = None
     numpy: int | None = None
+    platform: str | None = None
+    rocm: bool = False
     circumstances: tuple[str, ...] = ()  # the conclusions on where the error arose
     symbols: tuple[str, ...] = ()
 
@@ -67,11 +76,12 @@ class Facts:
         if torch.cxx11_abi is not None:
             facts = replace(facts, cxx11_abi=torch.cxx11_abi)
         without_cuda = None if torch.rocm else ""
-        return replace(facts, torch=torch.version, cuda=torch.cuda or without_cuda)
+        return replace(facts, torch=torch.version, cuda=torch.cuda or without_cuda, rocm=bool(torch.rocm))
 
     def conclusions(self, table: TorchBuilds | None) -> dict[str, str]:
         """Return the name of each conclusion that holds, with a sentence that says why, if it needs one."""
         drawn = chain(
+            self._of_the_machine(),
             self._of_torch_cuda(),
             self._of_extension_cuda(),
             self._of_versions(),
@@ -80,6 +90,12 @@ class Facts:
             self._of_symbols(),
         )
         return dict(drawn) | dict.fromkeys(self.circumstances, "")
+
+    def _of_the_machine(self) -> Iterator[tuple[str, str]]:
+        if self.platform:
+            yield self.platform, ""
+        if self.rocm:
+            yield "rocm", ""
 
     def _of_torch_cuda(self) -> Iterator[tuple[str, str]]:
         if self.cuda:
@@ -157,6 +173,8 @@ def read_facts(log: Log) -> Facts:
         torch_code=_codes(_last(_TORCH_ARCHS, text)),
         extension_code=_codes(_last(rf"\w arch flags{_IS}(.{{1,300}})", text)),
         numpy=_read_numpy(text),
+        platform=next((name for name, sign in _PLATFORMS.items() if sign.search(text)), None),
+        rocm=bool(_ROCM.search(text)),
         circumstances=tuple(_circumstances(log)),
         symbols=tuple(re.findall(r"(?i)(?:undefined\s+symbol|symbol not found)\W+_?(_Z\w+)", text)),
     )
@@ -222,9 +240,9 @@ def _share_a_runtime(cuda: str, other: str) -> bool:
 
 
 def _circumstances(log: Log) -> Iterator[str]:
-    """Yield whose code raised the last error, and whether something was being built."""
+    """Yield whose code raised the last error, whether something was being built, and whose CUDA was loaded."""
     frames = last_traceback(log.lines)
-    if frames and frames[-1].installed == "torch":
+    if frames and (frames[-1].installed == "torch" or _CALLS_TORCH.search(frames[-1].code)):
         yield "in-torch"
     if caller := next((frame for frame in reversed(frames) if not frame.is_plumbing), None):
         if caller.module:
@@ -233,6 +251,8 @@ def _circumstances(log: Log) -> Iterator[str]:
             yield "in-own-code"
     if _BUILDING.search(log.text):
         yield "building"
+    if _SYSTEM_CUDA.search(log.text):
+        yield "system-cuda"
 
 
 def _cuda_of(label: str) -> str | None:

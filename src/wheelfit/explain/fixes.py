@@ -30,6 +30,8 @@ def fixes() -> dict[str, list[dict[str, str]]]:
 def choose_fix(name: str, fields: Mapping[str, str], has_failed: HasFailed = lambda _: False) -> Fix:
     """Return the first choice of a fix that ``fields`` can fill in. A name that is not in the file is the advice."""
     for choice in fixes().get(name, ()):
+        if "when" in choice and choice["when"] not in fields:
+            continue
         with suppress(KeyError):
             fix = _filled_in(choice, fields)
             command = fix.command or choice.get("like", "").split()

@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from wheelfit.explain.names import is_listed, table
 
-_FRAME = re.compile(r"""File ["'](.+?)["'], line|(?:File )?(\S+\.py)(?::\d+)?,? in """)
+_FRAME = re.compile(r"""(?:File ["'](.+?)["'], line(?: \d+, in )?|(?:File )?(\S+\.py)(?::\d+)?,? in )([\w<>]*)""")
 _INSTALLED = re.compile(r".*(?:site|dist)-packages/(?:[^/]+\.egg/)?(\w+)")
 _STANDARD = re.compile(r"^<frozen|/lib/python[\d.]+/|/Lib/|/lib/(?:importlib|ctypes|runpy|subprocess)|/bin/[\w-]+$")
 _DEEPEST = 400
@@ -22,10 +22,24 @@ class Frame:
     """One file that a log names."""
 
     path: str  # with forward slashes
+    function: str = ""
+    code: str = ""
+    """The line that follows it in a traceback."""
 
     @classmethod
-    def of(cls, path: str) -> Frame:
-        return cls(re.sub(r"\\+", "/", path[-1000:]))
+    def of(cls, path: str, function: str = "", code: str = "") -> Frame:
+        return cls(re.sub(r"\\+", "/", path[-1000:]), function, code[:200])
+
+    @property
+    def dotted(self) -> str | None:
+        """The name that imports the file, if it is a module in site-packages."""
+        found = _INSTALLED.match(self.path)
+        if found is None:
+            return None
+        parts = self.path[found.start(1) :].removesuffix(".py").removesuffix("/__init__").split("/")
+        if not all(map(str.isidentifier, parts)) or parts[-1] == "__main__":
+            return None
+        return ".".join(parts)
 
     @property
     def installed(self) -> str | None:
@@ -61,11 +75,11 @@ class Frame:
 def last_traceback(lines: Sequence[str]) -> list[Frame]:
     """Return the frames of the last traceback in these lines, outermost first."""
     frames: list[Frame] = []
-    for line in reversed(lines):
+    for following, line in pairwise(["", *reversed(lines)]):
         if len(frames) >= _DEEPEST or (frames and "Traceback (most recent call last)" in line):
             break
         if found := _FRAME.match(line[:1200]):
-            frames.append(Frame.of(found[1] or found[2]))
+            frames.append(Frame.of(found[1] or found[2], found[3], following))
     return frames[::-1]
 
 

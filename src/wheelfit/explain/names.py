@@ -10,6 +10,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from wheelfit.catalog.model import Catalog
+from wheelfit.catalog.requirements import TORCH
 from wheelfit.text import parse_toml
 
 _ENVIRONMENT = re.compile(r"(?:envs|virtualenvs|versions)[/\\]+[^/\\]+|^\([^)]{1,60}\)|https?://\S+")
@@ -52,8 +53,22 @@ class Names:
         is_listed = name in self._catalog.packages or name in table()["published"]
         return is_listed and not self._catalog.package(name).namesake
 
+    def is_buildable(self, name: str) -> bool:
+        """Return whether ``install --build`` takes this name for the package that is meant."""
+        return self.is_published(name) or bool(self._catalog.package(name).repository)
+
+    def is_tied_to_torch(self, name: str) -> bool:
+        """Return whether a package's version follows from torch's, so that no retry moves it alone."""
+        return name in (TORCH, "triton") or bool(self._catalog.package(name).compiled)
+
+    def provider(self, module: str) -> str | None:
+        """Return the requirement that the catalog gives for a top-level module."""
+        requirement = self._catalog.modules.get(module)
+        return str(requirement) if requirement else None
+
     def is_vendored(self, name: str) -> bool:
-        return bool(self._catalog.indexes_for(name))
+        """Return whether a package is an extension that a vendor's index serves."""
+        return name != TORCH and bool(self._catalog.indexes_for(name))
 
     def mentioned(self, line: str) -> list[str]:
         """Return the known packages that a line names, other than in a URL or as an environment's name."""

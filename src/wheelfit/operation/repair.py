@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from packaging.specifiers import SpecifierSet
 
+from wheelfit.build.tree import has_cuda_sources
 from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.requirements import TORCH, Origin, Requirement, installed_requirements, installed_versions, is_met
-from wheelfit.findings import WRONG_BUILD, Cause, Finding, errors, note
+from wheelfit.findings import WRONG_BUILD, Cause, Finding, error_finding, errors, note
 from wheelfit.network.index_rules import LockedOrigin
 from wheelfit.network.pip_config import PipSettings
+from wheelfit.network.urls import local_path
 from wheelfit.planner.problem import Problem
 from wheelfit.report import Report, Status
+from wheelfit.resolve.candidates import Candidate
 from wheelfit.resolve.preferences import nearest_to
 from wheelfit.target.installed import Distribution
 from wheelfit.target.model import Target
@@ -24,17 +27,50 @@ _ITS_OWN_BUILD = (
     Cause.OP_CRASHED,
     Cause.BAD_WHEEL,
     Cause.CPU_TORCH,
+    Cause.DRIVER_TOO_OLD,
 )
 
 
-def repair_problem(empty: Problem, found: Report, may_compile: bool) -> Problem:
+def repair_problem(empty: Problem, found: Report, named: Collection[str], may_compile: bool) -> Problem:
     """Return the problem ``empty`` with the requirements that fix what was ``found``. All else stays where it is."""
-    reqs = dict.fromkeys(_Repair(empty, found, may_compile).requirements())
+    reqs = list(_Repair(empty, found, may_compile).requirements())
+    rejected = []
+    for dist in _built_without_cuda(empty, found, named) if may_compile else ():
+        fault = error_finding(Cause.BUILT_WITHOUT_CUDA, f"The installed {dist} holds no GPU code.", dist.name)
+        rejected.append((empty.target.torch, Candidate.of_installed(dist), [fault]))
+        reqs.append(Requirement(dist.name, url=dist.source))
     policy = empty.policy.preferring(nearest_to(installed_versions(empty.target).items()))
     backend = empty.backend
     if empty.target.torch and not empty.change_torch:
         backend = None  # a torch that stays is not held to the project's build
-    return replace(empty, requirements=tuple(reqs), policy=policy, backend=backend)
+    requirements = tuple(dict.fromkeys(reqs))
+    return replace(empty, requirements=requirements, rejected=tuple(rejected), policy=policy, backend=backend)
+
+
+def _built_without_cuda(problem: Problem, found: Report, named: Collection[str]) -> Iterator[Distribution]:
+    """Yield the packages that were built here without their kernels. Outside the catalog, no check can tell."""
+    target = problem.target
+    if not (target.torch and target.torch.cuda):
+        return
+    for package in found.packages:
+        binaries = [binary for binary in found.binaries if binary.package == package.name]
+        has_gpu_code = any(binary.cubins or binary.ptx for binary in binaries)
+        if has_gpu_code or package.name == TORCH or problem.catalog.package(package.name).compiled:
+            continue
+        dist = target.packages[package.name]
+        if _should_have_kernels(dist, dist.name in named, any(binary.bound_to_torch for binary in binaries)):
+            yield dist
+
+
+def _should_have_kernels(dist: Distribution, is_named: bool, is_bound: bool) -> bool:
+    """Judge by a package's folder. Source code that is not here is fetched again only if the user names it."""
+    if dist.source is None:
+        was_built_from_an_sdist = "-linux_" in dist.read("WHEEL")  # no index takes that tag
+        return is_named and is_bound and was_built_from_an_sdist
+    folder = local_path(dist.source)
+    if folder and folder.is_dir():
+        return (is_named or is_bound) and has_cuda_sources(folder)
+    return is_named
 
 
 @dataclass(frozen=True)
