@@ -61,7 +61,16 @@ GIVES(cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, int, 1)
 GIVES(cudaEventElapsedTime, float, 1)
 
 /* Devices */
-int cudaGetDeviceCount(int *out) { return (*out = simgpu_count()) ? 0 : fail(NO_DEVICE); }
+static int driver_is_too_old(void) { /* for a runtime that the process has loaded */
+    int cuda;
+    cuDriverGetVersion(&cuda);
+    return (cuda < 13000 && dlopen("libcudart.so.13", RTLD_LAZY | RTLD_NOLOAD)) ||
+           (cuda < 12000 && dlopen("libcudart.so.12", RTLD_LAZY | RTLD_NOLOAD));
+}
+int cudaGetDeviceCount(int *out) {
+    if (driver_is_too_old()) return *out = 0, fail(35);
+    return (*out = simgpu_count()) ? 0 : fail(NO_DEVICE);
+}
 int cudaSetDevice(int device) { return device < simgpu_count() ? current = device, 0 : fail(INVALID_DEVICE); }
 GIVES(cudaGetDevice, int, current)
 int cudaDriverGetVersion(int *out) { return cuDriverGetVersion(out); }

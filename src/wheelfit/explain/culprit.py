@@ -23,7 +23,11 @@ _OF_TORCH = (Cause.CPU_TORCH, Cause.TORCH_ARCH_NOT_BUILT)
 _OF_A_BUILD = (Cause.TOOLCHAIN_MISMATCH, Cause.BUILD_FAILED, Cause.NO_PREBUILT_WHEEL)
 _OF_A_DEPENDENCY = (Cause.PYTHON_DEPENDENCY, Cause.VERSION_WINDOW)
 _NAME = r"([A-Za-z]\w{0,60}(?:-[A-Za-z]\w{0,30}|-\d{1,3}[a-z]\w{0,30}){0,6})"
-_PATH = re.compile(r"""(?:(?<=[\s('"])|^)((?:\w:)?[^\s:'"()]{0,300}[/\\][^\s:'"()]{1,300}\.(?:so|pyd|dll|py))\b""")
+_PATH = re.compile(  # where its start is sure, it may hold spaces
+    r"""(?:(?:(?<=[('"])|(?<=: ))(?:\w:)?[/\\](?:[^\s:'"()]| (?![/\\])){1,300}?"""
+    r"""|(?:(?<=[\s('"])|^)(?:\w:)?[^\s:'"()]{0,300}[/\\][^\s:'"()]{1,300})"""
+    r"\.(?:so|pyd|dll|py)(?![\w/\\])"
+)
 _NAMED = re.compile(
     rf"""(?:No module named|[Mm]odule|from|building(?: extension)?) ['"](?!\w:)([A-Za-z_]\w{{0,79}})[\w.]*['"]"""
     rf"|(?:the requirement|distribution found for|no version of|metadata was found for|latest version of) {_NAME}"
