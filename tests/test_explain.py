@@ -174,6 +174,10 @@ KINDS = [  # the log, the cause, the package, the advised command
         "simple-knn",
         "install simple-knn --build",
     ),
+    (
+        f"ImportError: /srv/my work/Blur-Ops/blur_ops/_C.so: {OTHER_TORCH}",
+        *("torch-abi-mismatch", "blur-ops", "install -e /srv/my work/Blur-Ops --build"),
+    ),
     (trace("ModuleNotFoundError: No module named 'apex'"), "python-dependency", "apex", "install apex --build"),
     (trace("ModuleNotFoundError: No module named 'blur'"), "python-dependency", "blur", None),
     (

@@ -36,6 +36,12 @@ ENVS = {
     "torch1.6-cu102-py37": (["python=3.7"], ["torch==1.6.0"]),
     "toolkit": (["cuda-nvcc-impl=12.8", "cuda-cuobjdump=12.8"], []),
 }
+# Only for the tests that run on request, so `fetch` leaves them out.
+LARGE_ENVS = {
+    "torch2.7-cu126": (["python=3.12"], ["torch==2.7.1", "numpy"]),
+    "torch2.11-cu130": (["python=3.12"], ["torch==2.11.0", "torchvision==0.26.0"]),
+    "ffmpeg": (["ffmpeg=7.*=lgpl*"], []),
+}
 PLATFORMS = {"linux": ["manylinux_2_28_x86_64", "manylinux2014_x86_64", "manylinux1_x86_64"]}
 
 MM = "download.openmmlab.com/mmcv/dist"
@@ -75,7 +81,7 @@ def base_env(name: str) -> Path:
     prefix = HOME / "envs" / name
     if not (prefix / ".ready").exists():
         shutil.rmtree(prefix, ignore_errors=True)
-        from_conda, from_pypi = ENVS[name]
+        from_conda, from_pypi = (ENVS | LARGE_ENVS)[name]
         run("micromamba", "create", "-q", "-y", "-p", prefix, "-c", "conda-forge", *from_conda, "pip")
         if from_pypi:
             run(prefix / "bin/python", "-m", "pip", "install", "-q", "--no-compile", *from_pypi)
