@@ -1,4 +1,4 @@
-"""Failures from public reports, rebuilt with real packages. explain reads the program's own log, and its command cures it.
+"""Failures from public reports, rebuilt with real packages. The command that explain gives for each log cures it.
 
 They follow what PyPI holds today and need three CUDA torches, so they run on request: ``pytest -m packages``.
 """
@@ -12,6 +12,7 @@ import pytest
 
 from tests.lab import lab as store
 from tests.simgpu import simulated
+from tests.support.world import WHEELFIT
 
 pytestmark = pytest.mark.packages
 
@@ -88,7 +89,7 @@ def test_the_command_of_explain_cures_it(lab, report):
     failed = shell("python main.py")
     assert failed.returncode and report.error in failed.stdout, failed.stdout
     (lab.folder / "log.txt").write_text(failed.stdout)
-    command = lab.wheelfit(python, "explain", "log.txt", code=1).json["findings"][0]["command"]
+    command = lab.run(*WHEELFIT, "explain", "log.txt", "--json", code=1).json["findings"][0]["command"]
     for line in (command, "python main.py"):
         done = shell(line)
         assert done.returncode == 0, f"{line}\n{done.stdout}"

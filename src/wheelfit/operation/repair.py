@@ -16,7 +16,7 @@ from wheelfit.network.pip_config import PipSettings
 from wheelfit.network.urls import local_path
 from wheelfit.planner.problem import Problem
 from wheelfit.report import Report, Status
-from wheelfit.resolve.candidates import Candidate
+from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.preferences import nearest_to
 from wheelfit.target.installed import Distribution
 from wheelfit.target.model import Target
