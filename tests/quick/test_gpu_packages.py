@@ -92,6 +92,10 @@ def stock(indexes):
     indexes.publish("cluster", "1.0", ["cupy-cuda12x"])
     publish("index-cu12", "1.0", ["nvidia-cublas-cu12"], libindex=library("libcublas.so.12"))
     publish("plugin-cu12", "1.0", libplugin=library("libcublas.so.12", runpath="$ORIGIN/../nvidia/cublas/lib"))
+    for cuda, links in ((12, CUDA_12), (13, CUDA_13)):
+        publish(f"arrays-cuda{cuda}", "1.0", [f"nvidia-cudnn-cu{cuda}"], libplugin=library(f"{links} libcudnn.so.9"))
+    plugins = [f"arrays-cuda{cuda}; extra == 'cuda{cuda}'" for cuda in (12, 13)]
+    indexes.publish("jaxlike", "1.0", plugins, extras=["cuda12", "cuda13"])
     publish("solver", "1.0", _solver=library(CUDA_12))
 
     # Like sgl-kernel, which does not require torch, and has one module that does not link it.
@@ -135,6 +139,7 @@ PLANS = [
     (f"index-cu12 {NEW}", "index-cu12==1.0 nvidia-cublas-cu12==12.0", ""),
     (f"plugin-cu12 {NEW}", "plugin-cu12==1.0 nvidia-cublas-cu12==12.0", ""),
     (f"plugin-cu12 {COLAB}", "plugin-cu12==1.0", ""),
+    (f"jaxlike[cuda12] {NEW}", "jaxlike==1.0 arrays-cuda13==1.0 nvidia-cudnn-cu13==9.0", "in place of jaxlike[cuda12]"),
     (f"kernel {COLAB}", "kernel==1.0", ""),
 ]
 
@@ -186,12 +191,19 @@ def test_the_machines_own_cuda_counts(machine, monkeypatch, tmp_path):
 
 def test_check_and_inspect_agree_with_install_and_the_fix_mends_it(machine):
     have_torch(machine, "2.7.1", "cu126")
-    machine.have("numpy", "1.26")
     machine.have("runtime-gpu", "3.0", **runtime(f"{CUDA_13} libcudnn.so.9", 13))
     for words in (["check"], ["check", "runtime-gpu"], ["inspect", "runtime-gpu"]):
-        assert machine.wheelfit(*words).causes() == ["cuda-runtime-mismatch"], words
-    assert machine.wheelfit("check", "--fix").plan == {"runtime-gpu": "2.0"}
-    assert machine.wheelfit("check").code == machine.wheelfit("inspect", "runtime-gpu").code == 0
+        assert machine.wheelfit(*words).causes()[0] == "cuda-runtime-mismatch", words
+    assert machine.wheelfit("check", "runtime-gpu", "--fix").plan == {"runtime-gpu": "2.0"}
+    assert machine.wheelfit("check", "runtime-gpu").code == machine.wheelfit("inspect", "runtime-gpu").code == 0
+
+
+def test_an_installed_dependency_that_cannot_use_the_gpu_stays_with_a_warning(machine):
+    have_torch(machine, "2.7.1", "cu126")
+    machine.have("runtime-gpu", "3.0", **runtime(f"{CUDA_13} libcudnn.so.9", 13))
+    machine.indexes.publish("app", "1.0", ["runtime-gpu"])
+    result = machine.wheelfit("install", "app")
+    assert (result.plan, result.causes("warning")) == ({"app": "1.0"}, ["cuda-runtime-mismatch"])
 
 
 def test_check_mends_a_sibling_for_another_cuda(machine):

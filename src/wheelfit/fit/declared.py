@@ -62,9 +62,7 @@ class Declared:
     @property
     def finds_nvidias_packages(self) -> bool:
         """Whether it loads NVIDIA's libraries from their packages by itself, with no help from torch."""
-        if self.follows_torch or self.uses_pathfinder:
-            return True
-        return any(not supply.requirement.of_extra for supply in self.supplies)
+        return self.follows_torch or self.uses_pathfinder or self.brings_its_cuda
 
     @cached_property
     def cuda(self) -> int | None:
@@ -73,6 +71,10 @@ class Declared:
         cudas |= {cuda_in_name(req.name) for req in self._always if req.name.startswith(_NVIDIAS)}
         cudas.discard(None)
         return cuda_in_name(self.name) or (cudas.pop() if len(cudas) == 1 else None)
+
+    @property
+    def brings_its_cuda(self) -> bool:
+        return self.has_parts_for_its_cuda or any(not supply.requirement.of_extra for supply in self.supplies)
 
     @property
     def has_parts_for_its_cuda(self) -> bool:

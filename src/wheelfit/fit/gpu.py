@@ -192,6 +192,11 @@ def judge_driver(cuda: str, subject: str, package: str, target: Target) -> Itera
         yield about(subject, f"needs {required}, and this one is {this}", Cause.DRIVER_TOO_OLD, package, NEWER_DRIVER)
 
 
+def driver_supports(cuda: str, target: Target) -> bool:
+    """Return whether a CUDA runs on the target's driver. One that is unknown is taken to be new enough."""
+    return not _is_driver_too_old(cuda, driver_for(cuda, target.platform), target)
+
+
 def _is_driver_too_old(cuda: str, floor: str | None, target: Target) -> bool:
     driver = target.driver
     # A forward-compatible library supports more than the kernel driver's number says.

@@ -73,7 +73,8 @@ class GpuPackage:
         torchs = cuda_major(self.target.torch)
         if torchs in (None, cuda) or self._search.system_has_cuda(cuda):
             return []
-        if self.declared.supply_of(CUDNN, cuda) or sibling_for(self._name, self.target, self.catalog):
+        has_a_sibling = sibling_for(self._name, self.target, self.catalog) is not None
+        if self.declared.supply_of(CUDNN, cuda) or (has_a_sibling and not self.declared.brings_its_cuda):
             return [self._for_another_cuda(cuda)]
         return []
 
@@ -176,10 +177,19 @@ class GpuPackage:
             yield self._missing(libraries, cuda)
         elif libraries.only_with_torch and not self.declared.finds_nvidias_packages:
             message = f"{self.label} needs {listed(libraries.only_with_torch)}, which torch brings."
-            yield note(Cause.SYSTEM_LIB, message, self._name, "Import torch before it, so that they are found.")
+            yield note(Cause.SYSTEM_LIB, message, self._name, "Import torch before it, or it will not find that.")
+        elif libraries.to_bring and self._preload:
+            message = f"{self.label} looks in NVIDIA's packages only when it is told to."
+            yield note(Cause.SYSTEM_LIB, message, self._name, f"Begin your program with: {self._preload}")
+
+    @property
+    def _preload(self) -> str | None:
+        """Its own call that loads NVIDIA's libraries from site-packages, if the catalog knows one."""
+        checks = self.catalog.package(self._name).device_checks
+        return next((check.preload for check in checks if check.preload), None)
 
     def _missing(self, libraries: Libraries, cuda: int) -> Finding:
-        names = listed(libraries.missing.values())
+        names = listed([*libraries.to_bring, *libraries.missing.values()])
         torchs = cuda_major(self.target.torch)
         fix = self._how_to_add(list(libraries.missing), cuda)
         if torchs is None and self.loader is None:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 
 from wheelfit.catalog.model import Catalog, Family, is_library
-from wheelfit.fit.gpu import judge_driver, torch_cuda
+from wheelfit.fit.gpu import driver_supports, torch_cuda
 from wheelfit.target.detect import missing_libraries
 from wheelfit.target.installed import Distribution
 from wheelfit.target.model import Target
@@ -46,23 +46,28 @@ def best_first(
 
 
 def sibling_for(name: str, target: Target, catalog: Catalog) -> str | None:
-    """Return the member of a package's family that is named for the target's CUDA. None if ``name`` will do.
-
-    That CUDA is torch's; or else any that the driver supports.
-    """
+    """Return the member of a package's family that is named for the target's CUDA. None if ``name`` will do."""
     family = catalog.family(name)
     if family is None or family.exclusive:
         return None
     by_cuda = {cuda: member for member in family.members if (cuda := cuda_in_name(member))}
+    cuda = cuda_to_take(cuda_in_name(name), by_cuda, target)
+    return by_cuda[cuda] if cuda else None
+
+
+def cuda_to_take(asked: int | None, offered: Collection[int], target: Target) -> int | None:
+    """Return the major release of CUDA to take in place of the one asked for. None if there is no better one.
+
+    It is torch's; or else the newest that the driver supports.
+    """
+    usable = []
     if torchs := cuda_major(target.torch):
-        usable = [cuda for cuda in by_cuda if cuda == torchs]
+        usable = [cuda for cuda in offered if cuda == torchs]
     elif target.driver.version or target.driver.cuda:
-        usable = [cuda for cuda in by_cuda if not any(judge_driver(str(cuda), name, name, target))]
-    else:
+        usable = [cuda for cuda in offered if driver_supports(str(cuda), target)]
+    if asked in usable:
         return None
-    if not usable or cuda_in_name(name) in usable:
-        return None
-    return by_cuda[max(usable)]
+    return max(usable, default=None)
 
 
 def lacking_libraries(family: Family, target: Target) -> list[str]:

@@ -39,15 +39,17 @@ class GpuFilter:
 
     def is_worth_opening(self, candidate: Candidate) -> bool:
         """Return whether a candidate may have a way to the GPU that matters on this target."""
-        is_named = candidate.name in self._policy.named
-        if self._policy.metadata_only or not (candidate.file or is_named):
+        if self._policy.metadata_only:
             return False
+        is_named = candidate.name in self._policy.named
         package = self.package(candidate)
         may_use_gpu = is_named or package.declared.may_use_gpu or candidate.name in self._refused
         return may_use_gpu and package.is_worth_judging
 
     def by_metadata(self, candidate: Candidate) -> list[Finding]:
         """Return the errors that show before a candidate is downloaded."""
+        if self._is_to_stay(candidate):
+            return []
         faults = self._fitting.judge_gpu_metadata(self.package(candidate))
         return self.noted(candidate, [fault for fault in faults if fault.cause not in self._policy.ignored])
 
@@ -55,9 +57,17 @@ class GpuFilter:
         fit = self._fitting.judge_gpu_use(self.package(candidate), contents)
         if not fit.paths and not contents.has_gpu_code:
             return GpuFit(self.without_gpu_code(candidate))
+        if self._is_to_stay(candidate):
+            findings = fit.among(self._fitting.target.packages)
+            return GpuFit([finding.softened() for finding in findings], fit.paths)
         self._fits[candidate] = fit
         self.noted(candidate, list(fit.findings))
         return fit
+
+    def _is_to_stay(self, candidate: Candidate) -> bool:
+        """Return whether a candidate is an installed dependency. Its faults were there before, and are warnings."""
+        is_asked_about = candidate.name in self._policy.named or self._policy.require_gpu
+        return candidate.installed is not None and not is_asked_about
 
     def without_gpu_code(self, candidate: Candidate) -> list[Finding]:
         """Return an error for a release with no GPU code, if another's was refused: that is no reason to take this."""

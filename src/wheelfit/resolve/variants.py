@@ -19,6 +19,7 @@ from wheelfit.resolve.candidates import Candidates
 from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.preferences import Prefer
 from wheelfit.resolve.rivals import Rivals
+from wheelfit.target.nvidia_libraries import cuda_in_name
 from wheelfit.target.overlap import Files
 from wheelfit.text import listed
 
@@ -42,6 +43,8 @@ class Variants:
         self._files: dict[str, Files] = {}
         self._asked: dict[Requirement, set[str]] = {}
         """By a requirement as it was redirected, the variants that it named."""
+        self._tied_to_a_cuda: set[str] = set()
+        """The variants that a package for one CUDA requires. No sibling for another stands in for them."""
         if any(self.catalog.package(name).known for name in self._policy.named):
             self._prefetch_system_libraries()
 
@@ -59,6 +62,8 @@ class Variants:
             return req
         if family.exclusive:
             return replace(req, name=self.catalog.name_for(req.name, self._target.torch))
+        if cuda_in_name(req.parent or ""):
+            self._tied_to_a_cuda.add(req.name)
         redirected = replace(req, name=self._the_one(family, req.name))
         self._asked.setdefault(redirected, set()).add(req.name)
         return redirected
@@ -155,7 +160,8 @@ class Variants:
         """Return the variants that may serve those of ``names``, best first."""
         present = self._present(family)
         ranked = self._ranked(names, present)
-        if not present and (sibling := sibling_for(ranked[0], self._target, self._shipped)):
+        sibling = sibling_for(ranked[0], self._target, self._shipped)
+        if sibling and not present and ranked[0] not in self._tied_to_a_cuda:
             return list(dict.fromkeys([sibling, *ranked]))
         if ranked[0] in present or not family.without_libraries:
             return ranked
