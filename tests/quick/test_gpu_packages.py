@@ -173,6 +173,7 @@ def test_a_package_with_no_way_to_the_gpu_is_refused(machine, ask, cause):
 
 def test_a_pin_on_a_release_for_another_cuda_gets_the_command_for_one_that_fits(machine):
     have_torch(machine, "2.11.0", "cu130")
+    machine.indexes.publish("runtime-gpu", "2.1", **runtime(f"{CUDA_12} libcudnn.so.9", 12))
     refused = machine.wheelfit("install", "runtime-gpu==2.0")
     assert refused.causes() == ["cuda-runtime-mismatch"]
     assert not any(path.endswith("2.0-py3-none-manylinux1_x86_64.whl") for path in machine.indexes.seen)

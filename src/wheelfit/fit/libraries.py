@@ -12,7 +12,7 @@ from wheelfit.catalog.requirements import Origin, Requirement
 from wheelfit.fit.declared import Declared
 from wheelfit.fit.gpu_build import GpuBuild
 from wheelfit.target.model import Target
-from wheelfit.target.nvidia_libraries import CUDNN, NvidiaFile, cuda_major, package_with, runtime_file
+from wheelfit.target.nvidia_libraries import CUDNN, NvidiaFile, cublas_file, cuda_major, package_with
 
 
 @dataclass
@@ -36,9 +36,9 @@ class Search:
     root: Path | None
 
     def system_has_cuda(self, cuda: int) -> bool:
-        """Return whether any program on this machine would find a CUDA's runtime."""
+        """Return whether any program on this machine would find a CUDA's libraries."""
         library = Library("pe" if self.target.platform == "windows" else "elf", self.target.machine)
-        return self._finds(runtime_file(cuda, self.target.platform), library, "any")
+        return self._finds(cublas_file(cuda, self.target.platform), library, "any")
 
     def libraries(self, build: GpuBuild, cuda: int) -> Libraries:
         found = Libraries()

@@ -111,11 +111,16 @@ class BinaryFilter:
     def _judge_installed(self, candidate: Candidate, dist: Distribution, reqs: list[Requirement]) -> list[Finding]:
         package = self._catalog.package(candidate.name)
         if not (package.known or candidate.name in self._named):
-            return []
+            return self._judge_installed_dependency(candidate, dist)
         contents = self._fitting.of_installed(dist)
         if package.is_extension(candidate.version) and not package.compiled_among(dist.files):
             return [Finding(Cause.OPS_MISSING, f"The installed {candidate} holds no compiled ops.", candidate.name)]
         return self._judge(candidate, f"the installed {candidate}", contents, reqs)
+
+    def _judge_installed_dependency(self, candidate: Candidate, dist: Distribution) -> list[Finding]:
+        if not self.gpu.is_worth_opening(candidate):
+            return []
+        return list(self.gpu.by_contents(candidate, self._fitting.of_installed(dist)).findings)
 
     def _judge(self, candidate: Candidate, label: str, contents: Contents, reqs: list[Requirement]) -> list[Finding]:
         fit = self.gpu.by_contents(candidate, contents)

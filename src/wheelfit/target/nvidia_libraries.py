@@ -10,7 +10,6 @@ from wheelfit.target.model import Torch, numbers
 from wheelfit.target.nvidia import facts
 
 CUDNN = "cuDNN"
-RUNTIME = "the CUDA runtime"
 _ELF_NAME = re.compile(r"lib([a-z]+)(?:-\w+)?\.so\.(\d+)[.\d]*")  # auditwheel adds a hash
 _DLL_NAME = re.compile(r"([a-z]+)(?:64)?_(1\d|\d)\d?(?:_0)?(?:-\w+)?\.dll")
 _FIRST_WITHOUT_SUFFIX = 13
@@ -75,11 +74,10 @@ def cuda_of_files(names: Iterable[str]) -> int | None:
     return None
 
 
-def runtime_file(cuda: int, platform: str) -> NvidiaFile:
-    """Return the runtime of CUDA 11 or later."""
-    if platform == "windows":
-        return NvidiaFile(f"cudart64_{110 if cuda == 11 else cuda}.dll", RUNTIME, cuda)
-    return NvidiaFile(f"libcudart.so.{'11.0' if cuda == 11 else cuda}", RUNTIME, cuda)
+def cublas_file(cuda: int, platform: str) -> NvidiaFile:
+    """Return the cuBLAS of a CUDA. A machine that has it has a whole toolkit, and not only the compiler's part."""
+    name = f"cublas64_{cuda}.dll" if platform == "windows" else f"libcublas.so.{cuda}"
+    return NvidiaFile(name, "cuBLAS", cuda)
 
 
 def library_in_package(name: str) -> str | None:
