@@ -69,7 +69,7 @@ class Search:
 
     def _torch_has(self, file: NvidiaFile, cuda: int) -> bool:
         torch = self.target.torch
-        if torch is None or cuda_major(torch) != cuda:
+        if torch is None or (file.library == CUDNN and cuda_major(torch) != cuda):
             return False
         if self.loader and self.loader.torch_libraries:
             return self.loader.torch_has(file.name)

@@ -22,6 +22,7 @@ from wheelfit.resolve.solve import torch_wanted
 from wheelfit.resolve.variants import Variants
 from wheelfit.resolve.verdicts import Filter
 from wheelfit.target.model import Target, Torch
+from wheelfit.target.nvidia_libraries import cuda_in_name
 
 T = TypeVar("T")
 _PREFETCH_AHEAD = 12
@@ -61,6 +62,7 @@ class OpenRequest:
             named=_names_from(roots, Origin.COMMAND_LINE, Origin.FILE),
             proved=_names_from(roots, Origin.ENVIRONMENT),
             rebuilt=frozenset(rebuilt),
+            cudas=_cudas_in_extras(roots),
         )
         requested = _all_variants(roots, finder.catalog)
         roots += [_moved_to(torch, name, finder.catalog) for name in bound if name not in requested]
@@ -80,6 +82,11 @@ def _moved_to(torch: Torch | None, name: str, catalog: Catalog) -> Requirement:
     if catalog.package(general).by_cuda.rows:
         name = catalog.name_for(general, torch)
     return Requirement(name).undeclared("it moves with torch", "the environment")
+
+
+def _cudas_in_extras(reqs: Iterable[Requirement]) -> frozenset[int]:
+    cudas = (cuda_in_name(f"-{extra}") for req in reqs for extra in req.extras)
+    return frozenset(filter(None, cudas))
 
 
 def _names_from(reqs: Iterable[Requirement], *origins: Origin) -> frozenset[str]:

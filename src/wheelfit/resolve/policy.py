@@ -24,6 +24,8 @@ class Policy:
     ignored: frozenset[Cause] = frozenset()
     require_gpu: bool = False
     """Whether a package that also serves on the CPU must be able to use the GPU."""
+    cudas: frozenset[int] = frozenset()
+    """The major releases of CUDA that the user asked for with an extra, as in ``jax[cuda12]``."""
     rebuilt: frozenset[str] = frozenset()
     """Installed extensions that were compiled for the torch that is being replaced."""
     chooses_torch: bool = False
