@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.quick.test_scenarios import versions
-from tests.support.market import ANY_LINUX, have_torch
+from tests.support.market import ANY_LINUX, have_torch, torch_files
 from tests.support.native import compile_c, container
 from tests.support.pe import dll
 from wheelfit.binary.loader import Loader
@@ -54,7 +54,7 @@ def runtime(links, cuda=None):
     requires = []
     if cuda:
         suffix = "-cu12" if cuda == 12 else ""
-        requires = [f"nvidia-{name}{suffix}; extra == 'cuda'" for name in ("cublas", "cufft", "cuda-runtime")]
+        requires = [f"nvidia-{name}{suffix}; extra == 'cuda'" for name in ("cufft", "cuda-runtime")]  # and no cuBLAS
         requires.append(f"nvidia-cudnn-cu{cuda}; extra == 'cudnn'")
     return {"requires": requires, "files": files, "tag": ANY_LINUX, "extras": ["cuda", "cudnn"]}
 
@@ -95,8 +95,14 @@ def stock(indexes):
     for cuda, links in ((12, CUDA_12), (13, CUDA_13)):
         publish(f"arrays-cuda{cuda}", "1.0", [f"nvidia-cudnn-cu{cuda}"], libplugin=library(f"{links} libcudnn.so.9"))
     plugins = [f"arrays-cuda{cuda}; extra == 'cuda{cuda}'" for cuda in (12, 13)]
+    indexes.publish("jaxlike", "0.9")
     indexes.publish("jaxlike", "1.0", plugins, extras=["cuda12", "cuda13"])
     publish("solver", "1.0", _solver=library(CUDA_12))
+
+    # Like torchao, whose kernels are optional.
+    indexes.publish("quant", "0.1")
+    indexes.publish("quant", "1.0")
+    publish("quant", "1.0", _C=library(f"libtorch_cuda.so {CUDA_13}"))
 
     # Like sgl-kernel, which does not require torch, and has one module that does not link it.
     kernels = {"kernel/sm90/ops.abi3.so": library(f"libtorch_cuda.so {CUDA_12}"), "_talk.abi3.so": library(CUDA_12)}
@@ -140,6 +146,7 @@ PLANS = [
     (f"plugin-cu12 {NEW}", "plugin-cu12==1.0 nvidia-cublas-cu12==12.0", ""),
     (f"plugin-cu12 {COLAB}", "plugin-cu12==1.0", ""),
     (f"jaxlike[cuda12] {NEW}", "jaxlike==1.0 arrays-cuda13==1.0 nvidia-cudnn-cu13==9.0", "in place of jaxlike[cuda12]"),
+    (f"quant {COLAB}", "quant==1.0", "was built for CUDA 13"),
     (f"kernel {COLAB}", "kernel==1.0", ""),
 ]
 
@@ -221,6 +228,15 @@ def test_a_lock_holds_nvidias_libraries_and_sync_holds_it_against_the_driver(mac
     synced = machine.wheelfit("sync", "--gpu", "A100", "--driver", "580.65.06")
     assert (synced.code, synced.causes("warning")) == (0, [])
     assert machine.wheelfit("check", "--gpu", "A100").code == 0
+
+
+def test_a_lock_with_a_sibling_is_not_stale(machine):
+    have_torch(machine, "2.11.0", "cu130")
+    machine.indexes.publish("torch", "2.11.0", files=torch_files("2.11.0", "cu130"), tag=ANY_LINUX)
+    Path("requirements.txt").write_text("cupy-cuda12x\n")
+    assert machine.wheelfit("lock", "-r", "requirements.txt").code == 0
+    assert machine.wheelfit("lock", "--check").code == 0
+    assert machine.wheelfit("sync").plan == {"cupy-cuda13x": "1.0"}
 
 
 @pytest.mark.parametrize(

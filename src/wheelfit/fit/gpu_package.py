@@ -151,8 +151,8 @@ class GpuPackage:
         findings += self._library_faults(libraries, cuda)
         if errors(findings) or not libraries.to_bring:
             return GpuFit(findings, list(build.libraries))
-        reqs = [req.undeclared("its GPU code loads that", self.label) for req in libraries.to_bring.values()]
-        to_bring = list(dict.fromkeys(reqs))
+        reqs = dict.fromkeys([*libraries.to_bring.values(), *libraries.besides])
+        to_bring = [req.undeclared("its GPU code loads that", self.label) for req in reqs]
         return GpuFit(findings, list(build.libraries), to_bring, [self._not_brought(libraries)])
 
     def _arch_faults(self, build: GpuBuild) -> Iterator[Finding]:
@@ -209,9 +209,10 @@ class GpuPackage:
         return Fix.run("install", *(package_with(library, cuda) for library in missing), text=text)
 
     def _not_brought(self, libraries: Libraries) -> Finding:
-        reqs = libraries.to_bring.values()
-        extras = sorted({req.of_extra for req in reqs})
-        names = [f"{self._name}[{','.join(extras)}]"] if all(extras) else dict.fromkeys(req.name for req in reqs)
+        reqs = [*libraries.to_bring.values(), *libraries.besides]
+        names = list(dict.fromkeys(req.name for req in reqs if not req.of_extra))
+        if extras := sorted({req.of_extra for req in reqs if req.of_extra}):
+            names.insert(0, f"{self._name}[{','.join(extras)}]")
         problem = f"needs {listed(libraries.to_bring)}, which is not here"
         return about(self.label, problem, Cause.CUDA_RUNTIME_MISMATCH, self._name, Fix.run("install", *names))
 

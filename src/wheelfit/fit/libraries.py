@@ -23,6 +23,8 @@ class Libraries:
     """The files that it finds once torch has been imported."""
     to_bring: dict[str, Requirement] = field(default_factory=dict)
     """By file, a package of NVIDIA's in which it would find that."""
+    besides: list[Requirement] = field(default_factory=list)
+    """NVIDIA's other packages that go with those."""
     missing: dict[str, str] = field(default_factory=dict)
     """By library, a file that it would not find."""
 
@@ -53,7 +55,20 @@ class Search:
         if not build.needs:
             for name in self._declared_needs(cuda):
                 self._look_in_packages(name, name, cuda, build.libraries[build.main_path], found)
+        if found.to_bring:
+            self._add_the_rest_of_its_extras(cuda, found)
         return found
+
+    def _add_the_rest_of_its_extras(self, cuda: int, found: Libraries) -> None:
+        """Bring all that its extras list, as its makers advise. It may open more than the binary shows."""
+        for name in dict.fromkeys(supply.library for supply in self.declared.supplies):
+            supply = self.declared.supply_of(name, cuda)
+            if supply and supply.requirement.of_extra and not self._would_clash(name):
+                found.besides.append(supply.requirement)
+
+    def _would_clash(self, name: str) -> bool:
+        """Return whether torch has a library already. Every build of cuDNN has the same files, and torch's stay."""
+        return name == CUDNN and cuda_major(self.target.torch) is not None
 
     def _declared_needs(self, cuda: int) -> Iterator[str]:
         """Yield the libraries that the metadata names, for a binary that puts their names together at run time."""
@@ -78,20 +93,21 @@ class Search:
     def _look_in_packages(self, name: str, file: str, cuda: int, library: Library, found: Libraries) -> None:
         """Add to ``found`` the library ``name``, unless the package's own requirements bring it."""
         supply = self.declared.supply_of(name, cuda)
-        if name == CUDNN and cuda_major(self.target.torch):  # every build of cuDNN has the same files, and torch's stay
+        if self._would_clash(name):
             found.missing.setdefault(name, file)
         elif supply and supply.requirement.of_extra:
             found.to_bring[file] = supply.requirement
         elif supply or self.declared.has_parts_for_its_cuda:
             return
-        elif self._looks_in_packages(library) and cuda >= 11:
+        elif self._looks_in_packages(library, cuda) and cuda >= 11:
             parent = self.declared.name
             found.to_bring[file] = Requirement(package_with(name, cuda), origin=Origin.METADATA, parent=parent)
         else:
             found.missing.setdefault(name, file)
 
-    def _looks_in_packages(self, library: Library) -> bool:
-        """Return whether a library would find NVIDIA's packages, although nothing requires them."""
+    def _looks_in_packages(self, library: Library, cuda: int) -> bool:
+        """Return whether a library would find a package of NVIDIA's that its metadata does not name."""
         folders = (*library.rpath, *library.runpath)
         by_itself = any(folder.startswith(("$ORIGIN", "${ORIGIN}")) and "/nvidia/" in folder for folder in folders)
-        return by_itself or self.declared.uses_pathfinder
+        names_others = any(supply.cuda == cuda for supply in self.declared.supplies)
+        return by_itself or names_others or self.declared.uses_pathfinder

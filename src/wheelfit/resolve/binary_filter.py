@@ -7,11 +7,12 @@ from functools import partial
 from itertools import chain
 
 from wheelfit.binary.contents import Contents
+from wheelfit.catalog.model import is_library
 from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.findings import Cause, Finding, WheelfitError, downgraded, errors
 from wheelfit.fit.gather import Fitting
 from wheelfit.index.files import DistFile
-from wheelfit.index.wheels import Wheels
+from wheelfit.index.wheels import LARGE, Wheels
 from wheelfit.report import Binary
 from wheelfit.resolve.gpu_filter import GpuFilter
 from wheelfit.resolve.model import Candidate
@@ -92,21 +93,28 @@ class BinaryFilter:
             return []
         if not (may_use_gpu or self._may_be_an_extension(candidate.name, reqs)):
             return []
-        faults = self._remote.faults(file, partial(self._judge_heads, candidate, file, reqs))
-        return self.gpu.noted(candidate, faults)
+        return self._remote.faults(file, partial(self._judge_heads, candidate, file, reqs))
 
     def _judge_heads(
         self, candidate: Candidate, file: DistFile, reqs: list[Requirement], heads: Contents
     ) -> list[Finding]:
         if self._fitting.is_extension(candidate.name, heads):
             return self._remote.as_an_extension(file, heads, reqs)
-        return self._remote.without_torch(self.gpu.package(candidate), heads)
+        return self.gpu.noted(candidate, self._remote.without_torch(self.gpu.package(candidate), heads))
 
     def _is_pure_python(self, file: DistFile) -> bool:
-        """Return whether a wheel's tags say so. They are not believed of a vendor's wheel or a known extension."""
+        """Return whether a wheel's tags say so. They are not believed of a vendor's wheel or a known extension.
+
+        The files of a large wheel for the GPU are looked at: bitsandbytes long tagged its libraries as pure Python.
+        """
         if self._catalog.package(file.name).compiled or file.link.source:
             return False
-        return all(tag.platform == "any" for tag in file.tags)
+        if file.is_platform_specific:
+            return False
+        is_large = file.is_wheel and (file.link.size or LARGE) >= LARGE
+        if not (is_large and self._wheels.metadata(file).mentions_gpu):
+            return True
+        return not self._wheels.peek(file, lambda wheel: any(map(is_library, wheel.namelist())))
 
     def _judge_installed(self, candidate: Candidate, dist: Distribution, reqs: list[Requirement]) -> list[Finding]:
         package = self._catalog.package(candidate.name)

@@ -15,7 +15,7 @@ from wheelfit.catalog.requirements import (
     installed_versions,
     parse_declared,
 )
-from wheelfit.findings import Cause, Finding, WheelfitError
+from wheelfit.findings import WRONG_BUILD, Cause, Finding, WheelfitError
 from wheelfit.index.files import DistFile, is_wheel_url, nearest_first
 from wheelfit.index.finder import Finder
 from wheelfit.index.wheels import Wheels
@@ -178,7 +178,17 @@ class Candidates:
         files = self._order.preferred(name, reqs)
         if self.finder.indexes(name):
             return self._with_vendors_builds(list(files), reqs)
-        return map(Candidate.of, files)
+        return self._with_pure_builds(files, reqs)
+
+    def _with_pure_builds(self, files: Iterable[DistFile], reqs: Sequence[Requirement]) -> Iterator[Candidate]:
+        """Yield files. One whose binary does not fit is followed by its release's pure Python wheel, as in torchao."""
+        for file in files:
+            yield Candidate.of(file)
+            yield from self._pure_builds(file, reqs)
+
+    def _pure_builds(self, file: DistFile, reqs: Sequence[Requirement]) -> Iterator[Candidate]:
+        if any(fault.cause in (*WRONG_BUILD, Cause.CPU_TORCH) for fault in self.verdicts.faults(Candidate.of(file))):
+            yield from map(Candidate.of, self._order.pure_builds(file, reqs))
 
     def _with_vendors_builds(self, files: Sequence[DistFile], reqs: Sequence[Requirement]) -> Iterator[Candidate]:
         """Yield files. One that is rejected is followed by the vendor's, or by pip's, build of that version."""
@@ -186,7 +196,10 @@ class Candidates:
             candidate = Candidate.of(file)
             yield candidate
             if self.verdicts.is_rejected(candidate):
-                yield from (Candidate.of(other) for other in self._order.other_builds(file, reqs) if other not in files)
+                others = [other for other in self._order.other_builds(file, reqs) if other not in files]
+                yield from map(Candidate.of, others)
+                for rejected in (file, *others):
+                    yield from self._pure_builds(rejected, reqs)
 
     def _named(self, present: Candidate, reqs: Sequence[Requirement]) -> Iterator[Candidate]:
         """Yield the candidates of an installed package that the user named."""
@@ -199,7 +212,7 @@ class Candidates:
             yield from self._around_if_reachable(present, reqs)
         else:
             yield present
-            yield from map(Candidate.of, self._order.preferred(name, reqs))
+            yield from self._with_pure_builds(self._order.preferred(name, reqs), reqs)
 
     def _has_vendors_builds(self, name: str) -> bool:
         """Return whether an installed package is to be compared with its vendor's builds."""

@@ -47,6 +47,16 @@ class FileOrder:
             return []
         return [other for other in self.finder.matching(file.name, same, Where.PIP) if other.is_wheel]
 
+    def pure_builds(self, file: DistFile, reqs: Sequence[Requirement]) -> list[DistFile]:
+        """Return the pure Python wheel of a compiled wheel's release. It shows that the ops are optional."""
+        if not file.is_platform_specific or self.finder.catalog.package(file.name).compiled:
+            return []
+        same = [*reqs, Requirement.pin(file.name, file.version)]
+        where = Where.VENDORS if file.link.source else Where.PIP
+        wheels = (other for other in self.finder.file_list(file.name, same, where).meeting(same) if other.is_wheel)
+        pure = (other for other in wheels if not other.is_platform_specific and other.link.yanked is None)
+        return [other for other in pure if other.link.source == file.link.source and self.finder.is_in_time(other)][:1]
+
     def _follows_the_date(self, name: str) -> bool:
         return name not in self.policy.named and not self.finder.catalog.package(name).known
 

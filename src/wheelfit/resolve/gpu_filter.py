@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from wheelfit.binary.contents import Contents
 from wheelfit.catalog.requirements import Requirement
-from wheelfit.findings import Cause, Finding, about, errors
+from wheelfit.findings import Cause, Finding, WheelfitError, about, errors
 from wheelfit.fit.declared import Declared
 from wheelfit.fit.gather import Fitting
 from wheelfit.fit.gpu_package import GpuFit, GpuPackage
@@ -15,6 +15,7 @@ from wheelfit.index.wheels import Wheels
 from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.plan import Plan
 from wheelfit.resolve.policy import Policy
+from wheelfit.target.nvidia_libraries import cuda_in_name
 
 
 class GpuFilter:
@@ -47,11 +48,17 @@ class GpuFilter:
         return may_use_gpu and package.is_worth_judging
 
     def by_metadata(self, candidate: Candidate) -> list[Finding]:
-        """Return the errors that show before a candidate is downloaded."""
+        """Return the errors that show before a candidate is downloaded.
+
+        They are raised if an extra asks for its CUDA, since going back would only find a release without that extra.
+        """
         if self._is_to_stay(candidate):
             return []
         faults = self._fitting.judge_gpu_metadata(self.package(candidate))
-        return self.noted(candidate, [fault for fault in faults if fault.cause not in self._policy.ignored])
+        faults = [fault for fault in faults if fault.cause not in self._policy.ignored]
+        if faults and cuda_in_name(candidate.name) in self._policy.cudas:
+            raise WheelfitError(*faults)
+        return self.noted(candidate, faults)
 
     def by_contents(self, candidate: Candidate, contents: Contents) -> GpuFit:
         fit = self._fitting.judge_gpu_use(self.package(candidate), contents)

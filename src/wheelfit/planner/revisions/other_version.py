@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.requirements import TORCH, Requirement
-from wheelfit.findings import WRONG_BUILD, Cause, Finding, errors
-from wheelfit.planner.planner import Planner
+from wheelfit.findings import errors
 from wheelfit.planner.revisions.base import Reviser
 from wheelfit.planner.revisions.search import MAX_PREFLIGHTS, Proposal, Requirements, Search, without_pins
-from wheelfit.resolve.plan import Failure
 
 _MAX_CHANGED_PINS = 40
 _MAX_TORCHES = 12
@@ -19,8 +15,6 @@ _MAX_TORCHES = 12
 class OtherVersion(Reviser):
     def alternative(self, search: Search) -> Proposal | None:
         reqs = search.problem.requirements
-        if _only_its_binary_tells(search.faults[0], search.problem.catalog):
-            return _planned_in_full(search)
         for _ in range(_MAX_CHANGED_PINS):
             loosened = _loosened(reqs, search)
             if loosened == reqs:
@@ -30,26 +24,6 @@ class OtherVersion(Reviser):
             if proposal := search.in_place("version", search.finder, reqs, _MAX_TORCHES):
                 return proposal
         return None
-
-
-def _only_its_binary_tells(fault: Finding, catalog: Catalog) -> bool:
-    """Return whether a fault lies in a binary whose address says nothing of what it was built for."""
-    name = fault.package or TORCH
-    is_of_a_binary = fault.cause in (*WRONG_BUILD, Cause.DRIVER_TOO_OLD)
-    return is_of_a_binary and name != TORCH and not catalog.package(name).compiled
-
-
-def _planned_in_full(search: Search) -> Proposal | None:
-    """Plan without the pin at fault. The release next to the pinned one mostly has the same fault."""
-    problem = search.problem
-    pinned = [req.name for req in problem.requirements if req.is_pin and req.name == search.faults[0].package]
-    if not pinned:
-        return None
-    loosened = replace(problem, requirements=without_pins(problem.requirements, pinned))
-    plan = Planner(search.sources).plan(loosened)
-    if isinstance(plan, Failure):
-        return None
-    return Proposal(loosened, kind="version", chosen={step.name: step.candidate for step in plan.steps})
 
 
 def _loosened(reqs: Requirements, search: Search) -> Requirements:

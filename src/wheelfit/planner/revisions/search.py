@@ -59,7 +59,6 @@ class Search:
 
     def __init__(self, problem: Problem, failure: Failure, sources: Sources) -> None:
         self.problem = problem
-        self.sources = sources
         self.session = sources.session
         self.wheels = sources.wheels
         finder = sources.session.finder(problem.target)
