@@ -62,7 +62,7 @@ def test_links_resolve(page):
 
 
 def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"^\| \[[^]]+\]\(docs/([\w.]+)\)", prose(ROOT / "README.md"), re.MULTILINE))
+    listed = set(re.findall(r"^\| \[[^]]+\]\(docs/([\w.-]+)\)", prose(ROOT / "README.md"), re.MULTILINE))
     assert listed == {page.name for page in ROOT.glob("docs/*.md")}
 
 

@@ -188,11 +188,15 @@ def test_a_pin_on_a_release_for_another_cuda_gets_the_command_for_one_that_fits(
     assert machine.wheelfit(*offered).plan == {"runtime-gpu": "3.0"}
 
 
+def install_cuda_12(folder, monkeypatch):
+    for name in (*CUDA_12.split(), "libcudnn.so.9"):
+        (folder / name).write_bytes(stub(name))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(folder))
+
+
 def test_the_machines_own_cuda_counts(machine, monkeypatch, tmp_path):
     have_torch(machine, "2.11.0", "cu130")
-    for name in (*CUDA_12.split(), "libcudnn.so.9"):
-        (tmp_path / name).write_bytes(stub(name))
-    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    install_cuda_12(tmp_path, monkeypatch)
     result = machine.wheelfit("install", "runtime-gpu==2.0", "translate")
     assert (result.code, result.causes("warning")) == (0, [])
 
@@ -228,6 +232,24 @@ def test_a_lock_holds_nvidias_libraries_and_sync_holds_it_against_the_driver(mac
     synced = machine.wheelfit("sync", "--gpu", "A100", "--driver", "580.65.06")
     assert (synced.code, synced.causes("warning")) == (0, [])
     assert machine.wheelfit("check", "--gpu", "A100").code == 0
+
+
+def test_a_torch_for_another_cuda_comes_with_a_warning_about_what_it_leaves_behind(machine):
+    have_torch(machine, "2.7.1", "cu126")
+    machine.have("runtime-gpu", "2.0", **runtime(f"{CUDA_12} libcudnn.so.9", 12))
+    machine.indexes.publish("torch", "2.11.0", files=torch_files("2.11.0", "cu130"), tag=ANY_LINUX)
+    result = machine.wheelfit("install", "torch==2.11.0", "--change-torch", "--dry-run")
+    assert result.code == 0 and "wheelfit check runtime-gpu --fix" in result.said, result.said
+
+
+def test_sync_judges_a_package_that_was_locked_on_a_machine_with_its_own_cuda(machine, monkeypatch, tmp_path):
+    have_torch(machine, "2.11.0", "cu130")
+    machine.indexes.publish("torch", "2.11.0", files=torch_files("2.11.0", "cu130"), tag=ANY_LINUX)
+    install_cuda_12(tmp_path, monkeypatch)
+    assert machine.wheelfit("lock", "torch", "runtime-gpu==2.0", "--no-check").code == 0
+    assert machine.wheelfit("sync", "--dry-run").code == 0
+    monkeypatch.delenv("LD_LIBRARY_PATH")
+    assert "cuda-runtime-mismatch" in machine.wheelfit("sync", "--dry-run").causes()
 
 
 def test_a_lock_with_a_sibling_is_not_stale(machine):

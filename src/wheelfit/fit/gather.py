@@ -46,9 +46,12 @@ class Fitting:
         self._require_gpu = require_gpu
         self._installed: dict[Distribution, Contents] = {}
         self._loader: Loader | None = None
-        is_torch_described = target.torch is not None and target.torch.folder is None
-        if target.environment and not is_torch_described:
-            self._loader = Loader(target, target.environment, cache.memo)
+        self._machines_loader: Loader | None = None
+        """It finds the machine's own libraries, even if torch is still to come."""
+        if target.environment:
+            self._machines_loader = Loader(target, target.environment, cache.memo)
+        if target.torch is None or target.torch.folder is not None:
+            self._loader = self._machines_loader
 
     def of_wheel(self, wheel: LocalWheel) -> Contents:
         """Return a wheel's libraries. What is read from them is cached."""
@@ -97,7 +100,7 @@ class Fitting:
     ) -> GpuPackage:
         """Return a release whose own way to the GPU can be judged. ``root`` and ``driver`` are as for ``judge``."""
         target = self._with_driver(driver)
-        return GpuPackage(label, declared, target, self.catalog, self._require_gpu, self._loader, root)
+        return GpuPackage(label, declared, target, self.catalog, self._require_gpu, self._machines_loader, root)
 
     def declared_by(self, dist: Distribution) -> Declared:
         return Declared(dist.name, dist.requires, self.target, mentions_gpu(dist.read("METADATA")))

@@ -235,8 +235,10 @@ class SyncPlanner:
     def _judge(self, file: DistFile, target: Target, binary_filter: BinaryFilter) -> list[Finding]:
         locked = self.lock.get(file.name)
         is_archive = locked is not None and locked.kind is LockedKind.ARCHIVE
-        if not file.is_wheel or (self.lock.target.torch and not is_archive):
+        if not file.is_wheel:
             return []
+        if self.lock.target.torch and not is_archive:  # its extensions were judged for that torch
+            return binary_filter.without_torch(Candidate.of(file))
         requires = self.wheels.metadata(file).requires
         reqs = release_requirements(file.name, file.version, requires, "", self.session.catalog, target)
         try:

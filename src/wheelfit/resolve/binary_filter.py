@@ -119,16 +119,23 @@ class BinaryFilter:
     def _judge_installed(self, candidate: Candidate, dist: Distribution, reqs: list[Requirement]) -> list[Finding]:
         package = self._catalog.package(candidate.name)
         if not (package.known or candidate.name in self._named):
-            return self._judge_installed_dependency(candidate, dist)
+            return self.without_torch(candidate)
         contents = self._fitting.of_installed(dist)
         if package.is_extension(candidate.version) and not package.compiled_among(dist.files):
             return [Finding(Cause.OPS_MISSING, f"The installed {candidate} holds no compiled ops.", candidate.name)]
         return self._judge(candidate, f"the installed {candidate}", contents, reqs)
 
-    def _judge_installed_dependency(self, candidate: Candidate, dist: Distribution) -> list[Finding]:
-        if not self.gpu.is_worth_opening(candidate):
+    def without_torch(self, candidate: Candidate) -> list[Finding]:
+        """Return only what is wrong with a candidate's own way to the GPU."""
+        if candidate.name == TORCH or not self.gpu.is_worth_opening(candidate):
             return []
-        return list(self.gpu.by_contents(candidate, self._fitting.of_installed(dist)).findings)
+        if candidate.installed:
+            contents = self._fitting.of_installed(candidate.installed)
+        elif candidate.file and not self._is_pure_python(candidate.file):
+            contents = self._fitting.of_wheel(self._wheels.local(candidate.file))
+        else:
+            return []
+        return list(self.gpu.by_contents(candidate, contents).findings)
 
     def _judge(self, candidate: Candidate, label: str, contents: Contents, reqs: list[Requirement]) -> list[Finding]:
         fit = self.gpu.by_contents(candidate, contents)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from wheelfit.binary.contents import Contents
 from wheelfit.catalog.requirements import Requirement
-from wheelfit.findings import Cause, Finding, WheelfitError, about, errors
+from wheelfit.findings import Cause, Finding, Fix, WheelfitError, about, errors
 from wheelfit.fit.declared import Declared
 from wheelfit.fit.gather import Fitting
 from wheelfit.fit.gpu_package import GpuFit, GpuPackage
@@ -98,8 +98,21 @@ class GpuFilter:
         return self.noted(candidate, list(self._fits[candidate].without_them))
 
     def remarks(self, plan: Plan) -> list[Finding]:
-        """Return a warning for each package whose NVIDIA libraries the plan does not bring."""
-        return [finding.softened() for _, fit in self._lacking(plan) for finding in fit.without_them]
+        """Return a warning for each package whose NVIDIA libraries the plan does not bring, or takes away."""
+        lacking = [finding for _, fit in self._lacking(plan) for finding in fit.without_them]
+        return [finding.softened() for finding in (*lacking, *self._left_behind(plan))]
+
+    def _left_behind(self, plan: Plan) -> Iterator[Finding]:
+        """Yield the faults that the installed packages outside a plan would have with its new torch."""
+        if not plan.new_torch:
+            return
+        planned = {step.name for step in plan.steps}
+        for dist in plan.target.packages.values():
+            candidate = Candidate.of_installed(dist)
+            if dist.name not in planned and self.is_worth_opening(candidate):
+                fit = self._fitting.judge_gpu_use(self.package(candidate), self._fitting.of_installed(dist))
+                for fault in errors(fit.among(plan.target.packages)):
+                    yield fault.with_fix(Fix.run("check", dist.name, "--fix", text="Afterwards"))
 
     def _lacking(self, plan: Plan) -> Iterator[tuple[Candidate, GpuFit]]:
         """Yield the candidates that need packages of NVIDIA's which are no part of the plan.
