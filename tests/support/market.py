@@ -41,16 +41,21 @@ def library(*archs):
 
 
 @cache
-def torch_extension(cuda, *archs, ballast=0, flags=()):
-    """A library that links torch and one CUDA's runtime. ``ballast`` is how many bytes it has that do not compress."""
+def torch_extension(cuda, *archs, ballast=0, flags=(), links_torch=True):
+    """A library that links torch, and one CUDA's runtime unless that is None. ``ballast`` bytes do not compress."""
     code = ",".join(map(str, container(*(f"sm_{arch}" for arch in archs or (60, 70, 80, 90)))))
-    source = f'__attribute__((section(".nv_fatbin"), used)) const unsigned char code[] = {{{code}}};'
-    source += "void __cudaRegisterFatBinary(void); void start(void) { __cudaRegisterFatBinary(); }"
+    source = "int plain(void) { return 1; }"
+    names = ["libc10.so"] if links_torch else []
+    if cuda or archs:
+        source += f'__attribute__((section(".nv_fatbin"), used)) const unsigned char code[] = {{{code}}};'
+    if cuda:
+        source += "void __cudaRegisterFatBinary(void); void start(void) { __cudaRegisterFatBinary(); }"
+        names.append(f"libcudart.so.{cuda}")
     with tempfile.TemporaryDirectory() as folder:
-        linked = [Path(folder, name) for name in ("libc10.so", f"libcudart.so.{cuda}")]
-        for path in linked:
-            path.write_bytes(compile_c("", f"-Wl,-soname,{path.name}"))
-        return compile_c(source, *map(str, linked), *flags) + random.Random(0).randbytes(ballast)
+        for name in names:
+            Path(folder, name).write_bytes(compile_c("", f"-Wl,-soname,{name}"))
+        linked = [f"{folder}/{name}" for name in names]
+        return compile_c(source, *linked, *flags) + random.Random(0).randbytes(ballast)
 
 
 def torch_files(version, device):
