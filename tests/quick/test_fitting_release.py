@@ -39,7 +39,7 @@ def test_the_search_outlasts_any_number_of_torches(machine_with):
         publish(machine, f"0.{minor}", [f"torch==2.{minor}.0"], cuda=13)
     machine.indexes.publish(*RUNTIME.split("=="))
     publish(machine, "0.7", ["torch==2.7.1"])
-    result = plan(machine, "engine", *OLD_DRIVER)
+    result = plan(machine, "engine", "torch<3", *OLD_DRIVER)
     assert (result.plan["engine"], result.plan["torch"]) == ("0.7", "2.7.1")
     [said] = not_taken(result)
     assert "engine 0.12 to 0.21" in said and "built for CUDA 13" in said

@@ -94,7 +94,7 @@ class PassedOver:
         return None
 
     def _about_its_torch(self, candidate: Candidate, reqs: Sequence[Requirement]) -> Finding:
-        if not self.candidates.new_torch or any(req.name == TORCH and req.specifier for req in self.asked):
+        if not self.candidates.new_torch or any(req.name == TORCH and req.is_pin for req in self.asked):
             message = f"{sentences(reqs)}, but this is {self.candidates.target.torch}."
             return Finding(Cause.CONFLICT, message, candidate.name)
         for torch, fault in self.failed_torches.items():
