@@ -8,6 +8,7 @@ import pytest
 from tests.simgpu import driver_only, simulated
 from tests.support.market import torch_files
 from tests.support.native import compile_c
+from tests.test_docker_step import run_step
 from wheelfit.catalog.load import load_catalog
 
 CATALOG = """
@@ -114,6 +115,13 @@ def test_without_a_gpu_the_cpu_twin_runs_and_the_rest_is_reported_as_not_run(wor
     result = world.wheelfit("install", "fast", *with_fast(world, cards=None), CUDA_VISIBLE_DEVICES="")
     assert [result.statuses("fast")["twice", device] for device in ("cpu", "cuda")] == ["passed", "skipped"]
     assert "no GPU was checked" in result.said
+
+
+@pytest.mark.slow
+def test_the_dockerfile_step_runs_it_too(world):
+    options = with_fast(world, cards=None)
+    world.wheelfit("lock", "fast", "--no-check", *options)
+    assert "1 ops passed on the CPU" in run_step(world, *options).err
 
 
 def test_every_shipped_check_is_valid_python():
