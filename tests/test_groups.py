@@ -3,11 +3,13 @@
 import json
 import shlex
 import shutil
+import sys
 
 import pytest
 from uv import find_uv_bin
 
 from tests.support import sources
+from tests.support.wheels import make_buildable
 from tests.support.world import run
 from tests.test_lock import stock
 
@@ -113,15 +115,34 @@ def test_a_project_that_does_not_build_changes_nothing_and_can_be_left_out(world
     assert "--no-install-project" in advised and world.installed() == {}
 
 
-def test_offline_the_locked_packages_do_not_wait_for_the_projects_build_tools(world):
+def test_a_mirror_holds_the_projects_build_tools_until_it_needs_others(world):
     package = Package(world)
     package.file.write_text(package.file.read_text().replace("requires = []", 'requires = ["packer"]'))
-    world.publish("packer", "1.0")
-    world.wheelfit("lock")
-    world.wheelfit("mirror", "copy")
+    asks = "import packer\ndef get_requires_for_build_editable(*_, **__): return ['editor']\n"
+    backend = BACKEND.format(log=str(package.log)).replace("    scripts =", "    import editor\n    scripts =")
+    world.write("backend.py", asks + backend)
+    for name in ("packer", "editor"):
+        world.publish(name, "1.0")
+    world.wheelfit("lock", "--no-check")
+    world.wheelfit("mirror", "first")
     shutil.rmtree(world.folder / "cache")
-    result = world.wheelfit("sync", "--mirror", "copy", "--offline")
-    assert result.plan == {"app": "1.0", "lib": "1.0"} and result.causes("warning") == ["left-out"]
+    world.wheelfit("mirror", "copy", "--mirror", "first", "--offline")
+    shutil.rmtree(world.folder / "first")
+    sync = "sync", "--mirror", "copy", "--offline"
+    assert world.wheelfit(*sync).plan == {"app": "1.0", "lib": "1.0", "mine": "1"}
+    package.file.write_text(package.file.read_text().replace('["packer"]', '["packer", "another"]'))
+    result = world.wheelfit(*sync)
+    assert result.causes("warning") == ["left-out"] and "wheelfit mirror" in result.said
+
+
+@pytest.mark.parametrize("target", [[], ["--python-version", "{}.{}".format(*sys.version_info)]])
+def test_lock_and_sync_build_with_the_environments_own_tools_if_asked(world, target):
+    world.have("tool", "1.0")
+    source = make_buildable(world.served / "files", "old", "1.0", build_requires=["tool"], prelude="import tool")
+    lock = "lock", f"old @ {source.as_uri()}", *target
+    assert world.wheelfit(*lock, code=1).causes() == ["build-failed"]
+    assert world.wheelfit(*lock, "--no-build-isolation").json["locks"][0]["proof"] == "passed"
+    assert world.wheelfit("sync", "--no-build-isolation").plan == {"old": "1.0"}
 
 
 def test_a_project_that_is_an_extension_is_not_compiled(world):

@@ -147,7 +147,17 @@ def test_a_conflict_that_shows_late_does_not_try_every_pair_of_releases(machine_
 def test_a_wheel_that_is_not_there_is_the_fault_and_not_the_torch(machine_with, tmp_path):
     url = (tmp_path / "mamba_ssm-1.0.1-py3-none-any.whl").as_uri()
     result = machine_with().wheelfit("install", f"mamba-ssm @ {url}", "--dry-run")
-    assert result.causes() == ["index-unreachable"] and url in result.json["findings"][0]["message"]
+    assert result.causes() == ["not-found"] and url in result.json["findings"][0]["message"]
+
+
+def test_a_listed_wheel_that_answers_404_is_not_found_in_install_as_in_sync(machine_with):
+    machine = machine_with()
+    machine.indexes.publish("lib", "1.0")
+    assert not machine.wheelfit("lock", "lib", "--no-cache-dir", "--no-check").causes()
+    machine.indexes.files.clear()
+    for words in (["install", "lib"], ["install", "lib", "--dry-run"], ["sync"]):
+        result = machine.wheelfit(*words)
+        assert (result.code, result.causes()) == (1, ["not-found"])
 
 
 @pytest.mark.parametrize("seed", range(10))

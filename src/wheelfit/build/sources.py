@@ -64,6 +64,8 @@ class Sources:
     """Whether the installed torch stays, so that an earlier build of a folder may serve."""
     reuses_builds: bool = True
     """False for a lock, which other machines must be able to follow."""
+    host: LiveTarget | None = None
+    """Where builds are not isolated, the environment that has their tools, if that is not the target."""
     _extensions: set[str] = field(default_factory=set)
 
     @cached_property
@@ -247,6 +249,8 @@ class Sources:
     @cached_property
     def _builder(self) -> LiveTarget:
         """The Python that builds. For a described target only the metadata is wanted, and any Python can give that."""
+        if self.host and not self.session.settings.build_isolation:
+            return self.host
         if isinstance(self.target, LiveTarget):
             return self.target
         with suppress(WheelfitError):
@@ -272,7 +276,7 @@ class Sources:
 
     @property
     def _is_isolated(self) -> bool:
-        return self.session.settings.build_isolation or self._builder is not self.target
+        return self.session.settings.build_isolation or not (self.host or self._builder is self.target)
 
     def _build_once(self, project: SourceProject, url: str, kind: BuildKind) -> LocalWheel:
         asked = list(project.build_requires)

@@ -34,6 +34,7 @@ SYNTAX = Syntax(
         "environment": arguments.ENVIRONMENT,
         "other machines' GPUs": arguments.HARDWARE,
         "safeguards": arguments.SAFEGUARDS,
+        "source code": [arguments.NO_BUILD_ISOLATION],
         "downloads": [arguments.MIRROR, arguments.TRUSTED_HOST, arguments.CATALOG],
         "cache": [*arguments.CACHE, arguments.LINK_MODE, *arguments.BYTECODE],
     },

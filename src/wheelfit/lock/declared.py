@@ -43,6 +43,10 @@ class DeclaredProject:
         return cls.among(lock.path.parent / name for name in lock.inputs.files)
 
     @property
+    def folder(self) -> Path:
+        return self.file.absolute().parent.resolve()
+
+    @property
     def name(self) -> str:
         """Its package's name. Empty if only the build backend knows it."""
         name = self.root.table("project").get("name", str, "") or self._tool("poetry").get("name", str, "")

@@ -9,7 +9,7 @@ from typing import Any
 from wheelfit.build.sources import Sources
 from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.requirements import TORCH, Requirement
-from wheelfit.findings import Cause, Finding, failure, note, warning
+from wheelfit.findings import Cause, Finding, WheelfitError, failure, note, warning
 from wheelfit.index.built import OWN_BUILD
 from wheelfit.index.files import DistFile, SourceTree
 from wheelfit.lock.built import keep_beside
@@ -113,7 +113,12 @@ class Entries:
         requires = self.sources.wheels.local(file).build_requires
         if not requires:
             return ()
-        return tuple(self._file(wheel) for wheel in self.sources.build_files(requires))
+        try:
+            return tuple(self._file(wheel) for wheel in self.sources.build_files(requires))
+        except WheelfitError as error:
+            if self.session.settings.build_isolation or error.cause.is_environmental:
+                raise
+            return ()  # the environment has them
 
     def _fallback(self, file: DistFile, target: Target) -> Locked | None:
         """Return the variant to install where the machine that syncs lacks libGL, although this one has it."""

@@ -12,6 +12,7 @@ from wheelfit.findings import WheelfitError
 from wheelfit.lock.borrow import has_the_torch
 from wheelfit.lock.model import Lock
 from wheelfit.lock.spec import LockSpec
+from wheelfit.session.open import Session
 from wheelfit.target.detect import detect
 from wheelfit.target.locate import locate
 from wheelfit.target.model import LiveTarget
@@ -20,6 +21,15 @@ from wheelfit.text import listed
 
 class CannotRun(Exception):
     """This machine cannot prove a lock. The text says why, as a clause."""
+
+
+def tools_host(spec: LockSpec, session: Session) -> LiveTarget | None:
+    """Return the user's environment, if ``--no-build-isolation`` says that source code is built with its packages."""
+    if session.settings.build_isolation:
+        return None
+    if isinstance(spec.target, LiveTarget):
+        return spec.target
+    return detect(locate(spec.settings.options.python))
 
 
 class Hosts:

@@ -11,6 +11,7 @@ from wheelfit.build.sources import Sources
 from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.lock.built import compile_missing, keep_beside
 from wheelfit.lock.entries import Entries
+from wheelfit.lock.hosts import tools_host
 from wheelfit.lock.inputs import spelled_url
 from wheelfit.lock.membership import with_sections
 from wheelfit.lock.model import Lock, Locked
@@ -48,7 +49,7 @@ class Locker:
     def __init__(self, spec: LockSpec, session: Session) -> None:
         self.spec = spec
         self.session = session
-        self._sources = Sources(spec.target, session, reuses_builds=False)
+        self._sources = Sources(spec.target, session, reuses_builds=False, host=tools_host(spec, session))
         self._kept = kept_packages(spec)
         self._request = request_problem(spec, self._kept)
         earlier = spec.old.packages if spec.old else ()

@@ -12,6 +12,7 @@ from wheelfit.build.git import GitRepository, copy_bare
 from wheelfit.findings import Cause, Finding, WheelfitError, note, warning
 from wheelfit.lock.mirror_folder import FRONT_PAGE, MirrorFolder
 from wheelfit.lock.model import Lock, Locked, LockedKind
+from wheelfit.lock.project_tools import tools_to_mirror
 from wheelfit.lock.written_files import ANY, refuse
 from wheelfit.network.urls import host
 from wheelfit.report import PackageEntry, Report
@@ -25,6 +26,8 @@ def copy_locks(locks: Sequence[Lock], folder: Path, session: Session) -> Report:
 
     One failure stops no other file. But nothing is written if a file of the user's is in the way.
     """
+    tools, warnings = _tools_of_the_projects(locks, session)
+    locks = [*locks, *tools]
     mirror = MirrorFolder(folder)
     files_by_lock = [[(file, mirror.assign_path(file)) for file in _files_of(lock)] for lock in locks]
     files = {path: file for file, path in chain.from_iterable(files_by_lock)}
@@ -32,9 +35,22 @@ def copy_locks(locks: Sequence[Lock], folder: Path, session: Session) -> Report:
     for lock, assigned in zip(locks, files_by_lock, strict=True):
         mirror.list_files(lock.path.stem, [(file, path) for file, path in assigned if path in mirrored])
     mirror.write_pages()
-    report.findings += _remarks(locks, mirror)
+    report.findings += [*warnings, *_remarks(locks, mirror)]
     report.extra = {"mirror": {"dir": str(folder), "size": _total_size(files.values())}}
     return report
+
+
+def _tools_of_the_projects(locks: Sequence[Lock], session: Session) -> tuple[list[Lock], list[Finding]]:
+    """Return the build requirements of the locks' projects, and a warning for each project where that failed."""
+    found = []
+    warnings = []
+    for lock in locks:
+        try:
+            found.append(tools_to_mirror(lock, session))
+        except WheelfitError as error:
+            message = f"The build requirements of the project itself were not mirrored for {lock.path}. {error}"
+            warnings.append(warning(Cause.LEFT_OUT, message, fix="Mirror again, or sync with --no-install-project."))
+    return [tools for tools in found if tools and tools.packages], warnings
 
 
 def _copy_all(

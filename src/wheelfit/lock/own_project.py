@@ -28,6 +28,10 @@ from wheelfit.util.files import record_digest
 
 _REASON = "the project"
 _DECIDE_THE_METADATA = ("pyproject.toml", "setup.py", "setup.cfg")
+_NEEDS_ITS_TOOLS = (
+    "Its build requirements come with wheelfit mirror: run that in the project's folder, on a machine with a network. "
+    "If they are installed here, add --no-build-isolation."
+)
 _WITHOUT_IT = Fix("To install only the locked packages, add --no-install-project", again=("--no-install-project",))
 
 
@@ -77,6 +81,14 @@ def project_to_install(lock: Lock) -> DeclaredProject | None:
     return project
 
 
+def is_an_extension(source: SourceProject) -> bool:
+    return source.looks_like_an_extension and has_sources(source.tree, ".cpp", ".cc", ".cu")
+
+
+def editable_build(project: DeclaredProject, wheels: Wheels) -> DistFile:
+    return wheels.direct(Requirement(project.name, url=project.folder.as_uri(), editable=True))
+
+
 @dataclass
 class OwnProject:
     """Chooses between a new editable build of the project and the one that is installed."""
@@ -87,13 +99,11 @@ class OwnProject:
     wheels: Wheels
     notes: list[Finding] = field(default_factory=list)
 
-    @property
-    def _folder(self) -> Path:
-        return self.project.file.absolute().parent.resolve()
-
     def choices(self) -> list[Choice]:
         """Return the project's one choice. If it has to be left out, return none, and say why in ``notes``."""
-        dist = next((dist for dist in self.target.packages.values() if _source_folder(dist) == self._folder), None)
+        dist = next(
+            (dist for dist in self.target.packages.values() if _source_folder(dist) == self.project.folder), None
+        )
         if dist and self._is_as_last_built(dist):
             return [Choice(Candidate.of_installed(dist), _REASON)]
         file = self._built(is_installed=dist is not None)
@@ -105,12 +115,12 @@ class OwnProject:
         return [Choice(Candidate.of(file), _REASON)]
 
     def _built(self, is_installed: bool) -> DistFile | None:
-        source = SourceProject.at(self._folder, str(self._folder))
-        if source.looks_like_an_extension and has_sources(self._folder, ".cpp", ".cc", ".cu"):
+        source = SourceProject.at(self.project.folder, str(self.project.folder))
+        if is_an_extension(source):
             self._leave_uncompiled(is_installed)
             return None
         try:
-            return self.wheels.direct(Requirement(self.project.name, url=self._folder.as_uri(), editable=True))
+            return editable_build(self.project, self.wheels)
         except WouldCompile:
             self._leave_uncompiled(is_installed)
         except WheelfitError as error:
@@ -120,7 +130,7 @@ class OwnProject:
     def _leave_uncompiled(self, is_installed: bool) -> None:
         if not is_installed:
             message = "The project itself is not installed: it is a torch extension, which is compiled only if you ask."
-            fix = Fix.run("install", "-e", self._folder, "--build")
+            fix = Fix.run("install", "-e", self.project.folder, "--build")
             self.notes.append(warning(Cause.LEFT_OUT, message, self.project.name or None, fix))
 
     def _excuse(self, error: WheelfitError, source: SourceProject) -> None:
@@ -130,7 +140,7 @@ class OwnProject:
             fix = "Sync again once it is."
         elif self.session.downloads.client.offline:
             message = f"The project itself could not be built offline, so it stays as it is. {error}"
-            fix = "No lock holds its build requirements. Put them in the cache, or add --no-install-project."
+            fix = _NEEDS_ITS_TOOLS
         else:
             first = error.findings[0]
             message = " ".join(filter(None, [f"The project itself could not be built. {first.message}", first.fix]))
@@ -151,7 +161,7 @@ class OwnProject:
     @property
     def _cache_key(self) -> str:
         """All that makes a build out of date. As in uv, the code does not; a new top-level package does."""
-        folder = self._folder
+        folder = self.project.folder
         digests = [hash_of(folder / name) for name in _DECIDE_THE_METADATA]
         packages = sorted(map(str, (*folder.glob("*/__init__.py"), *folder.glob("src/*/__init__.py"))))
         return json.dumps([str(folder), self.target.abi_tag, digests, packages])

@@ -109,7 +109,7 @@ class Scratch:
             if paths := paths_to_borrow(lender, self._with_the_targets_torch(lock, lender), self._session.catalog):
                 link_into(folder / "borrowed", paths)
                 _put_on_the_path(folder / "borrowed", folder / "env")
-            return self._sync(lock, python, check)
+            return self._sync(lock, python, check, host)
 
     def _with_the_targets_torch(self, lock: Lock, lender: LiveTarget) -> Lock:
         """Return a lock that requires its target's torch, if it has none. Many a package uses any that it finds."""
@@ -123,7 +123,7 @@ class Scratch:
         """Return whether a fault that came before any step ran says nothing against the lock."""
         if fault.cause is Cause.INDEX_UNREACHABLE:
             return self._settings.options.offline
-        if fault.cause is Cause.BUILD_FAILED:  # the build tools are in the user's environment
+        if fault.cause is Cause.BUILD_FAILED:  # the Python that can run the lock may not be the one with the tools
             return not self._session.settings.build_isolation
         return fault.cause in (Cause.LOCK_MISMATCH, Cause.ENVIRONMENT_UNWRITABLE)
 
@@ -174,7 +174,7 @@ class Scratch:
             cost = f"{lock.target.torch}, {missing / 1e9:.1f} GB"
             self._settings.observer.message(f"To prove {lock.path}, downloading {cost}. --no-check skips that")
 
-    def _sync(self, lock: Lock, python: Path, check: CheckSettings) -> Outcome:
+    def _sync(self, lock: Lock, python: Path, check: CheckSettings, host: LiveTarget | None = None) -> Outcome:
         observer = self._settings.observer
         with ExitStack() as stack:
             access = stack.enter_context(open_for_writing(Options(python=python), observer, False))
@@ -187,7 +187,8 @@ class Scratch:
             # The project itself is installed only for the user's test, as no other step would import it.
             project = project_to_install(lock) if check.test else None
             scope = Scope(project=True) if project else Scope()
-            return install_lock(self._in_copies(lock, project), self._settings, here, (), scope, self._session)
+            copied = self._in_copies(lock, project)
+            return install_lock(copied, self._settings, here, (), scope, self._session, host=host)
 
     def _in_copies(self, lock: Lock, project: DeclaredProject | None) -> Lock:
         """Return a lock with copies in place of its folders and its project, as a build writes into its tree."""

@@ -14,6 +14,7 @@ from wheelfit.lock.leftovers import Leftovers
 from wheelfit.lock.model import Lock
 from wheelfit.lock.named import named_in
 from wheelfit.lock.own_project import project_to_install
+from wheelfit.lock.project_tools import mirrored_tools
 from wheelfit.lock.scope import Scope
 from wheelfit.lock.spec import LockSpec, spec_of
 from wheelfit.lock.stale import staleness
@@ -29,7 +30,7 @@ from wheelfit.resolve.plan import Doubts, Failure, Plan, no_doubts
 from wheelfit.resolve.policy import Policy
 from wheelfit.session.open import Session
 from wheelfit.session.settings import Settings, settings_for
-from wheelfit.target.model import Target
+from wheelfit.target.model import LiveTarget, Target
 
 _WHOLE_LOCK = Scope()
 
@@ -90,8 +91,12 @@ def install_lock(
     scope: Scope = _WHOLE_LOCK,
     session: Session | None = None,
     doubts: Doubts = no_doubts,
+    host: LiveTarget | None = None,
 ) -> tuple[Report, Verdict]:
-    """Install a lock's files and prove them, or show that plan in a dry run. ``settings`` say how to fetch them."""
+    """Install a lock's files and prove them, or show that plan in a dry run. ``settings`` say how to fetch them.
+
+    ``host`` is that of ``Sources``.
+    """
     pip = settings_to_fetch(here.live, settings.options, logins)
     session = session or here.stack.enter_context(settings.open_session(pip))
     whole = lock
@@ -102,11 +107,14 @@ def install_lock(
     build_files = {}
     for package in lock.packages:
         build_files[package.url] = build_files[package.pip_url] = [*map(locked_file, package.build_files)]
+    if project:
+        build_files[project.folder.as_uri()] = mirrored_tools(whole, project, session)
     if lock.target.torch:
         here.preload_torch()
     policy = Policy(named_in(lock), ignored=here.settings.ignored, require_gpu=here.check.require_gpu)
     problem = Problem(here.live, settings.catalog, (), policy=policy, change_torch=here.settings.command.change_torch)
-    planner = _LockedFiles(Sources(here.live, session, here.clones, build_files), lock, here, beyond, doubts)
+    sources = Sources(here.live, session, here.clones, build_files, host=host)
+    planner = _LockedFiles(sources, lock, here, beyond, doubts)
     operation = replace(here.operation(planner), retries=(), offers=())
     history = operation.attempt(problem)
     return operation.report(history), history.last.verdict

@@ -29,6 +29,7 @@ MAX_REDIRECTS = 10
 _SLOWEST = 10_000  # bytes a second
 _TRANSIENT = (408, 429, 500, 502, 503, 504, 520, 522, 524, 527)
 _REFUSED = (401, 403, 404)  # GitLab answers 404 to another project's token
+_GONE = (404, 410)
 _OTHER_WAY = "Check the network and any proxy, or read from a copy with --mirror."
 
 
@@ -42,13 +43,17 @@ class HttpError(WheelfitError):
     def __init__(self, url: str, status: int) -> None:
         reason = f"the server answered HTTP {status}"
         fix = _OTHER_WAY
+        cause = Cause.NOT_FOUND if status in _GONE else Cause.INDEX_UNREACHABLE
         if status in (401, 403):
             reason = f"the server refused access (HTTP {status})"
             fix = "If it needs a password, put the credentials in ~/.netrc, or in its URL in PIP_EXTRA_INDEX_URL."
         elif url.startswith("file:"):
             reason = "there is no such file"
             fix = "Put the file there."
-        super().__init__(*unreachable(url, reason, fix).findings)
+        elif status in _GONE:
+            reason = f"there is no such file (HTTP {status})"
+            fix = "Check the URL. If an index lists it, ask for another version, or tell the index's owner."
+        super().__init__(replace(unreachable(url, reason, fix).findings[0], cause=cause))
         self.status = status
 
 

@@ -170,9 +170,9 @@ class Candidates:
         """Return other builds of an extension: first those of the installed version, unless this is an upgrade."""
         files = self.finder.matching(present.name, reqs)
         if self.policy.upgrade:
-            return map(Candidate.of, files)
+            return self._with_vendors_builds(files, reqs)
         installed = Version(present.version.public)
-        return map(Candidate.of, sorted(files, key=lambda file: public_version(file) != installed))
+        return self._with_vendors_builds(sorted(files, key=lambda file: public_version(file) != installed), reqs)
 
     def _published(self, name: str, reqs: Sequence[Requirement]) -> Iterator[Candidate]:
         files = self._order.preferred(name, reqs)
