@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.lab.images import needs_buildah
 from wheelfit.text import parse_toml
 
 pytestmark = pytest.mark.packages
@@ -50,3 +51,24 @@ def test_a_project_locks_and_syncs_at_the_first_try_and_its_other_target_follows
     assert {lock["proof"] for lock in lab.wheelfit(python, "lock").json["locks"]} == {"unchanged"}
     lab.wheelfit(python, "sync", "--locked", HF_HUB_OFFLINE=1)
     lab.run(python, "-B", "-c", FIRST_USE, HF_HUB_OFFLINE=1)
+
+
+@needs_buildah
+def test_its_image_is_built_at_the_first_try_and_has_no_pytest(lab, images):
+    (lab.folder / "pyproject.toml").write_text(PROJECT)
+    python = lab.python("torch2.1-cpu")
+    lab.wheelfit(python, "lock", HF_HUB_OFFLINE=1)
+    assert 'name = "pytest"' in (lab.folder / "pylock.laptop.toml").read_text()
+    lab.wheelfit(python, "mirror", "copy", "laptop")
+    step = lab.wheelfit(python, "export", "dockerfile", "laptop", "--mirror", "copy").json["text"]
+    context = lab.folder / "context"
+    context.mkdir()
+    for name in ("copy", "docker"):
+        (lab.folder / name).rename(context / name)
+    (context / "Dockerfile").write_text(f"FROM localhost/base\n{step}")
+    images.make_base(python.parents[1])
+    assert "ops passed on the CPU" in images.build(context)
+    container, root = images.container()
+    images.buildah("run", "-e", "HF_HUB_OFFLINE=1", container, "--", "wheelfit-check", "--", "python", "-c", FIRST_USE)
+    installed = {path.name.partition("-")[0] for path in root.glob("env/lib/python3.10/site-packages/*.dist-info")}
+    assert {"mmdet", "transformers"} <= installed and not {"pytest", "pluggy", "iniconfig"} & installed
