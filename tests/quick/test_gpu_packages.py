@@ -89,6 +89,8 @@ def stock(indexes):
     publish("bits", "1.0", ["torch"], libbits_cpu=plain(), libbits_cuda128=library(CUDA_12), **by_cuda)
     publish("cupy-cuda12x", "1.0", core=plain(), fft=library("libcufft.so.11", codes=()), cub=library())
     publish("cupy-cuda13x", "1.0", core=plain(), fft=library("libcufft.so.12", codes=()), cub=library())
+    indexes.publish_sdist("cupy", "1.0")
+    indexes.publish_sdist("cupy-cuda12x", "0.1")
     indexes.publish("cluster", "1.0", ["cupy-cuda12x"])
     publish("index-cu12", "1.0", ["nvidia-cublas-cu12"], libindex=library("libcublas.so.12"))
     publish("plugin-cu12", "1.0", libplugin=library("libcublas.so.12", runpath="$ORIGIN/../nvidia/cublas/lib"))
@@ -140,7 +142,7 @@ PLANS = [
     ("bits --torch 2.8.0+cu129 --gpu 5090", "bits==1.0", "that for 12.8 was judged"),
     ("bits --torch 2.8.0+cpu", "bits==1.0", ""),
     (f"cupy-cuda12x {NEW}", "cupy-cuda13x==1.0", "in place of cupy-cuda12x"),
-    (f"cupy {COLAB}", "cupy-cuda12x==1.0", "in place of cupy"),
+    (f"cupy {COLAB}", "cupy-cuda12x==1.0", ""),
     (f"cluster {NEW}", "cluster==1.0 cupy-cuda13x==1.0", "stands in for cupy-cuda12x"),
     (f"index-cu12 {NEW}", "index-cu12==1.0 nvidia-cublas-cu12==12.0", ""),
     (f"plugin-cu12 {NEW}", "plugin-cu12==1.0 nvidia-cublas-cu12==12.0", ""),

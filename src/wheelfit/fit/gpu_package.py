@@ -73,8 +73,7 @@ class GpuPackage:
         torchs = cuda_major(self.target.torch)
         if torchs in (None, cuda) or self._search.system_has_cuda(cuda):
             return []
-        has_a_sibling = sibling_for(self._name, self.target, self.catalog) is not None
-        if self.declared.supply_of(CUDNN, cuda) or (has_a_sibling and not self.declared.brings_its_cuda):
+        if self.declared.supply_of(CUDNN, cuda) or sibling_for(self._name, self.target, self.catalog):
             return [self._for_another_cuda(cuda)]
         return []
 

@@ -10,6 +10,7 @@ from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.requirements import TORCH, Origin, Requirement, for_platform
 from wheelfit.catalog.versions import within
 from wheelfit.findings import Cause, Finding, WheelfitError
+from wheelfit.fit.variants import sibling_for
 from wheelfit.index.finder import Finder
 from wheelfit.index.wheels import Wheels
 from wheelfit.resolve.candidates import Candidates, TorchWanted
@@ -73,6 +74,9 @@ def _renamed_for(target: Target, req: Requirement, catalog: Catalog) -> Requirem
     """Return the requirement under the name that its package has for this platform and CUDA. A URL keeps its name."""
     if req.url:
         return req
+    is_general = not (cuda_in_name(req.name) or req.hashes or req.name in target.packages)
+    if is_general and (sibling := sibling_for(req.name, target, catalog)):
+        return replace(req, name=sibling)
     return for_platform(replace(req, name=catalog.name_for(req.name, target.torch)), target, catalog)
 
 

@@ -50,13 +50,14 @@ class GpuFilter:
     def by_metadata(self, candidate: Candidate) -> list[Finding]:
         """Return the errors that show before a candidate is downloaded.
 
-        They are raised if an extra asks for its CUDA, since going back would only find a release without that extra.
+        They are raised if the user asked for the CUDA in its name, as no older release can then do better.
         """
         if self._is_to_stay(candidate):
             return []
         faults = self._fitting.judge_gpu_metadata(self.package(candidate))
         faults = [fault for fault in faults if fault.cause not in self._policy.ignored]
-        if faults and cuda_in_name(candidate.name) in self._policy.cudas:
+        cuda = cuda_in_name(candidate.name)
+        if faults and cuda and (candidate.name in self._policy.named or cuda in self._policy.cudas):
             raise WheelfitError(*faults)
         return self.noted(candidate, faults)
 
