@@ -14,7 +14,7 @@ from wheelfit.findings import Cause, Finding, Fix, about, errors, note, warning
 from wheelfit.fit.declared import Declared
 from wheelfit.fit.gpu import judge_archs, judge_driver
 from wheelfit.fit.gpu_build import GpuBuild, Release, gpu_builds, nearest_release, needs_cuda_to_load
-from wheelfit.fit.libraries import Libraries, Search
+from wheelfit.fit.libraries import Libraries, LibrarySearch
 from wheelfit.fit.variants import sibling_for
 from wheelfit.target.model import Gpu, Target, numbers
 from wheelfit.target.nvidia_libraries import CUDNN, cuda_major, package_with
@@ -93,8 +93,8 @@ class GpuPackage:
         return self.declared.name
 
     @property
-    def _search(self) -> Search:
-        return Search(self.declared, self.target, self.loader, self.root)
+    def _search(self) -> LibrarySearch:
+        return LibrarySearch(self.declared, self.target, self.loader, self.root)
 
     @property
     def _is_gpu_wanted(self) -> bool:

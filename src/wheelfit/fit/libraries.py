@@ -30,7 +30,7 @@ class Libraries:
 
 
 @dataclass(frozen=True)
-class Search:
+class LibrarySearch:
     declared: Declared
     target: Target
     loader: Loader | None
