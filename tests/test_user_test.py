@@ -68,8 +68,19 @@ def test_the_users_own_code_implicates_a_package(world, old, new, use):
     world.publish("lib", "2.0", files={"lib/__init__.py": new}, uploaded="2025-01-01")
     world.have("lib", "2.0", files={"lib/__init__.py": new})
     world.write("demo.py", f"import lib\n{use}\n")
-    assert world.plainly("check", "--fix", "--test", TEST).out.count("your test passed") == 1
+    result = world.plainly("check", "--fix", "--test", TEST)
+    assert (result.out.count("your test passed"), result.err.count("Running the test")) == (1, 2)
+    assert "test-failed" not in result.out + result.err
     assert world.installed() == {"lib": "1.0"}
+
+
+def test_a_dependency_whose_result_the_script_passes_on_moves_before_the_package(world):
+    for version, code in ("1.0", "def act(seen): pass"), ("1.1", "def act(seen): seen + 1"):
+        world.publish("app", version, ["lib"], files={"app/__init__.py": code})
+    for version, code in ("1.0", "seen = 1"), ("2.0", "seen = 1, {}"):
+        world.publish("lib", version, files={"lib/__init__.py": code})
+    world.write("demo.py", "import app, lib\napp.act(lib.seen)\n")
+    assert world.wheelfit("install", "app", "--test", TEST).plan == {"app": "1.1", "lib": "1.0"}
 
 
 def test_a_failure_that_no_version_cures_changes_nothing(drifted):

@@ -232,3 +232,19 @@ def test_when_nothing_passes_the_report_has_the_first_error_and_what_was_tried(s
     for name in ("lib", "app"):
         listed = ", ".join(sorted(shop.tried(name)[1:], key=Version, reverse=True))
         assert f"{name} {listed}" in note["message"]
+
+
+def test_a_dependency_is_searched_before_the_named_package_goes_back(shop):
+    shop.publish("lib", "1.0", WORKS, uploaded="2020-01-01")
+    shop.publish("lib", "2.0", LOST, uploaded="2021-01-01")
+    shop.publish("app", "1.0", "", ["lib"], uploaded="2022-01-01")
+    shop.publish("app", "1.1", USES_LIB, ["lib"], uploaded="2023-01-01")
+    assert shop.wheelfit("install", "app").plan == {"app": "1.1", "lib": "1.0"}
+
+
+def test_a_release_that_is_left_for_a_side_module_can_be_had_as_the_warning_says(shop):
+    for version, side in ("1.0", ""), ("1.1", "raise TypeError('broken')"):
+        shop.machine.indexes.publish("app", version, files={"app/__init__.py": "import sys", "app/side.py": side})
+    [held] = shop.wheelfit("install", "app").json["findings"]
+    assert "app 1.0 in place of 1.1. Without that, import app.side failed: TypeError: broken" in held["message"]
+    assert shop.wheelfit("install", *held["fix"].partition("ask for ")[2].split()).plan == {"app": "1.1"}

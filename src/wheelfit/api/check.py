@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from wheelfit.check.diagnose import diagnose
 from wheelfit.command import Command
-from wheelfit.findings import Cause, downgraded
+from wheelfit.findings import Cause
 from wheelfit.fit.gather import Fitting
 from wheelfit.network.cache import Cache
 from wheelfit.observer import Observer
-from wheelfit.operation.workspace import check_settings
+from wheelfit.operation.workspace import add_test_to, check_settings
 from wheelfit.options import DEFAULT_TIMEOUT, Options, as_list
 from wheelfit.report import Report, reporting, shareable
 from wheelfit.session.settings import Settings
@@ -52,7 +52,5 @@ def check_packages(
         names = as_list(packages)
         report.include(diagnose(target, names, fitting, check, settings.ignored, settings.observer, bool(check.test)))
         if check.test and report.ok:
-            verdict = check.test.run(target, settings.catalog, timeout, settings.observer)
-            report.checks += verdict.results
-            report.findings += downgraded(verdict.findings, settings.ignored)
+            add_test_to(report, check.test, target, settings)
     return shareable(report)

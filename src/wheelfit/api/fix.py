@@ -11,11 +11,11 @@ from wheelfit.catalog.requirements import Origin, Requirement
 from wheelfit.check.devices import require_a_gpu
 from wheelfit.check.diagnose import diagnose, installed_name
 from wheelfit.command import Command
-from wheelfit.findings import Cause, downgraded
+from wheelfit.findings import Cause
 from wheelfit.fit.gather import Fitting
 from wheelfit.observer import Observer
 from wheelfit.operation.repair import on_their_own_indexes, repair_problem, repair_report
-from wheelfit.operation.workspace import Workspace, open_workspace
+from wheelfit.operation.workspace import Workspace, add_test_to, open_workspace
 from wheelfit.options import DEFAULT_TIMEOUT, Options, as_list
 from wheelfit.planner.problem import Problem
 from wheelfit.report import Report, StepKind, reporting, shareable
@@ -96,12 +96,11 @@ def _fix(here: Workspace, names: list[str]) -> Report:
 
 def _with_failed_test(problem: Problem, here: Workspace, report: Report) -> Problem:
     """Add the outcome of the user's test to ``report``. Return the problem with the packages that it implicates."""
-    settings = here.settings
-    if here.check.test is None:
+    test = here.check.test
+    if test is None:
         return problem
-    verdict = here.check.test.run(here.live, settings.catalog, here.check.timeout, settings.observer)
-    report.checks += verdict.results
-    report.findings += downgraded(verdict.findings, settings.ignored)
+    verdict = add_test_to(report, test, here.live, here.settings)
+    here.check = replace(here.check, test=replace(test, known=(here.live, verdict)))
     if report.ok or not verdict.clues:
         return problem
     suspects = [Requirement(name, origin=Origin.ENVIRONMENT, by="the test") for name in verdict.clues[0].suspects]

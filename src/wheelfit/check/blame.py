@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
+from dataclasses import replace
 from functools import cached_property
 
 from wheelfit.catalog.requirements import TORCH
@@ -23,6 +24,7 @@ class Blame:
         self._package = judgement.step.package
         self._outcome = judgement.outcome
         self._is_waived = judgement.waiver is not None
+        self._side_step = judgement.label if judgement.step.is_side_step else None
         self._installation = installation
         self.cause = Cause(judgement.cause)
         self.evidence = installation.shortened(judgement.evidence)
@@ -38,14 +40,13 @@ class Blame:
         outcome = self._outcome
         named = self._installation.owner_of_module(outcome.module) if outcome.module else None
         first = "numpy" if self.cause is Cause.NUMPY_ABI else named
-        suspects = self._suspects(first)
+        clue = Clue(self._package, self.evidence, self._suspects(first), side_step=self._side_step)
         importer = self._installation.target.packages.get(self.innermost)
         if outcome.missing and importer and not named:
-            provider = self._installation.requirement_for(outcome.missing, importer)
-            return Clue(self._package, self.evidence, suspects, provider)
+            return replace(clue, missing=self._installation.requirement_for(outcome.missing, importer))
         in_torch = first == TORCH or self._installation.owners_of_files(outcome.files[-1:]) == [TORCH]
         own_fault = in_torch or outcome.deliberate or first == self._package
-        return Clue(self._package, self.evidence, suspects, own_fault=own_fault, wants_other_torch=in_torch)
+        return replace(clue, own_fault=own_fault, wants_other_torch=in_torch)
 
     def _suspects(self, first: str | None) -> tuple[str, ...]:
         names = dict.fromkeys([first, *self._involved, self._package])

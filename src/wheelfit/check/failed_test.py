@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -26,7 +27,7 @@ _ABOUT_A_MODULE = re.compile(r"cannot import name '\w+' from '([\w.]+)'|module '
 _ABOUT_A_DEFINITION = re.compile(
     r"TypeError: (\w+)(?:\.\w+)?\(\) |AttributeError: (?:type object )?'(\w+)' (?:object )?has"
 )
-_IMPORT = re.compile(r"^\s*(?:from|import) (\w+)", re.MULTILINE)
+_IMPORT = re.compile(r"^\s*(?:from (\w+)|import ([\w., ]+))", re.MULTILINE)
 _RUNNERS = ("pytest", "pluggy")
 """Their frames are in the traceback of every test that they run."""
 
@@ -74,7 +75,22 @@ class FailedTest:
         if missing and not named:
             provider = self._installation.requirement_for(missing[1], self._installation.target.packages[package])
             return Clue(package, evidence, suspects, provider)
-        return Clue(package, evidence, suspects, own_fault=in_torch or not users, wants_other_torch=in_torch)
+        clue = Clue(package, evidence, suspects, own_fault=in_torch or not users, wants_other_torch=in_torch)
+        return replace(clue, used_with=self._used_with(package))
+
+    def _used_with(self, package: str) -> tuple[str, ...]:
+        """Return the dependencies of a package that the user's own files in the traceback import."""
+        own_files = [file for file in self._files if not self._installation.owners_of_files([file])]
+        imported = [name for file in own_files for name in self._imported_by(file)]
+        dependencies = set(self._installation.with_dependencies(package)) - {package, TORCH}
+        used = [name for name in dict.fromkeys(imported) if name in dependencies]
+        return tuple(sorted(used, key=lambda name: name == "numpy"))  # nearly every script imports that
+
+    def _imported_by(self, file: str) -> list[str]:
+        """Return the installed packages that a file imports."""
+        lines = _IMPORT.findall(_text_of(file))
+        modules = [part.split()[0] for line in lines for part in "".join(line).split(",") if part.strip()]
+        return list(dict.fromkeys(filter(None, map(self._installation.owner_of_module, modules))))
 
     def blamed(self) -> tuple[str, ...]:
         """Return the package whose own build is at fault, as a compiled library's error shows."""
@@ -94,8 +110,7 @@ class FailedTest:
     def _defining(self, name: str) -> Iterator[str]:
         """Yield the packages that the failing file imports, and that define a class or a function at the top level."""
         definition = re.compile(rf"^(?:class|def) {name}\b", re.MULTILINE)
-        modules = _IMPORT.findall(_text_of(self._files[0])) if self._files else []
-        for package in dict.fromkeys(filter(None, map(self._installation.owner_of_module, modules))):
+        for package in self._imported_by(self._files[0]) if self._files else ():
             sources = (file for file in self._installation.files(package) if file.endswith((".py", ".pyi")))
             if any(definition.search(_text_of(self._installation.locate(package, file))) for file in sources):
                 yield package

@@ -43,12 +43,15 @@ class UserTest:
     """A line for the shell."""
     folder: Path
     """Where it runs."""
+    known: tuple[LiveTarget, Verdict] | None = None
+    """A state of the environment in which it has run already, and what came of that."""
 
     def run(self, target: LiveTarget, catalog: Catalog, timeout: float, observer: Observer) -> Verdict:
         """Run the test in the target's environment, and return its verdict. One that cannot start is bad input."""
+        if self.known and self.known[0] is target:
+            return self.known[1]
         self._require_own_programs(target.environment)
         observer.message(f"Running the test: {self.command}")
-        observer.step("Running the test")
         status, output = self._execute(target.environment, timeout)
         observer.detail(output)
         if status == 0:

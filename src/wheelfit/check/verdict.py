@@ -27,6 +27,10 @@ class Clue:
     """Whether it failed on something that this torch lacks or refuses."""
     own_fault: bool = False
     """Whether the package expects another torch, refuses to run, or lacks one of its own modules."""
+    side_step: str | None = None
+    """The import that failed, if it is of a side module or a lazy name, which not every user needs."""
+    used_with: tuple[str, ...] = ()
+    """The package's dependencies that the user's failing code imports too. It may have passed on what they return."""
 
 
 @dataclass(frozen=True)

@@ -278,7 +278,10 @@ class Finder:
         return by_url
 
     def as_of(self, files: Sequence[DistFile], limit: datetime) -> list[DistFile]:
-        """Return the files that existed before ``limit``, in their order, and then the others, earliest first."""
+        """Return the files that existed before ``limit``, in their order, and then the others, earliest first.
+
+        An sdist from before the first compiled wheel for this Python is unlikely to build on it, so it comes last.
+        """
         earlier = []
         later = []
         for file in files:
@@ -288,7 +291,10 @@ class Finder:
             else:
                 earlier.append(file)
         later.sort(key=lambda pair: (pair[0], pair[1].version))
-        return earlier + [file for _, file in later]
+        compiled = [file.version for file in files if any(tag.platform != "any" for tag in file.tags)]
+        first = min(compiled, default=Version("0"))
+        in_order = earlier + [file for _, file in later]
+        return sorted(in_order, key=lambda file: not file.is_wheel and file.version < first)
 
     def on_pip_index(self, name: str) -> list[DistFile]:
         """Return the files on pip's index, newest first, sdists of extensions included."""

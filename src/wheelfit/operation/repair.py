@@ -177,5 +177,6 @@ def _after_success(before: Report, change: Report, after: Report) -> list[Findin
     # Why a build was passed over only repeats the fault. What a retry has moved is news.
     repeated = [(cause, package) for cause, package in fixed if cause is not Cause.PYTHON_DEPENDENCY]
     findings = [finding for finding in change.findings if (finding.cause, finding.package) not in repeated]
-    notes = [note(cause, f"Fixed in {package or 'the environment'}.", package) for cause, package in fixed]
+    mended = [(cause, package) for cause, package in fixed if cause is not Cause.TEST_FAILED]  # its row says so
+    notes = [note(cause, f"Fixed in {package or 'the environment'}.", package) for cause, package in mended]
     return [*findings, *after.findings, *notes]

@@ -13,7 +13,7 @@ from wheelfit.check.devices import require_a_gpu
 from wheelfit.check.settings import CheckSettings
 from wheelfit.check.user_test import UserTest
 from wheelfit.check.verdict import Verdict
-from wheelfit.findings import Finding, bad_input
+from wheelfit.findings import Finding, bad_input, downgraded
 from wheelfit.network.pip_config import PipSettings
 from wheelfit.operation.builds import check_compilers
 from wheelfit.operation.loop import Operation
@@ -111,6 +111,14 @@ def check_settings(settings: Settings) -> CheckSettings:
     return CheckSettings(
         wanted=given.check, require_gpu=given.require_gpu, timeout=given.timeout, repeat=given.repeat, test=test
     )
+
+
+def add_test_to(report: Report, test: UserTest, target: LiveTarget, settings: Settings) -> Verdict:
+    """Run the user's test on an environment as it is, and add the outcome to the report of its check."""
+    verdict = test.run(target, settings.catalog, settings.command.timeout, settings.observer)
+    report.checks += verdict.results
+    report.findings += downgraded(verdict.findings, settings.ignored)
+    return verdict
 
 
 @contextmanager

@@ -92,13 +92,16 @@ class _Cures:
     ) -> None:
         self._failure = failure
         self._clue = clue
-        movable = [name for name in clue.suspects if _can_move(name, failure.plan, finder)]
+        used_with = [name for name in clue.used_with if name not in clue.suspects and not clue.own_fault]
+        movable = [name for name in (*clue.suspects, *used_with) if _can_move(name, failure.plan, finder)]
         unlisted = _unlisted(movable, failure.plan, finder)
         self.obstacles = list(unlisted.values())
         """Why the releases of some suspects cannot be had."""
         suspects = [name for name in movable if name not in unlisted]
         package = None if clue.package in unlisted else chosen_in(failure.plan, clue.package)
-        self._dates = Dates(clue, suspects, package, finder, made)
+        implicated = [name for name in suspects if name in clue.suspects]
+        self._dates = Dates(clue, implicated, package, finder, made)
+        self._names_a_dependency = any(name != clue.package for name in implicated)
         self._dependencies = [name for name in suspects if name != clue.package][:_MAX_DEPENDENCIES]
         searched = [name for name in suspects if name in (*self._dependencies, clue.package)]
         if clue.own_fault and clue.suspects[:1] == (clue.package,):  # the others have only called it
@@ -112,13 +115,24 @@ class _Cures:
         yield from self._dated(dates.of_dependencies())
         if self._clue.package in self._searches:
             yield from self._searches[self._clue.package].later()
-        if not (self._dependencies or self._clue.own_fault):  # it has met a change in some package, and names none
+        if not (self._names_a_dependency or self._clue.own_fault):  # it has met a change in some package
             yield from self._dated(wide[:1])
+        for name in self._before_the_package():
+            yield from self._searches[name].anywhere()
         if self._clue.wants_other_torch or self._failure.failed_in_the_proof_of(self._clue.package):
             yield from self._dated(dates.of_itself())  # no date tells which release a script was written for
-        for search in self._searches.values():
-            yield from search.anywhere()
+        for name, search in self._searches.items():
+            if name not in self._before_the_package():
+                yield from search.anywhere()
         yield from self._dated(wide)
+
+    def _before_the_package(self) -> list[str]:
+        """Return the dependencies whose releases are searched before the package that the user wants goes back."""
+        if self._clue.own_fault:
+            return []
+        if self._failure.failed_in_the_proof_of(self._clue.package):
+            return self._dependencies[:1]
+        return self._dependencies
 
     def _dated(self, holds: Iterable[Hold]) -> Iterator[Revision]:
         for hold in self._dates.untried(holds):

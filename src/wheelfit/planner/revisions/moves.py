@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
+from wheelfit.check.verdict import Clue
 from wheelfit.findings import Cause, Finding, warning
 from wheelfit.planner.problem import versions_after
 from wheelfit.planner.revisions.holds import Hold, Moment, Tried
@@ -37,8 +38,7 @@ class _Move:
         reason = f"{self.direction} from {self.first}"
         if self.moment:
             reason += f", as of {last_day(self.moment.date)}"
-        clue = self.hold.clue
-        because = f"with {self.step.name} {self.first}, {clue.package} failed: {clue.evidence}"
+        because = f"with {self.step.name} {self.first}, {_failure(self.hold.clue)}"
         return replace(self.step, reason=reason, moved_because=" ".join(because.split()))
 
 
@@ -72,5 +72,19 @@ def _warning(moves: Sequence[_Move]) -> Finding:
     what = listed(f"{move.step.candidate} in place of {move.first}" for move in moves)
     if moment := moves[0].moment:
         what += f", {moment}"
-    why = f"Without that, {hold.clue.package} failed: {hold.clue.evidence}"
-    return warning(Cause.PYTHON_DEPENDENCY, f"{moves[0].direction.capitalize()}: {what}. {why}", moves[0].step.name)
+    message = f"{moves[0].direction.capitalize()}: {what}. Without that, {_failure(hold.clue)}"
+    return warning(Cause.PYTHON_DEPENDENCY, message, moves[0].step.name, _how_to_keep(moves))
+
+
+def _failure(clue: Clue) -> str:
+    return f"{clue.side_step or clue.package} failed: {clue.evidence}"
+
+
+def _how_to_keep(moves: Sequence[_Move]) -> str | None:
+    """Return how to have the first choice after all, if a package has moved for one of its own side modules."""
+    clue = moves[0].hold.clue
+    for move in moves:
+        if clue.side_step and move.step.name == clue.package:
+            pin = f"{clue.package}=={move.first}"
+            return f"If you do not need that import, ask for {pin} --ignore python-dependency"
+    return None
