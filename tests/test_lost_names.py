@@ -1,12 +1,17 @@
 """The names that a package uses from its dependencies: which misses count, and when one chooses a version."""
 
+import random
 import sys
+from datetime import date
 from types import ModuleType
 
 import pytest
+from packaging.version import Version
 
+from tests.quick.test_search import history
 from tests.test_hold_back import publish
 from wheelfit.inside.used_names import look_up
+from wheelfit.planner.revisions.last_release import last_with
 
 USES = "import lib\ndef predict():\n    return lib.old"
 
@@ -29,11 +34,13 @@ USES = "import lib\ndef predict():\n    return lib.old"
         ("import lib\nlib.old = 1\nlib.old", []),
         ("from . import lib\nlib.old", []),
         ("import lib\nlib.old(", []),
+        ("import lib\nlib.eig(), lib.careful()", ["lib.eig"]),
     ],
 )
 def test_only_an_unguarded_use_is_a_miss(tmp_path, monkeypatch, source, missing):
     lib = ModuleType("lib")
     vars(lib).update(__file__="/site-packages/lib/__init__.py", here=1, part=ModuleType("lib.part"))
+    exec("def eig(): raise RuntimeError('removed')\ndef careful(old):\n if old: raise TypeError('removed')", vars(lib))
     monkeypatch.setitem(sys.modules, "lib", lib)
     app = ModuleType("app")
     app.__file__ = str(tmp_path / "app.py")
@@ -63,6 +70,51 @@ def test_a_miss_with_no_cure_is_a_warning(world, earlier, pins):
     result = world.wheelfit("install", "app", *pins)
     assert world.installed() == {"app": "1.0", "lib": "2.0"}
     assert "app 1.0 uses lib.old (app/__init__.py:3), which lib 2.0 lacks" in result.said
+    assert ("lib 1.5 is the last that had it" if pins else "lacks.") in result.said
+    assert result.said.count("the last that had it") == len(pins)
+
+
+def test_the_last_release_with_a_name_is_exact_and_takes_few_questions():
+    counts = []
+    for seed in range(500):
+        rng = random.Random(seed)
+        releases = history(rng, rng.randint(1, 40))[::-1]
+        last = rng.choice(releases)
+        asked = set()
+
+        def has(version, last=last, asked=asked):
+            asked.add(version)
+            return version <= last
+
+        guess = releases[max(0, min(releases.index(last) + rng.randint(-7, 7), len(releases) - 1))]
+        assert last_with(releases, guess, has) == last, f"seed {seed}"
+        counts.append(len(asked))
+    assert sum(counts) / len(counts) < 5
+
+
+@pytest.mark.parametrize("answers", [[False] * 3, [False, None, True], [None, True, True]])
+def test_no_release_is_called_the_last_unless_the_next_is_seen_to_lack_the_name(answers):
+    releases = [Version(text) for text in ("1.2", "1.1", "1.0")]
+    assert last_with(releases, releases[-1], dict(zip(releases, answers, strict=True)).get) is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("uploaded", "expected"), [("2023-01-01", "1.4"), ("2020-01-01", "2.0")])
+def test_a_name_that_went_before_the_package_came_is_cured_only_within_a_year(world, uploaded, expected):
+    drifted(world, "")
+    publish(world, "lib", "1.4", uploaded, "import helper\nold = 1", ["helper"])
+    publish(world, "helper", "1.0", "2019-01-01")
+    assert "lib 1.4 is the last that had it" in world.wheelfit("install", "app").said
+    assert world.installed()["lib"] == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("uploaded", "warned"), [("2019-01-01", True), (str(date.today()), False)])
+def test_a_name_that_torch_lacks_counts_only_for_a_package_from_before_that_torch(world, uploaded, warned):
+    world.share_torch()
+    publish(world, "app", "1.0", uploaded, "import torch\ndef solve():\n    torch.gesv, torch.npu.synchronize")
+    said = world.wheelfit("install", "app").said
+    assert ("uses torch.gesv (app/__init__.py:3)" in said, "npu" in said) == (warned, False)
 
 
 @pytest.mark.slow

@@ -48,10 +48,10 @@ class Indexes:
         fields = {"yanked": yanked, "requires-python": wheel.get("python"), "core-metadata": True}
         self.add(name, filename, write_wheel(io.BytesIO(), members).getvalue(), uploaded, **fields)
 
-    def publish_sdist(self, name, version):
+    def publish_sdist(self, name, version, uploaded=None):
         """Nothing in this tier is built, so it is empty."""
         tarfile.open(fileobj=(data := io.BytesIO()), mode="w:gz").close()
-        self.add(name, f"{name}-{version}.tar.gz", data.getvalue())
+        self.add(name, f"{name}-{version}.tar.gz", data.getvalue(), uploaded)
 
     def add(self, name, filename, data, uploaded=None, **fields):
         self.files[f"/files/{filename}"] = data

@@ -5,6 +5,7 @@ import random
 from datetime import date, timedelta
 
 import pytest
+from packaging.tags import platform_tags
 from packaging.version import Version
 
 from tests.quick import proof
@@ -248,3 +249,12 @@ def test_a_release_that_is_left_for_a_side_module_can_be_had_as_the_warning_says
     [held] = shop.wheelfit("install", "app").json["findings"]
     assert "app 1.0 in place of 1.1. Without that, import app.side failed: TypeError: broken" in held["message"]
     assert shop.wheelfit("install", *held["fix"].partition("ask for ")[2].split()).plan == {"app": "1.1"}
+
+
+def test_a_date_takes_no_sdist_from_before_the_first_compiled_wheel(shop):
+    shop.machine.indexes.publish_sdist("lib", "0.20", uploaded="2017-05-01")
+    for version, code, uploaded in ("1.3", WORKS, "2021-09-01"), ("2.0", LOST, "2023-04-01"):
+        shop.publish("lib", version, code, uploaded=uploaded, tag=f"py3-none-{next(platform_tags())}")
+    shop.publish("app", "1.0", USES_LIB, ["lib"], uploaded="2017-06-01")
+    assert shop.wheelfit("install", "app", "--as-of", "2017-06-01", "--dry-run").plan["lib"] == "1.3"
+    assert shop.wheelfit("install", "app").plan["lib"] == "1.3"

@@ -9,7 +9,7 @@ from wheelfit.catalog.requirements import TORCH
 from wheelfit.check.blame import Blame
 from wheelfit.check.devices import cards_by_kind, gpus_by_device, unchecked_gpus, why_no_gpu
 from wheelfit.check.installation import TargetInstallation
-from wheelfit.check.misses import miss_findings, misses_in
+from wheelfit.check.misses import miss_findings, misses_in, outside_torch
 from wheelfit.check.settings import CheckSettings
 from wheelfit.check.subjects import Subject
 from wheelfit.check.verdict import Clue, Verdict
@@ -113,7 +113,7 @@ class VerdictBuilder:
         remarks = (*self._only_loaded(judgements), *self._nothing_to_import(), *self._no_gpu())
         return Verdict(
             (*results, *self._gpu_ops_not_run()),
-            (*self._findings.values(), *miss_findings(misses, self._installation), *remarks),
+            (*self._findings.values(), *miss_findings(outside_torch(misses)), *remarks),
             tuple(dict.fromkeys(self._blamed)),
             tuple(self._clues),
             misses=tuple(misses),

@@ -137,7 +137,8 @@ def _report(judgement: Judgement, device: str, job: Data) -> None:
         say("note", "not-checked", f"{title}: {judgement.unreached} were not checked, for lack of time.")
     for dependency, (name, path, line, _) in judgement.misses:
         use = f"{judgement.step.package} uses {name} ({path}:{line})"
-        say("warning", "python-dependency", f"{use}, which this {dependency} lacks.")
+        if dependency != "torch":  # only a date tells a name that it has dropped from a later one
+            say("warning", "python-dependency", f"{use}, which this {dependency} lacks.")
     if judgement.outcome.only_with:
         say("warning", "system-lib", f"{title} runs on {device} only {judgement.outcome.only_with}.")
     waiver = judgement.waiver

@@ -197,7 +197,7 @@ class _Judging:
         misses = []
         for miss in outcome.misses:
             owner = self._installation.owner_of_module(miss[0].rpartition(".")[0])
-            if owner and owner != step.package and owner in dependencies:
+            if owner and owner != step.package and owner in (*dependencies, TORCH):
                 misses.append((owner, miss))
         return Judgement(step, outcome, unreached=outcome.unreached, misses=misses)
 

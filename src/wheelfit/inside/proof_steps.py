@@ -185,7 +185,7 @@ class _PackageSteps:
 
     def _used_names(self) -> Iterator[ProofStep]:
         module = self._checklist.main
-        if module and self._installation.with_dependencies(self._package)[1:]:
+        if module and (self._installation.has_torch or self._installation.with_dependencies(self._package)[1:]):
             step = self._step(IMPORT, f"{module}'s source files", f"__import__({module!a})")
             yield step._replace(looks_through=module)
 

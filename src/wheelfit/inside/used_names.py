@@ -5,12 +5,13 @@ Nothing is imported for it: a name is looked up only in a module that is loaded 
 """
 
 import ast
+import dis
 import os
 import re
 import sys
 import warnings
 from importlib.machinery import PathFinder
-from types import ModuleType
+from types import FunctionType, ModuleType
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,8 +22,9 @@ _IMPORT = re.compile(r"(?m)^[ \t]*(?:from +([\w.]+) +)?import +(\([^)]*\)|[^\n#;
 _A_GUARDS_WORD = re.compile(
     r"(?i:hasattr|getattr|version|available|platform|_ver\b|^has_|^_?is_.*(torch|numpy))|^_*[A-Z][A-Z\d_]{3,}$"
 )
-_NOT_LOOKED_IN = "torch"
-"""What it lacks is nearly always for another device or a later release, behind a condition far from the use."""
+_NOT_IN_EVERY_TORCH = re.compile(r"torch(\.(backends|distributed|cuda|[a-z]pu|mps|mlu|musa|mtia|sdaa)\b|\S*\._)")
+"""What depends on the build or on a device's plugin, and what is private."""
+_ASKS_WHICH_TORCH = re.compile(r"torch\.__version__|hasattr\(torch\b|try:\s+(import|from) torch\.")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
@@ -69,9 +71,7 @@ class _Names:
 
     def is_foreign(self, dotted: str) -> bool:
         top = dotted.partition(".")[0]
-        return top not in (self._own, _NOT_LOOKED_IN) and "-packages" in str(
-            getattr(sys.modules.get(top), "__file__", "")
-        )
+        return top != self._own and "-packages" in str(getattr(sys.modules.get(top), "__file__", ""))
 
     def missing_part(self, dotted: str) -> "Optional[str]":
         """Return a dotted name as far as its first part that a module lacks. None if none is known to be missing."""
@@ -86,18 +86,31 @@ class _Names:
                 return None
             name = ".".join(parts[:count])
             if name not in sys.modules and part not in vars(holder):
-                return name if _lacks(holder, part) else None
+                return name if lacks(holder, part) else None
             holder = vars(holder).get(part, sys.modules.get(name))
+            if _is_a_tombstone(holder):
+                return name
         return None
 
 
-def _lacks(module: "Any", name: str) -> bool:
+def lacks(module: "Any", name: str) -> bool:
+    """Return whether a module has no such attribute and no such submodule."""
     if PathFinder.find_spec(name, list(vars(module).get("__path__", ()))):
         return False
     try:
-        return not hasattr(module, name)
+        return not hasattr(module, name) or _is_a_tombstone(getattr(module, name))
     except Exception:  # it is there, and needs something more
         return False
+
+
+def _is_a_tombstone(value: object) -> bool:
+    """Return whether a function does nothing but raise an error which says that it was removed, as torch.eig does."""
+    if type(value) is not FunctionType:
+        return False
+    code = value.__code__
+    if len(code.co_names) != 1 or not code.co_names[0].endswith("Error") or "removed" not in str(code.co_consts):
+        return False
+    return not any(instruction.opname.startswith("RETURN") for instruction in dis.get_instructions(code))
 
 
 def _misses_in(path: str, names: _Names) -> "List[Tuple[str, int]]":
@@ -106,13 +119,20 @@ def _misses_in(path: str, names: _Names) -> "List[Tuple[str, int]]":
         with open(path, "rb") as file:
             source = file.read()
         text = source.decode("utf-8", "replace")
-        if not any(map(names.missing_part, _candidates(text, names))):
+        if not any(_counts(names.missing_part(dotted), text) for dotted in _candidates(text, names)):
             return []
         uses = _Uses(ast.parse(source)).unguarded
     except (OSError, SyntaxError, ValueError, RecursionError):
         return []
     found = [(names.missing_part(dotted), line) for dotted, line in uses if names.is_foreign(dotted)]
-    return [(name, line) for name, line in found if name and not _is_asked_for_first(name, text)]
+    return [(name, line) for name, line in found if name and _counts(name, text)]
+
+
+def _counts(missing: "Optional[str]", text: str) -> bool:
+    """Return whether a name is missing, and the file that uses it shows no sign of expecting that."""
+    if missing is None or _is_asked_for_first(missing, text):
+        return False
+    return not (missing.startswith("torch.") and (_NOT_IN_EVERY_TORCH.match(missing) or _ASKS_WHICH_TORCH.search(text)))
 
 
 def _is_asked_for_first(name: str, text: str) -> bool:

@@ -96,13 +96,13 @@ class Proofs:
             if report.ok and plan.is_only_tried(verdict.misses):
                 not_kept = Finding(Cause.NOT_CHECKED, "This was a trial, so it was not kept.")
                 return replace(report, findings=[not_kept]), replace(verdict, only_a_trial=True)
-            if report.ok and not is_the_first:
-                passed.append(marked(new, Proof.PASSED, report))
+            if report.ok:
+                passed.append(first if is_the_first else new)
             return report, verdict
 
         known = apply if proved else KnownFailure(first.lock, outcome, apply).apply
         report = locker.operation(self.settings, known).run(first.problem)
-        return next(iter(passed), proved or report)
+        return marked(passed[0], Proof.PASSED, report) if passed else proved or report
 
     def _once(self, locker: Locker, new: NewLock) -> tuple[NewLock | None, Outcome]:
         """Return a lock with what became of its proof, or None if that failed; and the proof's outcome."""

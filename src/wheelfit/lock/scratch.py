@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -104,12 +103,12 @@ class Scratch:
         return whole if least[0].ok else least
 
     def _in_a_new_environment(self, lock: Lock, host: LiveTarget, lender: LiveTarget, check: CheckSettings) -> Outcome:
-        with self._emptied(self._folder / "attempt") as folder:
-            python = create_environment(host.environment.python, folder / "env", with_pip=False)
-            if paths := paths_to_borrow(lender, self._with_the_targets_torch(lock, lender), self._session.catalog):
-                link_into(folder / "borrowed", paths)
-                _put_on_the_path(folder / "borrowed", folder / "env")
-            return self._sync(lock, python, check, host)
+        folder = self._emptied(self._folder / "attempt")
+        python = create_environment(host.environment.python, folder / "env", with_pip=False)
+        if paths := paths_to_borrow(lender, self._with_the_targets_torch(lock, lender), self._session.catalog):
+            link_into(folder / "borrowed", paths)
+            _put_on_the_path(folder / "borrowed", folder / "env")
+        return self._sync(lock, python, check, host)
 
     def _with_the_targets_torch(self, lock: Lock, lender: LiveTarget) -> Lock:
         """Return a lock that requires its target's torch, if it has none. Many a package uses any that it finds."""
@@ -134,13 +133,10 @@ class Scratch:
         (folder / "compiled").mkdir()
         return folder
 
-    @contextmanager
-    def _emptied(self, folder: Path) -> Iterator[Path]:
-        """Yield a folder, and remove it. Each attempt has the same path, so that their bytecode is shared."""
-        try:
-            yield folder
-        finally:
-            self._session.cache.owned.discard(folder)
+    def _emptied(self, folder: Path) -> Path:
+        """Return a folder without the last attempt. Each has the same path, so that their bytecode is shared."""
+        self._session.cache.owned.discard(folder)
+        return folder
 
     def _lender(self, lock: Lock, host: LiveTarget) -> LiveTarget:
         """Return the environment to borrow from. A torch that is not installed goes into one of its own, once."""

@@ -91,6 +91,8 @@ class Operation:
         history.last.report = report
         history.last.verdict = verdict
         if report.ok:
+            for reviser in self.retries:
+                report.findings = reviser.concluded(history, plan, report.findings)
             return None
         attempt = self._revise(history)
         if attempt and attempt.revision.announcement:

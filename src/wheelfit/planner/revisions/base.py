@@ -128,3 +128,7 @@ class Reviser:
     def explained(self, history: History, plan: Plan) -> Plan:
         """Return a plan with findings that say what this reviser has changed in it."""
         return plan
+
+    def concluded(self, history: History, plan: Plan, findings: list[Finding]) -> list[Finding]:
+        """Return the findings of a plan that has passed and stays, with what this reviser can add to them."""
+        return findings

@@ -8,36 +8,30 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from packaging.version import Version
 
-from wheelfit.findings import Cause, WheelfitError, warning
-from wheelfit.index.finder import Finder
+from wheelfit.catalog.requirements import TORCH
+from wheelfit.check.misses import miss_findings, outside_torch
+from wheelfit.findings import Cause, Finding, WheelfitError, warning
 from wheelfit.planner.problem import Problem, versions_after
 from wheelfit.planner.revisions.base import History, Reviser, Revision
-from wheelfit.resolve.plan import Failure, Plan, Step
+from wheelfit.planner.revisions.last_release import EarlierReleases
+from wheelfit.planner.revisions.releases import chosen_in, is_from_a_url
+from wheelfit.resolve.plan import Failure, Plan
 from wheelfit.resolve.preferences import Prefer, Preference
 from wheelfit.target.miss import Miss
 from wheelfit.text import listed
 
-
-@dataclass(frozen=True)
-class _Cure:
-    miss: Miss
-    first: Version
-    """The dependency's version that lacks the name."""
-    earlier: Version
-    """Its version when the package was released."""
-
-    @property
-    def reason(self) -> str:
-        return f"{self.miss.use}, which {self.miss.dependency} {self.first} lacks"
+_MOST_TRACED = 4
+_STILL_IN_USE = timedelta(days=365)
+"""How much older than a package a dependency may be, and still be taken for the one that it was written for."""
 
 
 @dataclass(frozen=True)
 class _Curing(Revision):
-    cures: tuple[_Cure, ...] = ()
+    cures: tuple[Miss, ...] = ()
     doubted: Problem | None = None
     """The problem whose plan had passed."""
 
@@ -63,13 +57,77 @@ class LostNames(Reviser):
         """Say which misses are worth reversing a plan for, and what an earlier one has changed in it."""
         latest = _latest(history)
         if isinstance(latest, _Curing):
-            uncured = {cure.miss.name for cure in latest.cures}
+            uncured = {cure.name for cure in latest.cures}
             plan = _with_reasons(plan, latest.cures)
             return replace(plan, doubts=lambda misses: uncured <= {miss.name for miss in misses})
         if latest or history.last.revision.is_trial:
             return plan
-        finder = history.session.finder(plan.target)
-        return replace(plan, doubts=lambda misses: bool(_cures(misses, plan, finder)))
+        return replace(plan, doubts=lambda misses: bool(_Tracer(history, plan).cures(misses)))
+
+    def concluded(self, history: History, plan: Plan, findings: list[Finding]) -> list[Finding]:
+        """Add what takes an index to know: the last release that had a name, and which names torch has dropped."""
+        tracer = _Tracer(history, plan)
+        misses = history.last.verdict.misses
+        plain = outside_torch(misses)
+        better = dict(zip(miss_findings(plain), miss_findings(tracer.traced(plain)), strict=True))
+        dropped = [miss for miss in misses if miss.dependency == TORCH and tracer.is_older_than_torch(miss.package)]
+        return [*(better.get(finding, finding) for finding in findings), *miss_findings(dropped)]
+
+
+class _Tracer:
+    """What the index tells of the misses under one plan."""
+
+    def __init__(self, history: History, plan: Plan) -> None:
+        self._history = history
+        self._plan = plan
+        self._finder = history.session.finder(plan.target)
+
+    def traced(self, misses: Sequence[Miss]) -> list[Miss]:
+        """Return the misses, the first few with the last release that had the name."""
+        problem = self._history.problem
+        if any(req.has_hash for req in (*problem.requirements, *problem.constraints)):
+            return list(misses)  # no file may run that the user has not vouched for
+        first = misses[:_MOST_TRACED]
+        return [*(replace(miss, last=self._last_with(miss, misses)) for miss in first), *misses[_MOST_TRACED:]]
+
+    def cures(self, misses: Sequence[Miss]) -> list[Miss]:
+        """Return the misses of new packages in code that was loaded, for which a dependency may go back."""
+        new = {step.name for step in self._plan.changes}
+        traced = self.traced(outside_torch(misses))
+        return [miss for miss in traced if miss.is_loaded and miss.package in new and self._may_go_back(miss)]
+
+    def is_older_than_torch(self, package: str) -> bool:
+        """Return whether a package came out before this series of torch, so that it knows of no later one."""
+        torch = self._plan.target.torch
+        span = self._finder.catalog.torches.time_of(torch) if torch else None
+        released = self._released(package)
+        return bool(span and released and released < span[0])
+
+    def _last_with(self, miss: Miss, misses: Sequence[Miss]) -> Version | None:
+        history = self._history
+        alike = [other for other in misses if other.dependency == miss.dependency]
+        earlier = EarlierReleases(alike, self._finder, history.planner.sources.wheels, history.session)
+        return earlier.last_with(miss.name, self._released(miss.package))
+
+    def _may_go_back(self, miss: Miss) -> bool:
+        """Return whether the last release with the name is allowed, and is of the package's time."""
+        step = next((step for step in self._plan.steps if step.name == miss.dependency), None)
+        if not (step and miss.last):
+            return False
+        # What other dependencies require does not count, as they may go back too.
+        if not all(req.allows(miss.last) for req in step.required if req.parent in (None, miss.package)):
+            return False
+        released = self._released(miss.package)
+        last = self._released(miss.dependency, miss.last)
+        return bool(released and last and last >= released - _STILL_IN_USE)
+
+    def _released(self, name: str, version: Version | None = None) -> datetime | None:
+        """Return the date of a release; by default, of the one that the plan leaves installed."""
+        if version is None and is_from_a_url(chosen_in(self._plan, name)):
+            return None
+        with suppress(WheelfitError, KeyError):
+            return self._finder.released(name, version or versions_after(self._plan)[name])
+        return None
 
 
 def _latest(history: History) -> Revision | None:
@@ -85,68 +143,42 @@ def _giving_up(history: History) -> Iterator[Revision]:
 
 def _curing(history: History, plan: Plan) -> Iterator[Revision]:
     """Yield the revision with the earlier dependencies, if it has a plan that disturbs nothing else of the user's."""
-    cures = _cures(history.last.verdict.misses, plan, history.session.finder(plan.target))
-    held = [Preference(Prefer.HELD_BACK, cure.miss.dependency, cure.earlier) for cure in cures]
+    cures = _Tracer(history, plan).cures(history.last.verdict.misses)
+    deciding = _deciding(cures)
+    held = [Preference(Prefer.HELD_BACK, name, cure.last) for name, cure in deciding.items()]
     problem = replace(history.problem, policy=history.problem.policy.preferring(held))
     revised = None
     with suppress(WheelfitError):
         revised = history.planner.plan(problem)
     if cures and isinstance(revised, Plan) and _moves_only(cures, plan, revised):
-        earlier = listed(dict.fromkeys(f"{cure.miss.dependency} {cure.earlier}" for cure in cures))
-        yield _Curing(problem, f"{cures[0].reason}; trying {earlier}", cures=tuple(cures), doubted=history.problem)
+        earlier = listed(f"{name} {cure.last}" for name, cure in deciding.items())
+        yield _Curing(problem, f"{cures[0]}; trying {earlier}", cures=tuple(cures), doubted=history.problem)
 
 
-def _cures(misses: Sequence[Miss], plan: Plan, finder: Finder) -> list[_Cure]:
-    """Return the misses of new packages in code that was loaded, whose dependency has had a feature release since."""
-    new = {step.name: step for step in plan.changes}
-    steps = {step.name: step for step in plan.steps}
-    cures = []
-    for miss in misses:
-        if miss.is_loaded and miss.package in new and miss.dependency in steps:
-            first = steps[miss.dependency].candidate.version
-            earlier = _version_then(steps[miss.dependency], new[miss.package], finder)
-            if earlier and earlier.release[:2] < first.release[:2]:
-                cures.append(_Cure(miss, first, earlier))
-    return cures
+def _deciding(cures: Sequence[Miss]) -> dict[str, Miss]:
+    """Return for each dependency the miss that takes it furthest back."""
+    return {cure.dependency: cure for cure in sorted(cures, key=lambda cure: cure.last or cure.version)[::-1]}
 
 
-def _version_then(dependency: Step, package: Step, finder: Finder) -> Version | None:
-    """Return the dependency's newest allowed version with a wheel when the package was released, if that is known."""
-    if finder.catalog.package(dependency.name).compiled:
-        return None
-    with suppress(WheelfitError):
-        released = finder.released(package.name, package.candidate.version)
-        if released is None:
-            return None
-        versions = []
-        # What other dependencies require does not count, as they may go back too.
-        required = [req for req in dependency.required if req.parent in (None, package.name)]
-        for file in finder.matching(dependency.name, required):
-            uploaded = finder.uploaded(file)
-            if file.is_wheel and uploaded and uploaded <= released + timedelta(days=1):
-                versions.append(file.version)
-        return max((version for version in versions if not version.is_prerelease), default=None)
-    return None
-
-
-def _moves_only(cures: Sequence[_Cure], plan: Plan, revised: Plan) -> bool:
+def _moves_only(cures: Sequence[Miss], plan: Plan, revised: Plan) -> bool:
     """Return whether a revised plan has earlier dependencies, and moves nothing else that is named or installed."""
     before = versions_after(plan)
     after = versions_after(revised)
-    held = {cure.miss.dependency for cure in cures}
+    held = {cure.dependency for cure in cures}
     moved = {name for name, version in before.items() if after.get(name, version) != version}
     staying = {*plan.policy.named, *plan.target.packages} - held
     return bool(moved & held) and moved.isdisjoint(staying) and not revised.builds
 
 
-def _with_reasons(plan: Plan, cures: Sequence[_Cure]) -> Plan:
-    by_dependency = {cure.miss.dependency: cure for cure in reversed(cures)}
+def _with_reasons(plan: Plan, cures: Sequence[Miss]) -> Plan:
+    deciding = _deciding(cures)
     steps = []
     findings = []
     for step in plan.steps:
-        cure = by_dependency.get(step.name)
-        if cure and step.candidate.version < cure.first:
-            step = replace(step, reason=f"held back from {cure.first}", moved_because=cure.reason)
-            findings.append(warning(Cause.PYTHON_DEPENDENCY, f"Held back {step.candidate}: {cure.reason}.", step.name))
+        cure = deciding.get(step.name)
+        if cure and step.candidate.version < cure.version:
+            step = replace(step, reason=f"held back from {cure.version}", moved_because=str(cure))
+            message = f"Held back {step.candidate}: {cure}. {step.name} {cure.last} is the last that had it."
+            findings.append(warning(Cause.PYTHON_DEPENDENCY, message, step.name))
         steps.append(step)
     return replace(plan, steps=tuple(steps), findings=(*findings, *plan.findings))
