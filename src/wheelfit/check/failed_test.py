@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -75,8 +74,9 @@ class FailedTest:
         if missing and not named:
             provider = self._installation.requirement_for(missing[1], self._installation.target.packages[package])
             return Clue(package, evidence, suspects, provider)
-        clue = Clue(package, evidence, suspects, own_fault=in_torch or not users, wants_other_torch=in_torch)
-        return replace(clue, used_with=self._used_with(package))
+        if in_torch or not users:
+            return Clue(package, evidence, suspects, own_fault=True, wants_other_torch=in_torch)
+        return Clue(package, evidence, suspects, used_with=self._used_with(package))
 
     def _used_with(self, package: str) -> tuple[str, ...]:
         """Return the dependencies of a package that the user's own files in the traceback import."""

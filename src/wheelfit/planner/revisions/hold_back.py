@@ -92,8 +92,8 @@ class _Cures:
     ) -> None:
         self._failure = failure
         self._clue = clue
-        used_with = [name for name in clue.used_with if name not in clue.suspects and not clue.own_fault]
-        movable = [name for name in (*clue.suspects, *used_with) if _can_move(name, failure.plan, finder)]
+        candidates = dict.fromkeys([*clue.suspects, *clue.used_with])
+        movable = [name for name in candidates if _can_move(name, failure.plan, finder)]
         unlisted = _unlisted(movable, failure.plan, finder)
         self.obstacles = list(unlisted.values())
         """Why the releases of some suspects cannot be had."""
