@@ -83,6 +83,12 @@ def test_a_dependency_whose_result_the_script_passes_on_moves_before_the_package
     assert world.wheelfit("install", "app", "--test", TEST).plan == {"app": "1.1", "lib": "1.0"}
 
 
+def test_the_date_is_that_of_the_package_which_the_script_called(drifted):
+    drifted.publish("top", "1.0", ["app"], files={"top.py": "import app\ndef go(): app.run()"}, uploaded="2023-07-01")
+    drifted.write("demo.py", "import top\ntop.go()\n")
+    assert "(the release of top 1.0)" in drifted.wheelfit("install", "top", "--test", TEST).said
+
+
 def test_a_failure_that_no_version_cures_changes_nothing(drifted):
     drifted.write("demo.py", "import lib\nlib.never_there\n")
     drifted.wheelfit("install", "app", "--no-check")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -76,7 +76,13 @@ class FailedTest:
             return Clue(package, evidence, suspects, provider)
         if in_torch or not users:
             return Clue(package, evidence, suspects, own_fault=True, wants_other_torch=in_torch)
+        package = self._outermost(package, users)
         return Clue(package, evidence, suspects, used_with=self._used_with(package))
+
+    def _outermost(self, package: str, users: Sequence[str]) -> str:
+        """Return the outermost of ``users`` that depends on a package. Its date tells which versions it expects."""
+        dependents = [name for name in users if package in self._installation.with_dependencies(name)]
+        return dependents[-1] if dependents else package
 
     def _used_with(self, package: str) -> tuple[str, ...]:
         """Return the dependencies of a package that the user's own files in the traceback import."""
