@@ -9,6 +9,7 @@ from contextlib import suppress
 from importlib.util import resolve_name
 
 from wheelfit.inside.main_module import main_module
+from wheelfit.util import literals
 
 MOST_FILES = 40
 _LARGEST_FILE = 1 << 20
@@ -42,8 +43,8 @@ def _module_of(path: str) -> str:
 
 def _imports(source: bytes, package: str) -> Iterator[str]:
     """Yield the full names in the import statements of a module's top level."""
-    with suppress(SyntaxError, ValueError, RecursionError, ImportError):  # its import will tell
-        for statement in ast.parse(source).body:
+    with suppress(ImportError):  # its import will tell
+        for statement in literals.parse(source).body:
             if isinstance(statement, ast.Import):
                 yield from (alias.name for alias in statement.names)
             elif isinstance(statement, ast.ImportFrom):

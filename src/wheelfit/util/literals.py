@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import ast
+import threading
 import warnings
+
+_ONE_AT_A_TIME = threading.RLock()  # in two threads at once, ast.parse of Python 3.11.5 to 3.11.7 raises SystemError
 
 
 def parse(source: str | bytes) -> ast.Module:
     """Return the source's syntax tree; an empty one if it is not Python."""
-    with warnings.catch_warnings():
+    with _ONE_AT_A_TIME, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # old code is full of invalid escapes
         try:
             return ast.parse(source)
