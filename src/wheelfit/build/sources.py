@@ -19,6 +19,7 @@ from wheelfit.build.environment import install_into, resolve_build_requirements
 from wheelfit.build.fetch import fetch
 from wheelfit.build.kept import Compiled, kept_build
 from wheelfit.build.sdist import unpack
+from wheelfit.build.stubs import refuse_a_stub
 from wheelfit.build.tree import has_cuda_sources, patched, patches_for
 from wheelfit.build.walk import has_sources
 from wheelfit.catalog.model import is_library
@@ -259,6 +260,7 @@ class Sources:
 
     def _build(self, project: SourceProject, url: str, what: str, kind: BuildKind = "wheel") -> LocalWheel:
         """Build a project; and again if it imports what it does not declare, or if old build tools do not run."""
+        refuse_a_stub(project, self.session.downloads.client)
         verb = "Reading" if kind in ("metadata", "probe") else "Building"
         self.session.observer.long_step(f"{verb} {what}")
         try:
