@@ -255,6 +255,12 @@ KINDS = [  # the log, the cause, the package, the advised command
     ),
     (f"version `GLIBC_2.34' not found (required by {SITE}/torch/lib/libc10.so)", "system-lib", "torch", None),
     ("RuntimeError: CUDA error: an illegal memory access was encountered", "not-an-install-fault", None, None),
+    (
+        trace("ImportError: Printer requires the rich library.", lib("transformers")),
+        "python-dependency",
+        "transformers",
+        None,
+    ),
     # Their twins, which one can.
     (called("x = torch.randn(9).cuda()", NO_KERNEL), "torch-arch-not-built", "torch", "install torch --change-torch"),
     (called("x = torch.ops.blur.run(x)", NO_KERNEL), "arch-not-built", None, "check --fix --build"),
@@ -263,6 +269,14 @@ KINDS = [  # the log, the cause, the package, the advised command
         "cpu-torch",
         "torch",
         "install torch --change-torch",
+    ),
+    (
+        "C:\\app> pip install triton\nERROR: No matching distribution found for triton",
+        *("no-prebuilt-wheel", "triton", "install triton"),
+    ),
+    (
+        trace("RuntimeError: Library libcublas.so.12 is not found or cannot be loaded", lib("faster_whisper")),
+        *("cuda-runtime-mismatch", "faster-whisper", "check --fix"),
     ),
     (NVJITLINK, "cuda-runtime-mismatch", "torch", "check torch --fix"),
     (

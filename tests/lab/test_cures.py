@@ -5,7 +5,7 @@ They follow what PyPI holds today and need three CUDA torches, so they run on re
 
 import subprocess
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -25,34 +25,33 @@ class Report:
     error: str
     """A part of the log, which shows that it fails for the reported reason."""
     environment: str = "torch2.7-cu126"
-    gpu: dict[str, object] | None = field(default_factory=dict)
-    """The settings of the simulated A10, or None for no GPU."""
+    gpu: dict[str, object] | None = None
+    """The settings of a simulated A10, if it has one."""
     needs_ffmpeg: bool = False
 
 
 REPORTS = {
     "bitsandbytes imports a module that triton has dropped": Report(
-        "bitsandbytes==0.45.0", "import bitsandbytes", "No module named 'triton.ops'", "torch2.11-cu130", gpu=None
+        "bitsandbytes==0.45.0", "import bitsandbytes", "No module named 'triton.ops'", "torch2.11-cu130"
     ),
     "torchaudio is newer than torch": Report(
         "torchaudio==2.11.0",
         "import torch, torchaudio\ntorchaudio.functional.lfilter(torch.ones(4), torch.ones(2), torch.ones(2))",
         "undefined symbol",
-        gpu=None,
     ),
     "torchcodec is newer than torch": Report(
         "torchcodec==0.11.0",
         "from torchcodec.decoders import AudioDecoder",
         "Could not load libtorchcodec",
-        gpu=None,
         needs_ffmpeg=True,
     ),
+    # The simulated GPU cannot run its CUDA provider, so the cure is that the provider's library loads.
     "onnxruntime-gpu is for CUDA 11": Report(
         "onnxruntime-gpu==1.17.0 numpy<2",
         "import torch, onnxruntime\n"
         "from onnxruntime.datasets import get_example\n"
-        "session = onnxruntime.InferenceSession(get_example('mul_1.onnx'), providers=['CUDAExecutionProvider'])\n"
-        "assert 'CUDAExecutionProvider' in session.get_providers()",
+        "onnxruntime.InferenceSession(get_example('mul_1.onnx'), providers=['CUDAExecutionProvider'])\n"
+        "assert 'libonnxruntime_providers_cuda.so' in open('/proc/self/maps').read()",
         "libcublasLt.so.11",
     ),
     "torch is too new for the driver": Report(

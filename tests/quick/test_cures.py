@@ -226,15 +226,18 @@ BROKEN = {
     ),
     "a range that the error states": asks_for(
         "tokenizers>=1,<2 is required for a normal functioning of this module, but found tokenizers==0.0.",
-        "install 'tokenizers>=1,<2'",
+        "install --upgrade 'tokenizers>=1,<2'",
     ),
     "a least version that the error states": asks_for(
-        "This needs peft 1.0 or newer.", "install 'peft>=1.0'", name="peft"
+        "This needs peft 1.0 or newer.", "install --upgrade 'peft>=1.0'", name="peft"
     ),
     "the error names the package that asks before the one that it asks for": asks_for(
         "Using `bitsandbytes` 8-bit quantization requires Accelerate: `pip install accelerate`",
         "install --upgrade accelerate",
         name="accelerate",
+    ),
+    "the error wants the latest version": asks_for(
+        "Quantization requires the latest version of bitsandbytes.", "install --upgrade bitsandbytes", "bitsandbytes"
     ),
     "a model is newer than its library": Broken(
         installed=[
@@ -259,6 +262,13 @@ BROKEN = {
         index=[wheel("setuptools 81.0", files={"pkg_resources/__init__.py": ""}), wheel("setuptools 82.0")],
         program="import pkg_resources",
         command="install 'setuptools<82'",
+    ),
+    "a program hides that a package lacks triton": Broken(
+        installed=[TORCH, wheel("sageattention 1.0", code="import triton")],
+        index=[wheel("sageattention 1.0", code="import triton"), wheel("triton 3.0.0")],
+        program="try:\n    import sageattention\nexcept ImportError:\n"
+        "    raise RuntimeError('The sageattention package must be installed.') from None",
+        command="install --upgrade sageattention",
     ),
     "a vendor's extension": Broken(
         installed=[TORCH], index=[build("1.0")], program="import acme_ops", command="install acme-ops --build"

@@ -21,6 +21,11 @@ _IN_AN_ERROR = (  # the most exact first
         rf"(?i:requires?|needs) {_QUOTE}{_NAME}{_QUOTE} v?(?P<least>\d[\d.]*\d) or (?:newer|later|higher|above)"
     ),
     re.compile(rf"pip3? install(?: -[\w-]+)* {_QUOTE}{_NAME}(?![\w\[/+-])"),
+    re.compile(rf"(?:latest version of|metadata was found for|(?i:please install)) {_QUOTE}{_NAME}"),
+    re.compile(rf"(?:requires the|The) {_QUOTE}{_NAME}{_QUOTE} (?:library|package|distribution)"),
+    re.compile(
+        rf"\b{_NAME}{_QUOTE}(?: package| library| module)? (?:is required|(?:is not|must be|seems to be not) installed)"
+    ),
 )
 _TO_AN_INSTALLER = re.compile(
     rf"(?:Collecting|the requirement|distribution found for|Failed to build) `?{_NAME}{_RANGE}"
