@@ -39,7 +39,7 @@ ENVS = {
 # Only for the tests that run on request, so `fetch` leaves them out.
 LARGE_ENVS = {
     "torch2.7-cu126": (["python=3.12"], ["torch==2.7.1", "numpy"]),
-    "torch2.11-cu130": (["python=3.12"], ["torch==2.11.0", "torchvision==0.26.0"]),
+    "torch2.11-cu130": (["python=3.12"], ["torch==2.11.0", "numpy"]),
     "ffmpeg": (["ffmpeg=7.*=lgpl*"], []),
 }
 PLATFORMS = {"linux": ["manylinux_2_28_x86_64", "manylinux2014_x86_64", "manylinux1_x86_64"]}
