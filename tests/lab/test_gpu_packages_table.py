@@ -27,28 +27,31 @@ TARGETS = {
 
 @dataclass(frozen=True)
 class Plan:
-    """Exit 0 with these packages, each as ``name`` or ``name==version``, and with a warning that has ``warns``."""
+    """Exit 0 with these packages, each as ``name`` or ``name==version``, and with ``says`` in a finding."""
 
     packages: str
-    warns: str = ""
+    says: str = ""
 
     def matches(self, result):
         if result.code != 0:
             return False
         planned = {*result.plan, *(f"{name}=={version}" for name, version in result.plan.items())}
-        warnings = [f"{f['message']} {f['fix']}" for f in result.json["findings"] if f["severity"] == "warning"]
-        return planned >= set(self.packages.split()) and self.warns in "\n".join(warnings)
+        return planned >= set(self.packages.split()) and self.says in result.said
 
 
 @dataclass(frozen=True)
 class Refusal:
-    """Exit 1, with ``names`` in a finding or in the command of an alternative."""
+    """Exit 1, with ``names`` in a finding or an alternative, and without ``never``, the advice that cannot work."""
 
     names: str
+    never: str | None = None
 
     def matches(self, result):
-        commands = [str(alternative["command"]) for alternative in result.json["alternatives"]]
-        return result.code == 1 and self.names in "\n".join([result.said, *commands])
+        offers = [f"{offer['summary']} {offer['command']}" for offer in result.json["alternatives"]]
+        text = "\n".join([result.said, *offers])
+        if self.never and self.never in text:
+            return False
+        return result.code == 1 and self.names in text
 
 
 @dataclass(frozen=True)
@@ -81,10 +84,10 @@ ROWS = [
     ),
     Row(
         "torchvision",
-        "0.26.0, the one for torch 2.11, needs libcudart.so.13, and its Windows wheel has no GPU code. 0.29.2 takes "
-        "torch>=2.14.0, needs libcudart.so.13 and has sm_90.",
+        "0.26.0, the one for torch 2.11, needs libcudart.so.13, and its Windows wheel has no GPU code. 0.29.0 to "
+        "0.29.2 are for torch 2.14, need libcudart.so.13 and have sm_90.",
         colab=[Refusal("torchvision")],
-        linux=[Plan("torchvision==0.29.2"), Plan("torchvision==0.29.0")],
+        linux=[Plan("torchvision==0.29.2"), Plan("torchvision==0.29.1"), Plan("torchvision==0.29.0")],
         windows=[Refusal("torchvision")],
     ),
     Row(
@@ -93,8 +96,8 @@ ROWS = [
         "same files as the -cu13 ones that torch 2.14.0 pins. The Windows wheel says is_cuda_build False, and NCCL has "
         "no wheel there. 2.21.0 is the last to accept torch 2.11's NCCL 2.28.9, a pin that a described torch lacks.",
         colab=[Plan("tensorflow==2.21.0 nvidia-cudnn-cu12"), Plan("tensorflow==2.22.0 nvidia-cudnn-cu12")],
-        linux=[Refusal("nvidia-"), Plan("tensorflow==2.22.0", warns="nvidia-")],
-        windows=[Refusal("tensorflow")],
+        linux=[Refusal("nvidia-"), Plan("tensorflow==2.22.0", says="nvidia-")],
+        windows=[Refusal("tensorflow", never="--python")],
     ),
     Row(
         "lightgbm",
@@ -111,8 +114,8 @@ ROWS = [
         linux=[Plan("torchaudio==2.11.1")],
         windows=[
             Refusal("torchaudio"),
-            Plan("torchaudio==2.11.1", warns="torchaudio"),
-            Plan("torchaudio==2.11.0", warns="torchaudio"),
+            Plan("torchaudio==2.11.1", says="CPU"),
+            Plan("torchaudio==2.11.0", says="CPU"),
         ],
     ),
     Row(
@@ -120,7 +123,7 @@ ROWS = [
         "4.9.1 opens libcublas.so.12 or cublas64_12.dll on first use, and has sm_75, sm_86 and PTX for 8.6. It also "
         "serves on the CPU. No release is for CUDA 13.",
         colab=[Plan("ctranslate2==4.9.1")],
-        linux=[Plan("ctranslate2==4.9.1 nvidia-cublas-cu12"), Plan("ctranslate2==4.9.1", warns="ctranslate2")],
+        linux=[Plan("ctranslate2==4.9.1 nvidia-cublas-cu12"), Plan("ctranslate2==4.9.1", says="CPU")],
         windows=[Plan("ctranslate2==4.9.1")],
     ),
     Row(
@@ -133,10 +136,11 @@ ROWS = [
     Row(
         "vllm",
         "0.20.0 to 0.26.0 pin torch 2.11.0 and are for CUDA 13. 0.19.1 is for CUDA 12 and pins torch 2.10.0. 0.34.0 "
-        "pins torch 2.14.0, needs libcudart.so.13 and has sm_90. There is no wheel for Windows.",
+        "pins torch 2.14.0, needs libcudart.so.13 and has sm_90. There is no wheel for Windows, where its setup.py "
+        "builds no GPU code.",
         colab=[Refusal("vllm")],
         linux=[Plan("vllm==0.34.0 torchvision==0.29.0 torchaudio==2.11.0")],
-        windows=[Refusal("vllm")],
+        windows=[Refusal("vllm", never="--build")],
     ),
     Row(
         "catboost",
@@ -149,17 +153,17 @@ ROWS = [
         "torchcodec",
         "By its README, 0.12 and later take torch>=2.11. On Linux, 0.14.0 to 0.17.0 need libcudart.so.13, and 0.11.1 "
         "to 0.13.0 are CPU builds, as is 0.17.0 for Windows. It also serves on the CPU.",
-        colab=[Refusal("torchcodec"), Plan("torchcodec==0.13.0", warns="torchcodec")],
+        colab=[Refusal("torchcodec"), Plan("torchcodec==0.13.0", says="CPU")],
         linux=[Plan("torchcodec==0.17.0")],
-        windows=[Refusal("torchcodec"), Plan("torchcodec==0.17.0", warns="torchcodec")],
+        windows=[Refusal("torchcodec"), Plan("torchcodec==0.17.0", says="CPU")],
     ),
     Row(
         "torchao",
-        "0.18.0 is for torch>=2.11, and also has a pure wheel. The Linux wheel's two libraries need libcudart.so.13, "
-        "are only for sm_90 and later, and are skipped with a log line if they do not load.",
-        colab=[Plan("torchao==0.18.0")],
+        "0.17.0 and 0.18.0 take torch>=2.11, and also have pure wheels. The Linux wheels' two libraries need "
+        "libcudart.so.13, are only for sm_90 and later, and are skipped with a log line if they do not load.",
+        colab=[Plan("torchao==0.18.0"), Plan("torchao==0.17.0")],
         linux=[Plan("torchao==0.18.0")],
-        windows=[Plan("torchao==0.18.0")],
+        windows=[Plan("torchao==0.18.0"), Plan("torchao==0.17.0")],
     ),
     Row(
         "onnxruntime-gpu",
@@ -174,7 +178,7 @@ ROWS = [
         "0.0.36 is pure and takes its attention from mslk, of which PyPI has only an empty 0.0.0. 0.0.35 takes "
         "torch>=2.10, needs CUDA 12's runtime, and has sm_75, 80 and 90.",
         colab=[Plan("xformers==0.0.35")],
-        linux=[Refusal("xformers"), Plan("xformers==0.0.35", warns="xformers")],
+        linux=[Refusal("xformers", never="with xformers 0.0.36"), Plan("xformers==0.0.35", says="CUDA 12")],
         windows=[Plan("xformers==0.0.35")],
     ),
     Row(
@@ -195,7 +199,7 @@ ROWS = [
         "nvidia-cudnn-cu12 and nvidia-nccl-cu12 hold the same files as torch 2.14.0's -cu13 ones; jax[cuda13] is for "
         "that torch.",
         colab=[Plan("jax==0.12.1 jax-cuda12-plugin==0.12.1")],
-        linux=[Refusal("cuda13"), Plan("jax-cuda13-plugin==0.12.1"), Plan("jax==0.12.1", warns="nvidia-")],
+        linux=[Refusal("cuda13"), Plan("jax-cuda13-plugin==0.12.1"), Plan("jax==0.12.1", says="nvidia-")],
         windows=[Refusal("jax")],
     ),
     Row(
