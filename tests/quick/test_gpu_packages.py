@@ -12,6 +12,9 @@ from tests.support.market import ANY_LINUX, have_torch, torch_files
 from tests.support.native import compile_c, container
 from tests.support.pe import dll
 from wheelfit.binary.loader import Loader
+from wheelfit.binary.model import Code
+from wheelfit.fit.gpu import coverage
+from wheelfit.target.model import Gpu
 from wheelfit.target.nvidia_libraries import nvidia_file
 
 ARCHS = ("sm_75", "sm_80", "sm_90", "sm_120")
@@ -68,7 +71,7 @@ def stock(indexes):
     for name in ("cublas", "cufft", "cuda-runtime"):
         indexes.publish(f"nvidia-{name}", "13.0")
         indexes.publish(f"nvidia-{name}-cu12", "12.0")
-    for name in ("nvidia-cudnn-cu12", "nvidia-cudnn-cu13", "nvidia-nccl-cu13"):
+    for name in ("nvidia-cudnn-cu12", "nvidia-cudnn-cu13", "nvidia-nccl-cu12", "nvidia-nccl-cu13"):
         indexes.publish(name, "9.0")
     indexes.publish("runtime", "3.0", files={"runtime/__init__.py": "cpu = 1"})
     indexes.publish("runtime-gpu", "1.0", **runtime(f"{CUDA_12} libcudnn.so.8"))
@@ -84,9 +87,17 @@ def stock(indexes):
     indexes.publish("whisper", "1.0", ["translate", "runtime"])
     publish("boost", "1.0", libboost=library(codes=("sm_60", "sm_75", "compute_90@8.7")))
     publish("boost", "2.0", libboost=library(codes=("sm_75", "compute_90@9.0")))
+    publish("trees", "1.0", ["nvidia-nccl-cu12"], libtrees=library(codes=("sm_75", "compute_90@8.7")))
+    publish("trees", "2.0", ["nvidia-nccl-cu13"], libtrees=library(codes=("sm_75", "compute_90@9.0")))
+
+    # Like tensorflow, whose extra brings CUDA 12.
+    with_cuda = [f"nvidia-{name}-cu12; extra == 'and-cuda'" for name in ("cublas", "cudnn")]
+    flow = {"flow/__init__.py": "", "flow/libflow.so": library(opens="libcublas.so.12 libcudnn.so.9")}
+    indexes.publish("flow", "1.0", with_cuda, files=flow, tag=ANY_LINUX, extras=["and-cuda"])
 
     by_cuda = {"cuda118": library("libcudart.so.11.0"), "cuda126": library(CUDA_12, codes=("sm_75", "sm_80"))}
     publish("bits", "1.0", ["torch"], libbits_cpu=plain(), libbits_cuda128=library(CUDA_12), **by_cuda)
+    publish("oldbits", "1.0", libbits_cpu=plain(), libbits_cuda128=library(CUDA_12), **by_cuda)
     publish("cupy-cuda12x", "1.0", core=plain(), fft=library("libcufft.so.11", codes=()), cub=library())
     publish("cupy-cuda13x", "1.0", core=plain(), fft=library("libcufft.so.12", codes=()), cub=library())
     indexes.publish_sdist("cupy", "1.0")
@@ -136,7 +147,14 @@ PLANS = [
         "",
     ),
     (f"runtime-gpu whisper {NEW}", "runtime-gpu==3.0 whisper==1.0 translate==2.0", "install nvidia-cublas-cu12"),
-    (f"boost {COLAB}", "boost==2.0", "--require-gpu"),
+    (f"boost {COLAB}", "boost==1.0", "boost 1.0 can use the GPU"),
+    (f"boost>=2 {COLAB}", "boost==2.0", "CPU only"),
+    ("boost --gpu P100", "boost==1.0", "has no code for P100"),
+    (f"boost {NEW}", "boost==2.0", ""),
+    (f"trees {COLAB}", "trees==1.0 nvidia-nccl-cu12==9.0", "would overwrite the files of nvidia-nccl-cu12"),
+    (f"trees {NEW}", "trees==2.0 nvidia-nccl-cu13==9.0", ""),
+    (f"flow {NEW}", "flow==1.0", "CPU only"),
+    (f"flow[and-cuda] {COLAB}", "flow==1.0 nvidia-cublas-cu12==12.0 nvidia-cudnn-cu12==9.0", ""),
     (f"boost {COLAB} --require-gpu", "boost==1.0", "needs driver 580"),
     (f"bits {COLAB}", "bits==1.0", ""),
     ("bits --torch 2.8.0+cu129 --gpu 5090", "bits==1.0", "that for 12.8 was judged"),
@@ -169,6 +187,10 @@ REFUSALS = [
     (f"whisper {NEW} --require-gpu", "cuda-runtime-mismatch"),
     (f"bits {NEW}", "cuda-runtime-mismatch"),
     ("bits --torch 2.7.1+cu126 --gpu H100", "arch-not-built"),
+    (f"oldbits {NEW}", "cuda-runtime-mismatch"),
+    ("flow[and-cuda] --torch 2.7.1+cu126 --gpu V100", "arch-not-built"),
+    (f"trees==2.0 {COLAB}", "cuda-runtime-mismatch"),
+    (f"nvidia-nccl-cu13 {COLAB}", "cuda-runtime-mismatch"),
     (f"solver {NEW}", "cuda-runtime-mismatch"),
     ("kernel --torch 2.9.1+cu130 --gpu GB10", "cuda-runtime-mismatch"),
 ]
@@ -188,6 +210,40 @@ def test_a_pin_on_a_release_for_another_cuda_gets_the_command_for_one_that_fits(
     assert not any(path.endswith("2.0-py3-none-manylinux1_x86_64.whl") for path in machine.indexes.seen)
     offered = shlex.split(refused.json["alternatives"][0]["command"])[1:]
     assert machine.wheelfit(*offered).plan == {"runtime-gpu": "3.0"}
+
+
+def test_an_extra_whose_libraries_would_overwrite_torchs_is_refused(machine):
+    result = machine.wheelfit("install", "--dry-run", "flow[and-cuda]", *NEW.split())
+    assert result.code == 1
+    assert "requires nvidia-cudnn-cu12, which would overwrite the files of nvidia-cudnn-cu13" in result.said
+
+
+@pytest.mark.parametrize(("last_that_fits", "taken", "most_read"), [(14, "14.0", 7), (7, "20.0", 6)])
+def test_the_search_for_a_release_that_can_use_the_gpu_halves_and_ends(machine, last_that_fits, taken, most_read):
+    for number in range(1, 21):
+        ptx = "compute_90@8.7" if number <= last_that_fits else "compute_90@9.0"
+        files = {"sim/__init__.py": "", "sim/libsim.so": library(codes=("sm_75", ptx))}
+        machine.indexes.publish("sim", f"{number}.0", files=files, tag=ANY_LINUX)
+    assert machine.wheelfit("install", "--dry-run", "sim", *COLAB.split()).plan == {"sim": taken}
+    assert len({path for path in machine.indexes.seen if path.endswith(".whl")}) <= most_read
+
+
+def test_no_installed_package_moves_for_a_release_that_can_use_the_gpu(machine):
+    files = {"boost/__init__.py": "", "boost/libboost.so": library(codes=("sm_75", "compute_90@8.7"))}
+    machine.indexes.publish("boost", "1.5", ["base<2"], files=files, tag=ANY_LINUX)
+    machine.indexes.publish("base", "1.0")
+    machine.have("base", "2.0")
+    words = ["install", "boost", "--gpu", "T4", "--driver", "550.54.15"]
+    assert machine.wheelfit(*words).plan == {"boost": "2.0"}
+    assert machine.wheelfit(*words).plan == {}
+
+
+@pytest.mark.parametrize(
+    ("others", "count", "is_partial"), [("sm_90a", 6, False), ("sm_90", 6, True), ("sm_90a", 60, True)]
+)
+def test_source_files_for_other_chips_are_no_gap(others, count, is_partial):
+    containers = {frozenset([Code(80, "")]): 5, frozenset([Code(90, others.removeprefix("sm_90"))]): count}
+    assert coverage(containers, Gpu("A100", (8, 0)), "12.8", None).is_partial is is_partial
 
 
 def install_cuda_12(folder, monkeypatch):

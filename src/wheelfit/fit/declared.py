@@ -37,11 +37,19 @@ class Declared:
     """Its Requires-Dist lines, those of extras included."""
     target: Target
     mentions_gpu: bool = False
+    extras: frozenset[str] = frozenset()
+    """Those that the user asked for."""
 
     @property
     def is_gpu_variant(self) -> bool:
-        """Whether its name says that it is the build for NVIDIA's GPUs."""
-        return (gpu_label(self.name) or "").startswith(("gpu", "cu"))
+        """Whether its name, or an extra that was asked for, says that it is for NVIDIA's GPUs."""
+        names = (self.name, *(f"{self.name}-{extra}" for extra in self.extras))
+        return any((gpu_label(name) or "").startswith(("gpu", "cu")) for name in names)
+
+    @property
+    def in_effect(self) -> list[Requirement]:
+        """Its requirements that have to do with CUDA, with those of the extras that were asked for."""
+        return [req for req in self._requirements if not req.of_extra or req.of_extra in self.extras]
 
     @property
     def may_use_gpu(self) -> bool:

@@ -36,6 +36,8 @@ class Coverage:
     ways: Counter[Way]
     cuda_for_jit: str | None = None
     """Set if PTX would have served, but takes a driver for this CUDA."""
+    for_other_chips: int = 0
+    """How many of the missing ones hold only code for certain other chips, such as ``90a``."""
 
     @property
     def way(self) -> Way:
@@ -63,8 +65,10 @@ class Coverage:
 
     @property
     def is_partial(self) -> bool:
-        """Whether most is missing. Some gaps are normal: kernels for one generation have their own source files."""
-        return self.ways.total() > self.ways[Way.MISSING] > self.ways.total() / 2
+        """Whether most is missing. The files for other chips do not count, unless they are nearly all there is."""
+        served = self.ways.total() - self.ways[Way.MISSING]
+        lacking = self.ways[Way.MISSING] - self.for_other_chips
+        return 0 < served < max(lacking, self.ways.total() / 10)
 
 
 def gpu_arch(gpu: Gpu) -> int:
@@ -106,13 +110,16 @@ def coverage(containers: Mapping[Container, int], gpu: Gpu, cuda: str | None, dr
     """Count the containers that a GPU can run natively, can run once the driver compiles their PTX, or cannot run."""
     ways = Counter[Way]()
     too_new = []
+    for_other_chips = 0
     for container, count in containers.items():
         usable = [code for code in container if runs_on(code, gpu, cuda)]
         way = _best_way(usable, driver_cuda)
         ways[way] += count
         if way is Way.MISSING:
             too_new += _cudas_for_ptx(usable)
-    return Coverage(ways, min(too_new, key=numbers, default=None))
+            if not usable and all(code.suffix for code in container):
+                for_other_chips += count
+    return Coverage(ways, min(too_new, key=numbers, default=None), for_other_chips)
 
 
 def _best_way(usable: list[Code], driver_cuda: str | None) -> Way:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,12 +12,12 @@ from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.requirements import Requirement
 from wheelfit.findings import Cause, Finding, Fix, about, errors, note, warning
 from wheelfit.fit.declared import Declared
-from wheelfit.fit.gpu import judge_archs, judge_driver
+from wheelfit.fit.gpu import gpu_arch, judge_archs, judge_driver
 from wheelfit.fit.gpu_build import GpuBuild, Release, gpu_builds, nearest_release, needs_cuda_to_load
 from wheelfit.fit.libraries import Libraries, LibrarySearch
 from wheelfit.fit.variants import sibling_for
 from wheelfit.target.model import Gpu, Target, numbers
-from wheelfit.target.nvidia_libraries import CUDNN, cuda_major, package_with
+from wheelfit.target.nvidia_libraries import CUDNN, cuda_in_name, cuda_major, package_with, torchs_twin
 from wheelfit.text import listed
 
 _ANOTHER_RELEASE = Fix("To take a release that can use the GPU, add --require-gpu", again=("--require-gpu",))
@@ -34,6 +34,14 @@ class GpuFit:
     """NVIDIA's packages that it needs besides its requirements, and would find."""
     without_them: Sequence[Finding] = ()
     """What is wrong if they are not installed. With none to bring, it holds unless a torch is still to come."""
+    is_cpu_only: bool = False
+    """Whether it cannot use the GPU, and is let through as it also serves on the CPU."""
+    too_new: Sequence[Finding] = ()
+    """Why it cannot, if an older release may do better."""
+
+    @property
+    def uses_gpu(self) -> bool:
+        return bool(self.paths) and not (self.is_cpu_only or errors(self.findings))
 
     def lacks(self, packages: Container[str]) -> bool:
         """Return whether it lacks NVIDIA's libraries in an environment that has these packages."""
@@ -77,16 +85,46 @@ class GpuPackage:
             return [self._for_another_cuda(cuda)]
         return []
 
+    def judge_overwrites(self, reqs: Iterable[Requirement]) -> list[Finding]:
+        """Return an error if it is, or requires, a package of NVIDIA's that would be written over torch's."""
+        if twin := torchs_twin(self._name, self.target):
+            problem = f"would overwrite the files of {twin}, which {self.target.torch} loads"
+            return [about(self.label, problem, Cause.CUDA_RUNTIME_MISMATCH, self._name, f"Take {twin}.")]
+        new = (req.name for req in reqs if req.name not in self.target.packages)
+        twins = {name: twin for name in new if (twin := torchs_twin(name, self.target))}
+        if not twins:
+            return []
+        cuda = cuda_in_name(next(iter(twins))) or 0
+        problem = (
+            f"requires {listed(twins)}, which would overwrite the files of {listed(twins.values())} "
+            f"that {self.target.torch} loads"
+        )
+        fix = f"Give it an environment of its own, or take a torch for CUDA {cuda}."
+        return [self._with_sibling(about(self.label, problem, Cause.CUDA_RUNTIME_MISMATCH, self._name, fix), cuda)]
+
     def judge(self, contents: Contents) -> GpuFit:
         builds = gpu_builds(contents)
         if not (builds and self.is_worth_judging):
             return GpuFit()
-        is_strict = self._must_use_gpu(contents)
+        is_strict = self._must_use_gpu(contents, builds)
         fit = self._judge_best(builds, is_strict)
         if is_strict:
             return fit
         findings = list(map(self._as_warning, fit.findings))
-        return replace(fit, findings=findings, without_them=list(map(self._as_warning, fit.without_them)))
+        without_them = list(map(self._as_warning, fit.without_them))
+        faults = errors(fit.findings)
+        too_new = [fault for fault in faults if self._is_too_new(fault, list(builds.values()))]
+        return replace(fit, findings=findings, without_them=without_them, is_cpu_only=bool(faults), too_new=too_new)
+
+    def _is_too_new(self, fault: Finding, builds: Sequence[GpuBuild]) -> bool:
+        """Return whether a fault comes of a CUDA, or of archs, later than the target's."""
+        if fault.cause is Cause.ARCH_NOT_BUILT:
+            archs = [code.arch for build in builds for library in build.kernels.values() for code in library.codes]
+            return any(gpu_arch(gpu) < min(archs, default=0) for gpu in self.target.driver.gpus)
+        if fault.cause is Cause.CUDA_RUNTIME_MISMATCH:
+            torchs = cuda_major(self.target.torch)
+            return torchs is not None and all((build.cuda or self.declared.cuda or 0) > torchs for build in builds)
+        return fault.cause is Cause.DRIVER_TOO_OLD
 
     @property
     def _name(self) -> str:
@@ -104,11 +142,14 @@ class GpuPackage:
         driver = self.target.driver
         return bool(self.require_gpu or cuda_major(self.target.torch) or driver.gpus or driver.version)
 
-    def _must_use_gpu(self, contents: Contents) -> bool:
+    def _must_use_gpu(self, contents: Contents, builds: dict[Release, GpuBuild]) -> bool:
         """Return whether it is of no use on the CPU alone, or was not asked for to be used there."""
         if not self._is_gpu_wanted:
             return False
         if self.require_gpu or self.declared.is_gpu_variant or self.declared.follows_torch:
+            return True
+        # The minor releases of a CUDA are compatible. Only a package that goes by torch's has a library for each.
+        if cuda_major(self.target.torch) and len({release[:1] for release in builds}) < len(builds):
             return True
         return needs_cuda_to_load(contents)
 
@@ -188,7 +229,8 @@ class GpuPackage:
         return next((check.preload for check in checks if check.preload), None)
 
     def _missing(self, libraries: Libraries, cuda: int) -> Finding:
-        names = listed([*libraries.to_bring, *libraries.missing.values()])
+        not_asked = [file for file, req in libraries.to_bring.items() if req.of_extra not in self.declared.extras]
+        names = listed([*not_asked, *libraries.missing.values()])
         torchs = cuda_major(self.target.torch)
         fix = self._how_to_add(list(libraries.missing), cuda)
         if torchs is None and self.loader is None:

@@ -64,6 +64,7 @@ class OpenRequest:
             proved=_names_from(roots, Origin.ENVIRONMENT),
             rebuilt=frozenset(rebuilt),
             cudas=_cudas_in_extras(roots),
+            extras=frozenset((req.name, extra) for req in roots for extra in req.extras),
         )
         requested = _all_variants(roots, finder.catalog)
         roots += [_moved_to(torch, name, finder.catalog) for name in bound if name not in requested]

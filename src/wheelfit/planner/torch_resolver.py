@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 
 from wheelfit.catalog.requirements import TORCH, Origin, Requirement
@@ -16,6 +17,7 @@ from wheelfit.resolve.binary_filter import BinaryFilter
 from wheelfit.resolve.candidates import Candidates
 from wheelfit.resolve.gpu_filter import GpuFilter
 from wheelfit.resolve.model import Candidate
+from wheelfit.resolve.older_for_gpu import OlderForGpu
 from wheelfit.resolve.plan import Failure, Plan
 from wheelfit.resolve.solve import resolve
 from wheelfit.session.open import Session
@@ -88,7 +90,11 @@ class TorchResolver:
                 return Failure(tuple(candidates.verdicts.faults(new_torch)))
             if any(self.problem.catalog.package(req.name).known for req in roots):
                 binary_filter.require_torch_to_fit()
-            return self._with_nvidias_libraries(roots, constraints, candidates, binary_filter.gpu)
+            solve = partial(self._with_nvidias_libraries, roots, candidates=candidates, gpu=binary_filter.gpu)
+            result = solve(constraints)
+            if isinstance(result, Failure):
+                return result
+            return OlderForGpu(candidates, binary_filter.gpu, constraints, solve).improved(result)
         except WheelfitError as error:
             return Failure(error.findings)
 

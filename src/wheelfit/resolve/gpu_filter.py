@@ -15,7 +15,7 @@ from wheelfit.index.wheels import Wheels
 from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.plan import Plan
 from wheelfit.resolve.policy import Policy
-from wheelfit.target.nvidia_libraries import cuda_in_name
+from wheelfit.target.nvidia_libraries import cuda_in_name, torchs_twin
 
 
 class GpuFilter:
@@ -28,20 +28,26 @@ class GpuFilter:
         """The packages of which a release has GPU code that does not fit."""
 
     def package(self, candidate: Candidate) -> GpuPackage:
+        extras = frozenset(extra for name, extra in self._policy.extras if name == candidate.name)
         if dist := candidate.installed:
-            return self._fitting.gpu_package(
-                f"the installed {candidate}", self._fitting.declared_by(dist), dist.code_root
-            )
-        declared = Declared(candidate.name, (), self._fitting.target)
+            declared = replace(self._fitting.declared_by(dist), extras=extras)
+            return self._fitting.gpu_package(f"the installed {candidate}", declared, dist.code_root)
+        declared = Declared(candidate.name, (), self._fitting.target, extras=extras)
         if candidate.file:
             metadata = self._wheels.metadata(candidate.file)
             declared = replace(declared, requires=metadata.requires, mentions_gpu=metadata.mentions_gpu)
         return self._fitting.gpu_package(str(candidate), declared)
 
+    def fit_of(self, candidate: Candidate) -> GpuFit:
+        """Return the verdict on a candidate's binaries. It is empty if they were not read, or hold no GPU code."""
+        return self._fits.get(candidate, GpuFit())
+
     def is_worth_opening(self, candidate: Candidate) -> bool:
         """Return whether a candidate may have a way to the GPU that matters on this target."""
         if self._policy.metadata_only:
             return False
+        if torchs_twin(candidate.name, self._fitting.target):
+            return True
         is_named = candidate.name in self._policy.named
         package = self.package(candidate)
         may_use_gpu = is_named or package.declared.may_use_gpu or candidate.name in self._refused
@@ -54,7 +60,11 @@ class GpuFilter:
         """
         if self._is_to_stay(candidate):
             return []
-        faults = self._fitting.judge_gpu_metadata(self.package(candidate))
+        package = self.package(candidate)
+        reqs = () if self._policy.no_deps else self._policy.in_force(package.declared.in_effect)
+        is_there = candidate.installed is not None and not package.declared.extras
+        faults = [] if is_there else package.judge_overwrites(reqs)
+        faults = faults or self._fitting.judge_gpu_metadata(package)
         faults = [fault for fault in faults if fault.cause not in self._policy.ignored]
         cuda = cuda_in_name(candidate.name)
         if faults and cuda and (candidate.name in self._policy.named or cuda in self._policy.cudas):

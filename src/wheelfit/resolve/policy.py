@@ -26,6 +26,8 @@ class Policy:
     """Whether a package that also serves on the CPU must be able to use the GPU."""
     cudas: frozenset[int] = frozenset()
     """The major releases of CUDA that the user asked for with an extra, as in ``jax[cuda12]``."""
+    extras: frozenset[tuple[str, str]] = frozenset()
+    """The extras that the user asked for, each after its package's name."""
     rebuilt: frozenset[str] = frozenset()
     """Installed extensions that were compiled for the torch that is being replaced."""
     chooses_torch: bool = False

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from wheelfit.target.model import Torch, numbers
+from wheelfit.target.model import Target, Torch, numbers
 from wheelfit.target.nvidia import facts
 
 CUDNN = "cuDNN"
@@ -102,6 +102,22 @@ def package_with(library: str, cuda: int) -> str:
     if cuda >= _FIRST_WITHOUT_SUFFIX and library != CUDNN:
         return stem
     return f"{stem}-cu{cuda}"
+
+
+def torchs_twin(name: str, target: Target) -> str | None:
+    """Return the package that torch loads, if ``name`` is its build for another CUDA and has the same files."""
+    torch = target.torch
+    stem, _, cuda = name.rpartition("-cu")
+    first_torch = facts()["same-files"].get(stem)
+    if not (torch and torch.cuda and first_torch and cuda.isdigit()) or int(cuda) == cuda_major(torch):
+        return None
+    twin = f"{stem}-cu{cuda_major(torch)}"
+    if torch.folder is None:
+        return twin if target.platform == "linux" and torch.minor >= numbers(first_torch) else None
+    is_required = "torch" in target.packages and any(
+        line.startswith(twin) for line in target.packages["torch"].requires
+    )
+    return twin if is_required and twin in target.packages else None
 
 
 def cuda_in_name(name: str) -> int | None:
