@@ -246,6 +246,13 @@ def test_source_files_for_other_chips_are_no_gap(others, count, is_partial):
     assert coverage(containers, Gpu("A100", (8, 0)), "12.8", None).is_partial is is_partial
 
 
+def test_a_gpu_with_source_files_of_its_own_does_not_lack_those_of_the_next():
+    turing, ampere = Code(75, ""), Code(80, "")
+    containers = {frozenset([turing, ampere]): 3, frozenset([ampere]): 14}
+    assert coverage(containers, Gpu("T4", (7, 5)), "12.8", None).is_partial
+    assert not coverage({**containers, frozenset([turing]): 7}, Gpu("T4", (7, 5)), "12.8", None).is_partial
+
+
 def install_cuda_12(folder, monkeypatch):
     for name in (*CUDA_12.split(), "libcudnn.so.9"):
         (folder / name).write_bytes(stub(name))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum
 
@@ -37,7 +37,7 @@ class Coverage:
     cuda_for_jit: str | None = None
     """Set if PTX would have served, but takes a driver for this CUDA."""
     for_other_chips: int = 0
-    """How many of the missing ones hold only code for certain other chips, such as ``90a``."""
+    """How many of the missing ones were written for other chips, such as ``90a``."""
 
     @property
     def way(self) -> Way:
@@ -117,9 +117,21 @@ def coverage(containers: Mapping[Container, int], gpu: Gpu, cuda: str | None, dr
         ways[way] += count
         if way is Way.MISSING:
             too_new += _cudas_for_ptx(usable)
-            if not usable and all(code.suffix for code in container):
+            if not usable and _is_for_other_chips(container, containers, gpu):
                 for_other_chips += count
     return Coverage(ways, min(too_new, key=numbers, default=None), for_other_chips)
+
+
+def _is_for_other_chips(container: Container, containers: Collection[Container], gpu: Gpu) -> bool:
+    """Return whether a source file was left out for a GPU on purpose.
+
+    Its code is tied to certain chips; or the GPU has files of its own, beside common ones that serve both.
+    """
+    if all(code.suffix for code in container):
+        return True
+    both = {gpu_arch(gpu), *(code.arch for code in container)}
+    has_its_own = frozenset([Code(gpu_arch(gpu), "")]) in containers
+    return has_its_own and any(both <= {code.arch for code in other} for other in containers)
 
 
 def _best_way(usable: list[Code], driver_cuda: str | None) -> Way:
