@@ -258,3 +258,18 @@ def test_a_date_takes_no_sdist_from_before_the_first_compiled_wheel(shop):
     shop.publish("app", "1.0", USES_LIB, ["lib"], uploaded="2017-06-01")
     assert shop.wheelfit("install", "app", "--as-of", "2017-06-01", "--dry-run").plan["lib"] == "1.3"
     assert shop.wheelfit("install", "app").plan["lib"] == "1.3"
+
+
+@pytest.mark.parametrize(
+    ("code", "requires", "tried"),
+    [("import helper", [], ["1.4"]), ("", [], ["1.4", "1.3"]), ("import helper", ["other-name"], ["1.4", "1.3"])],
+    ids=["every release imports it", "an earlier one does not", "an earlier one declares it"],
+)
+def test_for_an_undeclared_module_only_releases_that_may_work_are_installed(shop, code, requires, tried):
+    shop.machine.indexes.publish("other-name", "1", files={"helper.py": ""})
+    for minor in range(4):
+        shop.publish("app", f"1.{minor}", code, requires, uploaded=f"202{minor}-01-01")
+    shop.publish("app", "1.4", "import helper", uploaded="2024-01-01")
+    result = shop.wheelfit("install", "app")
+    assert shop.tried("app") == tried
+    assert (result.code == 0) == (len(tried) > 1)

@@ -43,7 +43,8 @@ class Blame:
         clue = Clue(self._package, self.evidence, self._suspects(first), side_step=self._side_step)
         importer = self._installation.target.packages.get(self.innermost)
         if outcome.missing and importer and not named:
-            return replace(clue, missing=self._installation.requirement_for(outcome.missing, importer))
+            absent = outcome.missing if importer.name == self._package and "." not in outcome.missing else None
+            return replace(clue, missing=self._installation.requirement_for(outcome.missing, importer), absent=absent)
         in_torch = first == TORCH or self._installation.owners_of_files(outcome.files[-1:]) == [TORCH]
         own_fault = in_torch or outcome.deliberate or first == self._package
         return replace(clue, own_fault=own_fault, wants_other_torch=in_torch)

@@ -31,6 +31,8 @@ class Clue:
     """The import that failed, if it is of a side module or a lazy name, which not every user needs."""
     used_with: tuple[str, ...] = ()
     """The package's dependencies that the user's failing code imports too. It may have passed on what they return."""
+    absent: str | None = None
+    """The top-level module that the package's own code imports, and that no installed package has."""
 
 
 @dataclass(frozen=True)

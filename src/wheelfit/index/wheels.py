@@ -21,6 +21,7 @@ from wheelfit.findings import Cause, Fix, WheelfitError, bad_input, failure
 from wheelfit.index.built import stamp_of
 from wheelfit.index.files import DistFile, SourceTree, parse_file
 from wheelfit.index.same_build import holds_the_same, holds_the_same_code
+from wheelfit.index.wheel_imports import always_imported
 from wheelfit.network.downloads import Downloads, File
 from wheelfit.network.links import Link
 from wheelfit.network.ranges import NoRanges, RemoteFile
@@ -187,6 +188,16 @@ class Wheels:
         local = self.local(file)
         with open_wheel(local.path, local.filename) as wheel:
             return read(wheel)
+
+    def always_imported(self, file: DistFile) -> list[str]:
+        """Return the other packages' modules that a wheel imports under no condition. Finding them is slow."""
+
+        def read() -> str:
+            return " ".join(sorted(self.peek(file, partial(always_imported, file.name))))
+
+        if file.tree or not file.link.sha256:
+            return read().split()
+        return self.downloads.cache.memo(f"always imported {file.link.sha256}", read).split()
 
     def _metadata(self, file: DistFile) -> Metadata:
         """Return a file's metadata. That of a wheel with a known sha256 is cached."""

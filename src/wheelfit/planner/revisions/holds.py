@@ -13,9 +13,10 @@ from packaging.version import Version
 from wheelfit.catalog.requirements import Requirement
 from wheelfit.check.verdict import Clue
 from wheelfit.planner.problem import Problem, versions_in
+from wheelfit.planner.revisions.absent_module import still_lacks_the_module
 from wheelfit.planner.revisions.base import Attempt, History, Revision
 from wheelfit.report import Status
-from wheelfit.resolve.plan import Plan
+from wheelfit.resolve.plan import Failure, Plan
 from wheelfit.resolve.preferences import Prefer, Preference
 from wheelfit.util.dates import last_day
 
@@ -65,6 +66,12 @@ class Hold:
 class Holding(Revision):
     holds: tuple[Hold, ...] = ()
     """Those that are in force. The last is the new one."""
+
+    def is_worth_trying(self, result: Plan | Failure, history: History) -> bool:
+        if not super().is_worth_trying(result, history):
+            return False
+        wheels = history.planner.sources.wheels
+        return not (isinstance(result, Plan) and still_lacks_the_module(result, self.holds[-1].clue, wheels))
 
 
 @dataclass(frozen=True)
