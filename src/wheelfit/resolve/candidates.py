@@ -63,7 +63,7 @@ class Candidates:
         self.remarks: list[Finding] = []
         self.for_other_torches: dict[Candidate, list[Requirement]] = {}
         """The releases that the resolver came to, each with its requirements that this torch does not meet."""
-        self.dependencies = Dependencies(finder, wheels, policy, self.remarks)
+        self.dependencies = Dependencies(finder, wheels, policy)
         self.verdicts = Verdicts(FileChecks(finder, wheels), self.dependencies, policy, binary_filter, banned)
         self._order = FileOrder(finder, policy)
 

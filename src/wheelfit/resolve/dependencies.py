@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+
+from packaging.utils import canonicalize_name
 
 from wheelfit.catalog.patches import Patch, patched
 from wheelfit.catalog.requirements import (
@@ -17,10 +19,8 @@ from wheelfit.catalog.requirements import (
     is_met,
     release_requirements,
 )
-from wheelfit.findings import Cause, Finding, warning
 from wheelfit.index.files import DistFile
 from wheelfit.index.finder import Finder
-from wheelfit.index.wheel_imports import always_imported
 from wheelfit.index.wheels import Wheels
 from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.policy import Policy
@@ -28,14 +28,12 @@ from wheelfit.target.installed import Distribution
 
 
 class Dependencies:
-    def __init__(self, finder: Finder, wheels: Wheels, policy: Policy, remarks: list[Finding]) -> None:
-        """Warnings about what is read are added to ``remarks``."""
+    def __init__(self, finder: Finder, wheels: Wheels, policy: Policy) -> None:
         self._finder = finder
         self._wheels = wheels
         self._policy = policy
         self._target = finder.target
         self._catalog = finder.catalog
-        self._remarks = remarks
         self._requirements: dict[Candidate, list[Requirement]] = {}
 
     def of(self, candidate: Candidate) -> list[Requirement]:
@@ -76,7 +74,7 @@ class Dependencies:
             port = catalog.name_on(provider.name, self._target.platform)
             if port in (provider.name, *declared):
                 continue
-            if module in self._wheels.peek(file, partial(always_imported, file.name)):
+            if module in self._wheels.always_imported(file):
                 yield Requirement(port, parent=file.name).undeclared(f"it imports {module}", str(Candidate.of(file)))
 
     def _requirements_of_installed(self, dist: Distribution) -> list[Requirement]:
@@ -89,13 +87,20 @@ class Dependencies:
     def of_extra(self, candidate: Candidate, extra: str) -> list[Requirement]:
         requires: Sequence[str] = candidate.installed.requires if candidate.installed else ()
         if candidate.file and not self.is_opaque(candidate.file):
-            metadata = self._wheels.metadata(candidate.file)
-            requires = metadata.requires
-            if extra not in metadata.extras and candidate.name in self._policy.named:
-                self._remarks.append(warning(Cause.NOT_FOUND, f"{candidate} has no extra {extra}.", candidate.name))
+            requires = self._wheels.metadata(candidate.file).requires
         by = f"{candidate.name}[{extra}] {candidate.version.public}"
         reqs = extra_requirements(requires, extra, self._target, by, candidate.name)
         return [replace(req, of_extra=extra) for req in reqs]
+
+    def lacks_extra(self, candidate: Candidate, extra: str) -> bool:
+        """Return whether a release is known not to have an extra."""
+        if candidate.file and not self.is_opaque(candidate.file):
+            provided = self._wheels.metadata(candidate.file).extras
+        elif candidate.installed and (metadata := candidate.installed.read("METADATA")):
+            provided = re.findall(r"(?m)^Provides-Extra: *(\S+)", metadata)
+        else:
+            return False
+        return canonicalize_name(extra) not in map(canonicalize_name, provided) and not self.of_extra(candidate, extra)
 
     def patches_for(self, candidate: Candidate) -> list[Patch]:
         """Return the patches that a candidate may get. An editable install gets none."""
@@ -106,5 +111,6 @@ class Dependencies:
 
     def is_opaque(self, file: DistFile) -> bool:
         """Return whether a file must not be opened. A preflight knows extensions and sdists from the catalog alone."""
-        extension = file.link.source or self._catalog.package(file.name).compiled
+        package = self._catalog.package(file.name)
+        extension = package.is_extension(file.version) if package.compiled else file.link.source
         return self._policy.metadata_only and bool(extension or not file.is_wheel)

@@ -13,6 +13,7 @@ from resolvelib import AbstractProvider, ResolutionImpossible, ResolutionTooDeep
 from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.findings import Cause, Finding, WheelfitError, errors
 from wheelfit.resolve.candidates import Candidates
+from wheelfit.resolve.extras import PredatesAnExtra, require_named_extras
 from wheelfit.resolve.graph import ConflictReporter, Edge, Information, Node, StartOver
 from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.skipping import Skipping
@@ -72,8 +73,10 @@ class Provider(AbstractProvider[Edge, Node, str]):
         self._promoted: set[str] = set()
         self._given_up: dict[Candidate, list[Edge]] = {}
         self._order: dict[str, int] = {}
+        self._asked: list[Requirement] = []
 
     def solve(self, roots: Sequence[Requirement]) -> Solution:
+        self._asked = [*roots, *self._limits.constraints]
         self.look_ahead(roots)
         while True:
             try:
@@ -81,6 +84,8 @@ class Provider(AbstractProvider[Edge, Node, str]):
             except StartOver as again:
                 self._promoted.add(again.key)
                 self._constrain_if_fixed(again.key)
+            except PredatesAnExtra as early:
+                self._constrain([early.limit])
 
     def _constrain_if_fixed(self, name: str) -> None:
         """Apply from the start the requirements of a package that cannot change, such as torch.
@@ -88,8 +93,10 @@ class Provider(AbstractProvider[Edge, Node, str]):
         Putting it first does not help while only other packages lead to it.
         """
         if fixed := self._candidates.fixed(name):
-            reqs = self._followed(self._candidates.dependencies.of(fixed))
-            self._limits = replace(self._limits, constraints=(*self._limits.constraints, *reqs))
+            self._constrain(self._followed(self._candidates.dependencies.of(fixed)))
+
+    def _constrain(self, reqs: Iterable[Requirement]) -> None:
+        self._limits = replace(self._limits, constraints=(*self._limits.constraints, *reqs))
 
     def _resolve(self, roots: Sequence[Requirement]) -> Solution:
         reporter = ConflictReporter(self._promoted, self._candidates.policy.named, self._given_up)
@@ -230,6 +237,7 @@ class Provider(AbstractProvider[Edge, Node, str]):
         refused = [Edge(node.key, Requirement(candidate.name), impossible=True)]
         if errors(self._candidates.verdicts.first_look(candidate, asked)):
             return refused
+        require_named_extras(candidate, self._asked, self._candidates)
         reqs = self._followed(self._declared(node))
         if unmet := self._candidates.on_another_torch(reqs):  # so no page of its other requirements need be read
             self._candidates.for_other_torches[candidate] = unmet

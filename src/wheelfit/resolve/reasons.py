@@ -116,8 +116,16 @@ def remarks_on(solution: Solution, candidates: Candidates, variants: Variants) -
     yield from variants.notes(solution.chosen, solution.requirements)
     for chosen in solution.chosen.values():
         yield from candidates.verdicts.found.get(chosen, ())
+        if chosen.name in candidates.policy.named:
+            yield from _missing_extras(chosen, solution.requirements[chosen.name], candidates)
         if chosen.file:
             yield from _about_a_file(chosen.file, candidates)
+
+
+def _missing_extras(chosen: Candidate, reqs: Sequence[Requirement], candidates: Candidates) -> Iterator[Finding]:
+    for extra in sorted({extra for req in reqs for extra in req.extras}):
+        if candidates.dependencies.lacks_extra(chosen, extra):
+            yield warning(Cause.NOT_FOUND, f"{chosen} has no extra {extra}.", chosen.name)
 
 
 def _newer_than_asked(files: Sequence[DistFile], finder: Finder) -> Iterator[Finding]:
