@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from packaging.utils import canonicalize_name
@@ -15,6 +16,8 @@ from wheelfit.index.finder import Finder
 from wheelfit.network.pip_config import PipSettings
 from wheelfit.text import did_you_mean, listed
 
+_SYSTEMS = {"Linux": r"\w*linux", "macOS": "macosx", "Windows": "win"}
+
 
 def nothing_published(name: str, reqs: Sequence[Requirement], finder: Finder) -> list[Finding]:
     """Return why ``finder.matching`` is empty, with a note if an unrelated project on PyPI has the same name."""
@@ -24,6 +27,15 @@ def nothing_published(name: str, reqs: Sequence[Requirement], finder: Finder) ->
         message = f"The {name} on PyPI is an unrelated project, {package.namesake.what}, and was not taken."
         findings.append(note(Cause.OTHER_OWNER, message, name, _pin_the_namesake(name, finder)))
     return findings
+
+
+def not_for_this_system(name: str, reqs: Sequence[Requirement], finder: Finder) -> Finding | None:
+    """Return an error if a package has wheels, and no release has one for the target's operating system."""
+    detail = _other_systems(finder.file_list(name, reqs).published, finder)
+    if detail is None:
+        return None
+    message = f"There is no wheel of {name} for {finder.target}: {detail}.{_who_requires(reqs[0])}"
+    return Finding(Cause.NO_PREBUILT_WHEEL, message, name)
 
 
 def _pin_the_namesake(name: str, finder: Finder) -> Fix | None:
@@ -41,7 +53,8 @@ def _reasons(name: str, reqs: Sequence[Requirement], finder: Finder) -> list[Fin
     req = next((req for req in reqs if req.specifier), reqs[0])
     if unavailable := _no_vendor_to_ask(name, reqs, req, finder):
         return [unavailable]
-    if not file_list.published and not _allowed_vendors(name, finder):
+    has_a_vendor = _allowed_vendors(name, finder) or (finder.catalog.package(name).compiled and finder.indexes(name))
+    if not file_list.published and not has_a_vendor:
         return [_not_found(name, req, file_list, finder)]
     return [_no_matching_wheel(name, req, file_list, finder), *_newest_is_rejected(name, req, finder)]
 
@@ -132,6 +145,7 @@ def _what_there_is(file_list: FileList, req: Requirement, finder: Finder) -> str
     return (
         _why_skipped(usable, req, finder)
         or _other_versions(file_list, matching)
+        or _other_systems(matching, finder)
         or _other_targets(matching, req, finder)
         or _python_required(matching)
     )
@@ -175,6 +189,15 @@ def _other_versions(file_list: FileList, matching: list[DistFile]) -> str | None
         return None
     verb = "are" if len(versions) > 1 else "is"
     return f"there {verb} only {listed(sorted(versions, reverse=True), 5)}"
+
+
+def _other_systems(files: Sequence[DistFile], finder: Finder) -> str | None:
+    """Return which operating systems the wheels are for, if none is for the target's."""
+    platforms = {tag.platform for tag in tags_of(files)}
+    systems = [system for system, mark in _SYSTEMS.items() if any(re.match(mark, each) for each in platforms)]
+    if not systems or "any" in platforms or finder.target.platform in map(str.lower, systems):
+        return None
+    return f"its wheels are only for {listed(systems)}"
 
 
 def _other_targets(matching: list[DistFile], req: Requirement, finder: Finder) -> str | None:

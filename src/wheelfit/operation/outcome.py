@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from wheelfit.check.verdict import Verdict
-from wheelfit.findings import Finding, Fix
+from wheelfit.findings import Cause, Finding, Fix
 from wheelfit.operation.tried import what_was_tried
 from wheelfit.planner.revisions.base import History, Reviser
 from wheelfit.report import Report
@@ -46,6 +46,8 @@ def _failure(history: History, settings: Settings, offers: Sequence[Reviser]) ->
         from wheelfit.operation.alternatives import advise  # slow to load
 
         report.include(advise(history, replace(failure, findings=tuple(report.findings)), settings, offers))
+    if offers and not failed and not report.alternatives:
+        report.findings = [_with_the_cpu_as_a_way_out(finding) for finding in report.findings]
     return report
 
 
@@ -95,6 +97,14 @@ def _without_circular_advice(finding: Finding) -> Finding:
     if finding.advice is None or "--fix" not in finding.advice.command:
         return finding
     text = "Ask for another version, or keep this one as it is"
+    return finding.with_fix(Fix(text, again=("--ignore", finding.cause.value)))
+
+
+def _with_the_cpu_as_a_way_out(finding: Finding) -> Finding:
+    """Add to the refusal of a build without GPU code the command that takes it all the same."""
+    if finding.cause is not Cause.BUILT_WITHOUT_CUDA or not finding.advice or finding.advice.command:
+        return finding
+    text = f"{finding.advice.text} Or take it for the CPU only"
     return finding.with_fix(Fix(text, again=("--ignore", finding.cause.value)))
 
 

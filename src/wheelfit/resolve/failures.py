@@ -7,11 +7,14 @@ from dataclasses import replace
 
 from wheelfit.catalog.requirements import TORCH, Requirement, sentences
 from wheelfit.findings import Cause, Finding
-from wheelfit.index.missing import nothing_published
+from wheelfit.index.missing import not_for_this_system, nothing_published
 from wheelfit.resolve.candidates import Candidates
 from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.provider import DeadEnd
+from wheelfit.resolve.verdicts import NOT_TRIED
 from wheelfit.text import listed
+
+_MOST_VERSIONS = 12
 
 
 def explain_dead_end(dead_end: DeadEnd, candidates: Candidates) -> list[Finding]:
@@ -26,7 +29,8 @@ def _failed_builds(candidates: Candidates) -> list[Finding]:
     }
     failed = {}
     for candidate, faults in reversed(candidates.verdicts.found.items()):
-        if candidate.name not in usable and faults and faults[0].cause is Cause.BUILD_FAILED:
+        has_failed = faults and faults[0].cause is Cause.BUILD_FAILED and faults[0].problem != NOT_TRIED
+        if has_failed and candidate.name not in usable:
             failed[candidate.name] = faults[0]
     return list(failed.values())
 
@@ -38,13 +42,21 @@ def explain_conflict(dead_end: DeadEnd, candidates: Candidates) -> list[Finding]
     if dead_end.family:
         return [_several_variants(reqs)]
     if rejected := _rejected(name, reqs, candidates):
-        return _every_reason(rejected, candidates)
+        reasons = _every_reason(rejected, candidates)
+        if _needs_compiling(reasons) and (elsewhere := not_for_this_system(name, reqs, candidates.finder)):
+            return [elsewhere]  # what its makers build for other systems only is unlikely to compile on this one
+        return reasons
     if present := candidates.fixed(name):
         return [_cannot_change(present, _narrowing(reqs), candidates)]
     if unpublished := _first_unpublished(name, reqs, candidates):
         return nothing_published(name, [unpublished], candidates.finder)
     message = f"No version of {name} meets all of these: {sentences(_narrowing(reqs))}."
     return [Finding(Cause.CONFLICT, message, name, "Loosen or drop one of these requirements.")]
+
+
+def _needs_compiling(reasons: Sequence[Finding]) -> bool:
+    """Return whether the best candidate is the source of a torch extension."""
+    return any(first.advice and first.advice.again == ("--build",) for first in reasons[:1])
 
 
 def _narrowing(reqs: Sequence[Requirement]) -> Sequence[Requirement]:
@@ -101,5 +113,5 @@ def _every_reason(rejected: Sequence[Candidate], candidates: Candidates) -> list
 def _also_for(finding: Finding, others: Sequence[Candidate]) -> Finding:
     if not others:
         return finding
-    versions = listed(dict.fromkeys(candidate.version for candidate in others), 99)
+    versions = listed(dict.fromkeys(candidate.version for candidate in others), _MOST_VERSIONS)
     return replace(finding, message=f"{finding.message} The same holds for {versions}.")

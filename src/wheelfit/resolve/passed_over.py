@@ -40,6 +40,7 @@ class PassedOver:
                     yield _not_taken(self.candidates.verdicts.faults(candidate)[0])
             if finding := self._about(chosen, [candidate for candidate in rejected if candidate.file]):
                 yield finding
+            yield from self._best_with_another_torch(chosen)
 
     def _rejected(self, chosen: Candidate) -> list[Candidate]:
         """Return the rejected candidates that are worth a word: the installed one, and those that are no older."""
@@ -69,6 +70,22 @@ class PassedOver:
             versions = listed(candidate.version for candidate in later if candidate in unread)
             parts.append(f"Not read, as the releases on both sides fail alike: {versions}. Pin one to have it judged.")
         return (warning if rejected else note)(first.cause, " ".join(parts), chosen.name)
+
+    def _best_with_another_torch(self, chosen: Candidate) -> Iterator[Finding]:
+        """Yield a note if the newest release of a named package was left only because the catalog prefers this one."""
+        candidates = self.candidates
+        name = chosen.name
+        package = candidates.catalog.package(name)
+        torch = candidates.target.torch
+        if not (chosen.file and torch and name in candidates.policy.named and package.suits(chosen.version, torch)):
+            return
+        reqs = [req for req in (*self.asked, *self.solution.requirements[name]) if req.name == name]
+        if any(req.url for req in reqs):
+            return
+        newest = max((file.version for file in candidates.finder.matching(name, reqs)), default=chosen.version)
+        if newest > chosen.version and not package.suits(newest, torch):
+            message = f"Not taken: {name} {newest.public}, as {chosen.version.public} is the one made for {torch}."
+            yield note(Cause.VERSION_WINDOW, f"{message} To take it, ask for {name}=={newest.public}.", name)
 
     def _far_ahead(self, chosen: Candidate) -> list[Candidate]:
         """Return the later releases that the user's own requirements would have taken, if there are several."""

@@ -19,6 +19,7 @@ from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.policy import Policy
 
 MAX_FAILED_BUILDS = 2
+NOT_TRIED = "was not tried, as newer sdists had failed"
 CANDIDATES_FAULT = (Cause.BAD_WHEEL, Cause.BUILD_FAILED, Cause.NO_PREBUILT_WHEEL)
 
 
@@ -130,8 +131,7 @@ class Verdicts:
 
     def _require_builds_left(self, file: DistFile) -> None:
         if not file.is_wheel and self._failed_builds[file.name] >= MAX_FAILED_BUILDS:
-            problem = "was not tried, as newer sdists had failed"
-            raise WheelfitError(about(f"{file.name} {file.version}", problem, Cause.BUILD_FAILED, file.name))
+            raise WheelfitError(about(f"{file.name} {file.version}", NOT_TRIED, Cause.BUILD_FAILED, file.name))
 
 
 def _is_about_one_candidate(error: WheelfitError) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.findings import Cause
 from wheelfit.index.finder import Finder
+from wheelfit.index.missing import not_for_this_system
 from wheelfit.planner.problem import Problem
 from wheelfit.planner.revisions.base import Reviser
 from wheelfit.planner.revisions.search import (
@@ -45,8 +46,19 @@ class OtherPython(Reviser):
             return None  # it would lack the same library
         if search.would_break_a_dependent:
             return None  # any new environment would do, whatever its Python
+        if _is_for_other_systems(search):
+            return None
         finders = _other_pythons(search.finder)
         return _with_the_same_torch(search, finders) or _with_any_torch(search, finders)
+
+
+def _is_for_other_systems(search: Search) -> bool:
+    """Return whether a plain package is at fault that has no wheel for this operating system, on any Python."""
+    fault = search.faults[0]
+    name = fault.package
+    if fault.cause is not Cause.NO_PREBUILT_WHEEL or not name or search.problem.catalog.package(name).compiled:
+        return False
+    return name != TORCH and not_for_this_system(name, [Requirement(name)], search.finder) is not None
 
 
 def _other_pythons(finder: Finder) -> list[Finder]:
