@@ -14,7 +14,8 @@ from packaging.version import Version
 
 from tests.gpu.compiler import gencode
 from tests.support.wheels import make_wheel
-from wheelfit.build.fetch import fetch, source_url
+from wheelfit.build.fetch import fetch
+from wheelfit.build.releases import source_url
 from wheelfit.build.resources import GB_FOR_A_JOB, job_count
 from wheelfit.catalog.load import load_catalog
 from wheelfit.catalog.requirements import Requirement
@@ -67,7 +68,7 @@ def _source(compiler):
     folder, options = compiler.folder / "objects/mmcv", Options()
     if not folder.exists():
         with open_session(options, settings_for(compiler.target, options), load_catalog(), Observer()) as session:
-            url, _ = source_url([Requirement.pin("mmcv", Version(VERSION))], session.finder(compiler.target))
+            url = source_url([Requirement.pin("mmcv", Version(VERSION))], session.finder(compiler.target), session)
             folder.parent.mkdir(parents=True, exist_ok=True)
             shutil.move(fetch(url, session).folder, folder)
     return folder

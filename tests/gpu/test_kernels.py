@@ -1,6 +1,7 @@
 """Real kernels, on hardware or on the simulated GPU. Needs no network."""
 
 import json
+import re
 
 import pytest
 
@@ -24,9 +25,8 @@ def test_the_build_that_fits_is_chosen_and_its_ops_run_on_the_gpu(acme, publish,
     publish("2.0", "other")
     publish("3.0", "cpu")
     result = acme.wheelfit("install", "acme-ops", "--require-gpu")
-    assert result.plan == {"acme-ops": "1.0"} and {"built-without-cuda", "arch-not-built"} <= {
-        *result.causes("warning")
-    }
+    assert result.plan == {"acme-ops": "1.0"} and "built-without-cuda" in result.causes("warning")
+    assert re.search(r"acme-ops 3.0 holds no GPU code.* acme-ops 2.0 .* has no code for", result.said), result.said
     assert {result.statuses("torch")[op, "cuda:0"] for op in ("sum", "matmul", "conv2d")} == {"passed"}
     assert result.statuses("acme-ops")["twice", "cuda:0"] == "passed"
 
