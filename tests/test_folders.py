@@ -139,7 +139,7 @@ def test_setup_neither_changes_nor_claims_a_library_that_the_checkout_ships(worl
 WRITES_ALL_OVER = """
 import subprocess
 for name in ("lib/version.py", "logs/build.log", "data/new", "model.ckpt", "absolute/x", "up/py/y", "../shared/z"):
-    open(name, "w").write("written by the build")
+    open(name, "w").write("# written by the build")
 subprocess.run(["git", "tag", "by-the-build"], check=True)
 assert open("../VERSION").read() == subprocess.check_output(["git", "describe", "--tags", "--match=[0-9]*"], text=True)
 """
@@ -162,8 +162,6 @@ def test_a_dry_run_leaves_the_checkout_as_it_was(world, project, words):
     commit(project, tag="1.0")
     with (project / "py/model.ckpt").open("wb") as file:
         file.truncate(40 << 20)
-    if "lock" in words:  # a lock's builds are always isolated
-        publish_setuptools(world)
     before = snapshot(project)
     assert "lib" in [package["name"] for package in world.wheelfit(*words, OWN_TOOLS).json["packages"]]
     assert snapshot(project) == before

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import stat
+from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -51,14 +52,20 @@ def sealed_copy(folder: Path, scratch: Path) -> Copy:
 
 
 def full_copy(folder: Path, scratch: Path) -> Copy:
-    """Copy a tree for a wheel that will be installed. Most data is linked to."""
-    return _Copier(Copy(folder.resolve(), scratch.resolve()), links_data=True).run()
+    """Copy a tree for a wheel that will be installed.
+
+    Most data is linked to. A file that the build's own files name is copied whatever its size, as it may be written.
+    """
+    named = _words(_text_of_build_files(folder))
+    return _Copier(Copy(folder.resolve(), scratch.resolve()), links_data=True, always_copied=named).run()
 
 
 @dataclass
 class _Copier:
     copy: Copy
     links_data: bool
+    always_copied: Container[str] = ()
+    """The names of data files."""
     _budget: int = _DATA_BUDGET
     _checkout: Path = field(init=False)
     _done: set[Path] = field(default_factory=set)
@@ -121,6 +128,8 @@ class _Copier:
 
     def _can_afford(self, data: Path) -> bool:
         """Return whether a data file is copied in full, and if so take its size from the budget."""
+        if data.name in self.always_copied:
+            return True
         size = data.stat().st_size
         if size > self._budget:
             return size < 4096
@@ -181,13 +190,17 @@ def _link_or_copy(data: Path, place: Path) -> None:
 def _named_above(folder: Path) -> list[Path]:
     """Return what a project's build files name in the two folders above it, as in ``../README.md``."""
     text = _text_of_build_files(folder)
-    words = set(re.findall(r"[\w.-]+", text)) - {".", ".."}
+    words = _words(text)
     after_dots = set(re.findall(r"""\.\.["'/\\, ]+([\w.-]+)""", text)) - {".", ".."}
     found = []
     for parent in folder.parents[:2]:
         found += [parent / word for word in sorted(words) if os.path.isfile(parent / word)]
         found += [parent / word for word in sorted(after_dots) if not folder.is_relative_to(parent / word)]
     return found
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"[\w.-]+", text)) - {".", ".."}
 
 
 def _text_of_build_files(folder: Path) -> str:
