@@ -151,7 +151,8 @@ PLANS = [
     (f"boost>=2 {COLAB}", "boost==2.0", "CPU only"),
     ("boost --gpu P100", "boost==1.0", "has no code for P100"),
     (f"boost {NEW}", "boost==2.0", ""),
-    (f"trees {COLAB}", "trees==1.0 nvidia-nccl-cu12==9.0", "would overwrite the files of nvidia-nccl-cu12"),
+    (f"trees {COLAB}", "trees==1.0 nvidia-nccl-cu12==9.0", "trees 1.0 can use the GPU"),
+    (f"trees==1.0 {NEW}", "trees==1.0 nvidia-nccl-cu12==9.0", ""),
     (f"trees {NEW}", "trees==2.0 nvidia-nccl-cu13==9.0", ""),
     (f"flow {NEW}", "flow==1.0", "CPU only"),
     (f"flow[and-cuda] {COLAB}", "flow==1.0 nvidia-cublas-cu12==12.0 nvidia-cudnn-cu12==9.0", ""),
@@ -189,8 +190,6 @@ REFUSALS = [
     ("bits --torch 2.7.1+cu126 --gpu H100", "arch-not-built"),
     (f"oldbits {NEW}", "cuda-runtime-mismatch"),
     ("flow[and-cuda] --torch 2.7.1+cu126 --gpu V100", "arch-not-built"),
-    (f"trees==2.0 {COLAB}", "cuda-runtime-mismatch"),
-    (f"nvidia-nccl-cu13 {COLAB}", "cuda-runtime-mismatch"),
     (f"solver {NEW}", "cuda-runtime-mismatch"),
     ("kernel --torch 2.9.1+cu130 --gpu GB10", "cuda-runtime-mismatch"),
 ]
@@ -215,7 +214,7 @@ def test_a_pin_on_a_release_for_another_cuda_gets_the_command_for_one_that_fits(
 def test_an_extra_whose_libraries_would_overwrite_torchs_is_refused(machine):
     result = machine.wheelfit("install", "--dry-run", "flow[and-cuda]", *NEW.split())
     assert result.code == 1
-    assert "requires nvidia-cudnn-cu12, which would overwrite the files of nvidia-cudnn-cu13" in result.said
+    assert "requires nvidia-cudnn-cu12, whose files clash with those of nvidia-cudnn-cu13" in result.said
 
 
 @pytest.mark.parametrize(("last_that_fits", "taken", "most_read"), [(14, "14.0", 7), (7, "20.0", 6)])

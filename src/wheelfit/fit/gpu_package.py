@@ -86,17 +86,19 @@ class GpuPackage:
         return []
 
     def judge_overwrites(self, reqs: Iterable[Requirement]) -> list[Finding]:
-        """Return an error if it is, or requires, a package of NVIDIA's that would be written over torch's."""
-        if twin := torchs_twin(self._name, self.target):
-            problem = f"would overwrite the files of {twin}, which {self.target.torch} loads"
-            return [about(self.label, problem, Cause.CUDA_RUNTIME_MISMATCH, self._name, f"Take {twin}.")]
+        """Return an error if it was asked for with an extra for the GPU, and needs other files in place of torch's.
+
+        Any other package gets by with torch's, which the installer keeps.
+        """
+        if not (self.declared.extras and self.declared.is_gpu_variant):
+            return []
         new = (req.name for req in reqs if req.name not in self.target.packages)
         twins = {name: twin for name in new if (twin := torchs_twin(name, self.target))}
         if not twins:
             return []
         cuda = cuda_in_name(next(iter(twins))) or 0
         problem = (
-            f"requires {listed(twins)}, which would overwrite the files of {listed(twins.values())} "
+            f"requires {listed(twins)}, whose files clash with those of {listed(twins.values())} "
             f"that {self.target.torch} loads"
         )
         fix = f"Give it an environment of its own, or take a torch for CUDA {cuda}."

@@ -15,7 +15,7 @@ from wheelfit.index.wheels import Wheels
 from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.plan import Plan
 from wheelfit.resolve.policy import Policy
-from wheelfit.target.nvidia_libraries import cuda_in_name, torchs_twin
+from wheelfit.target.nvidia_libraries import cuda_in_name
 
 
 class GpuFilter:
@@ -46,8 +46,6 @@ class GpuFilter:
         """Return whether a candidate may have a way to the GPU that matters on this target."""
         if self._policy.metadata_only:
             return False
-        if torchs_twin(candidate.name, self._fitting.target):
-            return True
         is_named = candidate.name in self._policy.named
         package = self.package(candidate)
         may_use_gpu = is_named or package.declared.may_use_gpu or candidate.name in self._refused
@@ -62,9 +60,7 @@ class GpuFilter:
             return []
         package = self.package(candidate)
         reqs = () if self._policy.no_deps else self._policy.in_force(package.declared.in_effect)
-        is_there = candidate.installed is not None and not package.declared.extras
-        faults = [] if is_there else package.judge_overwrites(reqs)
-        faults = faults or self._fitting.judge_gpu_metadata(package)
+        faults = package.judge_overwrites(reqs) or self._fitting.judge_gpu_metadata(package)
         faults = [fault for fault in faults if fault.cause not in self._policy.ignored]
         cuda = cuda_in_name(candidate.name)
         if faults and cuda and (candidate.name in self._policy.named or cuda in self._policy.cudas):
