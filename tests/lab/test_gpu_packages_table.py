@@ -240,7 +240,7 @@ ROWS = [
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.request)
 def test_the_plan_is_a_right_answer(row, target, tmp_path):
-    variables = {"WHEELFIT_CACHE_DIR": str(store.HOME / "cache"), **os.environ, "WHEELFIT_MIRROR": str(tmp_path)}
+    variables = os.environ | {"WHEELFIT_CACHE_DIR": str(store.HOME / "cache"), "WHEELFIT_MIRROR": str(tmp_path)}
     words = ["install", row.request, "--dry-run", "--exclude-newer", DATE, *TARGETS[target].split(), "--json"]
     result = run([*WHEELFIT, *words], variables, cwd=tmp_path)
     answers = getattr(row, target)
