@@ -96,7 +96,7 @@ ROWS = [
         "same files as the -cu13 ones that torch 2.14.0 pins. The Windows wheel says is_cuda_build False, and NCCL has "
         "no wheel there. 2.21.0 is the last to accept torch 2.11's NCCL 2.28.9, a pin that a described torch lacks.",
         colab=[Plan("tensorflow==2.21.0 nvidia-cudnn-cu12"), Plan("tensorflow==2.22.0 nvidia-cudnn-cu12")],
-        linux=[Refusal("nvidia-"), Plan("tensorflow==2.22.0", says="nvidia-")],
+        linux=[Refusal("nvidia-", never="--python 3.8"), Plan("tensorflow==2.22.0", says="nvidia-")],
         windows=[Refusal("tensorflow", never="--python")],
     ),
     Row(

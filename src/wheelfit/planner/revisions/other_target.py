@@ -19,6 +19,7 @@ from wheelfit.planner.revisions.search import (
     Search,
     without_pins,
 )
+from wheelfit.resolve.dependencies import Dependencies
 from wheelfit.target.describe import markers_for
 
 _PYTHONS = range(6, 15)
@@ -49,7 +50,21 @@ class OtherPython(Reviser):
         if _is_for_other_systems(search):
             return None
         finders = _other_pythons(search.finder)
-        return _with_the_same_torch(search, finders) or _with_any_torch(search, finders)
+        proposal = _with_the_same_torch(search, finders) or _with_any_torch(search, finders)
+        if proposal and _lacks_a_named_extra(proposal, search):
+            return None
+        return proposal
+
+
+def _lacks_a_named_extra(proposal: Proposal, search: Search) -> bool:
+    """Return whether a chosen release lacks an extra. An old Python's last release may be from before it."""
+    finder = replace(search.finder, target=proposal.problem.target)
+    dependencies = Dependencies(finder, search.wheels, replace(search.problem.policy, metadata_only=True))
+    for req in search.problem.requirements:
+        chosen = proposal.chosen.get(req.name)
+        if chosen and any(dependencies.lacks_extra(chosen, extra) for extra in req.extras):
+            return True
+    return False
 
 
 def _is_for_other_systems(search: Search) -> bool:
