@@ -10,6 +10,8 @@ from tests.support.world import run
 from wheelfit.install.journal import Journal
 from wheelfit.install.store import Store
 
+pytestmark = pytest.mark.slow
+
 TAG = sys.implementation.cache_tag
 COMPILE = "--compile-bytecode"
 FILES = {"app/__init__.py": "from app import part", "app/part.py": "x = 1", "single.py": "", "app/_old.py": "print 1"}
@@ -50,7 +52,6 @@ def test_python_uses_the_bytecode_and_undo_takes_it_away(app, from_the_cache):
     assert app.snapshot() == before
 
 
-@pytest.mark.slow
 def test_many_modules_are_shared_between_processes(world):
     world.publish("app", "1.0", files={f"app/m{number}.py": f"x = {number}" for number in range(120)})
     world.wheelfit("install", "app", COMPILE, "--no-check")
@@ -78,7 +79,6 @@ def test_a_variable_that_is_neither_true_nor_false_changes_nothing(app):
     assert app.snapshot() == before
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("words", "variables"), [([COMPILE], {}), ([], {"UV_COMPILE_BYTECODE": "1"})])
 def test_add_sync_and_setup_write_it_too(app, words, variables):
     app.write("pyproject.toml", '[project]\nname = "mine"\nversion = "1"\ndependencies = []\n')
@@ -141,7 +141,6 @@ def test_nothing_is_written_through_a_linked_cache_or_over_a_file_of_nobodys(app
     assert bytecode(app) == BYTECODE[1:] and app.evaluate("import app; print(app.part.x)") == "1"
 
 
-@pytest.mark.slow
 def test_pip_uninstalls_it_all(app):
     before = without_backups(app)
     app.wheelfit("install", "app", COMPILE, "--no-check")

@@ -25,6 +25,8 @@ from wheelfit.inside import docker_libraries
 from wheelfit.network.urls import Mirror
 from wheelfit.target.child import INSIDE
 
+pytestmark = pytest.mark.slow
+
 LOCK = ("lock", "--no-check")  # the faults are for sync and the step to find
 
 
@@ -177,7 +179,6 @@ SCENARIOS = {
 }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_sync_and_the_step_give_one_verdict(world, request, name):
     def acme():
@@ -267,7 +268,6 @@ def test_the_step_writes_the_bytecode_of_all_that_is_locked(world):
     assert world.evaluate(NEVER_COMPILING + "import app, kept, single; print(app.part.x)") == "1"
 
 
-@pytest.mark.slow
 def test_the_step_writes_the_bytecode_of_a_patched_file(world):
     world.publish("app", "1.0", files={"app.py": "limit = 1"})
     world.wheelfit(*LOCK, "app")
@@ -320,7 +320,6 @@ def test_a_folder_that_holds_other_files_is_not_overwritten(world):
     assert mine.read_text() == "mine"
 
 
-@pytest.mark.slow
 def test_credentials_reach_their_own_host_and_no_file(world, private):
     wheel = private.publish("ours", "1.0")
     world.wheelfit(*LOCK, "ours", "--extra-index-url", private.login)
@@ -333,7 +332,6 @@ def test_credentials_reach_their_own_host_and_no_file(world, private):
     assert files_with_the_password(world.folder) == []
 
 
-@pytest.mark.slow
 @needs_cuda_torch
 def test_the_step_leaves_a_check_that_wants_a_gpu(acme):
     world = acme.world
@@ -384,7 +382,6 @@ def lock_apart(world, *names):
     world.write("pylock.toml", first.replace("[tool.wheelfit]", "".join(packages) + "[tool.wheelfit]"))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("path", "code", "said"), [("run/_core.so", 1, "error"), ("tests/data.txt", 0, "warning")])
 def test_two_locked_packages_do_not_write_one_file_in_silence(world, path, code, said):
     for name in ("one", "two"):
@@ -393,7 +390,6 @@ def test_two_locked_packages_do_not_write_one_file_in_silence(world, path, code,
     assert re.search(rf"{said}\[conflict\]: one and two both install .*{path}, with", run_step(world, code=code).err)
 
 
-@pytest.mark.slow
 def test_torchs_library_stays_beside_one_for_another_cuda(world):
     library = "nvidia/nccl/lib/libnccl.so.2"
     for cuda in ("12", "13"):

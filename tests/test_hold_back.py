@@ -8,6 +8,8 @@ from tests.support.market import have_torch
 from tests.support.wheels import make_wheel
 from tests.test_proof import DISABLED
 
+pytestmark = pytest.mark.slow
+
 
 def publish(world, name, version, uploaded, code="", requires=(), **more):
     world.publish(name, version, requires, uploaded=uploaded, files={f"{name}/__init__.py": code}, **more)
@@ -43,7 +45,6 @@ def test_a_pin_never_moves(drifted, pin):
     assert drifted.snapshot() == before
 
 
-@pytest.mark.slow
 def test_fix_moves_an_installed_culprit(drifted):
     drifted.wheelfit("install", "app", "--no-check")
     assert drifted.follow_advice("check", "app", works="import app") == ["wheelfit check app --fix"]
@@ -143,7 +144,6 @@ def test_an_install_whose_first_proof_passes_plans_once(drifted):
     assert drifted.plainly("install", "other", "-v").err.count("Resolving") == 1
 
 
-@pytest.mark.slow
 def test_a_lock_remembers_its_dates(drifted):
     for option in ("--exclude-newer", "--as-of"):
         (drifted.folder / "pylock.toml").unlink(missing_ok=True)

@@ -10,6 +10,8 @@ import pytest
 
 from tests.support.world import snapshot
 
+pytestmark = pytest.mark.slow
+
 BINARY = b"\0" + random.Random(1).randbytes(300_000)
 FILES = {
     "lib/__init__.py": "value = 1\n",

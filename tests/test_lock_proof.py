@@ -1,7 +1,11 @@
 """The scratch environment of ``lock``, with real processes. ``quick/test_lock_proof.py`` has the rest."""
 
+import pytest
+
 from tests.support.verdicts import TORCH
 from tests.support.world import snapshot
+
+pytestmark = pytest.mark.slow
 
 
 def test_it_borrows_a_prerequisite_and_sees_nothing_beside_it(world):

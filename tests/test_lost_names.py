@@ -13,6 +13,8 @@ from tests.test_hold_back import publish
 from wheelfit.inside.used_names import look_up
 from wheelfit.planner.revisions.last_release import last_with
 
+pytestmark = pytest.mark.slow
+
 USES = "import lib\ndef predict():\n    return lib.old"
 
 
@@ -98,7 +100,6 @@ def test_no_release_is_called_the_last_unless_the_next_is_seen_to_lack_the_name(
     assert last_with(releases, releases[-1], dict(zip(releases, answers, strict=True)).get) is None
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("uploaded", "expected"), [("2023-01-01", "1.4"), ("2020-01-01", "2.0")])
 def test_a_name_that_went_before_the_package_came_is_cured_only_within_a_year(world, uploaded, expected):
     drifted(world, "")
@@ -108,7 +109,6 @@ def test_a_name_that_went_before_the_package_came_is_cured_only_within_a_year(wo
     assert world.installed()["lib"] == expected
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("uploaded", "warned"), [("2019-01-01", True), (str(date.today()), False)])
 def test_a_name_that_torch_lacks_counts_only_for_a_package_from_before_that_torch(world, uploaded, warned):
     world.share_torch()
@@ -117,7 +117,6 @@ def test_a_name_that_torch_lacks_counts_only_for_a_package_from_before_that_torc
     assert ("uses torch.gesv (app/__init__.py:3)" in said, "npu" in said) == (warned, False)
 
 
-@pytest.mark.slow
 def test_a_miss_moves_nothing_that_another_package_needs(world):
     drifted(world, "old = 1")
     world.wheelfit("install", "lib")
@@ -125,7 +124,6 @@ def test_a_miss_moves_nothing_that_another_package_needs(world):
     assert world.wheelfit("install", "app").plan == {"app": "1.0"}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("earlier", "expected"), [("old = 1", "1.5"), ("", "2.0")])
 def test_a_lock_is_cured_as_an_install_is(world, earlier, expected):
     drifted(world, earlier)
@@ -148,7 +146,6 @@ codec = "codec"
 """
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("library", "code", "added", "warned"),
     [("m", "sound.load()", True, False), ("nowhere", "sound.load()", False, True), ("m", "sound", False, False)],

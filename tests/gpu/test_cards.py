@@ -10,6 +10,8 @@ from tests.support.native import TAG, container, extension
 from tests.support.sources import SETUP, needs_nvcc, write_tree
 from tests.support.world import run, snapshot
 
+pytestmark = pytest.mark.slow
+
 A10, T4 = "NVIDIA A10:86", "Tesla T4:75"
 USE_IT = "import acme_ops, torch; print(acme_ops.twice(torch.tensor([21.0], device='cuda')).item())"
 
@@ -120,7 +122,6 @@ def test_founding_failure_2_a_build_for_the_build_nodes_gpu_alone(acme, compiler
     assert world.evaluate(USE_IT) == "42.0"
 
 
-@pytest.mark.slow
 @needs_nvcc
 def test_founding_failure_4_a_setup_py_that_compiles_cuda_only_where_it_sees_a_gpu(acme, simulate):
     world, condition = acme.world, "torch.cuda.is_available() and CUDA_HOME is not None"
