@@ -11,6 +11,8 @@ from tests.support.native import compile_c
 from tests.test_docker_step import run_step
 from wheelfit.catalog.load import load_catalog
 
+pytestmark = pytest.mark.slow
+
 CATALOG = """
 [[packages.fast.device-checks]]
 op = "twice"
@@ -117,7 +119,6 @@ def test_without_a_gpu_the_cpu_twin_runs_and_the_rest_is_reported_as_not_run(wor
     assert "no GPU was checked" in result.said
 
 
-@pytest.mark.slow
 def test_the_dockerfile_step_runs_it_too(world):
     options = with_fast(world, cards=None)
     world.wheelfit("lock", "fast", "--no-check", *options)
@@ -140,7 +141,6 @@ def triton(world):
     return world
 
 
-@pytest.mark.slow
 def test_tritons_kernel_is_right_in_its_interpreter(triton):
     check = load_catalog().package("triton").device_checks[0].check
     program = triton.write("kernel.py", f"from torch import Tensor as tensor\n{check.code}\nprint(result.tolist())")
@@ -148,7 +148,6 @@ def test_tritons_kernel_is_right_in_its_interpreter(triton):
     assert triton.evaluate(f"import runpy; runpy.run_path({str(program)!r})") == str(list(check.expect))
 
 
-@pytest.mark.slow
 def test_triton_is_not_blamed_for_the_machines_lack_of_a_compiler_or_of_headers(triton):
     put_on(triton, simulated(A10))
     result = triton.wheelfit("check", "triton", code=1, PATH=triton.folder)

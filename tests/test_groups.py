@@ -13,6 +13,8 @@ from tests.support.wheels import make_buildable
 from tests.support.world import run
 from tests.test_lock import stock
 
+pytestmark = pytest.mark.slow
+
 PROJECT = '[project]\nname = "mine"\nversion = "1"\ndependencies = ["app"]\n'
 SECTIONS = 'optional-dependencies.train = ["trainer"]\n[dependency-groups]\ndev = ["tester"]\n'
 SYSTEM = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'

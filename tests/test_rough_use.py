@@ -19,6 +19,8 @@ from tests.support.world import WHEELFIT, run
 from wheelfit.network.proxies import proxy_for
 from wheelfit.network.tls import tls_context
 
+pytestmark = pytest.mark.slow
+
 LARGE = {"lib/__init__.py": "", "lib/data": random.Random(2).randbytes(900_000)}
 HANGS = """
 import os, subprocess, sys, time
@@ -184,7 +186,6 @@ def test_a_cache_that_cannot_be_written_and_a_file_system_with_no_locks(world):
     assert len(world.wheelfit("undo").plan) == 1 == len(world.installed())
 
 
-@pytest.mark.slow
 def test_no_secret_is_printed_or_written(world):
     def secret(path, query=""):
         return f"{world.server.url.replace('://', '://me:hunter2@')}/{path}{query}"

@@ -7,6 +7,8 @@ import time
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 TEST = "python demo.py"
 IN_USE = "import lib\n\ndef run():\n    return lib.old\n"
 

@@ -3,7 +3,11 @@
 import os
 import sys
 
+import pytest
+
 from tests.support.world import ROOT, run
+
+pytestmark = pytest.mark.slow
 
 AGAINST_THE_CPU = """
 import torch, torchvision
