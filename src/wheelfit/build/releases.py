@@ -44,7 +44,7 @@ def sdists(reqs: Sequence[Requirement], finder: Finder) -> list[DistFile]:
     """Return the sdists that meet every requirement, best first."""
     files = [file for file in finder.on_pip_index(reqs[0].name) if _is_a_usable_sdist(file, reqs, finder)]
     if finder.settings.as_of:
-        files = finder.as_of(files, finder.settings.as_of)
+        files = finder.dates.as_of(files, finder.settings.as_of)
     if not (finder.settings.pre or any(req.specifier.prereleases for req in reqs)):
         files.sort(key=lambda file: file.version.is_prerelease)
     return files
@@ -83,7 +83,7 @@ def _preferred_date(finder: Finder) -> datetime | None:
     as_of = finder.settings.as_of
     torch = finder.target.torch
     if as_of and torch:
-        return max(as_of, finder.released(TORCH, torch.version) or as_of)
+        return max(as_of, finder.dates.released(TORCH, torch.version) or as_of)
     return as_of
 
 

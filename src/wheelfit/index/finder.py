@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import datetime
 from enum import Enum, auto
 from functools import cached_property, partial
 from itertools import chain
@@ -17,11 +16,12 @@ from packaging.version import Version
 
 from wheelfit.catalog.indexes import Index, placeholders
 from wheelfit.catalog.model import Catalog, Package
-from wheelfit.catalog.requirements import TORCH, Requirement
+from wheelfit.catalog.requirements import Requirement
 from wheelfit.catalog.versions import supports_python
 from wheelfit.findings import WheelfitError
 from wheelfit.index.built import BuiltWheels
 from wheelfit.index.collect import FileCollector
+from wheelfit.index.file_dates import FileDates
 from wheelfit.index.file_list import FileList, one_of_each_build
 from wheelfit.index.files import DistFile, parse_files
 from wheelfit.index.named_vendors import with_named_vendors
@@ -29,13 +29,12 @@ from wheelfit.index.outages import Outages
 from wheelfit.index.pages import Pages
 from wheelfit.index.pip_indexes import PageLocation, PipIndexes, read_pages
 from wheelfit.network.index_rules import IndexLocation, Strategy
-from wheelfit.network.links import Link, Source, SourceKind
+from wheelfit.network.links import Link, Source
 from wheelfit.network.pip_config import PipSettings
 from wheelfit.network.urls import host, local_path
 from wheelfit.target.model import Target, Torch
 from wheelfit.target.tags import ranked_tags, tags_key
 from wheelfit.util.archives import dist_info, open_wheel, read_text
-from wheelfit.util.dates import timestamp
 from wheelfit.util.tasks import Tasks
 
 MAX_PROBES = 10
@@ -69,6 +68,10 @@ class Finder:
     def on(self, torch: Torch | None) -> Finder:
         """Return a finder for the same target with another torch."""
         return replace(self, target=replace(self.target, torch=torch))
+
+    @cached_property
+    def dates(self) -> FileDates:
+        return FileDates(self.catalog, self.settings, self.tasks, self.pip_indexes, self._pip_links)
 
     def rank(self, file: DistFile) -> int | None:
         """Return how specific the wheel's best tag is, 0 being most. None if the target cannot install it."""
@@ -126,7 +129,7 @@ class Finder:
 
     def _ends_the_search(self, file: DistFile) -> bool:
         """Return whether a file ends the search. One that is too new does, unless uv is told to look further."""
-        is_passed_over = self.settings.rules.strategy is Strategy.FIRST_MATCH and not self.is_in_time(file)
+        is_passed_over = self.settings.rules.strategy is Strategy.FIRST_MATCH and not self.dates.is_in_time(file)
         return self._supports_this_python(file) and not is_passed_over
 
     def _supports_this_python(self, file: DistFile) -> bool:
@@ -163,7 +166,11 @@ class Finder:
         pre = self.settings.pre or any(req.specifier.prereleases for req in reqs)
 
         def is_allowed(file: DistFile) -> bool:
-            return (file.is_wheel or allows_sdists) and (file.link.yanked is None or pinned) and self.is_in_time(file)
+            return (
+                (file.is_wheel or allows_sdists)
+                and (file.link.yanked is None or pinned)
+                and self.dates.is_in_time(file)
+            )
 
         def is_preferred(file: DistFile) -> bool:
             return (pre or not file.version.is_prerelease) and not file_list.is_compiled(file)
@@ -217,89 +224,13 @@ class Finder:
         if torch and package.best_with.rows:
             files.sort(key=lambda file: not package.suits(file.version, torch))
         if self.settings.as_of:
-            return self.as_of(files, self.settings.as_of)
+            return self.dates.as_of(files, self.settings.as_of)
         return files
-
-    def uploaded(self, file: DistFile) -> datetime | None:
-        """Return when a file was published. One that its page does not date gets its version's date on pip's index."""
-        source = file.link.source
-        own = timestamp(file.link.uploaded or "")
-        if file.direct or (source and source.kind is SourceKind.BUILT_HERE):
-            return own
-        if not file.link.uploaded:
-            return self.released(file.name, file.version)
-        if own and source and source.kind is SourceKind.VENDOR and not self.catalog.is_vendors_only(file.name):
-            return min(own, self._date_on_pip(file.name, file.version) or own)  # PyTorch's is that of the last rewrite
-        return own
-
-    def _date_on_pip(self, name: str, version: Version) -> datetime | None:
-        dates = self.tasks.get(("dates", name, self.settings.index_urls), partial(self._release_dates, name))
-        return dates.get(self.catalog.package(name).known_as(version).public)
-
-    def released(self, name: str, version: Version) -> datetime | None:
-        """Return when a version's first file came to pip's index. For a torch not there, when its series began."""
-        date = self._date_on_pip(name, version)
-        if date or name != TORCH:
-            return date
-        span = self.catalog.torches.time_of(Torch(version))
-        return span[0] if span else None
-
-    def _release_dates(self, name: str) -> dict[str, datetime]:
-        """Return the date of the earliest upload to pip's index, for each public version."""
-        dates: dict[str, datetime] = {}
-        for file in parse_files(name, (link for link in self._pip_links(name) if link.uploaded)):
-            if uploaded := timestamp(file.link.uploaded or ""):
-                version = file.version.public
-                dates[version] = min(uploaded, dates.get(version, uploaded))
-        return dates
-
-    def is_in_time(self, file: DistFile) -> bool:
-        """Return whether ``--exclude-newer`` allows a file. One whose date is unknown is allowed."""
-        limit = self._age_limit(file)
-        if limit is None:
-            return True
-        uploaded = self.uploaded(file)
-        return uploaded is None or uploaded < limit
-
-    def _age_limit(self, file: DistFile) -> datetime | None:
-        if self.settings.exclude_newer_indexes and file.name not in self.settings.exclude_newer_packages:
-            limits = self.tasks.get(("age limits", file.name), partial(self._limits_by_url, file.name))
-            return limits.get(file.link.url, self.settings.exclude_newer)
-        return self.settings.age_limit(file.name)
-
-    def _limits_by_url(self, name: str) -> dict[str, datetime | None]:
-        """Return the limit for each file of a package that lies on an index with a limit of its own."""
-        pip = self.pip_indexes(name)
-        limits = self.settings.exclude_newer_indexes
-        places = [place for place in chain.from_iterable(pip.groups()) if place.key in limits]
-        by_url: dict[str, datetime | None] = {}
-        for place in reversed(places):
-            by_url.update((link.url, limits[place.key]) for link in pip.links(place))
-        return by_url
-
-    def as_of(self, files: Sequence[DistFile], limit: datetime) -> list[DistFile]:
-        """Return the files that existed before ``limit``, in their order, and then the others, earliest first.
-
-        An sdist from before the first compiled wheel for this Python is unlikely to build on it, so it comes last.
-        """
-        earlier = []
-        later = []
-        for file in files:
-            uploaded = self.uploaded(file)
-            if uploaded and uploaded >= limit:
-                later.append((uploaded, file))
-            else:
-                earlier.append(file)
-        later.sort(key=lambda pair: (pair[0], pair[1].version))
-        compiled = [file.version for file in files if any(tag.platform != "any" for tag in file.tags)]
-        first = min(compiled, default=Version("0"))
-        in_order = earlier + [file for _, file in later]
-        return sorted(in_order, key=lambda file: not file.is_wheel and file.version < first)
 
     def on_pip_index(self, name: str) -> list[DistFile]:
         """Return the files on pip's index, newest first, sdists of extensions included."""
         files = parse_files(name, (link for link in self._pip_links(name) if link.yanked is None))
-        return sorted(filter(self.is_in_time, files), key=lambda file: file.version, reverse=True)
+        return sorted(filter(self.dates.is_in_time, files), key=lambda file: file.version, reverse=True)
 
     @cached_property
     def _ranks(self) -> dict[Tag, int]:

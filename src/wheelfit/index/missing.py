@@ -166,8 +166,8 @@ def _why_skipped(usable: list[DistFile], req: Requirement, finder: Finder) -> st
     """Return why files that match the requirement and the target were still not taken."""
     if not usable:
         return None
-    if not any(map(finder.is_in_time, usable)):
-        first = min(filter(None, map(finder.uploaded, usable)))
+    if not any(map(finder.dates.is_in_time, usable)):
+        first = min(filter(None, map(finder.dates.uploaded, usable)))
         return f"the first is from {first:%Y-%m-%d}, which {_age_limit_origin(req.name, finder.settings)} rules out"
     if all(file.link.yanked is not None for file in usable):
         return "every match is yanked, and is taken only when pinned with =="

@@ -85,7 +85,7 @@ class TorchOptions:
         if as_of is None:
             return options
         return sorted(
-            options, key=lambda option: max(as_of, self._finder.released(TORCH, option.torch.version) or as_of)
+            options, key=lambda option: max(as_of, self._finder.dates.released(TORCH, option.torch.version) or as_of)
         )
 
     def is_default(self, option: TorchOption) -> bool:
@@ -149,7 +149,7 @@ class TorchOptions:
         limit = self._finder.settings.age_limit(TORCH)
         if not limit:
             return False
-        released = self._finder.released(TORCH, version)
+        released = self._finder.dates.released(TORCH, version)
         return not released or released >= limit
 
     @staticmethod

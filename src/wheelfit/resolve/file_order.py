@@ -26,14 +26,14 @@ class FileOrder:
         date = self.policy.preferences.date(Prefer.HELD_BACK, name)
         if date is None:
             return None
-        return self.finder.as_of(self.finder.matching(name, reqs), date)
+        return self.finder.dates.as_of(self.finder.matching(name, reqs), date)
 
     def preferred(self, name: str, reqs: Sequence[Requirement]) -> Iterable[DistFile]:
         """Return the files that meet ``reqs``, in the order of every preference but ``HELD_BACK``."""
         preferences = self.policy.preferences
         as_of = preferences.date(Prefer.AS_OF)
         if as_of and self._follows_the_date(name):
-            return self.finder.as_of(self.finder.matching(name, reqs), as_of)
+            return self.finder.dates.as_of(self.finder.matching(name, reqs), as_of)
         if as_of or preferences.has_a_version(name):
             return self._by_version(name, reqs)
         return self.finder.best_first(name, reqs)  # which reads older releases only on demand
@@ -55,7 +55,9 @@ class FileOrder:
         where = Where.VENDORS if file.link.source else Where.PIP
         wheels = (other for other in self.finder.file_list(file.name, same, where).meeting(same) if other.is_wheel)
         pure = (other for other in wheels if not other.is_platform_specific and other.link.yanked is None)
-        return [other for other in pure if other.link.source == file.link.source and self.finder.is_in_time(other)][:1]
+        return [
+            other for other in pure if other.link.source == file.link.source and self.finder.dates.is_in_time(other)
+        ][:1]
 
     def _follows_the_date(self, name: str) -> bool:
         return name not in self.policy.named and not self.finder.catalog.package(name).known

@@ -138,7 +138,7 @@ def _newer_than_asked(files: Sequence[DistFile], finder: Finder) -> Iterator[Fin
 
 
 def _undated(files: Sequence[DistFile], finder: Finder) -> Iterator[Finding]:
-    if undated := [file for file in files if not finder.uploaded(file)]:
+    if undated := [file for file in files if not finder.dates.uploaded(file)]:
         message = f"No index gives a date for {_releases(undated)}, so it may be newer than you asked."
         yield warning(Cause.NOT_CHECKED, message)
 
@@ -146,7 +146,7 @@ def _undated(files: Sequence[DistFile], finder: Finder) -> Iterator[Finding]:
 def _uploaded_since(limit: datetime, files: Sequence[DistFile], finder: Finder) -> Iterator[Finding]:
     later = []
     for file in files:
-        uploaded = finder.uploaded(file)
+        uploaded = finder.dates.uploaded(file)
         if uploaded and uploaded >= limit:
             later.append(file)
     if later:

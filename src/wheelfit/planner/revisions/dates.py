@@ -86,7 +86,7 @@ def _when_it_worked(candidate: Candidate | None, finder: Finder) -> list[Moment]
     if folder and (commit := last_commit(folder)):
         occasion = f"the last commit of {candidate.name}"
         return [Moment(commit + timedelta(days=92), f"three months after {occasion}"), Moment(commit, occasion)]
-    if released := finder.released(candidate.name, candidate.version):
+    if released := finder.dates.released(candidate.name, candidate.version):
         return [Moment(released + timedelta(days=1), f"the release of {candidate}")]
     return []
 

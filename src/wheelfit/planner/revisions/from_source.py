@@ -147,9 +147,9 @@ def _source_of(name: str, search: Search) -> tuple[datetime | None, Path | None]
     reqs = [req for req in (*search.problem.requirements, *search.last.unmet) if req.name == name]
     if search.problem.catalog.package(name).repository:
         pinned = next(filter(None, (req.pinned_version for req in reqs)), None)
-        return (search.finder.released(name, pinned) if pinned else None), None
+        return (search.finder.dates.released(name, pinned) if pinned else None), None
     sdist = best_sdist(reqs or [Requirement(name)], search.finder)
-    released = search.finder.released(name, sdist.version)
+    released = search.finder.dates.released(name, sdist.version)
     if released is None or datetime.now(timezone.utc) - released <= _OLD_SOURCE:
         return released, None
     return released, fetch(url_of(sdist), search.session).folder

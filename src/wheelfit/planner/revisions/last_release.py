@@ -94,7 +94,7 @@ class EarlierReleases:
         return [file for file in files if file.is_wheel and (file.link.size or 0) <= _LARGEST_WHEEL]
 
     def _existed(self, version: Version, date: datetime | None) -> bool:
-        uploaded = self.finder.uploaded(self._files[version])
+        uploaded = self.finder.dates.uploaded(self._files[version])
         return not (date and uploaded) or uploaded <= date
 
     def _answers(self, version: Version) -> dict[str, bool | None]:

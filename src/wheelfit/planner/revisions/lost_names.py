@@ -126,7 +126,7 @@ class _Tracer:
         if version is None and is_from_a_url(chosen_in(self._plan, name)):
             return None
         with suppress(WheelfitError, KeyError):
-            return self._finder.released(name, version or versions_after(self._plan)[name])
+            return self._finder.dates.released(name, version or versions_after(self._plan)[name])
         return None
 
 
