@@ -14,7 +14,7 @@ from wheelfit.build.get_toolkit import Getter
 from wheelfit.build.nvcc import Toolkit, mismatch
 from wheelfit.findings import Cause, Finding, WheelfitError, bad_input, note, warning
 from wheelfit.session.open import Session
-from wheelfit.target.model import BuildHost, Gpu
+from wheelfit.target.model import BuildHost, Gpu, Maker
 from wheelfit.text import listed
 
 _LISTED_ARCH = re.compile(r"(\d+)\.(\d)([af]?)(\+PTX)?")
@@ -152,7 +152,7 @@ def _gpus(
     """Return the GPUs to compile for: the named ones, else TORCH_CUDA_ARCH_LIST's, the visible ones, or torch's."""
     if listed_archs and not _are_gpus_named(target):
         return list(dict.fromkeys(Gpu("", divmod(code.arch, 10)) for code in listed_archs))
-    if target.driver.gpus:
+    if target.driver.maker is Maker.NVIDIA:
         return target.driver.kinds
     archs = _torchs_archs(target, kit, session)
     message = f"No GPU was named or is visible, so the build covers all of torch's: {' '.join(map(str, archs))}."
@@ -161,7 +161,7 @@ def _gpus(
 
 
 def _are_gpus_named(target: BuildHost) -> bool:
-    return bool(target.driver.named and target.driver.gpus)
+    return bool(target.driver.named and target.driver.maker is Maker.NVIDIA)
 
 
 def _listed_archs(target: BuildHost) -> list[Code]:

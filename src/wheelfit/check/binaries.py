@@ -51,8 +51,8 @@ class BinaryReview:
     def _unproved_gpus(self, package: str, beyond_torch: Sequence[Gpu]) -> Driver:
         """Return the GPUs to judge a package for: not those that it ran on, or that torch itself has no code for."""
         driver = self._target.driver
-        proved = {gpu.capability for device, gpu in self._gpus.items() if self._ops_passed(package, device)}
-        rest = tuple(gpu for gpu in driver.gpus if gpu.capability not in proved and gpu not in beyond_torch)
+        proved = {gpu.compute for device, gpu in self._gpus.items() if self._ops_passed(package, device)}
+        rest = tuple(gpu for gpu in driver.gpus if gpu.compute not in proved and gpu not in beyond_torch)
         if not rest and (proved or beyond_torch):
             return Driver()
         return replace(driver, gpus=rest)

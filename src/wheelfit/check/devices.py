@@ -38,10 +38,10 @@ def gpus_by_device(cards: Mapping[Gpu, Sequence[str]]) -> dict[str, Gpu]:
 
 
 def _wanted_cards(target: LiveTarget) -> dict[int, Gpu]:
-    """Return the visible cards by number: those of the named compute capabilities, or all if none was named."""
-    named = {gpu.capability for gpu in target.driver.gpus if target.driver.named}
+    """Return the visible cards by number: those of the named archs, or all if none was named."""
+    named = {gpu.compute for gpu in target.driver.gpus if target.driver.named}
     visible = enumerate(target.environment.driver.gpus)
-    return {number: gpu for number, gpu in visible if not named or gpu.capability in named}
+    return {number: gpu for number, gpu in visible if not named or gpu.compute in named}
 
 
 def why_no_gpu(target: LiveTarget, required: bool) -> Finding | None:
@@ -86,8 +86,8 @@ def _has_gpu_torch(target: LiveTarget) -> bool:
 def unchecked_gpus(target: LiveTarget) -> Iterator[Finding]:
     """Yield a warning for the GPUs that were named but are not here, and for those that are here but were not named."""
     visible = target.environment.driver.gpus
-    capabilities = {gpu.capability for gpu in visible}
-    if absent := [gpu for gpu in target.driver.kinds if gpu.capability not in capabilities]:
+    archs = {gpu.compute for gpu in visible}
+    if absent := [gpu for gpu in target.driver.kinds if gpu.compute not in archs]:
         message = f"No op ran on {listed(absent)}, which this machine does not have."
         yield warning(Cause.NOT_CHECKED, message, fix=Fix.run("check", "--require-gpu", text="There, run"))
     wanted = _wanted_cards(target)

@@ -9,7 +9,7 @@ from enum import Enum
 
 from wheelfit.binary.model import Code, Container, Library
 from wheelfit.findings import Cause, Finding, Fix, about
-from wheelfit.target.model import Gpu, Target, numbers
+from wheelfit.target.model import Gpu, Maker, Target, numbers
 from wheelfit.target.nvidia import at_least, cuda_for_ptx, cuda_of_driver, driver_for, facts
 from wheelfit.text import listed
 
@@ -153,7 +153,7 @@ def generations(library: Library, target: Target) -> dict[str, str]:
     """Return how a library's code reaches each GPU generation and each of the target's GPUs, with a new driver."""
     if not library.containers:
         return {}
-    computes = {*facts()["generations"], *(gpu.compute for gpu in target.driver.gpus)}
+    computes = {*facts()["generations"], *(gpu.compute for gpu in target.driver.of(Maker.NVIDIA).gpus)}
     ways = {}
     for major, minor in sorted(map(numbers, computes)):
         covered = coverage(library.containers, Gpu("", (major, minor)), torch_cuda(target), None)
@@ -185,7 +185,7 @@ def judge_archs(library: Library, subject: str, package: str, cause: Cause, targ
 
 
 def _coverages(library: Library, target: Target) -> dict[Gpu, Coverage]:
-    driver = target.driver
+    driver = target.driver.of(Maker.NVIDIA)
     return {gpu: coverage(library.containers, gpu, torch_cuda(target), driver.cuda) for gpu in driver.kinds}
 
 

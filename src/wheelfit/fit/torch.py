@@ -21,12 +21,13 @@ def judge_torch(target: Target, kernels: Library | None) -> Iterator[Finding]:
     driver = target.driver
     if torch is None:
         return
-    if torch.cuda:
+    if driver.maker not in (None, torch.maker):
+        if driver.named and driver.required:
+            yield about(str(torch), f"cannot use {listed(driver.required)}", Cause.CPU_TORCH, "torch", OTHER_TORCH)
+    elif torch.cuda:
         if _has_gpu_code(kernels):
             yield from judge_archs(kernels, str(torch), "torch", Cause.TORCH_ARCH_NOT_BUILT, target)
         yield from judge_driver(torch.cuda, str(torch), "torch", target)
-    elif driver.named and driver.gpus:
-        yield about(str(torch), f"cannot use {listed(driver.kinds)}", Cause.CPU_TORCH, "torch", OTHER_TORCH)
 
 
 def judge_published(target: Target, cubins: Sequence[int], known: bool) -> Iterator[Finding]:

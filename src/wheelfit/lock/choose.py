@@ -82,8 +82,8 @@ class _Machine:
 
     def merit(self, lock: Lock) -> int:
         """Rank a lock: best if it names the visible GPUs, and next if it is for GPUs just when there are some."""
-        visible = {gpu.capability for gpu in self.target.driver.gpus}
-        named = {gpu.capability for gpu in lock.target.driver.gpus}
+        visible = {gpu.compute for gpu in self.target.driver.required}
+        named = {gpu.compute for gpu in lock.target.driver.gpus}
         if visible and visible <= named:
             return 2
         is_for_gpus = lock.target.torch is not None and lock.target.torch.device != "cpu"

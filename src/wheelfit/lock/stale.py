@@ -71,8 +71,8 @@ def _other_target(spec: LockSpec, lock: Lock) -> Iterator[str]:
     yield from lock.differences(target)
     if TORCH not in spec.request.names and target.torch and (different := lock.torch_difference(target.torch)):
         yield different
-    locked = {gpu.capability for gpu in lock.target.driver.gpus}
-    lacking = [gpu for gpu in target.driver.gpus if gpu.capability not in locked]
+    locked = {gpu.compute for gpu in lock.target.driver.gpus}
+    lacking = [gpu for gpu in target.driver.required if gpu.compute not in locked]
     if lacking and target.driver.named:
         yield f"it was not made for {listed(lacking)}"
 

@@ -19,7 +19,7 @@ from wheelfit.index.files import DistFile
 from wheelfit.index.finder import Finder, Where
 from wheelfit.index.wheels import Wheels
 from wheelfit.target.detect import parse_version_file
-from wheelfit.target.model import Torch, numbers
+from wheelfit.target.model import Maker, Torch, numbers
 from wheelfit.util.archives import read_text
 
 _CUDA_PIN = re.compile(r"(?:nvidia-cuda-runtime(?:-cu\d+)?|cuda-toolkit)==(\d+)\.(\d)\b")
@@ -91,14 +91,19 @@ class TorchOptions:
     def is_default(self, option: TorchOption) -> bool:
         """Return whether an option may be chosen without a hint that points to it.
 
-        A CPU build may only where CUDA is not to be expected.
+        It has to be for the maker of the GPUs. With none, or only an optional one, it is for CUDA; or for the CPU
+        where CUDA is not to be expected.
         """
         was_requested = self._backend is not None or any(req.url for req in self._requirements)
-        if was_requested or option.torch.cuda:
-            return True
         target = self._target
-        cuda_is_usual = target.machine == "x86_64" and target.platform != "macos"
-        return not (option.torch.rocm or cuda_is_usual or target.driver.gpus)
+        driver = target.driver
+        maker = option.torch.maker
+        if was_requested or (driver.gpus and maker is driver.maker):
+            return True
+        if driver.required:
+            return False
+        cuda_is_usual = target.machine == "x86_64" and target.platform != "macos" and not driver.gpus
+        return maker is Maker.NVIDIA or (maker is None and not cuda_is_usual)
 
     def faults(self, option: TorchOption) -> list[Finding]:
         """Return why, by the catalog's tables, an option cannot run on the target's GPUs and driver."""

@@ -12,7 +12,7 @@ from wheelfit.catalog.model import Catalog
 from wheelfit.findings import Cause, Finding, WheelfitError, bad_input, note, warning
 from wheelfit.install.pending import unfinished
 from wheelfit.options import Options
-from wheelfit.target.describe import parse_build, parse_torch, with_hardware, with_interpreter
+from wheelfit.target.describe import of_one_maker, parse_build, parse_torch, with_hardware, with_interpreter
 from wheelfit.target.detect import detect
 from wheelfit.target.locate import active, locate, python_in
 from wheelfit.target.model import AnyTarget, Driver, Environment, LiveTarget, Target, Torch, numbers
@@ -115,7 +115,7 @@ def with_machines(target: AnyTarget, saved: Target | None, options: Options) -> 
         return with_hardware(target, options.gpus, options.driver)
     named = with_hardware(replace(target, driver=Driver()), options.gpus, options.driver).driver
     driver = named if options.driver else saved.driver
-    driver = replace(driver, gpus=(*saved.driver.gpus, *named.gpus), named=True)
+    driver = replace(driver, gpus=of_one_maker([*saved.driver.gpus, *named.gpus]), named=True)
     if target.platform != "linux":
         return replace(target, driver=driver, glibc=None)
     oldest = min(filter(None, (target.glibc, saved.glibc)), key=numbers, default=None)

@@ -10,7 +10,7 @@ from packaging.version import InvalidVersion, Version
 
 from wheelfit.findings import bad_input
 from wheelfit.target.detect import OLDEST_PYTHON
-from wheelfit.target.model import AnyTarget, Driver, Target, Torch, numbers
+from wheelfit.target.model import AnyTarget, Driver, Gpu, Target, Torch, numbers
 from wheelfit.target.nvidia import cuda_of_driver, parse_gpu
 from wheelfit.text import did_you_mean, listed
 
@@ -109,11 +109,20 @@ def parse_build(text: str, option: str = "--cuda") -> tuple[str | None, str | No
     raise bad_input(f"{option} {text}: expected a form such as 11.8, cu118, rocm6.2 or cpu.")
 
 
+def of_one_maker(gpus: Sequence[Gpu]) -> tuple[Gpu, ...]:
+    """Return the GPUs that one torch has to serve. Raise if they are of several makers."""
+    gpus = [gpu for gpu in gpus if not gpu.optional] or gpus
+    by_maker = {gpu.maker: gpu for gpu in gpus}
+    if len(by_maker) > 1:
+        raise bad_input(f"No torch runs on both {listed(by_maker.values())}: give each maker's GPUs an environment.")
+    return tuple(gpus)
+
+
 def with_hardware(target: AnyTarget, gpus: Sequence[str], driver: str | None) -> AnyTarget:
     """Return a target with the named GPUs and driver. This machine's driver says nothing of GPUs elsewhere."""
     found = target.driver
     if gpus:
-        found = Driver(gpus=tuple(map(parse_gpu, gpus)), named=True)
+        found = Driver(gpus=of_one_maker([parse_gpu(text) for text in gpus]), named=True)
     if driver is not None:
         if not re.fullmatch(r"\d{3,4}(\.\d+){0,2}", driver):
             raise bad_input(f"--driver {driver}: expected the driver's number as nvidia-smi shows it, such as 535.104.")

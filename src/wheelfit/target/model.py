@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
+from enum import Enum
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -25,24 +26,46 @@ def numbers(version: str) -> tuple[int, ...]:
     return tuple(int(part) for part in found[0].split("."))
 
 
+class Maker(str, Enum):
+    """Who made a GPU. A build of torch is for one maker's GPUs, or for none."""
+
+    NVIDIA = "NVIDIA"
+    AMD = "AMD"
+
+
 @dataclass(frozen=True)
 class Gpu:
     name: str
-    capability: tuple[int, int]
+    capability: tuple[int, int] = (0, 0)
+    """NVIDIA's compute capability. Other makers' GPUs have a ``chip`` instead."""
+    maker: Maker = Maker.NVIDIA
+    chip: str = ""
+    """Its arch as its maker spells it, such as ``gfx90a``."""
+    features: tuple[str, ...] = ()
+    """The modes that it is known to be in, such as ``xnack-``."""
+    optional: bool = False
+    """Whether it merely came with the machine, as a processor's own GPU does. Nothing is refused for its sake."""
 
     @property
     def compute(self) -> str:
-        return "{}.{}".format(*self.capability)
+        """Its arch, as ``--gpu`` takes it: ``8.6`` or ``gfx1100``."""
+        return self.chip or "{}.{}".format(*self.capability)
 
     def __str__(self) -> str:
         if self.name:
             return f"{self.name} ({self.compute})"
-        return f"compute capability {self.compute}"
+        return self.chip or f"compute capability {self.compute}"
+
+    def to_json(self) -> dict[str, Any]:
+        data: dict[str, Any] = {"name": self.name, "capability": ":".join([self.compute, *self.features])}
+        if self.optional:
+            data["optional"] = True
+        return data
 
 
 @dataclass(frozen=True)
 class Driver:
-    """NVIDIA's driver and the GPUs behind it. With no driver, every field is empty."""
+    """One maker's driver and the GPUs behind it. With no driver, every field is empty. Only NVIDIA's has versions."""
 
     version: str | None = None
     cuda: str | None = None
@@ -56,6 +79,22 @@ class Driver:
     @property
     def kinds(self) -> tuple[Gpu, ...]:
         return tuple(dict.fromkeys(self.gpus))
+
+    @property
+    def required(self) -> tuple[Gpu, ...]:
+        """The kinds of GPU that things have to run on."""
+        return tuple(gpu for gpu in self.kinds if not gpu.optional)
+
+    @property
+    def maker(self) -> Maker | None:
+        """Who made the GPUs. None if there are none."""
+        return self.gpus[0].maker if self.gpus else None
+
+    def of(self, maker: Maker | None) -> Driver:
+        """Return the driver as a maker's code sees it: with no GPUs if they are another's."""
+        if self.maker in (maker, None):
+            return self
+        return Driver()
 
 
 @dataclass(frozen=True)
@@ -88,6 +127,15 @@ class Torch:
     def release(self) -> Version:
         """Three numbers, without what conda, NGC or a nightly append."""
         return Version("{}.{}.{}".format(*self.version.release, 0, 0))
+
+    @property
+    def maker(self) -> Maker | None:
+        """Whose GPUs it is for. None for a CPU build."""
+        if self.cuda:
+            return Maker.NVIDIA
+        if self.rocm:
+            return Maker.AMD
+        return None
 
     @property
     def device(self) -> str:
@@ -230,7 +278,7 @@ class Target:
             **_torch_to_json(self.torch),
             "driver": self.driver.version,
             "driver_cuda": self.driver.cuda,
-            "gpus": [{"name": gpu.name, "capability": gpu.compute} for gpu in self.driver.gpus],
+            "gpus": [gpu.to_json() for gpu in self.driver.gpus],
         }
         if self.environment is None:
             return {**data, "executable": None, "kind": "described"}

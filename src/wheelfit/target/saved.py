@@ -13,7 +13,7 @@ from typing import Any
 from packaging.version import Version
 
 from wheelfit.findings import bad_input
-from wheelfit.target.describe import markers_for
+from wheelfit.target.describe import markers_for, of_one_maker
 from wheelfit.target.model import Driver, Gpu, Target, Torch, numbers
 from wheelfit.util.files import read_user_file
 
@@ -40,7 +40,7 @@ def read_targets(files: Sequence[Path]) -> Target:
 
 
 def _combined(drivers: list[Driver]) -> Driver:
-    gpus = tuple(dict.fromkeys(chain.from_iterable(driver.gpus for driver in drivers)))
+    gpus = of_one_maker(list(dict.fromkeys(chain.from_iterable(driver.gpus for driver in drivers))))
     return Driver(_oldest(driver.version for driver in drivers), _oldest(driver.cuda for driver in drivers), gpus)
 
 
