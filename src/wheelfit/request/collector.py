@@ -16,7 +16,7 @@ from wheelfit.findings import Cause, Finding, Fix, bad_input, warning
 from wheelfit.network import variables
 from wheelfit.network.index_rules import IndexLocation
 from wheelfit.network.pip_config import PipSettings, default_index, with_index
-from wheelfit.request.lines import Line, Lines
+from wheelfit.request.lines import CondaEntry, Line, Lines
 from wheelfit.request.parse import UNNAMED, parse_requirement
 from wheelfit.request.pyproject import allows_python
 
@@ -44,6 +44,8 @@ class Request:
     """The pins of ``poetry.lock``. They become constraints once the vendors' packages are known."""
     left_out: list[str] = field(default_factory=list)
     """The packages whose lines ``setup`` did not take as they are written in a dump."""
+    from_conda: list[CondaEntry] = field(default_factory=list)
+    """What the files take from conda. ``setup`` asks conda-forge for those that pip's index lacks."""
     if_refused: Fix | None = None
     """The advice for a refusal, where a file looks like a dump and was read as it is written."""
     has_blended_sections: bool = False
@@ -127,6 +129,7 @@ class Collector:
         self.pin_to_indexes(found.indexes)
         self.request.device = self.request.device or found.device
         self.request.remarks += found.remarks()
+        self.request.from_conda += found.from_conda
         if found.python and not allows_python(found.python[0], self.markers["python_full_version"]):
             versions, place = found.python
             message = f"{place} asks for Python {versions}, and this is {self.markers['python_version']}."

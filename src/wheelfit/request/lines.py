@@ -44,6 +44,23 @@ class Line:
         return canonicalize_name(re.split(r"[^\w.-]", self.text)[0])
 
 
+@dataclass(frozen=True)
+class CondaEntry:
+    """A package that a file or a command takes from conda."""
+
+    name: str
+    """As conda spells it."""
+    versions: SpecifierSet
+    place: str
+    on_index: str = ""
+    """Its name on pip's index. Empty for a program or a C library."""
+    is_exported: bool = False
+    """Whether it is from an export, which also lists all that other packages brought."""
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.place})"
+
+
 @dataclass
 class Lines:
     """What was read from one file."""
@@ -57,6 +74,7 @@ class Lines:
     findings: list[Finding] = field(default_factory=list)
     indexes: dict[str, IndexLocation] = field(default_factory=dict)
     """By package, the only index for it."""
+    from_conda: list[CondaEntry] = field(default_factory=list)
 
     def leave_out(self, entry: str, place: str, why: str) -> None:
         self.left_out.setdefault(why, []).append(f"{entry} ({place})")

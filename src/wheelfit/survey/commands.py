@@ -196,6 +196,7 @@ class Commands:
             requirements = [line.text for line in named.lines]
             self.foreign.append((requirements + install.index_arguments, install.place))
         self.wanted.lines += named.lines
+        self.wanted.from_conda += named.from_conda
         self.wanted.python = self.wanted.python or named.python
         self.wanted.device = self.wanted.device or named.device
 

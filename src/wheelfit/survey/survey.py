@@ -209,7 +209,7 @@ class Survey:
         if TORCH in self.tree.imports and TORCH not in (*self._declared, *map(_name, lines)):
             lines.append(Line(TORCH, self.tree.imports[TORCH]))
         notes = [*_unconfirmed_names(unconfirmed), *self._foreign_urls()]
-        return Lines(lines, device=self.commands.wanted.device), notes
+        return Lines(lines, device=self.commands.wanted.device, from_conda=self.commands.wanted.from_conda), notes
 
     def _split_commands(self) -> tuple[list[Line], list[Line]]:
         """Return the commands' packages that the catalog, a file or an import confirms, and then the rest."""
