@@ -59,6 +59,8 @@ class Report:
     packages: list[PackageEntry] = field(default_factory=list)
     binaries: list[Binary] = field(default_factory=list)
     checks: list[CheckResult] = field(default_factory=list)
+    entry_points: list[EntryVerdict] = field(default_factory=list)
+    """What the proof found for each way into a repository."""
     findings: list[Finding] = field(default_factory=list)
     """Most severe first."""
     alternatives: list[Alternative] = field(default_factory=list)
@@ -103,6 +105,7 @@ class Report:
         self.packages += part.packages
         self.binaries += part.binaries
         self.checks += part.checks
+        self.entry_points += part.entry_points
         self.findings += part.findings
         self.alternatives += part.alternatives
         self.extra = {**self.extra, **part.extra}
@@ -113,6 +116,8 @@ class Report:
             head["target"] = target = self.target.to_json()
             if self.shareable and target.get("executable"):
                 target["executable"] = without_home(target["executable"])
+        if self.entry_points:
+            head["entry_points"] = [entry.to_json() for entry in self.entry_points]
         return {
             **head,
             "packages": [asdict(package) for package in self.packages],
@@ -209,6 +214,42 @@ class CheckResult:
 
     def to_json(self) -> dict[str, object]:
         return {**vars(self), "status": self.status.value, "kind": self.kind.value}
+
+
+class Readiness(str, Enum):
+    READY = "ready"
+    NEEDS = "needs"
+    """It imports a module that is not installed."""
+    FAILS = "fails"
+    NOT_CHECKED = "not-checked"
+    """Its import wants what the proof does not have, such as a GPU or the network."""
+
+
+@dataclass(frozen=True)
+class EntryVerdict:
+    """Whether one way into a repository works, such as a package, a script or a plug-in."""
+
+    name: str
+    kind: str
+    status: Readiness
+    detail: str = ""
+    """What it needs, how it fails, why it was not checked, or a limit to its being ready."""
+    main: bool = False
+    """Whether the repository is of no use without it."""
+    missing: tuple[str, ...] = ()
+    """The top-level modules that were not found. They are not the names of packages."""
+
+    @property
+    def words(self) -> str:
+        """What follows its name in a line, such as ``needs deepspeed (--extra train)``."""
+        status = self.status.value.replace("-", " ")
+        if not self.detail:
+            return status
+        separator = {Readiness.NEEDS: " ", Readiness.FAILS: " with "}.get(self.status, ", ")
+        return f"{status}{separator}{self.detail}"
+
+    def to_json(self) -> dict[str, object]:
+        return {**vars(self), "status": self.status.value, "missing": list(self.missing)}
 
 
 def shareable(report: Report) -> Report:

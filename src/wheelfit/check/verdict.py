@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from wheelfit.catalog.requirements import Requirement
 from wheelfit.findings import Finding
-from wheelfit.report import CheckResult
+from wheelfit.report import CheckResult, EntryVerdict
 from wheelfit.target.miss import Miss
 
 
@@ -45,3 +45,4 @@ class Verdict:
     only_a_trial: bool = False
     """Whether it passed, and was reversed all the same because the plan asked for that."""
     misses: tuple[Miss, ...] = ()
+    entry_points: tuple[EntryVerdict, ...] = ()

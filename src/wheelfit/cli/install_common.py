@@ -40,6 +40,7 @@ def run(given: Namespace, terminal: Terminal, job: Callable[..., Report]) -> Rep
     if terminal.chatty and report.checks:
         terminal.line("")
         tables.checks(terminal, report.checks)
+    terminal.entry_points = report.entry_points
     if report.ok:
         terminal.conclusion = _success(report, given.dry_run, time.monotonic() - started)
     elif report.packages and not given.dry_run:

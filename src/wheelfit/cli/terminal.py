@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from wheelfit.findings import Finding, Severity
 from wheelfit.observer import Observer
-from wheelfit.report import PackageEntry
+from wheelfit.report import EntryVerdict, PackageEntry, Readiness
 from wheelfit.text import plural, printable, redact
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ Cell = str | tuple[str, str]
 
 _NOTES_OF_A_FAILURE = 2
 _STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "bold yellow", Severity.NOTE: "cyan"}
+_READINESS_STYLES = {Readiness.READY: "green", Readiness.FAILS: "red"}
 
 
 class Terminal(Observer):
@@ -38,6 +39,8 @@ class Terminal(Observer):
         self.findings_are_results = False
         self.on_plan: Callable[[Sequence[PackageEntry]], None] = lambda _: None
         self.to_json: Callable[[Report], dict[str, Any]] = lambda report: report.to_json()
+        self.entry_points: Sequence[EntryVerdict] = ()
+        """Each gets a line, between the findings and the conclusion."""
         self.conclusion: Cell | None = None
         """The last line, after the findings."""
         self.next_steps: dict[str, str] = {}
@@ -130,6 +133,8 @@ class Terminal(Observer):
 
     def close(self) -> None:
         if self.conclusion and self.chatty:
+            for entry in self.entry_points:
+                self.line(f"{entry.name}: ", (entry.words, _READINESS_STYLES.get(entry.status, "yellow")))
             self.line(self.conclusion)
             for purpose, line in self.next_steps.items():
                 self.line(f"{purpose}: ", (line, "cyan"))

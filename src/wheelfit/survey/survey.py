@@ -24,8 +24,10 @@ from wheelfit.request.manifest import python_of
 from wheelfit.request.pyproject import parse_pythons
 from wheelfit.request.toml_places import TomlPlaces
 from wheelfit.survey.commands import Commands
+from wheelfit.survey.entry_points import EntryPoint, find_entry_points
 from wheelfit.survey.files import requirement_files
 from wheelfit.survey.metadata import certain_project, stated_project
+from wheelfit.survey.packages import RepositoryLayout
 from wheelfit.survey.projects import FolderProject, empty_submodules, projects_in
 from wheelfit.survey.tree import FileTree
 from wheelfit.text import command, listed
@@ -71,6 +73,10 @@ class Survey:
     @cached_property
     def _all_projects(self) -> list[FolderProject]:
         return projects_in(self.tree)
+
+    @cached_property
+    def entry_points(self) -> list[EntryPoint]:
+        return find_entry_points(RepositoryLayout(self.tree, self._all_projects))
 
     @cached_property
     def projects(self) -> list[FolderProject]:

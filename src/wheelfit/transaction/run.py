@@ -58,6 +58,7 @@ class Transaction:
         except WheelfitError as error:
             return replace(report, findings=list(error.findings)), Verdict()
         report = replace(report, packages=entries(plan.steps, self.wheels), checks=list(verdict.results))
+        report.entry_points = list(verdict.entry_points)
         if faults := errors(verdict.findings):
             return replace(report, findings=faults), verdict
         if verdict.only_a_trial:
