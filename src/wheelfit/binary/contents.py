@@ -17,8 +17,6 @@ from wheelfit.binary.source import Malformed
 from wheelfit.binary.torch_symbols import is_torch_symbol
 
 _IN_MEMORY = 16 << 20
-MACH_O = "Mach-O"
-_MACH_O_MAGIC = (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 
 
 @dataclass
@@ -28,7 +26,7 @@ class Contents:
     libraries: dict[str, Library] = field(default_factory=dict)
     malformed: dict[str, str] = field(default_factory=dict)
     unread: dict[str, str] = field(default_factory=dict)
-    """Files that are named like libraries but are not ELF or PE, each with its format: ``MACH_O`` or another."""
+    """Files that are named like libraries but are none, each with what it is."""
 
     @property
     def has_gpu_code(self) -> bool:
@@ -41,8 +39,7 @@ class Contents:
             self.malformed[path] = str(error)
             return
         if library is None:
-            file.seek(0)
-            self.unread[path] = MACH_O if file.read(4) in _MACH_O_MAGIC else "neither ELF nor PE"
+            self.unread[path] = "not ELF, PE or Mach-O"
         else:
             undefined = frozenset(filter(is_torch_symbol, library.undefined))
             exports = frozenset(filter(is_torch_symbol, library.exports))

@@ -48,7 +48,7 @@ class Loader:
         ``at`` is where it would be installed. ``siblings`` are its distribution's libraries, by file name.
         """
         paths, absent = self._find_needed(library, at, siblings)
-        if library.format == "pe":  # Windows has too many ways to find the rest
+        if library.format != "elf":  # Windows and macOS have too many ways to find the rest
             absent = [name for name in absent if is_torch_library(name) or is_cuda_library(name)]
         versions = tuple(self._missing_versions(library, paths))
         symbols = self._missing_symbols(library, paths, siblings)
@@ -106,9 +106,14 @@ class Loader:
     ) -> set[str]:
         if not self._torch:
             return set()
-        if library.format == "pe":
-            return self._missing_imports(library, paths)
+        return self._missing_imports(library, paths) | self._missing_everywhere(library, paths, siblings)
+
+    def _missing_everywhere(
+        self, library: Library, paths: Mapping[str, Path], siblings: Mapping[str, Library]
+    ) -> set[str]:
+        """Return torch's symbols that a library would take from any other, and that none has."""
         missing = set(filter(is_torch_symbol, library.undefined))
+        missing.difference_update(*library.imports.values())
         missing.difference_update(*(sibling.exports for sibling in siblings.values()))
         for path in (*self.torch_libraries, *paths.values()):
             if missing:  # reading a library's exports is slow
@@ -116,10 +121,11 @@ class Loader:
         return missing
 
     def _missing_imports(self, library: Library, paths: Mapping[str, Path]) -> set[str]:
-        """Return the names that a Windows library takes from torch's DLLs, and that those lack."""
+        """Return the names that a library takes from a certain one of torch's, and that this lacks."""
         missing: set[str] = set()
         for name in filter(is_torch_library, paths):
-            missing |= library.imports[name] - self._torch_exports(paths[name])
+            if wanted := library.imports.get(name):
+                missing |= wanted - self._torch_exports(paths[name])
         return missing
 
     def _torch_exports(self, path: Path) -> frozenset[str]:
@@ -142,7 +148,7 @@ class Loader:
                 if not path.is_file():
                     return None
                 library = read_file(path, symbols=False, gpu_code=False)
-                if library and library.machine == self._target.machine:
+                if library and library.is_for(self._target.machine):
                     self._outlines[path] = library
         return self._outlines[path]
 
@@ -156,6 +162,8 @@ class Loader:
     def _search_path(self, name: str, library: Library, at: Path, inherited: Iterable[Path]) -> list[Path]:
         if library.format == "pe":
             return [at.parent, *self._dll_folders]
+        if library.format == "macho":  # an extension's run paths are its builder's: torch's are loaded already
+            return [at.parent, *([self._torch / "lib"] if self._torch else []), self._environment.prefix / "lib"]
         folders = []
         if not library.runpath:
             folders += [*_expanded(library.rpath, at), *inherited]

@@ -28,8 +28,9 @@ Container = frozenset[Code]
 @dataclass(frozen=True)
 class Library:
     format: str
-    """``elf`` or ``pe``."""
+    """``elf``, ``pe`` or ``macho``."""
     machine: str
+    """Those of a fat Mach-O file are joined with ``+``."""
     needed: tuple[str, ...] = ()
     undefined: frozenset[str] = frozenset()
     """Symbols that it cannot load without."""
@@ -39,7 +40,7 @@ class Library:
     """ELF: the symbol versions that it wants of each library, such as GLIBC_2.32."""
     defined_versions: frozenset[str] = frozenset()
     imports: Mapping[str, frozenset[str]] = field(default_factory=dict)
-    """PE: the names that it takes from each DLL."""
+    """PE and Mach-O: the names that it takes from each library."""
     rpath: tuple[str, ...] = ()
     runpath: tuple[str, ...] = ()
     containers: Mapping[Container, int] = field(default_factory=dict)
@@ -48,6 +49,9 @@ class Library:
     """The offset and size of the containers in the file."""
     opened: tuple[str, ...] = ()
     """NVIDIA's libraries that it names in order to open them at run time."""
+
+    def is_for(self, machine: str) -> bool:
+        return machine in self.machine.split("+")
 
     @property
     def codes(self) -> frozenset[Code]:

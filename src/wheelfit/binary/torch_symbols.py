@@ -8,7 +8,8 @@ from wheelfit.binary.model import Library
 from wheelfit.target.nvidia_libraries import cuda_of_files
 
 _LIBRARY = re.compile(
-    r"(lib)?(c10(_cuda|_hip|_xpu)?|caffe2(_gpu)?|torch(_(cpu|python|hip|xpu|cuda(_cu|_cpp|_linalg)?))?)\.(so(\.\d+)*|dll)"
+    r"(lib)?(c10(_cuda|_hip|_xpu)?|caffe2(_gpu)?|torch(_(cpu|python|hip|xpu|cuda(_cu|_cpp|_linalg)?))?)"
+    r"\.(so(\.\d+)*|dll|dylib)"
 )
 # A name in one of torch's namespaces; its vtable, typeinfo, guard or thunk; or a function of its C interfaces.
 _SYMBOL = re.compile(

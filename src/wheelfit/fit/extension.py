@@ -19,6 +19,8 @@ from wheelfit.text import listed
 
 Faults = dict[str, list[Finding]]
 """The findings about each library, by its path."""
+_SYSTEMS = {"elf": "Linux", "pe": "Windows", "macho": "macOS"}
+_FORMATS = {"windows": "pe", "macos": "macho"}
 
 
 def by_file_name(libraries: Mapping[str, Library]) -> dict[str, Library]:
@@ -207,7 +209,7 @@ def _faults(
     library: Library, linking: Linking | None, subject: str, package: Package, target: Target, more_to_come: bool
 ) -> Iterator[Finding]:
     if _is_for_another_system(library, target):
-        system = "Windows" if library.format == "pe" else "Linux"
+        system = _SYSTEMS[library.format]
         yield Finding(Cause.NO_PREBUILT_WHEEL, f"{subject} is for {system} {library.machine}.", package.name)
         return
     yield from judge_linking(library, linking, subject, package.name, target, more_to_come)
@@ -216,7 +218,7 @@ def _faults(
 
 
 def _is_for_another_system(library: Library, target: Target) -> bool:
-    return library.machine != target.machine or (library.format == "pe") != (target.platform == "windows")
+    return not library.is_for(target.machine) or library.format != _FORMATS.get(target.platform, "elf")
 
 
 def _gpu_faults(library: Library, subject: str, package: Package, target: Target) -> Iterator[Finding]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from wheelfit.binary import contents
-from wheelfit.binary.contents import MACH_O, Contents
+from wheelfit.binary.contents import Contents
 from wheelfit.binary.torch_symbols import is_bound_to_torch
 from wheelfit.catalog.model import Package
 from wheelfit.catalog.requirements import TORCH, Requirement, for_platform, installed_requirements, release_requirements
@@ -144,7 +144,7 @@ def _require_readable_libraries(subject: _Inspected, package: Package) -> None:
 def _damage(path: str, found: Contents) -> str | None:
     if reason := found.malformed.get(path):
         return reason
-    if found.unread.get(path, MACH_O) != MACH_O:
+    if path in found.unread:
         return "it is not a library"
     return None
 
