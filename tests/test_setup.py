@@ -187,7 +187,13 @@ def test_an_editable_extension_is_built_into_its_tree_and_undo_takes_it_out(worl
 def test_the_survey_passes_over_data_and_orders_extensions(world):
     extension = "from torch.utils.cpp_extension import CppExtension\n{}\nsetup(name='{}')"
     files = {"a/setup.py": extension.format("import base", "a"), "b/setup.py": extension.format("", "base")}
-    files |= {"a/a.cpp": "", "b/b.cpp": "", "env/pyvenv.cfg": "", "env/x.py": "import nothing", "x.py": "import yaml"}
+    files |= {
+        "a/a.cpp": "",
+        "b/b.cpp": "",
+        "env/pyvenv.cfg": "",
+        "env/x.py": "import nothing",
+        "x.py": "import yaml, a",
+    }
     survey = Survey(clone(world, files), load_catalog())
     assert [project.name for project in survey.projects] == ["base", "a"] and list(survey.tree.imports) == ["yaml"]
     assert survey.package_of("yaml") == "pyyaml"

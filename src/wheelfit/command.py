@@ -70,6 +70,7 @@ class Command:
             "--extra": options.extras,
             "--group": options.groups,
             "--skip": options.skip,
+            "--with": options.include,
         }
         words = [self.verb, *self.arguments, *written(inputs), *self._choices(), *self.own_options, *more]
         if self.verb in _DESCRIBE_A_TARGET:
@@ -107,9 +108,10 @@ class Command:
         fix = finding.advice
         if fix is None or fix.is_whole:
             return finding
-        if finding.is_error and self._can_add(fix.again):
+        if (finding.is_error or finding.cause is Cause.LEFT_OUT) and self._can_add(fix.again):
             text = "" if fix.command else fix.text
-            return finding.with_fix(Fix(text, self.argv(*fix.again), is_whole=True))
+            more = [word for word in fix.again if not (word == "--build" and self.build)]
+            return finding.with_fix(Fix(text, self.argv(*more), is_whole=True))
         if not fix.command:
             return finding
         whole = (*fix.command, *self._argv_for(fix.command, environment or self.venv))
@@ -121,6 +123,8 @@ class Command:
             return False
         if words[0] == "--build":
             return self.verb != "sync" and not self.build
+        if words[0] in ("--with", "--skip"):
+            return self.verb in ("install", "setup", "lock")
         if words[0] == "--ignore":
             return words[1] not in self.ignore
         return True

@@ -54,6 +54,8 @@ class Options:
     overrides: Sequence[str] = ()
     require_hashes: bool = False
     skip: Sequence[PathLike] = ()
+    include: Sequence[PathLike] = ()
+    """What ``--with`` gives."""
     link_mode: str | None = None
     compile_bytecode: bool | None = None
     """By default, what uv's settings say."""

@@ -51,7 +51,7 @@ class Softness(Enum):
     """It may be left out if it is published only for another operating system. Its versions hold."""
     VERSION = auto()
     NAME = auto()
-    """It is conda's, and may be left out if the index has no such package."""
+    """It is conda's, and may be left out if the index has no such package; or a hint that may be left out."""
 
 
 @dataclass(frozen=True)

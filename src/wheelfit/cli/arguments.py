@@ -20,7 +20,8 @@ FILES = (
     repeatable("--extra", dest="extras", metavar="NAME", help="also this extra of a pyproject.toml"),
     repeatable("--group", dest="groups", metavar="NAME", help="also this group of a pyproject.toml"),
     repeatable("--override", dest="overrides", metavar="REQUIREMENT", help="replace what the files ask of a package"),
-    repeatable("--skip", metavar="PATH", help="leave out this folder of a repository"),
+    repeatable("--skip", metavar="PATH|NAME", help="leave out this folder or package of a repository"),
+    repeatable("--with", dest="include", metavar="PATH|NAME", help="also this part of a repository that was left out"),
 )
 
 # Which versions are chosen.

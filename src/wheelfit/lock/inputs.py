@@ -132,6 +132,13 @@ def _stated_overrides(request: Request, folder: Path) -> Iterable[str]:
         yield f"override={allowed or f'no {name}'}"
 
 
+def _path_or_name(value: PathLike, folder: Path) -> str:
+    """Return a path as it is reached from a folder, and a package's name as it is."""
+    if os.path.exists(value) or os.path.dirname(value):
+        return _paths([value], folder)[0]
+    return os.fspath(value)
+
+
 def _switches(options: Options, backend: str | None, folder: Path) -> tuple[str, ...]:
     switches = []
     if options.pre:
@@ -140,7 +147,8 @@ def _switches(options: Options, backend: str | None, folder: Path) -> tuple[str,
         switches.append("community")
     if backend:
         switches.append(f"backend={backend}")
-    switches += [f"skip={path}" for path in _paths(options.skip, folder)]
+    for key, values in ("skip", options.skip), ("with", options.include):
+        switches += [f"{key}={_path_or_name(value, folder)}" for value in values]
     if options.patch:
         switches.append("patch")
     switches += [f"allow-source={name}" for name in options.allow_sources]

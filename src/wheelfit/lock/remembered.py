@@ -75,7 +75,8 @@ def _options_as_before(options: Options, old: Lock) -> Options:
         pre=options.pre or "pre" in inputs.switches,
         community=options.community or "community" in inputs.switches,
         allow_sources=options.allow_sources or inputs.settings("allow-source"),
-        skip=options.skip or paths_from(old, inputs.settings("skip")),
+        skip=options.skip or _paths_or_names(old, "skip"),
+        include=options.include or _paths_or_names(old, "with"),
         patch=options.patch or "patch" in inputs.switches,
     )
 
@@ -83,6 +84,12 @@ def _options_as_before(options: Options, old: Lock) -> Options:
 def paths_from(lock: Lock, names: Sequence[str]) -> list[str]:
     """Return the paths and URLs that a lock records, as they are reached from the current folder."""
     return [name if is_url(name) else os.path.normpath(lock.path.parent / name) for name in names]
+
+
+def _paths_or_names(lock: Lock, key: str) -> list[str]:
+    values = lock.inputs.settings(key)
+    paths = zip(values, paths_from(lock, values), strict=True)
+    return [path if "/" in value or os.path.exists(path) else value for value, path in paths]
 
 
 def _locations(lock: Lock, option: str) -> list[str]:

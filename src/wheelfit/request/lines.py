@@ -100,6 +100,10 @@ class Repository:
     literals: Callable[[Path], dict[str, Any] | None]
     """Returns the ``[project]`` table of a setup.py or setup.cfg, if that is certain without running anything."""
     constraints: Sequence[Path] = ()
+    extras: Sequence[str] = ()
+    """Those of its pyproject.toml that its instructions take. They count as plain dependencies."""
+    skipped_names: Sequence[str] = ()
+    """The packages to leave out, whatever asks for them."""
 
 
 def index_url(text: str) -> str:

@@ -179,6 +179,11 @@ def is_poetrys(file: Path, values: dict[str, Any]) -> bool:
     return has_lock or not poetry.keys().isdisjoint(("dev-dependencies", "group", "source"))
 
 
+def is_metadata(file: Path) -> bool:
+    """Return whether a file is a project's own, so that installing the project asks for the same again."""
+    return file.name.endswith("pyproject.toml") or file.name in SETUP_FILES
+
+
 def _has_setup_file(pyproject: Path) -> bool:
     return any(pyproject.with_name(name).is_file() for name in SETUP_FILES)
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from wheelfit.catalog.requirements import Origin, Requirement
+from wheelfit.catalog.sections import sections_named
 from wheelfit.network.index_rules import IndexLocation
 from wheelfit.network.pip_config import PipSettings
 from wheelfit.network.urls import local_path
@@ -51,6 +53,17 @@ class ProjectReader:
         self.uv.refuse_unsupported()
         self.apply_overrides()
         self._sources(project, self.sections)
+
+    @contextmanager
+    def taking(self, extras: Sequence[str]) -> Iterator[None]:
+        """Read further extras in the block. What they require belongs to no section, so no lock makes it optional."""
+        asked = self.sections
+        self.sections = replace(asked, extras=[*asked.extras, *extras])
+        yield
+        self.sections = asked
+        implied = sections_named(extras, ())
+        reqs = self.collector.request.requirements
+        reqs[:] = [req if req.sections.isdisjoint(implied) else replace(req, sections=frozenset()) for req in reqs]
 
     def _take(self, manifest: Manifest, constraint: bool) -> None:
         collector = self.collector

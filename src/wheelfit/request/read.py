@@ -22,7 +22,7 @@ from wheelfit.request.collector import Collector, Request
 from wheelfit.request.conda import is_condas, read_conda_file
 from wheelfit.request.freeze import advice_for, of_another_machine, without_the_machine
 from wheelfit.request.lines import Line, Lines, Repository
-from wheelfit.request.manifest import SETUP_FILES, Backend
+from wheelfit.request.manifest import SETUP_FILES, Backend, is_metadata
 from wheelfit.request.pip_syntax import logical_lines, sha256_digests, split_line, with_option
 from wheelfit.request.precedence import RepositoryPart, in_order_of_precedence
 from wheelfit.request.project_files import ProjectReader
@@ -243,12 +243,14 @@ class _Reader:
         if not self.relaxes:
             hints = replace(hints, lines=[replace(line, softness=Softness.NONE) for line in hints.lines])
         self._repository = repository
+        self.collector.overridden |= frozenset(repository.skipped_names)
         in_order: list[Lines | Path] = [Lines(repository.trees), *repository.files, hints]
         parts = [self._part(part, repository) for part in in_order]
         for file in repository.constraints:
             self.include(file, "", constraint=True)
         kept, remarks = in_order_of_precedence(parts, repository.own, request.overrides)
         request.requirements = [*before, *kept]
+        request.overrides.update((name, []) for name in repository.skipped_names)
         request.remarks += [*repository.remarks, *remarks]
         self._repository = None
         self.collector.folder = Path()
@@ -258,18 +260,18 @@ class _Reader:
         request = self.request
         first_hash = self.first_hash
         request.requirements = []
-        is_metadata = False
         if isinstance(part, Path):
-            is_metadata = part.name.endswith("pyproject.toml") or part.name in SETUP_FILES
             self.collector.folder = _folder_of(part)
-            self.include(part, "", constraint=False)
+            with self.projects.taking(repository.extras if part.name == "pyproject.toml" else ()):
+                self.include(part, "", constraint=False)
         else:
             self._lines(part, Path(), constraint=False)
         if self.first_hash != first_hash:
             _require_hashes(request, self.first_hash)
             request.settings = replace(request.settings, require_hashes=False)
             self.first_hash = first_hash
-        return RepositoryPart([req for req in request.requirements if not _is_skipped(req, repository)], is_metadata)
+        kept = [req for req in request.requirements if not _is_skipped(req, repository)]
+        return RepositoryPart(kept, isinstance(part, Path) and is_metadata(part))
 
     def _lines(self, found: Lines, file: Path | str, constraint: bool, foreign: Sequence[Line] = ()) -> None:
         """Read a file's lines. An error in one of the ``foreign`` ones gets the advice for a dump."""
@@ -341,7 +343,7 @@ def _values_of(wanted: str, options: Sequence[tuple[str, str]]) -> list[str]:
 
 def _is_skipped(req: Requirement, repository: Repository) -> bool:
     path = local_path(req.url or "")
-    return path is not None and repository.is_skipped(path)
+    return req.name in repository.skipped_names or (path is not None and repository.is_skipped(path))
 
 
 def located(location: PathLike, beside: Path | str = Path("here")) -> Path | str:

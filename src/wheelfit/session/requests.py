@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from wheelfit.command import Command
 from wheelfit.findings import Cause, Finding, bad_input, warning
@@ -26,6 +27,9 @@ from wheelfit.target.model import Target
 from wheelfit.text import redact
 from wheelfit.util.files import read_user_file
 
+if TYPE_CHECKING:
+    from wheelfit.survey.survey import Survey
+
 FolderMetadata = Callable[[Path, Target, Session], str]
 """Returns a folder's core metadata, from its build backend."""
 
@@ -38,17 +42,19 @@ def request_for(
     metadata: FolderMetadata | None = None,
     edited: Mapping[Path, str] | None = None,
     relaxes: bool = False,
+    survey: Survey | None = None,
 ) -> tuple[Request, BuildHints]:
     """Return what the command asks for, or what ``inputs`` does. Options in its files override its own, as in pip.
 
     A folder among the files is read as a repository, and the other files then take the place of the repository's own.
-    ``edited`` holds texts to read in place of files. ``relaxes`` is that of ``read_request``.
+    ``edited`` holds texts to read in place of files. ``relaxes`` is that of ``read_request``. ``survey`` is that of
+    the folder, if one has been made.
     """
     inputs = inputs or settings.command
     options = settings.options
     files = [located(file) for file in inputs.requirement_files]
     beside = _files_beside_a_folder(files)
-    fetcher = _Fetcher(replace(settings, observer=Observer()), target, metadata, beside)
+    fetcher = _Fetcher(replace(settings, observer=Observer()), target, metadata, beside, survey)
     portable = settings.project.target is not None
     uv = _uv_config(settings, [*inputs.arguments, *files], portable)
     request = read_request(
@@ -82,6 +88,7 @@ class _Fetcher:
     target: Target
     metadata: FolderMetadata | None
     chosen_files: list[Path]
+    surveyed: Survey | None
     findings: list[Finding] = field(default_factory=list)
 
     def download(self, url: str, pip: PipSettings) -> str:
@@ -95,9 +102,14 @@ class _Fetcher:
             return text
 
     def survey(self, folder: Path) -> Repository:
-        from wheelfit.survey.survey import Survey  # slow to load
+        from wheelfit.survey.extras import Hardware  # slow to load
+        from wheelfit.survey.survey import Survey
 
-        return Survey(folder, self.settings.catalog, self.settings.options.skip, self.chosen_files).repository()
+        settings = self.settings
+        survey = self.surveyed
+        if survey is None or survey.root != folder:
+            survey = Survey(folder, settings.catalog, settings.options, self.chosen_files)
+        return survey.repository(Hardware(self.target, settings.catalog.torches, settings.torch_backend))
 
     def ask_backend(self, folder: Path, pip: PipSettings) -> str:
         if self.metadata is None:

@@ -68,9 +68,8 @@ def _as_installed(request: Request, report: Report, installed: Mapping[str, Dist
 
 def _for_left_out(request: Request, installed: Mapping[str, Distribution], catalog: Catalog) -> Iterator[str]:
     """Yield an override for each line that only ``setup`` leaves out, or takes by its name."""
-    relaxed = [
-        req for req in request.requirements if req.softness in (Softness.SYSTEM, Softness.VERSION) and not req.url
-    ]
+    soft = (Softness.SYSTEM, Softness.VERSION)
+    relaxed = [req for req in request.requirements if (req.softness in soft or req.is_hint) and not req.url]
     absent = [req.name for req in relaxed if installed.keys().isdisjoint(catalog.variants_of(req.name))]
     for name in (*request.left_out, *absent):
         if name in installed and name in request.names:

@@ -40,7 +40,7 @@ class RepositorySetup:
     def of(cls, root: Path, settings: Settings) -> RepositorySetup:
         """Read a repository. If it has long been left alone, prefer the versions of the day of its last commit."""
         options = settings.options
-        survey = Survey(root, settings.catalog, options.skip, [*map(Path, settings.command.requirement_files)])
+        survey = Survey(root, settings.catalog, options, [*map(Path, settings.command.requirement_files)])
         date = last_commit(root)
         if date is None or options.as_of or options.exclude_newer or datetime.now(date.tzinfo) - date <= _STALE:
             return cls(survey, settings)
@@ -64,7 +64,9 @@ class RepositorySetup:
     def problem(self, target: Target) -> tuple[Problem, Request]:
         command = self.settings.command
         inputs = replace(command, arguments=(), requirement_files=[self.survey.root, *command.requirement_files])
-        request, hints = request_for(self.settings, target, inputs, metadata=folder_metadata, relaxes=True)
+        request, hints = request_for(
+            self.settings, target, inputs, metadata=folder_metadata, relaxes=True, survey=self.survey
+        )
         problem = Problem.of(self.settings, target, request, hints)
         if target.torch and not command.change_torch:
             hinted = [req for req in request.requirements if self._is_a_hint_on_torch(req)]

@@ -1,4 +1,4 @@
-"""The install commands in a repository's documents, scripts and Dockerfiles. They are read, and never run."""
+"""What the install commands in a repository's documents ask for. They are read, and never run."""
 
 from __future__ import annotations
 
@@ -7,40 +7,48 @@ import re
 import shlex
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from wheelfit.catalog.requirements import parse_declared
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
 from wheelfit.findings import WheelfitError
 from wheelfit.request.conda import add_spec
 from wheelfit.request.lines import Line, Lines
+from wheelfit.survey.documents import Instruction, documents_in
 from wheelfit.survey.tree import FileTree
-from wheelfit.util.files import read_user_file
 
-MAX_SIZE = 1 << 20
-_DOCUMENTS = (
-    r"readme(\.(md|rst|txt))?",
-    r"(docs?/(en/)?(get_started/)?)?(install\w*|setup|get(ting)?_started)\.(md|rst)",
-    r"(scripts?/|tools/)?\w*(install|setup|env|init)\w*\.sh",
-    r"(docker/)?dockerfile",
-)
+ALL_EXTRAS = "*"
+_PREFIX = re.compile(r"""(\w+=("[^"]*"|'[^']*'|\S*) +|sudo +|(poetry|uv|pdm) +run +)*""")
 _COMMAND = re.compile(
-    r"(?:sudo |uv |python[\d.]* -m )?(?P<tool>pip[\d.]*|mim|conda|mamba|micromamba) +"
+    r"(?:uv +|python[\d.]* +-m +)?(?P<tool>pip[\d.]*|mim|conda|mamba|micromamba) +"
     r"(?:env +)?(?P<verb>install|create|update)\b"
 )
+_PROJECT_COMMAND = re.compile(r"uv +sync\b|(poetry|pdm) +(install|sync)\b")
 _INDEX_OPTIONS = ("-i", "--index-url", "--extra-index-url", "-f", "--find-links")
+_EXTRA_OPTIONS = ("--extra", "--extras", "-E", "-G")
 _WITH_VALUE = (
     *_INDEX_OPTIONS,
-    *("-r", "--requirement", "-c", "--channel", "-n", "--name", "-p", "--prefix", "--file", "-t"),
-    "--trusted-host",
-    "--target",
-    "--default-timeout",
-    "--timeout",
-    "--constraint",
-    "--no-binary",
-    "--config-settings",
+    *_EXTRA_OPTIONS,
+    *("-r", "--requirement", "--requirements", "-c", "--constraint", "--constraints", "--override", "--group"),
+    *("-n", "--name", "-p", "--prefix", "--file", "--channel", "--clone", "--solver", "--python", "--python-version"),
+    *("-t", "--target", "--root", "--src", "--cache-dir", "--log", "--report", "--platform", "--abi"),
+    *("--trusted-host", "--proxy", "--cert", "--default-timeout", "--timeout", "--retries", "--progress-bar"),
+    *("--no-binary", "--only-binary", "--upgrade-strategy", "--use-feature", "--use-deprecated", "--exists-action"),
+    *("-C", "--config-settings", "--global-option", "--install-option", "--build-option", "--root-user-action"),
+    *("--index", "--default-index", "--index-strategy", "--prerelease", "--torch-backend", "--link-mode"),
 )
+
+
+@dataclass(frozen=True)
+class FolderInstall:
+    """A command that installs one of the repository's folders."""
+
+    folder: Path
+    editable: bool
+    extras: tuple[str, ...]
+    instruction: Instruction
 
 
 @dataclass
@@ -48,64 +56,82 @@ class Commands:
     """What a repository's install commands ask for."""
 
     root: Path
+    name: str = ""
+    """That of the repository's own project. A command that names it installs the root."""
     wanted: Lines = field(default_factory=Lines)
-    """The packages that they name, and their Python and CUDA."""
+    """The packages that they name, the main instructions' first; and their Python and CUDA."""
     files: list[Path] = field(default_factory=list)
+    """The requirement files of the main instructions."""
     constraints: list[Path] = field(default_factory=list)
-    extras: dict[Path, str] = field(default_factory=dict)
-    """By folder, the extras that its first command asks for, in their brackets."""
-    folders: dict[Path, tuple[bool, str]] = field(default_factory=dict)
-    """The repository's folders that they install: whether as editable, and the line that says so."""
+    optional_files: list[Path] = field(default_factory=list)
+    installs: list[FolderInstall] = field(default_factory=list)
     foreign: list[tuple[list[str], str]] = field(default_factory=list)
     """The arguments that name a URL or an index, each with its file and line."""
+    unreadable: dict[str, str] = field(default_factory=dict)
+    """The arguments that could not be read, each with its file and line."""
+    _optional: Lines = field(default_factory=Lines)
     _cwd: Path | None = None
     """The folder in which the next command would run. None inside the clone of another repository."""
     _clone: str = ""
     """The URL of the last ``git clone``, with the revision that was checked out."""
 
     @classmethod
-    def of(cls, tree: FileTree) -> Commands:
-        commands = cls(tree.root)
-        for pattern in _DOCUMENTS:
-            for file in tree.matching(pattern):
-                with suppress(WheelfitError, OSError):
-                    if file.stat().st_size <= MAX_SIZE:
-                        commands._read_file(file)
+    def of(cls, tree: FileTree, name: str = "") -> Commands:
+        commands = cls(tree.root, name)
+        for instructions in documents_in(tree):
+            commands._read_document(instructions)
+        _add(commands._optional, commands.wanted)
         return commands
 
-    def _read_file(self, file: Path) -> None:
-        self._return_to_root()
-        for number, line in _logical_lines(read_user_file(file)):
-            self._read_line(line, f"{file}:{number}")
+    @property
+    def folders(self) -> dict[Path, FolderInstall]:
+        """By folder, the first of the main instructions that installs it."""
+        return {each.folder: each for each in reversed(self.installs) if not each.instruction.is_optional}
 
-    def _read_line(self, line: str, place: str) -> None:
-        image = re.match(r"FROM +python:(3\.\d+)", line)
-        if image and not self.wanted.python:
-            add_spec(self.wanted, f"python={image[1]}", place, sys.platform)
-        if line.startswith(("#", "RUN")) or line == "```":  # a new section, layer or code block
-            self._return_to_root()
-        for command in _commands_in(line):
-            with suppress(ValueError, WheelfitError):
-                self._read_command(command, place)
+    def is_optional(self, folder: Path) -> bool:
+        """Return whether some commands install a folder, and all of those are optional."""
+        return folder not in self.folders and any(install.folder == folder for install in self.installs)
 
-    def _return_to_root(self) -> None:
-        self._cwd = self.root
-        self._clone = ""
+    def _read_document(self, instructions: list[Instruction]) -> None:
+        block = None
+        for instruction in instructions:
+            if instruction.block != block:
+                block = instruction.block
+                self._cwd = self.root
+                self._clone = ""
+            try:
+                self._read_command(instruction)
+            except (ValueError, OSError):
+                if _COMMAND.match(instruction.command):
+                    self.unreadable.setdefault(instruction.command, instruction.place)
 
-    def _read_command(self, command: str, place: str) -> None:
-        if not re.match(r"cd |git |python|sudo |uv |pip|mim |conda |mamba |micromamba ", command):
+    def _read_command(self, instruction: Instruction) -> None:
+        command = _PREFIX.sub("", instruction.command, count=1)
+        if image := re.match(r"FROM +python:(3\.\d+)", command):
+            command = f"conda create python={image[1]}"
+        if not re.match(r"cd |git |python|uv |pip|mim |conda |mamba |micromamba |poetry |pdm |(ba)?sh |\./", command):
             return
         words = shlex.split(command, comments=True)
         if words[0] == "cd" and words[1:]:
             self._change_folder(words[1])
         elif words[0] == "git":
             self._read_git(words)
-        elif _runs_setup_py(words):
-            editable = "develop" in words or "--inplace" in words
-            self._add_folder(os.path.dirname(words[1]) or ".", editable, place)
         elif found := _COMMAND.match(command):
             arguments = words[words.index(found["verb"]) + 1 :]
-            self._read_install(arguments, found["tool"].startswith(("pip", "mim")), place)
+            self._read_install(arguments, found["tool"].startswith(("pip", "mim")), instruction)
+        elif _PROJECT_COMMAND.match(command):
+            self._add_folder(".", True, _extras_among(words), instruction)
+        else:
+            self._read_script(words, instruction)
+
+    def _read_script(self, words: list[str], instruction: Instruction) -> None:
+        """Take ``python setup.py install``, or a ``make.sh`` beside a setup.py, for an install of that folder."""
+        script = words[0] if words[0].startswith("./") else "".join(words[1:2])
+        folder, name = os.path.split(script)
+        if name == "setup.py" and len(words) > 2:
+            self._add_folder(folder or ".", "develop" in words or "--inplace" in words, (), instruction)
+        elif re.fullmatch(r"(make|build|compile)\w*\.sh", name) and self._existing_path(f"./{folder}/setup.py"):
+            self._add_folder(folder or ".", False, (), instruction)
 
     def _read_git(self, words: list[str]) -> None:
         if words[:2] == ["git", "clone"]:
@@ -136,9 +162,10 @@ class Commands:
 
     def _existing_path(self, name: str) -> Path | None:
         """Return the path that a command names, if it exists and is inside the repository."""
-        path = Path(os.path.normpath((self._cwd or self.root) / name))
-        if path.exists() and path.resolve().is_relative_to(self.root.resolve()):
-            return path
+        for folder in (self._cwd or self.root, self.root):  # documents often leave out the way back
+            path = Path(os.path.normpath(folder / name))
+            if os.path.exists(path) and path.resolve().is_relative_to(self.root.resolve()):
+                return path
         return None
 
     def _existing_folder(self, name: str) -> Path | None:
@@ -152,53 +179,58 @@ class Commands:
         if file and file.is_file():
             files.append(file)
 
-    def _add_folder(self, name: str, editable: bool, place: str) -> None:
+    def _add_folder(self, name: str, editable: bool, extras: tuple[str, ...], instruction: Instruction) -> None:
         if self._cwd is None:
-            self.foreign.append(([f"git+{self._clone}"], place))
-            return
-        if folder := self._existing_folder(name.partition("[")[0]):
-            brackets = re.search(r"\[[\w., -]+\]$", name)
-            extras = brackets[0] if brackets else ""
-            self.extras.setdefault(folder, extras)
-            self.folders.setdefault(folder, (editable, place))
+            self.foreign.append(([f"git+{self._clone}"], instruction.place))
+        elif folder := self._existing_folder(name):
+            self.installs.append(FolderInstall(folder, editable, extras, instruction))
 
-    def _read_install(self, arguments: list[str], is_pip: bool, place: str) -> None:
+    def _read_install(self, arguments: list[str], is_pip: bool, instruction: Instruction) -> None:
         """Read the arguments of ``pip install`` or of one of conda's commands."""
-        install = _InstallCommand(is_pip, place, editable="-e" in arguments or "--editable" in arguments)
+        install = _InstallCommand(is_pip, instruction, editable="-e" in arguments or "--editable" in arguments)
         for word, value in _with_values(arguments):
-            if word.startswith("-"):
-                self._read_option(install, word, value)
-            elif is_pip:
-                self._read_pip_argument(install, word)
-            else:
-                add_spec(install.named, word, place, sys.platform)
-        self._add_install(install)
-
-    def _read_option(self, install: _InstallCommand, option: str, value: str) -> None:
-        if option in ("-r", "--requirement", "--file") or (option == "-f" and not install.is_pip):
-            self._add_file(self.files, value)
-        elif option in ("-c", "--constraint") and install.is_pip:
-            self._add_file(self.constraints, value)
-        elif option in _INDEX_OPTIONS:
-            install.add_index(option, value)
-
-    def _read_pip_argument(self, install: _InstallCommand, word: str) -> None:
-        if "://" in word:
-            self.foreign.append(([word], install.place))
-        elif word.startswith(".") or "/" in word:
-            self._add_folder(word, install.editable, install.place)
-        elif parse_declared(word) and not re.search(r"[${}]", word):
-            install.add_requirement(word)
-
-    def _add_install(self, install: _InstallCommand) -> None:
+            try:
+                self._read_argument(install, word, value)
+            except (InvalidRequirement, WheelfitError):
+                self.unreadable.setdefault(word, instruction.place)
         named = install.named
         if install.index_arguments:
             requirements = [line.text for line in named.lines]
-            self.foreign.append((requirements + install.index_arguments, install.place))
-        self.wanted.lines += named.lines
-        self.wanted.from_conda += named.from_conda
-        self.wanted.python = self.wanted.python or named.python
-        self.wanted.device = self.wanted.device or named.device
+            self.foreign.append((requirements + install.index_arguments, instruction.place))
+        named.lines = [replace(line, is_optional=instruction.is_optional) for line in named.lines]
+        if instruction.is_optional:
+            _add(named, self._optional)
+        else:
+            _add(named, self.wanted)
+            self.wanted.from_conda += named.from_conda
+
+    def _read_argument(self, install: _InstallCommand, word: str, value: str) -> None:
+        if word.startswith("-"):
+            self._read_option(install, word, value)
+        elif install.is_pip:
+            self._read_pip_argument(install, word)
+        else:
+            add_spec(install.named, word, install.instruction.place, sys.platform)
+
+    def _read_option(self, install: _InstallCommand, option: str, value: str) -> None:
+        is_optional = install.instruction.is_optional
+        if option in ("-r", "--requirement", "--requirements", "--file") or (option == "-f" and not install.is_pip):
+            self._add_file(self.optional_files if is_optional else self.files, value)
+        elif option in ("-c", "--constraint", "--constraints") and install.is_pip and not is_optional:
+            self._add_file(self.constraints, value)
+        elif option in _INDEX_OPTIONS and "://" in value:
+            install.add_index(option, value)
+
+    def _read_pip_argument(self, install: _InstallCommand, word: str) -> None:
+        name = re.split(r"[\[<>=!~ ;@]", word)[0]
+        if self.name and canonicalize_name(name) == self.name:
+            self.installs.append(FolderInstall(self.root, True, _extras_in(word), install.instruction))
+        elif "://" in word:
+            self.foreign.append(([word], install.instruction.place))
+        elif word.startswith(".") or "/" in word or (install.editable and self._existing_folder(name)):
+            self._add_folder(word.partition("[")[0], install.editable, _extras_in(word), install.instruction)
+        else:
+            install.add_requirement(word)
 
 
 @dataclass
@@ -206,7 +238,7 @@ class _InstallCommand:
     """One install command, as far as it has been read."""
 
     is_pip: bool
-    place: str
+    instruction: Instruction
     editable: bool
     named: Lines = field(default_factory=Lines)
     index_arguments: list[str] = field(default_factory=list)
@@ -217,53 +249,60 @@ class _InstallCommand:
         self.named.device = device[1] if device else None
 
     def add_requirement(self, text: str) -> None:
-        """Add a requirement without its local version label, which only hints at a build of torch."""
+        """Add a requirement without its local version label, which only hints at a build of torch.
+
+        If its versions cannot be read, as in ``mmcv=={version}``, add its name and raise ``InvalidRequirement``.
+        """
         if label := re.search(r"\+(cpu|cu\d+)", text):
             self.named.device = label[1]
-        self.named.lines.append(Line(re.sub(r"\+[\w.]+", "", text), self.place))
+        plain = re.sub(r"\+[\w.]+", "", text).removesuffix("==latest")
+        if plain.endswith((".whl", ".txt", ".gz", ".zip")):
+            raise InvalidRequirement(text)
+        try:
+            Requirement(plain)
+        except InvalidRequirement:
+            if name := re.match(r"[A-Za-z]([\w.-]*[^\W_])?(?=[<>=~!])", plain):
+                self.named.lines.append(Line(name[0], self.instruction.place))
+            raise
+        self.named.lines.append(Line(plain, self.instruction.place))
 
 
-def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Yield the number and text of each line, with continued lines joined."""
-    start = 1
-    joined = ""
-    for number, line in enumerate(text.split("\n"), 1):
-        if not joined:
-            start = number
-        joined = f"{joined} {line.strip()}".strip()
-        if joined.endswith("\\"):
-            joined = joined[:-1]
-        else:
-            yield start, joined
-            joined = ""
+def _add(more: Lines, lines: Lines) -> None:
+    lines.lines += more.lines
+    lines.python = lines.python or more.python
+    lines.device = lines.device or more.device
 
 
-def _commands_in(line: str) -> Iterator[str]:
-    """Yield the shell commands in a line's backquotes, or else in the line itself after any prompt."""
-    spans = re.findall(r"`([^`]+)`", line) or [re.sub(r"^(RUN|[$>!%]|\(\w+\) *\$)\s*", "", line)]
-    for span in spans:
-        if re.search(r"\$\(|<\(", span):  # what it installs depends on a program's output
-            continue
-        for command in re.split(r"&&|\|\|?|;(?=\s|$)", span):
-            yield command.strip()
+def _extras_in(word: str) -> tuple[str, ...]:
+    """Return the extras in a requirement's brackets."""
+    brackets = re.search(r"\[([\w., -]+)\]", word)
+    return _names(brackets[1]) if brackets else ()
+
+
+def _extras_among(words: list[str]) -> tuple[str, ...]:
+    """Return the extras that the options of uv, Poetry or PDM name."""
+    if "--all-extras" in words:
+        return (ALL_EXTRAS,)
+    return _names(" ".join(value for option, value in _with_values(words) if option in _EXTRA_OPTIONS))
+
+
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(map(canonicalize_name, re.findall(r"[\w.-]+", text)))
 
 
 def _with_values(arguments: list[str]) -> Iterator[tuple[str, str]]:
     """Yield each argument with its value, which is empty unless it is an option that takes one."""
-    words = []
-    for argument in arguments:
-        if argument.startswith("--"):
-            words += argument.split("=", 1)
-        else:
-            words.append(argument)
-    rest = iter(words)
+    rest = iter(arguments)
     for word in rest:
-        value = next(rest, "") if word in _WITH_VALUE else ""
-        yield word, value
-
-
-def _runs_setup_py(words: list[str]) -> bool:
-    return words[0].startswith("python") and len(words) > 2 and words[1].endswith("setup.py")
+        if re.match(r"\d?>", word):  # the rest is for the shell
+            return
+        if word.startswith("--editable="):
+            yield word.partition("=")[2], ""
+        elif word.startswith("--") and "=" in word:
+            option, _, value = word.partition("=")
+            yield option, value
+        else:
+            yield word, next(rest, "") if word in _WITH_VALUE else ""
 
 
 def _letters_of(name: str) -> str:

@@ -6,9 +6,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from wheelfit.findings import Cause, Finding, bad_input, note
+from wheelfit.findings import bad_input
 from wheelfit.request.conda import is_an_export
 from wheelfit.request.manifest import SETUP_FILES, is_poetrys
+from wheelfit.request.pip_syntax import logical_lines
 from wheelfit.request.pixi import has_pixi
 from wheelfit.survey.metadata import certain_project, stated_project
 from wheelfit.survey.tree import FileTree
@@ -26,8 +27,8 @@ _NOT_TO_RUN = re.compile(
 )
 
 
-def requirement_files(tree: FileTree, named: Sequence[Path]) -> tuple[list[Path], list[Finding]]:
-    """Return the files to read, and a note about the others. ``named`` are those that install commands name.
+def requirement_files(tree: FileTree, named: Sequence[Path]) -> tuple[list[Path], list[Path]]:
+    """Return the files to read, and the others. ``named`` are those that the main instructions name.
 
     The order is that of precedence: the named ones, conda's, pip's, and the project's own metadata.
     """
@@ -40,8 +41,26 @@ def requirement_files(tree: FileTree, named: Sequence[Path]) -> tuple[list[Path]
     if pip and _is_unnamed_export(conda, named):
         conda = []  # it lists all of somebody's machine, and the authors' own list is there too
     conda, pip = _without_alternatives(tree, conda, pip, metadata, named)
-    chosen = sorted([*conda, *pip, *metadata], key=lambda path: path not in named)
-    return chosen, _note_unused([*all_conda, *all_pip], chosen)
+    elsewhere = [path for path in named if path not in (*all_conda, *all_pip, *metadata)]
+    chosen = sorted([*conda, *pip, *elsewhere, *metadata], key=lambda path: path not in named)
+    parts = [part for path in chosen for part in ([path] if path in named else _parts_for_running(path))]
+    return list(dict.fromkeys(parts)), [path for path in (*all_conda, *all_pip) if path not in (*chosen, *parts)]
+
+
+def all_requirement_files(tree: FileTree) -> list[Path]:
+    """Return every file that may name a package, whether it is read or not."""
+    return tree.matching(rf"{_REQUIREMENTS}|{_ENVIRONMENTS}|pyproject\.toml|pixi\.toml|setup\.(py|cfg)")
+
+
+def _parts_for_running(file: Path) -> list[Path]:
+    """Return a file; or, if it only gathers others and some are for tests and the like, the rest of those."""
+    lines = [line for _, line in logical_lines(read_user_file(file))] if file.suffix == ".txt" else []
+    included = [re.fullmatch(r"\s*-r\s*([\w./-]+)\s*", line) for line in lines if line.strip()]
+    parts = [file.parent / found[1] for found in included if found]
+    for_running = _for_running(parts)
+    if len(parts) == len(included) and 0 < len(for_running) < len(parts) and all(map(Path.is_file, parts)):
+        return for_running
+    return [file]
 
 
 def _environment_files(tree: FileTree) -> list[Path]:
@@ -84,13 +103,6 @@ def _require_other_files(root: Path, alternatives: list[Path], others: list[Path
     if not others or set(alternatives) <= set(named):
         fix = f"Name one, as with: {command('wheelfit', 'setup', root, '-r', alternatives[0])}"
         raise bad_input(f"{listed(alternatives)} are alternatives, and nothing says which is meant.", fix)
-
-
-def _note_unused(files: list[Path], chosen: list[Path]) -> list[Finding]:
-    unused = [str(path) for path in files if path not in chosen]
-    if not unused:
-        return []
-    return [note(Cause.LEFT_OUT, f"Left out these files, any of which -r takes: {listed(unused, len(unused))}.")]
 
 
 def _choose(files: list[Path], usual: list[Path], named: Sequence[Path]) -> list[Path]:

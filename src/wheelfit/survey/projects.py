@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from wheelfit.findings import WheelfitError
 from wheelfit.survey.metadata import stated_project
 from wheelfit.survey.tree import FileTree
 from wheelfit.util.files import read_user_file
+
+_BUILD_FILES = r"setup\.py|setup\.cfg|pyproject\.toml"
 
 
 @dataclass(frozen=True)
@@ -37,13 +41,29 @@ class FolderProject:
         return {self.name.replace("-", "_"), *compiled, *packages} - {""}
 
 
-def projects_in(tree: FileTree) -> list[FolderProject]:
-    """Return a repository's projects, each after those that its setup.py imports."""
+def projects_in(tree: FileTree, installed_by_pip: Container[Path] = ()) -> list[FolderProject]:
+    """Return a repository's projects, each after those that its setup.py imports.
+
+    A pyproject.toml that names no backend may only list dependencies. It counts if its folder is ``installed_by_pip``.
+    """
     by_folder: dict[Path, list[Path]] = {}
-    for file in tree.matching(r"(.*/)?(setup\.py|setup\.cfg|pyproject\.toml)"):
+    for file in tree.matching(f"(.*/)?({_BUILD_FILES})"):
         by_folder.setdefault(file.parent, []).append(file)
-    projects = (_project(files, tree) for files in by_folder.values())
+    projects = []
+    for folder, files in by_folder.items():
+        try:
+            projects.append(_project(files, tree, folder in installed_by_pip))
+        except WheelfitError:
+            if folder == tree.root or folder in installed_by_pip:  # any other may be a template, or a test's input
+                raise
     return _in_build_order(filter(None, projects))
+
+
+def name_of_the_root(tree: FileTree) -> str:
+    """Return the name that the repository's own build files state, or an empty string."""
+    with suppress(WheelfitError):
+        return canonicalize_name(_stated_name(tree.matching(_BUILD_FILES)))
+    return ""
 
 
 def _in_build_order(projects: Iterable[FolderProject]) -> list[FolderProject]:
@@ -56,11 +76,11 @@ def _in_build_order(projects: Iterable[FolderProject]) -> list[FolderProject]:
     return ordered
 
 
-def _project(files: Sequence[Path], tree: FileTree) -> FolderProject | None:
+def _project(files: Sequence[Path], tree: FileTree, is_installed_by_pip: bool) -> FolderProject | None:
     """Return the project that one folder's build files describe, if they describe one."""
     texts = {file.name: read_user_file(file) for file in files}
     setup = texts.get("setup.py", "")
-    if not _is_installable(setup, texts.get("pyproject.toml", "")):
+    if not _is_installable(setup, texts.get("pyproject.toml", ""), is_installed_by_pip):
         return None
     name = _stated_name(files)
     if not (setup or name):
@@ -72,10 +92,10 @@ def _project(files: Sequence[Path], tree: FileTree) -> FolderProject | None:
     return FolderProject(folder, files[-1], canonicalize_name(name), is_extension, has_kernels, setup)
 
 
-def _is_installable(setup: str, pyproject: str) -> bool:
+def _is_installable(setup: str, pyproject: str, is_installed_by_pip: bool) -> bool:
     if re.search(r"^package(-mode)?\s*=\s*false", pyproject, re.MULTILINE):
         return False
-    return bool(re.search(r"\bsetup\s*\(", setup)) or "[build-system]" in pyproject
+    return is_installed_by_pip or bool(re.search(r"\bsetup\s*\(", setup)) or "[build-system]" in pyproject
 
 
 def _stated_name(files: Sequence[Path]) -> str:
@@ -94,6 +114,18 @@ def _imports_any(project: FolderProject, others: Sequence[FolderProject]) -> boo
     """Return whether a project's setup.py imports a module of one of the others."""
     imported = set(re.findall(r"^\s*(?:import|from) +(\w+)", project.setup, re.MULTILINE))
     return any(other is not project and not imported.isdisjoint(other.modules) for other in others)
+
+
+def with_their_needs(wanted: Sequence[FolderProject], available: Sequence[FolderProject]) -> list[FolderProject]:
+    """Return some projects and the extensions that their setup.py files import, in the order of ``available``."""
+    found = list(wanted)
+    for project in found:
+        found += [other for other in available if other not in found and _builds_on(project, other)]
+    return [project for project in available if project in found]
+
+
+def _builds_on(project: FolderProject, other: FolderProject) -> bool:
+    return other.is_extension and other.name != project.name and _imports_any(project, [other])
 
 
 def empty_submodules(root: Path) -> Iterator[Path]:

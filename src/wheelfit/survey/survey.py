@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -17,19 +17,22 @@ from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.requirements import TORCH, Softness, parse_declared
 from wheelfit.catalog.version_asserts import lowest, read_version_asserts
 from wheelfit.findings import Cause, Finding, Fix, bad_input, note, warning
-from wheelfit.options import PathLike
+from wheelfit.options import Options
 from wheelfit.request.conda import is_condas, read_conda_file
 from wheelfit.request.lines import Line, Lines, Repository
-from wheelfit.request.manifest import python_of
+from wheelfit.request.manifest import is_metadata, python_of
 from wheelfit.request.pyproject import parse_pythons
 from wheelfit.request.toml_places import TomlPlaces
 from wheelfit.survey.commands import Commands
 from wheelfit.survey.entry_points import EntryPoint, find_entry_points
-from wheelfit.survey.files import requirement_files
+from wheelfit.survey.extras import Extras, Hardware
+from wheelfit.survey.files import all_requirement_files, requirement_files
 from wheelfit.survey.metadata import certain_project, stated_project
 from wheelfit.survey.packages import RepositoryLayout
-from wheelfit.survey.projects import FolderProject, empty_submodules, projects_in
+from wheelfit.survey.projects import FolderProject, empty_submodules, name_of_the_root, projects_in, with_their_needs
+from wheelfit.survey.selection import LeftOut, Named, offers
 from wheelfit.survey.tree import FileTree
+from wheelfit.survey.uses import Uses
 from wheelfit.text import command, listed
 from wheelfit.util.files import parse_user_toml, read_user_file
 
@@ -40,7 +43,7 @@ _BUILD_TOOLS = ("pip", "wheel", "setuptools", "openmim", "ninja")
 class Survey:
     root: Path
     catalog: Catalog
-    skip: Sequence[PathLike] = ()
+    options: Options = field(default_factory=Options)
     given: Sequence[Path] = ()
     """The user's own choice of files, in place of the survey's."""
 
@@ -50,29 +53,39 @@ class Survey:
 
     @cached_property
     def commands(self) -> Commands:
-        return Commands.of(self.tree)
+        return Commands.of(self.tree, name_of_the_root(self.tree))
 
     @cached_property
-    def _choice_of_files(self) -> tuple[list[Path], list[Finding]]:
+    def skipped(self) -> Named:
+        return Named("--skip", self.root, self.options.skip)
+
+    @cached_property
+    def _added(self) -> Named:
+        return Named("--with", self.root, self.options.include)
+
+    @cached_property
+    def _choice_of_files(self) -> tuple[list[Path], list[Path]]:
         if self.given:
             return list(self.given), []
         return requirement_files(self.tree, self.commands.files)
 
-    @property
+    @cached_property
     def _files(self) -> list[Path]:
-        return self._choice_of_files[0]
+        chosen = [file for file in self._choice_of_files[0] if not self.skipped.covers(file)]
+        return [*chosen, *self._added.files]
 
     @cached_property
     def _declared(self) -> set[str]:
         """Every word of its requirement files that could be a package's name."""
-        return set(map(canonicalize_name, re.findall(r"[A-Za-z][\w.-]*", self._text_of_files())))
+        return _words_in(self._text_of_files())
 
     def _text_of_files(self) -> str:
         return "\n".join(map(read_user_file, self._files))
 
     @cached_property
     def _all_projects(self) -> list[FolderProject]:
-        return projects_in(self.tree)
+        by_pip = [folder for folder, install in self.commands.folders.items() if "pip" in install.instruction.command]
+        return projects_in(self.tree, by_pip)
 
     @cached_property
     def entry_points(self) -> list[EntryPoint]:
@@ -80,26 +93,40 @@ class Survey:
 
     @cached_property
     def projects(self) -> list[FolderProject]:
-        """The projects to install: the root, every extension, and any that its commands or files ask for."""
-        asked = {*self._declared, *map(_name, self.commands.wanted.lines)}
+        """The projects to install: the root, those that are asked for, and the extensions that are imported."""
+        asked = {*self._declared, *(_name(line) for line in self.commands.wanted.lines if not line.is_optional)}
         found: dict[str, FolderProject] = {}
-        for project in self._all_projects:
-            if not self._is_wanted(project, asked):
-                continue
+        available = [project for project in self._all_projects if not self._is_skipped(project)]
+        wanted = with_their_needs([project for project in available if self._is_wanted(project, asked)], available)
+        named = {project.name for project in wanted if self._is_named(project)} - {""}
+        for project in wanted:
+            if project.name in named and not self._is_named(project):
+                continue  # another copy is meant
             key = project.name or str(project.folder)
             if key in found:
                 message = f"{found[key].folder} and {project.folder} both hold {project.name}."
-                raise bad_input(message, f"Leave one out, as with --skip {command(project.folder)}")
+                raise bad_input(message, Fix("Leave one out", again=("--skip", str(project.folder))))
             found[key] = project
         return list(found.values())
 
     def _is_wanted(self, project: FolderProject, asked: set[str]) -> bool:
-        if self._is_skipped(project.folder):
-            return False
-        if project.folder in (self.root, *self.commands.folders) or project.name in asked:
+        if self._is_named(project) or project.name in asked or project.name in self._added.names:
             return True
-        is_an_example = re.search(r"(^|/)(tests?|examples?)(/|$)", project.folder.relative_to(self.root).as_posix())
-        return project.is_extension and not is_an_example
+        return project.is_extension and self._uses.may_need(project, self.commands.is_optional(project.folder))
+
+    def _is_named(self, project: FolderProject) -> bool:
+        """Return whether it is the root, or the user, the main instructions or a requirement file gives its path."""
+        if project.folder in (self.root, *self.commands.folders) or project.folder.resolve() in self._added.paths:
+            return True
+        path = re.escape(project.folder.relative_to(self.root).as_posix())
+        return bool(re.search(rf"(?m)^[\s-]*(e +)?(\./)?{path}/?\s*(\[|#|$)", self._text_of_files()))
+
+    def _is_skipped(self, project: FolderProject) -> bool:
+        return self.skipped.covers(project.folder) or project.name in self.skipped.names
+
+    @cached_property
+    def _uses(self) -> Uses:
+        return Uses(self.tree, self.entry_points)
 
     @cached_property
     def python(self) -> tuple[SpecifierSet, str] | None:
@@ -128,27 +155,82 @@ class Survey:
             if wanted := stated_project(file).get("requires-python"):
                 yield parse_pythons(wanted, file), str(file)
 
-    def repository(self) -> Repository:
+    def repository(self, hardware: Hardware) -> Repository:
         """Return all that the repository asks for, for ``read_request``."""
-        self._require_skipped_folders()
+        self.skipped.require_known(self._names_in_it)
+        self._added.require_known(self._names_that_can_be_added)
         hints, remarks = self._hints()
-        own = self._own_packages()
-        trees = [self._line(project) for project in self.projects]
-        remarks += self._choice_of_files[1]
+        extras = self._extras_of(self.root)
+        implied = self._extras_taken(extras, hardware, self.options.extras)
+        files = self._with_the_file_of(extras, implied)
+        on_the_root = [] if self.root / "pyproject.toml" in files and extras.stated else implied
+        if not any(map(is_metadata, files)):
+            on_the_root = [*on_the_root, *self.options.extras]
+        remarks += offers("the extras that the main instructions do not take here", self._other_extras(implied))
+        remarks += self._left_out()
         remarks += self._check_submodules()
         remarks += self._unread_locks()
-        remarks += self._unread_extras()
-        constraints = list(dict.fromkeys(self.commands.constraints))
-        return Repository(trees, self._files, hints, own, remarks, self._is_skipped, certain_project, constraints)
+        return Repository(
+            trees=[self._line(project, on_the_root, hardware) for project in self.projects],
+            files=files,
+            hints=hints,
+            own=self._own_packages(),
+            remarks=remarks,
+            is_skipped=self.skipped.covers,
+            literals=certain_project,
+            constraints=list(dict.fromkeys(self.commands.constraints)),
+            extras=[name for name in implied if name not in on_the_root],
+            skipped_names=sorted(self.skipped.names),
+        )
 
-    def _require_skipped_folders(self) -> None:
-        for path in self.skip:
-            if not (Path(path).exists() or (self.root / path).exists()):
-                raise bad_input(f"--skip {path}: there is no such folder.")
+    def _names_in_it(self) -> set[str]:
+        """Return every word that may be the name of a package or an extra that the repository asks for."""
+        files = {*self._files, *all_requirement_files(self.tree)}
+        imported = map(self.package_of, self.tree.imports)
+        return {*_words_in("\n".join(map(read_user_file, files))), *self._names_that_can_be_added(), *imported}
+
+    def _names_that_can_be_added(self) -> set[str]:
+        return {*map(_name, self.commands.wanted.lines), *(project.name for project in self._all_projects)} - {""}
+
+    def _extras_of(self, folder: Path) -> Extras:
+        return Extras(folder, [install for install in self.commands.installs if install.folder == folder])
+
+    def _extras_taken(self, extras: Extras, hardware: Hardware, asked: Sequence[str] = ()) -> list[str]:
+        taken = extras.taken(hardware, list(map(canonicalize_name, asked)))
+        return [name for name in taken if name not in self.skipped.names]
+
+    def _other_extras(self, implied: Sequence[str]) -> list[LeftOut]:
+        taken = [*implied, *map(canonicalize_name, self.options.extras)]
+        return list(self._extras_of(self.root).left_out(taken))
+
+    def _with_the_file_of(self, extras: Extras, implied: Sequence[str]) -> list[Path]:
+        """Return the files to read, with the pyproject.toml if it lists only extras and some are wanted."""
+        file = self.root / "pyproject.toml"
+        if (implied or self.options.extras) and extras.stated and not extras.is_dynamic and file not in self._files:
+            return [*self._files, file]
+        return self._files
+
+    def _left_out(self) -> Iterator[Finding]:
+        """Yield notes on the folders and files that are not taken, and on the commands that could not be read."""
+        commands = self.commands
+        places = {install.folder: install.instruction.place for install in reversed(commands.installs)}
+        others = [each for each in self._all_projects if each not in self.projects and not self._is_skipped(each)]
+        folders = [
+            LeftOut(("--with", str(project.folder)), places.get(project.folder, ""), project.is_extension)
+            for project in others
+            if project.is_extension or project.folder in places
+        ]
+        yield from offers("the folders that neither the main instructions nor an entry point needs", folders)
+        unused = [file for file in (*self._choice_of_files[1], *commands.optional_files) if file not in self._files]
+        taken = self._added.paths
+        yield from offers("these files", [LeftOut(("--with", str(f)), "") for f in unused if f.resolve() not in taken])
+        if unreadable := commands.unreadable | self._extras_of(self.root).unknown():
+            entries = listed((f"{text} ({place})" for text, place in unreadable.items()), 12)
+            yield note(Cause.LEFT_OUT, f"Could not follow these parts of the instructions: {entries}.")
 
     def _own_packages(self) -> frozenset[str]:
         """Return the packages of which the repository has its own copy."""
-        skipped = [project for project in self._all_projects if self._is_skipped(project.folder)]
+        skipped = [project for project in self._all_projects if self._is_skipped(project)]
         names = {project.name for project in skipped + self.projects}
         return frozenset({*names, *self._copies_of_known_packages()} - {""})
 
@@ -157,28 +239,18 @@ class Survey:
         names = map(canonicalize_name, self.tree.packages)
         return [name for name in names if self.catalog.package(name).known]
 
-    def _line(self, project: FolderProject) -> Line:
+    def _line(self, project: FolderProject, extras_of_the_root: Sequence[str], hardware: Hardware) -> Line:
         """Return the requirement that installs a project."""
-        editable, place = self.commands.folders.get(project.folder, (not project.is_extension, str(project.file)))
-        url = project.folder.resolve().as_uri()
+        install = self.commands.folders.get(project.folder)
+        place = install.instruction.place if install else str(project.file)
+        editable = install.editable if install else not project.is_extension
+        extras = extras_of_the_root
+        if project.folder != self.root:
+            extras = self._extras_taken(self._extras_of(project.folder), hardware)
+        url = project.folder.resolve().as_uri() + (f"[{','.join(extras)}]" if extras else "")
         if editable or project.folder == self.root:
             return Line(f"-e {url}", place)
         return Line(url, place)
-
-    def _is_skipped(self, folder: Path) -> bool:
-        """Return whether ``--skip`` covers a folder. Skipping the root does not skip what is in it."""
-        folder = folder.resolve()
-        skipped = set(self._skipped_paths())
-        if folder in skipped:
-            return True
-        root = self.root.resolve()
-        return folder != root and not (skipped - {root}).isdisjoint(folder.parents)
-
-    def _skipped_paths(self) -> Iterator[Path]:
-        for name in self.skip:
-            for path in (Path(name), self.root / name):
-                if path.exists():
-                    yield path.resolve()
 
     def _unread_locks(self) -> Iterator[Finding]:
         """Yield a warning for each lock file that is not followed."""
@@ -186,18 +258,9 @@ class Survey:
             fix = Fix.run("sync", lock, text="To install exactly those") if lock.suffix == ".toml" else None
             yield warning(Cause.LEFT_OUT, f"{lock} is not read, so the versions may differ from those in it.", fix=fix)
 
-    def _unread_extras(self) -> Iterator[Finding]:
-        """Yield a warning for each folder that the commands install with extras."""
-        for folder, extras in self.commands.extras.items():
-            if extras and not self._is_skipped(folder):
-                editable, place = self.commands.folders[folder]
-                flags = ["-e"] if editable else []
-                fix = Fix.run("install", *flags, f"{folder.resolve()}{extras}", text="To add them")
-                yield warning(Cause.LEFT_OUT, f"Left out the extras {extras}, which {place} installs.", fix=fix)
-
     def _check_submodules(self) -> Iterator[Finding]:
         """Yield a warning about submodules that were not checked out. Raise an error if one is to be installed."""
-        empty = [folder for folder in empty_submodules(self.root) if not self._is_skipped(folder)]
+        empty = [folder for folder in empty_submodules(self.root) if not self.skipped.covers(folder)]
         if not empty:
             return
         text = self._text_of_files()
@@ -210,26 +273,38 @@ class Survey:
 
     def _hints(self) -> tuple[Lines, list[Finding]]:
         """Return the requirements that commands and code suggest, and notes about those that are not trusted."""
-        lines, unconfirmed = self._split_commands()
+        lines, unconfirmed, optional = self._split_commands()
         lines += self._asserted()
         if TORCH in self.tree.imports and TORCH not in (*self._declared, *map(_name, lines)):
             lines.append(Line(TORCH, self.tree.imports[TORCH]))
-        notes = [*_unconfirmed_names(unconfirmed), *self._foreign_urls()]
+        notes = [
+            *offers("what only an optional part of the instructions installs", _as_options(optional)),
+            *offers("what only a document names, and no code imports", _as_options(unconfirmed)),
+            *self._foreign_urls(),
+        ]
         return Lines(lines, device=self.commands.wanted.device, from_conda=self.commands.wanted.from_conda), notes
 
-    def _split_commands(self) -> tuple[list[Line], list[Line]]:
-        """Return the commands' packages that the catalog, a file or an import confirms, and then the rest."""
-        confirmed: list[Line] = []
-        unconfirmed: dict[str, Line] = {}
+    def _split_commands(self) -> tuple[list[Line], list[Line], list[Line]]:
+        """Return the commands' packages that are taken, those that nothing confirms, and those that are optional."""
+        taken: list[Line] = []
+        unconfirmed = []
+        optional = []
         imported = set(map(self.package_of, self.tree.imports))
+        needed = {*map(self.package_of, self._uses.needed_modules), *self._added.names}
+        in_the_main = {*self._declared, *(_name(line) for line in self.commands.wanted.lines if not line.is_optional)}
         for line in self.commands.wanted.lines:
             name = _name(line)
-            if name in (*imported, *self._declared) or self.catalog.package(name).known:
-                if not _is_redundant(line, confirmed):
-                    confirmed.append(replace(line, softness=Softness.VERSION))
-            elif name not in _BUILD_TOOLS:
-                unconfirmed.setdefault(name, line)
-        return confirmed, list(unconfirmed.values())
+            is_asked_for = name in needed or name in self._declared
+            if name in self.skipped.names or (line.is_optional and name in in_the_main - self._added.names):
+                continue
+            if line.is_optional and name not in needed:
+                optional.append(line)
+            elif not (is_asked_for or name in imported or self.catalog.package(name).known):
+                unconfirmed.append(line)
+            elif not _is_redundant(line, taken):
+                softness = Softness.VERSION if is_asked_for or name == TORCH else Softness.NAME
+                taken.append(replace(line, softness=softness, is_optional=False))
+        return taken, unconfirmed, optional
 
     def _foreign_urls(self) -> Iterator[Finding]:
         """Yield a note for each command that names a URL which is not a known vendor's."""
@@ -288,8 +363,10 @@ def _is_redundant(line: Line, earlier: list[Line]) -> bool:
     return any(_name(other) == name and (other.text != name or line.text == name) for other in earlier)
 
 
-def _unconfirmed_names(lines: list[Line]) -> Iterator[Finding]:
-    if lines:
-        entries = listed((f"{line.text} ({line.place})" for line in lines), len(lines))
-        fix = Fix.run("install", *(line.text for line in lines), text="If you trust those names, run")
-        yield note(Cause.LEFT_OUT, f"Left out what only a document names, and no code imports: {entries}.", fix=fix)
+def _as_options(lines: list[Line]) -> list[LeftOut]:
+    return [LeftOut(("--with", _name(line)), line.place) for line in lines if _name(line) not in _BUILD_TOOLS]
+
+
+def _words_in(text: str) -> set[str]:
+    """Return the words of a file that could be a package's name."""
+    return set(map(canonicalize_name, re.findall(r"[A-Za-z][\w.-]*", re.sub(r"(?m)(^|\s)#.*", "", text))))

@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from wheelfit.catalog.requirements import TORCH, Requirement, Softness
-from wheelfit.findings import Cause, Finding, errors, warning
+from wheelfit.findings import Cause, Finding, Fix, errors, warning
 from wheelfit.index.files import DistFile
 from wheelfit.index.finder import Finder
 from wheelfit.planner.problem import Problem, versions_in
@@ -38,6 +38,11 @@ class RelaxPins(Reviser):
         for name in at_fault:
             if relaxed := _without_soft_pins_on(name, problem):
                 yield Revision(relaxed)
+        for name in at_fault:
+            if hints := _dispensable_hints(name, problem):
+                reqs = tuple(req for req in problem.requirements if req not in hints)
+                from_source = {other: url for other, url in problem.from_source.items() if other != name}
+                yield Revision(replace(problem, requirements=reqs, from_source=from_source))
 
     def explained(self, history: History, plan: Plan) -> Plan:
         """Say which requirements the plan does not meet as they were written."""
@@ -51,7 +56,9 @@ def _unmet(relaxed: Sequence[Requirement], plan: Plan) -> Iterator[Finding]:
     left_out = []
     moved = []
     for req in relaxed:
-        if req.name not in chosen:
+        if req.name not in chosen and req.is_hint:
+            yield _left_out_hint(req)
+        elif req.name not in chosen:
             left_out.append(f"{req.name} ({req.by})")
         elif not req.allows(chosen[req.name], by_release=True):
             moved.append(f"{req.name} {chosen[req.name]}, although {req.by} asks for {req}")
@@ -61,6 +68,17 @@ def _unmet(relaxed: Sequence[Requirement], plan: Plan) -> Iterator[Finding]:
     if moved:
         why = "The versions that were asked for are not published, or conflict with other requirements."
         yield warning(Cause.LEFT_OUT, f"Took {'; '.join(moved)}. {why}")
+
+
+def _left_out_hint(req: Requirement) -> Finding:
+    message = f"Left out {req}, which only {req.by} asks for: no wheel of it goes with the rest."
+    return warning(Cause.LEFT_OUT, message, req.name, Fix("To insist on it", again=("--with", req.name)))
+
+
+def _dispensable_hints(name: str | None, problem: Problem) -> list[Requirement]:
+    """Return the requirements on a package, if all are from instructions and no main entry point imports it."""
+    reqs = [req for req in problem.requirements if req.name == name]
+    return reqs if all(req.is_hint and req.softness is Softness.NAME for req in reqs) else []
 
 
 def _without_soft_pins_on(name: str | None, problem: Problem) -> Problem | None:
