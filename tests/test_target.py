@@ -146,7 +146,7 @@ def test_a_gpu_is_never_guessed(text):
 
 @pytest.mark.parametrize(("text", "cuda"), [("cu92", "9.2"), ("cu111", "11.1"), ("12.1.105", "12.1"), ("CPU", None)])
 def test_cuda_spellings(text, cuda):
-    assert parse_build(text) == (cuda, None)
+    assert parse_build(text) == (f"cu{cuda}".replace(".", "") if cuda else "cpu")
 
 
 def test_target_files_give_all_gpus_and_the_oldest_driver(world):
@@ -168,7 +168,7 @@ def test_a_target_file_describes_another_machine(world):
 
 @pytest.mark.parametrize(
     ("text", "said"),
-    [("", "holds no target"), ('\n{"format": 1,', "t.json:2"), ('{"format": 2, "target": {}}', "format is 2"),
+    [("", "holds no target"), ('\n{"format": 1,', "t.json:2"), ('{"format": 3, "target": {}}', "format is 3"),
      ('{"format": 1, "target": {"python": 3}}', "python")],
 )  # fmt: skip
 def test_a_bad_target_file(world, text, said):

@@ -113,6 +113,8 @@ class Report:
     def to_json(self) -> dict[str, Any]:
         head: dict[str, Any] = {"format": FORMAT, "ok": self.ok}
         if self.target:
+            if self.target.needs_new_format:
+                head["format"] = FORMAT + 1
             head["target"] = target = self.target.to_json()
             if self.shareable and target.get("executable"):
                 target["executable"] = without_home(target["executable"])

@@ -14,7 +14,7 @@ from packaging.version import Version
 from wheelfit.catalog.versions import ByVersion, within
 from wheelfit.target.model import Target, Torch
 
-DEVICE = r"cpu|cu9\d|cu1\d\d|rocm\d+(?:\.\d+){1,2}"
+DEVICE = r"cpu|xpu|cu9\d|cu1\d\d|rocm\d+(?:\.\d+){1,2}"
 FILE_PLACEHOLDERS = ("version", "build_cuda", "tag")
 FIRST_TORCH = "first_torch"
 """The placeholder of a label that names the oldest torch of a range."""

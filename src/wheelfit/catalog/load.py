@@ -259,7 +259,7 @@ def _check(table: Table) -> OpCheck:
         op=table.get("op", str),
         code=table.parsed("code", parse_code),
         expect=tuple(table.convert("expect", parse.numbers, table.get("expect", list))),
-        devices=table.each("devices", parse.one_of("cpu", "cuda"), ["cpu", "cuda"]),
+        devices=table.each("devices", parse.one_of("cpu", "cuda", "xpu"), ["cpu", "cuda"]),
         versions=table.parsed("versions", parse.versions, parse.ANY_VERSION),
         tolerance=table.get("tolerance", float, 1e-4),
         builds=table.each("builds", str, ["*"]),

@@ -90,7 +90,7 @@ def one_of(*choices: str) -> Callable[[str], str]:
 
 def device(text: str) -> str:
     if not re.fullmatch(DEVICE, text):
-        raise ValueError(f"expected a build such as cu118, rocm6.2 or cpu, not {text!r}.")
+        raise ValueError(f"expected a build such as cu118, rocm6.2, xpu or cpu, not {text!r}.")
     return text
 
 

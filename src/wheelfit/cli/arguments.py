@@ -34,7 +34,9 @@ DATES = (
 )
 VERSIONS = (PRE, *DATES)
 CHANGE_TORCH = flag("--change-torch", help="replace torch if that is what it takes")
-TORCH_BACKEND = Argument("--torch-backend", metavar="BUILD", help="take this build of torch: cu118, rocm6.2 or cpu")
+TORCH_BACKEND = Argument(
+    "--torch-backend", metavar="BUILD", help="take this build of torch: cu118, rocm6.2, xpu or cpu"
+)
 
 # Where no official wheel fits.
 BUILD = flag("--build", help="compile an extension of which no wheel fits")
@@ -60,7 +62,7 @@ TARGET = repeatable("--target", dest="targets", metavar="FILE", help="a machine'
 HARDWARE = (GPU, DRIVER, TARGET)
 DESCRIPTION = (
     Argument("--torch", metavar="VERSION", help="assume this torch: 2.1.2, or 2.1.2+cu121"),
-    Argument("--cuda", metavar="VERSION", help="assume this build of it: 11.8, cu118, rocm6.2 or cpu"),
+    Argument("--cuda", metavar="VERSION", help="assume this build of it: 11.8, cu118, rocm6.2, xpu or cpu"),
     Argument("--cxx11-abi", choices=["yes", "no"], help="assume that it has the C++11 ABI, or not"),
     Argument("--python-version", metavar="VERSION", help="assume this Python, such as 3.10"),
     Argument("--platform", help="assume linux, linux-aarch64, windows, macos or macos-x86_64"),

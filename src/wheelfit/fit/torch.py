@@ -55,6 +55,8 @@ def not_judged(target: Target, kernels: Library | None) -> Iterator[Finding]:
         gaps += _unknown_of_nvidia(target, kernels)
     elif target.torch.rocm:
         gaps.append("AMD GPU code")
+    elif target.torch.xpu:
+        gaps.append("Intel GPU code")
     if gaps:
         yield note(Cause.NOT_CHECKED, f"Not judged for this target: {listed(gaps, 9)}.")
 

@@ -51,6 +51,8 @@ def _backend(values: Data) -> str:
 
     if major_and_minor("cuda"):
         return "CUDA " + major_and_minor("cuda")
+    if values.get("xpu") or values["__version__"].endswith("+xpu"):
+        return "XPU"
     rocm = values["__version__"].partition("+rocm")[2] or major_and_minor("hip")
     return f"ROCm {rocm}" if rocm else "CPU"
 

@@ -66,7 +66,7 @@ def torch_names(device: str) -> "Dict[str, Any]":
     """Import torch, choose the device, and return the names that a step's code gets with it."""
     torch = __import__("torch")
     if device != "cpu":
-        torch.cuda.set_device(device)
+        getattr(torch, device.partition(":")[0]).set_device(device)
 
     def tensor(data: "Any", dtype: "Any" = None) -> "Any":
         return torch.tensor(list(data), dtype=dtype or torch.float32, device=device)
@@ -88,7 +88,7 @@ def run_once(step: "Dict[str, Any]", has_time: "Callable[[], bool]") -> "Dict[st
     linecache.cache["<check>"] = (len(step["code"]), None, step["code"].splitlines(True), "<check>")
     exec(compile(step["code"], "<check>", "exec"), scope)
     if step["torch"] and step["device"] != "cpu":
-        sys.modules["torch"].cuda.synchronize()
+        getattr(sys.modules["torch"], step["device"].partition(":")[0]).synchronize()
     outcome: "Dict[str, Any]" = {"values": flat(scope.get("result", []))[:MOST_VALUES]}
     outcome["ran_on"] = str(scope.get("ran_on", ""))
     if step["lazy"]:

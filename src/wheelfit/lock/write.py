@@ -22,9 +22,9 @@ from wheelfit.target.model import Target
 from wheelfit.text import listed
 from wheelfit.util.files import write_whole
 
-FORMATS = (1, 2)
+FORMATS = (1, 2, 3)
 """A lock is in format 2 if a reader of format 1 would misread it: by sending the variables in its URLs as they are, or
-by overlooking its extras and groups."""
+by overlooking its extras and groups. It is in format 3 if both would misread its target."""
 _MACHINE_SPECIFIC_KEYS = ("markers", "executable", "kind")
 
 
@@ -101,6 +101,8 @@ def _lock_tool_table(lock: Lock, packages: list[dict[str, Any]]) -> dict[str, An
     table: dict[str, Any] = {"format": 2 if lock.inputs.held.all else 1}
     if used := variables.used_in([tomli_w.dumps({"packages": packages, "inputs": inputs})]):
         table = {"format": 2, "variables": used}
+    if lock.target.needs_new_format:
+        table["format"] = 3
     table["requires"] = [f"{name}=={version}" for name, version in sorted(lock.requires.items())]
     if lock.needs is not None:
         table["requires-need"] = list(lock.needs)

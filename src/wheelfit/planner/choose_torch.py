@@ -80,11 +80,11 @@ def _is_final(failure: Failure) -> bool:
 
 
 def _required_build(problem: Problem) -> str | None:
-    """Return the only build of torch to consider: the one that was asked for, or an installed ROCm build."""
+    """Return the only build of torch to consider: the one that was asked for, or an installed ROCm or XPU one."""
     if problem.backend:
         return problem.backend
     installed = problem.target.torch
-    if installed and installed.rocm:
+    if installed and installed.maker and not installed.cuda:
         return installed.device
     return None
 

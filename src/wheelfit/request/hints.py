@@ -190,7 +190,7 @@ class _Labels:
 
     def _without_label(self, req: Requirement) -> Requirement:
         version, _, label = _labelled_pin(req).partition("+")
-        if not (re.search(r"cpu|cu\d|rocm|pt\d", label) and self.catalog.indexes_for(req.name)):
+        if not (re.search(r"cpu|xpu|cu\d|rocm|pt\d", label) and self.catalog.indexes_for(req.name)):
             return req
         plain = replace(req, specifier=SpecifierSet(f"=={version}"))
         self.taken.append((plain, label))
@@ -262,7 +262,7 @@ def backend_for(option: str | None, hints: BuildHints) -> str | None:
     """Return the build of torch that ``--torch-backend`` or a label asks for. ``auto`` is uv's word for the default."""
     if option is None or option == "auto":
         return hints.backend
-    backend = Torch(Version("0"), *parse_build(option, "--torch-backend")).device
+    backend = parse_build(option, "--torch-backend")
     if hints.backend and backend != hints.backend:
         raise bad_input(f"--torch-backend {backend} and the label +{hints.backend} on torch contradict each other.")
     return backend

@@ -253,5 +253,5 @@ def _device(dependency: Dependency) -> str | None:
     """Return the build that the label in a range on torch hints at, as in ``^2.0.1+cu118``."""
     if dependency.name != "torch" or isinstance(dependency.constraint, Version):
         return None
-    label = re.search(r">=?[\w.]+\+(cpu|cu\d+|rocm[\d.]+)", str(dependency.constraint))
+    label = re.search(r">=?[\w.]+\+(cpu|xpu|cu\d+|rocm[\d.]+)", str(dependency.constraint))
     return label[1] if label else None

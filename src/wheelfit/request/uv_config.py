@@ -262,7 +262,7 @@ class UvConfig:
     def device(self) -> str | None:
         """Return the build of torch that ``torch-backend`` names."""
         backend = self.get("torch-backend", str, "auto")
-        return backend if re.fullmatch(r"cpu|cu\d+|rocm[\d.]+", backend) else None
+        return backend if re.fullmatch(r"cpu|xpu|cu\d+|rocm[\d.]+", backend) else None
 
     def stated(self) -> list[str]:
         """Return the project's other settings that decide which versions are chosen, each as ``KEY=VALUE``."""

@@ -133,8 +133,8 @@ def _described_torch(target: Target, options: Options, catalog: Catalog) -> tupl
             raise bad_input("--cuda and --cxx11-abi describe a torch, and there is none here: add --torch.")
         return None, []
     if options.cuda is not None:
-        cuda, rocm = parse_build(options.cuda)
-        torch = replace(torch, cuda=cuda, rocm=rocm)
+        build = Torch.of(torch.version, parse_build(options.cuda))
+        torch = replace(build, cxx11_abi=torch.cxx11_abi, folder=torch.folder)
     if options.cxx11_abi is not None:
         torch = replace(torch, cxx11_abi=options.cxx11_abi)
     return torch, findings
@@ -146,7 +146,7 @@ def _named_torch(text: str, cuda: str | None, target: Target, catalog: Catalog) 
     if label and cuda and parse_build(label) != parse_build(cuda):
         raise bad_input(f"--torch {text} and --cuda {cuda} contradict each other.")
     if build := cuda or label:
-        return Torch(version, *parse_build(build)), []
-    torch = Torch(version, *parse_build(catalog.torches.pypi_device(Torch(version), target)))
+        return Torch.of(version, parse_build(build)), []
+    torch = Torch.of(version, catalog.torches.pypi_device(Torch(version), target))
     message = f"--torch names no build, so PyPI's is taken: {torch}."
     return torch, [note(Cause.NOT_CHECKED, message, "torch", "Name another with --cuda.")]

@@ -90,23 +90,23 @@ def parse_torch(text: str) -> tuple[Version, str | None]:
         version = Version(text)
     except InvalidVersion:
         raise bad_input(f"--torch {text}: expected a version such as 2.1.2 or 2.1.2+cu121.") from None
-    label = re.match(r"cpu|cu\d{2,3}|rocm\d+(\.\d+){1,2}", version.local or "")
+    label = re.match(r"cpu|xpu|cu\d{2,3}|rocm\d+(\.\d+){1,2}", version.local or "")
     if len(version.release) < 3 and version.public == version.base_version:
         version = Torch(version).release
     device = label[0] if label else None
     return Version(version.public), device
 
 
-def parse_build(text: str, option: str = "--cuda") -> tuple[str | None, str | None]:
-    """Parse ``11.1``, ``cu111``, ``rocm6.2`` or ``cpu`` as (CUDA, ROCm)."""
+def parse_build(text: str, option: str = "--cuda") -> str:
+    """Parse ``11.1``, ``cu111``, ``rocm6.2``, ``xpu`` or ``cpu`` as PyTorch's name of that build."""
     word = text.strip().lower()
     if word in ("cpu", "none"):
-        return None, None
-    if rocm := re.fullmatch(r"rocm(\d+(\.\d+){1,2})", word):
-        return None, rocm[1]
+        return "cpu"
+    if re.fullmatch(r"xpu|rocm\d+(\.\d+){1,2}", word):
+        return word
     if cuda := re.fullmatch(r"(?:cu|cuda)?([89]|1\d)\.?(\d)(\.\d+)?", word):
-        return f"{cuda[1]}.{cuda[2]}", None
-    raise bad_input(f"{option} {text}: expected a form such as 11.8, cu118, rocm6.2 or cpu.")
+        return f"cu{cuda[1]}{cuda[2]}"
+    raise bad_input(f"{option} {text}: expected a form such as 11.8, cu118, rocm6.2, xpu or cpu.")
 
 
 def of_one_maker(gpus: Sequence[Gpu]) -> tuple[Gpu, ...]:

@@ -121,7 +121,8 @@ def parse_version_file(source: str | bytes) -> Torch | None:
     rocm = _major_and_minor(values.get("hip", ""))
     if label := re.fullmatch(r"rocm(\d+(\.\d+){1,2})", version.local or ""):  # PyTorch's folder is named by this
         rocm = label[1]
-    return Torch(version, _major_and_minor(values.get("cuda", "")), rocm)
+    xpu = bool(values.get("xpu")) or version.local == "xpu"
+    return Torch(version, _major_and_minor(values.get("cuda", "")), rocm, xpu=xpu)
 
 
 def _major_and_minor(version: str) -> str | None:

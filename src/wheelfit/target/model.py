@@ -31,6 +31,7 @@ class Maker(str, Enum):
 
     NVIDIA = "NVIDIA"
     AMD = "AMD"
+    INTEL = "Intel"
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,8 @@ class Torch:
     cxx11_abi: bool | None = None
     folder: Path | None = None
     """The package's folder; None for a torch that is only described."""
+    xpu: bool = False
+    """Whether it is the build for Intel's GPUs."""
 
     @classmethod
     def of(cls, version: Version, device: str) -> Torch:
@@ -113,7 +116,7 @@ class Torch:
             return cls(version, cuda=f"{device[2:-1]}.{device[-1]}")
         if device.startswith("rocm"):
             return cls(version, rocm=device.removeprefix("rocm"))
-        return cls(version)
+        return cls(version, xpu=device == "xpu")
 
     @property
     def minor(self) -> tuple[int, ...]:
@@ -135,25 +138,27 @@ class Torch:
             return Maker.NVIDIA
         if self.rocm:
             return Maker.AMD
+        if self.xpu:
+            return Maker.INTEL
         return None
 
     @property
     def device(self) -> str:
-        """The build's name as PyTorch spells it: ``cu118``, ``rocm6.2`` or ``cpu``."""
+        """The build's name as PyTorch spells it: ``cu118``, ``rocm6.2``, ``xpu`` or ``cpu``."""
         if self.cuda:
             return "cu" + self.cuda.replace(".", "")
         if self.rocm:
             return f"rocm{self.rocm}"
-        return "cpu"
+        return "xpu" if self.xpu else "cpu"
 
     @property
     def backend(self) -> str:
-        """The build's name for people: ``CUDA 11.8``, ``ROCm 6.2`` or ``CPU``."""
+        """The build's name for people: ``CUDA 11.8``, ``ROCm 6.2``, ``XPU`` or ``CPU``."""
         if self.cuda:
             return f"CUDA {self.cuda}"
         if self.rocm:
             return f"ROCm {self.rocm}"
-        return "CPU"
+        return self.device.upper()
 
     def __str__(self) -> str:
         return f"torch {self.version.public} ({self.backend})"
@@ -227,6 +232,13 @@ class Target:
     environment: Environment | None = field(default=None, repr=False)
     counted: frozenset[str] | None = None
     """The only installed packages that count. A lock has to list the others, although they are installed."""
+    jetpack: str | None = None
+    """On a Jetson, the release of its system: ``6.2``."""
+
+    @property
+    def needs_new_format(self) -> bool:
+        """Whether wheelfit 0.1 would misread it: a Jetson as any Arm machine, or Intel's torch as the CPU's."""
+        return bool(self.jetpack or (self.torch and self.torch.xpu))
 
     @property
     def python_release(self) -> tuple[int, ...]:
@@ -280,6 +292,8 @@ class Target:
             "driver_cuda": self.driver.cuda,
             "gpus": [gpu.to_json() for gpu in self.driver.gpus],
         }
+        if self.jetpack:
+            data["jetpack"] = self.jetpack
         if self.environment is None:
             return {**data, "executable": None, "kind": "described"}
         return {**data, "executable": str(self.environment.python), "kind": self.environment.kind}
@@ -288,7 +302,8 @@ class Target:
 def _torch_to_json(torch: Torch | None) -> dict[str, Any]:
     if torch is None:
         return dict.fromkeys(("torch", "cuda", "rocm", "cxx11_abi"))
-    return {"torch": torch.version.public, "cuda": torch.cuda, "rocm": torch.rocm, "cxx11_abi": torch.cxx11_abi}
+    data = {"torch": torch.version.public, "cuda": torch.cuda, "rocm": torch.rocm, "cxx11_abi": torch.cxx11_abi}
+    return {**data, "xpu": True} if torch.xpu else data
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,7 +17,7 @@ from wheelfit.target.describe import markers_for, of_one_maker
 from wheelfit.target.model import Driver, Gpu, Target, Torch, numbers
 from wheelfit.util.files import read_user_file
 
-FORMAT = 1
+FORMATS = (1, 2)
 _LABEL = re.compile(r"^ *\d+: ?", re.MULTILINE)  # srun --label
 _TWO_NUMBERS = r"\d{1,3}\.\d{1,3}"
 _NUMBERS = r"\d{1,4}(\.\d{1,4})*"
@@ -84,8 +84,9 @@ def _reports(file: Path) -> Iterator[tuple[str, Any]]:
 def _target(report: Any, place: str) -> Target:
     if not isinstance(report, dict) or not isinstance(report.get("target"), dict):
         raise bad_input(f"{place}: this is not the output of a `wheelfit env --json` that succeeded.")
-    if report.get("format") != FORMAT:
-        raise bad_input(f"{place}: its format is {report.get('format')!r}, and this wheelfit reads format {FORMAT}.")
+    if report.get("format") not in FORMATS:
+        found = report.get("format")
+        raise bad_input(f"{place}: its format is {found!r}, and this wheelfit reads up to format {FORMATS[-1]}.")
     return parse_target(report["target"], place)
 
 
@@ -108,6 +109,7 @@ def parse_target(fields: dict[str, Any], place: str) -> Target:
         markers=markers_for(python, platform, machine) | stated_markers,
         glibc=values.optional("glibc", _NUMBERS),
         macos=values.optional("macos", _NUMBERS),
+        jetpack=values.optional("jetpack", _TWO_NUMBERS),
         free_threaded=fields.get("free_threaded") is True,
         torch=torch,
         driver=Driver(
@@ -152,7 +154,7 @@ def _torch(values: _TargetFields) -> Torch | None:
     abi = values.get("cxx11_abi")
     if not isinstance(abi, bool):
         abi = None
-    return Torch(Version(version), cuda, rocm, abi)
+    return Torch(Version(version), cuda, rocm, abi, xpu=values.get("xpu") is True)
 
 
 def _gpu(values: _TargetFields) -> Gpu:

@@ -207,7 +207,8 @@ class Search:
             return False
         if option.torch.device in self._expected_devices():
             return not options.faults(option)
-        return options.is_default(option) and not (old and old.rocm) and not options.faults(option)
+        is_tied = old is not None and old.maker is not None and not old.cuda
+        return options.is_default(option) and not is_tied and not options.faults(option)
 
     def _expected_devices(self) -> list[str]:
         """Return the builds of torch that the user has, asks for, or could do with for lack of a GPU."""
