@@ -17,6 +17,7 @@ from wheelfit.request.project import Project
 from wheelfit.session.settings import Settings
 from wheelfit.setup import next_steps
 from wheelfit.setup.choices import SetupChoice, choose
+from wheelfit.setup.conda_packages import CondaPackages
 from wheelfit.setup.environment import SetupEnvironment, require_nothing_to_compile
 from wheelfit.setup.proof import RepositoryProof
 from wheelfit.setup.repository import RepositorySetup
@@ -104,11 +105,16 @@ def _set_up(choice: SetupChoice, environment: SetupEnvironment, report: Report) 
         report.about(here.target, here.findings)
         problem, request = setup.problem(here.target)
         report.findings += request.remarks
-        if not problem.requirements:
+        if not (problem.requirements or request.from_conda):
             fix = "Name a file with -r, or use wheelfit install."
             raise bad_input(f"Nothing in {setup.survey.root} says what it needs.", fix)
         here.require_gpu(keeps_torch=False)
-        report.include(here.install(problem, here.open_session(request.settings), RepositoryProof(setup.survey)))
+        session = here.open_session(request.settings)
+        from_conda = CondaPackages(setup, problem, request.from_conda, session)
+        problem = from_conda.with_them()
+        here.target = problem.target
+        report.findings += from_conda.findings
+        report.include(here.install(problem, session, RepositoryProof(setup.survey)))
         if here.access and report.ok:
             summary["activate"] = next_steps.activation(here.live.environment)
             summary["lock"] = next_steps.locking(setup, request, report)

@@ -171,6 +171,7 @@ class Loader:
         folders += _expanded(library.runpath, at)
         folders += self._cached.get(name, ())
         folders += (Path(folder.format(self._target.machine)) for folder in _SYSTEM_FOLDERS)
+        folders += (prefix / "lib" for prefix in self._environment.conda_prefixes)
         return folders
 
     @cached_property

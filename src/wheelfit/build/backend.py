@@ -15,6 +15,7 @@ from wheelfit.build.editable import developed_wheel, metadata_wheel
 from wheelfit.build.process import BuildProcess
 from wheelfit.findings import Cause, Finding, WheelfitError
 from wheelfit.target.child import script_command
+from wheelfit.target.conda_prefix import build_variables
 from wheelfit.target.model import LiveTarget
 from wheelfit.text import parse_toml
 from wheelfit.util import literals
@@ -259,6 +260,8 @@ class _Hooks:
 
     def _variables(self) -> dict[str, str]:
         variables = {**os.environ, **self.project.variables}
+        for prefix in self.target.environment.conda_prefixes:
+            variables |= build_variables(prefix, variables, compiles=bool(self.compilation))
         return variables | {
             "PYTHONPATH": str(self.site),
             "PATH": os.pathsep.join([str(self.site / "bin"), variables.get("PATH", os.defpath)]),

@@ -22,7 +22,7 @@ from wheelfit.util.files import record_digest, sha256_of
 from wheelfit.util.folders import is_left_by_a_tool
 
 
-class _WheelFile(NamedTuple):
+class WheelFile(NamedTuple):
     data: bytes
     is_executable: bool = False
 
@@ -35,20 +35,20 @@ def for_the_original(wheel: LocalWheel, copy: Copy, scratch: Path, outputs: Coll
         members = _read_members(archive)
     for name in outputs:
         path = copy.folder / name
-        members[f"{info}/{IN_TREE}/{name}"] = _WheelFile(path.read_bytes(), os.access(path, os.X_OK))
+        members[f"{info}/{IN_TREE}/{name}"] = WheelFile(path.read_bytes(), os.access(path, os.X_OK))
     for name, member in members.items():
         if b"\0" not in member.data:
             members[name] = member._replace(data=copy.with_real_paths(member.data))
-    path = _write_wheel(scratch / wheel.filename, info, members, comment)
+    path = write_wheel(scratch / wheel.filename, info, members, comment)
     return replace(wheel, path=path, sha256=sha256_of(path))
 
 
-def _read_members(archive: zipfile.ZipFile) -> dict[str, _WheelFile]:
+def _read_members(archive: zipfile.ZipFile) -> dict[str, WheelFile]:
     members = {}
     for entry in archive.infolist():
         if not entry.is_dir():
             is_executable = bool(entry.external_attr >> 16 & 0o100)
-            members[entry.filename] = _WheelFile(archive.read(entry), is_executable)
+            members[entry.filename] = WheelFile(archive.read(entry), is_executable)
     return members
 
 
@@ -96,20 +96,20 @@ def developed_wheel(metadata: Path, developed: Path) -> Path:
     stem = _stem_of(metadata)
     info = f"{stem}.dist-info"
     files = (path for path in metadata.rglob("*") if path.is_file())
-    members = {f"{info}/{path.relative_to(metadata).as_posix()}": _WheelFile(path.read_bytes()) for path in files}
-    members[f"{info}/WHEEL"] = _WheelFile(b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+    members = {f"{info}/{path.relative_to(metadata).as_posix()}": WheelFile(path.read_bytes()) for path in files}
+    members[f"{info}/WHEEL"] = WheelFile(b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
     for link in developed.glob("*.egg-link"):
-        members[f"__editable__.{stem}.pth"] = _WheelFile(link.read_bytes().splitlines()[0] + b"\n")
+        members[f"__editable__.{stem}.pth"] = WheelFile(link.read_bytes().splitlines()[0] + b"\n")
     for script in developed.glob("scripts/*"):
-        members[f"{stem}.data/scripts/{script.name}"] = _WheelFile(script.read_bytes(), is_executable=True)
-    return _write_wheel(developed / f"{stem}-py3-none-any.whl", info, members)
+        members[f"{stem}.data/scripts/{script.name}"] = WheelFile(script.read_bytes(), is_executable=True)
+    return write_wheel(developed / f"{stem}-py3-none-any.whl", info, members)
 
 
 def metadata_wheel(metadata: Path) -> Path:
     """Make a wheel that holds only the METADATA of a ``.dist-info`` folder."""
     stem = _stem_of(metadata)
-    members = {f"{stem}.dist-info/METADATA": _WheelFile((metadata / "METADATA").read_bytes())}
-    return _write_wheel(metadata.with_name(f"{stem}-py3-none-any.whl"), f"{stem}.dist-info", members)
+    members = {f"{stem}.dist-info/METADATA": WheelFile((metadata / "METADATA").read_bytes())}
+    return write_wheel(metadata.with_name(f"{stem}-py3-none-any.whl"), f"{stem}.dist-info", members)
 
 
 def _stem_of(metadata: Path) -> str:
@@ -126,7 +126,7 @@ def _stem_of(metadata: Path) -> str:
         raise failure(Cause.BUILD_FAILED, message) from None
 
 
-def _write_wheel(path: Path, info: str, members: Mapping[str, _WheelFile], comment: bytes = b"") -> Path:
+def write_wheel(path: Path, info: str, members: Mapping[str, WheelFile], comment: bytes = b"") -> Path:
     record = io.StringIO()
     rows = csv.writer(record, lineterminator="\n")
     with zipfile.ZipFile(path, "x") as wheel:

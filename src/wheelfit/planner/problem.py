@@ -45,6 +45,8 @@ class Problem:
     """Whether the torch is chosen before the rest, because something may have to be compiled for it."""
     from_source: Mapping[str, str] = field(default_factory=dict)
     """By name, the URL of the source code of each extension of which no wheel fits."""
+    dispensable: frozenset[str] = frozenset()
+    """The packages to leave out if they have no wheel and do not build. The authors had them from conda, built."""
 
     @classmethod
     def of(cls, settings: Settings, target: Target, request: Request, hints: BuildHints) -> Problem:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from wheelfit.catalog.requirements import Softness
-from wheelfit.findings import Cause, bad_input, note, warning
-from wheelfit.request.lines import Line, Lines, is_listed, names
+from wheelfit.findings import Cause, Finding, bad_input, note, warning
+from wheelfit.request.lines import CondaEntry, Line, Lines, is_listed, names
 from wheelfit.request.match_spec import LONGEST_SPEC, MatchSpec, parse_match_spec
 from wheelfit.request.pip_syntax import logical_lines
 
@@ -20,8 +21,10 @@ if TYPE_CHECKING:
 
 _LIST = re.compile(r"^(@EXPLICIT|# packages in environment at|# This file may be used to create an env)", re.MULTILINE)
 _EXPORTED = re.compile(r"^[ \t]*(?:- )?[\w.-]+=[\w.!+]+=\w[\w.]*[ \t]*$", re.MULTILINE)
+_ONLY_IN_AN_EXPORT = re.compile(r"^[ \t]*(?:- )?(_libgcc_mutex|_openmp_mutex|ld_impl_\S+)[= ]", re.MULTILINE)
 _ARCHIVE = re.compile(r"\w+://\S+/([^/]+)-([^/-]+)-([^/-]+)\.(?:conda|tar\.bz2)(#\S*)?")
 _CONDAS_ROW = re.compile(r"[\w.-]+(=[^=\s]+){1,2}|[\w.-]+(\s+\w\S*){1,3}")
+_NO_PYTHON_PACKAGE = "what is no Python package"
 SYSTEMS = {"linux": ("linux", "unix"), "darwin": ("osx", "unix"), "win32": ("win",)}
 """By ``sys.platform``, conda's words for it."""
 
@@ -42,9 +45,11 @@ def is_an_export(text: str) -> bool:
 
 def read_conda_file(text: str, file: str, platform: str) -> Lines:
     """Read an environment file or a list, for a target whose ``sys.platform`` is ``platform``."""
-    if _is_yaml(file):
-        return _read_environment(text, file, platform)
-    return _read_list(text, file, platform)
+    read = _read_environment if _is_yaml(file) else _read_list
+    found = read(text, file, platform)
+    if is_an_export(text) or _LIST.search(text) or _ONLY_IN_AN_EXPORT.search(text):
+        found.from_conda = [replace(entry, is_exported=True) for entry in found.from_conda]
+    return found
 
 
 def _read_list(text: str, file: str, platform: str) -> Lines:
@@ -210,6 +215,8 @@ def add_spec(found: Lines, text: str, place: str, platform: str) -> None:
         found.device = found.device or _device_of_toolkit(spec)
     elif name == "pip":
         found.findings.append(note(Cause.LEFT_OUT, f"Left out pip ({place}), whose job wheelfit does."))
+    elif is_listed(name, "conda", "fetched") and not spec.build.startswith("pypi"):
+        found.from_conda.append(CondaEntry(spec.name.lower(), spec.versions or SpecifierSet(), place))
     elif why := _why_left_out(spec, platform):
         found.leave_out(spec.name, place, why)
     else:
@@ -246,7 +253,7 @@ def _why_left_out(spec: MatchSpec, platform: str) -> str | None:
         if is_listed(spec.name, "conda", "own"):
             return "what only conda needs"
         if _is_a_program(canonicalize_name(spec.name), spec.build):
-            return "what is no Python package"
+            return _NO_PYTHON_PACKAGE
     if spec.versions is None:
         return "what has a version that no Python package can have"
     return None
@@ -270,7 +277,18 @@ def _add_package(found: Lines, spec: MatchSpec, place: str) -> None:
     if name.startswith("lib") and "py" not in spec.build:
         message = f"{place}: {name} is taken to be the same project on pip's index."
         found.findings.append(note(Cause.NOT_CHECKED, message, name, "If it is a C library, take it out of the file."))
-    found.lines.append(Line(_name_on_index(found, name, place), place, Softness.NAME, spec.versions))
+    on_index = _name_on_index(found, name, place)
+    found.lines.append(Line(on_index, place, Softness.NAME, spec.versions))
+    found.from_conda.append(CondaEntry(spec.name.lower(), spec.versions or SpecifierSet(), place, on_index))
+
+
+def programs_left_out(entries: Sequence[CondaEntry]) -> Iterator[Finding]:
+    """Yield the warning that names the programs among some entries."""
+    found = Lines()
+    for entry in entries:
+        if not entry.on_index:
+            found.leave_out(entry.name, entry.place, _NO_PYTHON_PACKAGE)
+    return found.remarks()
 
 
 def _name_on_index(found: Lines, name: str, place: str) -> str:

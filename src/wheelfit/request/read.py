@@ -19,7 +19,7 @@ from wheelfit.network.pip_config import PipSettings
 from wheelfit.network.urls import as_url, is_url, local_path
 from wheelfit.options import PathLike
 from wheelfit.request.collector import Collector, Request
-from wheelfit.request.conda import is_condas, read_conda_file
+from wheelfit.request.conda import is_condas, programs_left_out, read_conda_file
 from wheelfit.request.freeze import advice_for, of_another_machine, without_the_machine
 from wheelfit.request.lines import Line, Lines, Repository
 from wheelfit.request.manifest import SETUP_FILES, Backend, is_metadata
@@ -80,6 +80,8 @@ def read_request(
     _require_sections(sections, files)
     _add_arguments(collector, list(filterfalse(is_project_file, requirements)), editables)
     reader.read_files(files, constraint_files, survey)
+    if not relaxes:
+        request.remarks += programs_left_out(request.from_conda)
     projects.apply_overrides()
     projects.follow_folders()
     for text in overrides:

@@ -11,6 +11,7 @@ from wheelfit.catalog.requirements import Softness
 from wheelfit.command import Command
 from wheelfit.report import Report
 from wheelfit.request.read import Request
+from wheelfit.setup.conda_packages import is_from_conda_forge
 from wheelfit.setup.repository import RepositorySetup
 from wheelfit.target.installed import Distribution
 from wheelfit.target.model import Environment
@@ -35,7 +36,7 @@ def locking(setup: RepositorySetup, request: Request, report: Report) -> str:
     assert report.target and report.target.environment
     settings = setup.settings
     root = setup.survey.root
-    installed = report.target.packages
+    installed = {name: dist for name, dist in report.target.packages.items() if not is_from_conda_forge(dist)}
     pins = [*_as_installed(request, report, installed), *_for_left_out(request, installed, settings.catalog)]
     options = replace(
         settings.options,
@@ -68,8 +69,9 @@ def _as_installed(request: Request, report: Report, installed: Mapping[str, Dist
 
 def _for_left_out(request: Request, installed: Mapping[str, Distribution], catalog: Catalog) -> Iterator[str]:
     """Yield an override for each line that only ``setup`` leaves out, or takes by its name."""
-    soft = (Softness.SYSTEM, Softness.VERSION)
-    relaxed = [req for req in request.requirements if (req.softness in soft or req.is_hint) and not req.url]
+    relaxed = [
+        req for req in request.requirements if (req.softness is not Softness.NONE or req.is_hint) and not req.url
+    ]
     absent = [req.name for req in relaxed if installed.keys().isdisjoint(catalog.variants_of(req.name))]
     for name in (*request.left_out, *absent):
         if name in installed and name in request.names:

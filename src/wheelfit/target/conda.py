@@ -8,12 +8,40 @@ import shutil
 import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from wheelfit.text import last_line
 
 _CHANNEL = ("--override-channels", "-c", "conda-forge")
+
+
+@dataclass(frozen=True)
+class CondaRecord:
+    """One build of a package."""
+
+    name: str
+    version: str
+    build: str
+    depends: Sequence[str] = ()
+    size: int = 0
+    files: Sequence[str] = ()
+    """Relative to the prefix. Empty until it is installed."""
+
+    @classmethod
+    def of(cls, row: dict[str, Any]) -> CondaRecord:
+        build = row.get("build") or row["build_string"]
+        return cls(row["name"], row["version"], build, row.get("depends", ()), row.get("size", 0), row.get("files", ()))
+
+    @property
+    def spec(self) -> str:
+        return f"{self.name}=={self.version}={self.build}"
+
+    @property
+    def needs(self) -> list[str]:
+        """The names of its dependencies."""
+        return [spec.partition(" ")[0] for spec in self.depends]
 
 
 def program() -> str | None:
@@ -24,16 +52,35 @@ def program() -> str | None:
 
 def create(prefix: Path, packages: Sequence[str], offline: bool) -> str | None:
     """Make an environment. Return why that failed, if it did."""
-    words = ["create", "-q", "-y", "-p", str(prefix), *_CHANNEL]
-    if offline:
-        words.append("--offline")
     try:
-        done = _run([*words, *packages], 1800)
+        done = _run([*_creating(prefix, offline), *packages], 1800)
     except (OSError, subprocess.TimeoutExpired) as error:
         return str(error)
     if done.returncode:
         return last_line(done.stderr + done.stdout) or "it failed"
     return None
+
+
+def solve(prefix: Path, packages: Sequence[str], offline: bool) -> list[CondaRecord] | None:
+    """Return what ``create`` would install in a folder that does not exist, or None if it would fail."""
+    with suppress(OSError, subprocess.TimeoutExpired, ValueError, KeyError, TypeError):
+        actions = json.loads(_run([*_creating(prefix, offline), "--dry-run", "--json", *packages], 600).stdout)[
+            "actions"
+        ]
+        fetched = {row["name"]: row for row in actions.get("FETCH", ())}  # conda says more of these
+        return [CondaRecord.of(fetched.get(row["name"], {}) | row) for row in actions["LINK"]]
+    return None
+
+
+def installed(prefix: Path) -> list[CondaRecord]:
+    return [CondaRecord.of(json.loads(path.read_bytes())) for path in sorted(prefix.glob("conda-meta/*.json"))]
+
+
+def _creating(prefix: Path, offline: bool) -> list[str]:
+    words = ["create", "-q", "-y", "-p", str(prefix), *_CHANNEL]
+    if offline:
+        words.append("--offline")
+    return words
 
 
 def search(name: str) -> list[dict[str, Any]] | None:

@@ -13,6 +13,7 @@ from packaging.version import InvalidVersion, Version
 from wheelfit.findings import bad_input
 from wheelfit.inside.torch_abi import cxx11_abi
 from wheelfit.target.child import ChildError, Question
+from wheelfit.target.conda_prefix import prefixes_in
 from wheelfit.target.model import Driver, Environment, Gpu, LiveTarget, Torch, numbers
 from wheelfit.target.prefetch import questions
 from wheelfit.util import literals
@@ -77,6 +78,7 @@ def _environment(found: dict[str, Any], python: Path, driver: Driver) -> Environ
         driver=driver,
         include=Path(found["include"]),
         user_scheme=user_scheme,
+        conda_prefixes=tuple(dict.fromkeys(prefixes_in(Path(found["scheme"]["purelib"])))),
     )
 
 

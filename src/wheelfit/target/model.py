@@ -181,6 +181,8 @@ class Environment:
     """Where ``--user`` installs; None if this Python does not look there."""
     include: Path | None = None
     """Where its Python.h should be."""
+    conda_prefixes: tuple[Path, ...] = ()
+    """The folders with what ``setup`` got for it from conda-forge. Libraries that are nowhere else are found there."""
 
     @property
     def site(self) -> Path:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
@@ -25,6 +25,11 @@ _SOFT_VERSIONS = (Softness.VERSION, Softness.NAME)
 _SYSTEM_TAGS = {"linux": "linux", "darwin": "macosx", "win32": "win"}
 
 
+@dataclass(frozen=True, kw_only=True)
+class _WithoutUnbuilt(Revision):
+    fault: Finding
+
+
 class RelaxPins(Reviser):
     limit = 25
 
@@ -43,12 +48,26 @@ class RelaxPins(Reviser):
                 reqs = tuple(req for req in problem.requirements if req not in hints)
                 from_source = {other: url for other, url in problem.from_source.items() if other != name}
                 yield Revision(replace(problem, requirements=reqs, from_source=from_source))
+        if faults[0].cause is Cause.BUILD_FAILED and faults[0].package in problem.dispensable:
+            rest = tuple(req for req in problem.requirements if req.name != faults[0].package)
+            if rest != problem.requirements:
+                yield _WithoutUnbuilt(replace(problem, requirements=rest), fault=faults[0])
 
     def explained(self, history: History, plan: Plan) -> Plan:
         """Say which requirements the plan does not meet as they were written."""
         soft = [req for req in history.asked.requirements if req.softness is not Softness.NONE]
         relaxed = [req for req in soft if req not in history.problem.requirements]
-        return replace(plan, findings=(*_unmet(relaxed, plan), *plan.findings))
+        unbuilt = {
+            each.fault.package: each.fault for each in history.revisions_by(self) if isinstance(each, _WithoutUnbuilt)
+        }
+        findings = list(_unmet([req for req in relaxed if req.name not in unbuilt], plan))
+        findings += [_not_built(req, unbuilt[req.name]) for req in relaxed if req.name in unbuilt]
+        return replace(plan, findings=(*findings, *plan.findings))
+
+
+def _not_built(req: Requirement, fault: Finding) -> Finding:
+    message = f"Left out {req.name} ({req.by}), which has no wheel. {fault.message}"
+    return warning(Cause.LEFT_OUT, message, req.name, fault.fix)
 
 
 def _unmet(relaxed: Sequence[Requirement], plan: Plan) -> Iterator[Finding]:
