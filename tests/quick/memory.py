@@ -111,7 +111,7 @@ class Machine:
         self.folder, self.indexes, self._capsys = folder, indexes, capsys
         self.prefix = folder / "env"
         self.site = _site_of(_create_environment(None, self.prefix))
-        self._guard = Guard(folder)
+        self.guard = Guard(folder)
         for name in [name for name in os.environ if name.startswith("PIP_")]:
             monkeypatch.delenv(name)
         for name, value in {
@@ -119,6 +119,7 @@ class Machine:
             "PIP_INDEX_URL": f"{INDEX}/simple",
             "VIRTUAL_ENV": str(self.prefix),
             "WHEELFIT_MIRROR": MIRROR,
+            "XDG_DATA_HOME": str(folder / ".data"),
         }.items():
             monkeypatch.setenv(name, value)
         monkeypatch.chdir(folder)
@@ -128,6 +129,7 @@ class Machine:
     def _replace_network_and_children(self, monkeypatch):
         client = httpx.Client(transport=httpx.MockTransport(self.indexes.answer))
         monkeypatch.setattr("wheelfit.network.client.Client._client", lambda *_, **__: client)
+        monkeypatch.setattr("wheelfit.target.conda.program", lambda: None)
         for original, replacement in {
             detect: self._detect,
             create_environment: _create_environment,
@@ -159,4 +161,4 @@ class Machine:
             archive.extractall(self.site)
 
     def wheelfit(self, *words):
-        return run_in_process([*words, "--json"], self._guard, self._capsys)
+        return run_in_process([*words, "--json"], self.guard, self._capsys)

@@ -88,10 +88,11 @@ class CondaPackages:
 
     def _is_used(self, entry: CondaEntry) -> bool:
         """Return whether the repository itself wants an entry, and the user has not ruled it out."""
-        options = self.setup.settings.options
-        ruled_out = {canonicalize_name(str(name)) for name in options.skip} | self.problem.policy.overrides.keys()
-        ruled_out |= {req.name for req in self.problem.requirements if req.name and (req.url or req.by == "--override")}
-        if not ruled_out.isdisjoint((canonicalize_name(entry.name), entry.on_index)) or not entry.name[0].isalnum():
+        if entry.on_index:
+            reqs = [req for req in self.problem.requirements if req.name == entry.on_index]
+            if not reqs or any(req.url for req in reqs) or not entry.name[0].isalnum():
+                return False
+        elif self.setup.survey.skipped.names & {canonicalize_name(entry.name), name_there(entry)}:
             return False
         return not entry.is_exported or entry.on_index in set(map(canonicalize_name, self.setup.survey.tree.imports))
 

@@ -187,7 +187,13 @@ class Survey:
         """Return every word that may be the name of a package or an extra that the repository asks for."""
         files = {*self._files, *all_requirement_files(self.tree)}
         imported = map(self.package_of, self.tree.imports)
-        return {*_words_in("\n".join(map(read_user_file, files))), *self._names_that_can_be_added(), *imported}
+        programs = (canonicalize_name(entry.name) for entry in self.commands.wanted.from_conda)
+        return {
+            *_words_in("\n".join(map(read_user_file, files))),
+            *self._names_that_can_be_added(),
+            *imported,
+            *programs,
+        }
 
     def _names_that_can_be_added(self) -> set[str]:
         return {*map(_name, self.commands.wanted.lines), *(project.name for project in self._all_projects)} - {""}
