@@ -19,6 +19,8 @@ from wheelfit.setup import next_steps
 from wheelfit.setup.choices import SetupChoice, choose
 from wheelfit.setup.conda_packages import CondaPackages
 from wheelfit.setup.environment import SetupEnvironment, require_nothing_to_compile
+from wheelfit.setup.host.command import set_up_host
+from wheelfit.setup.host.folder import HostFolder
 from wheelfit.setup.proof import RepositoryProof
 from wheelfit.setup.repository import RepositorySetup
 
@@ -83,6 +85,9 @@ def set_up_repository(
         check_settings(settings)  # for its errors, before a Python is fetched
         report.findings += settings.findings
         settings.observer.step(f"Reading {root.resolve().name}")
+        if host := HostFolder.around(root, settings.catalog.hosts):
+            set_up_host(host, root, settings, report)
+            return report
         setup = RepositorySetup.of(root, settings)
         if not settings.build:
             require_nothing_to_compile(setup.survey, environment)

@@ -14,6 +14,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelfit.catalog import parse
+from wheelfit.catalog.hosts import read_host
 from wheelfit.catalog.indexes import FIRST_TORCH, Builds, Index
 from wheelfit.catalog.load_patches import read_build_patch, read_patches, read_toolkits
 from wheelfit.catalog.model import Catalog, DeviceCheck, Example, Family, Namesake, OpCheck, Package, Undeclared
@@ -89,6 +90,7 @@ def _catalog(root: Table) -> Catalog:
         patches=tuple(chain.from_iterable(read_patches(name, table) for name, table in root.named("patches"))),
         toolkits=read_toolkits(root.table("toolkits")),
         modules={name: modules.parsed(name, Requirement) for name in modules.values if name != "source"},
+        hosts=tuple(read_host(name, table) for name, table in root.named("hosts")),
     )
     root.finish()
     return catalog

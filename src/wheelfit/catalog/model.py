@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelfit.catalog.build_patches import BuildPatch, Toolkits
+from wheelfit.catalog.hosts import Host
 from wheelfit.catalog.indexes import Index
 from wheelfit.catalog.patches import Patch
 from wheelfit.catalog.torch_builds import TorchBuilds
@@ -224,6 +225,7 @@ class Catalog:
     toolkits: Toolkits
     modules: Mapping[str, Requirement]
     """What provides the modules that packages often import without requiring them."""
+    hosts: tuple[Host, ...]
 
     @property
     def urls(self) -> list[str]:

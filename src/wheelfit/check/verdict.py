@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from wheelfit.catalog.requirements import Requirement
 from wheelfit.findings import Finding
@@ -33,6 +34,8 @@ class Clue:
     """The package's dependencies that the user's failing code imports too. It may have passed on what they return."""
     absent: str | None = None
     """The top-level module that the package's own code imports, and that no installed package has."""
+    source: Path | None = None
+    """The folder of the code that failed, where that is no package but a plug-in."""
 
 
 @dataclass(frozen=True)
@@ -45,4 +48,6 @@ class Verdict:
     only_a_trial: bool = False
     """Whether it passed, and was reversed all the same because the plan asked for that."""
     misses: tuple[Miss, ...] = ()
+    incurable: tuple[str, ...] = ()
+    """The plug-ins whose failure no other packages can cure."""
     entry_points: tuple[EntryVerdict, ...] = ()

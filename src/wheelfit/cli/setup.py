@@ -65,4 +65,6 @@ def run(given: Namespace, terminal: Terminal) -> Report:
     steps = report.extra.get("setup", {})
     if "lock" in steps:
         terminal.next_steps = {"To use it": steps["activate"], "To lock it": steps["lock"]}
+    if "start" in steps:
+        terminal.next_steps = {"To start it": steps["start"]}
     return report

@@ -22,7 +22,7 @@ CHILD_VARIABLES = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONIOENCODING": "utf-8", 
 LIBRARY_PATH = "PATH" if os.name == "nt" else "LD_LIBRARY_PATH"
 OUTPUT = "output"
 MOST_OUTPUT = 1 << 16
-_RESULTS = "results"
+RESULTS = "results"
 _LONGEST_WRAPPER = 240
 
 
@@ -143,7 +143,7 @@ def write_job(
 ) -> str:
     """Write the file that tells the child what to run, and return its path."""
     path = os.path.join(folder, "job.json")
-    results = os.path.join(folder, _RESULTS)
+    results = os.path.join(folder, RESULTS)
     job = {
         "steps": [step._asdict() for step in steps],
         "failed": failed,
@@ -163,7 +163,7 @@ def wait_for(child: "subprocess.Popen[bytes]", folder: str, timeout: float) -> O
     while time.monotonic() < deadline:
         with suppress(subprocess.TimeoutExpired):
             return child.wait(0.005)
-        size = os.path.getsize(os.path.join(folder, _RESULTS))
+        size = os.path.getsize(os.path.join(folder, RESULTS))
         if size != reported:
             reported = size
             deadline = time.monotonic() + timeout
@@ -172,8 +172,7 @@ def wait_for(child: "subprocess.Popen[bytes]", folder: str, timeout: float) -> O
 
 def read_outcomes(folder: str, steps: Sequence[ProofStep], status: Optional[int], timeout: float) -> Outcomes:
     """Return the outcome of each step that the child began. ``status`` is what ``wait_for`` returned."""
-    events = _read_events(folder) or {steps[0].id: {"began": 0}}
-    outcomes = {step_id: _outcome(event, folder, status, timeout) for step_id, event in events.items()}
+    outcomes = read_every_outcome(folder, steps[0].id, status, timeout)
     ran = [step for step in steps if step.id in outcomes]
     last = ran[-1]
     other_packages = {step.package for step in ran} - {last.package, TORCH}
@@ -182,10 +181,16 @@ def read_outcomes(folder: str, steps: Sequence[ProofStep], status: Optional[int]
     return outcomes
 
 
+def read_every_outcome(folder: str, first: str, status: Optional[int], timeout: float) -> Outcomes:
+    """Return the outcomes as they were written. If the child began no step, its end counts against the ``first``."""
+    events = _read_events(folder) or {first: {"began": 0}}
+    return {step_id: _outcome(event, folder, status, timeout) for step_id, event in events.items()}
+
+
 def _read_events(folder: str) -> Dict[str, Dict[str, Any]]:
     """Return all that the child has written about each step."""
     events: Dict[str, Dict[str, Any]] = {}
-    with open(os.path.join(folder, _RESULTS)) as file:
+    with open(os.path.join(folder, RESULTS)) as file:
         for line in file:
             with suppress(ValueError):
                 event = json.loads(line)

@@ -238,13 +238,17 @@ def run_job(job: "Dict[str, Any]", results: "IO[str]") -> None:
                 return  # a CUDA error sticks to the process; the parent starts another for the rest
 
 
+def print_in_utf8() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):  # an embedded Python ignores PYTHONIOENCODING
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
+
+
 def main() -> None:
     if os.path.abspath(sys.path[0]) == os.path.dirname(os.path.abspath(__file__)):
         del sys.path[0]
     faulthandler.enable()
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):  # an embedded Python ignores PYTHONIOENCODING
-            stream.reconfigure(encoding="utf-8", errors=stream.errors)
+    print_in_utf8()
     job_file = sys.argv[1] if len(sys.argv) > 1 else warm_up()
     with open(job_file) as file:
         job = json.load(file)

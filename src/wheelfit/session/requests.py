@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from wheelfit.command import Command
@@ -43,12 +44,13 @@ def request_for(
     edited: Mapping[Path, str] | None = None,
     relaxes: bool = False,
     survey: Survey | None = None,
+    repositories: Mapping[Path, Repository] = MappingProxyType({}),
 ) -> tuple[Request, BuildHints]:
     """Return what the command asks for, or what ``inputs`` does. Options in its files override its own, as in pip.
 
     A folder among the files is read as a repository, and the other files then take the place of the repository's own.
     ``edited`` holds texts to read in place of files. ``relaxes`` is that of ``read_request``. ``survey`` is that of
-    the folder, if one has been made.
+    the folder, if one has been made. ``repositories`` says what some folders ask for, so that they need none.
     """
     inputs = inputs or settings.command
     options = settings.options
@@ -68,7 +70,7 @@ def request_for(
         fetcher.download,
         options.overrides,
         edited or {},
-        fetcher.survey,
+        lambda folder: repositories.get(folder) or fetcher.survey(folder),
         fetcher.ask_backend,
         relaxes,
         _setup_options(settings, target),

@@ -28,7 +28,7 @@ class Dates:
         self._suspects = suspects
         self._tried = [hold for hold in tried if hold.is_dated]
         self._dependencies = tuple(name for name in suspects if name != clue.package)
-        self._of_package = _when_it_worked(package, finder)
+        self._of_package = _after_last_commit(clue.source, clue.package) or _when_it_worked(package, finder)
         self._of_torch = _when_torch_was_supported(finder)
 
     def untried(self, holds: Iterable[Hold]) -> Iterator[Hold]:
@@ -82,13 +82,19 @@ def _when_it_worked(candidate: Candidate | None, finder: Finder) -> list[Moment]
     """Return when a package worked, latest first: at its release, or in the months after its last commit."""
     if candidate is None:
         return []
-    folder = _source_folder(candidate)
-    if folder and (commit := last_commit(folder)):
-        occasion = f"the last commit of {candidate.name}"
-        return [Moment(commit + timedelta(days=92), f"three months after {occasion}"), Moment(commit, occasion)]
+    if moments := _after_last_commit(_source_folder(candidate), candidate.name):
+        return moments
     if released := finder.dates.released(candidate.name, candidate.version):
         return [Moment(released + timedelta(days=1), f"the release of {candidate}")]
     return []
+
+
+def _after_last_commit(folder: Path | None, name: str) -> list[Moment]:
+    commit = last_commit(folder) if folder else None
+    if commit is None:
+        return []
+    occasion = f"the last commit of {name}"
+    return [Moment(commit + timedelta(days=92), f"three months after {occasion}"), Moment(commit, occasion)]
 
 
 def _source_folder(candidate: Candidate) -> Path | None:
