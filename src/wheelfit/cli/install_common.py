@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from wheelfit.cli import tables
 from wheelfit.cli.terminal import Cell, Terminal
 from wheelfit.report import PackageEntry, Report
-from wheelfit.text import plural
+from wheelfit.text import listed, plural
 
 
 def run(given: Namespace, terminal: Terminal, job: Callable[..., Report]) -> Report:
@@ -43,13 +43,31 @@ def run(given: Namespace, terminal: Terminal, job: Callable[..., Report]) -> Rep
     terminal.entry_points = report.entry_points
     if report.ok:
         terminal.conclusion = _success(report, given.dry_run, time.monotonic() - started)
+    elif "download" in report.extra:
+        terminal.line((_what_it_would_do(report), "bold"))
     elif report.packages and not given.dry_run:
         terminal.conclusion = ("Nothing was changed.", "bold")
     return report
 
 
+def _what_it_would_do(report: Report) -> str:
+    """Return the lines that sum up a dry run of ``setup``."""
+    changes = plural(sum(package.action != "keep" for package in report.packages), "package")
+    download = report.extra["download"]
+    amount = tables.size(download["bytes"]) if download["bytes"] else "nothing"
+    if download["unknown"]:
+        amount += f" but {plural(download['unknown'], 'file')} of unknown size"
+    lines = [f"Would change {changes} for {report.target}, and download {amount}."]
+    if missing := report.extra.get("not_planned"):
+        lines.append(f"That is without {listed(missing, 12)}, and what nothing else requires.")
+    lines.append(f"Would compile {report.extra.get('would_compile') or 'no extension'}.")
+    return " ".join(lines)
+
+
 def _success(report: Report, dry_run: bool, seconds: float) -> Cell:
     """Return the last line of a job that succeeded."""
+    if "download" in report.extra:
+        return _what_it_would_do(report), "bold"
     if builds := report.extra.get("would_compile"):
         if report.packages:
             return f"Would compile {builds}.", "bold"

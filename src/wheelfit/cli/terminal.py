@@ -13,7 +13,8 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any, TextIO
 
-from wheelfit.findings import Finding, Severity
+from wheelfit.cli.folding import folded
+from wheelfit.findings import Finding, Severity, errors
 from wheelfit.observer import Observer
 from wheelfit.report import EntryVerdict, PackageEntry, Readiness
 from wheelfit.text import plural, printable, redact
@@ -101,11 +102,19 @@ class Terminal(Observer):
     def findings(self, findings: Sequence[Finding]) -> None:
         stream = sys.stdout if self.findings_are_results and not self.as_json else sys.stderr
         hidden = self._notes_to_hide(findings, stream)
-        for finding in findings:
-            if finding.is_error or (self.chatty and finding not in hidden):
-                self._finding(finding, stream)
+        shown = [finding for finding in findings if finding.is_error or (self.chatty and finding not in hidden)]
+        if not self.verbosity:
+            shown = folded(shown)
+        last = [] if self.findings_are_results else errors(shown)
+        first = [finding for finding in shown if finding not in last]
+        for finding in first:
+            self._finding(finding, stream)
         if hidden and self.chatty:
             self.line((f"-v shows {plural(len(hidden), 'more note')}.", "dim"), stream=stream)
+        if first and last:
+            self.line("", stream=stream)
+        for finding in last:
+            self._finding(finding, stream)
 
     def _notes_to_hide(self, findings: Sequence[Finding], stream: TextIO) -> list[Finding]:
         """Return all but the first few notes of a failure on a terminal, so that its error stays in view."""

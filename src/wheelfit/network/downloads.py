@@ -98,12 +98,22 @@ class Downloads:
         """Return a file's size. It is not downloaded if its hash is known and the index or the server says the size."""
         if link.sha256 and link.size:
             return link.size
-        if link.sha256 and not self.is_cached(link):
-            headers = {"Range": "bytes=0-0", "Accept-Encoding": "identity"}
-            stated = self.client.get(self.real_url(link), _stated_size, lambda: headers)
-            if stated.isdecimal():
-                return int(stated)
+        if link.sha256 and not self.is_cached(link) and (stated := self._size_on_the_server(link)) is not None:
+            return stated
         return self.get(link).path.stat().st_size
+
+    def size_to_download(self, link: Link) -> int | None:
+        """Return how much getting a file would download. None if neither its index nor its server tells."""
+        if self.is_cached(link):
+            return 0
+        with suppress(WheelfitError):
+            return link.size or self._size_on_the_server(link)
+        return None
+
+    def _size_on_the_server(self, link: Link) -> int | None:
+        headers = {"Range": "bytes=0-0", "Accept-Encoding": "identity"}
+        stated = self.client.get(self.real_url(link), _stated_size, lambda: headers)
+        return int(stated) if stated.isdecimal() else None
 
     def _fetch_locked(self, link: Link) -> File:
         """Fetch from the mirror first, whatever the host; then from the file's own URL, unless that is a vendor's."""

@@ -31,6 +31,7 @@ from wheelfit.transaction.access import Access, open_for_writing
 from wheelfit.transaction.prove import OwnProof
 from wheelfit.transaction.run import Transaction, preview
 from wheelfit.transaction.venv import virtual_environment
+from wheelfit.util.tasks import in_parallel
 
 
 @dataclass
@@ -91,14 +92,22 @@ class Workspace:
 
     def _dry_run(self, plan: Plan, sources: Sources) -> Report:
         report = preview(plan, sources.wheels, self.settings.observer)
+        if self.settings.command.verb == "setup":
+            report.extra = {"download": _download(plan, sources.session)}
         if self.check.test:
             self.settings.observer.message(f"Would run the test: {self.check.test.command}")
         if not plan.builds:
             return report
         if plan.target.environment is None and self.settings.command.verb == "setup":  # its Python is still to come
-            return replace(report, extra={"would_compile": listed(tree.label for tree in plan.builds)})
+            return replace(report, extra={**report.extra, "would_compile": listed(tree.label for tree in plan.builds)})
         report.include(check_compilers(plan, sources, self.settings.command.jobs))
         return report
+
+
+def _download(plan: Plan, session: Session) -> dict[str, int]:
+    """Return the ``bytes`` that a plan has to download, and the number of files whose size is ``unknown``."""
+    sizes = in_parallel(session.downloads.size_to_download, [file.link for file in plan.files if not file.tree])
+    return {"bytes": sum(filter(None, sizes)), "unknown": sizes.count(None)}
 
 
 def check_settings(settings: Settings) -> CheckSettings:

@@ -115,8 +115,8 @@ class _Outline:
 
     def advance(self, line: str) -> bool:
         """Move on to a line, and return whether it may hold commands."""
-        if re.fullmatch(r"(```+|~~~+)[^`]*", line):
-            self._fence()
+        if fence := re.fullmatch(r"(?:```+|~~~+)([^`]*)", line):
+            self._fence(opens=bool(fence[1]) or not self.in_fence)  # one that names a language never closes
             return False
         if not line or (self.in_fence and line.startswith("#")):
             self.comment = line
@@ -125,11 +125,11 @@ class _Outline:
             self._text(line)
         return self.in_fence or not line.startswith("#")
 
-    def _fence(self) -> None:
-        if self.in_fence:
+    def _fence(self, opens: bool) -> None:
+        if not opens:
             self.lead = ""
             self.block += 1
-        self.in_fence = not self.in_fence
+        self.in_fence = opens
         self.comment = ""
 
     def _text(self, line: str) -> None:

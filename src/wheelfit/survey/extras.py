@@ -165,7 +165,8 @@ class Extras:
 
     def unknown(self) -> dict[str, str]:
         """Return the extras that a command names and the project lacks, each with that command's place."""
-        places = {name: install.instruction.place for install in self.installs for name in install.extras}
+        main = [install for install in self.installs if not install.instruction.is_optional]
+        places = {name: install.instruction.place for install in main for name in install.extras}
         return {f"[{name}]": place for name, place in places.items() if name not in (*self.known, ALL_EXTRAS)}
 
 

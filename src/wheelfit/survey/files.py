@@ -43,7 +43,7 @@ def requirement_files(tree: FileTree, named: Sequence[Path]) -> tuple[list[Path]
     conda, pip = _without_alternatives(tree, conda, pip, metadata, named)
     elsewhere = [path for path in named if path not in (*all_conda, *all_pip, *metadata)]
     chosen = sorted([*conda, *pip, *elsewhere, *metadata], key=lambda path: path not in named)
-    parts = [part for path in chosen for part in ([path] if path in named else _parts_for_running(path))]
+    parts = [part for path in chosen for part in _parts_for_running(path)]
     return list(dict.fromkeys(parts)), [path for path in (*all_conda, *all_pip) if path not in (*chosen, *parts)]
 
 

@@ -295,8 +295,9 @@ class Survey:
         taken: list[Line] = []
         unconfirmed = []
         optional = []
-        imported = set(map(self.package_of, self.tree.imports))
+        imported = set(map(self.package_of, self._uses.imported_modules))
         needed = {*map(self.package_of, self._uses.needed_modules), *self._added.names}
+        needed |= {name for name in map(_name, self.commands.wanted.lines) if self._holds_a_needed_module(name)}
         in_the_main = {*self._declared, *(_name(line) for line in self.commands.wanted.lines if not line.is_optional)}
         for line in self.commands.wanted.lines:
             name = _name(line)
@@ -311,6 +312,9 @@ class Survey:
                 softness = Softness.VERSION if is_asked_for or name == TORCH else Softness.NAME
                 taken.append(replace(line, softness=softness, is_optional=False))
         return taken, unconfirmed, optional
+
+    def _holds_a_needed_module(self, name: str) -> bool:
+        return not self._uses.needed_modules.isdisjoint(self.catalog.package(name).imports)
 
     def _foreign_urls(self) -> Iterator[Finding]:
         """Yield a note for each command that names a URL which is not a known vendor's."""

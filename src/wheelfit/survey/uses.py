@@ -29,15 +29,25 @@ class Uses:
             return set(self.tree.imports)
         return {module for closure in self._of_the_main_ones for module in closure.modules}
 
+    @cached_property
+    def _likely(self) -> list[Closure]:
+        """All that the main entry points may import, and what the others surely do."""
+        return [entry.may_import if entry.is_main else entry.needs for entry in self.entry_points]
+
+    @cached_property
+    def imported_modules(self) -> set[str]:
+        """What any of its code imports under no condition, and what the main entry points may import."""
+        return {*self.tree.imports, *(module for closure in self._likely for module in closure.modules)}
+
     def may_need(self, extension: FolderProject, is_optional: bool) -> bool:
         """Return whether an extension is to be compiled, although nothing asks for it.
 
-        If the instructions call it optional, only a plain import of a main entry point counts. Otherwise any import
-        does, and so does the lack of entry points or of the extension's names, as then nothing can be told.
+        If the instructions call it optional, only a plain import of a main entry point counts. Without a main entry
+        point, or without the extension's names, nothing can be told, and so it is compiled.
         """
         if is_optional:
             return self._is_imported(extension, self._of_the_main_ones)
-        if self._is_imported(extension, (entry.may_import for entry in self.entry_points)):
+        if self._is_imported(extension, self._likely):
             return True
         path = extension.folder.relative_to(self.tree.root).as_posix()
         is_an_example = re.search(r"(^|/)(tests?|examples?)(/|$)", path)
