@@ -27,6 +27,8 @@ from wheelfit.catalog.load import load_catalog, shipped_file
 from wheelfit.check.installation import TargetInstallation
 from wheelfit.check.subjects import subjects_among
 from wheelfit.inside.proof_steps import steps_for
+from wheelfit.survey.extras import Hardware
+from wheelfit.survey.survey import Survey
 from wheelfit.target.detect import detect
 
 BIN = Path(sys.executable).parent
@@ -276,6 +278,31 @@ def scaling(bench):
         say(f"{10 * count} {kind}", times[10 * count], f"{count} {kind}", times[count], 12)
 
 
+def surveying(bench):
+    """The survey of a repository with 200,000 data files, in three layouts. The bar is two seconds."""
+    layouts = {
+        "in one folder": "coco/{}.jpg".format,
+        "in 1,000 folders": lambda n: f"imagenet/{n % 1000}/{n}.JPEG",
+        "beside the code": "slurm-{}.out".format,
+    }
+    root = bench.folder / "repository"
+
+    def timed():
+        started = time.perf_counter()
+        found = Survey(root, catalog).repository(hardware)
+        assert found.files == [root / "requirements.txt"]
+        return time.perf_counter() - started
+
+    catalog = load_catalog()
+    hardware = Hardware(detect(Path(sys.executable)), catalog.torches)
+    for label, name_of in layouts.items():
+        for name in ("requirements.txt", "train.py", *map(name_of, range(200_000))):
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).touch()
+        say(f"survey, 200,000 files {label}", bench.medians({label: timed})[label], "the limit", 2, 1)
+        shutil.rmtree(root)
+
+
 def building(bench):
     """Compile mmcv for the CPU, once with each tool and MAX_JOBS at a time. pip takes about half an hour of CPU."""
     python = bench.fresh(True, "torch2.1-cpu")
@@ -370,7 +397,8 @@ def switch_off(trick, source):
 
 def main():
     jobs = {
-        job.__name__: job for job in (looking, install, rejecting, large, resolving, syncing, scaling, tricks, building)
+        job.__name__: job
+        for job in (looking, install, rejecting, large, resolving, syncing, scaling, surveying, tricks, building)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"of {', '.join(jobs)} (default: all but the last)")

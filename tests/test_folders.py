@@ -2,8 +2,8 @@
 
 import json
 import os
-import shlex
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from tests.support.sources import tree
 from tests.support.wheels import make_wheel
 from tests.support.world import snapshot
 from tests.test_embedded_python import embedded
+from wheelfit import inside
 from wheelfit.build.copies import full_copy, sealed_copy
 from wheelfit.build.sdist import unpack
 from wheelfit.target.installed import scan
@@ -282,6 +283,26 @@ def test_a_copy_has_nothing_of_earlier_builds_and_copies_no_data_set(tmp_path):
         shutil.rmtree(tmp_path / "scratch")
 
 
+def test_a_build_does_not_write_through_the_links_to_data(tmp_path):
+    source = write_files(tmp_path / "tree", {f"coco/train/{n}.json": "old" for n in range(1000)})
+    with (source / "model.ckpt").open("wb") as file:
+        file.truncate(40 << 20)
+    before = snapshot(source)
+    build = """
+import os, copy_on_write
+copy_on_write.install()
+open("model.ckpt", "ab").write(b"new")
+open("coco/train/1.json", "a").write("new")
+os.remove("coco/train/2.json")
+os.rename("coco/train/3.json", "coco/moved.json")
+"""
+    copy = full_copy(source, tmp_path / "scratch").folder
+    variables = {"PYTHONPATH": str(Path(inside.__file__).parent), "PYTHONDONTWRITEBYTECODE": "1"}
+    subprocess.run([sys.executable, "-c", build], cwd=copy, env=variables, check=True)
+    assert snapshot(source) == before
+    assert [(copy / f"coco/train/{n}.json").read_text() for n in (0, 1)] == ["old", "oldnew"]
+
+
 @pytest.mark.slow
 def test_a_lock_is_stale_once_its_folder_needs_more(world, project):
     publish_setuptools(world)
@@ -297,11 +318,12 @@ def test_a_lock_is_stale_once_its_folder_needs_more(world, project):
 
 
 @pytest.mark.slow
-def test_the_command_for_a_readmes_extras_installs_them(world, project):
+def test_the_extras_of_a_setup_py_are_taken_from_the_readme_and_from_the_user(world, project):
     publish_setuptools(world)
-    world.publish("dep", "1.0")
-    setup = setup_py(py_modules=["lib"], extras_require={"train": ["dep"]})
+    for name in ("dep", "other"):
+        world.publish(name, "1.0")
+    setup = setup_py(py_modules=["lib"], extras_require={"train": ["dep"], "more": ["other"]})
     write_files(project, {"lib.py": "", "setup.py": setup, "README.md": 'pip install -e ".[train]"\n'})
-    findings = world.wheelfit("setup", project, "--python", world.prefix).json["findings"]
-    (command,) = [finding["command"] for finding in findings if finding["cause"] == "left-out"]
-    assert world.wheelfit(*shlex.split(command)[1:]).plan["dep"] == "1.0"
+    words = "setup", project, "--python", world.prefix
+    assert world.wheelfit(*words).plan == {"lib": "1.0", "dep": "1.0"}
+    assert world.wheelfit(*words, "--extra", "more", "--skip", "dep").plan == {"other": "1.0"}

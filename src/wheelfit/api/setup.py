@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from wheelfit.command import Command
@@ -18,11 +19,12 @@ from wheelfit.session.settings import Settings
 from wheelfit.setup import next_steps
 from wheelfit.setup.choices import SetupChoice, choose
 from wheelfit.setup.conda_packages import CondaPackages
-from wheelfit.setup.environment import SetupEnvironment, require_nothing_to_compile
+from wheelfit.setup.environment import SetupEnvironment, refusal_to_compile, still_to_compile
 from wheelfit.setup.host.command import set_up_host
 from wheelfit.setup.host.folder import HostFolder
 from wheelfit.setup.proof import RepositoryProof
 from wheelfit.setup.repository import RepositorySetup
+from wheelfit.setup.rest import Rest
 
 
 def set_up_repository(
@@ -89,14 +91,27 @@ def set_up_repository(
             set_up_host(host, root, settings, report)
             return report
         setup = RepositorySetup.of(root, settings)
-        if not settings.build:
-            require_nothing_to_compile(setup.survey, environment)
-        choice = choose(setup, environment.existing(), environment.named_minor())
-        if isinstance(choice, Report):
-            report.include(choice)
-        else:
-            _set_up(choice, environment, report)
+        _choose_and_set_up(setup, environment, report)
     return report
+
+
+def _choose_and_set_up(setup: RepositorySetup, environment: SetupEnvironment, report: Report) -> None:
+    """Set a repository up, or refuse. A dry run goes on after a refusal, to show the plan for the rest."""
+    settings = setup.settings
+    if not settings.build and (extensions := still_to_compile(setup.survey, environment)):
+        report.findings.append(refusal_to_compile(extensions))
+        if not settings.command.dry_run:
+            return
+    choice = choose(setup, environment.existing(), environment.named_minor())
+    if isinstance(choice, Report):
+        report.include(choice)
+        if not (settings.command.dry_run and choice.alternatives):
+            return
+        settings.observer.message("This plan is for --change-torch")
+        changing = replace(settings, command=replace(settings.command, change_torch=True))
+        choice = choose(replace(setup, settings=changing), environment.existing(), environment.named_minor())
+    if not isinstance(choice, Report):
+        _set_up(choice, environment, report)
 
 
 def _set_up(choice: SetupChoice, environment: SetupEnvironment, report: Report) -> None:
@@ -119,7 +134,10 @@ def _set_up(choice: SetupChoice, environment: SetupEnvironment, report: Report) 
         problem = from_conda.with_them()
         here.target = problem.target
         report.findings += from_conda.findings
-        report.include(here.install(problem, session, RepositoryProof(setup.survey)))
+        whole = here.install(problem, session, RepositoryProof(setup.survey)) if report.ok else Report()
+        report.include(whole)
+        if settings.command.dry_run and not report.packages:
+            Rest(problem).add_to(report, whole, here, session, still_to_compile(setup.survey, environment))
         if here.access and report.ok:
             summary["activate"] = next_steps.activation(here.live.environment)
             summary["lock"] = next_steps.locking(setup, request, report)

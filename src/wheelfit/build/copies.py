@@ -14,6 +14,7 @@ from pathlib import Path
 from wheelfit.build import git
 from wheelfit.build.walk import EntryKind, kind_of_file, walk
 from wheelfit.catalog.model import is_library
+from wheelfit.util.folders import is_data_set
 
 _DATA_BUDGET = 32 << 20
 _LONG_AGO = 631152000  # 1990, as a wheel cannot hold a date before 1980
@@ -48,7 +49,8 @@ def _spellings(folder: Path) -> list[str]:
 
 def sealed_copy(folder: Path, scratch: Path) -> Copy:
     """Copy a tree so that no link leads back. Most data files are left empty, so its wheel must not be installed."""
-    return _Copier(Copy(folder.resolve(), scratch.resolve()), links_data=False).run()
+    named = _words(_text_of_build_files(folder))
+    return _Copier(Copy(folder.resolve(), scratch.resolve()), links_data=False, named=named).run()
 
 
 def full_copy(folder: Path, scratch: Path) -> Copy:
@@ -57,18 +59,19 @@ def full_copy(folder: Path, scratch: Path) -> Copy:
     Most data is linked to. A file that the build's own files name is copied whatever its size, as it may be written.
     """
     named = _words(_text_of_build_files(folder))
-    return _Copier(Copy(folder.resolve(), scratch.resolve()), links_data=True, always_copied=named).run()
+    return _Copier(Copy(folder.resolve(), scratch.resolve()), links_data=True, named=named).run()
 
 
 @dataclass
 class _Copier:
     copy: Copy
     links_data: bool
-    always_copied: Container[str] = ()
-    """The names of data files."""
+    named: Container[str]
+    """The words of the build's own files."""
     _budget: int = _DATA_BUDGET
     _checkout: Path = field(init=False)
     _done: set[Path] = field(default_factory=set)
+    _data_sets: dict[Path, bool] = field(default_factory=dict)
 
     def run(self) -> Copy:
         folder = self.copy.original
@@ -85,7 +88,16 @@ class _Copier:
         self._repository(self._checkout)
         for path in git.tracked_files(self._checkout):
             if not (os.path.lexists(self.copy.copy_of(path)) or path.is_relative_to(self.copy.original)):
-                self._take(path)
+                self._take(self._data_set_around(path) or path)
+
+    def _data_set_around(self, file: Path) -> Path | None:
+        """Return the outermost folder of the checkout that holds a file and is a data set."""
+        for folder in reversed(file.relative_to(self._checkout).parents[:-1]):
+            if folder not in self._data_sets:
+                self._data_sets[folder] = is_data_set(self._checkout / folder)
+            if self._data_sets[folder]:
+                return self._checkout / folder
+        return None
 
     def _take(self, path: Path) -> None:
         """Copy a file, a link or a folder, with the folders that lead to it."""
@@ -97,6 +109,8 @@ class _Copier:
             self._entry(path, EntryKind.LINK)
         elif path.is_file():
             self._entry(path, kind_of_file(path.name, path.stat().st_size))
+        elif path != self.copy.original and is_data_set(path):
+            self._entry(path, EntryKind.DATA_SET)
         elif path.is_dir():
             self._take_folder(path)
 
@@ -121,14 +135,19 @@ class _Copier:
             self._repository(path.parent)
         elif kind is EntryKind.LINK:
             self._link(path, place)
-        elif kind is EntryKind.SOURCE or (kind is EntryKind.DATA and self._can_afford(path)):
+        elif self._is_copied(path, kind):
             _copy_file(path, place)
-        else:
+        elif self.links_data or kind is EntryKind.DATA or path.is_dir():
             self._stand_in(path, place)
+
+    def _is_copied(self, path: Path, kind: EntryKind) -> bool:
+        if kind is EntryKind.DATA_SET:
+            return path.name in self.named and path.is_file()
+        return kind is EntryKind.SOURCE or self._can_afford(path)
 
     def _can_afford(self, data: Path) -> bool:
         """Return whether a data file is copied in full, and if so take its size from the budget."""
-        if data.name in self.always_copied:
+        if self.links_data and data.name in self.named:
             return True
         size = data.stat().st_size
         if size > self._budget:
@@ -142,8 +161,15 @@ class _Copier:
             _link_or_copy(data, place)
         elif data.is_dir():
             place.mkdir()
+            self._take_text_of(data)
         else:
             place.touch()
+
+    def _take_text_of(self, data_set: Path) -> None:
+        """Copy from a data set what a build may read, such as ``docs/README.md``, if the build names that folder."""
+        if data_set.name in self.named:
+            for path, kind in walk(data_set):
+                self._entry(path, kind)
 
     def _link(self, link: Path, place: Path) -> None:
         """Copy a link. It leads into the copy, unless it leads to a folder or to large data outside the checkout."""

@@ -90,10 +90,12 @@ def built_from(tree: SourceTree, hashes: Mapping[str, str], read: Collection[str
 def _packed_data(folder: Path, wheel: LocalWheel) -> Iterator[str]:
     """Yield the data files that are in a wheel. Large ones are only linked into a copy, so no read of them is seen."""
     with open_wheel(wheel.path, wheel.filename) as archive:
-        packed = {name.rpartition("/")[2] for name in archive.namelist()}
+        packed = {part for name in archive.namelist() for part in name.split("/")}
     for path, kind in walk(folder):
-        if kind is EntryKind.DATA and path.name in packed:
-            yield path.relative_to(folder).as_posix()
+        files = [path] if kind in (EntryKind.DATA, EntryKind.DATA_SET) else []
+        if kind is EntryKind.DATA_SET and path.name in packed and path.is_dir():
+            files = list(path.rglob("*"))
+        yield from (file.relative_to(folder).as_posix() for file in files if file.name in packed and file.is_file())
 
 
 def hash_of(path: Path) -> str:

@@ -104,7 +104,8 @@ class Sources:
             is_plain = self.session.catalog.package(file.name).known
             return self._plain(project, file.link.url, f"{file.name} {file.version} from its sdist", "wheel", is_plain)
         except WouldCompile as error:
-            raise _advising_a_build(error, f"{file.name}=={file.version}") from None
+            named = WouldCompile(replace(error.findings[0], package=file.name))
+            raise _advising_a_build(named, f"{file.name}=={file.version}") from None
 
     def tree(self, url: str, editable: bool, name: str = "") -> SourceTree:
         """Fetch the source code at a URL, and build it unless it is a torch extension. ``name`` is its package's."""

@@ -7,7 +7,14 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from pathlib import Path
 
-from wheelfit.util.folders import is_data_file, is_data_folder, is_data_set, is_left_by_a_tool
+from wheelfit.util.folders import (
+    crowding_suffixes,
+    is_data_file,
+    is_data_folder,
+    is_data_set,
+    is_left_by_a_tool,
+    is_one_of_a_crowd,
+)
 
 
 class EntryKind(Enum):
@@ -15,7 +22,7 @@ class EntryKind(Enum):
     SOURCE = auto()
     DATA = auto()
     DATA_SET = auto()
-    """A folder of data, which is not entered."""
+    """A folder of data, which is not entered; or one of a crowd of like files."""
     LINK = auto()
     GIT = auto()
     """The ``.git`` of a repository or a submodule."""
@@ -27,12 +34,15 @@ def walk(folder: Path, among_data: bool = False) -> Iterator[tuple[Path, EntryKi
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
     except PermissionError:
         return  # no build could read it either
+    crowding = crowding_suffixes({entry.name for entry in entries})
     for entry in entries:
         path = folder / entry.name
         if entry.name == ".git":
             yield path, EntryKind.GIT
         elif entry.is_symlink():
             yield path, EntryKind.LINK
+        elif is_one_of_a_crowd(entry, crowding):
+            yield path, EntryKind.DATA_SET
         elif entry.is_file():
             yield path, kind_of_file(entry.name, entry.stat().st_size, among_data)
         elif entry.is_dir() and not is_left_by_a_tool(path):
@@ -46,7 +56,7 @@ def kind_of_file(name: str, size: int, among_data: bool = False) -> EntryKind:
 
 
 def _walk_into(folder: Path, among_data: bool) -> Iterator[tuple[Path, EntryKind]]:
-    if is_data_set(folder, among_data):
+    if is_data_set(folder):
         yield folder, EntryKind.DATA_SET
     else:
         yield folder, EntryKind.FOLDER
@@ -71,7 +81,7 @@ def _leads_to_more_sources(link: Path, seen: set[Path]) -> bool:
         return False
     real = link.resolve()
     is_known = any(real.is_relative_to(other) or other.is_relative_to(real) for other in seen)
-    return not is_known and not is_data_set(link, among_data=True)
+    return not is_known and not is_data_set(link)
 
 
 def _leads_to_source(link: Path) -> bool:

@@ -12,8 +12,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from wheelfit.inside import copy_on_write
     from wheelfit.inside.build_flags import apply_build_flags, number_of
 else:
+    import copy_on_write
     from build_flags import apply_build_flags, number_of
 
 
@@ -151,6 +153,7 @@ def call_hook(job: "Any") -> "Any":
 
 def main() -> None:
     job = json.loads(sys.argv[1])
+    copy_on_write.install()
     try:
         reply(job, result=call_hook(job))
     except ModuleNotFoundError as error:

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from wheelfit.request.poetry_lock import PoetryLock
 
 SETUP_FILES = ("setup.cfg", "setup.py")
+FOLLOWED_LOCK = "poetry.lock"
+"""The subject of the note which says that a lock is followed."""
 Backend = Callable[[Path, PipSettings], str]
 """Returns a folder's core metadata, from its build backend."""
 
@@ -133,7 +135,8 @@ class ManifestReader:
             groups = {"main", *map(canonicalize_name, sections.groups)}
             environment = marker_environment(self.markers, project.extras(sections.extras, self.markers))
             manifest.locked = lock.pins([dependency for dependency, _ in dependencies], groups, environment)
-            manifest.locked.findings.append(note(Cause.NOT_CHECKED, f"The versions are those of {lock.file}."))
+            followed = note(Cause.NOT_CHECKED, f"The versions are those of {lock.file}.")
+            manifest.locked.findings.append(replace(followed, subject=FOLLOWED_LOCK))
             if lock.uses_pypi:
                 sources = sources.with_pypi()
         return replace(manifest, settings=sources.laid_over(settings))

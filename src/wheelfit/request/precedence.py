@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from wheelfit.catalog.requirements import Requirement
-from wheelfit.findings import Finding
+from wheelfit.findings import Cause, Finding, warning
 from wheelfit.request.lines import Lines
 
 
@@ -45,6 +45,15 @@ def in_order_of_precedence(
             else:
                 kept.append(req)
     return kept, list(dropped.remarks())
+
+
+def against_a_lock(reqs: Sequence[Requirement], locked: Sequence[Requirement]) -> Finding | None:
+    """Return a warning if a file disagrees with a lock. None of its pins is then used, as they go together."""
+    for pin in locked:
+        if (winner := _first_to_disagree([req for req in reqs if not req.url], pin)) and not pin.url:
+            message = f"{pin.by} has {pin}, and {winner.by} asks for {winner}, so that lock's versions are not used."
+            return warning(Cause.LOCK_STALE, message)
+    return None
 
 
 def _without(folders: Sequence[Requirement], reqs: Sequence[Requirement]) -> list[Requirement]:

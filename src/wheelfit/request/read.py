@@ -22,9 +22,9 @@ from wheelfit.request.collector import Collector, Request
 from wheelfit.request.conda import is_condas, programs_left_out, read_conda_file
 from wheelfit.request.freeze import advice_for, of_another_machine, without_the_machine
 from wheelfit.request.lines import Line, Lines, Repository
-from wheelfit.request.manifest import SETUP_FILES, Backend, is_metadata
+from wheelfit.request.manifest import FOLLOWED_LOCK, SETUP_FILES, Backend, is_metadata
 from wheelfit.request.pip_syntax import logical_lines, sha256_digests, split_line, with_option
-from wheelfit.request.precedence import RepositoryPart, in_order_of_precedence
+from wheelfit.request.precedence import RepositoryPart, against_a_lock, in_order_of_precedence
 from wheelfit.request.project_files import ProjectReader
 from wheelfit.request.pyproject import Sections
 from wheelfit.request.uv_config import UvConfig
@@ -251,6 +251,9 @@ class _Reader:
         for file in repository.constraints:
             self.include(file, "", constraint=True)
         kept, remarks = in_order_of_precedence(parts, repository.own, request.overrides)
+        if stale := against_a_lock([req for req in kept if not req.is_hint], request.locked):
+            request.locked = []
+            request.remarks = [stale, *(each for each in request.remarks if each.subject != FOLLOWED_LOCK)]
         request.requirements = [*before, *kept]
         request.overrides.update((name, []) for name in repository.skipped_names)
         request.remarks += [*repository.remarks, *remarks]

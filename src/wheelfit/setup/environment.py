@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from wheelfit.findings import Cause, Fix, failure
+from wheelfit.findings import Cause, Finding, Fix, error_finding
 from wheelfit.options import Options, PathLike
 from wheelfit.session.settings import Settings, settings_for
 from wheelfit.setup.python import OWN_MINOR, fetched, installed
+from wheelfit.survey.projects import FolderProject
 from wheelfit.survey.survey import Survey
 from wheelfit.target.detect import detect
 from wheelfit.target.locate import locate, python_in
@@ -65,13 +67,17 @@ class SetupEnvironment:
         return installed(minor)
 
 
-def require_nothing_to_compile(survey: Survey, environment: SetupEnvironment) -> None:
-    """Refuse the extensions of the repository that are not installed from it already."""
-    python = environment.existing()
+def still_to_compile(survey: Survey, environment: SetupEnvironment) -> list[FolderProject]:
+    """Return the extensions of the repository that are not installed from it already."""
+    extensions = [project for project in survey.projects if project.is_extension]
+    python = environment.existing() if extensions else None
     packages = detect(python).packages.values() if python else ()
     sources = {dist.origin.url for dist in packages if dist.origin}
-    extensions = [project.folder for project in survey.projects if project.is_extension]
-    if folders := [folder for folder in extensions if folder.resolve().as_uri() not in sources]:
-        message = f"{listed(folders, 12)} must be compiled against torch, which wheelfit does only if you ask."
-        fix = Fix("Leave one out with --skip, or compile", again=("--build",))
-        raise failure(Cause.NO_PREBUILT_WHEEL, message, fix=fix)
+    return [project for project in extensions if project.folder.resolve().as_uri() not in sources]
+
+
+def refusal_to_compile(extensions: Sequence[FolderProject]) -> Finding:
+    folders = listed((project.folder for project in extensions), 12)
+    message = f"{folders} must be compiled against torch, which wheelfit does only if you ask."
+    fix = Fix("Leave one out with --skip, or compile", again=("--build",))
+    return error_finding(Cause.NO_PREBUILT_WHEEL, message, fix=fix)

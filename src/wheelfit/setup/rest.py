@@ -27,16 +27,19 @@ class Rest:
     taken_out: list[str] = field(default_factory=list)
     to_compile: list[str] = field(default_factory=list)
 
-    def add_to(self, report: Report, here: Workspace, session: Session, extensions: Sequence[FolderProject]) -> None:
-        """Add the plan to the report of a dry run that has none, with whatever else is in the way."""
-        if any(fault.cause.is_environmental for fault in errors(report.findings)):
+    def add_to(
+        self, report: Report, whole: Report, here: Workspace, session: Session, extensions: Sequence[FolderProject]
+    ) -> None:
+        """Add the plan to a report, with whatever else is in the way. ``whole`` is what came of planning it all."""
+        faults = errors(whole.findings)
+        if any(fault.cause.is_environmental for fault in faults):
             return
         for project in extensions:
             self._take_out({project.name}, {project.folder.resolve().as_uri()})
             self.taken_out.append(str(project.folder))
             self.to_compile.append(str(project.folder))
-        self._take_out_the_faults(errors(report.findings), may_be_folders=not extensions)
-        if not (self.taken_out or report.ok):
+        self._take_out_the_faults(faults, may_be_folders=not extensions)
+        if faults and not self.taken_out:
             return
         rest = self._plan(here, session)
         if report.ok:  # these may go away once the extensions are compiled

@@ -9,13 +9,11 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 
-from wheelfit.util.folders import is_data_folder
+from wheelfit.util.folders import crowding_suffixes, is_code, is_data_folder, is_data_set, is_one_of_a_crowd
 
-MAX_ENTRIES = 50_000
-MAX_IN_A_FOLDER = 2_000
+MAX_FOLDERS = 10_000
 MAX_DEPTH = 8
 MAX_MODULES = 5_000
 _HEAD = 16 << 10
@@ -32,23 +30,26 @@ class FileTree:
     def files(self) -> list[str]:
         """The paths from the root, shallowest first. Data, environments, hidden folders and links are skipped."""
         found = []
-        seen = 0
         waiting = deque([""])
-        while waiting and seen < MAX_ENTRIES:
+        for _ in range(MAX_FOLDERS):
             folder = waiting.popleft()
             entries = self._entries(folder)
-            seen += len(entries)
             if not (folder and _is_an_environment(entries)):
                 found += [folder + entry.name for entry in entries if entry.is_file()]
                 waiting += _subfolders(folder, entries)
+            if not waiting:
+                break
         return found
 
     def _entries(self, folder: str) -> list[os.DirEntry[str]]:
+        """Return what a folder holds. Of a crowd of like files, only those are kept that say what is needed."""
         try:
             with os.scandir(self.root / folder) as listing:
-                entries = list(islice(listing, MAX_IN_A_FOLDER))
+                entries = list(listing)
         except OSError:
             return []
+        if crowding := crowding_suffixes({entry.name for entry in entries}):
+            entries = [entry for entry in entries if not is_one_of_a_crowd(entry, crowding)]
         return sorted(entries, key=lambda entry: entry.name)
 
     def matching(self, pattern: str) -> list[Path]:
@@ -113,4 +114,13 @@ def _is_code_folder(entry: os.DirEntry[str]) -> bool:
     if not entry.is_dir(follow_symlinks=False) or entry.name.startswith("."):
         return False
     is_output = entry.name in ("build", "dist", "node_modules", "__pycache__") or entry.name.endswith(".egg-info")
-    return not (is_output or is_data_folder(entry.path))
+    if is_output or is_data_set(entry.path):
+        return False
+    return not is_data_folder(entry.path) or _holds_code(entry.path)
+
+
+def _holds_code(folder: str) -> bool:
+    try:
+        return any(map(is_code, os.listdir(folder)))
+    except OSError:
+        return False
