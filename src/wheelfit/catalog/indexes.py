@@ -107,6 +107,8 @@ class Index:
     aliases: tuple[str, ...]
     known: tuple[Version, ...]
     builds: tuple[Builds, ...]
+    jetpack: SpecifierSet | None = None
+    """If set, it serves only Jetsons with such a JetPack."""
 
     @property
     def roots(self) -> tuple[str, ...]:
@@ -117,6 +119,9 @@ class Index:
     @property
     def has_a_page_for_each_package(self) -> bool:
         return self.template.endswith("/{name}/")
+
+    def is_for_the_board(self, target: Target) -> bool:
+        return self.jetpack is None or (target.jetpack is not None and within(Version(target.jetpack), self.jetpack))
 
     def serves(self, torch: Torch, platform: str) -> bool:
         if self.platforms and platform not in self.platforms:

@@ -170,6 +170,7 @@ def _index(name: str, table: Table) -> Index:
         aliases=table.each("aliases", parse.template, []),
         known=table.each("known", Version, []) if by_file else (),
         builds=table.read_rows("builds", builds) if by_file else (),
+        jetpack=table.parsed("jetpack", parse.versions, None),
     )
     if by_file and not index.builds:
         raise table.error("builds", "an index with `file` needs at least one.")

@@ -10,6 +10,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from wheelfit.catalog.versions import within
+from wheelfit.target.jetson import takes_only_jetson_builds
 from wheelfit.target.model import Target, Torch
 
 
@@ -76,7 +77,7 @@ class TorchBuilds:
 
     def cubins(self, torch: Torch, target: Target) -> tuple[int, ...]:
         """Return the archs that PyTorch's build has cubins for, if they are known."""
-        if not torch.cuda:
+        if not torch.cuda or takes_only_jetson_builds(target):
             return ()
         for row in self.archs:
             if (

@@ -65,7 +65,7 @@ DESCRIPTION = (
     Argument("--cuda", metavar="VERSION", help="assume this build of it: 11.8, cu118, rocm6.2, xpu or cpu"),
     Argument("--cxx11-abi", choices=["yes", "no"], help="assume that it has the C++11 ABI, or not"),
     Argument("--python-version", metavar="VERSION", help="assume this Python, such as 3.10"),
-    Argument("--platform", help="assume linux, linux-aarch64, windows, macos or macos-x86_64"),
+    Argument("--platform", help="assume linux, linux-aarch64, windows, macos, macos-x86_64 or jetpack6.2"),
     Argument("--glibc", metavar="VERSION", help="assume this glibc, such as 2.31"),
 )
 

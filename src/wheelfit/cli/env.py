@@ -64,6 +64,8 @@ def _python(target: Target) -> str:
 
 def _platform(target: Target) -> str:
     text = f"{target.platform} {target.machine}"
+    if target.jetpack:
+        text += f", JetPack {target.jetpack}"
     if target.glibc:
         text += f", glibc {target.glibc}"
     return text

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -17,7 +17,7 @@ from wheelfit.binary.loader import Loader
 from wheelfit.binary.model import Library, Linking
 from wheelfit.binary.read import read_file
 from wheelfit.binary.source import Malformed
-from wheelfit.binary.torch_symbols import cuda_runtime, cxx11_abi, is_bound_to_torch
+from wheelfit.binary.torch_symbols import cuda_runtime, cxx11_abi, is_bound_to_torch, is_torch_library
 from wheelfit.catalog.model import Catalog, is_library
 from wheelfit.catalog.requirements import TORCH, Requirement, installed_requirements
 from wheelfit.findings import Finding, warning
@@ -25,6 +25,7 @@ from wheelfit.fit.declared import Declared
 from wheelfit.fit.extension import by_file_name, judge_extension, needed_paths
 from wheelfit.fit.gpu import generations
 from wheelfit.fit.gpu_package import GpuFit, GpuPackage
+from wheelfit.fit.jetson import judge_jetson_libraries
 from wheelfit.fit.torch import judge_published, judge_torch, not_judged
 from wheelfit.network.cache import Cache
 from wheelfit.report import Binary
@@ -149,6 +150,20 @@ class Fitting:
         table = self.catalog.torches
         published = judge_published(target, table.cubins(target.torch, target), table.knows(target.torch))
         return findings + [_as_warning(finding) for finding in published if finding not in findings]
+
+    def judge_torchs_libraries(self, libraries: Mapping[str, Library]) -> list[Finding]:
+        """Return what a Jetson lacks for the libraries of a torch, which are given by their paths in its wheel."""
+        siblings = by_file_name(libraries)
+        loader = self._machines_loader
+        absent: list[str] = []
+        for path, library in libraries.items():
+            if not is_torch_library(os.path.basename(path).replace("_global_deps", "")):
+                continue
+            if loader and self.target.environment:
+                absent += loader.link(library, self.target.environment.scheme["platlib"] / path, siblings).libraries
+            else:
+                absent += (name for name in library.needed if name not in siblings)
+        return list(judge_jetson_libraries(absent, self.target))
 
     def judge_installed(self, dist: Distribution, driver: Driver | None = None) -> tuple[list[Binary], list[Finding]]:
         contents = self.of_installed(dist)

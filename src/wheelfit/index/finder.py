@@ -32,6 +32,7 @@ from wheelfit.network.index_rules import IndexLocation, Strategy
 from wheelfit.network.links import Link, Source
 from wheelfit.network.pip_config import PipSettings
 from wheelfit.network.urls import host, local_path
+from wheelfit.target.jetson import takes_only_jetson_builds
 from wheelfit.target.model import Target, Torch
 from wheelfit.target.tags import ranked_tags, tags_key
 from wheelfit.util.archives import dist_info, open_wheel, read_text
@@ -80,11 +81,15 @@ class Finder:
     def indexes(self, name: str) -> list[Index]:
         """Return the catalog's indexes that may serve the package for the target's torch."""
         torch = self.target.torch
-        return [index for index in self.allowed(name) if torch and index.serves(torch, self.target.platform)]
+        indexes = [index for index in self.allowed(name) if torch and index.serves(torch, self.target.platform)]
+        if torch and torch.cuda and takes_only_jetson_builds(self.target):
+            return [index for index in indexes if index.jetpack is not None or not index.unless_pypi]
+        return indexes
 
     def allowed(self, name: str) -> list[Index]:
         """Return the catalog's indexes that may serve the package for some torch."""
-        return [index for index in self.catalog.sources_of(name) if not index.community or index.title in self.trusted]
+        indexes = [index for index in self.catalog.sources_of(name) if index.is_for_the_board(self.target)]
+        return [index for index in indexes if not index.community or index.title in self.trusted]
 
     def trusting_all(self) -> Finder:
         return replace(self, trusted=self.catalog.community_sources())

@@ -18,6 +18,7 @@ from wheelfit.network.index_rules import IndexLocation, LockedOrigin, Strategy
 from wheelfit.network.links import Link, Source, SourceKind
 from wheelfit.network.pip_config import PipSettings, default_index
 from wheelfit.network.urls import as_url, index_key, local_path
+from wheelfit.target.jetson import is_jetson_wheel
 from wheelfit.text import listed
 from wheelfit.util.files import sha256_of
 
@@ -60,9 +61,24 @@ class PageLocation:
         """Return whether a file on this page counts."""
         if self.index and not self.index.takes(file.version, self.values):
             return False
+        if self._is_pypis_build_for_arm(file):
+            return False
         if self.labelled_only and not file.version.local:
             return False
         return not self.compiled_only or file.is_platform_specific
+
+    def _is_pypis_build_for_arm(self, file: DistFile) -> bool:
+        """Return whether a page for a GPU only passes on this wheel, which has the same name as its own build.
+
+        PyTorch keeps such a wheel outside that GPU's folder. On a Jetson's index it has PyPI's tag.
+        """
+        if not (self.index and self.index.unless_pypi) or file.version.local or self.values["device"] == "cpu":
+            return False
+        if not any(tag.platform.endswith("aarch64") for tag in file.tags):
+            return False
+        if self.index.jetpack is not None:
+            return not is_jetson_wheel(file.tags)
+        return file.link.url.split("/")[-2] in ("whl", "cpu")
 
 
 def read_pages(pages: Pages, locations: Sequence[PageLocation]) -> list[Page]:

@@ -21,6 +21,7 @@ from wheelfit.network.index_rules import IndexLocation
 from wheelfit.network.links import Link, Source
 from wheelfit.network.urls import filename
 from wheelfit.planner.problem import keeps_torch
+from wheelfit.target.jetson import jetson_build
 from wheelfit.target.model import Target, Torch
 
 DEFAULT_NAME = "pylock.toml"
@@ -251,6 +252,8 @@ class Lock:
     def differences(self, target: Target) -> list[str]:
         """Return how a target's Python and platform differ from the lock's, as phrases for a message."""
         pairs = [(describe(self.target), describe(target)) for describe in (_python_of, _platform_of)]
+        if self.target.jetpack and target.jetpack and jetson_build(self.target) != jetson_build(target):
+            pairs.append((f"JetPack {self.target.jetpack}", f"JetPack {target.jetpack}"))
         return [f"it is for {locked}, and this is {actual}" for locked, actual in pairs if locked != actual]
 
     def torch_difference(self, torch: Torch | None) -> str | None:

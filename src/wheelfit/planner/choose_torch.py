@@ -136,13 +136,18 @@ class _TorchSearch:
         for option in self._in_rounds(options):
             result = self._try(option)
             if isinstance(result, Plan):
-                warnings = [error.softened() for error in self._index_errors]
+                warnings = [error.softened() for error in (*self._index_errors, *self._lacking_libraries())]
                 return replace(result, findings=(*warnings, *result.findings))
             if result and _is_final(result):
                 return result
         if self._index_errors:
             return Failure((self._index_errors[-1],))
         return Failure(tuple(self._explain_failure(options)))
+
+    def _lacking_libraries(self) -> list[Finding]:
+        """Return why the best of the torches that would not load here was passed over."""
+        faults = (failure.findings[0] for failure in self._failures)
+        return [fault for fault in faults if (fault.cause, fault.package) == (Cause.SYSTEM_LIB, TORCH)][:1]
 
     def _in_rounds(self, options: Sequence[TorchOption]) -> Iterator[TorchOption]:
         """Yield the torches to try, but for those that would fail as an earlier one of their round did."""

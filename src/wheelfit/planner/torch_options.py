@@ -19,6 +19,7 @@ from wheelfit.index.files import DistFile
 from wheelfit.index.finder import Finder, Where
 from wheelfit.index.wheels import Wheels
 from wheelfit.target.detect import parse_version_file
+from wheelfit.target.jetson import is_jetson_wheel, jetson_build, takes_only_jetson_builds
 from wheelfit.target.model import Maker, Torch, numbers
 from wheelfit.util.archives import read_text
 
@@ -48,6 +49,8 @@ class TorchOptions:
         self._backend = backend
         self._target = finder.target
         self._table = finder.catalog.torches
+        self._jetson_build = jetson_build(self._target) if takes_only_jetson_builds(self._target) else None
+        """The one build that can use the GPU, on a Jetson that cannot take PyTorch's."""
 
     @cached_property
     def all(self) -> list[TorchOption]:
@@ -65,6 +68,9 @@ class TorchOptions:
     def _on_indexes(self) -> list[TorchOption]:
         """Return the options of pip's index and PyTorch's. Of two that are the same build, the preferred is first."""
         on_pip = self._on_pip()
+        if self._jetson_build and not self._backend:
+            own = [option for option in on_pip if option.torch.device in (self._jetson_build, "cpu")]
+            return [*own, *self._on_pytorch_index(self._jetson_build)]
         if not self._backend:
             return [*on_pip, *self._expected({option.torch.release for option in on_pip})]
         matching = [option for option in on_pip if option.torch.device == self._backend]
@@ -100,8 +106,8 @@ class TorchOptions:
         maker = option.torch.maker
         if was_requested or (driver.gpus and maker is driver.maker):
             return True
-        if driver.required:
-            return False
+        if driver.required or target.jetpack:
+            return maker is Maker.NVIDIA and not driver.required
         cuda_is_usual = target.machine == "x86_64" and target.platform != "macos" and not driver.gpus
         return maker is Maker.NVIDIA or (maker is None and not cuda_is_usual)
 
@@ -163,17 +169,19 @@ class TorchOptions:
         return Version(torch.version.public), bool(torch.cuda), bool(option.file), numbers(torch.cuda or "")
 
     def _is_build(self, file: DistFile, device: str) -> bool:
-        """Return whether a file is that build. A CUDA page also lists the CPU wheels for Arm, which have no label."""
-        if not file.is_wheel:
-            return False
-        if file.version.local:
-            return file.version.local == device
-        return device == "cpu" or self._target.machine == "x86_64"
+        """Return whether a file on a build's page is that build. NVIDIA's labels for a Jetson name only a commit."""
+        return file.is_wheel and (file.version.local in (None, device) or self._is_built_on_a_jetson(file))
+
+    def _is_built_on_a_jetson(self, file: DistFile) -> bool:
+        has_a_build = re.match(DEVICE, file.version.local or "")
+        return bool(self._target.jetpack) and is_jetson_wheel(file.tags) and not has_a_build
 
     def _device(self, file: DistFile) -> str:
         """Return the build of a wheel on pip's index: from its label, the tables, or else its metadata."""
         if label := re.match(DEVICE, file.version.local or ""):
             return label[0]
+        if self._is_built_on_a_jetson(file):
+            return jetson_build(self._target) or "cpu"
         torch = Torch(file.version)
         usual = self._table.pypi_device(torch, self._target)
         if self._table.knows(torch):

@@ -19,7 +19,8 @@ from wheelfit.planner.torch_options import TorchOption, TorchOptions
 from wheelfit.planner.torch_resolver import TorchResolver
 from wheelfit.resolve.candidates import Candidates
 from wheelfit.resolve.preferences import Prefer
-from wheelfit.target.model import Torch
+from wheelfit.target.jetson import takes_only_jetson_builds
+from wheelfit.target.model import Maker, Torch
 from wheelfit.text import listed
 
 _PYTHONS = [f"3.{minor}" for minor in range(5, 20)]
@@ -85,7 +86,11 @@ class TorchRanking:
             return WheelfitError(*nothing_published(TORCH, self._wanted, self._resolver.finder.on(None)))
 
         wanted = self._wanted[0]
-        message = f"No {backend or 'CUDA'} build of {wanted} was found for {replace(self._target, torch=None)}."
+        usual = "xpu" if self._target.driver.maker is Maker.INTEL else "CUDA"
+        message = f"No {backend or usual} build of {wanted} was found for {replace(self._target, torch=None)}."
+        if takes_only_jetson_builds(self._target):
+            fix = "Give the URL or file of a torch that was built for this JetPack, or add --torch-backend cpu."
+            return failure(Cause.NO_PREBUILT_WHEEL, f"{message} Those of PyPI and PyTorch cannot use its GPU.", TORCH, fix)
         pinned = wanted.pinned_version
         series = self._problem.catalog.torches.series_of(Torch(pinned)) if pinned else None
         if series and not within(Version(self._target.python_minor), series.pythons):

@@ -21,6 +21,7 @@ from wheelfit.resolve.older_for_gpu import OlderForGpu
 from wheelfit.resolve.plan import Failure, Plan
 from wheelfit.resolve.solve import resolve
 from wheelfit.session.open import Session
+from wheelfit.target.jetson import needs_a_jetpack
 from wheelfit.target.model import Torch
 
 _SAME_WITH_ANY_TORCH = (
@@ -88,6 +89,8 @@ class TorchResolver:
         try:
             if new_torch and candidates.verdicts.is_rejected(new_torch):
                 return Failure(tuple(candidates.verdicts.faults(new_torch)))
+            if new_torch and new_torch.file:
+                binary_filter.require_torch_to_load(new_torch.file)
             if any(self.problem.catalog.package(req.name).known for req in roots):
                 binary_filter.require_torch_to_fit()
             solve = partial(self._with_nvidias_libraries, roots, candidates=candidates, gpu=binary_filter.gpu)
@@ -128,7 +131,10 @@ class TorchResolver:
         if target.torch and request.outdates(new):
             for dist in self.problem.not_rebuildable:
                 yield warning(Cause.CONFLICT, f"{dist} was compiled for {target.torch}: build it again.", dist.name)
-        if new.cuda and not target.driver.gpus and not self.problem.backend:
+        if new.cuda and needs_a_jetpack(target):
+            message = f"{new} was chosen without regard to the Jetson's JetPack, and does not run on every one."
+            yield warning(Cause.NOT_CHECKED, message, TORCH, "Name it, as in --platform jetpack6.2.")
+        if new.cuda and not (target.driver.gpus or target.jetpack) and not self.problem.backend:
             fix = "Name the GPU with --gpu, or take no CUDA with --torch-backend cpu."
             yield note(Cause.NO_GPU, f"No GPU is visible, so {new} was chosen without regard to one.", TORCH, fix)
 

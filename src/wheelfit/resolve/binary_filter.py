@@ -21,6 +21,7 @@ from wheelfit.resolve.policy import Policy
 from wheelfit.resolve.remote_filter import RemoteFilter
 from wheelfit.session.open import Session
 from wheelfit.target.installed import Distribution
+from wheelfit.target.jetson import is_jetson_wheel
 from wheelfit.target.model import Target
 
 
@@ -37,6 +38,7 @@ class BinaryFilter:
         self.binaries: dict[Candidate, list[Binary]] = {}
         self.remarks: list[Finding] | None = None
         """About torch and the target, once an extension has made them matter."""
+        self._of_torchs_libraries: list[Finding] = []
 
     def require_torch_to_fit(self) -> None:
         """Refuse a torch that lacks the GPU, once and before any candidate: none can make up for it."""
@@ -46,10 +48,21 @@ class BinaryFilter:
                 raise WheelfitError(*found)
             self.remarks = found
 
+    def require_torch_to_load(self, file: DistFile) -> None:
+        """Refuse a new torch for a Jetson that lacks the libraries which it links. Any other brings its own."""
+        if not (self._fitting.target.jetpack and is_jetson_wheel(file.tags)):
+            return
+        self._observer.step(f"Reading the binaries of torch {file.version}")
+        contents = self._fitting.of_wheel(self._wheels.local(file))
+        found = downgraded(self._fitting.judge_torchs_libraries(contents.libraries), self._ignored)
+        if errors(found):
+            raise WheelfitError(*found)
+        self._of_torchs_libraries = found
+
     def with_results(self, plan: Plan) -> Plan:
         """Add to a plan what was learned of its binaries and of the target."""
         binaries = tuple(chain.from_iterable(self.binaries.get(step.candidate, ()) for step in plan.steps))
-        findings = (*(self.remarks or ()), *plan.findings, *self.gpu.remarks(plan))
+        findings = (*self._of_torchs_libraries, *(self.remarks or ()), *plan.findings, *self.gpu.remarks(plan))
         plan = replace(plan, binaries=binaries, findings=findings)
         if self.remarks is None and not binaries:
             return plan

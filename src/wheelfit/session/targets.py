@@ -14,6 +14,7 @@ from wheelfit.install.pending import unfinished
 from wheelfit.options import Options
 from wheelfit.target.describe import of_one_maker, parse_build, parse_torch, with_hardware, with_interpreter
 from wheelfit.target.detect import detect
+from wheelfit.target.jetson import jetson_build, takes_only_jetson_builds
 from wheelfit.target.locate import active, locate, python_in
 from wheelfit.target.model import AnyTarget, Driver, Environment, LiveTarget, Target, Torch, numbers
 from wheelfit.target.saved import difference, read_targets
@@ -53,7 +54,7 @@ def any_target(options: Options, catalog: Catalog) -> tuple[Target, list[Finding
 
 def _as_described(target: Target, options: Options, catalog: Catalog) -> tuple[Target, list[Finding]]:
     """Return a target with the Python, platform and torch that the options describe."""
-    if options.platform is not None and options.platform.partition("-")[0] != target.platform:
+    if options.platform is not None and (options.platform.partition("-")[0] != target.platform or target.jetpack):
         target = replace(target, driver=Driver())
     target = with_interpreter(target, options.python_version, options.platform, options.glibc)
     torch, findings = _described_torch(target, options, catalog)
@@ -147,6 +148,8 @@ def _named_torch(text: str, cuda: str | None, target: Target, catalog: Catalog) 
         raise bad_input(f"--torch {text} and --cuda {cuda} contradict each other.")
     if build := cuda or label:
         return Torch.of(version, parse_build(build)), []
+    if takes_only_jetson_builds(target):
+        return Torch.of(version, jetson_build(target) or "cpu"), []
     torch = Torch.of(version, catalog.torches.pypi_device(Torch(version), target))
     message = f"--torch names no build, so PyPI's is taken: {torch}."
     return torch, [note(Cause.NOT_CHECKED, message, "torch", "Name another with --cuda.")]

@@ -10,6 +10,8 @@ from packaging.version import InvalidVersion, Version
 
 from wheelfit.findings import bad_input
 from wheelfit.target.detect import OLDEST_PYTHON
+from wheelfit.target.intel import parse_intel_gpu
+from wheelfit.target.jetson import JETPACKS, completed
 from wheelfit.target.model import AnyTarget, Driver, Gpu, Target, Torch, numbers
 from wheelfit.target.nvidia import cuda_of_driver, parse_gpu
 from wheelfit.text import did_you_mean, listed
@@ -76,12 +78,24 @@ def _with_python(target: Target, version: str) -> Target:
 
 
 def _with_platform(target: Target, platform: str) -> Target:
+    if platform.lower().startswith(("jetpack", "jetson")):
+        return _with_jetpack(target, platform)
     if platform not in PLATFORMS:
-        hint = did_you_mean(platform, list(PLATFORMS))
-        raise bad_input(f"--platform {platform}: the choices are {listed(PLATFORMS)}.{hint}")
+        choices = [*PLATFORMS, "jetpack6.2"]
+        hint = did_you_mean(platform, choices)
+        raise bad_input(f"--platform {platform}: the choices are {listed(choices, 9)}.{hint}")
     system, machine = PLATFORMS[platform]
     glibc = ASSUMED_GLIBC if system == "linux" else None
-    return replace(target, platform=system, machine=machine, glibc=glibc, macos=None)
+    return replace(target, platform=system, machine=machine, glibc=glibc, macos=None, jetpack=None)
+
+
+def _with_jetpack(target: Target, platform: str) -> Target:
+    for row in JETPACKS:
+        if re.fullmatch(rf"jetpack-?{re.escape(row.release)}(\.\d)?", platform.lower()):
+            system = replace(target, platform="linux", machine="aarch64", glibc=row.glibc, macos=None)
+            return replace(system, jetpack=row.release)
+    known = listed([row.release for row in JETPACKS], len(JETPACKS))
+    raise bad_input(f"--platform {platform}: name a JetPack, as in jetpack6.2. Its releases are {known}.")
 
 
 def parse_torch(text: str) -> tuple[Version, str | None]:
@@ -122,9 +136,9 @@ def with_hardware(target: AnyTarget, gpus: Sequence[str], driver: str | None) ->
     """Return a target with the named GPUs and driver. This machine's driver says nothing of GPUs elsewhere."""
     found = target.driver
     if gpus:
-        found = Driver(gpus=of_one_maker([parse_gpu(text) for text in gpus]), named=True)
+        found = Driver(gpus=of_one_maker([parse_intel_gpu(text) or parse_gpu(text) for text in gpus]), named=True)
     if driver is not None:
         if not re.fullmatch(r"\d{3,4}(\.\d+){0,2}", driver):
             raise bad_input(f"--driver {driver}: expected the driver's number as nvidia-smi shows it, such as 535.104.")
         found = Driver(driver, cuda_of_driver(driver, target.platform), found.gpus, named=found.named)
-    return replace(target, driver=found)
+    return replace(target, driver=completed(found, target))

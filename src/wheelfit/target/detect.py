@@ -14,6 +14,7 @@ from wheelfit.findings import bad_input
 from wheelfit.inside.torch_abi import cxx11_abi
 from wheelfit.target.child import ChildError, Question
 from wheelfit.target.conda_prefix import prefixes_in
+from wheelfit.target.jetson import detect_jetpack
 from wheelfit.target.model import Driver, Environment, Gpu, LiveTarget, Torch, numbers
 from wheelfit.target.prefetch import questions
 from wheelfit.util import literals
@@ -42,6 +43,7 @@ def detect(python: Path) -> LiveTarget:
         torch=torch,
         driver=driver,
         environment=_environment(found, python, driver),
+        jetpack=detect_jetpack(driver) if _machine(found) == "aarch64" else None,
     )
 
 

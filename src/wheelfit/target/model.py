@@ -278,6 +278,8 @@ class Target:
 
     def __str__(self) -> str:
         python = f"Python {self.python_minor}, {self.platform} {self.machine}"
+        if self.jetpack:
+            python += f", JetPack {self.jetpack}"
         return f"{self.torch}, {python}" if self.torch else python
 
     def to_json(self) -> dict[str, Any]:

@@ -14,6 +14,8 @@ from packaging.version import Version
 
 from wheelfit.findings import bad_input
 from wheelfit.target.describe import markers_for, of_one_maker
+from wheelfit.target.intel import intel_gpu
+from wheelfit.target.jetson import jetson_build
 from wheelfit.target.model import Driver, Gpu, Target, Torch, numbers
 from wheelfit.util.files import read_user_file
 
@@ -53,7 +55,7 @@ def difference(one: Target, other: Target) -> str | None:
 
     def software(target: Target) -> tuple[object, ...]:
         torch = target.torch.build if target.torch else None
-        return target.python_release, target.platform, target.machine, torch
+        return target.python_release, target.platform, target.machine, jetson_build(target), torch
 
     if software(one) == software(other):
         return None
@@ -158,5 +160,7 @@ def _torch(values: _TargetFields) -> Torch | None:
 
 
 def _gpu(values: _TargetFields) -> Gpu:
+    if gpu := intel_gpu(str(values.get("capability")), values.optional("name", ".*") or ""):
+        return replace(gpu, optional=values.get("optional") is True)
     major, minor = numbers(values.required("capability", r"\d{1,2}\.\d"))
     return Gpu(values.optional("name", ".*") or "", (major, minor))

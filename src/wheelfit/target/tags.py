@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from packaging import tags
 
+from wheelfit.target.jetson import WHEEL_TAG, takes_only_jetson_builds
 from wheelfit.target.model import Target, numbers
 
 _LEGACY_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
@@ -15,7 +16,7 @@ _RANKS: dict[tuple[str | None, ...], dict[tags.Tag, int]] = {}
 
 def tags_key(target: Target) -> tuple[str | None, ...]:
     """Return a key that is equal for targets that accept the same tags."""
-    return target.abi_tag, target.platform, target.machine, target.glibc, target.macos
+    return target.abi_tag, target.platform, target.machine, target.glibc, target.macos, target.jetpack
 
 
 def ranked_tags(target: Target) -> dict[tags.Tag, int]:
@@ -43,6 +44,8 @@ def _platforms(target: Target) -> Iterator[str]:
     elif target.platform == "macos":
         yield from tags.mac_platforms(_macos_version(target), target.machine)
     else:
+        if takes_only_jetson_builds(target):  # where an index has both, the other is PyPI's, for the CPU
+            yield WHEEL_TAG
         if target.glibc:
             yield from _manylinux_platforms(target.glibc, target.machine)
         elif target.platform == "linux":

@@ -46,7 +46,7 @@ def _with_more_consent(search: Search) -> list[Finder]:
 
 
 def _has_an_untrusted_source(name: str, finder: Finder) -> bool:
-    return any(index not in finder.allowed(name) for index in finder.catalog.sources_of(name))
+    return finder.trusting_all().allowed(name) != finder.allowed(name)
 
 
 def _may_need_a_patch(names: set[str], search: Search) -> bool:

@@ -158,7 +158,9 @@ class Search:
     ) -> Proposal | None:
         try:
             proposal = self.resolve(kind, finder.on(option.torch), reqs)
-            if proposal and options.file(option):
+            if proposal and (file := options.file(option)):
+                binary_filter = BinaryFilter(proposal.problem.target, self.wheels, self.session, self.problem.policy)
+                binary_filter.require_torch_to_load(file)
                 return replace(proposal, new_torch=option)
         except WheelfitError as error:
             self.session.observer.detail(str(error))
