@@ -72,7 +72,9 @@ def stock_platforms(indexes):
     for tag in (X86, WINDOWS):
         on(indexes, f"{PYTORCH}/xpu")("triton-xpu", "3.8.0", tag=tag)
     for torch, (_, on_x86, on_arm, builds, arm_builds) in RELEASES.items():
-        on_pypi = {X86: on_x86, ARM: on_arm, WINDOWS: "cpu", MAC: "cpu"} | ({INTEL_MAC: "cpu"} if torch == "2.2.2" else {})
+        on_pypi = {X86: on_x86, ARM: on_arm, WINDOWS: "cpu", MAC: "cpu"} | (
+            {INTEL_MAC: "cpu"} if torch == "2.2.2" else {}
+        )
         for tag, device in on_pypi.items():
             pair(indexes.publish, torch, device, tag)
         for tag, devices in ((X86, builds), (WINDOWS, builds), (ARM, arm_builds)):

@@ -90,7 +90,9 @@ class TorchRanking:
         message = f"No {backend or usual} build of {wanted} was found for {replace(self._target, torch=None)}."
         if takes_only_jetson_builds(self._target):
             fix = "Give the URL or file of a torch that was built for this JetPack, or add --torch-backend cpu."
-            return failure(Cause.NO_PREBUILT_WHEEL, f"{message} Those of PyPI and PyTorch cannot use its GPU.", TORCH, fix)
+            return failure(
+                Cause.NO_PREBUILT_WHEEL, f"{message} Those of PyPI and PyTorch cannot use its GPU.", TORCH, fix
+            )
         pinned = wanted.pinned_version
         series = self._problem.catalog.torches.series_of(Torch(pinned)) if pinned else None
         if series and not within(Version(self._target.python_minor), series.pythons):

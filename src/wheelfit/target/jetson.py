@@ -1,6 +1,6 @@
 """NVIDIA's Jetson boards: which JetPack one has, and what comes with that.
 
-Sources: dusty-nv/jetson-containers, l4t_version.py; Ultralytics' guide to Jetson; roboflow/inference, pull request 2531.
+Sources: dusty-nv/jetson-containers, l4t_version.py; Ultralytics' guide; roboflow/inference, pull request 2531.
 """
 
 from __future__ import annotations
