@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from urllib.parse import quote, unquote
 
 import pytest
@@ -57,6 +58,12 @@ ADDRESSES = [
      "flash_attn_3-3.0.0-cp39-abi3-manylinux_2_28_x86_64.whl"),
     ("2.9.1+cu130 3.12 linux", "docs.sglang.io/whl/cu130/sgl-kernel/index.html",
      "sgl_kernel-0.3.21+cu130-cp310-abi3-manylinux2014_x86_64.whl"),
+    ("2.10.0+xpu 3.12 linux", "download.pytorch.org/whl/xpu/torch/index.html",
+     "torch-2.10.0%2Bxpu-cp312-cp312-linux_x86_64.whl"),
+    ("2.5.0 3.10 jetpack6.1", "developer.download.nvidia.com/compute/redist/jp/v61/pytorch/index.html",
+     "torch-2.5.0a0+872d972e41.nv24.08.17622132-cp310-cp310-linux_aarch64.whl"),
+    ("2.8.0 3.10 jetpack6.2", "pypi.jetson-ai-lab.io/jp6/cu126/+simple/torch/index.html",
+     "torch-2.8.0-cp310-cp310-linux_aarch64.whl"),
 ]  # fmt: skip
 
 # Releases on GitHub: (options, repository and tag, file)
@@ -118,10 +125,10 @@ def finds(world, request):
 def test_a_page(world, finds, target, page, file):
     others = [
         file.replace("cp3", "cp2"),
-        file.replace("x86_64", "s390x").replace("amd64", "arm64"),
+        re.sub("x86_64|aarch64", "s390x", file).replace("amd64", "arm64"),
         "other-1-py3-none-any.whl",
         *([file.replace("torch270", "torch2100"), file.replace("cu128", "cu126")] if "natten" in file else []),
-        *([file.replace("2.10", "2.1")] if "2.10" in file else []),
+        *([file.replace("2.10", "2.1")] if "torch.2.10" in file or "torch2.10" in file else []),
     ]
     world.write(f"served/{page}", "".join(f'<a href="{href}">./{unquote(href)}</a><br>' for href in (*others, file)))
     for mirror in ([], ["--mirror", "served"]):

@@ -114,6 +114,10 @@ def test_a_cpu_torch_is_replaced_only_when_asked(orin):
     assert "redist/jp/v61" in url_of(dry_run(orin, "torch --change-torch"), "torch")
 
 
+def test_find_lists_its_own_builds_first(orin):
+    assert LAB in orin.wheelfit("find", "torch", "--community").json["packages"][0]["url"]
+
+
 def test_the_cpu_build_can_be_asked_for(orin):
     assert dry_run(orin, "torch --torch-backend cpu").plan == {"torch": "2.14.1+cpu"}
 

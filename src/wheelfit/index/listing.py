@@ -18,6 +18,7 @@ from wheelfit.index.files import DistFile, cpython_minors
 from wheelfit.index.finder import Finder
 from wheelfit.index.missing import nothing_published
 from wheelfit.report import PackageEntry
+from wheelfit.target.jetson import only_gpu_build
 from wheelfit.target.model import Torch
 from wheelfit.util.tasks import in_parallel
 
@@ -28,6 +29,8 @@ def torch_to_list(finder: Finder, reqs: Sequence[Requirement], backend: str | No
     Its build is ``backend``, or else the one on PyPI. Return None if nothing says which torch is meant.
     """
     table = finder.catalog.torches
+    if finder.target.torch is None:
+        backend = backend or only_gpu_build(finder.target)
     pins = (req.pinned_version for req in reqs if req.name == TORCH)
     version = next(filter(None, pins), None)
     if version is None and finder.target.torch:

@@ -19,7 +19,7 @@ from wheelfit.index.files import DistFile
 from wheelfit.index.finder import Finder, Where
 from wheelfit.index.wheels import Wheels
 from wheelfit.target.detect import parse_version_file
-from wheelfit.target.jetson import is_jetson_wheel, jetson_build, takes_only_jetson_builds
+from wheelfit.target.jetson import is_jetson_wheel, jetson_build, only_gpu_build
 from wheelfit.target.model import Maker, Torch, numbers
 from wheelfit.util.archives import read_text
 
@@ -49,8 +49,7 @@ class TorchOptions:
         self._backend = backend
         self._target = finder.target
         self._table = finder.catalog.torches
-        self._jetson_build = jetson_build(self._target) if takes_only_jetson_builds(self._target) else None
-        """The one build that can use the GPU, on a Jetson that cannot take PyTorch's."""
+        self._jetson_build = only_gpu_build(self._target)
 
     @cached_property
     def all(self) -> list[TorchOption]:

@@ -14,7 +14,7 @@ from wheelfit.install.pending import unfinished
 from wheelfit.options import Options
 from wheelfit.target.describe import of_one_maker, parse_build, parse_torch, with_hardware, with_interpreter
 from wheelfit.target.detect import detect
-from wheelfit.target.jetson import jetson_build, takes_only_jetson_builds
+from wheelfit.target.jetson import only_gpu_build
 from wheelfit.target.locate import active, locate, python_in
 from wheelfit.target.model import AnyTarget, Driver, Environment, LiveTarget, Target, Torch, numbers
 from wheelfit.target.saved import difference, read_targets
@@ -146,10 +146,8 @@ def _named_torch(text: str, cuda: str | None, target: Target, catalog: Catalog) 
     version, label = parse_torch(text)
     if label and cuda and parse_build(label) != parse_build(cuda):
         raise bad_input(f"--torch {text} and --cuda {cuda} contradict each other.")
-    if build := cuda or label:
+    if build := cuda or label or only_gpu_build(target):
         return Torch.of(version, parse_build(build)), []
-    if takes_only_jetson_builds(target):
-        return Torch.of(version, jetson_build(target) or "cpu"), []
     torch = Torch.of(version, catalog.torches.pypi_device(Torch(version), target))
     message = f"--torch names no build, so PyPI's is taken: {torch}."
     return torch, [note(Cause.NOT_CHECKED, message, "torch", "Name another with --cuda.")]

@@ -105,6 +105,11 @@ def takes_only_jetson_builds(target: Target) -> bool:
     return target.jetpack is not None and numbers(target.jetpack) < _FIRST_WITH_SERVER_CUDA
 
 
+def only_gpu_build(target: Target) -> str | None:
+    """Return the one build of torch that can use the GPU, on a Jetson that cannot take PyTorch's."""
+    return jetson_build(target) if takes_only_jetson_builds(target) else None
+
+
 def completed(driver: Driver, target: Target) -> Driver:
     """Return a driver with what the target's JetPack says of it. A described Jetson has each GPU that it can have."""
     if not target.jetpack:
