@@ -64,6 +64,12 @@ ADDRESSES = [
      "torch-2.5.0a0+872d972e41.nv24.08.17622132-cp310-cp310-linux_aarch64.whl"),
     ("2.8.0 3.10 jetpack6.2", "pypi.jetson-ai-lab.io/jp6/cu126/+simple/torch/index.html",
      "torch-2.8.0-cp310-cp310-linux_aarch64.whl"),
+    ("2.14.0+rocm10.1.0 3.12 windows", "stable.repo.amd.com/rocm/whl-next/torch/index.html",
+     "torch-2.14.0%2Brocm10.1.0-cp312-cp312-win_amd64.whl"),
+    ("2.12.0+rocm7.14.1 3.12 linux", "repo.amd.com/rocm/whl-multi-arch/torchvision/index.html",
+     "torchvision-0.27.0%2Brocm7.14.1-cp312-cp312-linux_x86_64.whl"),
+    ("2.9.1+rocm7.2.1 3.12 linux", "repo.radeon.com/rocm/manylinux/rocm-rel-7.2.1/index.html",
+     "torch-2.9.1%2Brocm7.2.1.lw.gitff65f5bc-cp312-cp312-linux_x86_64.whl"),
 ]  # fmt: skip
 
 # Releases on GitHub: (options, repository and tag, file)

@@ -35,7 +35,15 @@ class Binary:
     required: bool
     """Whether the package is known not to work without it."""
     generations: dict[str, str]
-    """By compute capability: ``native``, ``jit``, ``partial`` or ``missing``. Empty if it has no GPU code."""
+    """By each GPU's arch: ``native``, ``jit``, ``partial`` or ``missing``. Empty if it has no GPU code."""
+    gfx: list[str] = field(default_factory=list)
+    """Its targets among AMD's GPUs."""
+    packs: list[str] = field(default_factory=list)
+    """Where it looks for AMD's code, if that is in other packages."""
+
+    @property
+    def has_gpu_code(self) -> bool:
+        return bool(self.cubins or self.ptx or self.gfx or self.packs)
 
 
 @dataclass(frozen=True)

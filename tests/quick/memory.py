@@ -19,8 +19,8 @@ from tests.support.wheels import wheel_members, write_wheel
 from wheelfit.catalog.load import load_catalog
 from wheelfit.check.runner import Worker, run_steps
 from wheelfit.target.describe import markers_for
-from wheelfit.target.detect import detect, missing_libraries, read_torch
-from wheelfit.target.model import Environment, LiveTarget
+from wheelfit.target.detect import detect, driver_to_use, missing_libraries, read_torch
+from wheelfit.target.model import Driver, Environment, LiveTarget
 from wheelfit.target.prefetch import ask_ahead
 from wheelfit.transaction.venv import create_environment
 
@@ -111,6 +111,7 @@ class Machine:
         self.folder, self.indexes, self._capsys = folder, indexes, capsys
         self.prefix = folder / "env"
         self.site = _site_of(_create_environment(None, self.prefix))
+        self.nvidia = self.amd = Driver()
         self.guard = Guard(folder)
         for name in [name for name in os.environ if name.startswith("PIP_")]:
             monkeypatch.delenv(name)
@@ -151,10 +152,11 @@ class Machine:
             site,
             *((site / line).resolve() for file in site.glob("*.pth") for line in file.read_text().splitlines()),
         )
-        here = Environment(python, prefix, scheme, path, virtual=True)
         markers = markers_for("3.10.14", "linux", "x86_64")
         torch = next(filter(None, (read_torch(folder / "torch") for folder in path)), None)
-        return LiveTarget("3.10.14", "linux", "x86_64", markers, glibc="2.35", torch=torch, environment=here)
+        driver = driver_to_use(self.nvidia, self.amd, torch)
+        here = Environment(python, prefix, scheme, path, virtual=True, driver=driver)
+        return LiveTarget("3.10.14", "linux", "x86_64", markers, "2.35", torch=torch, driver=driver, environment=here)
 
     def have(self, name, version, requires=(), **wheel):
         with zipfile.ZipFile(write_wheel(io.BytesIO(), wheel_members(name, version, requires, **wheel)[1])) as archive:

@@ -5,7 +5,7 @@ import struct
 _BASE, _ON_DISK = 0x1000, 0x200
 
 
-def dll(imports, exports=(), gpu_code=b""):
+def dll(imports, exports=(), gpu_code=b"", section=b".nv_fatb"):
     data = bytearray()
 
     def put(chunk):
@@ -22,7 +22,7 @@ def dll(imports, exports=(), gpu_code=b""):
     exports_at = put(struct.pack("<24xI4xI4x", len(exports), names_at))
     sections = [(b".rdata", len(data), _BASE, len(data), _ON_DISK)]
     if gpu_code:
-        sections.append((b".nv_fatb", len(gpu_code), 0x100000, len(gpu_code), _ON_DISK + len(data)))
+        sections.append((section, len(gpu_code), 0x100000, len(gpu_code), _ON_DISK + len(data)))
     header = struct.pack("<2s58xI4sHH12xH2x", b"MZ", 64, b"PE", 0x8664, len(sections), 240)
     header += struct.pack("<H110xI4xI116x", 0x20B, exports_at, imports_at)
     header += b"".join(struct.pack("<8sIIII16x", *section) for section in sections)

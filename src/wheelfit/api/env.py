@@ -21,6 +21,6 @@ def describe_target(options: Options | None = None) -> Report:
             report.packages.append(PackageEntry(name, str(dist.version), url=dist.url, sha256=dist.sha256))
         report.extra = {"catalogued": sorted(name for name in target.packages if catalog.package(name).known)}
         if target.driver.error:
-            message = f"NVIDIA's driver would not start: {target.driver.error}."
-            report.findings.append(warning(Cause.GPU_UNUSABLE, message, fix="See whether nvidia-smi works."))
+            problem, fix = target.driver.trouble
+            report.findings.append(warning(Cause.GPU_UNUSABLE, f"{problem}: {target.driver.error}.", fix=fix))
     return report

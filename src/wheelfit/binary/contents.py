@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
 
+from wheelfit.binary.kpack import with_packed_code
 from wheelfit.binary.model import Code, Library
 from wheelfit.binary.opened import opened_libraries
 from wheelfit.binary.read import read_library
@@ -30,7 +31,7 @@ class Contents:
 
     @property
     def has_gpu_code(self) -> bool:
-        return any(library.containers for library in self.libraries.values())
+        return any(library.containers or library.has_hip_code for library in self.libraries.values())
 
     def add(self, path: str, file: IO[bytes]) -> None:
         try:
@@ -59,15 +60,19 @@ def _to_json(library: Library) -> dict[str, Any]:
     sets = {key: sorted(getattr(library, key)) for key in ("undefined", "exports", "defined_versions")}
     imports = {dll: sorted(names) for dll, names in library.imports.items()}
     containers = [[list(container), count] for container, count in library.containers.items()]
-    return {**vars(library), **sets, "imports": imports, "containers": containers}
+    bundles = [[sorted(bundle), count] for bundle, count in library.bundles.items()]
+    return {**vars(library), **sets, "imports": imports, "containers": containers, "bundles": bundles}
 
 
 def _from_json(fields: dict[str, Any]) -> Library:
     fields |= {key: frozenset(fields[key]) for key in ("undefined", "exports", "defined_versions")}
-    fields |= {key: tuple(fields[key]) for key in ("needed", "rpath", "runpath", "fatbin", "opened")}
+    fields |= {
+        key: tuple(fields[key]) for key in ("needed", "rpath", "runpath", "fatbin", "opened", "hip_fatbin", "packs")
+    }
     fields["needed_versions"] = {name: tuple(wanted) for name, wanted in fields["needed_versions"].items()}
     fields["imports"] = {dll: frozenset(names) for dll, names in fields["imports"].items()}
     fields["containers"] = {frozenset(map(_code_from_json, codes)): count for codes, count in fields["containers"]}
+    fields["bundles"] = {frozenset(targets): count for targets, count in fields["bundles"]}
     return Library(**fields)
 
 
@@ -100,4 +105,6 @@ def of_files(locations: Mapping[str, Path]) -> Contents:
                 contents.add(path, file)
         except OSError as error:
             contents.malformed[path] = f"it cannot be read ({error.strerror})"
+        if path in contents.libraries:
+            contents.libraries[path] = with_packed_code(contents.libraries[path], location)
     return contents

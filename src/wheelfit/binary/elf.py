@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from wheelfit.binary.fatbin import read_containers
+from wheelfit.binary.gpu_sections import ABSENT, Section, with_gpu_code
 from wheelfit.binary.model import Library
 from wheelfit.binary.source import BoundedReader, Malformed, Strings
 
@@ -13,6 +13,7 @@ MAGIC = b"\x7fELF"
 MAX_SYMBOLS = 1_000_000
 _MACHINES = {3: "i686", 21: "ppc64le", 22: "s390x", 40: "armv7l", 62: "x86_64", 183: "aarch64", 243: "riscv64"}
 _MAX_LINKS = 10_000
+_GPU_SECTIONS = (".nv_fatbin", ".hip_fatbin", ".rocm_kpack_ref")
 
 # Segment types
 _LOAD = 1
@@ -86,8 +87,7 @@ class _Elf:
             return tuple(strings.at(offset) for offset in self._dynamic[tag])
 
         undefined, exports = self._symbols(strings) if symbols else ((), ())
-        fatbin = self._fatbin() if gpu_code else (0, 0)
-        return Library(
+        library = Library(
             format="elf",
             machine=machine,
             needed=named(_NEEDED),
@@ -98,9 +98,10 @@ class _Elf:
             defined_versions=frozenset(self._defined_versions(strings)),
             rpath=_folders(named(_RPATH)),
             runpath=_folders(named(_RUNPATH)),
-            containers=read_containers(self._source, *fatbin),
-            fatbin=fatbin,
         )
+        if not gpu_code:
+            return library
+        return with_gpu_code(library, self._source, *self._sections_named(_GPU_SECTIONS))
 
     def _offset(self, tag: int) -> int:
         address = self._dynamic[tag][0]
@@ -182,18 +183,16 @@ class _Elf:
             for at, first in self._chain("<12xII", self._offset(_VERDEF), iter(range(_MAX_LINKS))):
                 yield strings.at(self._source.unpack("<I", at + first, "version table")[0])
 
-    def _fatbin(self) -> tuple[int, int]:
+    def _sections_named(self, wanted: tuple[str, ...]) -> list[Section]:
         sections = self._sections()
         if not sections:
-            return 0, 0
+            return [ABSENT for _ in wanted]
         if self._names_index >= len(sections):
             raise Malformed("its section names are missing")
         _, _, names_at, names_size = sections[self._names_index]
         names = Strings(self._source.read(names_at, names_size, "section names"))
-        for name, kind, offset, size in sections:
-            if kind != _NOBITS and names.at(name) == ".nv_fatbin":
-                return offset, size
-        return 0, 0
+        found = {names.at(name): (offset, size) for name, kind, offset, size in reversed(sections) if kind != _NOBITS}
+        return [found.get(name, ABSENT) for name in wanted]
 
 
 def _folders(search_paths: tuple[str, ...]) -> tuple[str, ...]:

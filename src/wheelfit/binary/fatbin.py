@@ -28,14 +28,14 @@ def read_containers(source: BoundedReader, start: int, size: int) -> dict[Contai
         raise Malformed(f"its {_WHAT} lies past the end of the file")
     found = Counter[Container]()
     budget = iter(range(MAX_ENTRIES))
-    start = _skip_padding(source, start, end)
+    start = skip_padding(source, start, end)
     while start + _CONTAINER_SIZE <= end:
         first_entry, stop = _bounds_of_entries(source, start, end)
         if container := frozenset(_entries(source, first_entry, stop, budget)):
             found[container] += 1
         if next(budget, None) is None or len(found) > MAX_KINDS or len(container) > MAX_KINDS:
             raise Malformed(f"its {_WHAT} has more parts than any real library")
-        start = _skip_padding(source, stop, end)
+        start = skip_padding(source, stop, end)
     return dict(found)
 
 
@@ -63,7 +63,7 @@ def _suffix(flags: int) -> str:
     return next((letter for bit, letter in _SUFFIXES.items() if flags & bit), "")
 
 
-def _skip_padding(source: BoundedReader, start: int, end: int) -> int:
+def skip_padding(source: BoundedReader, start: int, end: int) -> int:
     step = 64
     while start < end:
         block = source.read(start, min(step, end - start), _WHAT)

@@ -24,6 +24,13 @@ class Code(NamedTuple):
 Container = frozenset[Code]
 """The GPU code that was compiled from one source file."""
 
+Bundle = frozenset[str]
+"""The same for AMD's GPUs: its targets, such as ``gfx1100``, ``gfx90a:xnack-`` or ``gfx11-generic``."""
+SPIRV = "amdgcnspirv"
+"""The target that the runtime compiles for any of AMD's GPUs."""
+UNKNOWN_TARGET = "unknown"
+"""It stands for code in a form that wheelfit cannot read."""
+
 
 @dataclass(frozen=True)
 class Library:
@@ -49,6 +56,20 @@ class Library:
     """The offset and size of the containers in the file."""
     opened: tuple[str, ...] = ()
     """NVIDIA's libraries that it names in order to open them at run time."""
+    bundles: Mapping[Bundle, int] = field(default_factory=dict)
+    hip_fatbin: tuple[int, int] = (0, 0)
+    """Like ``containers`` and ``fatbin``, for AMD's GPUs."""
+    packs: tuple[str, ...] = ()
+    """Where it looks for that code, if it was moved to other files. Its bundles are then known only once installed."""
+
+    @property
+    def has_hip_code(self) -> bool:
+        return bool(self.bundles or self.packs)
+
+    @property
+    def gfx(self) -> list[str]:
+        """Every target that one of its bundles has."""
+        return sorted(frozenset().union(*self.bundles), key=_gfx_order)
 
     def is_for(self, machine: str) -> bool:
         return machine in self.machine.split("+")
@@ -69,6 +90,11 @@ class Library:
     def _archs(self, ptx: bool) -> list[str]:
         archs = {(code.arch, code.suffix) for code in self.codes if bool(code.ptx) == ptx}
         return [f"{arch}{suffix}" for arch, suffix in sorted(archs)]
+
+
+def _gfx_order(target: str) -> tuple[int, str]:
+    """Sort by generation, with the generic targets last."""
+    return len(target.partition(":")[0]), target
 
 
 @dataclass(frozen=True)

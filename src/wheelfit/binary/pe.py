@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from wheelfit.binary.elf import MAX_SYMBOLS
-from wheelfit.binary.fatbin import read_containers
+from wheelfit.binary.gpu_sections import ABSENT, Section, with_gpu_code
 from wheelfit.binary.model import Library
 from wheelfit.binary.source import MAX_NAME, MAX_TABLE, BoundedReader, Malformed
 
@@ -13,6 +13,7 @@ MAGIC = b"MZ"
 _MACHINES = {0x14C: "x86", 0x8664: "x86_64", 0xAA64: "arm64"}
 _PE32_PLUS = 0x20B
 _MAX_DLLS = 10_000
+_GPU_SECTIONS = (b".nv_fatb", b".hip_fat", b".kpackrf")
 
 
 def read_pe(source: BoundedReader, symbols: bool, gpu_code: bool) -> Library:
@@ -31,17 +32,17 @@ def read_pe(source: BoundedReader, symbols: bool, gpu_code: bool) -> Library:
     exports_at, imports_at = source.unpack("<I4xI4x", at + 24 + 112, "header")
     imports = pe.imports(imports_at, symbols)
     exports = frozenset(pe.exports(exports_at)) if symbols else frozenset()
-    fatbin = pe.fatbin() if gpu_code else (0, 0)
-    return Library(
+    library = Library(
         format="pe",
         machine=name,
         needed=tuple(imports),
         undefined=frozenset().union(*imports.values()),
         exports=exports,
         imports=imports,
-        containers=read_containers(source, *fatbin),
-        fatbin=fatbin,
     )
+    if not gpu_code:
+        return library
+    return with_gpu_code(library, source, *map(pe.section, _GPU_SECTIONS))
 
 
 class _Pe:
@@ -78,12 +79,11 @@ class _Pe:
             for (name,) in self._source.rows("<I", self._offset(names), count, "export table"):
                 yield self._name(name)
 
-    def fatbin(self) -> tuple[int, int]:
-        """Return the offset and size of the GPU code."""
+    def section(self, name: bytes) -> Section:
         for title, size_in_memory, _, size_in_file, offset in self.sections:
-            if title == b".nv_fatb":
+            if title == name:
                 return offset, min(size_in_memory, size_in_file)
-        return 0, 0
+        return ABSENT
 
     def _imported(self, address: int) -> Iterator[str]:
         at = self._offset(address)

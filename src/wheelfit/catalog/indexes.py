@@ -39,6 +39,7 @@ def placeholders(target: Target, torch: Torch, name: str) -> dict[str, str]:
         "cuda": cuda.replace(".", ""),
         "cuda_version": cuda,
         "cuda_major": cuda.partition(".")[0],
+        "rocm": torch.rocm or "",
         "torch": f"{major}.{minor}.{patch}",
         "torch_minor": f"{major}.{minor}",
         "torch_digits": f"{major}{minor}{patch}",
@@ -123,6 +124,9 @@ class Index:
     def is_for_the_board(self, target: Target) -> bool:
         return self.jetpack is None or (target.jetpack is not None and within(Version(target.jetpack), self.jetpack))
 
+    def has_rebuilt(self, name: str) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in self.rebuilds)
+
     def serves(self, torch: Torch, platform: str) -> bool:
         if self.platforms and platform not in self.platforms:
             return False
@@ -148,7 +152,7 @@ class Index:
 
     def owns(self, url: str) -> bool:
         """Return whether a URL is one of its own, its root, or a copy on a mirror."""
-        if self.builds or self.is_list:
+        if self.builds or self.is_list or "{rocm}" in self.template:  # that page has torch itself: pip reads it too
             return False
         return any(f"/{root.rstrip('/')}" in url for root in self.roots if "." in root)
 

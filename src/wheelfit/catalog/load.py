@@ -19,7 +19,7 @@ from wheelfit.catalog.indexes import FIRST_TORCH, Builds, Index
 from wheelfit.catalog.load_patches import read_build_patch, read_patches, read_toolkits
 from wheelfit.catalog.model import Catalog, DeviceCheck, Example, Family, Namesake, OpCheck, Package, Undeclared
 from wheelfit.catalog.table import Table
-from wheelfit.catalog.torch_builds import Archs, Series, TorchBuilds
+from wheelfit.catalog.torch_builds import Archs, RocmArchs, Series, TorchBuilds
 from wheelfit.catalog.versions import ByVersion
 from wheelfit.findings import Cause, bad_input
 from wheelfit.options import PathLike
@@ -116,6 +116,7 @@ def _torches(table: Table) -> TorchBuilds:
         return Series(
             versions=row.each("versions", Version),
             builds=row.each("builds", parse.device),
+            amd_builds=row.each("amd-builds", parse.device, []),
             released=row.parsed("released", day_start, None),
             pypi=row.parsed("pypi", parse.device),
             pypi_on=row.each("pypi-on", str, ["x86_64"]),
@@ -129,11 +130,22 @@ def _torches(table: Table) -> TorchBuilds:
         cubins = row.parsed("cubins", lambda text: tuple(map(int, text.split())))
         return Archs(cuda, torch, row.get("machine", str, "x86_64"), cubins)
 
+    def rocm_archs(row: Table) -> RocmArchs:
+        torch = row.parsed("torch", parse.versions, parse.ANY_VERSION)
+        chips = row.parsed("gfx", lambda text: tuple(f"gfx{number}" for number in text.split()))
+        return RocmArchs(row.each("builds", str), torch, chips)
+
     rows = table.read_rows("series", series)
     if not rows or not all(row.versions for row in rows):
         raise table.error("series", "expected at least one, each with its versions.")
     ordered = tuple(sorted(rows, key=lambda row: row.versions[0]))
-    torches = TorchBuilds(ordered, table.read_rows("archs", archs), table.each("companions", str, []))
+    torches = TorchBuilds(
+        series=ordered,
+        archs=table.read_rows("archs", archs),
+        rocm_archs=table.read_rows("rocm-archs", rocm_archs),
+        companions=table.each("companions", str, []),
+        placeholders=table.each("placeholders", str, []),
+    )
     table.finish()
     return torches
 
@@ -157,7 +169,7 @@ def _index(name: str, table: Table) -> Index:
         is_list="list" in table.values,
         other_page=table.parsed("other-page", parse.template, None),
         packages=_served(table),
-        rebuilds=table.each("rebuilds", parse.distribution, []),
+        rebuilds=table.each("rebuilds", _name_or_pattern, []),
         devices=table.each("devices", str, ["*"]),
         platforms=table.each("platforms", _platform, []),
         versions=table.parsed("versions", parse.versions, parse.ANY_VERSION),
@@ -176,6 +188,12 @@ def _index(name: str, table: Table) -> Index:
         raise table.error("builds", "an index with `file` needs at least one.")
     table.finish()
     return index
+
+
+def _name_or_pattern(text: str) -> str:
+    if "*" in text:
+        return canonicalize_name(text)
+    return parse.distribution(text)
 
 
 def _platform(text: str) -> str:

@@ -244,7 +244,7 @@ class Catalog:
 
     def sources_of(self, name: str) -> list[Index]:
         """Return the indexes that serve a package, and those that only rebuild what pip's index has."""
-        return [index for index in self.indexes if name in index.packages or name in index.rebuilds]
+        return [index for index in self.indexes if name in index.packages or index.has_rebuilt(name)]
 
     def community_sources(self, names: Iterable[str] | None = None) -> frozenset[str]:
         """Return the titles of the community's sources: all, or those that ``--allow-source`` names."""

@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from wheelfit.catalog.versions import within
 from wheelfit.target.jetson import takes_only_jetson_builds
-from wheelfit.target.model import Target, Torch
+from wheelfit.target.model import Maker, Target, Torch
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class Series:
     versions: tuple[Version, ...]
     builds: tuple[str, ...]
     """On PyTorch's index, beside ``cpu``."""
+    amd_builds: tuple[str, ...]
+    """On AMD's indexes."""
     released: datetime | None
     pypi: str
     """PyPI's build on the Linux machines in ``pypi_on``. Its other wheels have no CUDA."""
@@ -39,11 +41,22 @@ class Archs:
 
 
 @dataclass(frozen=True)
+class RocmArchs:
+    builds: tuple[str, ...]
+    """Patterns."""
+    torch: SpecifierSet
+    gfx: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class TorchBuilds:
     series: tuple[Series, ...]
     """Oldest first."""
     archs: tuple[Archs, ...]
+    rocm_archs: tuple[RocmArchs, ...]
     companions: tuple[str, ...]
+    placeholders: tuple[str, ...]
+    """Patterns for the parts of a vendor's torch of which PyPI has only placeholders."""
 
     def knows(self, torch: Torch) -> bool:
         return torch.minor <= self.series[-1].versions[0].release[:2]
@@ -87,6 +100,30 @@ class TorchBuilds:
             ):
                 return row.cubins
         return ()
+
+    def gfx(self, torch: Torch) -> tuple[str, ...]:
+        """Return the chips that a ROCm build has code for, if they are known."""
+        for row in self.rocm_archs:
+            if any(fnmatchcase(torch.device, build) for build in row.builds) and within(torch.release, row.torch):
+                return row.gfx
+        return ()
+
+    def is_newer_chip(self, chip: str) -> bool:
+        """Return whether one of AMD's chips came after all that the tables list."""
+        known = (each for row in self.rocm_archs for each in row.gfx)
+        return all((len(chip), chip) > (len(each), each) for each in known)
+
+    def builds_for(self, series: Series, target: Target) -> tuple[str, ...]:
+        """Return a series' builds for GPUs. PyTorch has ROCm for Linux only; AMD's are offered for its own GPUs."""
+        if target.machine != "x86_64":
+            return tuple(build for build in series.builds if not build.startswith("rocm"))
+        builds = tuple(build for build in series.builds if target.platform == "linux" or not build.startswith("rocm"))
+        if target.driver.maker is Maker.AMD:
+            return (*builds, *series.amd_builds)
+        return builds
+
+    def has_placeholders(self, name: str) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in self.placeholders)
 
     def is_companion(self, name: str) -> bool:
         """Return whether it is a package that only ever comes along with a torch."""

@@ -42,6 +42,6 @@ def device_ops(
 def _devices(row: DeviceCheck, torch: Torch | None) -> tuple[str, ...]:
     if row.uses_torch and torch is None:
         return ()
-    if torch and torch.rocm:  # its "cuda" is an AMD card
+    if torch and torch.rocm and not row.uses_torch:  # only torch calls an AMD card "cuda"
         return tuple(device for device in row.check.devices if device == "cpu")
     return row.check.devices

@@ -3,27 +3,34 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from wheelfit.findings import Cause, Finding, Fix, Severity, WheelfitError, error_finding, warning
 from wheelfit.fit.gpu import OTHER_TORCH
-from wheelfit.target.model import Driver, Gpu, LiveTarget
+from wheelfit.target.model import Driver, Gpu, LiveTarget, Maker
 from wheelfit.text import listed
 
 
 def cards_by_kind(target: LiveTarget) -> dict[Gpu, list[str]]:
     """Return torch's devices for each kind of GPU to check. torch numbers them as the driver library does."""
     torch = target.torch
-    if torch and torch.rocm and os.path.exists("/dev/kfd"):
-        return {Gpu("AMD GPU", (0, 0)): ["cuda:0"]}
-    if torch and (torch.rocm or not torch.cuda):
+    driver = target.environment.driver
+    if torch and torch.maker is not driver.maker:
         return {}
-    return nvidia_cards_by_kind(target)
+    if driver.error and driver.maker is Maker.AMD:
+        return {}
+    return _cards_by_kind(target)
 
 
 def nvidia_cards_by_kind(target: LiveTarget) -> dict[Gpu, list[str]]:
     """Return the devices for each kind of NVIDIA GPU to check, whether or not torch can use them."""
+    if target.environment.driver.maker is not Maker.NVIDIA:
+        return {}
+    return _cards_by_kind(target)
+
+
+def _cards_by_kind(target: LiveTarget) -> dict[Gpu, list[str]]:
     cards: dict[Gpu, list[str]] = {}
     for number, gpu in _wanted_cards(target).items():
         cards.setdefault(gpu, []).append(f"cuda:{number}")
@@ -41,7 +48,7 @@ def _wanted_cards(target: LiveTarget) -> dict[int, Gpu]:
     """Return the visible cards by number: those of the named archs, or all if none was named."""
     named = {gpu.compute for gpu in target.driver.gpus if target.driver.named}
     visible = enumerate(target.environment.driver.gpus)
-    return {number: gpu for number, gpu in visible if not named or gpu.compute in named}
+    return {gpu.number or place: gpu for place, gpu in visible if not named or gpu.compute in named}
 
 
 def why_no_gpu(target: LiveTarget, required: bool) -> Finding | None:
@@ -50,7 +57,7 @@ def why_no_gpu(target: LiveTarget, required: bool) -> Finding | None:
         return None
     if required:
         return _no_gpu_error(target, "and --require-gpu was given")
-    is_surprising = _has_gpu_torch(target) or bool(target.environment.driver.gpus)
+    is_surprising = _has_gpu_torch(target) or bool(target.environment.driver.required)
     severity = Severity.WARNING if is_surprising else Severity.NOTE
     return replace(_no_gpu_error(target, "so no GPU was checked"), severity=severity)
 
@@ -58,9 +65,9 @@ def why_no_gpu(target: LiveTarget, required: bool) -> Finding | None:
 def _no_gpu_error(target: LiveTarget, consequence: str) -> Finding:
     driver = target.environment.driver
     if driver.error:
-        message = f"NVIDIA's driver would not start ({driver.error}), {consequence}."
-        return Finding(Cause.GPU_UNUSABLE, message, None, "See whether nvidia-smi works.")
-    if driver.gpus and target.torch and not target.torch.cuda:
+        problem, advice = driver.trouble
+        return Finding(Cause.GPU_UNUSABLE, f"{problem} ({driver.error}), {consequence}.", None, advice)
+    if driver.gpus and target.torch and target.torch.maker is not driver.maker:
         message = f"{target.torch} cannot use {listed(driver.kinds)}, {consequence}."
         return error_finding(Cause.CPU_TORCH, message, "torch", OTHER_TORCH)
     fix = None
@@ -87,21 +94,26 @@ def unchecked_gpus(target: LiveTarget) -> Iterator[Finding]:
     """Yield a warning for the GPUs that were named but are not here, and for those that are here but were not named."""
     visible = target.environment.driver.gpus
     archs = {gpu.compute for gpu in visible}
-    if absent := [gpu for gpu in target.driver.kinds if gpu.compute not in archs]:
+    if absent := [gpu for gpu in target.driver.required if gpu.compute not in archs]:
         message = f"No op ran on {listed(absent)}, which this machine does not have."
         yield warning(Cause.NOT_CHECKED, message, fix=Fix.run("check", "--require-gpu", text="There, run"))
     wanted = _wanted_cards(target)
-    if others := dict.fromkeys(gpu for gpu in visible if gpu not in wanted.values()):
+    driver = target.environment.driver
+    if others := dict.fromkeys(gpu for gpu in driver.required if gpu not in wanted.values()):
         message = f"{listed(others)} is visible here but was not named, so the ops may fail on it."
-        setting = _visible_devices_with_only(wanted, len(visible))
-        yield warning(Cause.NOT_CHECKED, message, fix=f"Hide it from your program with CUDA_VISIBLE_DEVICES={setting}")
+        yield warning(Cause.NOT_CHECKED, message, fix=_hiding_all_but(wanted, driver))
+    elif visible and visible[0].number and cards_by_kind(target):
+        message = f"torch's first GPU here is a built-in one, which was not checked; {visible[0]} comes after it."
+        yield warning(Cause.NOT_CHECKED, message, fix=_hiding_all_but(wanted, driver))
 
 
-def _visible_devices_with_only(numbers: Container[int], count: int) -> str:
-    """Return the value of CUDA_VISIBLE_DEVICES that leaves only these of the ``count`` cards that are visible now."""
-    every_card = ",".join(map(str, range(count)))
-    names = os.environ.get("CUDA_VISIBLE_DEVICES", every_card).split(",")
-    return ",".join(name.strip() for number, name in enumerate(names) if number in numbers)
+def _hiding_all_but(numbers: Collection[int], driver: Driver) -> str:
+    """Return the advice that leaves only these of the cards that are visible now."""
+    variable = "HIP_VISIBLE_DEVICES" if driver.maker is Maker.AMD else "CUDA_VISIBLE_DEVICES"
+    every_card = ",".join(map(str, range(max(numbers, default=0) + 1)))
+    names = os.environ.get(variable, os.environ.get("CUDA_VISIBLE_DEVICES", every_card)).split(",")
+    setting = ",".join(name.strip() for number, name in enumerate(names) if number in numbers)
+    return f"Hide it from your program with {variable}={setting}"
 
 
 def require_a_gpu(target: LiveTarget, keeps_torch: bool = True) -> None:

@@ -17,9 +17,17 @@ from wheelfit.catalog.requirements import Origin, Requirement, declares_torch, e
 from wheelfit.check.modules import owner_of, owners_of_files
 from wheelfit.inside.installation import Installation
 from wheelfit.target.installed import Distribution
-from wheelfit.target.model import LiveTarget
+from wheelfit.target.model import Gpu, LiveTarget, Maker
 
 _EXTRA = re.compile(r"""extra *== *['"]([^'"]+)""")
+
+
+def _usable_gpus(target: LiveTarget) -> tuple[Gpu, ...]:
+    """Return the GPUs that packages can find here. AMD's take a ROCm torch, and the right to use them."""
+    driver = target.environment.driver
+    if target.torch and target.torch.rocm and not driver.error:
+        return driver.gpus
+    return driver.of(Maker.NVIDIA).gpus
 
 
 class TargetInstallation(Installation):
@@ -28,7 +36,8 @@ class TargetInstallation(Installation):
         self._catalog = catalog
         self.has_torch = target.torch is not None
         self.torch_has_cuda = bool(target.torch and target.torch.cuda)
-        self.has_gpu = bool(target.environment.driver.gpus)
+        self.torch_has_rocm = bool(target.torch and target.torch.rocm)
+        self.has_gpu = bool(_usable_gpus(target))
         self.repository_packages = repository_packages
 
     def is_installed(self, package: str) -> bool:
@@ -46,6 +55,8 @@ class TargetInstallation(Installation):
     def gpu_code_section(self, path: str) -> tuple[int, int] | None:
         with suppress(OSError, Malformed):
             library = read_file(Path(path), symbols=False)
+            if library and self.torch_has_rocm:
+                return library.hip_fatbin if library.bundles else None
             if library and library.containers:
                 return library.fatbin
         return None

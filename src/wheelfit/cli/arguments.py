@@ -56,7 +56,7 @@ VENV = Argument("--venv", metavar="DIR", help="install into this venv, creating 
 USER = flag("--user", help="use that Python's folder for this user")
 BREAK_SYSTEM_PACKAGES = flag("--break-system-packages", help="change a Python that the system manages")
 ENVIRONMENT = (PYTHON, VENV, USER, BREAK_SYSTEM_PACKAGES)
-GPU = repeatable("--gpu", dest="gpus", metavar="GPU", help="must run on: 8.6, sm_86, 'RTX 3090'")
+GPU = repeatable("--gpu", dest="gpus", metavar="GPU", help="must run on: 8.6, gfx1100, 'RTX 3090'")
 DRIVER = Argument("--driver", metavar="VERSION", help="NVIDIA's driver there, such as 535.104")
 TARGET = repeatable("--target", dest="targets", metavar="FILE", help="a machine's saved `env --json` output")
 HARDWARE = (GPU, DRIVER, TARGET)

@@ -11,7 +11,7 @@ from wheelfit.cli import arguments, tables
 from wheelfit.cli.parser import Syntax
 from wheelfit.cli.terminal import Terminal
 from wheelfit.report import Report
-from wheelfit.target.model import Driver, Target, Torch
+from wheelfit.target.model import Driver, Maker, Target, Torch
 from wheelfit.text import plural
 
 SYNTAX = Syntax(
@@ -51,7 +51,7 @@ def run(given: Namespace, terminal: Terminal) -> Report:
 def _short_json(report: Report) -> dict[str, Any]:
     """Return JSON that fits 1,024 bytes. Slurm cuts output into such pieces, and mixes those of different tasks."""
     whole = report.to_json()
-    gpus = list({gpu["name"]: gpu for gpu in whole["target"]["gpus"]}.values())
+    gpus = list({(gpu["name"], gpu["capability"]): gpu for gpu in whole["target"]["gpus"]}.values())
     target = {**whole["target"], "markers": {}, "gpus": gpus}
     return {"format": whole["format"], "ok": whole["ok"], "node": os.environ.get("SLURMD_NODENAME"), "target": target}
 
@@ -81,6 +81,8 @@ def _torch(torch: Torch | None) -> str:
 
 
 def _driver(driver: Driver) -> str:
+    if driver.maker is Maker.AMD:
+        return "AMD's"
     version = driver.version or "unknown"
     if driver.cuda:
         return f"{version} (up to CUDA {driver.cuda})"

@@ -10,6 +10,7 @@ from wheelfit.cli import arguments, tables
 from wheelfit.cli.parser import Argument, Syntax
 from wheelfit.cli.terminal import Cell, Terminal
 from wheelfit.report import Binary, Report
+from wheelfit.target.amd import amd_facts
 from wheelfit.target.model import Target
 from wheelfit.target.nvidia import facts
 from wheelfit.text import listed, plural
@@ -53,7 +54,8 @@ def run(given: Namespace, terminal: Terminal) -> Report:
         return report
     if report.binaries:
         shown = _print_libraries(terminal, report.binaries)
-        _print_gpu_support(terminal, [binary for binary in shown if binary.generations], report.target)
+        for of_one_maker in _by_maker(shown):
+            _print_gpu_support(terminal, of_one_maker, report.target)
     if report.ok and report.binaries:
         terminal.conclusion = (f"It fits {report.target}.", "bold green")
     elif report.ok:
@@ -73,19 +75,27 @@ def _print_libraries(terminal: Terminal, binaries: Sequence[Binary]) -> Sequence
     return shown
 
 
+def _by_maker(binaries: Sequence[Binary]) -> list[list[Binary]]:
+    """Return the libraries with GPU code, in groups that were judged for the same GPUs."""
+    groups: dict[tuple[str, ...], list[Binary]] = {}
+    for binary in binaries:
+        if binary.generations:
+            groups.setdefault(tuple(binary.generations), []).append(binary)
+    return list(groups.values())
+
+
 def _print_gpu_support(terminal: Terminal, binaries: Sequence[Binary], target: Target) -> None:
     """Print which GPUs each library runs on. Libraries with the same code share a column."""
-    if not binaries:
-        return
     by_code: dict[tuple[str, ...], list[Binary]] = {}
     for binary in sorted(binaries, key=lambda binary: not binary.required):
         by_code.setdefault(tuple(binary.generations.values()), []).append(binary)
     columns = list(by_code.values())[:_MOST_COLUMNS]
     titles = [(_title(column), "bold") for column in columns]
     rows: list[list[Cell]] = [[("GPU", "bold"), "", *titles, ""]]
+    cards = facts()["generations"] | amd_facts()["generations"]
     for compute in binaries[0].generations:
         support = [_SUPPORT[column[0].generations[compute]] for column in columns]
-        rows.append([compute, facts()["generations"].get(compute, ""), *support, _own_gpus(target, compute)])
+        rows.append([compute, cards.get(compute, ""), *support, _own_gpus(target, compute)])
     terminal.line("")
     terminal.table(rows, " ")
     if hidden := len(by_code) - len(columns):

@@ -106,7 +106,11 @@ def _built_for(binary: Binary) -> str:
         parts.append(f"cubins {' '.join(binary.cubins)}")
     if binary.ptx:
         parts.append(f"PTX {' '.join(binary.ptx)}")
-    if not binary.cubins and not binary.ptx:
+    if binary.gfx:
+        parts.append(f"HIP {' '.join(binary.gfx)}")
+    elif binary.packs:
+        parts.append("HIP code in device packages")
+    if not binary.has_gpu_code:
         parts.append("no GPU code")
     return "; ".join(parts)
 

@@ -17,7 +17,9 @@ from wheelfit.explain.frames import last_traceback
 from wheelfit.explain.log import Log
 from wheelfit.findings import WheelfitError
 from wheelfit.fit.gpu import judge_driver, runs_on
-from wheelfit.target.model import Driver, Gpu, Target, Torch, numbers
+from wheelfit.inside.amd_gpus import BUILT_IN
+from wheelfit.target.amd import amd_gpu
+from wheelfit.target.model import Driver, Gpu, Maker, Target, Torch, numbers
 from wheelfit.target.nvidia import parse_gpu
 from wheelfit.text import listed
 
@@ -65,17 +67,19 @@ class Facts:
     numpy: int | None = None
     platform: str | None = None
     rocm: bool = False
+    rocm_build: str | None = None  # such as rocm6.2
     circumstances: tuple[str, ...] = ()  # the conclusions on where the error arose
     symbols: tuple[str, ...] = ()
 
     def knowing(self, torch: Torch | None, driver: Driver) -> Facts:
         """Return these facts with what is known for certain in place of what the log suggests."""
-        facts = replace(self, gpus=driver.gpus or self.gpus, driver=driver.version or self.driver)
+        facts = replace(self, gpus=driver.required or self.gpus, driver=driver.version or self.driver)
         if torch is None:
             return facts
         if torch.cxx11_abi is not None:
             facts = replace(facts, cxx11_abi=torch.cxx11_abi)
         without_cuda = None if torch.rocm else ""
+        facts = replace(facts, rocm_build=torch.device if torch.rocm else None)
         return replace(facts, torch=torch.version, cuda=torch.cuda or without_cuda, rocm=bool(torch.rocm))
 
     def conclusions(self, table: TorchBuilds | None) -> dict[str, str]:
@@ -132,8 +136,20 @@ class Facts:
     def _of_gpus(self, table: TorchBuilds | None) -> Iterator[tuple[str, str]]:
         if self.gpus:
             yield "has-gpu", ""
+        if self.gpus and self.gpus[0].maker is Maker.AMD:
+            yield from self._of_hip_code(table)
+        elif self.gpus:
             yield from self._of_gpu_code("torch", "This torch", self.torch_code or self._usual_torch_code(table))
             yield from self._of_gpu_code("extension", "The extension", self.extension_code)
+
+    def _of_hip_code(self, table: TorchBuilds | None) -> Iterator[tuple[str, str]]:
+        """Draw no conclusion from a listed chip: a build that has it may still lack its device package."""
+        if not (table and self.torch and self.rocm_build):
+            return
+        torch = Torch.of(self.torch, self.rocm_build)
+        chips = table.gfx(torch) if table.knows(torch) else ()
+        if chips and (lacking := [gpu for gpu in self.gpus if gpu.chip not in chips]):
+            yield "torch-lacks-gpu", f"This torch has code for {' '.join(chips)}, and none for {listed(lacking)}."
 
     def _usual_torch_code(self, table: TorchBuilds | None) -> list[Code]:
         """Return the GPU code that the catalog lists for this torch."""
@@ -168,13 +184,14 @@ def read_facts(log: Log) -> Facts:
     facts = replace(
         _read_versions(text),
         cxx11_abi=_read_abi(text),
-        gpus=tuple(dict.fromkeys(_gpus_by_capability(text) or _gpus_by_name(text))),
+        gpus=tuple(dict.fromkeys(_gpus_by_capability(text) or _amd_gpus(text) or _gpus_by_name(text))),
         driver=_last(rf"(?i)driver version{_IS}(\d{{3}}\.\d+)", text),
         torch_code=_codes(_last(_TORCH_ARCHS, text)),
         extension_code=_codes(_last(rf"\w arch flags{_IS}(.{{1,300}})", text)),
         numpy=_read_numpy(text),
         platform=next((name for name, sign in _PLATFORMS.items() if sign.search(text)), None),
         rocm=bool(_ROCM.search(text)),
+        rocm_build=_last(r"\d\+(rocm\d{1,2}(?:\.\d{1,2}){1,2})", text),
         circumstances=tuple(_circumstances(log)),
         symbols=tuple(re.findall(r"(?i)(?:undefined\s+symbol|symbol not found)\W+_?(_Z\w+)", text)),
     )
@@ -271,6 +288,14 @@ def _gpus_by_capability(text: str) -> list[Gpu]:
         major, minor = map(int, filter(None, groups))
         gpus.append(Gpu("", (major, minor)))
     return gpus
+
+
+def _amd_gpus(text: str) -> list[Gpu]:
+    """Return the cards that collect_env or torch's properties name. None if the runtime was told to take another."""
+    if "HSA_OVERRIDE_GFX_VERSION" in text:
+        return []
+    chips = re.findall(r"(?:\w \(|gcnArchName\W{1,4})(gfx\d{1,2}[0-9a-f]{2})[:)'\"\s]", text)
+    return list(map(amd_gpu, [chip for chip in chips if chip not in BUILT_IN] or chips))
 
 
 def _gpus_by_name(text: str) -> list[Gpu]:

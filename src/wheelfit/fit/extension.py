@@ -14,7 +14,8 @@ from wheelfit.findings import Cause, Finding, about, errors, note, warning
 from wheelfit.fit.gpu import judge_archs, judge_driver, runs_on, torch_cuda
 from wheelfit.fit.linking import judge_linking
 from wheelfit.inside.checklist import may_be_optional
-from wheelfit.target.model import Target, numbers
+from wheelfit.target.amd import gfx_runs_on
+from wheelfit.target.model import Maker, Target, numbers
 from wheelfit.text import listed
 
 Faults = dict[str, list[Finding]]
@@ -145,13 +146,17 @@ def _without_numbers(path: str) -> str:
 
 def _serve_every_gpu(libraries: Iterable[Library], target: Target) -> bool:
     """Return whether each of the target's GPUs has code in at least one of the libraries."""
+    if target.driver.maker is Maker.AMD:
+        targets = [each for library in libraries for each in library.gfx]
+        return all(any(gfx_runs_on(each, gpu) for each in targets) for gpu in target.driver.kinds)
     codes = set[Code]().union(*(library.codes for library in libraries))
     cuda = torch_cuda(target)
     return all(any(runs_on(code, gpu, cuda) for code in codes) for gpu in target.driver.kinds)
 
 
 def _is_for_one_generation(library: Library) -> bool:
-    return len({code.arch // 10 for code in library.codes}) == 1
+    families = {each.partition(":")[0][:-1] for each in library.gfx}
+    return len(families or {code.arch // 10 for code in library.codes}) == 1
 
 
 def _without_arch_errors(findings: list[Finding]) -> list[Finding]:
@@ -167,7 +172,7 @@ def _needed_because_all_fail(faults: Faults, contents: Contents) -> list[str]:
 
 
 def _with_gpu_code(faults: Faults, contents: Contents) -> list[str]:
-    return [path for path, library in _judged(faults, contents).items() if library.containers]
+    return [path for path, library in _judged(faults, contents).items() if library.containers or library.bundles]
 
 
 def _if_all_fail(paths: list[str], faults: Faults) -> list[str]:
@@ -213,12 +218,19 @@ def _faults(
         yield Finding(Cause.NO_PREBUILT_WHEEL, f"{subject} is for {system} {library.machine}.", package.name)
         return
     yield from judge_linking(library, linking, subject, package.name, target, more_to_come)
+    if target.torch is None or target.torch.rocm:
+        yield from _hip_faults(library, subject, package, target)
     if target.torch is None or target.torch.cuda:
         yield from _gpu_faults(library, subject, package, target)
 
 
 def _is_for_another_system(library: Library, target: Target) -> bool:
     return not library.is_for(target.machine) or library.format != _FORMATS.get(target.platform, "elf")
+
+
+def _hip_faults(library: Library, subject: str, package: Package, target: Target) -> Iterator[Finding]:
+    if library.bundles and not library.containers:
+        yield from judge_archs(library, subject, package.name, Cause.ARCH_NOT_BUILT, target)
 
 
 def _gpu_faults(library: Library, subject: str, package: Package, target: Target) -> Iterator[Finding]:
@@ -246,7 +258,7 @@ def _without_cuda(label: str, package: Package, contents: Contents, bound: bool,
 
 
 def _wants_gpu_code(target: Target) -> bool:
-    """Return whether the target's torch has CUDA; or, where there is no torch, whether the user named a GPU."""
+    """Return whether the target's torch is for a GPU; or, where there is no torch, whether the user named a GPU."""
     if target.torch:
-        return bool(target.torch.cuda)
+        return bool(target.torch.cuda or target.torch.rocm)
     return target.driver.named

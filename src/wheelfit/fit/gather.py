@@ -13,14 +13,15 @@ from packaging.version import Version
 
 from wheelfit.binary import contents
 from wheelfit.binary.contents import Contents
+from wheelfit.binary.kpack import with_packed_code
 from wheelfit.binary.loader import Loader
 from wheelfit.binary.model import Library, Linking
 from wheelfit.binary.read import read_file
 from wheelfit.binary.source import Malformed
 from wheelfit.binary.torch_symbols import cuda_runtime, cxx11_abi, is_bound_to_torch, is_torch_library
 from wheelfit.catalog.model import Catalog, is_library
-from wheelfit.catalog.requirements import TORCH, Requirement, installed_requirements
-from wheelfit.findings import Finding, warning
+from wheelfit.catalog.requirements import TORCH, Requirement, extra_requirements, installed_requirements
+from wheelfit.findings import Finding, Fix, warning
 from wheelfit.fit.declared import Declared
 from wheelfit.fit.extension import by_file_name, judge_extension, needed_paths
 from wheelfit.fit.gpu import generations
@@ -35,6 +36,7 @@ from wheelfit.target.nvidia_libraries import library_in_package
 from wheelfit.util.archives import LocalWheel, open_wheel
 
 _BRINGS_NO_LIBRARY = (TORCH, "numpy", "pillow", "scipy")
+_ADD_DEVICE_PACKAGES = Fix.run("install", TORCH, text="Its code for that GPU is a package of its own. To add it, run")
 
 
 class Fitting:
@@ -130,6 +132,8 @@ class Fitting:
                 path=path,
                 cubins=library.cubins,
                 ptx=library.ptx,
+                gfx=library.gfx,
+                packs=list(library.packs),
                 cuda=cuda_runtime(library),
                 cxx11_abi=cxx11_abi(library),
                 links=list(library.needed),
@@ -144,11 +148,12 @@ class Fitting:
         """Return the reasons why torch cannot use the GPUs. ``driver`` stands in for the target's."""
         target = self._with_driver(driver)
         findings = list(judge_torch(target, self.kernels))
+        if self.torch_has_device_packages:
+            return [finding.with_fix(_ADD_DEVICE_PACKAGES) for finding in findings]
         if not target.torch or target.torch.folder is not None:
             return findings
         # The tables describe PyTorch's own build. conda's or NGC's may have more, so these are only warnings.
-        table = self.catalog.torches
-        published = judge_published(target, table.cubins(target.torch, target), table.knows(target.torch))
+        published = judge_published(target, self.catalog.torches)
         return findings + [_as_warning(finding) for finding in published if finding not in findings]
 
     def judge_torchs_libraries(self, libraries: Mapping[str, Library]) -> list[Finding]:
@@ -164,6 +169,15 @@ class Fitting:
             else:
                 absent += (name for name in library.needed if name not in siblings)
         return list(judge_jetson_libraries(absent, self.target))
+
+    @property
+    def torch_has_device_packages(self) -> bool:
+        """Whether torch's code for each of the GPUs is a package of its own, which any plan with torch brings."""
+        torch = self.target.packages.get(TORCH)
+        if not (torch and self.kernels and self.kernels.packs):
+            return False
+        extras = [f"device-{gpu.chip}" for gpu in self.target.driver.kinds]
+        return all(extra_requirements(torch.requires, extra, self.target, "", TORCH) for extra in extras)
 
     def judge_installed(self, dist: Distribution, driver: Driver | None = None) -> tuple[list[Binary], list[Finding]]:
         contents = self.of_installed(dist)
@@ -185,7 +199,7 @@ class Fitting:
         if not (self._loader and self.target.driver.gpus):
             return None
         libraries = filter(None, map(_read_gpu_code, self._loader.torch_libraries))
-        return max(libraries, key=lambda library: sum(library.containers.values()), default=None)
+        return max(libraries, key=_amount_of_gpu_code, default=None)
 
     def _with_driver(self, driver: Driver | None) -> Target:
         return replace(self.target, driver=driver or self.target.driver)
@@ -232,5 +246,10 @@ def _requires_torch(reqs: Sequence[Requirement]) -> bool:
 def _read_gpu_code(path: Path) -> Library | None:
     """Read a library without its symbols. Return None if it cannot be read."""
     with suppress(OSError, Malformed):
-        return read_file(path, symbols=False)
+        library = read_file(path, symbols=False)
+        return library and with_packed_code(library, path)
     return None
+
+
+def _amount_of_gpu_code(library: Library) -> int:
+    return sum(library.containers.values()) + sum(library.bundles.values())

@@ -1,4 +1,4 @@
-"""NVIDIA's rules: which code runs on which GPU, and which CUDA on which driver."""
+"""Which code runs on which GPU, and which CUDA on which of NVIDIA's drivers."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum
 
-from wheelfit.binary.model import Code, Container, Library
+from wheelfit.binary.model import SPIRV, UNKNOWN_TARGET, Bundle, Code, Container, Library
 from wheelfit.findings import Cause, Finding, Fix, about
+from wheelfit.target.amd import amd_facts, amd_gpu, gfx_runs_on
 from wheelfit.target.model import Gpu, Maker, Target, numbers
 from wheelfit.target.nvidia import at_least, cuda_for_ptx, cuda_of_driver, driver_for, facts
 from wheelfit.text import listed
@@ -149,8 +150,29 @@ def _cudas_for_ptx(codes: list[Code]) -> list[str]:
     return [cuda_for_ptx(code.ptx) for code in codes if code.ptx]
 
 
+def hip_coverage(bundles: Mapping[Bundle, int], gpu: Gpu) -> Coverage:
+    """Count the bundles that one of AMD's GPUs can run natively, can run once SPIR-V is compiled, or cannot run."""
+    ways = Counter[Way]()
+    for_other_chips = 0
+    every_target = frozenset[str]().union(*bundles)
+    is_a_target = any(gfx_runs_on(each, gpu) for each in every_target)
+    for bundle, count in bundles.items():
+        if UNKNOWN_TARGET in bundle or any(gfx_runs_on(each, gpu) for each in bundle):
+            ways[Way.NATIVE] += count
+        elif SPIRV in bundle:
+            ways[Way.JIT] += count
+        else:
+            ways[Way.MISSING] += count
+            for_other_chips += count if is_a_target and every_target in bundles else 0
+    return Coverage(ways, None, for_other_chips)
+
+
 def generations(library: Library, target: Target) -> dict[str, str]:
     """Return how a library's code reaches each GPU generation and each of the target's GPUs, with a new driver."""
+    if library.bundles and not (library.containers or UNKNOWN_TARGET in library.gfx):
+        gpus = {chip: amd_gpu(chip) for chip in amd_facts()["generations"]}
+        gpus |= {gpu.chip: gpu for gpu in target.driver.of(Maker.AMD).gpus}
+        return {chip: hip_coverage(library.bundles, gpu).label for chip, gpu in gpus.items()}
     if not library.containers:
         return {}
     computes = {*facts()["generations"], *(gpu.compute for gpu in target.driver.of(Maker.NVIDIA).gpus)}
@@ -167,24 +189,31 @@ def judge_archs(library: Library, subject: str, package: str, cause: Cause, targ
     ``subject`` begins each message. ``cause`` says whether the library is torch's or an extension's.
     """
     driver = target.driver
+    language, portable = ("HIP", "SPIR-V") if driver.maker is Maker.AMD else ("CUDA", "PTX")
     coverages = _coverages(library, target)
     if absent := [gpu for gpu, covered in coverages.items() if covered.is_absent]:
         fix = OTHER_TORCH if cause is Cause.TORCH_ARCH_NOT_BUILT else _advice_for_archs(coverages, target)
-        yield about(subject, f"has no code for {listed(absent)}; it has {_describe_code(library)}", cause, package, fix)
+        problem = f"has no code for {listed(absent)}; it has {_describe_code(library)}"
+        finding = about(subject, problem, cause, package, fix)
+        yield finding if driver.required else finding.softened()
     for gpu, covered in coverages.items():
         if covered.needs_newer_driver:
             problem = f"has only PTX for {gpu}, which needs a driver for CUDA {covered.cuda_for_jit}, not {driver.cuda}"
             yield about(subject, problem, Cause.DRIVER_TOO_OLD, package, NEWER_DRIVER)
         elif covered.is_partial:
-            share = f"{covered.ways[Way.MISSING]} of its {covered.ways.total()} CUDA source files"
+            share = f"{covered.ways[Way.MISSING]} of its {covered.ways.total()} {language} source files"
             problem = f"has no code for {gpu} from {share}, so many ops will fail there"
             yield about(subject, problem, cause, package).softened()
     if by_jit := _gpus_served(coverages, Way.JIT):
-        problem = f"has only PTX for {listed(by_jit)}: the driver compiles it at first use, which is slow"
+        problem = f"has only {portable} for {listed(by_jit)}: the driver compiles it at first use, which is slow"
         yield about(subject, problem, cause, package).softened()
 
 
 def _coverages(library: Library, target: Target) -> dict[Gpu, Coverage]:
+    if library.bundles and target.driver.maker is Maker.AMD:
+        return {gpu: hip_coverage(library.bundles, gpu) for gpu in target.driver.kinds}
+    if not library.containers:
+        return {}
     driver = target.driver.of(Maker.NVIDIA)
     return {gpu: coverage(library.containers, gpu, torch_cuda(target), driver.cuda) for gpu in driver.kinds}
 
@@ -230,6 +259,8 @@ def _is_driver_too_old(cuda: str, floor: str | None, target: Target) -> bool:
 
 
 def _describe_code(library: Library) -> str:
+    if library.bundles:
+        return f"code for {' '.join(library.gfx)}" if library.gfx else "none for any GPU"
     ptx = f"PTX for {' '.join(library.ptx)}" if library.ptx else "no PTX"
     if not library.cubins:
         return ptx

@@ -8,16 +8,19 @@ from pathlib import Path
 
 from wheelfit.binary.contents import Contents
 from wheelfit.binary.loader import Loader
+from wheelfit.binary.model import Library
 from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.requirements import Requirement
 from wheelfit.findings import Cause, Finding, Fix, about, errors, note, warning
 from wheelfit.fit.declared import Declared
 from wheelfit.fit.gpu import gpu_arch, judge_archs, judge_driver
+from wheelfit.fit.gpu_amd import hip_libraries, judge_hip_libraries
 from wheelfit.fit.gpu_build import GpuBuild, Release, gpu_builds, nearest_release, needs_cuda_to_load
 from wheelfit.fit.libraries import Libraries, LibrarySearch
 from wheelfit.fit.variants import sibling_for
-from wheelfit.target.model import Gpu, Target, numbers
+from wheelfit.target.model import Gpu, Maker, Target, numbers
 from wheelfit.target.nvidia_libraries import CUDNN, cuda_in_name, cuda_major, package_with, torchs_twin
+from wheelfit.target.overlap import gpu_label
 from wheelfit.text import listed
 
 _ANOTHER_RELEASE = Fix("To take a release that can use the GPU, add --require-gpu", again=("--require-gpu",))
@@ -105,6 +108,26 @@ class GpuPackage:
         return [self._with_sibling(about(self.label, problem, Cause.CUDA_RUNTIME_MISMATCH, self._name, fix), cuda)]
 
     def judge(self, contents: Contents) -> GpuFit:
+        driver = self.target.driver
+        if driver.maker is Maker.AMD and (libraries := hip_libraries(contents, self.target)):
+            return self._judge_for_amd(libraries)
+        fit = replace(self, target=replace(self.target, driver=driver.of(Maker.NVIDIA)))._judge_for_nvidia(contents)
+        if not (fit.paths and driver.maker is Maker.AMD and driver.required):
+            return fit
+        problem = f"has code only for NVIDIA's GPUs, and none for {listed(driver.required)}"
+        fault = about(self.label, problem, Cause.ARCH_NOT_BUILT, self._name, "Take its build for ROCm, if it has one.")
+        is_strict = self.require_gpu or (driver.named and self.declared.is_gpu_variant)
+        return replace(fit, findings=[fault if is_strict else fault.softened(), *fit.findings], is_cpu_only=True)
+
+    def _judge_for_amd(self, libraries: dict[str, Library]) -> GpuFit:
+        findings = judge_hip_libraries(libraries, self.label, self._name, self.target)
+        torch = self.target.torch
+        follows_rocm = self.declared.follows_torch and torch is not None and torch.maker is Maker.AMD
+        if self.require_gpu or follows_rocm or (gpu_label(self._name) or "").startswith("rocm"):
+            return GpuFit(findings, list(libraries))
+        return GpuFit(list(map(self._as_warning, findings)), list(libraries), is_cpu_only=bool(errors(findings)))
+
+    def _judge_for_nvidia(self, contents: Contents) -> GpuFit:
         builds = gpu_builds(contents)
         if not (builds and self.is_worth_judging):
             return GpuFit()
@@ -142,7 +165,7 @@ class GpuPackage:
         if self.declared.follows_torch:
             return bool(cuda_major(self.target.torch))
         driver = self.target.driver
-        return bool(self.require_gpu or cuda_major(self.target.torch) or driver.gpus or driver.version)
+        return bool(self.require_gpu or cuda_major(self.target.torch) or driver.required or driver.version)
 
     def _must_use_gpu(self, contents: Contents, builds: dict[Release, GpuBuild]) -> bool:
         """Return whether it is of no use on the CPU alone, or was not asked for to be used there."""

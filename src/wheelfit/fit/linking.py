@@ -107,6 +107,9 @@ def _torch_faults(library: Library, linking: Linking | None, torch: Torch) -> It
     if _needs_gpu_torch(library) and not torch.cuda:
         yield _LoadFault(Cause.CPU_TORCH, f"was built for a torch with CUDA, and this is {torch}")
         missing = _without_the_gpu_side(missing)
+    elif _needs_rocm_torch(library) and not torch.rocm:
+        yield _LoadFault(Cause.CPU_TORCH, f"was built for a torch with ROCm, and this is {torch}")
+        return
     symbols = set(missing.symbols)
     if _has_another_abi(library, torch):
         abi = not torch.cxx11_abi
@@ -144,6 +147,10 @@ def _what_torch_lacks(symbols: set[str], libraries: Iterable[str], torch: Torch)
 
 def _needs_gpu_torch(library: Library) -> bool:
     return any(is_torch_library(name) and _GPU_SIDE.search(name) for name in library.needed)
+
+
+def _needs_rocm_torch(library: Library) -> bool:
+    return any(is_torch_library(name) and "_hip" in name for name in library.needed)
 
 
 def _other_runtime(runtime: str | None, torch: Torch) -> bool:

@@ -174,7 +174,7 @@ def _wants_a_gpu(target: Target) -> bool:
     if target.platform == "macos":
         return False
     torch = target.torch
-    return torch is None or bool(torch.cuda or torch.rocm or target.driver.gpus)
+    return torch is None or bool(torch.cuda or torch.rocm or target.driver.required)
 
 
 def _hash_of(dist: Distribution, path: str) -> str | None:

@@ -19,6 +19,8 @@ from wheelfit.network.links import Link
 from wheelfit.network.urls import local_path
 from wheelfit.target.model import Target
 
+_FIRST_REAL_RELEASE = (0, 2)
+
 
 @dataclass(frozen=True)
 class FileCollector:
@@ -29,6 +31,8 @@ class FileCollector:
     target: Target
     rank: Callable[[DistFile], int | None]
     pages: Pages
+    has_placeholders: bool
+    """Whether its earliest versions only hold the name."""
 
     def collect(self, locations: Sequence[PageLocation]) -> FileList:
         """Fetch the pages and return their files. The files of a release are parsed when they are first wanted."""
@@ -71,6 +75,8 @@ class FileCollector:
         for file in parse_files(self.name, links):
             if file.is_variant and not self.package.compiled:
                 continue  # only a binary can tell which variant fits
+            if self.has_placeholders and file.version.release < _FIRST_REAL_RELEASE:
+                continue
             if location.takes(file) and self.package.is_early(file.version) == self.plain:
                 yield file
 

@@ -16,7 +16,7 @@ from packaging.version import Version
 
 from wheelfit.catalog.indexes import Index, placeholders
 from wheelfit.catalog.model import Catalog, Package
-from wheelfit.catalog.requirements import Requirement
+from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.catalog.versions import supports_python
 from wheelfit.findings import WheelfitError
 from wheelfit.index.built import BuiltWheels
@@ -129,7 +129,8 @@ class Finder:
         if self.target.torch and package.torch_for.rows:
             torch_release = self.target.torch.release
         key = "offer", tags_key(self.target), self.target.python, torch_release, name, plain, tuple(locations)
-        collector = FileCollector(name, package, plain, self.target, self.rank, self.pages)
+        has_placeholders = self.catalog.torches.has_placeholders(name)
+        collector = FileCollector(name, package, plain, self.target, self.rank, self.pages, has_placeholders)
         return self.tasks.get(key, partial(collector.collect, locations))
 
     def _ends_the_search(self, file: DistFile) -> bool:
@@ -257,13 +258,24 @@ class Finder:
         if where is Where.PIP:
             return self._pip_groups(name)
         indexes = self.indexes(name)
+        if not indexes and (beside_torch := self._beside_torch(name, reqs)):
+            return [*self._pip_groups(name), beside_torch]
         if not (indexes or self.catalog.is_vendors_only(name)):
             return self._pip_and_named_vendors(name, reqs)
-        if indexes and all(name in index.rebuilds for index in indexes):
+        if indexes and all(index.has_rebuilt(name) for index in indexes):
             return self._rebuilds_then_pip(name, reqs)
         if any(index.unless_pypi for index in indexes):
             return self._pip_or_vendors_first(name, reqs)
         return self._pip_with_vendors(name, reqs)
+
+    def _beside_torch(self, name: str, reqs: Sequence[Requirement]) -> list[PageLocation]:
+        """Return the pages at torch's own source, for a pin whose label names torch's ROCm, as that on Triton does."""
+        torch = self.target.torch
+        labels = [req.pinned_version.local or "" for req in reqs if req.pinned_version]
+        if self.settings.no_index or not (torch and torch.rocm and any(torch.device in label for label in labels)):
+            return []
+        values = placeholders(self.target, torch, name)
+        return [PageLocation.of_vendor(each.template.format_map(values), each, values) for each in self.indexes(TORCH)]
 
     def _pip_and_named_vendors(self, name: str, reqs: Sequence[Requirement]) -> list[list[PageLocation]]:
         """Return the pages for a package that the catalog takes from no vendor."""

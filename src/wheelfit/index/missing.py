@@ -23,6 +23,9 @@ def nothing_published(name: str, reqs: Sequence[Requirement], finder: Finder) ->
     """Return why ``finder.matching`` is empty, with a note if an unrelated project on PyPI has the same name."""
     package = finder.catalog.package(name)
     findings = _reasons(name, reqs, finder)
+    if finder.catalog.torches.has_placeholders(name) and not finder.indexes(name):
+        message = f"PyPI has only placeholders of {name}. It comes with a ROCm torch, from the source of that."
+        findings.append(note(Cause.OTHER_OWNER, message, name))
     if package.namesake and not package.is_asked_plain(req.specifier for req in reqs):
         message = f"The {name} on PyPI is an unrelated project, {package.namesake.what}, and was not taken."
         findings.append(note(Cause.OTHER_OWNER, message, name, _pin_the_namesake(name, finder)))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Dict, Iterator, List, Optional, Sequence
 
 if TYPE_CHECKING:
     from wheelfit.inside import outcomes
+    from wheelfit.inside.amd_gpus import amd_gpus
     from wheelfit.inside.checklist import Checklist, DeviceOp, KnownExample, KnownOp, with_modules, worth_proving
     from wheelfit.inside.docker_common import Data, fail, say
     from wheelfit.inside.docker_installation import ImageInstallation
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from wheelfit.inside.proof_steps import ProofStep
 else:
     import outcomes
+    from amd_gpus import amd_gpus
     from checklist import Checklist, DeviceOp, KnownExample, KnownOp, with_modules, worth_proving
     from docker_common import Data, fail, say
     from docker_installation import ImageInstallation
@@ -35,7 +37,7 @@ NO_GPU = "This container sees no GPU. Start it with `docker run --gpus all`, or 
 def check(program: str, job: Data, gpus: Sequence[Data]) -> None:
     """Prove the lock's packages on the CPU and on each kind of GPU. End the program if a step fails."""
     installation = ImageInstallation(program, job["undeclared"], has_gpu=bool(gpus))
-    names = {f"cuda:{number}": gpu["name"] for number, gpu in enumerate(gpus)}
+    names = {f"cuda:{gpu.get('number', number)}": gpu["name"] for number, gpu in enumerate(gpus)}
     cards: Dict[str, List[str]] = {}
     for device, name in names.items():
         cards.setdefault(name, []).append(device)
@@ -58,7 +60,9 @@ def visible_gpus(program: str, job: Data, required: bool) -> List[Data]:
         if required:
             fail("cpu-torch", "This image's torch has no GPU code.")
         return []
-    found = _amd_gpus() if backend.startswith("ROCm") else _nvidia_gpus(program)
+    if backend.startswith("ROCm"):
+        return _amd_gpus(required)
+    found = _nvidia_gpus(program)
     if required and found["error"]:
         fail("gpu-unusable", f"NVIDIA's driver would not start: {found['error']}.", 3)
     if required and not found["gpus"]:
@@ -66,9 +70,15 @@ def visible_gpus(program: str, job: Data, required: bool) -> List[Data]:
     return list(found["gpus"])
 
 
-def _amd_gpus() -> Data:
-    gpus = [{"name": "AMD GPU"}] if os.path.exists("/dev/kfd") else []
-    return {"gpus": gpus, "error": None}
+def _amd_gpus(required: bool) -> List[Data]:
+    found = amd_gpus()
+    if required and found["error"]:
+        fail("gpu-unusable", f"AMD's GPU cannot be used: {found['error']}. Add the group that owns it.", 3)
+    if required and not found["gpus"]:
+        fail("no-gpu", NO_GPU.replace("--gpus all", "--device /dev/kfd --device /dev/dri"), 3)
+    if found["error"]:
+        return []
+    return [dict(gpu, name=gpu["chip"]) for gpu in found["gpus"]]
 
 
 def _nvidia_gpus(program: str) -> Data:

@@ -53,7 +53,8 @@ def _backend(values: Data) -> str:
         return "CUDA " + major_and_minor("cuda")
     if values.get("xpu") or values["__version__"].endswith("+xpu"):
         return "XPU"
-    rocm = values["__version__"].partition("+rocm")[2] or major_and_minor("hip")
+    label = re.search(r"\+rocm(\d+(\.\d+){1,2})", values["__version__"])
+    rocm = label.group(1) if label else major_and_minor("hip")
     return f"ROCm {rocm}" if rocm else "CPU"
 
 

@@ -28,6 +28,7 @@ class ImageInstallation(Installation):
         torch = installed_torch()
         self.has_torch = torch is not None
         self.torch_has_cuda = torch is not None and torch.backend.startswith("CUDA")
+        self.torch_has_rocm = torch is not None and torch.backend.startswith("ROCm")
         self.has_gpu = has_gpu
         self._rules = read_data(program, "rules.json")
         self._providers = read_data(program, "providers.json")
@@ -63,7 +64,7 @@ class ImageInstallation(Installation):
                 yield BoundLibrary(file, is_module=f"PyInit_{stem}" in links.exports)
 
     def gpu_code_section(self, path: str) -> Optional[Tuple[int, int]]:
-        return gpu_code_section(path)
+        return gpu_code_section(path, self.torch_has_rocm)
 
     def owner_of_module(self, module: str) -> Optional[str]:
         top = module.partition(".")[0]

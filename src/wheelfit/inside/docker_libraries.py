@@ -49,10 +49,12 @@ def torch_links(path: str, may_name_no_library: bool) -> Optional[TorchLinks]:
     return None
 
 
-def gpu_code_section(path: str) -> Optional[Tuple[int, int]]:
+def gpu_code_section(path: str, hip: bool = False) -> Optional[Tuple[int, int]]:
     """Return the offset and size of a library's GPU code, if it has any."""
     with suppress(*_UNREADABLE), open(path, "rb") as file:
-        return _sections(file).get(".nv_fatbin")
+        sections = _sections(file)
+        if ".rocm_kpack_ref" not in sections:  # with that, the code is in other files
+            return sections.get(".hip_fatbin" if hip else ".nv_fatbin")
     return None
 
 

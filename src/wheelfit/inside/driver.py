@@ -1,4 +1,4 @@
-"""Print what NVIDIA's driver library says of the GPUs that this process may use, as one line of JSON.
+"""Print what NVIDIA's driver library says of the GPUs that this process may use, and AMD's GPUs, as one line of JSON.
 
 The library is the one that torch would load: it applies CUDA_VISIBLE_DEVICES, and it is the forward-compatible one
 where a container brings that. No context is made, so no GPU memory is taken.
@@ -15,6 +15,10 @@ with suppress(ImportError):  # a Python built without ctypes cannot ask, which s
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Dict, Optional
+
+    from wheelfit.inside.amd_gpus import amd_gpus
+elif __name__ == "__main__":
+    from amd_gpus import amd_gpus
 
 if os.name == "nt":
     CUDA_LIBRARY = "nvcuda.dll"
@@ -88,6 +92,7 @@ def main() -> None:
         pass
     except (DriverError, AttributeError) as error:
         found["error"] = str(error)
+    found["amd"] = amd_gpus()
     print("\nwheelfit:" + json.dumps(found))
 
 

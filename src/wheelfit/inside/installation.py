@@ -14,6 +14,7 @@ class Installation(ABC):
 
     has_torch: bool
     torch_has_cuda: bool
+    torch_has_rocm: bool = False
     has_gpu: bool
     repository_packages: Collection[str] = ()
     """The installed packages that are the very repository which ``setup`` is proving."""

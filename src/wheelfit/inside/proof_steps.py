@@ -201,7 +201,7 @@ class _PackageSteps:
 
     def _gpu_loads(self, library: BoundLibrary, path: str, load_id: str) -> Iterator[ProofStep]:
         """Yield the steps in which the driver loads a library's GPU code."""
-        if not (self._gpus and self._installation.torch_has_cuda):
+        if not (self._gpus and (self._installation.torch_has_cuda or self._installation.torch_has_rocm)):
             return
         section = self._installation.gpu_code_section(path)
         if section is None:

@@ -54,7 +54,7 @@ def _built_without_cuda(problem: Problem, found: Report, named: Collection[str])
         return
     for package in found.packages:
         binaries = [binary for binary in found.binaries if binary.package == package.name]
-        has_gpu_code = any(binary.cubins or binary.ptx for binary in binaries)
+        has_gpu_code = any(binary.has_gpu_code for binary in binaries)
         if has_gpu_code or package.name == TORCH or problem.catalog.package(package.name).compiled:
             continue
         dist = target.packages[package.name]

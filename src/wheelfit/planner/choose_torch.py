@@ -51,7 +51,8 @@ def _asks_for_another(resolver: TorchResolver, installed: Torch) -> bool:
     problem = resolver.problem
     if problem.on_torch and (problem.policy.upgrade or problem.policy.reinstall):
         return True
-    has_unused_gpu = installed.device == "cpu" and bool(problem.target.driver.gpus)
+    driver = problem.target.driver
+    has_unused_gpu = installed.maker is not driver.maker and bool(driver.gpus if problem.on_torch else driver.required)
     if problem.change_torch and has_unused_gpu and not problem.backend:
         return True
     if problem.change_torch and _is_described_and_cannot_run(resolver, installed):
@@ -80,11 +81,11 @@ def _is_final(failure: Failure) -> bool:
 
 
 def _required_build(problem: Problem) -> str | None:
-    """Return the only build of torch to consider: the one that was asked for, or an installed ROCm or XPU one."""
+    """Return the only build of torch to consider: the one asked for, or a ROCm or XPU one with no GPU in sight."""
     if problem.backend:
         return problem.backend
     installed = problem.target.torch
-    if installed and installed.maker and not installed.cuda:
+    if installed and installed.maker and not installed.cuda and not (installed.rocm and problem.target.driver.gpus):
         return installed.device
     return None
 
@@ -260,8 +261,8 @@ class _TorchSearch:
     def _no_torch(self, predicate: str, package: str) -> Finding:
         target = self._problem.target
         subject = f"No torch for {replace(target, torch=None)}"
-        if target.driver.gpus:
-            subject += f" that runs on {listed(target.driver.kinds)}"
+        if target.driver.required:
+            subject += f" that runs on {listed(target.driver.required)}"
         return Finding(Cause.NO_PREBUILT_WHEEL, f"{subject} {predicate}", package)
 
     def _likely_culprits(self, options: Sequence[TorchOption]) -> list[Requirement]:

@@ -53,7 +53,7 @@ class TorchOptions:
 
     @cached_property
     def all(self) -> list[TorchOption]:
-        """All options, CPU and ROCm too, newest first. Of one version, PyPI's build and then the newest CUDA."""
+        """All options, newest first. Of one version, PyPI's build, then the newest CUDA, then the newest ROCm."""
         for req in self._requirements:
             if req.url:
                 file = self._wheels.direct(req)
@@ -113,8 +113,10 @@ class TorchOptions:
     def faults(self, option: TorchOption) -> list[Finding]:
         """Return why, by the catalog's tables, an option cannot run on the target's GPUs and driver."""
         target = replace(self._target, torch=option.torch)
-        cubins = self._table.cubins(option.torch, target)
-        return errors(judge_published(target, cubins, self._table.knows(option.torch)))
+        if option.torch.maker is target.driver.maker and not self._backend:  # or it would be chosen in vain
+            gpus = tuple(replace(gpu, optional=False) for gpu in target.driver.gpus)
+            target = replace(target, driver=replace(target.driver, gpus=gpus))
+        return errors(judge_published(target, self._table))
 
     def file(self, option: TorchOption) -> DistFile | None:
         """Return an option's file, asking PyTorch's index where pip's does not have the build."""
@@ -136,7 +138,7 @@ class TorchOptions:
         for version in versions:
             if self._is_too_new(version):
                 continue
-            for device in (*self._table.series_of(Torch(version)).builds, "cpu"):
+            for device in (*self._table.builds_for(self._table.series_of(Torch(version)), self._target), "cpu"):
                 yield self._option(version, device)
 
     def _allowed_versions(self, on_pip: set[Version]) -> set[Version]:
@@ -162,14 +164,16 @@ class TorchOptions:
         released = self._finder.dates.released(TORCH, version)
         return not released or released >= limit
 
-    @staticmethod
-    def _merit(option: TorchOption) -> tuple[object, ...]:
+    def _merit(self, option: TorchOption) -> tuple[object, ...]:
         torch = option.torch
-        return Version(torch.version.public), bool(torch.cuda), bool(option.file), numbers(torch.cuda or "")
+        is_pytorchs = torch.device not in self._table.series_of(torch).amd_builds
+        toolkit = numbers(torch.cuda or torch.rocm or "")
+        return Version(torch.version.public), bool(torch.cuda), bool(option.file), is_pytorchs, toolkit
 
     def _is_build(self, file: DistFile, device: str) -> bool:
         """Return whether a file on a build's page is that build. NVIDIA's labels for a Jetson name only a commit."""
-        return file.is_wheel and (file.version.local in (None, device) or self._is_built_on_a_jetson(file))
+        label = (file.version.local or device).partition(".lw.")[0]  # AMD's may go on to name a commit
+        return file.is_wheel and (label == device or self._is_built_on_a_jetson(file))
 
     def _is_built_on_a_jetson(self, file: DistFile) -> bool:
         has_a_build = re.match(DEVICE, file.version.local or "")

@@ -53,22 +53,40 @@ class TorchRanking:
         locked = self._problem.policy.preferences.version(Prefer.LOCKED, TORCH)
         without_nvcc = self._cudas_without_nvcc(options)
 
-        def merit(option: TorchOption) -> tuple[bool, bool, int]:
+        def merit(option: TorchOption) -> tuple[bool, bool, int, int]:
             torch = option.torch
             is_locked = locked is not None and torch.build == (Torch(locked).release, locked.local)
             votes = sum(hint.agrees_with(torch) for hint in self._hints)
             votes += sum(keeps_torch(torch, [pin]) for pin in pins)
-            return is_locked, torch.cuda not in without_nvcc, votes
+            return is_locked, torch.cuda not in without_nvcc, votes, self._fit_for_optional_gpu(torch)
 
         return sorted(options, key=merit, reverse=True)
 
+    def _fit_for_optional_gpu(self, torch: Torch) -> int:
+        """Rank a build for a machine with only a built-in GPU: one that uses it, then the CPU's, then the rest."""
+        driver = self._target.driver
+        if driver.required or not driver.gpus or self._problem.needs_nvcc:
+            return 0
+        if torch.maker is None:
+            return 1
+        if torch.maker is not driver.maker:
+            return 0
+        # Compiling for ROCm takes a compiler that such a machine is unlikely to have.
+        return -1 if self._problem.torch_first else 2
+
     def _all_hints(self) -> list[TorchHint]:
-        """Return the request's hints, and one for a CPU build if that is installed and there is no GPU."""
+        """Return the request's hints, and one for the installed build if it is for ROCm, or for a CPU with no GPU."""
         hints = list(self._problem.hints.hints)
         installed = self._target.torch
-        if installed is not None and installed.device == "cpu" and not self._target.driver.gpus:
+        if installed is not None and installed.device == "cpu" and not self._wants_the_gpu():
             hints.append(TorchHint(device="cpu"))
+        if installed is not None and installed.rocm:
+            hints.append(TorchHint(device=installed.device))
         return hints
+
+    def _wants_the_gpu(self) -> bool:
+        driver = self._target.driver
+        return bool(driver.required or (driver.gpus and self._problem.on_torch and self._problem.change_torch))
 
     def _eligible(self) -> list[TorchOption]:
         """Return the options that may be chosen by default, and those whose build a hint names."""
@@ -86,7 +104,7 @@ class TorchRanking:
             return WheelfitError(*nothing_published(TORCH, self._wanted, self._resolver.finder.on(None)))
 
         wanted = self._wanted[0]
-        usual = "xpu" if self._target.driver.maker is Maker.INTEL else "CUDA"
+        usual = {Maker.AMD: "ROCm", Maker.INTEL: "xpu"}.get(self._target.driver.maker or Maker.NVIDIA, "CUDA")
         message = f"No {backend or usual} build of {wanted} was found for {replace(self._target, torch=None)}."
         if takes_only_jetson_builds(self._target):
             fix = "Give the URL or file of a torch that was built for this JetPack, or add --torch-backend cpu."
@@ -99,7 +117,7 @@ class TorchRanking:
             pythons = [python for python in _PYTHONS if within(Version(python), series.pythons)]
             return failure(Cause.NO_PREBUILT_WHEEL, f"{message} That torch is for Python {listed(pythons)}.", TORCH)
         if series:
-            message += f" Its builds are {listed(['cpu', *series.builds], 9)}."
+            message += f" Its builds are {listed(['cpu', *series.builds, *series.amd_builds], 9)}."
         return failure(Cause.NO_PREBUILT_WHEEL, message, TORCH, "Name another with --torch-backend.")
 
     def _none_runs(self, eligible: Sequence[TorchOption]) -> WheelfitError:
@@ -107,6 +125,8 @@ class TorchRanking:
         findings = [fault.with_fix(None) for fault in self._faults(eligible[0])]
         if len(eligible) > 1:
             findings.append(note(findings[0].cause, f"No other build of {self._wanted[0]} runs there either.", TORCH))
+        if self._target.driver.maker is Maker.AMD and not self._target.driver.named:
+            findings[0] = findings[0].with_fix("To do without the GPU, add --torch-backend cpu.")
         return WheelfitError(*findings)
 
     def _cudas_without_nvcc(self, options: Sequence[TorchOption]) -> set[str | None]:

@@ -23,6 +23,7 @@ from wheelfit.resolve.solve import resolve
 from wheelfit.session.open import Session
 from wheelfit.target.jetson import needs_a_jetpack
 from wheelfit.target.model import Torch
+from wheelfit.text import listed
 
 _SAME_WITH_ANY_TORCH = (
     Cause.ARCH_NOT_BUILT,
@@ -131,6 +132,8 @@ class TorchResolver:
         if target.torch and request.outdates(new):
             for dist in self.problem.not_rebuildable:
                 yield warning(Cause.CONFLICT, f"{dist} was compiled for {target.torch}: build it again.", dist.name)
+        if target.driver.gpus and new.maker is not target.driver.maker and not self.problem.backend:
+            yield note(Cause.CPU_TORCH, f"{new} cannot use {listed(target.driver.kinds)}.", TORCH)
         if new.cuda and needs_a_jetpack(target):
             message = f"{new} was chosen without regard to the Jetson's JetPack, and does not run on every one."
             yield warning(Cause.NOT_CHECKED, message, TORCH, "Name it, as in --platform jetpack6.2.")

@@ -247,7 +247,7 @@ def _hint_of(label: str) -> TorchHint:
     hint = TorchHint()
     if torch := re.search(r"(?:torch|pt)(\d+)\.(\d+)", label):
         hint = TorchHint((int(torch[1]), int(torch[2])))
-    if device := re.search(rf"({DEVICE})$", label):
+    if device := re.search(rf"({DEVICE})(\.lw\.\w+)?$", label):
         hint = TorchHint(hint.minor, device[1])
     return hint
 

@@ -42,7 +42,9 @@ class BinaryFilter:
 
     def require_torch_to_fit(self) -> None:
         """Refuse a torch that lacks the GPU, once and before any candidate: none can make up for it."""
-        if self.remarks is None:
+        if self.remarks is None and self._fitting.torch_has_device_packages:
+            self.remarks = []
+        elif self.remarks is None:
             found = downgraded(self._fitting.judge_torch(), self._ignored)
             if errors(found):
                 raise WheelfitError(*found)

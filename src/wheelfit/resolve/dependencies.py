@@ -25,6 +25,7 @@ from wheelfit.index.wheels import Wheels
 from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.policy import Policy
 from wheelfit.target.installed import Distribution
+from wheelfit.target.model import Maker
 
 
 class Dependencies:
@@ -38,8 +39,27 @@ class Dependencies:
 
     def of(self, candidate: Candidate) -> list[Requirement]:
         if candidate not in self._requirements:
-            self._requirements[candidate] = self._read_requirements(candidate)
+            self._requirements[candidate] = [*self._read_requirements(candidate), *self._device_code(candidate)]
         return self._requirements[candidate]
+
+    def _device_code(self, candidate: Candidate) -> list[Requirement]:
+        """Return the packages with a release's code for the target's AMD GPUs, which it names in extras.
+
+        Without them it has no GPU code. So where nothing names a GPU, a new release gets them all.
+        """
+        torch = self._target.torch
+        if not (torch and torch.rocm and self._catalog.package(candidate.name).match_release):
+            return []
+        chips = [gpu.chip for gpu in self._target.driver.of(Maker.AMD).kinds]
+        if not chips and candidate.file:
+            chips = self._chosen_chips() or ["all"]
+        reqs = (req for chip in dict.fromkeys(chips) for req in self.of_extra(candidate, f"device-{chip}"))
+        return [replace(req, of_extra="") for req in reqs]
+
+    def _chosen_chips(self) -> list[str]:
+        """Return the chips whose device packages are asked for or installed."""
+        names = [*(extra for _, extra in self._policy.extras), *self._policy.named, *self._target.packages]
+        return sorted(re.findall(r"device-(gfx\w+)", " ".join(names)))
 
     def _read_requirements(self, candidate: Candidate) -> list[Requirement]:
         if candidate.file and not self.is_opaque(candidate.file):

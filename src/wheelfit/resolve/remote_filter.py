@@ -79,11 +79,11 @@ class RemoteFilter:
         """Return the heads of a wheel's largest libraries, or None if they cannot be had. They are cached by sha256."""
         cache = self.wheels.downloads.cache
         key = f"{file.link.sha256} {most}"
-        if file.link.sha256 and (known := cache.get("heads-1", key)):
+        if file.link.sha256 and (known := cache.get("heads-2", key)):
             return Contents.from_json(known)
         heads = self.wheels.read_by_range(file, partial(_largest_heads, most), LARGE)
         if heads and file.link.sha256:
-            cache.put("heads-1", key, heads.to_json())
+            cache.put("heads-2", key, heads.to_json())
         return heads
 
 

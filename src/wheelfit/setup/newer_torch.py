@@ -10,18 +10,17 @@ from itertools import islice
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from wheelfit.binary.model import Code
 from wheelfit.build import nvcc
 from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.requirements import TORCH, Requirement, Softness
 from wheelfit.catalog.torch_builds import Series, TorchBuilds
-from wheelfit.findings import Cause, Finding, error_finding
-from wheelfit.fit.gpu import runs_on
+from wheelfit.findings import Cause, Finding, error_finding, errors
+from wheelfit.fit.torch import judge_published
 from wheelfit.planner.problem import Problem
 from wheelfit.planner.revisions.relax_pins import highest_version, unpinned
 from wheelfit.resolve.preferences import nearest_to
 from wheelfit.setup.python import nearest
-from wheelfit.target.model import Target, Torch, numbers
+from wheelfit.target.model import Driver, Maker, Target, Torch, numbers
 from wheelfit.text import listed
 
 MAX_SERIES = 8
@@ -71,7 +70,7 @@ class UsableTorches:
 
     def in_place_of(self, reqs: Sequence[Requirement]) -> Iterator[NewerTorch]:
         """Yield the nearest torches that can be used, if none that the requirements allow can."""
-        if not (self.target.driver.gpus or self.needs_nvcc):
+        if not (self.target.driver.required or self.needs_nvcc):
             return
         allowed = self._allowed(reqs)
         if not allowed or any(map(self._is_usable, allowed)):
@@ -87,13 +86,13 @@ class UsableTorches:
         """Return why the torch that the requirements allow cannot be used."""
         pin = max((req for req in reqs if req.specifier), key=lambda req: "==" in str(req.specifier))
         asks = f"{pin.by} asks for {pin}"
-        cudas: list[str] = []
+        torches: list[Torch] = []
         for series in self._allowed(reqs):
-            cudas += self._running(series)
-        if not cudas:
+            torches += self._running(series)
+        if not torches:
             message = f"{asks}, and no build of that runs on {listed(self.target.driver.kinds)}."
             return error_finding(Cause.TORCH_ARCH_NOT_BUILT, message, TORCH)
-        cuda = max(cudas, key=numbers)
+        cuda = max((torch.cuda or "" for torch in torches), key=numbers)
         message = f"{asks}. Compiling for that takes nvcc {cuda}, which is not here and cannot be fetched."
         return error_finding(Cause.TOOLCHAIN_MISMATCH, message, TORCH, nvcc.how_to_get(cuda))
 
@@ -104,11 +103,14 @@ class UsableTorches:
         return [row for row in self.table.series if any(all(r.allows(v, True) for r in reqs) for v in row.versions)]
 
     def _is_usable(self, series: Series) -> bool:
-        return any(map(self.can_compile_for, self._running(series)))
+        return any(torch.rocm or self.can_compile_for(torch.cuda) for torch in self._running(series))
 
-    def _running(self, series: Series) -> Iterator[str]:
-        """Yield the CUDA of each build that has code for all the GPUs."""
-        for torch in (Torch.of(series.versions[-1], build) for build in series.builds):
-            codes = [Code(arch, "") for arch in self.table.cubins(torch, self.target)]
-            if torch.cuda and all(any(runs_on(c, gpu, torch.cuda) for c in codes) for gpu in self.target.driver.kinds):
-                yield torch.cuda
+    def _running(self, series: Series) -> Iterator[Torch]:
+        """Yield each build that has code for all the GPUs."""
+        gpus = self.target.driver.required
+        maker = gpus[0].maker if gpus else Maker.NVIDIA
+        for build in self.table.builds_for(series, self.target):
+            torch = Torch.of(series.versions[-1], build)
+            target = replace(self.target, torch=torch, driver=Driver(gpus=gpus))
+            if torch.maker is maker and not errors(judge_published(target, self.table)):
+                yield torch

@@ -9,10 +9,11 @@ from dataclasses import replace
 from packaging.version import InvalidVersion, Version
 
 from wheelfit.findings import bad_input
+from wheelfit.target.amd import parse_amd_gpu
 from wheelfit.target.detect import OLDEST_PYTHON
 from wheelfit.target.intel import parse_intel_gpu
 from wheelfit.target.jetson import JETPACKS, completed
-from wheelfit.target.model import AnyTarget, Driver, Gpu, Target, Torch, numbers
+from wheelfit.target.model import AnyTarget, Driver, Gpu, Maker, Target, Torch, numbers
 from wheelfit.target.nvidia import cuda_of_driver, parse_gpu
 from wheelfit.text import did_you_mean, listed
 
@@ -136,9 +137,14 @@ def with_hardware(target: AnyTarget, gpus: Sequence[str], driver: str | None) ->
     """Return a target with the named GPUs and driver. This machine's driver says nothing of GPUs elsewhere."""
     found = target.driver
     if gpus:
-        found = Driver(gpus=of_one_maker([parse_intel_gpu(text) or parse_gpu(text) for text in gpus]), named=True)
+        named = [parse_amd_gpu(text) or parse_intel_gpu(text) or parse_gpu(text) for text in gpus]
+        found = Driver(gpus=of_one_maker(named), named=True)
     if driver is not None:
         if not re.fullmatch(r"\d{3,4}(\.\d+){0,2}", driver):
             raise bad_input(f"--driver {driver}: expected the driver's number as nvidia-smi shows it, such as 535.104.")
+        if found.maker is Maker.AMD and found.named:
+            raise bad_input(f"--driver {driver} is NVIDIA's driver, and {found.gpus[0]} is AMD's GPU: leave it out.")
+        if found.maker is Maker.AMD:
+            found = Driver()
         found = Driver(driver, cuda_of_driver(driver, target.platform), found.gpus, named=found.named)
     return replace(target, driver=completed(found, target))

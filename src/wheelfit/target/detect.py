@@ -12,10 +12,11 @@ from packaging.version import InvalidVersion, Version
 
 from wheelfit.findings import bad_input
 from wheelfit.inside.torch_abi import cxx11_abi
+from wheelfit.target.amd import amd_gpu
 from wheelfit.target.child import ChildError, Question
 from wheelfit.target.conda_prefix import prefixes_in
 from wheelfit.target.jetson import detect_jetpack
-from wheelfit.target.model import Driver, Environment, Gpu, LiveTarget, Torch, numbers
+from wheelfit.target.model import Driver, Environment, Gpu, LiveTarget, Maker, Torch, numbers
 from wheelfit.target.prefetch import questions
 from wheelfit.util import literals
 
@@ -28,10 +29,11 @@ _WINDOWS_MACHINES = {"win-amd64": "x86_64", "win-arm64": "arm64", "win32": "x86"
 def detect(python: Path) -> LiveTarget:
     """Return the target that a Python on this machine is, with its torch, driver and GPUs."""
     probe, of_driver = questions(python)
-    driver = _driver(of_driver)
+    nvidias, amds = _drivers(of_driver)
     found = _probed(probe, python)
     markers = found["markers"]
     torch = read_torch(Path(found["torch"])) if found["torch"] else None
+    driver = driver_to_use(nvidias, amds, torch)
     return LiveTarget(
         python=markers["python_full_version"],
         platform=_PLATFORMS.get(markers["sys_platform"], markers["sys_platform"]),
@@ -88,13 +90,34 @@ def _resolved(scheme: dict[str, str]) -> dict[str, Path]:
     return {name: Path(path).resolve() for name, path in scheme.items()}
 
 
-def _driver(question: Question) -> Driver:
+def _drivers(question: Question) -> tuple[Driver, Driver]:
+    """Return NVIDIA's driver and AMD's."""
     try:
         found = question.answer(DRIVER_TIMEOUT)
     except ChildError as error:
-        return Driver(error=str(error))
+        return Driver(error=str(error)), Driver()
     gpus = tuple(Gpu(gpu["name"], (gpu["capability"][0], gpu["capability"][1])) for gpu in found["gpus"])
-    return Driver(found["version"], found["cuda"], gpus, found["error"])
+    return Driver(found["version"], found["cuda"], gpus, found["error"]), amd_driver(found["amd"])
+
+
+def amd_driver(found: dict[str, Any]) -> Driver:
+    gpus = []
+    for each in found["gpus"]:
+        gpu = amd_gpu(":".join([each["chip"], *each["features"]]))
+        gpus.append(replace(gpu, number=each["number"], optional=each["optional"]))
+    return Driver(gpus=tuple(gpus), error=found["error"])
+
+
+def driver_to_use(nvidias: Driver, amds: Driver, torch: Torch | None) -> Driver:
+    """Return the driver whose GPUs count. Where there are both, it is NVIDIA's, but for a card with a ROCm torch."""
+    has_rocm = torch is not None and torch.maker is Maker.AMD
+    if not amds.gpus or (nvidias.gpus and not (has_rocm and amds.required)):
+        return nvidias
+    if has_rocm:  # it will use even a built-in GPU
+        return replace(amds, gpus=tuple(replace(gpu, optional=False) for gpu in amds.gpus))
+    if nvidias != Driver() and not amds.required:  # NVIDIA's card is hidden, or its driver is at fault
+        return nvidias
+    return amds
 
 
 def missing_libraries(environment: Environment, names: Sequence[str]) -> list[str]:
@@ -123,7 +146,7 @@ def parse_version_file(source: str | bytes) -> Torch | None:
     except (KeyError, InvalidVersion):
         return None
     rocm = _major_and_minor(values.get("hip", ""))
-    if label := re.fullmatch(r"rocm(\d+(\.\d+){1,2})", version.local or ""):  # PyTorch's folder is named by this
+    if label := re.match(r"rocm(\d+(\.\d+){1,2})", version.local or ""):  # it tells the source; HIP's version does not
         rocm = label[1]
     xpu = bool(values.get("xpu")) or version.local == "xpu"
     return Torch(version, _major_and_minor(values.get("cuda", "")), rocm, xpu=xpu)

@@ -44,6 +44,8 @@ class Gpu:
     """Its arch as its maker spells it, such as ``gfx90a``."""
     features: tuple[str, ...] = ()
     """The modes that it is known to be in, such as ``xnack-``."""
+    number: int | None = field(default=None, compare=False)
+    """The number that torch gives it, where that need not be its place among the driver's ``gpus``."""
     optional: bool = False
     """Whether it merely came with the machine, as a processor's own GPU does. Nothing is refused for its sake."""
 
@@ -58,10 +60,7 @@ class Gpu:
         return self.chip or f"compute capability {self.compute}"
 
     def to_json(self) -> dict[str, Any]:
-        data: dict[str, Any] = {"name": self.name, "capability": ":".join([self.compute, *self.features])}
-        if self.optional:
-            data["optional"] = True
-        return data
+        return {"name": self.name, "capability": ":".join([self.compute, *self.features])}
 
 
 @dataclass(frozen=True)
@@ -90,6 +89,13 @@ class Driver:
     def maker(self) -> Maker | None:
         """Who made the GPUs. None if there are none."""
         return self.gpus[0].maker if self.gpus else None
+
+    @property
+    def trouble(self) -> tuple[str, str]:
+        """What an ``error`` means, and what to do about it."""
+        if self.maker is Maker.AMD:
+            return "AMD's GPU cannot be used", "Join the group that owns it, usually render, and log in again."
+        return "NVIDIA's driver would not start", "See whether nvidia-smi works."
 
     def of(self, maker: Maker | None) -> Driver:
         """Return the driver as a maker's code sees it: with no GPUs if they are another's."""
@@ -239,8 +245,9 @@ class Target:
 
     @property
     def needs_new_format(self) -> bool:
-        """Whether wheelfit 0.1 would misread it: a Jetson as any Arm machine, or Intel's torch as the CPU's."""
-        return bool(self.jetpack or (self.torch and self.torch.xpu))
+        """Whether wheelfit 0.1 would misread it: a Jetson, Intel's torch, or AMD's card."""
+        has_amds_card = self.driver.of(Maker.AMD).required
+        return bool(self.jetpack or (self.torch and self.torch.xpu) or has_amds_card)
 
     @property
     def python_release(self) -> tuple[int, ...]:
@@ -294,10 +301,12 @@ class Target:
             **_torch_to_json(self.torch),
             "driver": self.driver.version,
             "driver_cuda": self.driver.cuda,
-            "gpus": [gpu.to_json() for gpu in self.driver.gpus],
+            "gpus": [gpu.to_json() for gpu in self.driver.gpus if not gpu.optional],
         }
         if self.jetpack:
             data["jetpack"] = self.jetpack
+        if optional := [gpu.to_json() for gpu in self.driver.gpus if gpu.optional]:
+            data["optional_gpus"] = optional
         if self.environment is None:
             return {**data, "executable": None, "kind": "described"}
         return {**data, "executable": str(self.environment.python), "kind": self.environment.kind}

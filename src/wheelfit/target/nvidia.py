@@ -24,21 +24,22 @@ def parse_gpu(text: str) -> Gpu:
         return Gpu("", (int(spelled[1]), int(spelled[2])))
     capability = _capability_of_card(text)
     if not capability:
-        raise bad_input(f"--gpu {text}: not a card that wheelfit knows; give its compute capability, as in --gpu 8.6.")
+        advice = "give its compute capability or its gfx name, as in --gpu 8.6 or --gpu gfx1100"
+        raise bad_input(f"--gpu {text}: not a card that wheelfit knows; {advice}.")
     major, minor = numbers(capability)
     return Gpu(text.strip(), (major, minor))
 
 
 def _capability_of_card(text: str) -> str | None:
     """Return the compute capability of the known card with the longest name that is in the text."""
-    words = _words(text)
+    words = card_words(text)
     full_names = []
     if re.fullmatch(r" \d{4} (ti |super )*", words):  # a bare model number, such as 3090
         full_names = [f" rtx{words[:6]}", f" gtx{words[:6]}"]
     matches: list[tuple[int, str]] = []
     for capability, names in facts()["cards"].items():
         for name in names:
-            if _words(name) in words or _words(name) in full_names:
+            if card_words(name) in words or card_words(name) in full_names:
                 matches.append((len(name), capability))
     if not matches:
         return None
@@ -46,7 +47,7 @@ def _capability_of_card(text: str) -> str | None:
     return str(capability)
 
 
-def _words(name: str) -> str:
+def card_words(name: str) -> str:
     return f" {' '.join(re.findall(r'[a-z]+|[0-9]+', name.lower()))} "
 
 

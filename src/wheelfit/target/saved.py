@@ -13,6 +13,7 @@ from typing import Any
 from packaging.version import Version
 
 from wheelfit.findings import bad_input
+from wheelfit.target.amd import TARGET_ID, amd_gpu
 from wheelfit.target.describe import markers_for, of_one_maker
 from wheelfit.target.intel import intel_gpu
 from wheelfit.target.jetson import jetson_build
@@ -43,6 +44,7 @@ def read_targets(files: Sequence[Path]) -> Target:
 
 def _combined(drivers: list[Driver]) -> Driver:
     gpus = of_one_maker(list(dict.fromkeys(chain.from_iterable(driver.gpus for driver in drivers))))
+    drivers = [driver for driver in drivers if not gpus or driver.maker in (None, gpus[0].maker)]
     return Driver(_oldest(driver.version for driver in drivers), _oldest(driver.cuda for driver in drivers), gpus)
 
 
@@ -100,7 +102,8 @@ def parse_target(fields: dict[str, Any], place: str) -> Target:
     machine = values.required("machine", r"[a-z0-9_]+")
     torch = _torch(values)
     markers = fields.get("markers") or {}
-    gpus = fields.get("gpus") or []
+    optional = not fields.get("gpus")
+    gpus = fields.get("gpus") or fields.get("optional_gpus") or []
     if not isinstance(gpus, list) or not isinstance(markers, dict):
         raise bad_input(f"{place}: target's gpus must be a list, and its markers an object.")
     stated_markers = {key: _TargetFields(markers, place).required(key, r"(?s).*") for key in markers}
@@ -117,7 +120,7 @@ def parse_target(fields: dict[str, Any], place: str) -> Target:
         driver=Driver(
             values.optional("driver", _NUMBERS),
             values.optional("driver_cuda", _TWO_NUMBERS),
-            tuple(_gpu(_TargetFields(entry, place)) for entry in gpus),
+            tuple(replace(_gpu(_TargetFields(entry, place)), optional=optional) for entry in gpus),
         ),
     )
 
@@ -160,7 +163,11 @@ def _torch(values: _TargetFields) -> Torch | None:
 
 
 def _gpu(values: _TargetFields) -> Gpu:
-    if gpu := intel_gpu(str(values.get("capability")), values.optional("name", ".*") or ""):
-        return replace(gpu, optional=values.get("optional") is True)
-    major, minor = numbers(values.required("capability", r"\d{1,2}\.\d"))
-    return Gpu(values.optional("name", ".*") or "", (major, minor))
+    name = values.optional("name", ".*") or ""
+    if gpu := intel_gpu(str(values.get("capability")), name):
+        return gpu
+    arch = values.required("capability", rf"\d{{1,2}}\.\d|{TARGET_ID}")
+    if re.fullmatch(TARGET_ID, arch):
+        return amd_gpu(arch, name)
+    major, minor = numbers(arch)
+    return Gpu(name, (major, minor))

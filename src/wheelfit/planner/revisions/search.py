@@ -210,6 +210,8 @@ class Search:
         if option.torch.device in self._expected_devices():
             return not options.faults(option)
         is_tied = old is not None and old.maker is not None and not old.cuda
+        if old and old.rocm and self.problem.target.driver.gpus:  # they decide
+            is_tied = False
         return options.is_default(option) and not is_tied and not options.faults(option)
 
     def _expected_devices(self) -> list[str]:
@@ -220,7 +222,7 @@ class Search:
             devices.append(problem.target.torch.device)
         if problem.backend:
             devices.append(problem.backend)
-        elif not problem.target.driver.gpus:
+        elif not problem.target.driver.required:
             devices.append("cpu")
         return devices
 
