@@ -7,12 +7,9 @@ import zlib
 from functools import cache
 from pathlib import Path
 
-from tests.support.native import compile_c
+import pytest
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
+from tests.support.native import compile_c
 
 PACKS = "../.kpack/torch_@GFXARCH@.kpack"
 
@@ -30,6 +27,7 @@ def bundle(*targets, payload=b"code object"):
 
 
 def compressed(plain, version=3, method=1):
+    zstd = pytest.importorskip("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
     stream = zstd.compress(plain) if method else zlib.compress(plain)
     sizes = {
         1: struct.pack("<I", len(plain)),

@@ -74,8 +74,11 @@ def _compressed_bundle(source: BoundedReader, start: int, end: int) -> tuple[lis
     if not stream < stop <= end:
         raise _damaged(start)
     packed = source.read(stream, min(_PACKED_LIST_SIZE, stop - stream), _WHAT)
-    ids, _ = _entries(_unpacked_start(packed, method), start)
-    return ids, stop
+    try:
+        head = _unpacked_start(packed, method)
+    except ImportError:  # a Python that was built without zstd
+        return [UNKNOWN_TARGET], stop
+    return _entries(head, start)[0], stop
 
 
 def _next_bundle(source: BoundedReader, start: int, end: int) -> int:
