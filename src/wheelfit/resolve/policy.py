@@ -48,7 +48,8 @@ class Policy:
     def in_force(self, reqs: Iterable[Requirement]) -> Iterator[Requirement]:
         """Apply the overrides to requirements, and drop those that are provided for."""
         for req in reqs:
-            if req.name in self.overrides and req.origin is Origin.METADATA:
+            is_excluded = req.origin is Origin.UNDECLARED and not self.overrides.get(req.name, [req])
+            if is_excluded or (req.name in self.overrides and req.origin is Origin.METADATA):
                 for override in self.overrides[req.name]:
                     extras = override.extras | req.extras
                     yield replace(override, extras=extras, parent=req.parent, of_extra=req.of_extra)

@@ -54,8 +54,12 @@ class Rest:
         found = Report()
         for _ in range(_MOST_ROUNDS):
             report = replace(operation, offers=()).run(self.problem)
-            found.include(report)
-            if report.ok or not self._take_out_the_faults(errors(report.findings)):
+            if report.ok:
+                found.include(report)
+                break
+            faults = [fault for fault in errors(report.findings) if fault.package not in self.taken_out]
+            found.findings += faults
+            if not self._take_out_the_faults(faults):
                 break
         return found
 
