@@ -220,3 +220,16 @@ def test_only_the_extensions_that_are_asked_for_or_imported_are_compiled(machine
 
     assert compiled() == set(names) - {"faster", "unused"}
     assert compiled(include=["libs/faster"], skip=["made"]) == set(names) - {"made", "unused"}
+
+
+def test_a_script_that_the_readme_does_not_mention_is_optional(machine):
+    scripts = {"install.sh": "pip install trainer", "scripts/setup_web.sh": "pip install server"}
+    write({"README.md": "pip install base\nbash install.sh", "main.py": "import base", **scripts})
+    write({"other/code.py": "import trainer, server"})
+    assert set(plan(machine).plan) == {"base", "trainer"}
+
+
+def test_a_readmes_python_that_the_project_no_longer_allows_is_passed_over(machine):
+    project = '[project]\nname = "a"\nrequires-python = ">=3.10"'
+    write({"README.md": "conda create -n a python=3.8", "pyproject.toml": project})
+    assert str(Survey(Path("repo"), load_catalog()).python[0]) == ">=3.10"

@@ -55,27 +55,42 @@ class Instruction:
 
 
 def documents_in(tree: FileTree) -> Iterator[list[Instruction]]:
-    """Yield the commands of each document, the most trusted document first."""
+    """Yield the commands of each document, the most trusted document first.
+
+    Where the documents have main instructions of their own, a shell script that none of them mentions is optional.
+    """
+    prose = ""
+    has_instructions = False
+    for file, text in _texts(tree):
+        if file.suffix == ".sh":
+            yield list(_script(file, text, is_aside=has_instructions and file.name not in prose))
+        elif file.name.lower() == "dockerfile":
+            yield list(_script(file, text, is_aside=False))
+        else:
+            found = _instructions(file, text)
+            prose += text
+            has_instructions |= any(_INSTALLS.search(each.command) and not each.is_optional for each in found)
+            yield found
+
+
+def _texts(tree: FileTree) -> Iterator[tuple[Path, str]]:
     for pattern in _DOCUMENTS:
         for file in tree.matching(pattern):
             with suppress(WheelfitError, OSError):
                 if file.stat().st_size <= MAX_SIZE:
-                    yield _instructions(file, read_user_file(file))
+                    yield file, read_user_file(file)
 
 
 def _instructions(file: Path, text: str) -> list[Instruction]:
-    name = file.name.lower()
-    if name.endswith(".sh") or name == "dockerfile":
-        return list(_script(file, text))
     found = list(_prose(file, text))
     has_a_section = any(_INSTALLS.search(each.command) for each, is_inside in found if is_inside)
-    if has_a_section and not name.startswith(("install", "setup")):
+    if has_a_section and not file.name.lower().startswith(("install", "setup")):
         return [each if is_inside else replace(each, is_optional=True) for each, is_inside in found]
     return [each for each, _ in found]
 
 
-def _script(file: Path, text: str) -> Iterator[Instruction]:
-    is_aside = bool(_OPTIONAL.search(file.stem.replace("_", " ")) or _SIDE_TOPIC.search(file.stem))
+def _script(file: Path, text: str, is_aside: bool) -> Iterator[Instruction]:
+    is_aside |= bool(_OPTIONAL.search(file.stem.replace("_", " ")) or _SIDE_TOPIC.search(file.stem))
     comment = ""
     block = 0
     for number, line in _logical_lines(text):

@@ -21,7 +21,7 @@ from wheelfit.options import Options
 from wheelfit.request.conda import is_condas, read_conda_file
 from wheelfit.request.lines import Line, Lines, Repository
 from wheelfit.request.manifest import is_metadata, python_of
-from wheelfit.request.pyproject import parse_pythons
+from wheelfit.request.pyproject import allows_python, parse_pythons
 from wheelfit.request.toml_places import TomlPlaces
 from wheelfit.survey.commands import Commands
 from wheelfit.survey.entry_points import EntryPoint, find_entry_points
@@ -130,12 +130,14 @@ class Survey:
 
     @cached_property
     def python(self) -> tuple[SpecifierSet, str] | None:
-        """The Python versions that it asks for, and the line that does. An exact version wins over a range."""
+        """The Python versions that it asks for, and the line that does. An exact one wins, if the project allows it."""
         stated = list(self._pythons())
+        required = [versions for versions, _ in self._requires_python()]
         for versions, place in stated:
-            if str(versions).startswith("=="):
+            minor = re.match(r"==(3\.\d+)", str(versions))
+            if minor and all(allows_python(each, f"{minor[1]}.99") for each in required):
                 return versions, place
-        return next(iter(stated), None)
+        return next((each for each in stated if not str(each[0]).startswith("==")), next(iter(stated), None))
 
     def _pythons(self) -> Iterator[tuple[SpecifierSet, str]]:
         """Yield each statement of a Python version, the most trusted first."""
@@ -180,7 +182,7 @@ class Survey:
             literals=certain_project,
             constraints=list(dict.fromkeys(self.commands.constraints)),
             extras=[name for name in implied if name not in on_the_root],
-            skipped_names=sorted(self.skipped.names),
+            skipped_names=sorted(self.skipped.names and self.skipped.names & self._names_in_it()),
         )
 
     def _names_in_it(self) -> set[str]:
