@@ -9,6 +9,7 @@ import os
 import re
 import sys
 import traceback
+from importlib.util import resolve_name
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
@@ -68,17 +69,25 @@ class Process:
         self._notices += [(kind, line, files) for kind, pattern in self._patterns.items() if re.search(pattern, line)]
 
     def _import(self, name, globals=None, locals=None, fromlist=(), level=0):
+        if level:
+            name = resolve_name("." * level + name, globals["__package__"])
         top = name.partition(".")[0]
         if top in sys.stdlib_module_names and top not in self._modules:
             return builtins.__import__(name, globals, locals, fromlist, level)
         module = self._module(name)
+        for part in fromlist or ():
+            if part != "*" and not hasattr(module, part) and self._find(f"{name}.{part}"):
+                self._module(f"{name}.{part}")
         return module if fromlist else self._modules[top]
 
     def _module(self, name):
         parent_name, _, last = name.rpartition(".")
         parent = self._module(parent_name) if parent_name else None
         if name not in self._modules:
-            self._execute(name, self._find(name))
+            file = self._find(name)
+            if file is None:
+                raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+            self._execute(name, file)
             if parent:
                 setattr(parent, last, self._modules[name])
         return self._modules[name]
@@ -89,11 +98,14 @@ class Process:
             for file in (stem / "__init__.py", stem.with_suffix(".py")):
                 if file.is_file():
                     return file
-        raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+        return next(filter(Path.is_dir, (Path(folder, *name.split(".")) for folder in self._path)), None)
 
     def _execute(self, name, file):
         module = self._modules[name] = ModuleType(name)
-        vars(module).update(__file__=str(file), __builtins__=self._builtins)
+        if file.is_dir():
+            return
+        package = name if file.name == "__init__.py" else name.rpartition(".")[0]
+        vars(module).update(__file__=str(file), __package__=package, __builtins__=self._builtins)
         try:
             exec(compile(file.read_bytes(), str(file), "exec"), vars(module))
         except BaseException:

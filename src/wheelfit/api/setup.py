@@ -25,6 +25,7 @@ from wheelfit.setup.host.folder import HostFolder
 from wheelfit.setup.proof import RepositoryProof
 from wheelfit.setup.repository import RepositorySetup
 from wheelfit.setup.rest import Rest
+from wheelfit.setup.undeclared import AddImported, imports_known_packages
 
 
 def set_up_repository(
@@ -125,7 +126,7 @@ def _set_up(choice: SetupChoice, environment: SetupEnvironment, report: Report) 
         report.about(here.target, here.findings)
         problem, request = setup.problem(here.target)
         report.findings += request.remarks
-        if not (problem.requirements or request.from_conda):
+        if not (problem.requirements or request.from_conda or imports_known_packages(setup.survey, here.target)):
             fix = "Name a file with -r, or use wheelfit install."
             raise bad_input(f"Nothing in {setup.survey.root} says what it needs.", fix)
         here.require_gpu(keeps_torch=False)
@@ -134,7 +135,8 @@ def _set_up(choice: SetupChoice, environment: SetupEnvironment, report: Report) 
         problem = from_conda.with_them()
         here.target = problem.target
         report.findings += from_conda.findings
-        whole = here.install(problem, session, RepositoryProof(setup.survey)) if report.ok else Report()
+        proof = RepositoryProof(setup.survey, settings.ignored)
+        whole = here.install(problem, session, proof, [AddImported(setup.survey)]) if report.ok else Report()
         report.include(whole)
         if settings.command.dry_run and not report.packages:
             Rest(problem).add_to(report, whole, here, session, still_to_compile(setup.survey, environment))

@@ -79,7 +79,6 @@ def _catalog(root: Table) -> Catalog:
     root.get("format", int, FORMAT)
     indexes = tuple(_index(name, table) for name, table in root.named("indexes"))
     packages = _packages(root, indexes)
-    modules = root.table("modules")
     catalog = Catalog(
         indexes=indexes,
         packages=packages,
@@ -89,11 +88,19 @@ def _catalog(root: Table) -> Catalog:
         build_patches=tuple(read_build_patch(table) for _, table in root.named("builds")),
         patches=tuple(chain.from_iterable(read_patches(name, table) for name, table in root.named("patches"))),
         toolkits=read_toolkits(root.table("toolkits")),
-        modules={name: modules.parsed(name, Requirement) for name in modules.values if name != "source"},
+        modules=_modules(root.table("modules")),
         hosts=tuple(read_host(name, table) for name, table in root.named("hosts")),
     )
     root.finish()
     return catalog
+
+
+def _modules(table: Table) -> dict[str, Requirement]:
+    alike = {each.name: each for each in table.each("named-alike", Requirement, [])}
+    for requirement in alike.values():
+        requirement.name = canonicalize_name(requirement.name)
+    others = (name for name in table.values if name not in ("source", "named-alike"))
+    return alike | {name: table.parsed(name, Requirement) for name in others}
 
 
 def _packages(root: Table, indexes: Sequence[Index]) -> dict[str, Package]:

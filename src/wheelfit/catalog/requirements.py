@@ -100,6 +100,11 @@ class Requirement:
         return self.origin is Origin.UNDECLARED
 
     @property
+    def is_imported(self) -> bool:
+        """Whether only an import in a repository's code asks for it."""
+        return self.is_undeclared and self.is_hint
+
+    @property
     def has_hash(self) -> bool:
         return bool(self.hashes) or "sha256=" in (self.url or "").partition("#")[2]
 

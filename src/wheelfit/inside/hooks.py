@@ -114,16 +114,15 @@ def describe(error: BaseException) -> "Dict[str, Any]":
     chain = _chain(error)
     root = _root(chain)
     lines = [f"{type(each).__name__}: {str(each).strip()}" for each in chain]
-    files = []
-    for each in chain[: chain.index(root) + 1]:
-        files += [frame[0] for frame in traceback.extract_tb(each.__traceback__)]
+    frames = [frame for each in chain[: chain.index(root) + 1] for frame in traceback.extract_tb(each.__traceback__)]
     module = _module_named_by(root)
     missing = module if isinstance(root, ModuleNotFoundError) else None
     return {
         "error": lines[0],
         "causes": lines[1:],
         "root": lines[chain.index(root)] if root is not error else "",
-        "files": files,
+        "files": [frame[0] for frame in frames],
+        "lines": [frame[1] for frame in frames],
         "statement": _statement_of(root),
         "exit": _exit_of(error),
         "declined": _was_raised_on_purpose(root) and module is None,

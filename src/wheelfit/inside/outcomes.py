@@ -45,6 +45,8 @@ class Outcome(NamedTuple):
     """Whether a package raised the root error itself, in its own words."""
     files: Sequence[str] = ()
     """The files of its traceback, outermost first."""
+    lines: Sequence[int] = ()
+    """The line in each of those."""
     output: str = ""
     crashed: bool = False
     timed_out: bool = False

@@ -59,7 +59,7 @@ class Operation:
             elif result.builds and not self.settings.command.dry_run:
                 attempt = self._build(history, result)
             else:
-                attempt = self._carry_out(history, result)
+                attempt = self._complete(history, result) or self._carry_out(history, result)
         return history
 
     def _first(self, problem: Problem) -> Attempt:
@@ -80,6 +80,10 @@ class Operation:
         history.builds.include(Report(findings=report.findings, extra=report.extra))
         problem = replace(history.problem, torch_first=False, from_source={})
         return Attempt(Revision(problem), self.planner.plan(problem))
+
+    def _complete(self, history: History, plan: Plan) -> Attempt | None:
+        attempts = (reviser.completed(history, plan) for reviser in self.retries)
+        return next(filter(None, attempts), None)
 
     def _carry_out(self, history: History, plan: Plan) -> Attempt | None:
         """Apply and prove a plan. Return the next attempt if that fails."""

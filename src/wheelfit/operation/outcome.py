@@ -56,6 +56,8 @@ def _success(history: History, report: Report) -> Report:
     added = [req.name for req in history.problem.undeclared if req not in history.asked.requirements]
     if added:
         report.include(Report(extra={"added": list(dict.fromkeys(added))}))
+    if imported := [req.argv()[0] for req in history.problem.requirements if req.is_imported]:
+        report.include(Report(extra={"imported": imported}))
     return report
 
 

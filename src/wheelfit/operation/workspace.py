@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -20,6 +20,7 @@ from wheelfit.operation.loop import Operation
 from wheelfit.options import PathLike
 from wheelfit.planner.planner import Planner
 from wheelfit.planner.problem import Problem
+from wheelfit.planner.revisions.base import Reviser
 from wheelfit.report import Report
 from wheelfit.resolve.plan import Plan
 from wheelfit.session.open import Session
@@ -69,11 +70,14 @@ class Workspace:
         if self.access and self.check.early is None:
             self.check = self.check.begun(self.access.target, self.stack)
 
-    def install(self, problem: Problem, session: Session, proof: OwnProof | None = None) -> Report:
-        """Run the whole loop for a problem."""
+    def install(
+        self, problem: Problem, session: Session, proof: OwnProof | None = None, last: Sequence[Reviser] = ()
+    ) -> Report:
+        """Run the whole loop for a problem. The ``last`` revisers are the command's own."""
         may_compile = self.settings.build
         sources = Sources(self.target, session, self.clones, may_compile=may_compile, keeps_torch=problem.torch_stays)
-        report = self.operation(Planner(sources), proof).run(problem)
+        operation = self.operation(Planner(sources), proof)
+        report = replace(operation, retries=(*operation.retries, *last)).run(problem)
         self.succeeded = report.ok
         return report
 

@@ -50,6 +50,7 @@ def locking(setup: RepositorySetup, request: Request, report: Report) -> str:
     lock = Command(
         "lock",
         options,
+        arguments=report.extra.get("imported", ()),
         own_options=[] if os.path.samefile(root, ".") else ["-o", os.fspath(root / "pylock.toml")],
         requirement_files=[root, *settings.command.requirement_files],
         constraint_files=settings.command.constraint_files,

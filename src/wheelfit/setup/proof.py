@@ -1,20 +1,23 @@
-"""Proving that a repository's own packages import, and finding the imports that nothing declares."""
+"""Proving a repository: the installed modules that it imports, and then each of its entry points."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from wheelfit.catalog.requirements import TORCH
+from wheelfit.catalog.requirements import Requirement
 from wheelfit.check import runner
 from wheelfit.check.installation import TargetInstallation
 from wheelfit.check.settings import CheckSettings
-from wheelfit.check.verdict import Clue, Verdict
-from wheelfit.check.wording import notice_clue, notice_finding, result_of, timeout_finding, waiver_finding
-from wheelfit.findings import Cause, Finding, Fix, error_finding, warning
-from wheelfit.inside.judge import Fault, Judgement, judge, notice_patterns
+from wheelfit.check.verdict import Verdict
+from wheelfit.check.wording import result_of, waiver_finding
+from wheelfit.findings import Cause, Finding, Fix, downgraded, errors, note, warning
+from wheelfit.inside.judge import Judgement, judge, notice_patterns
 from wheelfit.inside.proof_steps import IMPORT, ProofStep
-from wheelfit.inside.waivers import Waiver, suspects_of
+from wheelfit.inside.waivers import Waiver
+from wheelfit.setup.entry_steps import EntrySteps, SharedProcess, shared_processes
+from wheelfit.setup.holders import Holders
+from wheelfit.setup.verdict import EntryJudge, clue_for, failure_of, lack_of_the_proof
 from wheelfit.survey.survey import Survey
 from wheelfit.target.installed import Distribution
 from wheelfit.target.model import LiveTarget
@@ -24,6 +27,7 @@ from wheelfit.text import listed
 @dataclass(frozen=True)
 class RepositoryProof:
     survey: Survey
+    ignored: Collection[Cause] = ()
 
     def uses(self, dist: Distribution) -> bool:
         """Return whether a package is worth its whole proof. The repository's own is proved by ``run``."""
@@ -33,90 +37,116 @@ class RepositoryProof:
         return is_imported or self.survey.catalog.package(dist.name).known
 
     def run(self, target: LiveTarget, settings: CheckSettings) -> Verdict:
-        """Import the installed modules that the repository imports, and then its own packages."""
-        own = [name for name, dist in target.packages.items() if self._is_the_repository(dist)]
-        installation = TargetInstallation(target, self.survey.catalog, own)
-        steps = self._steps(installation)
-        job = runner.Job(target.environment.python, settings.timeout, {}, notice_patterns(installation))
-        outcomes = runner.run_steps(job, steps, None, {})
-        judgements = judge(steps, outcomes, installation, require_gpu=settings.require_gpu)
-        findings = dict.fromkeys(_finding(judgement, installation, settings) for judgement in judgements)
-        clues = (_clue(judgement, installation) for judgement in judgements)
-        undeclared = self._undeclared_findings(self._undeclared_imports(judgements, installation))
-        results = tuple(map(result_of, judgements))
-        return Verdict(results, (*filter(None, findings), *undeclared), clues=tuple(filter(None, clues)))
+        own = {name: dist for name, dist in target.packages.items() if self._is_the_repository(dist)}
+        installation = TargetInstallation(target, self.survey.catalog, list(own))
+        holders = Holders(self.survey, target, [line for dist in own.values() for line in dist.requires])
+        return _Proving(self.survey, installation, holders, settings, self.ignored).verdict()
 
     def _is_the_repository(self, dist: Distribution) -> bool:
         return dist.checkout is not None and dist.checkout.resolve() == self.survey.root.resolve()
 
-    def _steps(self, installation: TargetInstallation) -> list[ProofStep]:
-        root = self.survey.root.resolve()
 
-        def importing(module: str) -> ProofStep:
-            package = installation.owner_of_module(module) or root.name
-            label = f"import {module}"
-            return ProofStep(label, f"__import__({module!a})", package, label, IMPORT, torch=False, for_repository=True)
+@dataclass(frozen=True)
+class _Proving:
+    survey: Survey
+    installation: TargetInstallation
+    holders: Holders
+    settings: CheckSettings
+    ignored: Collection[Cause]
 
-        installed = filter(installation.owner_of_module, self.survey.tree.imports)
-        steps = {module: importing(module) for module in installed}
-        put_root_first = f"__import__('sys').path.insert(0, {str(root)!a})\n"
-        for module in self.survey.tree.packages:
-            step = importing(module)
-            steps[module] = step._replace(code=put_root_first + step.code, own_code=True)
-        return list(steps.values())
+    def verdict(self) -> Verdict:
+        steps = self._imports_of_installed_modules()
+        entries = [EntrySteps(entry, self.installation) for entry in self.survey.entry_points]
+        first, *later = shared_processes(steps, entries)
+        judgements = self._run(first)
+        of_packages = self._verdict_on_packages([judgements[step.id] for step in steps])
+        if errors(downgraded(of_packages.findings, self.ignored)):
+            return of_packages
+        judges = list(self._judges(first, judgements))
+        for process in later:
+            judges += self._judges(process, self._run(process))
+        judges.sort(key=lambda judge: entries.index(judge.steps))
+        return self._with_entry_points(of_packages, judges)
 
-    def _undeclared_imports(self, judgements: Sequence[Judgement], installation: TargetInstallation) -> dict[str, str]:
-        """Return the modules that the code imports and no installed package holds, each with where it is imported."""
+    def _imports_of_installed_modules(self) -> list[ProofStep]:
+        steps = []
+        for module in self.survey.tree.imports:
+            if package := self.installation.owner_of_module(module):
+                label = f"import {module}"
+                code = f"__import__({module!a})"
+                steps.append(ProofStep(label, code, package, label, IMPORT, torch=False, for_repository=True))
+        return steps
+
+    def _run(self, process: SharedProcess) -> dict[str, Judgement]:
+        installation = self.installation
+        settings = self.settings
+        steps = process.steps()
+        patterns = notice_patterns(installation)
+        job = runner.Job(installation.target.environment.python, settings.timeout, {}, patterns, settings.bytecode)
+        outcomes = runner.run_steps(job, steps, None, {})
+        judgements = judge(steps, outcomes, installation, require_gpu=settings.require_gpu)
+        return {judgement.step.id: judgement for judgement in judgements}
+
+    def _judges(self, process: SharedProcess, judgements: Mapping[str, Judgement]) -> Iterator[EntryJudge]:
+        """Yield a judge for each entry point. One that has failed after others is imported again, alone."""
+        errors_seen: set[str] = set()
+        for entry in process.entries:
+            shared = EntryJudge(entry, judgements, self.installation, self.holders)
+            if entry is process.entries[0] or shared.errors <= errors_seen:
+                errors_seen |= shared.errors
+                yield shared
+            else:
+                yield replace(shared, judgements=self._run(SharedProcess([entry])))
+
+    def _verdict_on_packages(self, judgements: Sequence[Judgement]) -> Verdict:
+        findings = []
+        clues = []
+        for each in judgements:
+            label = each.step.label
+            if each.passed or each.waiver is Waiver.UNDECLARED_IMPORT:  # an entry point that needs it says so
+                continue
+            if each.waiver:
+                findings.append(waiver_finding(each.waiver, label, each.evidence, None))
+            elif lack_of_the_proof(each, self.installation.has_gpu):
+                findings.append(waiver_finding(Waiver.NO_DRIVER, label, each.evidence, None))
+            else:
+                findings.append(failure_of(each, label, self.installation, self.settings.timeout))
+                clues.append(clue_for(each, self.installation))
+        return Verdict(tuple(map(result_of, judgements)), tuple(findings), clues=tuple(filter(None, clues)))
+
+    def _with_entry_points(self, verdict: Verdict, judges: Sequence[EntryJudge]) -> Verdict:
+        """Add each entry point's line. A broken main one fails the proof, unless a test is to decide."""
+        findings = [*verdict.findings, *self._advice(judges), *self._other_imports(judges)]
+        clues = list(verdict.clues)
+        if fatal := next((judge for judge in judges if judge.is_fatal), None):
+            finding = fatal.finding(self.settings.timeout)
+            if self.settings.test or finding.cause in self.ignored:
+                finding = finding.softened().with_fix(None)
+            findings.append(finding)
+            clues += fatal.clues()
+        entry_points = tuple(judge.verdict for judge in judges)
+        return replace(verdict, findings=tuple(findings), clues=tuple(clues), entry_points=entry_points)
+
+    def _advice(self, judges: Sequence[EntryJudge]) -> Iterator[Finding]:
+        """Yield the command for the known packages that the entry points need, and that no option takes."""
+        wanted: dict[str, Requirement] = {}
+        for each in judges:
+            for statement in each.reading.missing:
+                holder = self.holders.of(statement.top)
+                requirement = self.holders.requirement_for(statement)
+                if holder and requirement and not holder.option:
+                    wanted.setdefault(requirement.name, requirement)
+        if wanted:
+            entries = listed((f"{name} ({req.by})" for name, req in wanted.items()), len(wanted))
+            fix = Fix.run("install", *(word for req in wanted.values() for word in req.argv()), text="To add it, run")
+            yield warning(Cause.PYTHON_DEPENDENCY, f"The code imports what is not in the plan: {entries}.", fix=fix)
+
+    def _other_imports(self, judges: Sequence[EntryJudge]) -> Iterator[Finding]:
+        """Yield a note on the modules that are not installed, and that no entry point was seen to need."""
+        said = {statement.top for each in judges for statement in each.reading.missing}
+        said.update(module for project in self.survey.projects for module in project.modules)
         imports = self.survey.tree.imports
-        undeclared = {module: where for module, where in imports.items() if not installation.owner_of_module(module)}
-        for judgement in judgements:
-            missing = judgement.outcome.missing
-            if missing and judgement.waiver is Waiver.UNDECLARED_IMPORT:
-                undeclared.setdefault(missing.partition(".")[0], judgement.step.label)
-        return undeclared
-
-    def _undeclared_findings(self, imports: dict[str, str]) -> Iterator[Finding]:
-        catalog = self.survey.catalog
-        known = {}
-        guessed = {}
-        for module, where in imports.items():
-            if module in catalog.modules or catalog.package(self.survey.package_of(module)).known:
-                known[module] = where
-            elif not any(module in project.modules for project in self.survey.projects):
-                guessed[module] = where
-        if known:
-            yield self._undeclared_finding(known, "To add it, run")
-        if guessed:
-            yield self._undeclared_finding(guessed, "If the package has the module's name, run")
-
-    def _undeclared_finding(self, imports: dict[str, str], advice: str) -> Finding:
-        entries = listed((f"{module} ({where})" for module, where in imports.items()), len(imports))
-        fix = Fix.run("install", *dict.fromkeys(map(self.survey.package_of, imports)), text=advice)
-        return warning(Cause.PYTHON_DEPENDENCY, f"The code imports what nothing declares: {entries}.", fix=fix)
-
-
-def _finding(judgement: Judgement, installation: TargetInstallation, settings: CheckSettings) -> Finding | None:
-    """Return what to say of one import. Those that nothing declares are reported together, elsewhere."""
-    step = judgement.step
-    if judgement.passed or judgement.waiver is Waiver.UNDECLARED_IMPORT:
-        return None
-    if judgement.waiver:
-        return waiver_finding(judgement.waiver, step.label, judgement.evidence, None)
-    if judgement.fault is Fault.TIMEOUT:
-        return timeout_finding(judgement, step.label, settings.timeout)
-    fix = Fix("Keep it as it is", again=("--ignore", judgement.cause))
-    if judgement.notice:
-        return notice_finding(judgement.notice, installation).with_fix(fix)
-    suspects = suspects_of(step, judgement.outcome, installation)
-    message = f"{step.label} failed: {judgement.outcome.summary}"
-    return error_finding(Cause(judgement.cause), message, next(iter(suspects), None), fix)
-
-
-def _clue(judgement: Judgement, installation: TargetInstallation) -> Clue | None:
-    """Return what the planner needs to try other versions, if they might cure a failed import."""
-    if judgement.notice:
-        return notice_clue(judgement.notice, judgement.step.package, installation)
-    if judgement.fault is not Fault.ERROR:
-        return None
-    suspects = tuple(name for name in suspects_of(judgement.step, judgement.outcome, installation) if name != TORCH)
-    return Clue(suspects[0], judgement.outcome.summary, suspects) if suspects else None
+        absent = [name for name in imports if name not in said and not self.installation.owner_of_module(name)]
+        if absent:
+            entries = listed(f"{name} ({imports[name]})" for name in absent)
+            yield note(Cause.PYTHON_DEPENDENCY, f"Other files import modules that are not installed: {entries}.")

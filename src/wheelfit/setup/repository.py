@@ -19,6 +19,7 @@ from wheelfit.session.requests import request_for
 from wheelfit.session.settings import Settings
 from wheelfit.session.targets import any_target
 from wheelfit.setup.newer_torch import NewerTorch
+from wheelfit.setup.undeclared import with_imported_extensions
 from wheelfit.survey.survey import Survey
 from wheelfit.target.model import Target
 from wheelfit.text import listed
@@ -67,7 +68,7 @@ class RepositorySetup:
         request, hints = request_for(
             self.settings, target, inputs, metadata=folder_metadata, relaxes=True, survey=self.survey
         )
-        problem = Problem.of(self.settings, target, request, hints)
+        problem = with_imported_extensions(Problem.of(self.settings, target, request, hints), self.survey)
         if target.torch and not command.change_torch:
             hinted = [req for req in request.requirements if self._is_a_hint_on_torch(req)]
             request.remarks += _left_out(hinted, target)

@@ -81,7 +81,7 @@ class _EntryFinder:
         self._sources = OwnFiles(layout.root)
 
     def entry_points(self) -> list[EntryPoint]:
-        programs = self._programs()
+        programs = list(map(self._with_likely_path, self._programs()))
         main = next((entry for entry in programs if entry.is_main), None)
         packages = [self._package(folder, main) for folder in self._packages_beside(programs)]
         if packages and not any(entry.is_main for entry in (*packages, *programs)):
@@ -98,6 +98,13 @@ class _EntryFinder:
                 found[key] = entry
         main = next((entry for entry in found.values() if entry.is_main), None)
         return [replace(entry, is_main=entry is main) for entry in found.values()]
+
+    def _with_likely_path(self, entry: EntryPoint) -> EntryPoint:
+        """Look all over the repository for the modules of one that adds some unknown folder to ``sys.path``."""
+        if not entry.needs.has_unknown_path:
+            return entry
+        homes = filter(None, map(self._layout.home_of, entry.needs.modules))
+        return replace(entry, start=replace(entry.start, spare=[*entry.start.spare, *homes]))
 
     def _documented(self, *patterns: str) -> list[EntryPoint]:
         """Return what some documents run. Each that could be the main one is marked so."""
@@ -162,7 +169,7 @@ class _EntryFinder:
         at_the_top = [file for file in self._layout.modules if file.parent == self._root and file.name != "setup.py"]
         usual = [file for start in _USUAL_SCRIPTS for file in at_the_top if file.stem.startswith(start)]
         has_a_package = self._layout.main_package is not None
-        if not usual and not self._layout.packages:
+        if not (usual or has_a_package or self._layout.packages):
             usual = [file for file in at_the_top if self._sources[file].has_a_main_block] or at_the_top[:1]
         entries = [self._script(file, self._root) for file in usual if not file.stem.startswith("test_")]
         return [replace(entry, is_main=not has_a_package and self._may_be_main(entry)) for entry in entries]

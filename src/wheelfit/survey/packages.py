@@ -99,6 +99,14 @@ class RepositoryLayout:
                 if all(is_program(part) or part == "__init__" for part in parts):
                     yield file
 
+    def home_of(self, name: str) -> Path | None:
+        """Return the shallowest folder that has a top-level module of this name."""
+        for file in self.modules:
+            module = file.parent if file.name == "__init__.py" else file
+            if module.stem == name and not (module.parent / "__init__.py").exists():
+                return module.parent
+        return None
+
     def _children_with_code(self, root: Path) -> list[Path]:
         depth = len(root.parts)
         below = (file.parts for file in self.modules)

@@ -109,6 +109,10 @@ class Survey:
             found[key] = project
         return list(found.values())
 
+    @cached_property
+    def skipped_projects(self) -> list[FolderProject]:
+        return [project for project in self._all_projects if self._is_skipped(project)]
+
     def _is_wanted(self, project: FolderProject, asked: set[str]) -> bool:
         if self._is_named(project) or project.name in asked or project.name in self._added.names:
             return True
@@ -238,8 +242,7 @@ class Survey:
 
     def _own_packages(self) -> frozenset[str]:
         """Return the packages of which the repository has its own copy."""
-        skipped = [project for project in self._all_projects if self._is_skipped(project)]
-        names = {project.name for project in skipped + self.projects}
+        names = {project.name for project in self.skipped_projects + self.projects}
         return frozenset({*names, *self._copies_of_known_packages()} - {""})
 
     def _copies_of_known_packages(self) -> list[str]:

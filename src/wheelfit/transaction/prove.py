@@ -43,7 +43,7 @@ class Prover:
             return Verdict(findings=(not_run,))
         verdict = self._check_packages(plan, target)
         if self.own and not errors(verdict.findings):
-            verdict = _joined(verdict, self.own.run(target, self.settings), plan)
+            verdict = _joined(verdict, self.own.run(target, self.settings.caching_in(self.session.cache)), plan)
         test = self.settings.test
         if test and not errors(verdict.findings):
             tested = test.run(target, self.session.catalog, self.settings.timeout, self.session.observer)

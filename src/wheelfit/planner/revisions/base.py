@@ -117,6 +117,10 @@ class Reviser:
         """Yield the revisions to try when the problem has no plan, best first."""
         return ()
 
+    def completed(self, history: History, plan: Plan) -> Attempt | None:
+        """Return an attempt to make in place of a plan that is seen to lack something before it is carried out."""
+        return None
+
     def after_failed_proof(self, history: History, plan: Plan) -> Iterable[Revision]:
         """Yield the revisions to try when a plan has failed its proof, best first."""
         return ()
