@@ -59,11 +59,11 @@ class Fitting:
     def of_wheel(self, wheel: LocalWheel) -> Contents:
         """Return a wheel's libraries. What is read from them is cached."""
         key = f"{wheel.sha256} {wheel.filename}"  # an sdist gives one wheel for each Python
-        if known := self._cache.get("libraries-4", key):
+        if known := self._cache.get("libraries-5", key):
             return Contents.from_json(known)
         with open_wheel(wheel.path, wheel.filename) as archive, self._cache.scratch() as scratch:
             found = contents.of_wheel(archive, filter(is_library, archive.namelist()), scratch)
-        self._cache.put("libraries-4", key, found.to_json())
+        self._cache.put("libraries-5", key, found.to_json())
         return found
 
     def of_installed(self, dist: Distribution) -> Contents:
