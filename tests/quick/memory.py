@@ -20,6 +20,7 @@ from wheelfit.catalog.load import load_catalog
 from wheelfit.check.runner import Worker, run_steps
 from wheelfit.target.describe import markers_for
 from wheelfit.target.detect import detect, driver_to_use, missing_libraries, read_torch
+from wheelfit.target.intel import intels_or
 from wheelfit.target.model import Driver, Environment, LiveTarget
 from wheelfit.target.prefetch import ask_ahead
 from wheelfit.transaction.venv import create_environment
@@ -111,7 +112,7 @@ class Machine:
         self.folder, self.indexes, self._capsys = folder, indexes, capsys
         self.prefix = folder / "env"
         self.site = _site_of(_create_environment(None, self.prefix))
-        self.nvidia = self.amd = Driver()
+        self.nvidia = self.amd = self.intel = Driver()
         self.guard = Guard(folder)
         for name in [name for name in os.environ if name.startswith("PIP_")]:
             monkeypatch.delenv(name)
@@ -154,7 +155,7 @@ class Machine:
         )
         markers = markers_for("3.10.14", "linux", "x86_64")
         torch = next(filter(None, (read_torch(folder / "torch") for folder in path)), None)
-        driver = driver_to_use(self.nvidia, self.amd, torch)
+        driver = intels_or(driver_to_use(self.nvidia, self.amd, torch), self.intel, torch)
         here = Environment(python, prefix, scheme, path, virtual=True, driver=driver)
         return LiveTarget("3.10.14", "linux", "x86_64", markers, "2.35", torch=torch, driver=driver, environment=here)
 

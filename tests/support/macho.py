@@ -76,5 +76,5 @@ def as_llvm_reads(path, machine):
         if found and "(undefined)" not in kind:
             exports.add(name)
         elif found:
-            required[name] = WEAK if "weak" in kind else origin.rstrip(")").partition(".")[0]
+            required[name] = WEAK if "weak" in kind else origin.rstrip(")").rpartition("/")[2].partition(".")[0]
     return [path.rpartition("/")[2] for path in paths], exports, required

@@ -11,6 +11,12 @@ from wheelfit.fit.gpu import OTHER_TORCH
 from wheelfit.target.model import Driver, Gpu, LiveTarget, Maker
 from wheelfit.text import listed
 
+_VISIBLE_DEVICES = {
+    Maker.NVIDIA: "CUDA_VISIBLE_DEVICES",
+    Maker.AMD: "HIP_VISIBLE_DEVICES",
+    Maker.INTEL: "ZE_AFFINITY_MASK",
+}
+
 
 def cards_by_kind(target: LiveTarget) -> dict[Gpu, list[str]]:
     """Return torch's devices for each kind of GPU to check. torch numbers them as the driver library does."""
@@ -18,7 +24,7 @@ def cards_by_kind(target: LiveTarget) -> dict[Gpu, list[str]]:
     driver = target.environment.driver
     if torch and torch.maker is not driver.maker:
         return {}
-    if driver.error and driver.maker is Maker.AMD:
+    if driver.error and driver.maker is not Maker.NVIDIA:
         return {}
     return _cards_by_kind(target)
 
@@ -33,7 +39,7 @@ def nvidia_cards_by_kind(target: LiveTarget) -> dict[Gpu, list[str]]:
 def _cards_by_kind(target: LiveTarget) -> dict[Gpu, list[str]]:
     cards: dict[Gpu, list[str]] = {}
     for number, gpu in _wanted_cards(target).items():
-        cards.setdefault(gpu, []).append(f"cuda:{number}")
+        cards.setdefault(gpu, []).append(f"{'xpu' if gpu.maker is Maker.INTEL else 'cuda'}:{number}")
     return cards
 
 
@@ -109,7 +115,7 @@ def unchecked_gpus(target: LiveTarget) -> Iterator[Finding]:
 
 def _hiding_all_but(numbers: Collection[int], driver: Driver) -> str:
     """Return the advice that leaves only these of the cards that are visible now."""
-    variable = "HIP_VISIBLE_DEVICES" if driver.maker is Maker.AMD else "CUDA_VISIBLE_DEVICES"
+    variable = _VISIBLE_DEVICES[driver.maker or Maker.NVIDIA]
     every_card = ",".join(map(str, range(max(numbers, default=0) + 1)))
     names = os.environ.get(variable, os.environ.get("CUDA_VISIBLE_DEVICES", every_card)).split(",")
     setting = ",".join(name.strip() for number, name in enumerate(names) if number in numbers)

@@ -289,6 +289,9 @@ class VerdictBuilder:
 
     def _gpu_ops_not_run(self) -> Iterator[CheckResult]:
         torch = self._target.torch
+        if torch and torch.xpu:
+            yield from self._not_run_on_xpu()
+            return
         if torch and cards_by_kind(self._target):
             return
         has_gpu_torch = torch is not None and torch.device != "cpu"
@@ -299,6 +302,16 @@ class VerdictBuilder:
             for device_op in checklist.device_ops:
                 if device_op.uses_torch or not self._gpus:
                     yield from _not_run_on_a_gpu(name, device_op)
+
+    def _not_run_on_xpu(self) -> Iterator[CheckResult]:
+        has_one = bool(cards_by_kind(self._target))
+        for name, checklist in self._checklists.items():
+            ops: list[KnownOp | DeviceOp] = [*checklist.ops, *checklist.device_ops]
+            for op in ops:
+                if "xpu" not in op.devices and "cuda" in op.devices:
+                    yield CheckResult(name, op.name, "xpu", Status.SKIPPED, "it has no check for Intel's GPUs", 0)
+                elif "xpu" in op.devices and not has_one:
+                    yield CheckResult(name, op.name, "xpu", Status.SKIPPED, "no GPU to run on", 0)
 
 
 def _not_run_on_a_gpu(package: str, op: KnownOp | DeviceOp) -> Iterator[CheckResult]:

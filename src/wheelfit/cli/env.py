@@ -81,8 +81,8 @@ def _torch(torch: Torch | None) -> str:
 
 
 def _driver(driver: Driver) -> str:
-    if driver.maker is Maker.AMD:
-        return "AMD's"
+    if driver.maker and driver.maker is not Maker.NVIDIA:
+        return f"{driver.maker.value}'s"
     version = driver.version or "unknown"
     if driver.cuda:
         return f"{version} (up to CUDA {driver.cuda})"

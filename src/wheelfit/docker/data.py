@@ -22,7 +22,7 @@ from wheelfit.target.child import INSIDE
 Data = dict[str, Any]
 _MAIN = "docker_install"
 _INSTALLER = (
-    *("amd_gpus", "docker_bytecode"),
+    *("amd_gpus", "intel_gpus", "docker_bytecode"),
     *("docker_check", "docker_common", "docker_fetch", "docker_files", "docker_image", "docker_installation"),
     *("docker_libraries", "docker_requirements", "docker_secrets", "driver", "loadable", "torch_abi"),
 )

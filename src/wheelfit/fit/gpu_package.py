@@ -112,10 +112,11 @@ class GpuPackage:
         if driver.maker is Maker.AMD and (libraries := hip_libraries(contents, self.target)):
             return self._judge_for_amd(libraries)
         fit = replace(self, target=replace(self.target, driver=driver.of(Maker.NVIDIA)))._judge_for_nvidia(contents)
-        if not (fit.paths and driver.maker is Maker.AMD and driver.required):
+        if not (fit.paths and driver.maker is not Maker.NVIDIA and driver.required):
             return fit
         problem = f"has code only for NVIDIA's GPUs, and none for {listed(driver.required)}"
-        fault = about(self.label, problem, Cause.ARCH_NOT_BUILT, self._name, "Take its build for ROCm, if it has one.")
+        fix = f"Take its build for {'ROCm' if driver.maker is Maker.AMD else 'XPU'}, if it has one."
+        fault = about(self.label, problem, Cause.ARCH_NOT_BUILT, self._name, fix)
         is_strict = self.require_gpu or (driver.named and self.declared.is_gpu_variant)
         return replace(fit, findings=[fault if is_strict else fault.softened(), *fit.findings], is_cpu_only=True)
 

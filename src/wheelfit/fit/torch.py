@@ -63,7 +63,7 @@ def not_judged(target: Target, kernels: Library | None) -> Iterator[Finding]:
     gaps = list(_unknown_of_torch(target))
     if target.torch is None or target.torch.cuda:
         gaps += _unknown_of_gpu_code(target, kernels)
-        if not (target.driver.version or target.driver.cuda or target.driver.maker is Maker.AMD):
+        if not (target.driver.version or target.driver.cuda or target.driver.maker in (Maker.AMD, Maker.INTEL)):
             gaps.append("the driver (--driver)")
     elif target.torch.rocm:
         gaps += _unknown_of_gpu_code(target, kernels)

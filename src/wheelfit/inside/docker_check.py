@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from wheelfit.inside.docker_common import Data, fail, say
     from wheelfit.inside.docker_installation import ImageInstallation
     from wheelfit.inside.installation import TORCH
+    from wheelfit.inside.intel_gpus import intel_gpus
     from wheelfit.inside.judge import Judgement, Notice, notice_patterns
     from wheelfit.inside.proof import prove
     from wheelfit.inside.proof_steps import ProofStep
@@ -25,6 +26,7 @@ else:
     from docker_common import Data, fail, say
     from docker_installation import ImageInstallation
     from installation import TORCH
+    from intel_gpus import intel_gpus
     from judge import Judgement, Notice, notice_patterns
     from proof import prove
     from proof_steps import ProofStep
@@ -37,7 +39,8 @@ NO_GPU = "This container sees no GPU. Start it with `docker run --gpus all`, or 
 def check(program: str, job: Data, gpus: Sequence[Data]) -> None:
     """Prove the lock's packages on the CPU and on each kind of GPU. End the program if a step fails."""
     installation = ImageInstallation(program, job["undeclared"], has_gpu=bool(gpus))
-    names = {f"cuda:{gpu.get('number', number)}": gpu["name"] for number, gpu in enumerate(gpus)}
+    kind = "xpu" if job["torch"] and job["torch"]["backend"] == "XPU" else "cuda"
+    names = {f"{kind}:{gpu.get('number', number)}": gpu["name"] for number, gpu in enumerate(gpus)}
     cards: Dict[str, List[str]] = {}
     for device, name in names.items():
         cards.setdefault(name, []).append(device)
@@ -61,7 +64,9 @@ def visible_gpus(program: str, job: Data, required: bool) -> List[Data]:
             fail("cpu-torch", "This image's torch has no GPU code.")
         return []
     if backend.startswith("ROCm"):
-        return _amd_gpus(required)
+        return _usable(amd_gpus(), "AMD", "--device /dev/kfd --device /dev/dri", required)
+    if backend == "XPU":
+        return _usable(intel_gpus(), "Intel", "--device /dev/dri", required)
     found = _nvidia_gpus(program)
     if required and found["error"]:
         fail("gpu-unusable", f"NVIDIA's driver would not start: {found['error']}.", 3)
@@ -70,12 +75,12 @@ def visible_gpus(program: str, job: Data, required: bool) -> List[Data]:
     return list(found["gpus"])
 
 
-def _amd_gpus(required: bool) -> List[Data]:
-    found = amd_gpus()
+def _usable(found: Data, maker: str, docker_options: str, required: bool) -> List[Data]:
     if required and found["error"]:
-        fail("gpu-unusable", f"AMD's GPU cannot be used: {found['error']}. Add the group that owns it.", 3)
+        cure = "Add the group that owns it" if "may not open" in found["error"] else "Install its driver in the image"
+        fail("gpu-unusable", f"{maker}'s GPU cannot be used: {found['error']}. {cure}.", 3)
     if required and not found["gpus"]:
-        fail("no-gpu", NO_GPU.replace("--gpus all", "--device /dev/kfd --device /dev/dri"), 3)
+        fail("no-gpu", NO_GPU.replace("--gpus all", docker_options), 3)
     if found["error"]:
         return []
     return [dict(gpu, name=gpu["chip"]) for gpu in found["gpus"]]

@@ -17,8 +17,10 @@ if TYPE_CHECKING:
     from typing import Any, Dict, Optional
 
     from wheelfit.inside.amd_gpus import amd_gpus
+    from wheelfit.inside.intel_gpus import intel_gpus
 elif __name__ == "__main__":
     from amd_gpus import amd_gpus
+    from intel_gpus import intel_gpus
 
 if os.name == "nt":
     CUDA_LIBRARY = "nvcuda.dll"
@@ -93,6 +95,7 @@ def main() -> None:
     except (DriverError, AttributeError) as error:
         found["error"] = str(error)
     found["amd"] = amd_gpus()
+    found["intel"] = intel_gpus()
     print("\nwheelfit:" + json.dumps(found))
 
 

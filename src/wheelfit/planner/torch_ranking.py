@@ -125,7 +125,7 @@ class TorchRanking:
         findings = [fault.with_fix(None) for fault in self._faults(eligible[0])]
         if len(eligible) > 1:
             findings.append(note(findings[0].cause, f"No other build of {self._wanted[0]} runs there either.", TORCH))
-        if self._target.driver.maker is Maker.AMD and not self._target.driver.named:
+        if self._target.driver.maker in (Maker.AMD, Maker.INTEL) and not self._target.driver.named:
             findings[0] = findings[0].with_fix("To do without the GPU, add --torch-backend cpu.")
         return WheelfitError(*findings)
 

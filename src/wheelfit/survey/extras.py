@@ -29,7 +29,7 @@ _HARDWARE = {
     "xpu": "xpu",
     "": "mps|npu|tpu",
 }
-_KIND_BY_MAKER = {Maker.NVIDIA: "cuda", Maker.AMD: "rocm"}
+_KIND_BY_MAKER = {Maker.NVIDIA: "cuda", Maker.AMD: "rocm", Maker.INTEL: "xpu"}
 
 
 @dataclass(frozen=True)

@@ -142,9 +142,10 @@ def with_hardware(target: AnyTarget, gpus: Sequence[str], driver: str | None) ->
     if driver is not None:
         if not re.fullmatch(r"\d{3,4}(\.\d+){0,2}", driver):
             raise bad_input(f"--driver {driver}: expected the driver's number as nvidia-smi shows it, such as 535.104.")
-        if found.maker is Maker.AMD and found.named:
-            raise bad_input(f"--driver {driver} is NVIDIA's driver, and {found.gpus[0]} is AMD's GPU: leave it out.")
-        if found.maker is Maker.AMD:
+        if found.maker and found.maker is not Maker.NVIDIA:
+            if found.named:
+                whose = f"{found.gpus[0]} is {found.maker.value}'s GPU"
+                raise bad_input(f"--driver {driver} is NVIDIA's driver, and {whose}: leave it out.")
             found = Driver()
         found = Driver(driver, cuda_of_driver(driver, target.platform), found.gpus, named=found.named)
     return replace(target, driver=completed(found, target))

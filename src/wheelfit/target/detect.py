@@ -15,6 +15,7 @@ from wheelfit.inside.torch_abi import cxx11_abi
 from wheelfit.target.amd import amd_gpu
 from wheelfit.target.child import ChildError, Question
 from wheelfit.target.conda_prefix import prefixes_in
+from wheelfit.target.intel import intel_driver, intels_or
 from wheelfit.target.jetson import detect_jetpack
 from wheelfit.target.model import Driver, Environment, Gpu, LiveTarget, Maker, Torch, numbers
 from wheelfit.target.prefetch import questions
@@ -29,11 +30,11 @@ _WINDOWS_MACHINES = {"win-amd64": "x86_64", "win-arm64": "arm64", "win32": "x86"
 def detect(python: Path) -> LiveTarget:
     """Return the target that a Python on this machine is, with its torch, driver and GPUs."""
     probe, of_driver = questions(python)
-    nvidias, amds = _drivers(of_driver)
+    nvidias, amds, intels = _drivers(of_driver)
     found = _probed(probe, python)
     markers = found["markers"]
     torch = read_torch(Path(found["torch"])) if found["torch"] else None
-    driver = driver_to_use(nvidias, amds, torch)
+    driver = intels_or(driver_to_use(nvidias, amds, torch), intels, torch)
     return LiveTarget(
         python=markers["python_full_version"],
         platform=_PLATFORMS.get(markers["sys_platform"], markers["sys_platform"]),
@@ -90,14 +91,15 @@ def _resolved(scheme: dict[str, str]) -> dict[str, Path]:
     return {name: Path(path).resolve() for name, path in scheme.items()}
 
 
-def _drivers(question: Question) -> tuple[Driver, Driver]:
-    """Return NVIDIA's driver and AMD's."""
+def _drivers(question: Question) -> tuple[Driver, Driver, Driver]:
+    """Return NVIDIA's driver, AMD's and Intel's."""
     try:
         found = question.answer(DRIVER_TIMEOUT)
     except ChildError as error:
-        return Driver(error=str(error)), Driver()
+        return Driver(error=str(error)), Driver(), Driver()
     gpus = tuple(Gpu(gpu["name"], (gpu["capability"][0], gpu["capability"][1])) for gpu in found["gpus"])
-    return Driver(found["version"], found["cuda"], gpus, found["error"]), amd_driver(found["amd"])
+    nvidias = Driver(found["version"], found["cuda"], gpus, found["error"])
+    return nvidias, amd_driver(found["amd"]), intel_driver(found["intel"])
 
 
 def amd_driver(found: dict[str, Any]) -> Driver:

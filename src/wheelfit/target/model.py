@@ -95,6 +95,8 @@ class Driver:
         """What an ``error`` means, and what to do about it."""
         if self.maker is Maker.AMD:
             return "AMD's GPU cannot be used", "Join the group that owns it, usually render, and log in again."
+        if self.maker is Maker.INTEL:
+            return "Intel's GPU cannot be used", "Install Intel's driver with Level Zero, and join the group render."
         return "NVIDIA's driver would not start", "See whether nvidia-smi works."
 
     def of(self, maker: Maker | None) -> Driver:
@@ -245,9 +247,9 @@ class Target:
 
     @property
     def needs_new_format(self) -> bool:
-        """Whether wheelfit 0.1 would misread it: a Jetson, Intel's torch, or AMD's card."""
-        has_amds_card = self.driver.of(Maker.AMD).required
-        return bool(self.jetpack or (self.torch and self.torch.xpu) or has_amds_card)
+        """Whether wheelfit 0.1 would misread it: a Jetson, Intel's torch, or a card of AMD's or Intel's."""
+        has_anothers_card = self.driver.maker is not Maker.NVIDIA and self.driver.required
+        return bool(self.jetpack or (self.torch and self.torch.xpu) or has_anothers_card)
 
     @property
     def python_release(self) -> tuple[int, ...]:
