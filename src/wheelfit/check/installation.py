@@ -23,7 +23,7 @@ _EXTRA = re.compile(r"""extra *== *['"]([^'"]+)""")
 
 
 def _usable_gpus(target: LiveTarget) -> tuple[Gpu, ...]:
-    """Return the GPUs that packages can find here. AMD's and Intel's take their own torch, and the right to use them."""
+    """Return the GPUs that packages can find here. Other makers' take their own torch, and the right to use them."""
     driver = target.environment.driver
     if target.torch and target.torch.maker is driver.maker and not driver.error:
         return driver.gpus
