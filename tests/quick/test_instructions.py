@@ -120,6 +120,20 @@ def test_what_the_main_entry_point_imports_is_not_optional(machine):
     assert plan(machine).plan == {"base": "1.0", "server": "1.0"}
 
 
+def test_a_url_of_the_readme_is_taken_only_by_its_option(machine):
+    url = "http://index.test/files/server-1.0-py3-none-any.whl"
+    write({"README.md": f"pip install base\npip install {url}", "main.py": "import base"})
+    result = plan(machine)
+    assert result.plan == {"base": "1.0"}
+    assert advised(machine, result, url) == {"base": "1.0", "server": "1.0"}
+
+
+def test_a_well_known_package_is_taken_although_no_code_imports_it(machine):
+    machine.indexes.publish("sentencepiece", "1.0")
+    write({"README.md": "pip install base sentencepiece server", "main.py": "import base"})
+    assert set(plan(machine).plan) == {"base", "sentencepiece"}
+
+
 def test_a_command_that_is_commented_out_is_not_read(machine):
     write({"README.md": "pip install base\n<!--\npip install server\n-->", "a/b.py": "import base, server"})
     assert "--with" not in plan(machine).said and plan(machine).plan == {"base": "1.0"}
@@ -130,6 +144,7 @@ def test_a_command_that_is_commented_out_is_not_read(machine):
     [
         ("pip install server==latest+torch1.6.0+cu101", False),
         ("pip install server --progress-bar off --upgrade-strategy eager > log", False),
+        ("pip\u00a0install \u201cserver>1\u201d", False),
         ("pip install server=={version}", True),
         ("pip install server=2", True),
         ("pip install server ${MORE} <package> some-1.0-py3-none-any.whl", True),

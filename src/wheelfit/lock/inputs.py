@@ -133,7 +133,9 @@ def _stated_overrides(request: Request, folder: Path) -> Iterable[str]:
 
 
 def _path_or_name(value: PathLike, folder: Path) -> str:
-    """Return a path as it is reached from a folder, and a package's name as it is."""
+    """Return a path as it is reached from a folder, and a package's name or URL as it is."""
+    if "://" in str(value):
+        return without_secrets(str(value))
     if os.path.exists(value) or os.path.dirname(value):
         return _paths([value], folder)[0]
     return os.fspath(value)

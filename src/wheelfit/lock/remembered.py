@@ -89,7 +89,7 @@ def paths_from(lock: Lock, names: Sequence[str]) -> list[str]:
 def _paths_or_names(lock: Lock, key: str) -> list[str]:
     values = lock.inputs.settings(key)
     paths = zip(values, paths_from(lock, values), strict=True)
-    return [path if "/" in value or os.path.exists(path) else value for value, path in paths]
+    return [path if os.path.exists(path) or value.startswith(".") else value for value, path in paths]
 
 
 def _locations(lock: Lock, option: str) -> list[str]:

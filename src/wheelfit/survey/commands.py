@@ -209,6 +209,8 @@ class Commands:
             self._read_option(install, word, value)
         elif install.is_pip:
             self._read_pip_argument(install, word)
+        elif not re.match(r"[\w./:-]+", word, re.ASCII) or not word.isascii():
+            raise InvalidRequirement(word)
         else:
             add_spec(install.named, word, install.instruction.place, sys.platform)
 

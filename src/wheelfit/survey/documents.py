@@ -35,6 +35,8 @@ _INSTALLS = re.compile(
     r"\b(pip[\d.]*|mim|conda|mamba|micromamba|poetry|uv|setup\.py) +(env +)?(install|create|sync|build|develop)\b"
 )
 _SHELL = re.compile(r"([$>!%] *)?(cd|git|python[\d.]*|sudo|uv|pip[\d.]*|mim|conda|mamba|poetry|(ba)?sh|export) ")
+_AS_TYPED = str.maketrans("\u00a0\u3000\u201c\u201d\u2018\u2019", "  \"\"''")
+"""Plain spaces and quotes, in place of those that editors and web pages put in."""
 _BOLD_LINE = 7
 _SUMMARY = 8
 """The levels of what serves as a heading below Markdown's six."""
@@ -78,7 +80,7 @@ def _texts(tree: FileTree) -> Iterator[tuple[Path, str]]:
         for file in tree.matching(pattern):
             with suppress(WheelfitError, OSError):
                 if file.stat().st_size <= MAX_SIZE:
-                    yield file, read_user_file(file)
+                    yield file, read_user_file(file).translate(_AS_TYPED)
 
 
 def _instructions(file: Path, text: str) -> list[Instruction]:

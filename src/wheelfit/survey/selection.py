@@ -53,7 +53,7 @@ class Named:
     def require_known(self, known_names: Callable[[], Collection[str]]) -> None:
         """Refuse a value that is no path and no name that the repository has, as it may be misspelt."""
         for word in map(str, self.values):
-            if not self._paths_of(word) and canonicalize_name(word) not in (known := known_names()):
+            if not self._paths_of(word) and {word, canonicalize_name(word)}.isdisjoint(known := known_names()):
                 message = f"{self.option} {word}: there is no such folder, and the repository names no such package."
                 raise bad_input(message + did_you_mean(word, known))
 

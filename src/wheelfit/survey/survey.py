@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from wheelfit.catalog.model import Catalog
-from wheelfit.catalog.requirements import TORCH, Softness, parse_declared
+from wheelfit.catalog.requirements import TORCH
 from wheelfit.catalog.version_asserts import lowest, read_version_asserts
 from wheelfit.findings import Cause, Finding, Fix, bad_input, note, warning
 from wheelfit.options import Options
@@ -27,6 +27,7 @@ from wheelfit.survey.commands import Commands
 from wheelfit.survey.entry_points import EntryPoint, find_entry_points
 from wheelfit.survey.extras import Extras, Hardware
 from wheelfit.survey.files import all_requirement_files, requirement_files
+from wheelfit.survey.hinted import Hinted
 from wheelfit.survey.metadata import certain_project, stated_project
 from wheelfit.survey.packages import RepositoryLayout
 from wheelfit.survey.projects import FolderProject, empty_submodules, name_of_the_root, projects_in, with_their_needs
@@ -35,8 +36,6 @@ from wheelfit.survey.tree import FileTree
 from wheelfit.survey.uses import Uses
 from wheelfit.text import command, listed
 from wheelfit.util.files import parse_user_toml, read_user_file
-
-_BUILD_TOOLS = ("pip", "wheel", "setuptools", "openmim", "ninja")
 
 
 @dataclass(frozen=True)
@@ -94,7 +93,7 @@ class Survey:
     @cached_property
     def projects(self) -> list[FolderProject]:
         """The projects to install: the root, those that are asked for, and the extensions that are imported."""
-        asked = {*self._declared, *(_name(line) for line in self.commands.wanted.lines if not line.is_optional)}
+        asked = {*self._declared, *(line.name for line in self.commands.wanted.lines if not line.is_optional)}
         found: dict[str, FolderProject] = {}
         available = [project for project in self._all_projects if not self._is_skipped(project)]
         wanted = with_their_needs([project for project in available if self._is_wanted(project, asked)], available)
@@ -165,7 +164,7 @@ class Survey:
         """Return all that the repository asks for, for ``read_request``."""
         self.skipped.require_known(self._names_in_it)
         self._added.require_known(self._names_that_can_be_added)
-        hints, remarks = self._hints()
+        remarks = list(self._hinted.notes())
         extras = self._extras_of(self.root)
         implied = self._extras_taken(extras, hardware, self.options.extras)
         files = self._with_the_file_of(extras, implied)
@@ -179,7 +178,7 @@ class Survey:
         return Repository(
             trees=[self._line(project, on_the_root, hardware) for project in self.projects],
             files=files,
-            hints=hints,
+            hints=self._hints(),
             own=self._own_packages(),
             remarks=remarks,
             is_skipped=self.skipped.covers,
@@ -202,7 +201,8 @@ class Survey:
         }
 
     def _names_that_can_be_added(self) -> set[str]:
-        return {*map(_name, self.commands.wanted.lines), *(project.name for project in self._all_projects)} - {""}
+        parts: list[Line | FolderProject] = [*self.commands.wanted.lines, *self._all_projects]
+        return {*(part.name for part in parts), *self._hinted.urls} - {""}
 
     def _extras_of(self, folder: Path) -> Extras:
         return Extras(folder, [install for install in self.commands.installs if install.folder == folder])
@@ -282,63 +282,27 @@ class Survey:
                 raise bad_input(message, fix)
         yield warning(Cause.NOT_FOUND, message, fix=fix)
 
-    def _hints(self) -> tuple[Lines, list[Finding]]:
-        """Return the requirements that commands and code suggest, and notes about those that are not trusted."""
-        lines, unconfirmed, optional = self._split_commands()
-        lines += self._asserted()
-        if TORCH in self.tree.imports and TORCH not in (*self._declared, *map(_name, lines)):
+    @cached_property
+    def _hinted(self) -> Hinted:
+        modules = self._uses.needed_modules
+        named = [line.name for line in self.commands.wanted.lines]
+        needed = [name for name in named if not modules.isdisjoint(self.catalog.package(name).imports)]
+        return Hinted(
+            self.commands,
+            self.catalog,
+            self.skipped,
+            self._added,
+            declared=self._declared,
+            imported=set(map(self.package_of, self._uses.imported_modules)),
+            needed={*needed, *map(self.package_of, modules)},
+        )
+
+    def _hints(self) -> Lines:
+        """Return the requirements that commands and code suggest."""
+        lines = [*self._hinted.lines, *self._asserted()]
+        if TORCH in self.tree.imports and TORCH not in (*self._declared, *(line.name for line in lines)):
             lines.append(Line(TORCH, self.tree.imports[TORCH]))
-        notes = [
-            *offers("what only an optional part of the instructions installs", _as_options(optional)),
-            *offers("what only a document names, and no code imports", _as_options(unconfirmed)),
-            *self._foreign_urls(),
-        ]
-        return Lines(lines, device=self.commands.wanted.device, from_conda=self.commands.wanted.from_conda), notes
-
-    def _split_commands(self) -> tuple[list[Line], list[Line], list[Line]]:
-        """Return the commands' packages that are taken, those that nothing confirms, and those that are optional."""
-        taken: list[Line] = []
-        unconfirmed = []
-        optional = []
-        imported = set(map(self.package_of, self._uses.imported_modules))
-        needed = {*map(self.package_of, self._uses.needed_modules), *self._added.names}
-        needed |= {name for name in map(_name, self.commands.wanted.lines) if self._holds_a_needed_module(name)}
-        in_the_main = {*self._declared, *(_name(line) for line in self.commands.wanted.lines if not line.is_optional)}
-        for line in self.commands.wanted.lines:
-            name = _name(line)
-            is_asked_for = name in needed or name in self._declared
-            if name in self.skipped.names or (line.is_optional and name in in_the_main - self._added.names):
-                continue
-            if line.is_optional and name not in needed:
-                optional.append(line)
-            elif not (is_asked_for or name in imported or self.catalog.package(name).known):
-                unconfirmed.append(line)
-            elif not _is_redundant(line, taken):
-                softness = Softness.VERSION if is_asked_for or name == TORCH else Softness.NAME
-                taken.append(replace(line, softness=softness, is_optional=False))
-        return taken, unconfirmed, optional
-
-    def _holds_a_needed_module(self, name: str) -> bool:
-        return not self._uses.needed_modules.isdisjoint(self.catalog.package(name).imports)
-
-    def _foreign_urls(self) -> Iterator[Finding]:
-        """Yield a note for each command that names a URL which is not a known vendor's."""
-        for words, place in self.commands.foreign:
-            urls = [word for word in words if "://" in word]
-            if not all(map(self._is_vendor_url, urls)):
-                fix = Fix.run(*self._command_for(words, urls[0]), text="If you trust it, run")
-                yield note(Cause.LEFT_OUT, f"Left out {listed(urls)}, which only {place} names.", fix=fix)
-
-    def _is_vendor_url(self, url: str) -> bool:
-        return any(index.owns(url) for index in self.catalog.indexes)
-
-    def _command_for(self, words: list[str], url: str) -> list[str]:
-        """Return the wheelfit command that does what pip would do with these arguments."""
-        if words[0].startswith("-"):  # only an index, for a file's packages
-            return ["setup", str(self.root), *words]
-        if "git+" in url:
-            return ["install", *words, "--build"]
-        return ["install", *words]
+        return Lines(lines, device=self.commands.wanted.device, from_conda=self.commands.wanted.from_conda)
 
     def _asserted(self) -> Iterator[Line]:
         """Yield the version ranges that its own packages assert at import, for packages that the catalog knows."""
@@ -356,11 +320,6 @@ class Survey:
         return self.catalog.asserted_distribution(module, lowest(SpecifierSet(">=2")))
 
 
-def _name(line: Line) -> str:
-    requirement = parse_declared(line.text)
-    return canonicalize_name(requirement.name) if requirement else ""
-
-
 def _python_in(file: Path) -> tuple[SpecifierSet, str] | None:
     """Return the Python versions that one of conda's, pixi's or Poetry's files asks for, and where it does."""
     text = read_user_file(file)
@@ -370,16 +329,6 @@ def _python_in(file: Path) -> tuple[SpecifierSet, str] | None:
     if is_condas(file.name, text):
         return read_conda_file(text, str(file), sys.platform).python
     return None
-
-
-def _is_redundant(line: Line, earlier: list[Line]) -> bool:
-    """Return whether an earlier line names the same package. A line with a version adds to a bare name."""
-    name = _name(line)
-    return any(_name(other) == name and (other.text != name or line.text == name) for other in earlier)
-
-
-def _as_options(lines: list[Line]) -> list[LeftOut]:
-    return [LeftOut(("--with", _name(line)), line.place) for line in lines if _name(line) not in _BUILD_TOOLS]
 
 
 def _words_in(text: str) -> set[str]:
