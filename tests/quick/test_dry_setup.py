@@ -32,6 +32,27 @@ def test_it_names_each_obstacle_and_plans_the_rest(machine):
     assert len(result.causes()) == 2
 
 
+@pytest.mark.parametrize("pin", ["torch==2.7.1+cu117", "torch==99"])
+def test_it_plans_the_rest_with_another_torch_than_one_that_does_not_exist(machine_with, pin):
+    machine = machine_with(stocked=True)
+    write({"requirements.txt": pin})
+    result = plan(machine, code=1)
+    assert "torch" in result.plan and "torch" in result.json["not_planned"][0]
+
+
+def test_the_users_build_of_torch_goes_before_the_authors(machine_with):
+    machine = machine_with(stocked=True)
+    write({"requirements.txt": "torch==2.7.1+cpu"})
+    assert plan(machine, "--torch-backend", "cu128").plan["torch"] == "2.7.1+cu128"
+
+
+def test_the_plan_of_a_refused_torch_is_that_of_the_offer(machine_with):
+    machine = machine_with(stocked=True)
+    write({"requirements.txt": "torch==1.13.1"})
+    result = plan(machine, "--gpu", "RTX 5090", code=1)
+    assert result.causes() == ["torch-arch-not-built"] and result.plan["torch"] == "2.7.1+cu128"
+
+
 def test_what_is_installed_is_not_downloaded(machine):
     machine.have("base", "1.0")
     write({"requirements.txt": "base"})

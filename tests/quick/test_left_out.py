@@ -26,9 +26,9 @@ def test_the_constraints_of_a_readmes_command_hold(machine, option):
     assert plan(machine).plan == {"lib": "1.0"}
 
 
-def test_a_readmes_index_for_a_file_is_advised_with_setup(machine):
+def test_a_readmes_index_for_a_file_is_advised(machine):
     Path("repo/README.md").write_text("pip install -r requirements.txt -i https://wheels.acme.example/simple\n")
-    assert "wheelfit setup repo -i https://wheels.acme.example/simple" in plan(machine).said
+    assert "wheelfit install -r repo -i https://wheels.acme.example/simple" in plan(machine).said
 
 
 @pytest.mark.parametrize("name", ["uv.lock", "pdm.lock", "Pipfile.lock", "pylock.toml"])

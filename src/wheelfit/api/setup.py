@@ -136,10 +136,11 @@ def _set_up(choice: SetupChoice, environment: SetupEnvironment, report: Report) 
         here.target = problem.target
         report.findings += from_conda.findings
         proof = RepositoryProof(setup.survey, settings.ignored)
-        whole = here.install(problem, session, proof, [AddImported(setup.survey)]) if report.ok else Report()
+        revisers = [AddImported(setup.survey)]
+        whole = here.install(problem, session, proof, revisers) if report.ok else Report()
         report.include(whole)
         if settings.command.dry_run and not report.packages:
-            Rest(problem).add_to(report, whole, here, session, still_to_compile(setup.survey, environment))
+            Rest(problem, revisers).add_to(report, whole, here, session, still_to_compile(setup.survey, environment))
         if here.access and report.ok:
             summary["activate"] = next_steps.activation(here.live.environment)
             summary["lock"] = next_steps.locking(setup, request, report)

@@ -68,11 +68,13 @@ class RepositorySetup:
         request, hints = request_for(
             self.settings, target, inputs, metadata=folder_metadata, relaxes=True, survey=self.survey
         )
+        if self.settings.torch_backend not in (None, "auto"):  # the user's build, in place of the authors'
+            hints = replace(hints, backend=None)
         problem = with_imported_extensions(Problem.of(self.settings, target, request, hints), self.survey)
         if target.torch and not command.change_torch:
             hinted = [req for req in request.requirements if self._is_a_hint_on_torch(req)]
             request.remarks += _left_out(hinted, target)
-            reqs = [unpinned(req) if req in hinted else req for req in request.requirements]
+            reqs = [unpinned(req) if req in hinted else req for req in problem.requirements]
             problem = replace(problem, requirements=tuple(reqs))
         if problem.backend != "cpu" and any(project.has_kernels for project in self.survey.projects):
             problem = replace(problem, needs_nvcc=True)

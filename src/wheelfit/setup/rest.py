@@ -11,6 +11,8 @@ from wheelfit.findings import Cause, Finding, errors
 from wheelfit.operation.workspace import Workspace
 from wheelfit.planner.planner import Planner
 from wheelfit.planner.problem import Problem
+from wheelfit.planner.revisions.base import Reviser
+from wheelfit.planner.revisions.relax_pins import unpinned
 from wheelfit.report import Report
 from wheelfit.session.open import Session
 from wheelfit.survey.projects import FolderProject
@@ -24,6 +26,8 @@ class Rest:
     """A problem from which what cannot be planned is taken out, one thing after another."""
 
     problem: Problem
+    revisers: Sequence[Reviser]
+    """Those that ``setup`` has beside the usual ones."""
     taken_out: list[str] = field(default_factory=list)
     to_compile: list[str] = field(default_factory=list)
 
@@ -51,9 +55,10 @@ class Rest:
 
     def _plan(self, here: Workspace, session: Session) -> Report:
         operation = here.operation(Planner(Sources(self.problem.target, session)))
+        operation = replace(operation, retries=(*operation.retries, *self.revisers), offers=())
         found = Report()
         for _ in range(_MOST_ROUNDS):
-            report = replace(operation, offers=()).run(self.problem)
+            report = operation.run(self.problem)
             if report.ok:
                 found.include(report)
                 break
@@ -72,7 +77,21 @@ class Rest:
             urls = [req.url for req in self.problem.requirements if req.url and not req.name]
         self._take_out(names, urls)
         self.taken_out += dict.fromkeys([*names, *(url.removeprefix("file://") for url in urls)])
-        return bool(names or urls)
+        is_about_torch = any(fault.package == TORCH for fault in faults)
+        return bool(names or urls) or (is_about_torch and self._take_any_torch())
+
+    def _take_any_torch(self) -> bool:
+        """Drop what is asked of torch's build, or else of its version. Return whether anything was."""
+        problem = self.problem
+        pins = [req for req in problem.on_torch if req.specifier]
+        if problem.backend:
+            self.taken_out.append(f"the {problem.backend} build of torch")
+            self.problem = replace(problem, backend=None)
+        elif pins:
+            self.taken_out.append(str(pins[0]))
+            reqs = tuple(unpinned(req) if req in pins else req for req in problem.requirements)
+            self.problem = replace(problem, requirements=reqs)
+        return self.problem is not problem
 
     def _can_be_compiled(self, fault: Finding) -> bool:
         if fault.cause is not Cause.NO_PREBUILT_WHEEL:

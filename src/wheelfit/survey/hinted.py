@@ -89,7 +89,7 @@ class Hinted:
             found.taken.append(replace(line, softness=softness, is_optional=False))
 
     def _is_well_known(self, name: str) -> bool:
-        holders = (canonicalize_name(requirement.name) for requirement in self.catalog.modules.values())
+        holders = {canonicalize_name(requirement.name) for requirement in self.catalog.modules.values()}
         return self.catalog.package(name).known or (name not in _BUILD_TOOLS and name in holders)
 
     def _notes_on_indexes(self) -> Iterator[Finding]:
@@ -99,7 +99,7 @@ class Hinted:
             if len(words) > 1 and not all(map(self._is_a_vendors, urls)):
                 start = next(position for position, word in enumerate(words) if word.startswith("-"))
                 packages = [part for text in words[:start] for part in ("--with", Line(text, place).name)]
-                fix = Fix.run("setup", self.commands.root, *words[start:], *packages, text="If you trust it, run")
+                fix = Fix("If you trust it, give its option", again=(*words[start:], *packages))
                 yield note(Cause.LEFT_OUT, f"Left out {listed(urls)}, which only {place} names.", fix=fix)
 
     def _is_a_vendors(self, url: str) -> bool:
