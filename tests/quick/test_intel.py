@@ -42,6 +42,7 @@ class nn:
         ("Intel(R) Arc(TM) 140V GPU (16GB)", "lnl"),
         ("Arc B390", "ptl"),
         ("Intel(R) Data Center GPU Max 1550", "pvc"),
+        ("Intel(R) Arc(TM) Graphics", "mtl"),
         ("BMG", "bmg"),
         ("A40", None),
         ("RTX 4090 Laptop GPU Max-Q", None),

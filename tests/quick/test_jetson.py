@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from tests.quick.memory import Machine
-from tests.support.market import url_of
-from tests.support.platforms import ARM, JETSON, jetson_torch, linking, pair
+from tests.support.market import torch_extension, url_of
+from tests.support.platforms import ARM, JETSON, for_arm, jetson_torch, linking, on, pair
 from wheelfit.target import jetson
 from wheelfit.target.describe import markers_for
 from wheelfit.target.model import Driver, Gpu
@@ -86,6 +86,33 @@ def test_the_community_is_not_used_without_consent_and_the_advice_works(orin):
     advised = shlex.split(result.json["alternatives"][0]["command"])[1:]
     assert "--community" in advised
     assert LAB in url_of(orin.wheelfit(*advised, "--dry-run"), "torchvision")
+
+
+@pytest.mark.parametrize(
+    ("installed", "ask"),
+    [("2.5.0a0+872d972e41.nv24.8", "torchvision"), (None, "torch==2.8.0"), (None, "torch==2.5.1 torchvision==0.20.1")],
+)
+def test_the_communitys_torch_is_offered_where_nvidias_will_not_do(orin, installed, ask):
+    if installed:
+        orin.have("torch", installed, files=jetson_torch(installed, "cu126"))
+    advised = shlex.split(dry_run(orin, ask).json["alternatives"][0]["command"])[1:]
+    assert "--community" in advised
+    assert LAB in url_of(orin.wheelfit(*advised, "--dry-run"), "torch")
+
+
+def test_check_says_where_to_get_what_an_installed_torch_lacks(orin):
+    files = jetson_torch("2.11.0", "cu126", "libcudss.so.0")
+    files["torch/__init__.py"] = "raise ImportError('libcudss.so.0: cannot open shared object file')"
+    orin.have("torch", "2.11.0", files=files)
+    result = orin.wheelfit("check")
+    assert result.causes() == ["system-lib"] and "cudss-downloads" in json.dumps(result.json)
+
+
+def test_a_described_jetson_has_its_own_cuda_for_other_packages(everywhere):
+    files = {"onnxruntime/capi/cuda.so": for_arm(torch_extension("12", 87, links_torch=False))}
+    on(everywhere.indexes, f"{LAB}/+simple")("onnxruntime-gpu", "1.23.0", files=files, tag=JETSON)
+    result = dry_run(everywhere, f"onnxruntime-gpu --platform jetpack6.2 --extra-index-url https://{LAB}/+simple")
+    assert result.plan == {"onnxruntime-gpu": "1.23.0"} and "libcudart" not in result.said
 
 
 def test_a_torch_whose_libraries_are_missing_is_passed_over(orin):

@@ -148,6 +148,9 @@ class Fitting:
         """Return the reasons why torch cannot use the GPUs. ``driver`` stands in for the target's."""
         target = self._with_driver(driver)
         findings = list(judge_torch(target, self.kernels))
+        if target.jetpack and self._loader:  # a warning, as a program may load them itself first
+            own = {str(path): library for path in self._loader.torch_libraries if (library := _read_outline(path))}
+            findings += (finding.softened() for finding in self.judge_torchs_libraries(own))
         if self.torch_has_device_packages:
             return [finding.with_fix(_ADD_DEVICE_PACKAGES) for finding in findings]
         if not target.torch or target.torch.folder is not None:
@@ -157,7 +160,7 @@ class Fitting:
         return findings + [_as_warning(finding) for finding in published if finding not in findings]
 
     def judge_torchs_libraries(self, libraries: Mapping[str, Library]) -> list[Finding]:
-        """Return what a Jetson lacks for the libraries of a torch, which are given by their paths in its wheel."""
+        """Return what a Jetson lacks for the libraries of a torch, which are given by their paths in site-packages."""
         siblings = by_file_name(libraries)
         loader = self._machines_loader
         absent: list[str] = []
@@ -241,6 +244,12 @@ def _as_warning(finding: Finding) -> Finding:
 
 def _requires_torch(reqs: Sequence[Requirement]) -> bool:
     return any(req.name == TORCH for req in reqs)
+
+
+def _read_outline(path: Path) -> Library | None:
+    with suppress(OSError, Malformed):
+        return read_file(path, symbols=False, gpu_code=False)
+    return None
 
 
 def _read_gpu_code(path: Path) -> Library | None:

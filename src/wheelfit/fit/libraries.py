@@ -11,6 +11,7 @@ from wheelfit.binary.model import Library
 from wheelfit.catalog.requirements import Origin, Requirement
 from wheelfit.fit.declared import Declared
 from wheelfit.fit.gpu_build import GpuBuild
+from wheelfit.target.jetson import comes_with_jetpack
 from wheelfit.target.model import Target
 from wheelfit.target.nvidia_libraries import CUDNN, NvidiaFile, cublas_file, cuda_major, package_with
 
@@ -78,7 +79,7 @@ class LibrarySearch:
 
     def _finds(self, file: NvidiaFile, library: Library, path: str) -> bool:
         if not (self.loader and self.target.environment):
-            return False
+            return comes_with_jetpack(file, self.target)
         root = self.root or self.target.environment.scheme["platlib"]
         return self.loader.finds(file.name, library, root / path)
 

@@ -100,17 +100,14 @@ class TorchRanking:
     def _none_published(self) -> WheelfitError:
         """Return the error for when no eligible build exists."""
         backend = self._problem.backend
+        if takes_only_jetson_builds(self._target) and backend != "cpu":
+            return self._none_for_the_jetson()
         if not backend and not self._options.all:
             return WheelfitError(*nothing_published(TORCH, self._wanted, self._resolver.finder.on(None)))
 
         wanted = self._wanted[0]
         usual = {Maker.AMD: "ROCm", Maker.INTEL: "xpu"}.get(self._target.driver.maker or Maker.NVIDIA, "CUDA")
         message = f"No {backend or usual} build of {wanted} was found for {replace(self._target, torch=None)}."
-        if takes_only_jetson_builds(self._target):
-            fix = "Give the URL or file of a torch that was built for this JetPack, or add --torch-backend cpu."
-            return failure(
-                Cause.NO_PREBUILT_WHEEL, f"{message} Those of PyPI and PyTorch cannot use its GPU.", TORCH, fix
-            )
         pinned = wanted.pinned_version
         series = self._problem.catalog.torches.series_of(Torch(pinned)) if pinned else None
         if series and not within(Version(self._target.python_minor), series.pythons):
@@ -119,6 +116,12 @@ class TorchRanking:
         if series:
             message += f" Its builds are {listed(['cpu', *series.builds, *series.amd_builds], 9)}."
         return failure(Cause.NO_PREBUILT_WHEEL, message, TORCH, "Name another with --torch-backend.")
+
+    def _none_for_the_jetson(self) -> WheelfitError:
+        message = f"No CUDA build of {self._wanted[0]} was found for {replace(self._target, torch=None)}."
+        message += " Those of PyPI and PyTorch cannot use its GPU."
+        fix = "Give the URL or file of a torch that was built for this JetPack, or add --torch-backend cpu."
+        return failure(Cause.NO_PREBUILT_WHEEL, message, TORCH, fix)
 
     def _none_runs(self, eligible: Sequence[TorchOption]) -> WheelfitError:
         """Return the error for when no build runs on the hardware. It gives the faults of the first."""

@@ -13,7 +13,7 @@ _NAMES = {
     "dg2": r"\barc (pro )?a ?\d\d|\balchemist\b",
     "bmg": r"\barc (pro )?b ?([5-9]\d\d|\d\d)\b|\bbattlemage\b",
     "pvc": r"\bmax 1\d{3}\b|\bcenter gpu max\b|\bponte vecchio\b",
-    "mtl": r"\bmeteor lake\b",
+    "mtl": r"\barc graphics\b|\bmeteor lake\b",
     "arl": r"\barc 1[34]0 ?t\b|\barrow lake\b",
     "lnl": r"\barc 1[34]0 ?v\b|\blunar lake\b",
     "ptl": r"\barc (pro )?b ?3\d\d\b|\bpanther lake\b",

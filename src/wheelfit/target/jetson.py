@@ -15,6 +15,7 @@ from typing import NamedTuple
 from packaging.tags import Tag
 
 from wheelfit.target.model import Driver, Gpu, Target, numbers
+from wheelfit.target.nvidia_libraries import CUDNN, NvidiaFile
 
 RELEASE_FILE = Path("/etc/nv_tegra_release")
 WHEEL_TAG = "linux_aarch64"
@@ -108,6 +109,15 @@ def takes_only_jetson_builds(target: Target) -> bool:
 def only_gpu_build(target: Target) -> str | None:
     """Return the one build of torch that can use the GPU, on a Jetson that cannot take PyTorch's."""
     return jetson_build(target) if takes_only_jetson_builds(target) else None
+
+
+def comes_with_jetpack(file: NvidiaFile, target: Target) -> bool:
+    """Return whether the target is a Jetson whose system has this library. cuDNN 9 came with JetPack 6.1."""
+    if not target.jetpack:
+        return False
+    if file.library == CUDNN:
+        return file.number == (9 if numbers(target.jetpack) >= (6, 1) else 8)
+    return numbers(jetpack(target.jetpack).cuda)[0] in file.cudas
 
 
 def completed(driver: Driver, target: Target) -> Driver:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import product
 
 from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.findings import Cause
@@ -32,8 +33,12 @@ class OtherTorch(Reviser):
             return None
         if not problem.catalog.package(search.faults[0].package or "").known:
             return None
-        for reqs in dict.fromkeys([without_pins(problem.requirements, [TORCH]), _without_torch_pins(problem)]):
-            if proposal := search.on_another_torch("torch", search.finder, reqs, USUAL_BUILDS + UNUSUAL_BUILDS):
+        finders = [search.finder]
+        if search.finder.trusting_all().allowed(TORCH) != search.finder.allowed(TORCH):  # a community builds torch
+            finders.append(search.finder.trusting_all())
+        requests = dict.fromkeys([without_pins(problem.requirements, [TORCH]), _without_torch_pins(problem)])
+        for finder, reqs in product(finders, requests):
+            if proposal := search.on_another_torch("torch", finder, reqs, USUAL_BUILDS + UNUSUAL_BUILDS):
                 search.found_another_torch = True
                 return proposal
         return None

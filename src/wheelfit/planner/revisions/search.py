@@ -46,6 +46,8 @@ class Proposal(Revision):
     def community(self) -> set[str]:
         """The titles of the community's sources that it uses."""
         links = [candidate.file.link for candidate in self.chosen.values() if candidate.file]
+        if self.new_torch and self.new_torch.file:
+            links.append(self.new_torch.file.link)
         return {link.source.title for link in links if link.source and link.is_community}
 
 
