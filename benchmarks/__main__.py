@@ -22,6 +22,7 @@ from pathlib import Path
 import wheelfit
 from benchmarks.network import Network
 from tests.lab import lab
+from tests.support.projects import write_files
 from tests.support.wheels import make_wheel, write_wheel
 from wheelfit.catalog.load import load_catalog, shipped_file
 from wheelfit.check.installation import TargetInstallation
@@ -254,6 +255,28 @@ def syncing(bench):
     say("sync with nothing to do", times["sync"], "import torch", times["torch"], 0.5)
 
 
+def setting_up(bench):
+    """Time a second ``setup``, which has nothing to change, without its proof."""
+    python = bench.fresh(cold=True)
+    root = bench.folder / "paper"
+    layer = "import torch\nfrom mmcv.ops import nms\n" + "".join(
+        f"def f{n}(x):\n    return x + {n}\n" for n in range(150)
+    )
+    files = {f"paper/layer{number}.py": layer for number in range(100)} | {
+        "paper/__init__.py": "".join(f"from . import layer{number}\n" for number in range(100)),
+        "README.md": "```\npython demo.py\npython train.py\n```\n",
+        "demo.py": "import einops, paper\n",
+        "train.py": "import tqdm, paper\n",
+        "requirements.txt": "mmcv-full\n",
+    }
+    write_files(root, files)
+    command = [BIN / "wheelfit", "setup", root, "--python", python]
+    bench.run(*command)
+    jobs = {"whole": command, "no proof": [*command, "--no-check"]}
+    times = bench.medians({job: partial(bench.run, *words) for job, words in jobs.items()})
+    say("a second setup", times["whole"], "its proof + 2 s", times["whole"] - times["no proof"] + 2, 1)
+
+
 def scaling(bench):
     """Ten times the links, packages or files should take about ten times as long, at most."""
 
@@ -398,7 +421,19 @@ def switch_off(trick, source):
 def main():
     jobs = {
         job.__name__: job
-        for job in (looking, install, rejecting, large, resolving, syncing, scaling, surveying, tricks, building)
+        for job in (
+            looking,
+            install,
+            rejecting,
+            large,
+            resolving,
+            syncing,
+            setting_up,
+            scaling,
+            surveying,
+            tricks,
+            building,
+        )
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"of {', '.join(jobs)} (default: all but the last)")

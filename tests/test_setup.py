@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.market import ANY_LINUX, stock, torch_files
+from tests.support.projects import publish_setuptools, setup_py
 from tests.support.sources import tree
 from tests.support.world import snapshot
 from wheelfit.catalog.load import load_catalog
@@ -74,10 +75,10 @@ def test_a_readme_is_no_authority(world):
     """
     root = clone(world, {"README.md": readme, "run.py": "import one, requests\nopen('ran', 'w')"})
     result = world.wheelfit("setup", "paper")
-    assert result.plan == {"one": "1.0"} and not [*world.folder.glob("ran"), *root.glob("ran")]
-    assert not world.server.asked_for("foreign") and not world.server.asked_for("req")
-    assert "wheelfit install reqeusts" in result.said and "README.md:5" in result.said
-    assert "requests (paper/run.py:1)" in result.said and result.causes("warning") == ["python-dependency"]
+    assert result.plan == {"one": "1.0", "requests": "1.0"} and not [*world.folder.glob("ran"), *root.glob("ran")]
+    assert not world.server.asked_for("foreign") and not world.server.asked_for("reqeusts")
+    assert "--with reqeusts" in result.said and "README.md:5" in result.said
+    assert "paper/run.py:1" in reasons(result)["requests"] and result.causes("warning") == []
 
 
 def test_a_clones_settings_grant_nothing(world):
@@ -154,6 +155,39 @@ def test_a_broken_dependency_reverses_it(world):
     before = world.snapshot()
     assert "import model failed" in world.wheelfit("setup", "paper", "--python", world.prefix, code=1).said
     assert world.snapshot() == before
+
+
+@pytest.mark.slow
+def test_each_way_into_an_installed_project_gets_its_verdict_and_a_test_has_the_last_word(world):
+    publish_setuptools(world)
+    world.publish("deepspeed", "1.0")
+    settings = {
+        "package_dir": {"": "src"},
+        "packages": ["paper"],
+        "extras_require": {"train": ["deepspeed"]},
+        "entry_points": {"console_scripts": ["paper-cli = paper.cli:main"]},
+    }
+    ran = f"open({str(world.folder / 'ran')!r}, mode='x')"
+    files = {
+        "setup.py": setup_py("paper", **settings),
+        "README.md": "Run `paper-cli`, `python train.py` or `python crash.py`.",
+        "src/paper/cli.py": f"from . import model\n{ran}",
+        "src/paper/model.py": "import strange",
+        "train.py": f"import deepspeed\n{ran}",
+        "crash.py": "import aborts",
+        "aborts.py": "import os; os.abort()",
+    }
+    root = clone(world, files)
+    words = ("setup", "paper", "--python", world.prefix)
+    assert "strange (paper/src/paper/model.py:1)" in world.wheelfit(*words, code=1).said and world.installed() == {}
+    tested = world.wheelfit(*words, "--test", "python -c pass")
+    assert "python-dependency" in tested.causes("warning") and "paper" in world.installed()
+    (root / "src/paper/model.py").write_text("")
+    lines = {each["name"]: (each["status"], each["detail"]) for each in world.wheelfit(*words).json["entry_points"]}
+    assert lines["paper"] == lines["paper-cli"] == ("ready", "") and lines["crash.py"][0] == "fails"
+    assert lines["train.py"] == ("needs", "deepspeed (--extra train)")
+    assert world.wheelfit(*words, "--extra", "train").plan == {"deepspeed": "1.0"}
+    assert not (world.folder / "ran").exists()
 
 
 @pytest.mark.slow

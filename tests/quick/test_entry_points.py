@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.quick.memory import INDEX
 from tests.support.projects import write_files
 from tests.support.world import snapshot
 from wheelfit.catalog.load import load_catalog
+from wheelfit.cli.main import main
 from wheelfit.survey.survey import Survey
 
 NEVER = "raise SystemError('the script was run')\n"
@@ -111,8 +113,6 @@ def test_each_gets_a_line_and_no_script_is_run(machine):
 
 
 def test_the_lines_are_printed_before_the_conclusion(machine, capsys):
-    from wheelfit.cli.main import main
-
     write_files(Path("paper"), {"requirements.txt": "lib", "demo.py": "import lib", "train.py": "import strange"})
     assert main(["setup", "paper", "--python", str(machine.prefix)]) == 0
     assert "demo.py: ready\ntrain.py: needs the module strange\nChanged 1 package" in capsys.readouterr().out
@@ -278,3 +278,30 @@ def test_a_name_that_a_dependency_has_lost_is_cured(machine):
             machine.indexes.publish("numpy", f"1.{minor}.{patch}", uploaded=day, files={"numpy/__init__.py": code})
     result = set_up(machine, {"requirements.txt": "numpy", "paper/__init__.py": "import numpy as np\nnp.float"})
     assert result.plan == {"numpy": "1.23.3"}
+
+
+def test_a_url_of_the_instructions_is_offered_and_taken_only_when_asked(machine):
+    machine.indexes.publish("strange", "1.0")
+    url = f"{INDEX}/files/strange-1.0-py3-none-any.whl"
+    result = set_up(machine, {"README.md": fenced(f"pip install {url}"), "demo.py": "import strange"})
+    assert result.code == 1 and lines(result) == {"demo.py": f"needs strange (--with {url})"}
+    taken = machine.wheelfit(*shlex.split(result.json["findings"][0]["command"])[1:])
+    assert taken.plan == {"lib": "1.0", "strange": "1.0"} and lines(taken) == {"demo.py": "ready"}
+
+
+def test_the_option_in_a_line_makes_it_ready(machine):
+    machine.indexes.publish("deepspeed", "1.0")
+    project = '[project]\nname = "a"\nversion = "1"\n[project.optional-dependencies]\ntrain = ["deepspeed"]\n'
+    files = {"pyproject.toml": project, "demo.py": "", "train.py": "import deepspeed"}
+    assert lines(set_up(machine, files, "--extra", "train"))["train.py"] == "ready"
+
+
+def test_what_the_user_has_skipped_fails_nothing(machine):
+    result = set_up(machine, {"demo.py": "import yaml"}, "--skip", "pyyaml")
+    assert result.code == 0 and lines(result) == {"demo.py": "needs yaml (left out by --skip)"}
+
+
+def test_an_extension_that_only_the_code_names_is_planned(machine_with):
+    machine = machine_with(stocked=True)
+    write_files(Path("paper"), {"requirements.txt": "torch==1.13.1", "paper/__init__.py": "import torchvision"})
+    assert machine.wheelfit("setup", "paper", "--dry-run").plan["torchvision"].startswith("0.14.1")

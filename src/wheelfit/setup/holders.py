@@ -8,11 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from packaging.utils import canonicalize_name
 
 from wheelfit.catalog.requirements import Origin, Requirement, applies, extra_requirements, parse_declared
 from wheelfit.findings import WheelfitError
+from wheelfit.survey.files import all_requirement_files
 from wheelfit.survey.metadata import stated_project
 from wheelfit.survey.source import Import
 from wheelfit.survey.survey import Survey
@@ -21,6 +23,12 @@ from wheelfit.util.files import read_user_file
 
 _EXTRA = re.compile(r"""extra *== *['"]([^'"]+)""")
 _FOR_DEVELOPERS = re.compile(r"dev\w*|tests?|testing|docs?|lint\w*|all|full")
+
+
+def name_in(url: str) -> str:
+    """Return the name of the repository or folder that a URL leads to."""
+    path = re.split(r"\.git\b|[@#?]", urlsplit(url).path)[0]
+    return canonicalize_name(path.rstrip("/").rpartition("/")[2])
 
 
 @dataclass(frozen=True)
@@ -42,7 +50,7 @@ class Holders:
         known = self._known(module)
         names = {str(canonicalize_name(module)), *(self.survey.catalog.variants_of(known.name) if known else ())}
         declared = next((each for each in self._optional if each.requirement.name in names), None)
-        return declared or (Holder(known) if known else None)
+        return declared or (Holder(known) if known else self._at_a_url(module))
 
     def is_skipped(self, module: str) -> bool:
         """Return whether ``--skip`` has left out the package or the folder that holds a module."""
@@ -76,6 +84,15 @@ class Holders:
         name = self.survey.package_of(module)
         return Requirement(name) if catalog.package(name).known else None
 
+    def _at_a_url(self, module: str) -> Holder | None:
+        """Return the URL in the instructions that is named after a module. Only the user can say that it is trusted."""
+        words = module.lower().replace("_", "")
+        for url in self.survey.hinted.urls:
+            name = name_in(url)
+            if words in (name.replace("-", ""), *name.split("-")):
+                return Holder(Requirement("", url=url), ("--with", url))
+        return None
+
     @cached_property
     def _optional(self) -> list[Holder]:
         """What the repository declares for some of its users only."""
@@ -100,7 +117,7 @@ class Holders:
                     yield f'{text} ; {condition}extra == "{name}"'
 
     def _in_files(self) -> Iterator[Holder]:
-        for file in self.survey.tree.matching(r"[\w.-]*requirements?[\w.-]*\.txt|requirements/[\w.-]+\.txt"):
+        for file in (file for file in all_requirement_files(self.survey.tree) if file.suffix == ".txt"):
             with suppress(WheelfitError):
                 for line in read_user_file(file).splitlines():
                     declared = parse_declared(re.sub(r"(^|\s)(#|--).*", "", line).strip())

@@ -54,7 +54,7 @@ def clue_for(judgement: Judgement, installation: TargetInstallation) -> Clue | N
     """Return what the planner needs to try other versions, if they might cure a failed import."""
     if judgement.notice:
         return notice_clue(judgement.notice, judgement.step.package, installation)
-    if judgement.fault is not Fault.ERROR:
+    if judgement.fault not in (None, Fault.ERROR):
         return None
     suspects = tuple(name for name in suspects_of(judgement.step, judgement.outcome, installation) if name != TORCH)
     return Clue(suspects[0], judgement.outcome.summary, suspects) if suspects else None
@@ -154,16 +154,20 @@ class EntryJudge:
         unforeseen = (each for each in self.reading.missing if each.top not in self.steps.closure.modules)
         for requirement in filter(None, map(self.holders.requirement_for, unforeseen)):
             yield Clue(requirement.name, judgement.outcome.summary, (), missing=requirement)
-        if clue := clue_for(judgement, self.installation):
+        is_its_own_import = any(each.top in self.steps.closure.modules for each in self.reading.missing)
+        if not is_its_own_import and (clue := clue_for(judgement, self.installation)):
             yield clue
 
     def _fix_for_missing(self) -> Fix:
-        for statement in self.reading.missing:
-            holder = self.holders.of(statement.top)
-            if holder and holder.option and holder.requirement.url:
-                return Fix(f"To take {holder.requirement}, run", again=holder.option)
-        text = "Install the packages that hold these modules. To keep the environment as it is for that, first run"
-        return Fix(text, again=("--ignore", Cause.PYTHON_DEPENDENCY.value))
+        keeping = ("--ignore", Cause.PYTHON_DEPENDENCY.value)
+        holders = filter(None, (self.holders.of(statement.top) for statement in self.reading.missing))
+        options = dict.fromkeys(holder.option for holder in holders if holder.requirement.url)
+        if options:
+            text = f"{command(*keeping)} keeps the environment as it is. If you trust the repository's URL, run"
+            words = [word for option in options for word in option]
+            may_compile = any(word.startswith("git+") for word in words)
+            return Fix(text, again=(*words, "--build") if may_compile else tuple(words))
+        return Fix("To keep the environment as it is, and install what it lacks yourself, run", again=keeping)
 
     def _is_an_outdated_example(self) -> bool:
         """Return whether an example's own line asks for a name that the repository does not have."""
@@ -245,7 +249,7 @@ class EntryJudge:
             return f"{module} (left out by --skip)"
         if holder is None:
             return f"the module {module}"
-        name = holder.requirement.name
+        name = holder.requirement.name or module
         return f"{name} ({command(*holder.option)})" if holder.option else name
 
     def _limits(self) -> Iterator[str]:

@@ -164,7 +164,7 @@ class Survey:
         """Return all that the repository asks for, for ``read_request``."""
         self.skipped.require_known(self._names_in_it)
         self._added.require_known(self._names_that_can_be_added)
-        remarks = list(self._hinted.notes())
+        remarks = list(self.hinted.notes())
         extras = self._extras_of(self.root)
         implied = self._extras_taken(extras, hardware, self.options.extras)
         files = self._with_the_file_of(extras, implied)
@@ -202,7 +202,7 @@ class Survey:
 
     def _names_that_can_be_added(self) -> set[str]:
         parts: list[Line | FolderProject] = [*self.commands.wanted.lines, *self._all_projects]
-        return {*(part.name for part in parts), *self._hinted.urls} - {""}
+        return {*(part.name for part in parts), *self.hinted.urls} - {""}
 
     def _extras_of(self, folder: Path) -> Extras:
         return Extras(folder, [install for install in self.commands.installs if install.folder == folder])
@@ -283,7 +283,7 @@ class Survey:
         yield warning(Cause.NOT_FOUND, message, fix=fix)
 
     @cached_property
-    def _hinted(self) -> Hinted:
+    def hinted(self) -> Hinted:
         modules = self._uses.needed_modules
         named = [line.name for line in self.commands.wanted.lines]
         needed = [name for name in named if not modules.isdisjoint(self.catalog.package(name).imports)]
@@ -299,7 +299,7 @@ class Survey:
 
     def _hints(self) -> Lines:
         """Return the requirements that commands and code suggest."""
-        lines = [*self._hinted.lines, *self._asserted()]
+        lines = [*self.hinted.lines, *self._asserted()]
         if TORCH in self.tree.imports and TORCH not in (*self._declared, *(line.name for line in lines)):
             lines.append(Line(TORCH, self.tree.imports[TORCH]))
         return Lines(lines, device=self.commands.wanted.device, from_conda=self.commands.wanted.from_conda)
