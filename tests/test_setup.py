@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.market import ANY_LINUX, stock, torch_files
-from tests.support.projects import publish_setuptools, setup_py
+from tests.support.projects import lend_setuptools, publish_setuptools, setup_py
 from tests.support.sources import tree
 from tests.support.world import snapshot
 from wheelfit.catalog.load import load_catalog
@@ -147,6 +147,19 @@ def test_a_python_that_cannot_be_had_gets_the_command(world):
     world.publish("one", "1.0")
     clone(world, {"environment.yml": "dependencies: [python=3.15, one]"})
     assert "uv python install 3.15" in world.wheelfit("setup", "paper", code=1, PATH=world.folder / "none").said
+
+
+@pytest.mark.slow
+def test_a_project_that_does_not_build_is_left_out_unless_the_readme_installs_it(world):
+    world.publish("one", "1.0")
+    lend_setuptools(world.site, world.folder / "tools")
+    broken = "from setuptools import setup\nopen('gone.md')\nsetup(name='paper')"
+    clone(world, {"requirements.txt": "one", "setup.py": broken, "main.py": "import one"})
+    result = world.wheelfit("setup", "paper", "--python", world.prefix, OWN_TOOLS)
+    assert result.plan == {"one": "1.0"} and "gone.md" in result.said
+    world.plainly(*shlex.split(result.json["setup"]["lock"])[1:])
+    clone(world, {"README.md": "pip install -e ."})
+    assert world.wheelfit("setup", "paper", "--python", world.prefix, OWN_TOOLS, code=1).causes() == ["build-failed"]
 
 
 def test_a_broken_dependency_reverses_it(world):

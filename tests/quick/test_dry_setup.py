@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.quick.test_instructions import extension, machine, plan, write
+from tests.quick.test_instructions import advised, extension, machine, plan, write
 from wheelfit.build.copies import sealed_copy
 from wheelfit.cli.terminal import Terminal
 from wheelfit.findings import Cause, error_finding, warning
@@ -51,6 +51,13 @@ def test_the_plan_of_a_refused_torch_is_that_of_the_offer(machine_with):
     write({"requirements.txt": "torch==1.13.1"})
     result = plan(machine, "--gpu", "RTX 5090", code=1)
     assert result.causes() == ["torch-arch-not-built"] and result.plan["torch"] == "2.7.1+cu128"
+
+
+def test_a_refusal_advises_to_skip_only_what_the_main_entry_point_does_not_import(machine):
+    write({"requirements.txt": "base\nabsent", "main.py": "import base"})
+    assert advised(machine, plan(machine, code=1), "do not import absent") == {"base": "1.0"}
+    write({"main.py": "import base, absent"})
+    assert "--skip" not in plan(machine, code=1).said
 
 
 def test_what_is_installed_is_not_downloaded(machine):

@@ -19,6 +19,7 @@ from wheelfit.session.settings import Settings
 from wheelfit.setup import next_steps
 from wheelfit.setup.choices import SetupChoice, choose
 from wheelfit.setup.conda_packages import CondaPackages
+from wheelfit.setup.dispensable import WithoutOwnProject, advice_to_skip
 from wheelfit.setup.environment import SetupEnvironment, refusal_to_compile, still_to_compile
 from wheelfit.setup.host.command import set_up_host
 from wheelfit.setup.host.folder import HostFolder
@@ -136,11 +137,13 @@ def _set_up(choice: SetupChoice, environment: SetupEnvironment, report: Report) 
         here.target = problem.target
         report.findings += from_conda.findings
         proof = RepositoryProof(setup.survey, settings.ignored)
-        revisers = [AddImported(setup.survey)]
+        revisers = [AddImported(setup.survey), WithoutOwnProject(setup.survey)]
         whole = here.install(problem, session, proof, revisers) if report.ok else Report()
         report.include(whole)
         if settings.command.dry_run and not report.packages:
             Rest(problem, revisers).add_to(report, whole, here, session, still_to_compile(setup.survey, environment))
+        if not report.checks:
+            report.findings += advice_to_skip(report.findings, problem, setup.survey)
         if here.access and report.ok:
             summary["activate"] = next_steps.activation(here.live.environment)
             summary["lock"] = next_steps.locking(setup, request, report)

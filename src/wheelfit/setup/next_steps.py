@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.requirements import Softness
@@ -41,6 +42,7 @@ def locking(setup: RepositorySetup, request: Request, report: Report) -> str:
     options = replace(
         settings.options,
         overrides=[*settings.options.overrides, *dict.fromkeys(pins)],
+        skip=[*settings.options.skip, *_root_if_left_out(setup, installed)],
         as_of=None,
         link_mode=None,
         compile_bytecode=None,
@@ -57,6 +59,13 @@ def locking(setup: RepositorySetup, request: Request, report: Report) -> str:
         build=settings.build or any(project.is_extension for project in setup.survey.projects),
     )
     return redact(command("wheelfit", *lock.argv()))
+
+
+def _root_if_left_out(setup: RepositorySetup, installed: Mapping[str, Distribution]) -> list[Path]:
+    root = setup.survey.root
+    checkouts = {dist.checkout.resolve() for dist in installed.values() if dist.checkout}
+    is_a_project = any(project.folder == root for project in setup.survey.projects)
+    return [root] if is_a_project and setup.survey.runs_uninstalled and root.resolve() not in checkouts else []
 
 
 def _as_installed(request: Request, report: Report, installed: Mapping[str, Distribution]) -> Iterator[str]:

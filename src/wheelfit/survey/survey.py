@@ -131,6 +131,19 @@ class Survey:
     def _uses(self) -> Uses:
         return Uses(self.tree, self.entry_points)
 
+    @property
+    def runs_uninstalled(self) -> bool:
+        """Whether a file of its own lists what it needs, and no main instruction installs the root."""
+        return self.root not in self.commands.folders and not all(map(is_metadata, self._files))
+
+    def may_do_without(self, package: str) -> bool:
+        """Return whether it has a main entry point, and none needs a module that the package is known to hold."""
+        return any(entry.is_main for entry in self.entry_points) and not self._is_needed(package)
+
+    def _is_needed(self, package: str) -> bool:
+        modules = self._uses.needed_modules
+        return package in map(self.package_of, modules) or not modules.isdisjoint(self.catalog.package(package).imports)
+
     @cached_property
     def python(self) -> tuple[SpecifierSet, str] | None:
         """The Python versions that it asks for, and the line that does. An exact one wins, if the project allows it."""
@@ -284,9 +297,6 @@ class Survey:
 
     @cached_property
     def hinted(self) -> Hinted:
-        modules = self._uses.needed_modules
-        named = [line.name for line in self.commands.wanted.lines]
-        needed = [name for name in named if not modules.isdisjoint(self.catalog.package(name).imports)]
         return Hinted(
             self.commands,
             self.catalog,
@@ -294,7 +304,7 @@ class Survey:
             self._added,
             declared=self._declared,
             imported=set(map(self.package_of, self._uses.imported_modules)),
-            needed={*needed, *map(self.package_of, modules)},
+            needed=set(filter(self._is_needed, {line.name for line in self.commands.wanted.lines})),
         )
 
     def _hints(self) -> Lines:
