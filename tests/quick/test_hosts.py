@@ -233,6 +233,24 @@ def test_skip_takes_a_package_and_refuses_a_slip(machine):
     assert "Did you mean tagger?" in setup(machine, "--skip", "taggr", code=2).said
 
 
+def test_a_plugin_with_no_host_around_it_gets_none_of_the_hosts_modules(machine):
+    for name in ("comfy", "folder-paths", "server"):
+        machine.indexes.publish(name, "1.0")
+    files = {
+        "__init__.py": "import comfy.utils, node_helpers\nNODE_CLASS_MAPPINGS = {}",
+        "run.py": "import lib, folder_paths, server",
+        "README.md": "```\npip install folder_paths\npython run.py\n```",
+        "requirements.txt": "lib\ncomfy\n",
+    }
+    result = machine.wheelfit("setup", write(Path("clone"), files), "--python", machine.prefix)
+    assert result.code == 0 and result.plan == {"lib": "2.0"}
+    assert [(entry["status"], entry["detail"][-13:]) for entry in result.json["entry_points"]] == [
+        ("not-checked", "needs ComfyUI")
+    ]
+    assert "a plug-in for ComfyUI" in result.said
+    assert "node_helpers" not in result.said and "wheelfit install" not in result.said
+
+
 STUDIO = """
 [hosts.studio]
 marks = ["studio.py"]

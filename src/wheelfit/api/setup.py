@@ -27,6 +27,7 @@ from wheelfit.setup.proof import RepositoryProof
 from wheelfit.setup.repository import RepositorySetup
 from wheelfit.setup.rest import Rest
 from wheelfit.setup.undeclared import AddImported, imports_known_packages
+from wheelfit.survey.plugin import not_loaded
 
 
 def set_up_repository(
@@ -93,6 +94,8 @@ def set_up_repository(
             set_up_host(host, root, settings, report)
             return report
         setup = RepositorySetup.of(root, settings)
+        if setup.survey.host:
+            report.findings.append(not_loaded(setup.survey.tree, setup.survey.host))
         _choose_and_set_up(setup, environment, report)
     return report
 

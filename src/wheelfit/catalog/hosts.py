@@ -58,6 +58,10 @@ class Host:
     plugins: HostPlugins
     program: HostProgram
 
+    def has_module(self, module: str) -> bool:
+        top = module.partition(".")[0]
+        return top in self.modules or top in self.common_modules
+
 
 def read_host(name: str, table: Table) -> Host:
     host = Host(

@@ -47,6 +47,8 @@ class Holders:
 
     def of(self, module: str) -> Holder | None:
         """Return what holds a top-level module: by the repository's own word, or else by the catalog's."""
+        if self.survey.is_the_hosts(module):
+            return None
         known = self._known(module)
         names = {str(canonicalize_name(module)), *(self.survey.catalog.variants_of(known.name) if known else ())}
         declared = next((each for each in self._optional if each.requirement.name in names), None)

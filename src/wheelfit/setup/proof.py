@@ -146,6 +146,7 @@ class _Proving:
         said = {statement.top for each in judges for statement in each.reading.missing}
         said.update(module for project in self.survey.projects for module in project.modules)
         imports = self.survey.tree.imports
+        said.update(filter(self.survey.is_the_hosts, imports))
         absent = [name for name in imports if name not in said and not self.installation.owner_of_module(name)]
         if absent:
             entries = listed(f"{name} ({imports[name]})" for name in absent)

@@ -206,6 +206,9 @@ class EntryJudge:
             return Reading(Readiness.READY)
         lack = lack_of_the_proof(judgement, self.installation.has_gpu)
         module = (judgement.outcome.missing or "").partition(".")[0]
+        survey = self.holders.survey
+        if survey.host and survey.is_the_hosts(module):
+            return Reading(Readiness.NOT_CHECKED, judgement, each.statement, survey.host.title)
         is_absent = judgement.waiver is Waiver.UNDECLARED_IMPORT and module not in self.steps.closure.homes
         if is_absent and not (each.statement.is_prepared and module not in self.steps.closure.modules):
             return Reading(Readiness.NEEDS, judgement, missing=[self._import_of(module, each, judgement.outcome)])

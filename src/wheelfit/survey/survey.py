@@ -13,6 +13,7 @@ from packaging.markers import default_environment
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from wheelfit.catalog.hosts import Host
 from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.requirements import TORCH
 from wheelfit.catalog.version_asserts import lowest, read_version_asserts
@@ -30,6 +31,7 @@ from wheelfit.survey.files import all_requirement_files, requirement_files
 from wheelfit.survey.hinted import Hinted
 from wheelfit.survey.metadata import certain_project, stated_project
 from wheelfit.survey.packages import RepositoryLayout
+from wheelfit.survey.plugin import host_of
 from wheelfit.survey.projects import FolderProject, empty_submodules, name_of_the_root, projects_in, with_their_needs
 from wheelfit.survey.selection import LeftOut, Named, offers
 from wheelfit.survey.tree import FileTree
@@ -85,6 +87,14 @@ class Survey:
     def _all_projects(self) -> list[FolderProject]:
         by_pip = [folder for folder, install in self.commands.folders.items() if "pip" in install.instruction.command]
         return projects_in(self.tree, by_pip)
+
+    @cached_property
+    def host(self) -> Host | None:
+        """The program whose plug-in it is."""
+        return host_of(self.tree, self.catalog.hosts)
+
+    def is_the_hosts(self, module: str) -> bool:
+        return self.host is not None and self.host.has_module(module)
 
     @cached_property
     def entry_points(self) -> list[EntryPoint]:
@@ -254,8 +264,10 @@ class Survey:
             yield note(Cause.LEFT_OUT, f"Could not follow these parts of the instructions: {entries}.")
 
     def _own_packages(self) -> frozenset[str]:
-        """Return the packages of which the repository has its own copy."""
+        """Return the packages of which the repository has its own copy, or its host has."""
         names = {project.name for project in self.skipped_projects + self.projects}
+        if self.host:
+            names.update(map(canonicalize_name, self.host.modules))
         return frozenset({*names, *self._copies_of_known_packages()} - {""})
 
     def _copies_of_known_packages(self) -> list[str]:

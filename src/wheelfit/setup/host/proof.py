@@ -33,6 +33,7 @@ class HostProof:
     catalog: Catalog
     skipped: Collection[Plugin]
     """Those whose requirements are left out. The host imports them all the same, and they may fail."""
+    ignored: Collection[Cause]
 
     def uses(self, dist: Distribution) -> bool:
         package = self.catalog.package(dist.name)
@@ -110,7 +111,8 @@ class _Review:
         package = next(iter(self._suspects(outcome)), None)
         finding = Finding(self._cause(outcome), f"{plugin} {what}: {evidence}", package, subject=plugin.name)
         finding = finding.with_fix(self._advice(plugin, outcome))
-        return finding.softened() if plugin in self._proof.skipped else finding
+        may_fail = plugin in self._proof.skipped or finding.cause in self._proof.ignored
+        return finding.softened() if may_fail else finding
 
     def _advice(self, plugin: Plugin, outcome: Outcome) -> Fix | None:
         if ends_the_process(outcome):
@@ -138,12 +140,14 @@ class _Review:
         known = {os.path.abspath(path) for plugin in plugins for path in (plugin.path, plugin.startup) if path}
         for path, outcome in self._start.loads.items():
             if outcome.error and path not in known:
+                cause = self._cause(outcome)
                 message = f"{self._title} does not load {self._shortened(path)}: {self._evidence(outcome)}"
                 if self._proof.starts.loaded_before(path):
                     package = next(iter(self._suspects(outcome)), None)
-                    yield error_finding(self._cause(outcome), f"After this change, {message}", package)
+                    fix = Fix("To keep the change all the same", again=("--ignore", cause.value))
+                    yield error_finding(cause, f"After this change, {message}", package, fix)
                 else:
-                    yield warning(self._cause(outcome), message)
+                    yield warning(cause, message)
 
     def _evidence(self, outcome: Outcome) -> str:
         return self._shortened(outcome.summary)
@@ -152,8 +156,7 @@ class _Review:
         return self._installation.shortened(text.replace(os.path.join(os.path.abspath(self._folder.root), ""), ""))
 
     def _is_about_the_host(self, outcome: Outcome) -> bool:
-        host = self._folder.host
-        return (outcome.module or "").partition(".")[0] in host.modules | host.common_modules
+        return self._folder.host.has_module(outcome.module or "")
 
     def _absent_module(self, outcome: Outcome) -> str | None:
         """Return the top-level module that was not found, if it could be a package's."""

@@ -56,7 +56,7 @@ class HostRounds:
             problem, request = self.problems.of(self._wanted)
         except WheelfitError as error:
             return without_a_plan(self.problems, self._wanted) or Report(findings=list(error.findings))
-        proof = HostProof(self.starts, here.settings.catalog, self._left_out)
+        proof = HostProof(self.starts, here.settings.catalog, self._left_out, here.settings.ignored)
         operation = here.operation(self.problems.planner_for(problem, request), proof)
         if self._culprits:
             operation = replace(operation, apply=_as_a_trial(operation.apply))
@@ -102,7 +102,7 @@ class HostRounds:
             findings.append(self._way_out(plugins, findings[0].cause))
         own = {culprit.plugin.name: culprit.entry for culprit in self._culprits}
         entries = [own.pop(entry.name, entry) for entry in rest.entry_points]
-        findings += errors(rest.findings)
+        findings = [*errors(rest.findings), *findings]
         return Report(packages=rest.packages, entry_points=[*entries, *own.values()], findings=findings)
 
     def _way_out(self, plugins: Sequence[Plugin], cause: Cause) -> Finding:
