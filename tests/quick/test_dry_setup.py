@@ -106,3 +106,11 @@ def test_no_data_set_is_copied_whatever_its_name(machine, pattern):
     copy = sealed_copy(Path("repo"), Path("scratch")).folder
     assert {path.relative_to(copy).as_posix() for path in copy.rglob("*") if path.is_file()} == set(kept)
     assert (copy / "docs/large.gif").stat().st_size == 0
+
+
+def test_the_offer_to_compile_keeps_the_torch_of_a_pinned_torchvision(machine_with):
+    machine = machine_with(stocked=True)
+    machine.indexes.publish_sdist("flash-attn", "2.8.3", uploaded="2025-08-15")
+    write({"requirements.txt": "torchvision==0.14.1\nflash-attn==2.8.3"})
+    offers = plan(machine, code=1).json["alternatives"]
+    assert [offer["torch"] for offer in offers if offer["kind"] == "source"] == ["1.13.1"]

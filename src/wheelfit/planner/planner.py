@@ -122,12 +122,21 @@ class Planner:
         return replace(result, target=replace(problem.target, torch=result.target.torch))
 
 
+def _torch_of_the_pins(problem: Problem) -> list[Requirement]:
+    """Return a requirement on torch for each pinned package, such as torchvision, that was built for certain ones."""
+    found = []
+    for req in problem.requirements:
+        if req.pinned_version and (torches := problem.catalog.package(req.name).built_for(req.pinned_version)):
+            found.append(Requirement(TORCH, torches).undeclared("it was built for that", str(req)))
+    return found
+
+
 def _only_torch(problem: Problem) -> Problem:
     """Return the problem of finding a torch to compile against, in an empty environment."""
     return replace(
         problem,
         target=problem.target.counting(),
-        requirements=tuple(problem.on_torch or [Requirement(TORCH)]),
+        requirements=tuple(problem.on_torch or _torch_of_the_pins(problem) or [Requirement(TORCH)]),
         constraints=tuple(req for req in problem.constraints if req.url not in problem.from_source.values()),
         policy=Policy(ignored=problem.policy.ignored),
         needs_nvcc=True,

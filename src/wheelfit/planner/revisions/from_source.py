@@ -160,7 +160,7 @@ def _compiles(folder: Path | None, torch: Torch, search: Search) -> bool:
 
 
 def _torches_for(released: datetime | None, search: Search) -> Iterator[TorchOption]:
-    """Yield the torches of pip's index that run here. Those come last that are much newer than the source code."""
+    """Yield the torches of pip's index that run here and suit the pins. Those much newer than the source come last."""
     problem = search.problem
     options = TorchOptions(search.finder, search.wheels, search.on_torch(problem.requirements), problem.backend)
 
@@ -171,5 +171,6 @@ def _torches_for(released: datetime | None, search: Search) -> Iterator[TorchOpt
         return max(span[0] - released - _SOURCE_LASTS, timedelta())
 
     for option in sorted(options.all, key=too_new_by):
-        if option.file and options.is_default(option) and not options.faults(option):
+        is_allowed = search.preflight.pins_allow(search.finder.on(option.torch))
+        if is_allowed and option.file and options.is_default(option) and not options.faults(option):
             yield option
