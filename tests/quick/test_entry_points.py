@@ -82,6 +82,11 @@ def test_the_script_that_a_command_runs(tmp_path, command):
             ["*b.py", "download.py"],
         ),
         ({"README.md": "See the guide.", "GETTING_STARTED.md": fenced("python a/b.py"), "a/b.py": ""}, ["*a/b.py"]),
+        (
+            {"README.md": fenced("python fit.py", "./launch.sh 8 ./a.sh"), "launch.sh": "", "a.sh": "python b/train.py"}
+            | {"fit.py": "", "b/train.py": ""},
+            ["*b/train.py", "fit.py"],
+        ),
         ({"__init__.py": "from . import nodes", "nodes.py": "import folder_paths"}, []),
     ],
 )
@@ -305,3 +310,13 @@ def test_an_extension_that_only_the_code_names_is_planned(machine_with):
     machine = machine_with(stocked=True)
     write_files(Path("paper"), {"requirements.txt": "torch==1.13.1", "paper/__init__.py": "import torchvision"})
     assert machine.wheelfit("setup", "paper", "--dry-run").plan["torchvision"].startswith("0.14.1")
+
+
+def test_an_error_that_the_package_swallows_is_found_and_cured(machine):
+    files = {
+        "paper/__init__.py": "from .nets import Net",
+        "paper/nets/__init__.py": "try:\n    from .net import Net\nexcept Exception:\n    pass",
+        "paper/nets/net.py": "import yaml\nNet = 1",
+    }
+    result = set_up(machine, files)
+    assert result.plan == {"lib": "1.0", "pyyaml": "6.0"} and lines(result) == {"paper": "ready"}

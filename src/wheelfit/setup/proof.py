@@ -66,7 +66,7 @@ class _Proving:
         for process in later:
             judges += self._judges(process, self._run(process))
         judges.sort(key=lambda judge: entries.index(judge.steps))
-        return self._with_entry_points(of_packages, judges)
+        return self._with_entry_points(of_packages, list(map(self._with_the_real_error, judges)))
 
     def _imports_of_installed_modules(self) -> list[ProofStep]:
         steps = []
@@ -97,6 +97,14 @@ class _Proving:
                 yield shared
             else:
                 yield replace(shared, judgements=self._run(SharedProcess([entry])))
+
+    def _with_the_real_error(self, first: EntryJudge) -> EntryJudge:
+        """Return the judge that has seen the error which a main entry point's own code hides, if there is one."""
+        steps = first.behind_a_swallowed_error() if first.is_fatal else None
+        if steps is None:
+            return first
+        second = replace(first, steps=steps, judgements=self._run(SharedProcess([steps])))
+        return second if second.reading.is_broken else first
 
     def _verdict_on_packages(self, judgements: Sequence[Judgement]) -> Verdict:
         findings = []

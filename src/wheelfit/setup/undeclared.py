@@ -113,7 +113,7 @@ def _additions(holders: Holders) -> list[_Addition]:
 
 def _imports(survey: Survey) -> Iterator[tuple[Import, bool]]:
     """Yield the line that imports each foreign module, and whether a main entry point cannot do without it."""
-    for entry in survey.entry_points:
+    for entry in (entry for entry in survey.entry_points if not entry.is_aside):
         for statement in entry.needs.modules.values():
             yield statement, entry.is_main
         of_parts = [entry.closure_of([part]).modules for part in entry.parts if entry.is_main]

@@ -20,7 +20,7 @@ from wheelfit.report import EntryVerdict, Readiness
 from wheelfit.setup.entry_steps import EntrySteps, ImportStep
 from wheelfit.setup.holders import Holders
 from wheelfit.survey.entry_points import EntryPointKind
-from wheelfit.survey.source import Import
+from wheelfit.survey.source import Import, When
 from wheelfit.text import command, listed
 
 _LACKS = {Waiver.NO_NETWORK: "the network", Waiver.NO_DRIVER: "a GPU", Waiver.NO_DISPLAY: "a display"}
@@ -29,6 +29,7 @@ _ABOUT_CODE = ("ImportError", "ModuleNotFoundError", "AttributeError", "SyntaxEr
 _A_LIBRARY = re.compile(r"\.(so|dll|dylib)\b")
 _ABOUT_A_FILE = re.compile(r"^(FileNotFound|NotADirectory|IsADirectory)Error|\b(exists|isfile|isdir|is_file|is_dir)\(")
 _ABOUT_INPUT = re.compile(r"^EOFError|\bargv\b|\benviron\b|\bgetenv\b|_sys\.exit\(status\)|(?i:\bapi.?key\b)")
+_LOST_NAME = re.compile(r"(?:ImportError: cannot import|NameError:) name '(\w+)'")
 _LONGEST_ERROR = 160
 
 
@@ -134,6 +135,22 @@ class EntryJudge:
         failed = [each.judgement.outcome for each in readings if each.status is Readiness.FAILS and each.judgement]
         return {outcome.summary for outcome in failed if not outcome.timed_out}
 
+    def behind_a_swallowed_error(self) -> EntrySteps | None:
+        """If it lacks a name because a ``try`` hid a failed import, return the foreign imports that may have failed."""
+        judgement = self.reading.judgement
+        lost = _LOST_NAME.match(judgement.outcome.root_error) if judgement and self.reading.is_broken else None
+        if not (judgement and lost):
+            return None
+        entry, closure = self.steps.entry, self.steps.closure
+        files = closure.files_of(Import(judgement.outcome.module)) if judgement.outcome.module else None
+        files = files or [file for file, _ in self._own_frames(judgement.outcome)]
+        imports = closure.sources[files[-1]].imports if files else []
+        guarded = [each for each in imports if each.when is When.MAYBE and lost[1] in (each.top, *each.names)]
+        foreign = [replace(each, when=When.ALWAYS) for each in entry.closure_of(guarded[:1]).foreign.values()]
+        if not foreign:
+            return None
+        return EntrySteps(replace(entry, source=replace(entry.source, imports=foreign), parts=()), self.installation)
+
     def finding(self, timeout: float) -> Finding:
         """Return the error for a broken entry point."""
         reading = self.reading
@@ -151,7 +168,8 @@ class EntryJudge:
         judgement = self.reading.judgement
         assert judgement
         # What the source shows has been tried in the plan.
-        unforeseen = (each for each in self.reading.missing if each.top not in self.steps.closure.modules)
+        foreseen = {name for entry in self.holders.survey.entry_points if entry.is_main for name in entry.needs.modules}
+        unforeseen = (each for each in self.reading.missing if each.top not in foreseen)
         for requirement in filter(None, map(self.holders.requirement_for, unforeseen)):
             yield Clue(requirement.name, judgement.outcome.summary, (), missing=requirement)
         is_its_own_import = any(each.top in self.steps.closure.modules for each in self.reading.missing)

@@ -20,10 +20,14 @@ MOST_PARTS = 30
 _README = r"readme(\.(md|rst|txt))?"
 _GUIDES = r"(docs?/(en/)?)?(get(ting)?[_-]started|quick[_-]?start|usage|inference|run|demo)\.(md|rst)"
 _USUAL_SCRIPTS = ("demo", "infer", "predict", "generate", "sample", "main", "run", "app", "train", "eval", "test")
+_USUAL_WORD = re.compile(
+    rf"(?i)(?<![a-z])({'|'.join(_USUAL_SCRIPTS[:-2])}|serv|cli|chat|web|gradio|finetun)[\w-]*(\.py)?$"
+)
 _CHORE = re.compile(
     r"(?i)download|conver|prep|process|install|setup|build|export|extract|merge|split|create|make|collect|check|bench"
     r"|(^|[/_.])(data(sets?)?|tests|docs)[/.]"
 )
+_NO_SCRIPT = re.compile(r"(setup|conftest|noxfile)$|test_|_")
 _SAMPLES = re.compile(r"(?i)(^|[/.])(examples?|tutorials?|recipes?|eval\w*)[/.]")
 
 
@@ -44,6 +48,8 @@ class EntryPoint:
     start: Closure
     """An empty closure with the path that it starts with."""
     is_main: bool = False
+    is_aside: bool = False
+    """Whether it prepares, converts or the like, or its section is optional."""
     parts: tuple[Import, ...] = ()
     """The modules of a package whose ``__init__.py`` imports none of them."""
 
@@ -86,18 +92,22 @@ class _EntryFinder:
         packages = [self._package(folder, main) for folder in self._packages_beside(programs)]
         if packages and not any(entry.is_main for entry in (*packages, *programs)):
             packages[0] = replace(packages[0], is_main=True)
-        return sorted([*packages, *programs], key=lambda entry: not entry.is_main)
+        entries = [*packages[:1], *programs, *packages[1:]]
+        return sorted(entries, key=lambda entry: (not entry.is_main, entry.is_aside))
 
     def _programs(self) -> list[EntryPoint]:
-        """Return the scripts, commands and examples. The main one is the first that a document shows in earnest."""
+        """Return the scripts, commands and examples, with the asides last."""
         documented = self._documented(_README, _GUIDES) or self._documented(rf"[\w-]+/{_README}")
+        shown = [entry for entry in documented if self._may_be_main(entry)]
+        usual = [entry for entry in shown if _has_a_usual_name(entry)]
+        guessed = [] if usual else self._usual_scripts(is_the_last_resort=not shown)
+        likely = [] if self._layout.main_package else list(filter(self._may_be_main, guessed))
+        main = [replace(entry, is_main=True) for entry in [*usual, *likely, *shown][:1]]
         found: dict[object, EntryPoint] = {}
-        for entry in (*documented, *self._commands(), *self._usual_scripts(documented)):
-            key = entry.source.file if entry.kind is not EntryPointKind.EXAMPLE else _own_modules(entry)
-            if key not in found or (entry.is_main and not found[key].is_main):
-                found[key] = entry
-        main = next((entry for entry in found.values() if entry.is_main), None)
-        return [replace(entry, is_main=entry is main) for entry in found.values()]
+        for entry in (*main, *sorted([*documented, *self._commands(), *guessed], key=lambda entry: entry.is_aside)):
+            key = _own_modules(entry) if entry.kind is EntryPointKind.EXAMPLE else entry.source.file
+            found.setdefault(key, entry)
+        return list(found.values())[:MOST_ENTRY_POINTS]
 
     def _with_likely_path(self, entry: EntryPoint) -> EntryPoint:
         """Look all over the repository for the modules of one that adds some unknown folder to ``sys.path``."""
@@ -107,21 +117,27 @@ class _EntryFinder:
         return replace(entry, start=replace(entry.start, spare=[*entry.start.spare, *homes]))
 
     def _documented(self, *patterns: str) -> list[EntryPoint]:
-        """Return what some documents run. Each that could be the main one is marked so."""
+        """Return what some documents run."""
         reader = RunReader(self._root, self._layout.console_scripts)
         tree = self._layout.tree
         found = []
         for document in (self._root / file.relative_to(tree.root) for each in patterns for file in tree.matching(each)):
             for run in reader.runs_in(document):
                 if entry := self._entry_of(run):
-                    found.append(replace(entry, is_main=not run.is_aside and self._may_be_main(entry)))
+                    found.append(replace(entry, is_aside=run.is_aside or self._is_a_chore(entry)))
         return found
 
-    def _may_be_main(self, entry: EntryPoint) -> bool:
+    def _is_a_chore(self, entry: EntryPoint) -> bool:
+        """Return whether it gets something ready, or is the test of an extension."""
         if entry.kind is EntryPointKind.EXAMPLE:
-            return True
-        is_a_sample = self._layout.main_package and _SAMPLES.search(entry.name)
-        return not (is_a_sample or _CHORE.search(entry.name))
+            return False
+        inner = (each.folder.resolve() for each in self._layout.projects if each.is_extension)
+        is_in_an_extension = any(folder != self._root and folder in entry.source.file.parents for folder in inner)
+        return is_in_an_extension or bool(_CHORE.search(entry.name))
+
+    def _may_be_main(self, entry: EntryPoint) -> bool:
+        is_a_sample = entry.kind is EntryPointKind.SCRIPT and self._layout.main_package and _SAMPLES.search(entry.name)
+        return not (entry.is_aside or is_a_sample)
 
     def _entry_of(self, run: DocumentedRun) -> EntryPoint | None:
         if run.script:
@@ -162,17 +178,17 @@ class _EntryFinder:
         package = [Import(".".join(parts), file=source.file, line=1)] if files[1:] else []
         return EntryPoint(name, kind, replace(source, imports=[*package, *source.imports]), start)
 
-    def _usual_scripts(self, documented: Sequence[EntryPoint]) -> list[EntryPoint]:
-        """Return the scripts at the top that have usual names, if the documents run none that could be the main one."""
-        if any(entry.is_main for entry in documented) or (self._root / "__init__.py").exists():
+    def _usual_scripts(self, is_the_last_resort: bool) -> list[EntryPoint]:
+        """Return the scripts at the top that have usual names; or, as the last resort, any that is there."""
+        if (self._root / "__init__.py").exists():  # its modules are those of a plug-in
             return []
-        at_the_top = [file for file in self._layout.modules if file.parent == self._root and file.name != "setup.py"]
+        layout = self._layout
+        at_the_top = [file for file in layout.modules if file.parent == self._root and not _NO_SCRIPT.match(file.stem)]
         usual = [file for start in _USUAL_SCRIPTS for file in at_the_top if file.stem.startswith(start)]
-        has_a_package = self._layout.main_package is not None
-        if not (usual or has_a_package or self._layout.packages):
+        if is_the_last_resort and not (usual or layout.main_package or layout.packages):
             usual = [file for file in at_the_top if self._sources[file].has_a_main_block] or at_the_top[:1]
-        entries = [self._script(file, self._root) for file in usual if not file.stem.startswith("test_")]
-        return [replace(entry, is_main=not has_a_package and self._may_be_main(entry)) for entry in entries]
+        entries = (self._script(file, self._root) for file in usual)
+        return [replace(entry, is_aside=self._is_a_chore(entry)) for entry in entries]
 
     def _packages_beside(self, programs: Sequence[EntryPoint]) -> list[Path]:
         """Return the main package, and those that are not merely parts of the programs."""
@@ -200,6 +216,10 @@ class _EntryFinder:
             source = self._sources[file]
             if file != package / "__init__.py" and source.imports and not source.is_a_program:
                 yield _import_of(file, package)
+
+
+def _has_a_usual_name(entry: EntryPoint) -> bool:
+    return entry.kind is not EntryPointKind.SCRIPT or bool(_USUAL_WORD.search(entry.name))
 
 
 def _is_hollow(package: Path, closure: Closure) -> bool:

@@ -63,8 +63,9 @@ class RunReader:
                 here = replace(here, cwd=self._find(words[1], here.cwd, folder) or here.cwd)
             elif found := self._run_of(words, replace(run, python_path=tuple(self._python_path)), folder):
                 yield found
-            elif depth < _DEEPEST_SHELL_SCRIPT and (script := self._shell_script(words, here.cwd, folder)):
-                yield from self._shell_runs(_text_of(script), run, script.parent, depth + 1)
+            elif depth < _DEEPEST_SHELL_SCRIPT:
+                for script in self._shell_scripts(words, here.cwd, folder):
+                    yield from self._shell_runs(_text_of(script), run, script.parent, depth + 1)
 
     def _note_python_path(self, words: list[str], cwd: Path) -> None:
         for word in words:
@@ -89,9 +90,10 @@ class RunReader:
                 return replace(run, module=word.partition(":")[0])
         return None
 
-    def _shell_script(self, words: list[str], cwd: Path, folder: Path) -> Path | None:
-        name = next((word for word in words if word.endswith((".sh", ".bash", ".slurm"))), None)
-        return self._find(name, cwd, folder) if name else None
+    def _shell_scripts(self, words: list[str], cwd: Path, folder: Path) -> Iterator[Path]:
+        """Yield the shell scripts in a command. One may be the argument of another, which launches it."""
+        names = (word for word in words[:8] if word.endswith((".sh", ".bash", ".slurm")))
+        return filter(None, (self._find(name, cwd, folder) for name in names))
 
     def _find(self, name: str, cwd: Path, folder: Path) -> Path | None:
         """Return the path in the repository that a word names. A leading variable stands for some usual folder."""
