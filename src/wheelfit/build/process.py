@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import IO
 
 from wheelfit.target.child import ending
-from wheelfit.util.processes import kill_group
+from wheelfit.util.processes import kill_group, start_group
 
 _COMPILER_ERROR = re.compile(r"\b(error|fatal)\b.*:|Killed|\bld: (?!warn)")
 _LONGEST_REASON = 400
@@ -68,11 +68,10 @@ class BuildProcess:
         return child.returncode
 
     def _start(self, output: IO[bytes]) -> subprocess.Popen[bytes]:
-        return subprocess.Popen(
+        return start_group(
             self.command,
             cwd=self.folder,
             env=self.variables,
-            start_new_session=True,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

@@ -29,7 +29,7 @@ from wheelfit.inside.outcomes import (
 )
 from wheelfit.inside.proof_steps import ProofStep
 from wheelfit.target.child import script_command
-from wheelfit.util.processes import kill_group
+from wheelfit.util.processes import kill_group, start_group
 
 
 class Worker:
@@ -41,7 +41,7 @@ class Worker:
         (self.folder / "empty").mkdir()
         self._change: dict[str, list[str]] = {"changed": [], "pth": []}
         with (self.folder / OUTPUT).open("ab") as output:
-            self.child = subprocess.Popen(
+            self.child = start_group(
                 script_command(python, "run_steps"),
                 cwd=self.folder / "empty",  # a checkout in the user's folder must not stand in for the package
                 env=child_variables(library_path),
@@ -49,7 +49,6 @@ class Worker:
                 stdout=output,
                 stderr=output,
                 bufsize=0,
-                start_new_session=True,
             )
 
     def preload(self, module: str) -> None:

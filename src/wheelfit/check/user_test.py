@@ -24,7 +24,7 @@ from wheelfit.observer import Observer
 from wheelfit.report import CheckResult, Status, StepKind
 from wheelfit.target.model import Environment, LiveTarget
 from wheelfit.text import last_line
-from wheelfit.util.processes import kill_group
+from wheelfit.util.processes import kill_group, start_group
 
 _MOST_OUTPUT = 1 << 20
 _PYTHONS = ("python", "python3")
@@ -99,7 +99,7 @@ class UserTest:
     def _execute(self, environment: Environment, timeout: float) -> tuple[int | None, str]:
         """Return the exit status, or None at the time limit; and the end of the output."""
         with tempfile.TemporaryDirectory(prefix="wheelfit-") as scratch, tempfile.TemporaryFile() as output:
-            child = subprocess.Popen(
+            child = start_group(
                 self.command,
                 shell=True,
                 cwd=self.folder,
@@ -107,7 +107,6 @@ class UserTest:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,
-                start_new_session=True,
             )
             try:
                 status: int | None = child.wait(timeout)

@@ -21,7 +21,7 @@ from wheelfit.target.installed import scan
 from wheelfit.target.model import Environment
 from wheelfit.text import last_line, listed, plural
 from wheelfit.util.files import read_user_file
-from wheelfit.util.processes import kill_group
+from wheelfit.util.processes import kill_group, start_group
 
 _Stamps = frozenset[tuple[str, int]]
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
@@ -143,14 +143,13 @@ def _run(
         }
         (work / "job.json").write_text(json.dumps(job))
         with (work / OUTPUT).open("ab") as output:
-            child = subprocess.Popen(
+            child = start_group(
                 [*script_command(environment.python, "run_host"), work / "job.json"],
                 cwd=folder.root,
                 env=child_variables(),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                start_new_session=True,
             )
         try:
             status = wait_for(child, scratch, settings.timeout)
