@@ -20,6 +20,7 @@ from wheelfit.lock.write import relative_path
 from wheelfit.network import variables
 from wheelfit.network.urls import as_url, is_url
 from wheelfit.text import redact
+from wheelfit.util.files import path_from
 
 DEFAULT_FOLDER = "docker"
 _CONTEXT = "/mnt/wheelfit"
@@ -101,8 +102,8 @@ def _files_beside(lock: Lock) -> dict[str, str]:
 
 def _path_in_context(folder: Path) -> str:
     """Return a folder's path from the current one, which is the build's context; or its name, if it lies outside."""
-    path = os.path.relpath(folder)
-    if path.startswith(".."):
+    path = path_from(".", folder)
+    if path.startswith("..") or os.path.isabs(path):
         path = folder.resolve().name
     return _plain(Path(path).as_posix(), in_context=True)
 

@@ -28,6 +28,7 @@ from wheelfit.findings import Cause, failure
 from wheelfit.install.paths import Bytecode, files_below, is_file, is_one_file
 from wheelfit.install.pending import NAME
 from wheelfit.install.stage import TREE, Staged, digest_of
+from wheelfit.util.files import path_from
 from wheelfit.util.owned import Owned, remove_if_empty
 
 FORMAT = 1
@@ -90,7 +91,7 @@ class Journal:
         def relative(path: str) -> str:
             if path.startswith(prefix):
                 return path[len(prefix) :]
-            return os.path.relpath(path, site)
+            return path_from(site, path)
 
         def added(file: Staged) -> AddedFile:
             staged = file.source.removeprefix(stage)

@@ -26,7 +26,7 @@ from wheelfit.target.installed import Distribution
 from wheelfit.target.model import Environment
 from wheelfit.target.overlap import is_code
 from wheelfit.text import listed, plural
-from wheelfit.util.files import record_digest
+from wheelfit.util.files import path_from, record_digest
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ class _FileChanges:
         """List files in an incoming package's RECORD without a hash, as pip lists bytecode."""
         record = self._record_of(name)
         root = Path(record.destination).parents[1]
-        names = sorted(os.path.relpath(path, root).replace(os.sep, "/") for path in paths)
+        names = sorted(path_from(root, path).replace(os.sep, "/") for path in paths)
         rows = io.StringIO()
         csv.writer(rows, lineterminator="\n").writerows((name, "", "") for name in names)
         source = Path(record.source)
@@ -218,7 +218,7 @@ class _FileChanges:
         digest = digest_of(path)
         if not self._owners.is_leaving_with(path, digest):
             return False
-        recorded = dist.record.get(Path(os.path.relpath(path, dist.root)).as_posix())
+        recorded = dist.record.get(Path(path_from(dist.root, path)).as_posix())
         return bool(recorded) and recorded != f"sha256={digest}"
 
 

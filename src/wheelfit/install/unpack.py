@@ -31,7 +31,7 @@ from wheelfit.install.pending import FOLDER
 from wheelfit.install.stage import TREE, Layout, Staged
 from wheelfit.install.unpacked import PlainMember, Unpacked, create, is_plain
 from wheelfit.util.archives import IN_TREE, LocalWheel, is_safe_name, open_wheel
-from wheelfit.util.files import record_digest
+from wheelfit.util.files import path_from, record_digest
 from wheelfit.util.owned import Owned
 
 if TYPE_CHECKING:
@@ -205,7 +205,7 @@ class _Stage(WheelDestination):
         self, scheme: Scheme, record_file_path: str, records: Iterable[tuple[Scheme, RecordEntry]]
     ) -> None:
         def prefix(other: Scheme) -> str | None:
-            relative = os.path.relpath(self._roots[other], self._roots[scheme]).replace(os.sep, "/")
+            relative = path_from(self._roots[scheme], self._roots[other]).replace(os.sep, "/")
             return None if relative == "." else relative + "/"
 
         # A file of the checkout is not recorded, so that no uninstall deletes it.

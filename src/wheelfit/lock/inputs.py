@@ -17,6 +17,7 @@ from wheelfit.options import Options, PathLike
 from wheelfit.request.read import Request
 from wheelfit.session.settings import Settings
 from wheelfit.util.dates import recorded
+from wheelfit.util.files import path_from
 
 
 def inputs_of(request: Request, settings: Settings, backend: str | None, folder: Path, held: HeldSections) -> Inputs:
@@ -85,7 +86,7 @@ def _paths(names: Sequence[PathLike], folder: Path) -> tuple[str, ...]:
     def spelled(name: PathLike) -> str:
         if is_url(str(name)):
             return without_secrets(str(name))
-        return Path(os.path.relpath(name, folder)).as_posix()
+        return Path(path_from(folder, name)).as_posix()
 
     return tuple(map(spelled, names))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -20,7 +19,7 @@ from wheelfit.network.urls import local_path
 from wheelfit.report import Report
 from wheelfit.target.model import Target
 from wheelfit.text import listed
-from wheelfit.util.files import write_whole
+from wheelfit.util.files import path_from, write_whole
 
 FORMATS = (1, 2, 3)
 """A lock is in format 2 if a reader of format 1 would misread it: by sending the variables in its URLs as they are, or
@@ -134,7 +133,7 @@ def relative_path(url: str, folder: Path) -> str | None:
 def written_index(place: IndexLocation, folder: Path) -> str:
     """Return an index as a lock writes it: with no credentials, or if it is local, as a path from the lock's folder."""
     if path := local_path(place.key):
-        return Path(os.path.relpath(path, folder)).as_posix()
+        return Path(path_from(folder, path)).as_posix()
     return place.key
 
 

@@ -17,6 +17,7 @@ from wheelfit.setup.repository import RepositorySetup
 from wheelfit.target.installed import Distribution
 from wheelfit.target.model import Environment
 from wheelfit.text import command, redact
+from wheelfit.util.files import path_from
 
 
 def activation(environment: Environment) -> str:
@@ -47,7 +48,7 @@ def locking(setup: RepositorySetup, request: Request, report: Report) -> str:
         link_mode=None,
         compile_bytecode=None,
         user=False,
-        python=os.path.relpath(report.target.environment.prefix),
+        python=path_from(".", report.target.environment.prefix),
     )
     lock = Command(
         "lock",

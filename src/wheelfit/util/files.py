@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import os
 import re
 from collections import deque
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from wheelfit.findings import bad_input
+from wheelfit.options import PathLike
 from wheelfit.text import parse_toml
 from wheelfit.util.owned import Owned
 
@@ -61,6 +63,14 @@ def read_ends(file: BinaryIO, each: int = 4 << 20) -> bytes:
     while piece := file.read(each):
         rest.append(piece)
     return start + b"".join(rest)
+
+
+def path_from(folder: PathLike, path: PathLike) -> str:
+    """Return a path relative to a folder; or the absolute one, if it is on another of Windows' drives."""
+    try:
+        return os.path.relpath(path, folder)
+    except ValueError:
+        return os.path.abspath(path)
 
 
 def sha256_of(path: Path) -> str:
