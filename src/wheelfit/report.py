@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
@@ -268,7 +269,12 @@ def shareable(report: Report) -> Report:
     def clean(text: str | None) -> str | None:
         return text and without_home(redact(text))
 
-    report.findings = [replace(f, message=without_home(f.message), fix=clean(f.fix)) for f in report.findings]
+    def clean_fix(finding: Finding) -> str | None:
+        if os.name == "nt" and finding.advice and finding.advice.command:  # cmd does not know ~
+            return finding.fix
+        return clean(finding.fix)
+
+    report.findings = [replace(f, message=without_home(f.message), fix=clean_fix(f)) for f in report.findings]
     report.checks = [replace(result, detail=clean(result.detail)) for result in report.checks]
     report.packages = [replace(package, url=clean(package.url)) for package in report.packages]
     report.shareable = True

@@ -6,6 +6,7 @@ import difflib
 import os
 import re
 import shlex
+import shutil
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -18,6 +19,11 @@ _SECRET_QUERY = re.compile(
     r"(?!\$\{[A-Z0-9_]+\}(?![\w%$=+/-]))[^&#\s]+"  # a variable's name is no secret
 )
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+_PLAIN_ON_WINDOWS = re.compile(r"--?\w[\w-]*|(?![-~])[\w.:\\/=+~-]+")  # PowerShell splits an option at . or :
+_CHANGED_BY_POWERSHELL = re.compile(r'[$`"\u201c-\u201e]|^$|^--$')
+VERBATIM = "--%"
+"""After this word PowerShell passes a line on as cmd would. cmd passes the word on too, so wheelfit skips it."""
 
 
 def parse_toml(text: str) -> dict[str, Any]:
@@ -54,15 +60,72 @@ def printable(text: str) -> str:
 
 
 def command(*argv: object) -> str:
-    """Join arguments into a line for this machine's shell. The home folder is written as ``~``."""
-    quoted = _quoted_for_windows if os.name == "nt" else _quoted_for_posix
-    return " ".join(quoted(str(word)) for word in argv)
+    """Join arguments into a line for this machine's shell. In a POSIX shell, the home folder is written as ``~``."""
+    words = [str(word) for word in argv]
+    if os.name == "nt":
+        return windows_command([_for_a_launcher(words[0]), *words[1:]], _own_program())
+    return " ".join(map(_quoted_for_posix, words))
+
+
+def in_turn(*lines: str) -> str:
+    """Join commands that are run one after another. Windows' own PowerShell has no ``&&``, so there each has a line."""
+    separator = "\n" if os.name == "nt" else " && "
+    return separator.join(lines)
+
+
+def windows_command(words: list[str], wheelfit: list[str]) -> str:
+    """Return a line that cmd and PowerShell read alike. ``wheelfit`` are the words that start this program."""
+    program, *arguments = words
+    start: list[str] = []
+    if program == "wheelfit":
+        program, *start = wheelfit
+        if any(map(_is_changed_by_powershell, arguments)):
+            start.append(VERBATIM)
+    return " ".join([_program_for_windows(program), *start, *map(_quoted_for_windows, arguments)])
+
+
+def _own_program() -> list[str]:
+    """Return the words that start wheelfit on Windows, where the folder Scripts is seldom on PATH."""
+    if shutil.which("wheelfit"):
+        return ["wheelfit"]
+    return [_for_a_launcher(sys.executable), "-m", "wheelfit"]
+
+
+def _for_a_launcher(path: str) -> str:
+    """Return a program of a folder Scripts by the short name of that folder, if it has one and needs it.
+
+    Such a launcher takes its own name to end at the first space, unless the line begins with a quote.
+    """
+    folder, name = os.path.split(path)
+    if sys.platform == "win32" and " " in folder and folder.endswith("Scripts") and name.lower().endswith(".exe"):
+        import ctypes
+
+        short = ctypes.create_unicode_buffer(32768)
+        if ctypes.windll.kernel32.GetShortPathNameW(folder, short, len(short)):
+            return os.path.join(short.value, name)
+    return path
+
+
+def _program_for_windows(path: str) -> str:
+    """Quote a program's path part by part. To PowerShell, a line that begins with a quote is only a string."""
+    parts = [part and _quoted_for_windows(part) for part in path.split("\\")]
+    if parts[0].startswith('"') and not path.startswith("-"):
+        parts.insert(0, ".")
+    return "\\".join(parts)
+
+
+def _is_changed_by_powershell(word: str) -> bool:
+    quoted = _quoted_for_windows(word)
+    return bool(_CHANGED_BY_POWERSHELL.search(word)) or quoted not in (word, f'"{word}"')
 
 
 def _quoted_for_windows(word: str) -> str:
-    if re.fullmatch(r"[\w.:\\/=+-]+", word):
+    if _PLAIN_ON_WINDOWS.fullmatch(word):
         return word
-    return '"{}"'.format(word.replace('"', '""'))
+    doubled = re.sub(r'(\\+)(?="|$)', r"\1\1", word).replace('"', '""')
+    # cmd fills in %NAME% within quotes too, but not %"NAME"%.
+    unexpanded = re.sub(r"(?<=%)\w+(?=%)", lambda name: f'"{name[0]}"' if name[0] in os.environ else name[0], doubled)
+    return f'"{unexpanded}"'
 
 
 def _quoted_for_posix(word: str) -> str:

@@ -71,7 +71,8 @@ def _may_place(name: str, copy: Copy, tracked: set[Path]) -> bool:
         return bool(tracked) or is_library(name)  # without git, a module may be the user's own
     if is_library(name) and not _are_equal(destination, copy.folder / name):
         message = f"{destination} is part of the checkout, and an editable install would have to replace it."
-        fix = f"If it is only an old build, delete it: {command('rm', destination)}"
+        delete = "del" if os.name == "nt" else "rm"
+        fix = f"If it is only an old build, delete it: {command(delete, destination)}"
         raise failure(Cause.CONFLICT, message, fix=fix)
     return False
 

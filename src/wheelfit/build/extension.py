@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
@@ -309,9 +310,16 @@ def _notes_of_repairs(repairs: Repairs, tree: SourceTree, diff: Path) -> Iterato
         lines_by_reason.setdefault(edit.why, []).append(f"{edit.file}:{edit.line}")
     for why, lines in lines_by_reason.items():
         yield note(Cause.PATCHED, f"Repaired {listed(lines, 12)}: {why}.")
-    folder = ["-d", tree.folder] if tree.source.dir_info else []
-    fix = f"To make them in your own copy: {command('patch', '-p1', '--binary', *folder, '-i', diff)}"
+    fix = f"To make them in your own copy: {_command_to_apply(diff, tree)}"
     yield note(Cause.PATCHED, f"Those edits were made in a copy of {tree.label}.", fix=fix)
+
+
+def _command_to_apply(diff: Path, tree: SourceTree) -> str:
+    if os.name == "nt":  # which has no patch
+        folder = ["-C", tree.folder] if tree.source.dir_info else []
+        return command("git", *folder, "apply", diff)
+    folder = ["-d", tree.folder] if tree.source.dir_info else []
+    return command("patch", "-p1", "--binary", *folder, "-i", diff)
 
 
 @dataclass

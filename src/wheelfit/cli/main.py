@@ -19,7 +19,7 @@ from wheelfit.findings import Cause, Finding, WheelfitError, bad_input
 from wheelfit.network.variables import restore_references
 from wheelfit.report import Report
 from wheelfit.target.prefetch import ask_ahead
-from wheelfit.text import did_you_mean, listed, redact
+from wheelfit.text import VERBATIM, did_you_mean, listed, redact
 from wheelfit.util.processes import STOP_SIGNALS
 
 COMMANDS = {
@@ -127,6 +127,8 @@ def _report_of(argv: list[str], terminal: Terminal) -> Report | None:
 
 
 def _dispatch(argv: list[str], terminal: Terminal) -> Report | None:
+    if argv[:1] == [VERBATIM]:
+        argv = argv[1:]
     if argv[:1] == ["help"]:
         argv = [*argv[1:2], "--help"]
     if argv[:1] in (["-V"], ["--version"]):
