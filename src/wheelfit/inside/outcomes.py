@@ -19,6 +19,13 @@ else:
     from proof_steps import ProofStep
 
 CHILD_VARIABLES = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONIOENCODING": "utf-8", "MPLBACKEND": "agg"}
+_WINDOWS_ERRORS = 0xC0000000
+_WINDOWS_CRASHES = {
+    0xC0000005: "an access violation",
+    0xC000001D: "an illegal instruction",
+    0xC00000FD: "a stack overflow",
+    0xC0000409: "an abort",
+}
 LIBRARY_PATH = "PATH" if os.name == "nt" else "LD_LIBRARY_PATH"
 OUTPUT = "output"
 MOST_OUTPUT = 1 << 16
@@ -226,6 +233,8 @@ def _output_of(event: Dict[str, Any], log: str) -> str:
 def _ending(status: Optional[int], timeout: float) -> str:
     if status is None:
         return f"it did not finish within {timeout:g} s"
+    if status >= _WINDOWS_ERRORS:
+        return f"the process crashed, with {_WINDOWS_CRASHES.get(status, 'an exception')} (0x{status:X})"
     if status >= 0:
         return f"the process ended, exit status {status}"
     killed = f"the process ended, killed by signal {-status}"

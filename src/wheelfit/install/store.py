@@ -28,12 +28,15 @@ if TYPE_CHECKING:
     from filelock import BaseFileLock
 
 _TRASH = "trash"
+_IN_USE = 32  # Windows' ERROR_SHARING_VIOLATION
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
 def unwritable(error: OSError) -> WheelfitError:
     where = f" ({error.filename})" if error.filename else ""
     fix = "Free some space or fix the permissions, close programs that use it, or use a new environment (--venv DIR)."
+    if getattr(error, "winerror", None) == _IN_USE:
+        fix = "Close the program that has it open, and run this again."
     message = f"The environment cannot be written: {error.strerror or error}{where}."
     return failure(Cause.ENVIRONMENT_UNWRITABLE, message, fix=fix)
 

@@ -15,8 +15,8 @@ from wheelfit.planner.problem import Problem
 from wheelfit.planner.revisions.search import Proposal
 from wheelfit.session.settings import Settings
 from wheelfit.target.detect import detect
-from wheelfit.target.locate import locate
-from wheelfit.text import command, redact
+from wheelfit.target.locate import locate, with_a_new_uv
+from wheelfit.text import command, in_turn, redact
 
 
 @dataclass(frozen=True)
@@ -50,11 +50,12 @@ class Change:
 
     @property
     def backend(self) -> str | None:
-        """The build of torch that has to be asked for. That of pip's index need not be."""
+        """The build of torch that has to be asked for. That of pip's index need not be, if it is the usual one."""
         option = self.proposal.new_torch
         if option is None:
             return self.asked.backend
-        if option.file and not option.file.link.source:
+        is_unusual = option.torch.maker is None and self.asked.target.platform == "windows"
+        if option.file and not option.file.link.source and not is_unusual:
             return None
         return option.torch.device
 
@@ -67,10 +68,10 @@ def command_line(change: Change, settings: Settings) -> str | None:
     if advised is None:
         return None
     advised = _with_consent(_with_torch(advised, change), change)
-    first = ""
+    first: list[str] = []
     if change.proposal.kind == "python":
         first, advised = _on_python(advised, change.proposal.problem.target.python_minor)
-    return redact(first + command("wheelfit", *advised.argv()))
+    return redact(in_turn(*first, command("wheelfit", *advised.argv())))
 
 
 def _is_new(change: Change, settings: Settings) -> bool:
@@ -144,20 +145,20 @@ def _with_consent(advised: Command, change: Change) -> Command:
     return advised
 
 
-def _on_python(advised: Command, python: str) -> tuple[str, Command]:
+def _on_python(advised: Command, python: str) -> tuple[list[str], Command]:
     """Return the command for another Python; and first, if that Python is absent, the line that gets it."""
     if advised.verb == "lock":
-        return "", advised.with_options(python=None, python_version=python)
+        return [], advised.with_options(python=None, python_version=python)
     folder = f".venv{python}"
     while os.path.lexists(folder):
         folder += "-new"
     in_new_venv = replace(advised, venv=folder).with_options(python=python, user=False)
     if _is_installed(python):
-        return "", in_new_venv
+        return [], in_new_venv
     maker = _environment_maker(python, folder)
     if maker is None:
-        return f"pyenv install {python} && ", in_new_venv
-    return f"{maker} && ", replace(advised, venv=None).with_options(python=folder, user=False)
+        return [f"pyenv install {python}"], in_new_venv
+    return [maker], replace(advised, venv=None).with_options(python=folder, user=False)
 
 
 def _is_installed(python: str) -> bool:
@@ -176,4 +177,4 @@ def _environment_maker(python: str, folder: str) -> str | None:
         return command("uv", "venv", "--python", python, folder)
     if shutil.which("pyenv"):
         return None
-    return f"python3 -m pip install uv && {command('python3', '-m', 'uv', 'venv', '--python', python, folder)}"
+    return with_a_new_uv("venv", "--python", python, folder)

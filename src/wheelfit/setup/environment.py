@@ -16,7 +16,7 @@ from wheelfit.setup.python import OWN_MINOR, fetched, installed
 from wheelfit.survey.projects import FolderProject
 from wheelfit.survey.survey import Survey
 from wheelfit.target.detect import detect
-from wheelfit.target.locate import locate, python_in
+from wheelfit.target.locate import is_embedded, locate, python_in
 from wheelfit.text import listed
 
 
@@ -62,7 +62,7 @@ class SetupEnvironment:
     def _at_hand(self, minor: str) -> Path | None:
         if self.named not in (None, minor):
             return locate(self.named)
-        if minor == OWN_MINOR:
+        if minor == OWN_MINOR and not is_embedded(Path(sys.executable)):
             return Path(sys.executable)
         return installed(minor)
 

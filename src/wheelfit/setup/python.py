@@ -24,7 +24,7 @@ from wheelfit.network.client import Client
 from wheelfit.session.open import Session
 from wheelfit.target import conda
 from wheelfit.target.detect import detect
-from wheelfit.target.locate import locate, python_in
+from wheelfit.target.locate import is_embedded, python_in, pythons_of, with_a_new_uv
 from wheelfit.util.owned import Owned
 from wheelfit.util.tasks import in_parallel
 
@@ -80,9 +80,10 @@ def _torch_series(req: Requirement, finder: Finder) -> list[Series]:
 
 
 def installed(minor: str) -> Path | None:
-    for name in (minor, python_in(_home(minor))):
+    """Return a full Python of this release. An embedded one cannot make environments."""
+    for python in filter(None, [*pythons_of(minor), python_in(_home(minor))]):
         with suppress(WheelfitError):
-            if name and detect(python := locate(name)).python_minor == minor:
+            if not is_embedded(python) and detect(python).python_minor == minor:
                 return python
     return None
 
@@ -97,7 +98,7 @@ def fetched(minor: str, session: Session) -> Path:
                 return python
             reasons.append(reason)
     why = "; ".join(reasons) or "there is neither it nor a uv or conda to get it"
-    fix = f"python3 -m pip install uv && python3 -m uv python install {minor}"
+    fix = with_a_new_uv("python", "install", minor)
     raise failure(Cause.NOT_FOUND, f"Python {minor} is needed, and {why}.", fix=fix)
 
 

@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
+from wheelfit.target.locate import is_embedded
 from wheelfit.text import last_line
 
 INSIDE = Path(__file__).parent.parent / "inside"
@@ -21,7 +22,10 @@ def script_command(python: Path, script: str, *flags: str) -> list[str]:
     """Return the command that runs a script. It starts with the scripts' folder as ``sys.path[0]``, in any Python.
 
     ``-B`` keeps the child from writing bytecode into an environment that must stay as it was.
+    An embedded Python gets ``-s``, as from the programs that ship one: the user's own packages are not its.
     """
+    if is_embedded(python):
+        flags = ("-s", *flags)
     return [str(python), "-B", *flags, str(INSIDE / "start.py"), script]
 
 

@@ -6,10 +6,14 @@ import os
 import re
 import shutil
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 
 from wheelfit.findings import bad_input
+from wheelfit.text import command, in_turn
 
 _INSIDE_A_PREFIX = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
 
@@ -24,7 +28,12 @@ def locate(python: str | os.PathLike[str] | None) -> Path:
 
 
 def active() -> Path | None:
-    """Return the Python of the active venv or conda environment, or else the first on PATH."""
+    """Return the Python of the active venv or conda environment, or else the first on PATH.
+
+    An embedded Python cannot be activated, so it comes first if it runs wheelfit.
+    """
+    if is_embedded(Path(sys.executable)):
+        return Path(sys.executable)
     for variable in ("VIRTUAL_ENV", "CONDA_PREFIX"):
         if prefix := os.environ.get(variable):
             if found := python_in(Path(prefix)):
@@ -36,9 +45,9 @@ def active() -> Path | None:
 def _first_on_path() -> Path | None:
     for name in ("python", "python3"):
         for folder in os.get_exec_path():
-            command = shutil.which(name, path=folder)
-            if command and not _is_tool_environment(Path(command)):
-                return Path(command).absolute()
+            program = shutil.which(name, path=folder)
+            if program and not _is_tool_environment(Path(program)):
+                return Path(program).absolute()
     return None
 
 
@@ -54,28 +63,79 @@ def _named(text: str) -> Path:
         raise bad_input(f"--python {text}: this folder holds no Python.")
     if os.path.isfile(path):
         return path.absolute()  # not resolved: a venv's python is a link to another environment
-    if re.fullmatch(r"3\.\d+t?", text):
-        found = _of_version(text)
-        if found:
-            return found
-    if command := shutil.which(text):
-        return Path(command).absolute()
+    if re.fullmatch(r"3\.\d+t?", text) and (found := next(pythons_of(text), None)):
+        return found
+    if program := shutil.which(text):
+        return Path(program).absolute()
     raise bad_input(f"--python {text}: there is no such Python.")
 
 
-def _of_version(version: str) -> Path | None:
-    """Return a Python on PATH, or else one of pyenv's or uv's. pyenv's shim fails unless that version is active."""
+def pythons_of(version: str) -> Iterator[Path]:
+    """Yield the Pythons of a release, such as 3.12 or 3.13t: those on PATH, then Windows' own, pyenv's and uv's."""
     pyenv = Path(os.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv"))
-    uv = Path(os.environ.get("UV_PYTHON_INSTALL_DIR") or os.path.expanduser("~/.local/share/uv/python"))
-    for folder in os.get_exec_path():
-        if Path(folder) == pyenv / "shims":
+    for folder in map(Path, os.get_exec_path()):
+        if folder in (pyenv / "shims", pyenv / "pyenv-win/shims"):  # one fails unless that version is active
             continue
-        if command := shutil.which(f"python{version}", path=folder):
-            return Path(command).absolute()
-    for home in (pyenv / "versions", uv):
-        if managed := max(home.glob(f"*/bin/python{version}"), default=None):
-            return managed.absolute()
-    return None
+        if program := shutil.which(f"python{version}", path=folder):
+            yield Path(program).absolute()
+        yield from _windows_python_in(folder, version)
+    for folder in _registered_folders():
+        yield from _windows_python_in(folder, version)
+    for home in (pyenv / "versions", pyenv / "pyenv-win/versions", *_homes_of_uv()):
+        for folder in sorted(home.absolute().glob("*"), reverse=True):
+            yield from folder.glob(f"bin/python{version}")
+            yield from _windows_python_in(folder, version)
+
+
+def _windows_python_in(folder: Path, version: str) -> Iterator[Path]:
+    """Yield a folder's python.exe if it is of this release, which only the name of its DLL tells."""
+    python = folder / (f"python{version}.exe" if version.endswith("t") else "python.exe")
+    library = folder / f"python{version.replace('.', '')}.dll"
+    if os.name == "nt" and os.path.isfile(python) and os.path.isfile(library):
+        yield python.absolute()
+
+
+def _registered_folders() -> Iterator[Path]:
+    """Yield the folders of the Pythons in Windows' registry (PEP 514), where the launcher py finds them too."""
+    if sys.platform != "win32":
+        return
+    import winreg
+
+    def below(key: str) -> list[str]:
+        with suppress(OSError), winreg.OpenKey(root, key) as opened:
+            return [rf"{key}\{winreg.EnumKey(opened, number)}" for number in range(winreg.QueryInfoKey(opened)[0])]
+        return []
+
+    for root in (winreg.HKEY_CURRENT_USER, winreg.HKEY_LOCAL_MACHINE):
+        for python in chain.from_iterable(map(below, below(r"Software\Python"))):
+            with suppress(OSError):
+                yield Path(winreg.QueryValue(root, rf"{python}\InstallPath"))
+
+
+def _homes_of_uv() -> list[Path]:
+    if named := os.environ.get("UV_PYTHON_INSTALL_DIR"):
+        return [Path(named)]
+    if os.name == "nt":
+        own = Path(os.environ.get("APPDATA", ""), "uv")
+        return [own / "python", own / "data/python"]
+    return [Path(os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share"), "uv/python")]
+
+
+def with_a_new_uv(*arguments: str) -> str:
+    """Return the commands that install uv with pip, and then run it."""
+    python = "python" if os.name == "nt" else "python3"
+    if is_embedded(Path(sys.executable)):
+        python = sys.executable
+    return in_turn(command(python, "-m", "pip", "install", "uv"), command(python, "-m", "uv", *arguments))
+
+
+def path_file(python: Path) -> Path | None:
+    """Return the ``._pth`` file that fixes an embedded Python's import path."""
+    return min(python.parent.glob("python*._pth"), default=None)
+
+
+def is_embedded(python: Path) -> bool:
+    return path_file(python) is not None
 
 
 def _is_tool_environment(python: Path) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from wheelfit.findings import Cause, Finding, WheelfitError
 from wheelfit.install.pending import unfinished
@@ -13,7 +14,9 @@ from wheelfit.network.pip_config import pip_settings
 from wheelfit.observer import Observer
 from wheelfit.options import Options
 from wheelfit.session.targets import local_target
+from wheelfit.target.locate import path_file
 from wheelfit.target.model import Environment, LiveTarget
+from wheelfit.util.files import read_user_file
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,10 @@ def _recovered(access: Access, options: Options) -> Access:
 
 
 def _refusal(here: Environment, break_system_packages: bool) -> Finding | None:
-    """Return why pip would not install into an environment."""
+    """Return why pip would not install into an environment, or why that would be of no use."""
+    if (paths := path_file(here.python)) and _ignores_site_packages(here, paths):
+        message = f"{here.python} would not see the packages, as {paths.name} leaves site-packages off its path."
+        return Finding(Cause.ENVIRONMENT_UNWRITABLE, message, fix=f"Add the line `import site` to {paths}")
     pip = pip_settings(here.prefix)
     if pip.require_virtualenv and not here.virtual:
         message = f"{here.python} is not in a virtual environment, and pip's setting require-virtualenv is on."
@@ -74,3 +80,9 @@ def _refusal(here: Environment, break_system_packages: bool) -> Finding | None:
         fix = "Install into a new environment with --venv DIR, or go on regardless with --break-system-packages."
         return Finding(Cause.ENVIRONMENT_UNWRITABLE, message, fix=fix)
     return None
+
+
+def _ignores_site_packages(here: Environment, paths: Path) -> bool:
+    """Return whether an embedded Python will not look there. A folder that is still to be made is on no path."""
+    lines = {line.strip() for line in read_user_file(paths).splitlines()}
+    return "import site" not in lines and here.site not in here.sys_path

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -16,7 +17,7 @@ from wheelfit.install.store import locked
 from wheelfit.observer import Observer
 from wheelfit.options import PathLike
 from wheelfit.target.detect import detect
-from wheelfit.target.locate import active, locate, python_in
+from wheelfit.target.locate import active, locate, path_file, python_in
 from wheelfit.text import last_line
 from wheelfit.util.owned import Owned, remove_if_empty
 
@@ -151,6 +152,11 @@ def _remove(paths: list[str]) -> None:
 
 def create_environment(python: Path, folder: Path, with_pip: bool) -> Path:
     """Make the environment, without pip if need be: Debian leaves pip's installer out of its Python."""
+    if os.name == "nt" and (paths := path_file(python)):
+        if with_pip:
+            fix = "Name a full Python, or its version, with --python. To install into this one, leave out --venv."
+            raise bad_input(f"{python} is an embedded Python, which cannot make a virtual environment.", fix)
+        return _bare_copy(python, paths, folder)
     for flags in ([], ["--without-pip"]) if with_pip else (["--without-pip"],):
         done = subprocess.run([python, "-B", "-I", "-m", "venv", *flags, folder], capture_output=True, errors="replace")
         if done.returncode == 0 and (made := python_in(folder)):
@@ -158,3 +164,16 @@ def create_environment(python: Path, folder: Path, with_pip: bool) -> Path:
             return made
     reason = last_line(done.stderr or done.stdout)
     raise failure(Cause.ENVIRONMENT_UNWRITABLE, f"{python} could not create {folder}: {reason}")
+
+
+def _bare_copy(python: Path, paths: Path, folder: Path) -> Path:
+    """Return a copy of an embedded Python without its packages, to serve as a scratch environment."""
+    home = python.parent
+    (folder / "Lib/site-packages").mkdir(parents=True)
+    for file in filter(Path.is_file, home.iterdir()):
+        shutil.copy(file, folder)
+    for headers in filter(Path.is_dir, [home / "include", home / "libs"]):
+        shutil.copytree(headers, folder / headers.name)
+    libraries = [*home.glob("python3*.zip"), *filter(Path.is_dir, [home / "Lib", home / "DLLs"])]
+    (folder / paths.name).write_text("\n".join([*map(str, libraries), ".", "import site", ""]), "utf-8")
+    return folder / python.name
