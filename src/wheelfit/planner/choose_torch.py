@@ -263,7 +263,10 @@ class _TorchSearch:
         subject = f"No torch for {replace(target, torch=None)}"
         if target.driver.required:
             subject += f" that runs on {listed(target.driver.required)}"
-        return Finding(Cause.NO_PREBUILT_WHEEL, f"{subject} {predicate}", package)
+        fix = None
+        if target.torch and self._problem.would_lose_the_gpu(Torch.of(target.torch.release, "cpu")):
+            fix = "The CPU's builds were not tried. To give up the GPU, add --torch-backend cpu."
+        return Finding(Cause.NO_PREBUILT_WHEEL, f"{subject} {predicate}", package, fix)
 
     def _likely_culprits(self, options: Sequence[TorchOption]) -> list[Requirement]:
         """Return the requirements on the catalog's packages, or if there are none, all but those on torch."""

@@ -88,6 +88,13 @@ class Problem:
         """Whether the installed torch is sure to be kept."""
         return not self.change_torch and keeps_torch(self.target.torch, self.requirements, self.backend)
 
+    def would_lose_the_gpu(self, torch: Torch) -> bool:
+        """Return whether a CPU build would replace a GPU's unasked. On Windows, PyPI has only the CPU's."""
+        installed = self.target.torch
+        if self.target.platform != "windows" or self.backend or any(req.url for req in self.on_torch):
+            return False
+        return installed is not None and installed.maker is not None and torch.maker is None
+
     @property
     def undeclared(self) -> list[Requirement]:
         """The requirements on what a package was found to import without declaring it."""

@@ -92,7 +92,8 @@ class TorchRanking:
         """Return the options that may be chosen by default, and those whose build a hint names."""
         hinted = {hint.device for hint in self._hints}
         options = self._options
-        return [option for option in options.all if options.is_default(option) or option.torch.device in hinted]
+        eligible = [option for option in options.all if options.is_default(option) or option.torch.device in hinted]
+        return [option for option in eligible if not self._problem.would_lose_the_gpu(option.torch)]
 
     def _faults(self, option: TorchOption) -> list[Finding]:
         return errors(downgraded(self._options.faults(option), self._problem.policy.ignored))

@@ -209,6 +209,8 @@ class Search:
         old = self.problem.target.torch
         if old and old.build == option.torch.build and self._has_this_python(finder):
             return False
+        if self.problem.would_lose_the_gpu(option.torch):
+            return False
         if option.torch.device in self._expected_devices():
             return not options.faults(option)
         is_tied = old is not None and old.maker is not None and not old.cuda
