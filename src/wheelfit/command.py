@@ -41,6 +41,7 @@ class Command:
     upgrade_packages: Sequence[str] = ()
     force_reinstall: bool = False
     no_deps: bool = False
+    python_headers: bool = False
     build: bool = False
     jobs: int | None = None
     ignore: Sequence[Cause | str] = ()
@@ -92,6 +93,7 @@ class Command:
                 "--upgrade-package": self.upgrade_packages,
                 "--force-reinstall": self.force_reinstall,
                 "--no-deps": self.no_deps,
+                "--python-headers": self.python_headers,
                 "--no-check": not self.check,
                 "--require-gpu": self.require_gpu,
                 "--test": self.test,
@@ -125,6 +127,8 @@ class Command:
             return self.verb != "sync" and not self.build
         if words[0] in ("--with", "--skip"):
             return self.verb in ("install", "setup", "lock")
+        if words[0] == "--python-headers":
+            return self.verb == "install" and not self.python_headers
         if words[0] == "--ignore":
             return words[1] not in self.ignore
         return True

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from wheelfit.build.metadata import folder_metadata
 from wheelfit.command import Command
 from wheelfit.findings import Cause, bad_input
 from wheelfit.observer import Observer
-from wheelfit.operation.workspace import open_workspace
+from wheelfit.operation.workspace import Workspace, open_workspace
 from wheelfit.options import DEFAULT_TIMEOUT, Options, PathLike, as_list
 from wheelfit.planner.problem import Problem
 from wheelfit.report import Report, reporting
 from wheelfit.request.freeze import advising
 from wheelfit.session.requests import request_for
-from wheelfit.session.settings import Settings
+from wheelfit.session.settings import Settings, settings_for
 
 
 def install_packages(
@@ -31,6 +32,7 @@ def install_packages(
     upgrade: bool = False,
     force_reinstall: bool = False,
     no_deps: bool = False,
+    python_headers: bool = False,
     dry_run: bool = False,
     check: bool = True,
     require_gpu: bool = False,
@@ -61,6 +63,7 @@ def install_packages(
         upgrade=upgrade,
         force_reinstall=force_reinstall,
         no_deps=no_deps,
+        python_headers=python_headers,
         change_torch=change_torch,
         dry_run=dry_run,
         check=check,
@@ -74,12 +77,12 @@ def install_packages(
     )
     report = Report()
     with reporting(report, command):
-        if not (requirements or requirement_files or editables):
+        if not (requirements or requirement_files or editables or python_headers):
             raise bad_input("Name a package, as in: wheelfit install mmcv")
         settings = Settings.read(command, observer)
         with open_workspace(settings, may_describe=True) as here:
             report.about(here.target, [*settings.findings, *here.findings])
-            request, hints = request_for(here.settings, here.target, metadata=folder_metadata)
+            request, hints = request_for(here.settings, here.target, _with_headers(here), metadata=folder_metadata)
             report.findings += request.remarks
             problem = Problem.of(here.settings, here.target, request, hints)
             here.require_gpu(keeps_torch=not (change_torch or problem.on_torch))
@@ -88,3 +91,14 @@ def install_packages(
             report.include(here.install(problem, here.open_session(request.settings)))
             report.findings = advising(report.findings, request.if_refused)
     return report
+
+
+def _with_headers(here: Workspace) -> Command:
+    """Return the command with the wheel of Python's headers among its arguments, if it asks for that."""
+    given = here.settings.command
+    if not given.python_headers:
+        return given
+    from wheelfit.setup.headers import header_wheels
+
+    session = here.open_session(settings_for(here.target, here.settings.options))
+    return replace(given, arguments=[*given.arguments, *header_wheels(here.target, session, given.dry_run)])

@@ -28,7 +28,16 @@ from wheelfit.util.dates import day_start
 from wheelfit.util.files import parse_user_toml, read_user_file
 
 FORMAT = 1
-_KEYS_OF_A_PLAIN_PACKAGE = {"examples", "device-checks", "also", "by-platform", "source", "seen", "unconfirmed"}
+_KEYS_OF_A_PLAIN_PACKAGE = {
+    "examples",
+    "device-checks",
+    "also",
+    "by-platform",
+    "needs-headers",
+    "source",
+    "seen",
+    "unconfirmed",
+}
 
 
 @cache
@@ -244,6 +253,7 @@ def _package(name: str, table: Table, others: dict[str, Table]) -> Package:
         conda=table.parsed("conda", parse.conda_name, None),
         by_cuda=parse.by_version(table.table("by-cuda"), parse.distribution),
         by_platform=_by_platform(table.table("by-platform")),
+        needs_headers=table.get("needs-headers", bool, False),
         substitute=table.parsed("substitute", parse.distribution, None),
         repository=table.parsed("repository", parse.template, None),
         version_asserts=table.parsed("windows", str, None),

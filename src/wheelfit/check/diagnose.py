@@ -15,6 +15,7 @@ from wheelfit.catalog.requirements import (
     required_by,
 )
 from wheelfit.check.binaries import BinaryReview
+from wheelfit.check.headers import missing_headers
 from wheelfit.check.judge import check
 from wheelfit.check.mixtures import mixtures
 from wheelfit.check.modules import owner_of
@@ -48,19 +49,22 @@ def diagnose(
     catalog = fitting.catalog
     named = [installed_name(name, target, catalog) for name in names]
     required = required_by(named, target, catalog)
-    mixed = mixtures(target, catalog, required or target.packages, named)
+    from_files = [
+        *mixtures(target, catalog, required or target.packages, named),
+        *missing_headers(required or target.packages, named or _asked_for(target, catalog), target, catalog),
+    ]
     subjects = _subjects(named, required, target, catalog)
     dists = [subject.dist for subject in subjects]
     dists += [dist for dist in _gpu_packages(required or target.packages, fitting) if dist not in dists]
     if not dists:
-        if mixed or may_be_empty:
-            return Report(findings=list(ranked(downgraded(mixed, ignored))))
+        if from_files or may_be_empty:
+            return Report(findings=list(ranked(downgraded(from_files, ignored))))
         raise failure(Cause.NOT_FOUND, f"There is nothing to check: {target.environment.python} has no torch.", TORCH)
     observer.step(f"Checking {listed(dist.name for dist in dists)}")
     verdict = check(target, subjects, catalog, settings) if subjects else Verdict()
     binaries, predicted = BinaryReview(target, fitting, verdict.results).of(dists)
     findings = [
-        *mixed,
+        *from_files,
         *_explained(_merged(predicted, verdict.findings), dists, target, catalog),
         *hidden_by_checkouts(subjects, target.environment),
     ]

@@ -8,6 +8,7 @@ from dataclasses import replace
 from wheelfit.catalog.requirements import TORCH
 from wheelfit.check.blame import Blame
 from wheelfit.check.devices import cards_by_kind, gpus_by_device, unchecked_gpus, why_no_gpu
+from wheelfit.check.headers import ADD_HEADERS
 from wheelfit.check.installation import TargetInstallation
 from wheelfit.check.misses import miss_findings, misses_in, outside_torch
 from wheelfit.check.settings import CheckSettings
@@ -206,13 +207,13 @@ class VerdictBuilder:
     def _toolchain_finding(self, judgement: Judgement) -> Finding:
         """Return the error for a machine on which nothing compiles. No other build would do better."""
         lack = "there is no C compiler"
-        fix = "Install one (on Debian and Ubuntu, gcc and libc6-dev), or name one in the variable CC."
+        fix: Fix | str = "Install one (on Debian and Ubuntu, gcc and libc6-dev), or name one in the variable CC."
         if judgement.fault is Fault.NO_HEADERS:
             python = self._target.python_minor
             lack = "this Python has no headers"
             fix = f"Install them (on Debian and Ubuntu, python{python}-dev), or use a Python that comes with them."
             if self._target.platform == "windows":
-                fix = f"Copy the folders include and libs of a full Python {python} next to this python.exe."
+                fix = ADD_HEADERS
         evidence = self._installation.shortened(judgement.evidence)
         message = f"{self._title(judgement.step)} compiles C code on first use, and {lack}: {evidence}"
         return error_finding(Cause.TOOLCHAIN_MISMATCH, message, None, fix)

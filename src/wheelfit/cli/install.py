@@ -18,6 +18,7 @@ SYNTAX = Syntax(
             arguments.EDITABLE,
             *arguments.FILES,
             flag("--no-deps", help="install only the named packages"),
+            flag("--python-headers", help="give an embedded Python on Windows the headers that Triton needs"),
         ],
         "environment": arguments.ENVIRONMENT,
         "versions": [
@@ -72,5 +73,6 @@ def run(given: Namespace, terminal: Terminal) -> Report:
         upgrade=given.upgrade,
         force_reinstall=given.force_reinstall,
         no_deps=given.no_deps,
+        python_headers=given.python_headers,
     )
     return install_common.run(given, terminal, job)

@@ -197,6 +197,10 @@ class Environment:
         return self.scheme["purelib"]
 
     @property
+    def has_headers(self) -> bool:
+        return self.include is None or (self.include / "Python.h").exists()
+
+    @property
     def kind(self) -> str:
         if self.virtual:
             return "venv"

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from wheelfit.catalog.requirements import TORCH
 from wheelfit.check import judge
+from wheelfit.check.headers import missing_headers
 from wheelfit.check.settings import CheckSettings
 from wheelfit.check.shadows import hidden_by_checkouts
 from wheelfit.check.subjects import Subject, is_bound, subjects_among
@@ -41,7 +42,11 @@ class Prover:
         if not self.settings.wanted:
             not_run = note(Cause.NOT_CHECKED, "Nothing was run, as --no-check asked.", fix=Fix.run("check"))
             return Verdict(findings=(not_run,))
+        headers = self._missing_headers(plan, target)
+        if errors(headers):
+            return Verdict(findings=tuple(headers))
         verdict = self._check_packages(plan, target)
+        verdict = replace(verdict, findings=(*verdict.findings, *headers))
         if self.own and not errors(verdict.findings):
             verdict = _joined(verdict, self.own.run(target, self.settings.caching_in(self.session.cache)), plan)
         test = self.settings.test
@@ -60,6 +65,11 @@ class Prover:
                 if dist and is_bound(dist, self.session.catalog):
                     found += fitting.judge_installed(dist)[1]
         return errors(downgraded(found, plan.policy.ignored))
+
+    def _missing_headers(self, plan: Plan, target: LiveTarget) -> list[Finding]:
+        names = [step.name for step in plan.steps]
+        found = missing_headers(names, self._named(plan, target), target, self.session.catalog)
+        return downgraded(found, plan.policy.ignored)
 
     def _check_packages(self, plan: Plan, target: LiveTarget) -> Verdict:
         subjects = self._subjects(plan, target)
