@@ -7,13 +7,13 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
 from wheelfit.binary.model import Code
-from wheelfit.findings import Cause, WheelfitError, failure
+from wheelfit.findings import Cause, Fix, WheelfitError, failure
 from wheelfit.fit.gpu import gpu_arch, runs_on
 from wheelfit.target.model import Environment, Gpu, Target, numbers
 from wheelfit.text import last_line, listed
@@ -30,6 +30,8 @@ _NVCC = "nvcc.exe" if os.name == "nt" else "nvcc"
 class Toolkit:
     home: Path
     version: str
+    variables: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """What it needs to find the host compiler. On Windows even a dry run needs that."""
 
     @classmethod
     def at(cls, home: Path) -> Toolkit | None:
@@ -79,7 +81,7 @@ class Toolkit:
     def _require_to_know(self, special: list[Code]) -> None:
         """Ask nvcc about each arch, as its list leaves out those with a suffix."""
         for code in special:
-            if not _output(self.nvcc, "--dryrun", f"-arch=sm_{code}", "-c", "any.cu")[0]:
+            if not _output(self.nvcc, "--dryrun", f"-arch=sm_{code}", "-c", "any.cu", variables=self.variables)[0]:
                 fix = "Take it out of TORCH_CUDA_ARCH_LIST, or use a torch that was built for a CUDA which knows it."
                 raise mismatch(f"{self} cannot compile for sm_{code}.", fix)
 
@@ -120,11 +122,14 @@ class Toolkit:
 
     def _trial_error(self, compiler: str, arch: Code) -> str | None:
         """Compile an empty kernel with a host compiler, and return why that failed, if it did."""
-        choice = ["-ccbin", compiler] if compiler else []
+        options = ["-ccbin", compiler] if compiler else []
+        if os.name == "nt":
+            options.append("--use-local-env")  # as torch does, or nvcc activates Visual Studio again
+        options += [f"-arch=sm_{arch}", "-cubin"]
         with tempfile.TemporaryDirectory(prefix="wheelfit-nvcc-") as folder:
             source = Path(folder, "trial.cu")
             source.write_text(_TRIAL)
-            worked, output = _output(self.nvcc, *choice, f"-arch=sm_{arch}", "-cubin", source, "-o", f"{source}.out")
+            worked, output = _output(self.nvcc, *options, source, "-o", f"{source}.out", variables=self.variables)
         if worked:
             return None
         error = next((line for line in output.splitlines() if re.search("error|fatal", line)), last_line(output))
@@ -133,9 +138,11 @@ class Toolkit:
     def _unusable_compiler(self, compiler: str, reason: str) -> WheelfitError:
         release = self._gcc_that_cures(reason)
         fix = None
-        if release and (_TOO_NEW.search(reason) or _PACKS in reason):
+        if os.name == "nt":
+            fix = "Work in the Native Tools prompt of a Visual Studio that this CUDA supports."
+        elif release and (_TOO_NEW.search(reason) or _PACKS in reason):
             fix = f"Install g++-{release} (apt install g++-{release}), or name a compiler in CXX."
-        elif release and os.name != "nt":
+        elif release:
             fix = (
                 "The system's headers are too new for it. "
                 "With micromamba or conda on PATH, and CXX unset, wheelfit fetches a g++ that has older ones."
@@ -146,7 +153,7 @@ class Toolkit:
         return f"nvcc {self.version} ({self.nvcc})"
 
 
-def mismatch(message: str, fix: str | None) -> WheelfitError:
+def mismatch(message: str, fix: Fix | str | None) -> WheelfitError:
     return failure(Cause.TOOLCHAIN_MISMATCH, message, fix=fix)
 
 
@@ -161,8 +168,11 @@ def _no_newer_than(compiler: str, release: int) -> int:
 
 
 def chosen_home() -> tuple[str, Path] | None:
-    """Return the variable by which the user names a toolkit, as torch reads it, and its value."""
-    for name in ("CUDA_HOME", "CUDA_PATH"):
+    """Return the variable by which the user names a toolkit, as torch reads it, and its value.
+
+    On Windows, CUDA_PATH is no choice: each toolkit's installer sets it.
+    """
+    for name in ("CUDA_HOME",) if os.name == "nt" else ("CUDA_HOME", "CUDA_PATH"):
         if os.environ.get(name):
             return name, Path(os.environ[name])
     return None
@@ -190,7 +200,7 @@ def installed_toolkits(environment: Environment | None) -> Iterator[Toolkit]:
 def _possible_homes(environment: Environment | None) -> Iterator[Path]:
     """Yield the folders that may hold a toolkit: the environment's, that of PATH, and the system's."""
     if environment:
-        yield environment.prefix
+        yield environment.prefix / "Library" if os.name == "nt" else environment.prefix  # conda's
         for site in environment.sys_path:
             yield from site.glob("nvidia/cu[0-9]*")
     if command := shutil.which(_NVCC):
@@ -198,11 +208,16 @@ def _possible_homes(environment: Environment | None) -> Iterator[Path]:
         if "targets" in nvcc.parts:  # conda's is a link from the folder that is wanted
             nvcc = Path(command)
         yield nvcc.parent.parent
+    if os.name == "nt":
+        yield from (Path(home) for name, home in sorted(os.environ.items()) if name.startswith("CUDA_PATH"))
+        yield from sorted(Path(os.environ.get("PROGRAMFILES", ""), "NVIDIA GPU Computing Toolkit/CUDA").glob("v*"))
     yield from sorted([*Path("/usr/local").glob("cuda*"), *Path("/opt").glob("cuda*")])
 
 
 def how_to_get(cuda: str) -> str:
-    """Return a shell command that installs this CUDA's nvcc with conda."""
+    """Return a shell command that installs this CUDA's nvcc with conda; or, on Windows, what to do."""
+    if os.name == "nt":
+        return f"Install NVIDIA's CUDA Toolkit {cuda}, which can stand beside others, and leave CUDA_HOME unset."
     if numbers(cuda) >= (12,):
         packages = f"-c conda-forge cuda-nvcc-impl={cuda} cuda-version={cuda}"
     elif numbers(cuda) >= (11, 3):
@@ -232,10 +247,16 @@ def _compiler_names() -> list[str]:
     return ["g++", "c++", *(f"g++-{release}" for release in range(20, 4, -1))]
 
 
-def _output(*command: object) -> tuple[bool, str]:
+def _output(*command: object, variables: Mapping[str, str] | None = None) -> tuple[bool, str]:
     """Run a command, and return whether it succeeded and all that it printed."""
     try:
-        done = subprocess.run(list(map(str, command)), stdin=subprocess.DEVNULL, capture_output=True, timeout=120)
+        done = subprocess.run(
+            list(map(str, command)),
+            env={**os.environ, **(variables or {})},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=120,
+        )
     except (OSError, subprocess.TimeoutExpired) as error:
         return False, str(error)
     return done.returncode == 0, (done.stdout + done.stderr).decode(errors="replace")

@@ -5,14 +5,15 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from wheelfit.binary.model import Code
-from wheelfit.build import nvcc
+from wheelfit.build import msvc, nvcc
 from wheelfit.build.get_toolkit import Getter
 from wheelfit.build.nvcc import Toolkit, mismatch
-from wheelfit.findings import Cause, Finding, WheelfitError, bad_input, note, warning
+from wheelfit.check.headers import ADD_HEADERS
+from wheelfit.findings import Cause, Finding, Fix, WheelfitError, bad_input, note, warning
 from wheelfit.session.open import Session
 from wheelfit.target.model import BuildHost, Gpu, Maker
 from wheelfit.text import listed
@@ -42,25 +43,28 @@ def toolchain_for(target: BuildHost, cuda_sources: bool, session: Session, exact
     """
     compilers = nvcc.host_compilers()
     _require_python_headers(target)
+    prompt = msvc.compiler_variables(target.machine) if os.name == "nt" else {}
     torch = target.torch
     if not (torch.cuda and cuda_sources):
         force_cuda = "1" if torch.rocm else "0"
-        return Toolchain(variables={"FORCE_CUDA": force_cuda})
+        return Toolchain(variables=prompt | {"FORCE_CUDA": force_cuda})
     getter = Getter(target, torch.cuda, session)
     remarks: list[Finding] = []
-    kit = _toolkit(target, getter, exact_nvcc, remarks)
+    kit = replace(_toolkit(target, getter, exact_nvcc, remarks), variables=prompt)
     listed_archs = _listed_archs(target)
     gpus = _gpus(target, listed_archs, kit, session, remarks)
     archs = kit.archs_for(gpus, listed_archs)
     compiler_variables = _compiler_variables(kit, compilers, archs[0], getter)
     variables = _cuda_variables(kit, archs, _header_folders(target, kit, getter))
-    return Toolchain(kit, gpus, list(map(str, archs)), variables | compiler_variables, remarks)
+    return Toolchain(kit, gpus, list(map(str, archs)), prompt | variables | compiler_variables, remarks)
 
 
 def _require_python_headers(target: BuildHost) -> None:
     environment = target.environment
-    if environment.include and not (environment.include / "Python.h").exists():
-        fix = f"Install them, as with: apt install python{target.python_minor}-dev"
+    if environment.include and not environment.has_headers:
+        fix: Fix | str = f"Install them, as with: apt install python{target.python_minor}-dev"
+        if target.platform == "windows":
+            fix = replace(ADD_HEADERS, again=())  # a build comes before the install that would add them
         raise mismatch(f"{environment.python} has no headers: {environment.include / 'Python.h'} is missing.", fix)
 
 
@@ -87,12 +91,14 @@ def _header_folders(target: BuildHost, kit: Toolkit, getter: Getter) -> list[Pat
 
 def _cuda_variables(kit: Toolkit, archs: Sequence[Code], headers: list[Path]) -> dict[str, str]:
     arch_list = ";".join(f"{code.arch // 10}.{code.arch % 10}{code.suffix}" for code in archs)
+    given = {**os.environ, **kit.variables}
+    header_path = "INCLUDE" if os.name == "nt" else "CPATH"
     return {
         "CUDA_HOME": str(kit.home),
         "FORCE_CUDA": "1",
         "TORCH_CUDA_ARCH_LIST": arch_list if archs[-1].suffix else f"{arch_list}+PTX",
-        "CPATH": os.pathsep.join(filter(None, [*map(str, headers), os.environ.get("CPATH")])),
-        "PATH": os.pathsep.join([os.environ.get("PATH", os.defpath), str(kit.nvcc.parent)]),
+        header_path: os.pathsep.join(filter(None, [*map(str, headers), given.get(header_path)])),
+        "PATH": os.pathsep.join([given.get("PATH", os.defpath), str(kit.nvcc.parent)]),
     }
 
 
