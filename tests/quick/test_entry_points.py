@@ -320,3 +320,8 @@ def test_an_error_that_the_package_swallows_is_found_and_cured(machine):
     }
     result = set_up(machine, files)
     assert result.plan == {"lib": "1.0", "pyyaml": "6.0"} and lines(result) == {"paper": "ready"}
+
+
+def test_a_script_for_another_python_is_not_ready(machine):
+    result = set_up(machine, {"demo.py": "import yaml\nprint 'hello'"})
+    assert result.code == 1 and "SyntaxError" in lines(result)["demo.py"]

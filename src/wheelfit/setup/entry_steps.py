@@ -9,7 +9,7 @@ from pathlib import Path
 
 from wheelfit.inside.installation import Installation
 from wheelfit.inside.proof_steps import IMPORT, ProofStep
-from wheelfit.survey.entry_points import EntryPoint
+from wheelfit.survey.entry_points import EntryPoint, EntryPointKind
 from wheelfit.survey.imports import Closure
 from wheelfit.survey.source import Import
 
@@ -31,8 +31,14 @@ class EntrySteps:
 
     @cached_property
     def own(self) -> list[ImportStep]:
-        """Its own statements, in their order."""
-        return self._steps(self._safely(self.entry.imports, set()))
+        """Its own statements, in their order. A script is first compiled, to see that it is for this Python."""
+        steps = self._steps(self._safely(self.entry.imports, set()))
+        file = self.entry.source.file
+        if self.entry.kind is EntryPointKind.PACKAGE or file.suffix != ".py":
+            return steps
+        code = f"with open({str(file)!a}, 'rb') as file:\n    compile(file.read(), {file.name!a}, 'exec')"
+        step = ProofStep(str(file), code, self.closure.sources.root.name, f"compile {file.name}", IMPORT, torch=False)
+        return [ImportStep(Import("", file=file, line=1), step._replace(for_repository=True, own_code=True)), *steps]
 
     @cached_property
     def behind(self) -> list[ImportStep]:

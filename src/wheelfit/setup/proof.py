@@ -107,6 +107,7 @@ class _Proving:
         return second if second.reading.is_broken else first
 
     def _verdict_on_packages(self, judgements: Sequence[Judgement]) -> Verdict:
+        judgements = list(map(self._waived_without_a_gpu, judgements))
         findings = []
         clues = []
         for each in judgements:
@@ -115,12 +116,15 @@ class _Proving:
                 continue
             if each.waiver:
                 findings.append(waiver_finding(each.waiver, label, each.evidence, None))
-            elif lack_of_the_proof(each, self.installation.has_gpu):
-                findings.append(waiver_finding(Waiver.NO_DRIVER, label, each.evidence, None))
             else:
                 findings.append(failure_of(each, label, self.installation, self.settings.timeout))
                 clues.append(clue_for(each, self.installation))
         return Verdict(tuple(map(result_of, judgements)), tuple(findings), clues=tuple(filter(None, clues)))
+
+    def _waived_without_a_gpu(self, judgement: Judgement) -> Judgement:
+        if judgement.failed and lack_of_the_proof(judgement, self.installation.has_gpu):
+            return judgement._replace(fault=None, waiver=Waiver.NO_DRIVER)
+        return judgement
 
     def _with_entry_points(self, verdict: Verdict, judges: Sequence[EntryJudge]) -> Verdict:
         """Add each entry point's line. A broken main one fails the proof, unless a test is to decide."""

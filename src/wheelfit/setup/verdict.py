@@ -39,6 +39,8 @@ def lack_of_the_proof(judgement: Judgement, has_gpu: bool) -> str | None:
     error = outcome.root_error
     if judgement.waiver in _LACKS and not (judgement.waiver is Waiver.NO_DISPLAY and _A_LIBRARY.search(error)):
         return _LACKS[judgement.waiver]
+    if not has_gpu and "'torch._C' has no attribute '_cuda_" in error:
+        return "a GPU"
     if outcome.crashed or outcome.timed_out or error.startswith(_ABOUT_CODE) or _A_LIBRARY.search(error):
         return None
     evidence = f"{error}\n{outcome.statement}"

@@ -14,6 +14,7 @@ from wheelfit.util import literals
 
 _LARGEST_FILE = 1 << 20
 _CATCHES_AN_IMPORT = re.compile(r"\b(ImportError|ModuleNotFoundError|Exception|BaseException)\b")
+_IMPORT_LINE = re.compile(r"(from [\w.]+ )?import [\w., *]+(#.*)?\s*")
 # Calls that read a command line, serve, load or fetch weights, start a process, or write and delete files.
 _WORK = re.compile(
     r"(.*\.)?(parse_(known_)?args(_into_dataclasses)?|Fire|launch|mainloop|from_pretrained|load_state_dict|load_dataset"
@@ -82,7 +83,7 @@ class PythonFile:
     @classmethod
     def of(cls, text: str | bytes, file: Path) -> PythonFile:
         source = cls(file)
-        source._read(literals.parse(text).body, When.ALWAYS, on_import=True)
+        source._read(literals.parse(text).body or literals.parse(_only_imports(text)).body, When.ALWAYS, on_import=True)
         if not any(map(added_to_the_path, source.path_statements)):
             source.path_statements = []
         return source
@@ -119,6 +120,12 @@ class PythonFile:
             self.is_a_program = any(map(_is_work, _expressions_in(statement)))
 
 
+def _only_imports(text: str | bytes) -> str:
+    """Blank all but the plain import lines, of source that is for another Python than wheelfit's own."""
+    lines = (text if isinstance(text, str) else text.decode("utf-8", "replace")).split("\n")
+    return "\n".join(line if _IMPORT_LINE.fullmatch(line) else "" for line in lines)
+
+
 def _is_the_main_block(statement: ast.If) -> bool:
     test = statement.test
     if not (isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.Eq)):
@@ -149,7 +156,9 @@ def _blocks_in(statement: ast.stmt) -> Iterator[tuple[list[ast.stmt], bool]]:
 def _forgives_an_import(handler: ast.ExceptHandler) -> bool:
     if handler.type and not _CATCHES_AN_IMPORT.search(ast.unparse(handler.type)):
         return False
-    return not isinstance(handler.body[-1], ast.Raise)
+    last = handler.body[-1]
+    exits = isinstance(last, ast.Expr) and dotted(getattr(last.value, "func", last)) in ("exit", "sys.exit")
+    return not (exits or isinstance(last, ast.Raise))
 
 
 def _patches_a_module(statement: ast.stmt) -> bool:
