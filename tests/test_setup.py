@@ -244,3 +244,27 @@ def test_the_survey_passes_over_data_and_orders_extensions(world):
     survey = Survey(clone(world, files), load_catalog())
     assert [project.name for project in survey.projects] == ["base", "a"] and list(survey.tree.imports) == ["yaml"]
     assert survey.package_of("yaml") == "pyyaml"
+
+
+@pytest.mark.slow
+def test_the_projects_own_pin_on_torch_gives_way_too(world):
+    publish_setuptools(stock(world))
+    clone(world, {"setup.py": setup_py("paper", "1", install_requires=["torch==1.13.1", "torchvision==0.14.1"])})
+    offer = world.wheelfit("setup", "paper", "--gpu", "RTX 5090", code=1).json["alternatives"][0]
+    plan = world.wheelfit(*shlex.split(offer["command"])[1:], "--dry-run").plan
+    assert (plan["torch"], plan["torchvision"], plan["paper"]) == ("2.7.1+cu128", "0.22.1+cu128", "1")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["KIND = arrays.float", "def kind():\n    return arrays.float"])
+def test_a_name_that_its_own_code_uses_holds_that_package_back_and_no_other(world, source):
+    for minor in range(20, 30):
+        files = {"arrays/__init__.py": "float = float" if minor < 24 else ""}
+        world.publish("arrays", f"1.{minor}", files=files, uploaded=f"2022-{minor - 19:02}-01")
+    for version, day in ("1.0", "2019-01-01"), ("2.0", "2022-12-01"):
+        world.publish("certifi", version, uploaded=day)
+    files = {"README.md": "```\npython main.py\n```", "main.py": "import util", "util.py": f"import arrays\n{source}\n"}
+    clone(world, {"requirements.txt": "arrays\ncertifi\n", **files}, committed="2022-12-31")
+    result = world.wheelfit("setup", "paper")
+    assert result.plan == {"arrays": "1.23", "certifi": "2.0"}
+    assert f"paper/util.py:{source.count(':') + 2} uses arrays.float, which arrays 1.29 lacks" in result.said

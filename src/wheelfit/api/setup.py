@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 from wheelfit.command import Command
@@ -103,19 +102,16 @@ def set_up_repository(
 def _choose_and_set_up(setup: RepositorySetup, environment: SetupEnvironment, report: Report) -> None:
     """Set a repository up, or refuse. A dry run goes on after a refusal, to show the plan for the rest."""
     settings = setup.settings
-    if not settings.build and (extensions := still_to_compile(setup.survey, environment)):
-        report.findings.append(refusal_to_compile(extensions))
-        if not settings.command.dry_run:
-            return
-    choice = choose(setup, environment.existing(), environment.named_minor())
+    extensions = [] if settings.build else still_to_compile(setup.survey, environment)
+    choice = choose(setup, environment.existing(), environment.named_minor(), must_compile=bool(extensions))
     if isinstance(choice, Report):
         report.include(choice)
-        if not (settings.command.dry_run and choice.alternatives):
-            return
-        settings.observer.message("This plan is for --change-torch")
-        changing = replace(settings, command=replace(settings.command, change_torch=True))
-        choice = choose(replace(setup, settings=changing), environment.existing(), environment.named_minor())
-    if not isinstance(choice, Report):
+        return
+    if choice.refusal:  # its command compiles the extensions too
+        report.include(choice.refusal)
+    elif extensions:
+        report.findings.append(refusal_to_compile(extensions))
+    if report.ok or settings.command.dry_run:
         _set_up(choice, environment, report)
 
 
@@ -144,7 +140,10 @@ def _set_up(choice: SetupChoice, environment: SetupEnvironment, report: Report) 
         whole = here.install(problem, session, proof, revisers) if report.ok else Report()
         report.include(whole)
         if settings.command.dry_run and not report.packages:
-            Rest(problem, revisers).add_to(report, whole, here, session, still_to_compile(setup.survey, environment))
+            rest = Rest(problem, revisers)
+            if choice.offered:
+                choice.offered.prepare(rest)
+            rest.add_to(report, whole, here, session, still_to_compile(setup.survey, environment))
         if not report.checks:
             report.findings += advice_to_skip(report.findings, problem, setup.survey)
         if here.access and report.ok:

@@ -34,6 +34,10 @@ class Clue:
     """The package's dependencies that the user's failing code imports too. It may have passed on what they return."""
     absent: str | None = None
     """The top-level module that the package's own code imports, and that no installed package has."""
+    in_own_code: bool = False
+    """Whether a repository's own line has failed, so that only what that line uses can be to blame."""
+    miss: Miss | None = None
+    """What that line lacks."""
     source: Path | None = None
     """The folder of the code that failed, where that is no package but a plug-in."""
 

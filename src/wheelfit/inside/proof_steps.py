@@ -61,7 +61,7 @@ class ProofStep(NamedTuple):
     names: Sequence[str] = ()
     """The only lazy names to use, if not all."""
     looks_through: Optional[str] = None
-    """A module whose source is searched, after the code, for names that its dependencies lack. No miss fails it."""
+    """A module or a folder whose source is searched, after the code, for names that packages lack. No miss fails it."""
     system_library: Optional[str] = None
     """For an example with a ``limitation``: that holds only on a machine without this library."""
     alone: bool = False

@@ -93,7 +93,9 @@ def run_once(step: "Dict[str, Any]", has_time: "Callable[[], bool]") -> "Dict[st
     outcome["ran_on"] = str(scope.get("ran_on", ""))
     if step["lazy"]:
         outcome.update(lazy_names.use(sys.modules[step["lazy"]], step["names"], has_time, hooks.describe))
-    if step["looks_through"]:
+    if os.path.isabs(step["looks_through"] or ""):
+        outcome.update(used_names.look_up_in_folder(step["looks_through"], has_time))
+    elif step["looks_through"]:
         outcome.update(used_names.look_up(sys.modules[step["looks_through"]], has_time))
     return outcome
 

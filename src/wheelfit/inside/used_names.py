@@ -34,7 +34,20 @@ def look_up(module: "Any", has_time: "Callable[[], bool]") -> "Dict[str, Any]":
     loaded = {vars(each).get("__file__") for each in list(sys.modules.values()) if isinstance(each, ModuleType)}
     paths = [path for path in paths if path in loaded or not _is_private(path)]
     paths.sort(key=lambda path: path not in loaded)
-    names = _Names(module.__name__.partition(".")[0])
+    return _misses_among(paths, loaded, _Names(module.__name__.partition(".")[0]), has_time)
+
+
+def look_up_in_folder(folder: str, has_time: "Callable[[], bool]") -> "Dict[str, Any]":
+    """Do the same for those files of a repository that have been imported. It may hold the environment too."""
+    files = {str(vars(each).get("__file__")) for each in list(sys.modules.values()) if isinstance(each, ModuleType)}
+    own = [path for path in files if path.startswith(folder + os.sep) and "-packages" not in path[len(folder) :]]
+    paths = sorted(path for path in own if path.endswith(".py") and not path.startswith(sys.prefix + os.sep))
+    return _misses_among(paths, files, _Names(""), has_time)
+
+
+def _misses_among(
+    paths: "List[str]", loaded: "Set[Any]", names: "_Names", has_time: "Callable[[], bool]"
+) -> "Dict[str, Any]":
     misses: "Dict[str, Any]" = {}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

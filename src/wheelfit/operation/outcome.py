@@ -41,6 +41,8 @@ def _failure(history: History, settings: Settings, offers: Sequence[Reviser]) ->
     if failed and history.last.broke_off and not failure.cause.is_environmental:
         report.findings += [finding.softened() for finding in failure.findings]
     report.findings += what_was_tried(history)
+    for reviser in offers:
+        report.findings += reviser.diagnosed(history)
     # If it installs and then fails, the indexes cannot tell what would work, unless a build was to blame.
     if offers and (not failed or history.problem.rejected):
         from wheelfit.operation.alternatives import advise  # slow to load

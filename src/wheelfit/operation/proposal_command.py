@@ -93,6 +93,7 @@ def _with_requirements(given: Command, change: Change) -> Command | None:
     if any(req.origin is Origin.FILE for req in change.dropped):
         return None
     overrides = [*given.options.overrides, *(req.argv()[-1] for req in change.changed if req.origin is Origin.FILE)]
+    overrides = list(dict.fromkeys(overrides))
     if given.verb == "setup":
         return given.with_options(overrides=[*overrides, *change.torch_pin])
     typed = _words([req for req in change.proposal.problem.requirements if req.origin is not Origin.FILE])

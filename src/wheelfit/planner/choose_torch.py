@@ -143,7 +143,8 @@ class _TorchSearch:
                 return result
         if self._index_errors:
             return Failure((self._index_errors[-1],))
-        return Failure(tuple(self._explain_failure(options)))
+        furthest = self._furthest_failure()
+        return Failure(tuple(self._explain_failure(options)), unmet_with_a_torch=furthest.unmet)
 
     def _lacking_libraries(self) -> list[Finding]:
         """Return why the best of the torches that would not load here was passed over."""
@@ -220,7 +221,7 @@ class _TorchSearch:
 
     def _explain_failure(self, options: Sequence[TorchOption]) -> Sequence[Finding]:
         """Return why none of the options gave a plan."""
-        found = self._most_telling_findings()
+        found = self._furthest_failure().findings
         if self._protected:
             return [_would_break(self._protected), *found]
         only_one_release = len({option.torch.release for option in options}) == 1
@@ -232,15 +233,9 @@ class _TorchSearch:
             return found
         return [self._no_torch_has_wheels(options), *found]
 
-    def _most_telling_findings(self) -> Sequence[Finding]:
-        """Return the findings of the failure that got furthest."""
-        if self._failures:
-            return self._failures[0].findings
-        if self._failure_with_installed:
-            return self._failure_with_installed.findings
-        if self._early_failures:
-            return self._early_failures[0].findings
-        return ()
+    def _furthest_failure(self) -> Failure:
+        failures = [*self._failures, self._failure_with_installed, *self._early_failures]
+        return next(filter(None, failures), Failure(()))
 
     def _no_torch_has_wheels(self, options: Sequence[TorchOption]) -> Finding:
         """Return an error that names a package with no wheel for any torch, or else the packages that share none."""

@@ -41,7 +41,9 @@ class Planner:
     def with_names(self, problem: Problem) -> Problem:
         """Return a problem with the names of its folders and git URLs, which only their metadata tells."""
         named = (replace(req, name=req.name or self.sources.wheels.direct(req).name) for req in problem.requirements)
-        return replace(problem, requirements=tuple(named))
+        reqs = tuple(named)
+        folders = frozenset(req.name for req in reqs if (req.url or "").startswith("file:"))
+        return replace(problem, requirements=reqs, policy=replace(problem.policy, folders=folders))
 
     def _plan(self, problem: Problem) -> Plan | Failure:
         if not self.sources.may_compile:

@@ -112,6 +112,8 @@ class Failure:
     """Whether the resolver ran out of steps."""
     torches_that_may_help: tuple[Requirement, ...] | None = None
     """If set, a torch that meets none of these requirements would fail in the same way."""
+    unmet_with_a_torch: tuple[Requirement, ...] = ()
+    """Where several torches were tried, the ``unmet`` of the one that got furthest."""
 
     def would_recur_with(self, torch: Torch) -> bool:
         reqs = self.torches_that_may_help

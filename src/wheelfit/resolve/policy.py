@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from wheelfit.catalog.requirements import Origin, Requirement
@@ -38,6 +39,9 @@ class Policy:
     """With ``metadata_only``: whether to follow plain packages too."""
     overrides: Mapping[str, Sequence[Requirement]] = field(default_factory=dict)
     """By package, what stands in for every declared requirement on it, as in uv."""
+    loosened: frozenset[str] = frozenset()
+    """The packages of which the metadata of ``folders`` limits no versions, as the request does that in its place."""
+    folders: frozenset[str] = frozenset()
     provided: Mapping[str, Version] = field(default_factory=dict)
     """The packages that a target which is not here is known to have."""
 
@@ -53,6 +57,8 @@ class Policy:
                 for override in self.overrides[req.name]:
                     extras = override.extras | req.extras
                     yield replace(override, extras=extras, parent=req.parent, of_extra=req.of_extra)
+            elif req.name in self.loosened and req.parent in self.folders and req.origin is Origin.METADATA:
+                yield replace(req, specifier=SpecifierSet())
             elif not self._is_provided(req):
                 yield req
 

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
-from wheelfit.build.sources import Sources
 from wheelfit.catalog.any_of import choices_of
-from wheelfit.findings import WheelfitError
-from wheelfit.operation.loop import Operation
-from wheelfit.planner.planner import Planner
+from wheelfit.command import Command
+from wheelfit.operation.alternatives import whose
 from wheelfit.planner.problem import Problem, keeps_torch, versions_in
 from wheelfit.report import Alternative, Report
 from wheelfit.request.read import Request
-from wheelfit.resolve.plan import Plan
 from wheelfit.setup import python
-from wheelfit.setup.newer_torch import NewerTorch, UsableTorches
+from wheelfit.setup.newer_torch import UsableTorches
 from wheelfit.setup.repository import RepositorySetup
+from wheelfit.setup.torch_search import Consent, TorchFound, TorchSearch
 from wheelfit.text import command, listed, redact
 
 
@@ -30,9 +29,14 @@ class SetupChoice:
     """The minor release."""
     reasons: list[str]
     """Each choice in words, with the place that led to it."""
+    refusal: Report | None = None
+    """Set if these choices are only offered, as they need an option that the user has not given."""
+    offered: TorchFound | None = None
 
 
-def choose(setup: RepositorySetup, environment: Path | None, named_python: str | None) -> SetupChoice | Report:
+def choose(
+    setup: RepositorySetup, environment: Path | None, named_python: str | None, must_compile: bool
+) -> SetupChoice | Report:
     """Return the choices, or a refusal if the repository's torch cannot run here.
 
     The Python is that of ``environment`` if there is one, or else ``named_python`` if there is one.
@@ -50,9 +54,13 @@ def choose(setup: RepositorySetup, environment: Path | None, named_python: str |
     torches = list(usable.in_place_of(problem.on_torch))
     if not torches:
         return choice
+    search = TorchSearch(setup, torches, usable, environment, choice.python)
     if environment or named_python:
-        torches = [torch for torch in torches if torch.python_near(choice.python) == choice.python]
-    return _with_newer_torch(choice, problem, torches, usable, environment)
+        same_python = [torch for torch in torches if torch.python_near(choice.python) == choice.python]
+        if not same_python:
+            return _on_another_python(choice, problem, search, must_compile)
+        search.torches = same_python
+    return _with_newer_torch(choice, problem, search, must_compile)
 
 
 def _allowed_pythons(setup: RepositorySetup) -> list[str]:
@@ -80,32 +88,37 @@ def _with_best_python(
 
 
 def _with_newer_torch(
-    choice: SetupChoice,
-    problem: Problem,
-    torches: Sequence[NewerTorch],
-    usable: UsableTorches,
-    environment: Path | None,
+    choice: SetupChoice, problem: Problem, search: TorchSearch, must_compile: bool
 ) -> SetupChoice | Report:
-    """Take the first torch that has a plan; or offer it, without ``--change-torch``.
+    """Take the nearest torch that has a plan, if the user has allowed all that it takes. Or else offer it."""
+    refusal = search.usable.refusal(problem.on_torch)
+    found = search.best(must_compile)
+    if found is None:
+        fix = "No torch that runs here goes with the rest of the repository. With the nearest one:"
+        return Report(findings=[refusal.with_fix(fix), *search.obstacles])
+    offer = _offer(choice, problem, found, choice.setup.settings.command)
+    setup = search.allowing(found.needs).with_torch(found.torch)
+    minor = found.plan.target.python_minor
+    if problem.change_torch and found.needs == Consent():
+        return SetupChoice(setup, minor, [f"{offer.summary}, for this machine", *_dates(setup)])
+    reasons = ["This plan is for the command that is offered below", *_dates(setup)]
+    return SetupChoice(setup, minor, reasons, Report(findings=[refusal], alternatives=[offer]), found)
 
-    With ``--build`` too, the nearest one is taken although none has a plan.
-    """
-    refusal = usable.refusal(problem.on_torch)
-    for torch in torches:
-        setup = choice.setup.with_torch(torch)
-        minor = torch.python_near(choice.python)
-        plan = _plan_from_indexes(setup, environment, minor)
-        if plan and plan.target.torch and usable.can_compile_for(plan.target.torch.cuda):
-            offer = _offer(choice, problem, torch, plan)
-            if not problem.change_torch:
-                return Report(findings=[refusal], alternatives=[offer])
-            return SetupChoice(setup, minor, [f"{offer.summary}, for this machine", *_dates(setup)])
-    if torches and problem.change_torch and choice.setup.settings.build:
-        minor = torches[0].python_near(choice.python)
-        reason = f"torch {torches[0].version} and Python {minor}, for this machine"
-        return SetupChoice(choice.setup.with_torch(torches[0]), minor, [reason])
-    fix = "No newer torch has all that it needs as wheels. Try again with --change-torch, --community and --build."
-    return Report(findings=[refusal.with_fix(fix)])
+
+def _on_another_python(choice: SetupChoice, problem: Problem, search: TorchSearch, must_compile: bool) -> Report:
+    """Offer a new environment, as no torch that runs here has a build for the Python that was given."""
+    refusal = search.usable.refusal(problem.on_torch)
+    refusal = refusal.with_fix(f"No torch that runs here has a build for Python {choice.python}.")
+    found = replace(search, environment=None).best(must_compile)
+    if found is None:
+        return Report(findings=[refusal])
+    given = choice.setup.settings.command.with_options(python=None)
+    if search.environment:
+        folder = f"{choice.setup.survey.root / '.venv'}{found.plan.target.python_minor}"
+        while os.path.lexists(folder):
+            folder += "-new"
+        given = replace(given, venv=folder)
+    return Report(findings=[refusal], alternatives=[_offer(choice, problem, found, given)])
 
 
 def _dates(setup: RepositorySetup) -> list[str]:
@@ -113,32 +126,27 @@ def _dates(setup: RepositorySetup) -> list[str]:
     return [f"Versions as of {as_of}"] if as_of else []
 
 
-def _plan_from_indexes(setup: RepositorySetup, environment: Path | None, minor: str) -> Plan | None:
-    """Plan what comes from indexes. The repository's own folders have no say in the torch."""
-    problem, request = setup.problem(setup.target(environment, minor))
-    problem = replace(problem, requirements=tuple(req for req in problem.requirements if not req.url))
-    with setup.settings.open_session(request.settings) as session:
-        result = Operation(setup.settings, Planner(Sources(problem.target, session))).attempt(problem).last.result
-    if isinstance(result, Plan):
-        return result
-    if result.cause.is_environmental:
-        raise WheelfitError(*result.findings)
-    return None
-
-
-def _offer(choice: SetupChoice, problem: Problem, torch: NewerTorch, plan: Plan) -> Alternative:
+def _offer(choice: SetupChoice, problem: Problem, found: TorchFound, given: Command) -> Alternative:
+    plan = found.plan
     chosen = versions_in(plan)
     planned = [req for req in problem.requirements if req.name in chosen]
     changes = [f"{req} becomes {chosen[req.name].public}" for req in planned if not req.allows(chosen[req.name], True)]
     minor = plan.target.python_minor
     if minor != choice.python:
         changes.append(f"Python {choice.python} becomes {minor}")
-    argv = replace(choice.setup.settings.command, change_torch=True).argv()
+    summary = f"{plan.target.torch}: {listed(dict.fromkeys(changes), 12)}"
+    if found.needs.skip:
+        summary += f"; without {listed(found.needs.skip)}, of which no version goes with it"
+    if found.untrusted:
+        theirs = [file.name for file in plan.files if file.link.is_community]
+        summary += f"; with {listed(theirs)}{whose(found.untrusted)}"
+    if found.needs.build:
+        summary += f"; {listed(map(os.path.basename, found.to_compile))} would be compiled"
     return Alternative(
         kind="torch",
-        summary=f"{plan.target.torch}: {listed(changes, 12)}",
-        command=redact(command("wheelfit", *argv)),
-        torch=str(torch.version),
+        summary=summary,
+        command=redact(command("wheelfit", *found.needs.added_to(given).argv())),
+        torch=str(found.torch.version),
         cuda=plan.target.torch.cuda if plan.target.torch else None,
         python=minor,
         packages={req.name: chosen[req.name].public for req in planned},

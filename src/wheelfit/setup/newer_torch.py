@@ -42,11 +42,19 @@ class NewerTorch:
         catalog = problem.catalog
         reqs = [self._revised(req, catalog) for req in problem.requirements]
         near = nearest_to((req.name, highest_version(req)) for req in reversed(reqs))
+        loosened = frozenset(req.name for req in reqs if not req.url)
+        # A pin that has won over the project's metadata would come back as an override.
+        asked = {(req.name, req.by) for req in problem.requirements if req.by != "--override"}
+        overrides = {
+            name: theirs
+            for name, theirs in problem.policy.overrides.items()
+            if asked.isdisjoint((req.name, req.by) for req in theirs)
+        }
         return replace(
             problem,
             requirements=tuple(req for req in reqs if not catalog.torches.is_companion(req.name)),
             hints=replace(problem.hints, backend=None, device=None),
-            policy=problem.policy.preferring(near),
+            policy=replace(problem.policy.preferring(near), overrides=overrides, loosened=loosened),
             backend=None if problem.backend == problem.hints.backend else problem.backend,
         )
 

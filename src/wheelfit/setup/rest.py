@@ -30,6 +30,8 @@ class Rest:
     """Those that ``setup`` has beside the usual ones."""
     taken_out: list[str] = field(default_factory=list)
     to_compile: list[str] = field(default_factory=list)
+    may_compile: bool = False
+    """Whether a package with no fitting wheel is planned from its source code. No compiler is looked for."""
 
     def add_to(
         self, report: Report, whole: Report, here: Workspace, session: Session, extensions: Sequence[FolderProject]
@@ -53,8 +55,14 @@ class Rest:
             rest.extra = {**rest.extra, "would_compile": listed(self.to_compile, len(self.to_compile))}
         report.include(replace(rest, extra={**rest.extra, **extra}))
 
+    def leave_out(self, name: str, url: str = "") -> None:
+        self._take_out({name}, {url})
+        self.taken_out.append(name)
+
     def _plan(self, here: Workspace, session: Session) -> Report:
-        operation = here.operation(Planner(Sources(self.problem.target, session)))
+        operation = here.operation(Planner(Sources(self.problem.target, session, may_compile=self.may_compile)))
+        show = operation.apply
+        operation = replace(operation, apply=lambda problem, plan: show(problem, replace(plan, builds=())))
         operation = replace(operation, retries=(*operation.retries, *self.revisers), offers=())
         found = Report()
         for _ in range(_MOST_ROUNDS):

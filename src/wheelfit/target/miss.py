@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 
 from packaging.version import Version
+
+from wheelfit.util.version_tests import VersionTest
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,14 @@ class Miss:
     """That of the environment in which it was found."""
     last: Version | None = None
     """The last release of the dependency that had the name, if that has been found."""
+    is_own: bool = False
+    """Whether a repository's own code uses it. If only a version test stops that code, ``name`` is empty."""
+    written: datetime | None = None
+    """When that repository was last changed."""
+    tests: tuple[VersionTest, ...] = field(default=(), compare=False)
+    """The tests of the dependency's version that lead to the line."""
 
     def __str__(self) -> str:
+        if not self.name:
+            return f"The version test at {self.use} refuses {self.dependency} {self.version}"
         return f"{self.use}, which {self.dependency} {self.version} lacks"

@@ -115,5 +115,7 @@ def _joined(earlier: Verdict, later: Verdict, plan: Plan) -> Verdict:
     done = {(result.package, result.op) for result in earlier.results}
     more = [result for result in later.results if (result.package, result.op) not in done]
     findings = (*earlier.findings, *downgraded(later.findings, plan.policy.ignored))
-    joined = replace(later, results=(*earlier.results, *more), findings=findings, misses=earlier.misses)
+    joined = replace(
+        later, results=(*earlier.results, *more), findings=findings, misses=(*earlier.misses, *later.misses)
+    )
     return replace(joined, entry_points=(*earlier.entry_points, *later.entry_points))

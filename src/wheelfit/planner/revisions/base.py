@@ -133,6 +133,10 @@ class Reviser:
         """Return a plan with findings that say what this reviser has changed in it."""
         return plan
 
+    def diagnosed(self, history: History) -> Iterable[Finding]:
+        """Yield what this reviser can add to the errors, when no attempt has passed."""
+        return ()
+
     def concluded(self, history: History, plan: Plan, findings: list[Finding]) -> list[Finding]:
         """Return the findings of a plan that has passed and stays, with what this reviser can add to them."""
         return findings

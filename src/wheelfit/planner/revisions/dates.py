@@ -72,7 +72,7 @@ class Dates:
         return holds
 
     def of_everything(self) -> list[Hold]:
-        if self._clue.switched_off and not self._dependencies:
+        if self._clue.in_own_code or (self._clue.switched_off and not self._dependencies):
             return []
         moments = [*self._of_package[-1:], *self._before_the_package[-1:]]
         return [Hold(self._dependencies, moment, self._clue, wide=True) for moment in moments]

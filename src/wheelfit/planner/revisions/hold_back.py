@@ -12,6 +12,7 @@ from wheelfit.planner.revisions.base import History, Reviser, Revision
 from wheelfit.planner.revisions.dates import MAX_NARROW, MAX_WIDE, Dates
 from wheelfit.planner.revisions.holds import Hold, Holding, Tried, gist, tried_so_far
 from wheelfit.planner.revisions.moves import with_moves_explained
+from wheelfit.planner.revisions.own_lines import OwnLines, goes_with_torch
 from wheelfit.planner.revisions.releases import MAX_PROBES, ReleaseSearch, chosen_in, is_from_a_url
 from wheelfit.resolve.plan import Failure, Plan
 from wheelfit.text import listed
@@ -49,7 +50,14 @@ class HoldBack(Reviser):
         made = [holds[-1] for holds in self._holds_so_far(history)]
         obstacles: list[WheelfitError] = []
         for failure, clue in _to_cure(tried):
-            cures = _Cures(failure, clue, tried, made, history.session.finder(failure.plan.target))
+            finder = history.session.finder(failure.plan.target)
+            if clue.miss and goes_with_torch(clue.miss.dependency, finder.catalog):
+                continue
+            if clue.miss and (last := OwnLines(history, finder).traced(clue.miss).last):
+                name = clue.miss.dependency
+                yield failure.revised(Hold((name,), last, clue), f"{clue.miss}; trying {name} {last}")
+                continue
+            cures = _Cures(failure, clue, tried, made, finder)
             yield from cures.in_order()
             obstacles += cures.obstacles
         if obstacles:

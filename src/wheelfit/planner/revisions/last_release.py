@@ -24,7 +24,7 @@ from wheelfit.target.detect import detect
 from wheelfit.target.miss import Miss
 from wheelfit.util.archives import open_wheel
 
-_LARGEST_WHEEL = 100 << 20
+LARGEST_WHEEL = 100 << 20
 _SERIES_BACK = (0, 1, 3, 7)
 
 Has = Callable[[Version], bool | None]
@@ -91,7 +91,7 @@ class EarlierReleases:
         if req.name == TORCH or self.finder.catalog.package(req.name).compiled:
             return []
         files = self.finder.matching(req.name, [req])
-        return [file for file in files if file.is_wheel and (file.link.size or 0) <= _LARGEST_WHEEL]
+        return [file for file in files if file.is_wheel and (file.link.size or 0) <= LARGEST_WHEEL]
 
     def _existed(self, version: Version, date: datetime | None) -> bool:
         uploaded = self.finder.dates.uploaded(self._files[version])

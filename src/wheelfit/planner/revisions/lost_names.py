@@ -18,6 +18,7 @@ from wheelfit.findings import Cause, Finding, WheelfitError, warning
 from wheelfit.planner.problem import Problem, versions_after
 from wheelfit.planner.revisions.base import History, Reviser, Revision
 from wheelfit.planner.revisions.last_release import EarlierReleases
+from wheelfit.planner.revisions.own_lines import OwnLines, goes_with_torch
 from wheelfit.planner.revisions.releases import chosen_in, is_from_a_url
 from wheelfit.resolve.plan import Failure, Plan
 from wheelfit.resolve.preferences import Prefer, Preference
@@ -64,10 +65,20 @@ class LostNames(Reviser):
             return plan
         return replace(plan, doubts=lambda misses: bool(_Tracer(history, plan).cures(misses)))
 
+    def diagnosed(self, history: History) -> Iterator[Finding]:
+        """Name the repository's own line that the latest failure came from, and the last release that it works with."""
+        for attempt in reversed(history.attempts):
+            if attempt.faults and isinstance(attempt.result, Plan) and not attempt.revision.probes:
+                misses = [clue.miss for clue in attempt.verdict.clues if clue.miss]
+                yield from _Tracer(history, attempt.result).own_lines.findings(misses)
+                return
+
     def concluded(self, history: History, plan: Plan, findings: list[Finding]) -> list[Finding]:
         """Add what takes an index to know: the last release that had a name, and which names torch has dropped."""
         tracer = _Tracer(history, plan)
-        misses = history.last.verdict.misses
+        own = [miss for miss in history.last.verdict.misses if miss.is_own]
+        findings = [*findings, *tracer.own_lines.findings(own)]
+        misses = [miss for miss in history.last.verdict.misses if not miss.is_own]
         plain = outside_torch(misses)
         better = dict(zip(miss_findings(plain), miss_findings(tracer.traced(plain)), strict=True))
         dropped = [miss for miss in misses if miss.dependency == TORCH and tracer.is_older_than_torch(miss.package)]
@@ -81,6 +92,7 @@ class _Tracer:
         self._history = history
         self._plan = plan
         self._finder = history.session.finder(plan.target)
+        self.own_lines = OwnLines(history, self._finder)
 
     def traced(self, misses: Sequence[Miss]) -> list[Miss]:
         """Return the misses, the first few with the last release that had the name."""
@@ -93,8 +105,11 @@ class _Tracer:
     def cures(self, misses: Sequence[Miss]) -> list[Miss]:
         """Return the misses of new packages in code that was loaded, for which a dependency may go back."""
         new = {step.name for step in self._plan.changes}
-        traced = self.traced(outside_torch(misses))
-        return [miss for miss in traced if miss.is_loaded and miss.package in new and self._may_go_back(miss)]
+        catalog = self._finder.catalog
+        movable = [miss for miss in misses if not (miss.is_own and goes_with_torch(miss.dependency, catalog))]
+        traced = self.traced(outside_torch(movable))
+        new_ones = [miss for miss in traced if (miss.dependency if miss.is_own else miss.package) in new]
+        return [miss for miss in new_ones if miss.is_loaded and self._may_go_back(miss)]
 
     def is_older_than_torch(self, package: str) -> bool:
         """Return whether a package came out before this series of torch, so that it knows of no later one."""
@@ -104,8 +119,10 @@ class _Tracer:
         return bool(span and released and released < span[0])
 
     def _last_with(self, miss: Miss, misses: Sequence[Miss]) -> Version | None:
+        if miss.is_own:
+            return self.own_lines.traced(miss, misses).last
         history = self._history
-        alike = [other for other in misses if other.dependency == miss.dependency]
+        alike = [other for other in misses if other.dependency == miss.dependency and other.name]
         earlier = EarlierReleases(alike, self._finder, history.planner.sources.wheels, history.session)
         return earlier.last_with(miss.name, self._released(miss.package))
 
@@ -117,7 +134,7 @@ class _Tracer:
         # What other dependencies require does not count, as they may go back too.
         if not all(req.allows(miss.last) for req in step.required if req.parent in (None, miss.package)):
             return False
-        released = self._released(miss.package)
+        released = miss.written if miss.is_own else self._released(miss.package)
         last = self._released(miss.dependency, miss.last)
         return bool(released and last and last >= released - _STILL_IN_USE)
 

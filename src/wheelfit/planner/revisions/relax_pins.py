@@ -39,7 +39,9 @@ class RelaxPins(Reviser):
         faults = errors(failure.findings)
         if not faults or faults[0].cause not in _RELAXING_MAY_CURE:
             return
-        at_fault = [fault.package for fault in faults] + [req.parent for req in failure.unmet]
+        at_fault = [fault.package for fault in faults] + [
+            req.parent for req in (*failure.unmet, *failure.unmet_with_a_torch)
+        ]
         for name in at_fault:
             if relaxed := _without_soft_pins_on(name, problem):
                 yield Revision(relaxed)
