@@ -6,55 +6,58 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
+from tests.support.in_process import replace_everywhere
 from tests.support.projects import write_files
+from wheelfit.planner.revisions.own_lines import goes_with_torch
 from wheelfit.util.version_tests import version_tests
 
 DETR = """\
-import torchvision
-if float(torchvision.__version__[:3]) < 0.5:
-    from torchvision.ops import _Empty
+import vision
+if float(vision.__version__[:3]) < 0.5:
+    from vision.ops import _Empty
 """
 
 
 @pytest.fixture
-def machine(machine_with):
+def machine(machine_with, monkeypatch):
+    """vision stands for torchvision, whose real name would bring a torch and the catalog's ops into the proof."""
+    replace_everywhere(monkeypatch, goes_with_torch, lambda name, _: name == "vision")
     machine = machine_with()
     for version in ("0.4.2", "0.9.1", "0.10.0", "0.14.1", "0.22.1"):
         ops = "class _Empty: pass\n" if version == "0.4.2" else ""
-        ops += "from torchvision.boxes import *\n"
+        ops += "from vision.boxes import *\n"
         boxes = "" if version == "0.22.1" else "def old_nms(): pass\n"
         files = {"__init__.py": f"__version__ = {version!r}", "ops.py": ops, "boxes.py": boxes}
-        files = {f"torchvision/{name}": text for name, text in files.items()}
-        machine.indexes.publish("torchvision", version, files=files, uploaded="2020-01-01")
-    machine.have("torchvision", "0.22.1", files=files)
+        files = {f"vision/{name}": text for name, text in files.items()}
+        machine.indexes.publish("vision", version, files=files, uploaded="2020-01-01")
     return machine
 
 
 def refusal(machine, source):
     files = {"README.md": "```\npython main.py\n```\n", "main.py": "import util.misc\n", "util/misc.py": source}
-    write_files(Path("paper"), {"requirements.txt": "lib\n", **files})
+    write_files(Path("paper"), {"requirements.txt": "lib\nvision\n", **files})
     for version, day in ("1.0", "2019-01-01"), ("2.0", "2025-01-01"):
         machine.indexes.publish("certifi", version, uploaded=day)
     machine.indexes.publish("lib", "1.0", ["certifi"], uploaded="2019-01-01")
     result = machine.wheelfit("setup", "paper", "--python", machine.prefix)
-    assert result.code == 1 and "tried too" not in result.said and result.plan["certifi"] == "2.0", result.said
+    assert result.code == 1 and "tried too" not in result.said and "certifi 1.0" not in result.err, result.said
     return result.said
 
 
 def test_its_own_version_test(machine):
     said = refusal(machine, DETR)
-    assert "paper/util/misc.py:3 uses torchvision.ops._Empty, which torchvision 0.22.1 lacks" in said
-    assert "The version test in line 2 leads there. torchvision 0.9.1 is the last that this line works with" in said
+    assert "paper/util/misc.py:3 uses vision.ops._Empty, which vision 0.22.1 lacks" in said
+    assert "The version test in line 2 leads there. vision 0.9.1 is the last that this line works with" in said
 
 
 def test_a_name_that_went(machine):
-    said = refusal(machine, "\nfrom torchvision.ops import old_nms\n")
-    assert "paper/util/misc.py:2 uses torchvision.ops.old_nms" in said and "torchvision 0.14.1 is the last" in said
+    said = refusal(machine, "\nfrom vision.ops import old_nms\n")
+    assert "paper/util/misc.py:2 uses vision.ops.old_nms" in said and "vision 0.14.1 is the last" in said
 
 
 def test_an_assert(machine):
-    said = refusal(machine, "import torchvision as tv\nassert tv.__version__.startswith('0.1')\n")
-    assert "test at paper/util/misc.py:2 refuses torchvision 0.22.1. torchvision 0.14.1 is the last" in said
+    said = refusal(machine, "import vision as tv\nassert tv.__version__.startswith('0.1')\n")
+    assert "test at paper/util/misc.py:2 refuses vision 0.22.1. vision 0.14.1 is the last" in said
 
 
 @pytest.mark.parametrize(

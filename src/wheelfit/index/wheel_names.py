@@ -13,7 +13,7 @@ _MOST_MODULES = 12
 
 
 def has_name(dotted: str, wheel: zipfile.ZipFile) -> bool:
-    """Return whether a name is a module, or is bound at the top of its module or of one that that imports ``*`` from."""
+    """Return whether a name is a module, or is bound at the top of its module, be it by an ``import *``."""
     paths = set(wheel.namelist())
     stem = dotted.replace(".", "/")
     if any(path.startswith((f"{stem}/", f"{stem}.")) for path in paths):

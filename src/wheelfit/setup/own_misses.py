@@ -49,7 +49,7 @@ class OwnMisses:
         name = _missing_name(outcome)
         if name and name.rpartition(".")[2].encode() in source and self._is_direct(name, outcome, file):
             dependency = self._owner_of(name)
-        elif tests and not name and outcome.files[-1:] in ([str(file)], (str(file),)):
+        elif tests and not name and str(file) in outcome.files[-1:]:
             dependency = self._owner_of(tests[0].module)
         else:
             return None

@@ -17,6 +17,7 @@ from wheelfit.inside.proof_steps import IMPORT, ProofStep
 from wheelfit.inside.waivers import Waiver
 from wheelfit.setup.entry_steps import EntrySteps, SharedProcess, shared_processes
 from wheelfit.setup.holders import Holders
+from wheelfit.setup.own_misses import OwnMisses
 from wheelfit.setup.verdict import EntryJudge, clue_for, failure_of, lack_of_the_proof
 from wheelfit.survey.survey import Survey
 from wheelfit.target.installed import Distribution
@@ -80,7 +81,7 @@ class _Proving:
     def _run(self, process: SharedProcess) -> dict[str, Judgement]:
         installation = self.installation
         settings = self.settings
-        steps = process.steps()
+        steps = [*process.steps(), OwnMisses(self.survey.root, installation).step]
         patterns = notice_patterns(installation)
         job = runner.Job(installation.target.environment.python, settings.timeout, {}, patterns, settings.bytecode)
         outcomes = runner.run_steps(job, steps, None, {})
@@ -137,7 +138,9 @@ class _Proving:
             findings.append(finding)
             clues += fatal.clues()
         entry_points = tuple(judge.verdict for judge in judges)
-        return replace(verdict, findings=tuple(findings), clues=tuple(clues), entry_points=entry_points)
+        first_uses = {miss.name or miss.use: miss for judge in reversed(judges) for miss in judge.misses()}
+        verdict = replace(verdict, findings=tuple(findings), clues=tuple(clues), entry_points=entry_points)
+        return replace(verdict, misses=tuple(first_uses.values()))
 
     def _advice(self, judges: Sequence[EntryJudge]) -> Iterator[Finding]:
         """Yield the command for the known packages that the entry points need, and that no option takes."""

@@ -13,13 +13,14 @@ from wheelfit.command import Command
 from wheelfit.findings import Finding, WheelfitError, errors
 from wheelfit.operation.loop import Operation
 from wheelfit.planner.planner import Planner
-from wheelfit.planner.problem import Problem
+from wheelfit.planner.revisions import REVISERS
 from wheelfit.resolve.plan import Failure, Plan
 from wheelfit.session.settings import Settings
 from wheelfit.setup.conda_packages import CondaPackages
 from wheelfit.setup.newer_torch import NewerTorch, UsableTorches
 from wheelfit.setup.repository import RepositorySetup
 from wheelfit.setup.rest import Rest
+from wheelfit.setup.undeclared import AddImported
 
 _MOST_SKIPPED = 3
 
@@ -49,14 +50,13 @@ class TorchFound:
     untrusted: frozenset[str]
     """The titles of the community's sources that it uses, and that the user has not allowed."""
 
-    def rest_of(self, problem: Problem) -> Rest:
-        """Return what a dry run plans to show this. It leaves out the tree's own extensions by itself."""
-        named = [name for name in self.to_compile if os.sep not in name]
-        rest = Rest(problem, to_compile=named, may_compile=bool(named))
+    def prepare(self, rest: Rest) -> None:
+        """Tell a dry run's plan what would be compiled. It knows of the tree's own extensions."""
+        rest.to_compile += [name for name in self.to_compile if os.sep not in name]
+        rest.may_compile = bool(rest.to_compile)
         for name in self.unread:
-            if name in named:
+            if name in rest.to_compile:
                 rest.leave_out(name)
-        return rest
 
 
 @dataclass
@@ -147,9 +147,11 @@ class _Trial:
         settings = replace(setup.settings, command=replace(setup.settings.command, dry_run=True))
         problem, request = setup.problem(setup.target(environment, minor))
         with settings.open_session(request.settings) as session:
-            rest = Rest(CondaPackages(setup, problem, request.from_conda, session).without_them())
+            rest = Rest(
+                CondaPackages(setup, problem, request.from_conda, session).without_them(), [AddImported(setup.survey)]
+            )
             sources = Sources(problem.target, session, may_compile=settings.build, keeps_torch=problem.torch_stays)
-            result = _planned(rest, Operation(settings, Planner(sources)))
+            result = _planned(rest, Operation(settings, Planner(sources), retries=(*REVISERS, *rest.revisers)))
         if isinstance(result, Failure) and result.cause.is_environmental:
             raise WheelfitError(*result.findings)
         return cls(rest, result)

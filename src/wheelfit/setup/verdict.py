@@ -16,11 +16,14 @@ from wheelfit.findings import Cause, Finding, Fix, error_finding
 from wheelfit.inside.judge import Fault, Judgement
 from wheelfit.inside.outcomes import Outcome
 from wheelfit.inside.waivers import Waiver, suspects_of
+from wheelfit.planner.revisions.own_lines import goes_with_torch
 from wheelfit.report import EntryVerdict, Readiness
 from wheelfit.setup.entry_steps import EntrySteps, ImportStep
 from wheelfit.setup.holders import Holders
+from wheelfit.setup.own_misses import OwnMisses
 from wheelfit.survey.entry_points import EntryPointKind
 from wheelfit.survey.source import Import, When
+from wheelfit.target.miss import Miss
 from wheelfit.text import command, listed
 
 _LACKS = {Waiver.NO_NETWORK: "the network", Waiver.NO_DRIVER: "a GPU", Waiver.NO_DISPLAY: "a display"}
@@ -175,8 +178,28 @@ class EntryJudge:
         for requirement in filter(None, map(self.holders.requirement_for, unforeseen)):
             yield Clue(requirement.name, judgement.outcome.summary, (), missing=requirement)
         is_its_own_import = any(each.top in self.steps.closure.modules for each in self.reading.missing)
-        if not is_its_own_import and (clue := clue_for(judgement, self.installation)):
-            yield clue
+        if miss := self._miss_behind(self.reading):
+            yield Clue(miss.dependency, judgement.outcome.summary, (miss.dependency,), in_own_code=True, miss=miss)
+        elif not is_its_own_import and (clue := clue_for(judgement, self.installation)):
+            catalog = self.holders.survey.catalog
+            yield replace(clue, in_own_code=all(goes_with_torch(name, catalog) for name in clue.suspects))
+
+    def misses(self) -> Iterator[Miss]:
+        """Yield what the repository's own lines lack, in its failed imports and in the files that it has imported."""
+        yield from filter(None, map(self._miss_behind, (self.reading, *self._parts.values())))
+        if searched := self.judgements.get(self._own_misses.step.id):
+            yield from self._own_misses.seen(searched.outcome)
+
+    @cached_property
+    def _own_misses(self) -> OwnMisses:
+        return OwnMisses(self.holders.survey.root, self.installation)
+
+    def _miss_behind(self, reading: Reading) -> Miss | None:
+        if reading.status is not Readiness.FAILS or not (reading.judgement and reading.statement):
+            return None
+        outcome = reading.judgement.outcome
+        frames = self._own_frames(outcome) or [(reading.statement.file, reading.statement.line)]
+        return self._own_misses.behind(outcome, *frames[-1])
 
     def _fix_for_missing(self) -> Fix:
         keeping = ("--ignore", Cause.PYTHON_DEPENDENCY.value)

@@ -30,7 +30,7 @@ _METHODS = ("split", "startswith", "partition")
 @dataclass(frozen=True)
 class VersionTest:
     module: str
-    """The one whose ``__version__`` it reads, as the file calls it."""
+    """The one whose ``__version__`` it reads."""
     condition: ast.expr
     leads_there_if: bool
 
@@ -44,14 +44,16 @@ class VersionTest:
 
 def version_tests(tree: ast.AST, line: int) -> Iterator[VersionTest]:
     """Yield the tests of the ``if`` statements around a line, and that of an ``assert`` on it."""
+    aliases = {node.asname: node.name for node in ast.walk(tree) if isinstance(node, ast.alias)}
     for node in ast.walk(tree):
         if not (isinstance(node, ast.If | ast.Assert) and node.lineno <= line <= (node.end_lineno or 0)):
             continue
         is_in_the_body = isinstance(node, ast.If) and line <= (node.body[-1].end_lineno or 0)
-        reads = (each.value for each in ast.walk(node.test) if getattr(each, "attr", "") == "__version__")  # type: ignore[attr-defined]
-        modules = {ast.unparse(each) for each in reads}
+        attributes = (each for each in ast.walk(node.test) if isinstance(each, ast.Attribute))
+        modules = {ast.unparse(each.value) for each in attributes if each.attr == "__version__"}
         if len(modules) == 1:
-            yield VersionTest(modules.pop(), node.test, is_in_the_body)
+            module = modules.pop()
+            yield VersionTest(aliases.get(module, module), node.test, is_in_the_body)
 
 
 def _value(node: ast.expr, version: str) -> Any:
