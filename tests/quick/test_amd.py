@@ -311,3 +311,13 @@ def test_explain(amd, gpu):
     result = machine.wheelfit("explain", "log")
     assert result.causes() == ["torch-arch-not-built"] and f"none for {gpu}" in result.said
     assert "install torch --change-torch" in result.said
+
+
+@pytest.mark.parametrize(("versions", "chosen"), [([RX_7900], "2.11.0+rocm7.2"), ([RENOIR], "2.11.0+cpu")])
+def test_sync_takes_the_projects_lock_for_this_maker(amd, versions, chosen):
+    machine = amd(*versions)
+    target = 'targets.{0:.3} = {{ python-version = "3.10", torch-backend = "{0}" }}\n'
+    targets = "".join(map(target.format, ("cu128", "rocm7.2", "cpu")))
+    Path("pyproject.toml").write_text(f'[project]\nname = "a"\ndependencies = ["torch"]\n[tool.wheelfit]\n{targets}')
+    assert machine.wheelfit("lock", "--no-check").code == 0
+    assert machine.wheelfit("sync", "--dry-run").plan["torch"] == chosen

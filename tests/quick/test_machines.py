@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.hip import make_sysfs
+from wheelfit.inside.amd_gpus import amd_gpus
+from wheelfit.target.detect import amd_driver
 from wheelfit.target.saved import parse_target
 from wheelfit.text import parse_toml
 
@@ -19,9 +22,10 @@ def plan(machine, ask):
 
 
 @pytest.mark.parametrize("name", ROWS)
-def test_machine(everywhere, name):
+def test_machine(everywhere, name, tmp_path):
     row = ROWS[name]
-    assert row["evidence"] and set(row) <= {"ask", "torch", "from", "refused", "says", "offers", "evidence"}
+    assert row["evidence"] and set(row) <= {"ask", "sysfs", "torch", "from", "refused", "says", "offers", "evidence"}
+    everywhere.amd = amd_driver(amd_gpus(str(make_sysfs(tmp_path / "root", *row.get("sysfs", ())))))
 
     result = plan(everywhere, row["ask"])
 

@@ -5,12 +5,14 @@ from functools import cache
 from pathlib import Path
 
 from tests.support import macho, pe
+from tests.support.hip import bundle, hip_library
 from tests.support.market import torch_files
 from tests.support.native import compile_c, container
 
 X86, ARM, WINDOWS = (f"py3-none-{tag}" for tag in ("manylinux_2_28_x86_64", "manylinux_2_28_aarch64", "win_amd64"))
 MAC, INTEL_MAC, JETSON = "py3-none-macosx_11_0_arm64", "py3-none-macosx_10_9_x86_64", "cp310-cp310-linux_aarch64"
 PYTORCH, NVIDIA = "download.pytorch.org/whl", "developer.download.nvidia.com/compute/redist/jp"
+AMD = "stable.repo.amd.com/rocm/whl-next"
 LAB = "pypi.jetson-ai-lab.io/{}/+simple"
 # torch: its torchvision; PyPI's build for x86_64 and for Arm; PyTorch's builds for x86_64 and Windows, and for Arm
 RELEASES = {
@@ -82,6 +84,7 @@ def stock_platforms(indexes):
                 pair(on(indexes, f"{PYTORCH}/{device}"), torch, device, tag, f"+{device}")
     _unlabelled_for_arm(indexes)
     _jetsons(indexes)
+    _rocm(indexes)
     return indexes
 
 
@@ -90,6 +93,29 @@ def _unlabelled_for_arm(indexes):
     for folder, device, tag in ((PYTORCH, "cpu", ARM), (f"{PYTORCH}/cu124", "cu124", "py3-none-linux_aarch64")):
         indexes.vend(folder, "torch", "2.5.1", files=torch_files("2.5.1", device), tag=tag)
         indexes.pages[f"/{PYTORCH}/cu124/torch/"] += indexes.pages[f"/{folder}/"]
+
+
+def _rocm(indexes):
+    """PyTorch's builds for Linux, AMD's for both systems, and PyPI's placeholder."""
+    for torch, builds in {"2.5.1": "rocm6.1 rocm6.2", "2.9.1": "rocm6.4", "2.14.1": "rocm7.2 rocm7.14"}.items():
+        for device in builds.split():
+            _rocm_pair(on(indexes, f"{PYTORCH}/{device}"), torch, RELEASES[torch][0], device, X86)
+    for tag in (X86, WINDOWS):
+        _rocm_pair(on(indexes, AMD), "2.14.0", "0.29.0a0", "rocm10.1.0", tag)
+    on(indexes, f"{PYTORCH}/rocm7.14")("rocm", "7.14.1")
+    on(indexes, AMD)("rocm", "10.1.0")
+    indexes.publish("rocm", "0.1.0")
+    indexes.publish("torch", "2.14.0", files=torch_files("2.14.0", "cu130"), tag=X86)
+
+
+def _rocm_pair(add, torch, vision, device, tag):
+    needs = ["rocm"] if device in ("rocm7.14", "rocm10.1.0") else []
+    add("torch", f"{torch}+{device}", needs, files=torch_files(torch, device), tag=tag)
+    code = bundle("gfx9-4-generic", "gfx10-3-generic", "gfx11-generic", "gfx12-generic")
+    library = {"torchvision/_C.so": hip_library(code)}
+    if tag == WINDOWS:
+        library = {"torchvision/_C.pyd": pe.dll({}, gpu_code=code, section=b".hip_fat")}
+    add("torchvision", f"{vision}+{device}", [f"torch=={torch}"], files=library, tag=tag)
 
 
 def _jetsons(indexes):

@@ -64,7 +64,7 @@ def make_buildable(folder, name, version, requires=(), build_requires=(), prelud
     """A source archive with its own backend, which needs no index. ``prelude`` runs when it is built."""
     wheel = make_wheel(folder / ".made", name, version, requires)
     backend = f"import os, shutil\n{prelude}\n"
-    backend += f"def build_wheel(out):\n    return os.path.basename(shutil.copy({wheel.name!r}, out))\n"
+    backend += f"def build_wheel(out, *_):\n    return os.path.basename(shutil.copy({wheel.name!r}, out))\n"
     project = f'[build-system]\nrequires = {list(build_requires)}\nbuild-backend = "backend"\nbackend-path = ["."]\n'
     return make_archive(
         folder, name, version, {"pyproject.toml": project, "backend.py": backend, wheel.name: wheel.read_bytes()}

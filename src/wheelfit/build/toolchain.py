@@ -45,9 +45,10 @@ def toolchain_for(target: BuildHost, cuda_sources: bool, session: Session, exact
     _require_python_headers(target)
     prompt = msvc.compiler_variables(target.machine) if os.name == "nt" else {}
     torch = target.torch
+    if torch.rocm:
+        return Toolchain(variables=prompt | _rocm_variables(target))
     if not (torch.cuda and cuda_sources):
-        force_cuda = "1" if torch.rocm else "0"
-        return Toolchain(variables=prompt | {"FORCE_CUDA": force_cuda})
+        return Toolchain(variables=prompt | {"FORCE_CUDA": "0"})
     getter = Getter(target, torch.cuda, session)
     remarks: list[Finding] = []
     kit = replace(_toolkit(target, getter, exact_nvcc, remarks), variables=prompt)
@@ -57,6 +58,15 @@ def toolchain_for(target: BuildHost, cuda_sources: bool, session: Session, exact
     compiler_variables = _compiler_variables(kit, compilers, archs[0], getter)
     variables = _cuda_variables(kit, archs, _header_folders(target, kit, getter))
     return Toolchain(kit, gpus, list(map(str, archs)), prompt | variables | compiler_variables, remarks)
+
+
+def _rocm_variables(target: BuildHost) -> dict[str, str]:
+    """Return what makes torch compile for the named GPUs; or else PYTORCH_ROCM_ARCH's, or the visible ones."""
+    variables = {"FORCE_CUDA": "1"}
+    driver = target.driver.of(Maker.AMD)
+    if driver.gpus and (driver.named or not os.environ.get("PYTORCH_ROCM_ARCH")):
+        variables["PYTORCH_ROCM_ARCH"] = ";".join(dict.fromkeys(gpu.chip for gpu in driver.gpus))
+    return variables
 
 
 def _require_python_headers(target: BuildHost) -> None:

@@ -46,7 +46,7 @@ def _newest_with(backend: str, table: TorchBuilds) -> Version:
     """Return the newest torch that has this build, or else the last release of the first series."""
     versions = list(table.series[0].versions)
     for series in table.series:
-        if backend in (*series.builds, "cpu"):
+        if backend in (*series.builds, *series.amd_builds, "cpu"):
             versions += series.versions
     return max(versions)
 

@@ -20,7 +20,7 @@ BUILT_IN = {
 }
 """The GPUs that are part of a Ryzen or another processor."""
 TOO_OLD = re.compile(r"gfx[678]\d\d")
-# The PCI device ids of each chip, from the PCI ID Repository. A built-in GPU that is not listed is not seen.
+# The PCI device ids of each chip, from the PCI ID Repository.
 PCI_IDS = {
     "gfx900": "6860 6861 6862 6863 6864 6867 6868 6869 686b 686c 687f",
     "gfx906": "66a0 66a1 66a3 66a7 66af",
@@ -50,14 +50,14 @@ PRESENT_OF_A_CLASS = 0x300
 XNACK = {"0": ["xnack-"], "1": ["xnack+"]}
 
 
-def amd_gpus(root: str = "/") -> "Data":
+def amd_gpus(root: str = "/", may_ask_hip: bool = True) -> "Data":
     """Return the GPUs to use, each with the number that torch gives it; and why they cannot be used, if that is so.
 
     A built-in GPU, or one too old for any ROCm torch, is left out if there is a card. Alone, it is ``optional``.
     """
     error = None
     if os.name == "nt":
-        gpus = on_windows(display_devices(), os.environ)
+        gpus = on_windows(display_devices(), os.environ, may_ask_hip)
     else:
         gpus = on_linux(root, os.environ)
         if gpus and not os.access(os.path.join(root, "dev/kfd"), os.R_OK | os.W_OK):
@@ -74,7 +74,7 @@ def _gpu(chip: str) -> "Data":
 def on_linux(root: str, variables: "Mapping[str, str]") -> "List[Data]":
     """Return the GPUs that ROCm's runtime would show to this process, in its order."""
     nodes = os.path.join(root, "sys/class/kfd/kfd/topology/nodes")
-    if not (os.path.exists(os.path.join(root, "dev/kfd")) and os.path.isdir(nodes)):  # a container sees all of sysfs
+    if not (os.path.exists(os.path.join(root, "dev/kfd")) and os.access(nodes, os.R_OK)):  # containers see all of sysfs
         return []
     gpus = []
     usable = (_properties(nodes, name, root) for name in sorted(filter(str.isdigit, os.listdir(nodes)), key=int))
@@ -136,15 +136,15 @@ def _is_named(entry: str, number: int, gpu: "Data") -> bool:
     return entry == str(number) or (entry.startswith("GPU-") and gpu.get("uuid", "").startswith(entry))
 
 
-def on_windows(devices: "List[str]", variables: "Mapping[str, str]") -> "List[Data]":
+def on_windows(devices: "List[str]", variables: "Mapping[str, str]", may_ask_hip: bool = False) -> "List[Data]":
     """Return the GPUs among some device ids. Only HIP knows the order of several; without it, built-in ones lead."""
     ids = re.findall(r"ven_1002&dev_(\w{4})", " ".join(devices).lower())
     gpus = [_gpu(chip) for each in ids for chip, known in PCI_IDS.items() if each in known.split()]
     gpus = _shown_by_hip(sorted(gpus, key=lambda gpu: not gpu["optional"]), variables)
-    by_hip = _listed_by_hip() if len(ids) > 1 or len(ids) > len(gpus) else []
-    if len(by_hip) >= len(gpus):
-        return by_hip
-    return gpus
+    is_certain = len(ids) == len(gpus) <= 1
+    if is_certain or not may_ask_hip:
+        return gpus
+    return max(_listed_by_hip(), gpus, key=len)  # the driver's HIP leaves out the cards that it does not support
 
 
 def display_devices() -> "List[str]":

@@ -94,7 +94,7 @@ def main() -> None:
         pass
     except (DriverError, AttributeError) as error:
         found["error"] = str(error)
-    found["amd"] = amd_gpus()
+    found["amd"] = amd_gpus(may_ask_hip=not found["gpus"])  # a fault in HIP must not hide NVIDIA's card
     found["intel"] = intel_gpus()
     print("\nwheelfit:" + json.dumps(found))
 

@@ -81,10 +81,13 @@ class _Machine:
         return reasons
 
     def merit(self, lock: Lock) -> int:
-        """Rank a lock: best if it names the visible GPUs, and next if it is for GPUs just when there are some."""
+        """Rank a lock: best if it names the visible GPUs, next if it is for their maker, or for the CPU."""
         visible = {gpu.compute for gpu in self.target.driver.required}
         named = {gpu.compute for gpu in lock.target.driver.gpus}
         if visible and visible <= named:
             return 2
-        is_for_gpus = lock.target.torch is not None and lock.target.torch.device != "cpu"
-        return int(is_for_gpus == bool(visible) and not named)
+        maker = lock.target.torch.maker if lock.target.torch else None
+        here = self.target.driver.maker if visible else None
+        if maker and here and maker is not here:
+            return -1
+        return int(maker is here and not named)

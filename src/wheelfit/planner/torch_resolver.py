@@ -134,6 +134,9 @@ class TorchResolver:
                 yield warning(Cause.CONFLICT, f"{dist} was compiled for {target.torch}: build it again.", dist.name)
         if target.driver.gpus and new.maker is not target.driver.maker and not self.problem.backend:
             yield note(Cause.CPU_TORCH, f"{new} cannot use {listed(target.driver.kinds)}.", TORCH)
+        if new.rocm and not (target.driver.required or self.problem.backend) and target.driver.gpus:
+            message = f"{new} was chosen for the processor's own GPU, {listed(target.driver.kinds)}."
+            yield note(Cause.NO_GPU, message, TORCH, "For a much smaller torch without it, add --torch-backend cpu.")
         if new.cuda and needs_a_jetpack(target):
             message = f"{new} was chosen without regard to the Jetson's JetPack, and does not run on every one."
             yield warning(Cause.NOT_CHECKED, message, TORCH, "Name it, as in --platform jetpack6.2.")

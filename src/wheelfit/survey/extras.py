@@ -67,7 +67,7 @@ class Hardware:
         if driver.cuda and numbers(driver.cuda)[0] < numbers(cuda)[0]:
             return False
         codes = [Code(arch, "") for arch in self.torches.cubins(torch, self.target)]
-        return all(any(runs_on(code, gpu, cuda) for code in codes) for gpu in driver.kinds)
+        return all(any(runs_on(code, gpu, cuda) for code in codes) for gpu in driver.of(Maker.NVIDIA).kinds)
 
 
 @dataclass(frozen=True)
