@@ -15,9 +15,9 @@ from tests.support.sources import tree
 from tests.support.wheels import make_wheel
 from tests.support.world import snapshot
 from tests.test_embedded_python import embedded
-from wheelfit import inside
 from wheelfit.build.copies import full_copy, sealed_copy
 from wheelfit.build.sdist import unpack
+from wheelfit.inside import copy_on_write
 from wheelfit.target.installed import scan
 
 QUICKLY = OWN_TOOLS, "--no-check"
@@ -297,10 +297,14 @@ os.remove("coco/train/2.json")
 os.rename("coco/train/3.json", "coco/moved.json")
 """
     copy = full_copy(source, tmp_path / "scratch").folder
-    variables = {"PYTHONPATH": str(Path(inside.__file__).parent), "PYTHONDONTWRITEBYTECODE": "1"}
+    variables = {"PYTHONPATH": str(Path(copy_on_write.__file__).parent), "PYTHONDONTWRITEBYTECODE": "1"}
     subprocess.run([sys.executable, "-c", build], cwd=copy, env=variables, check=True)
     assert snapshot(source) == before
     assert [(copy / f"coco/train/{n}.json").read_text() for n in (0, 1)] == ["old", "oldnew"]
+    (tmp_path / "scratch" / copy_on_write.MARK).unlink()  # its links are now like a user's own
+    own = "import copy_on_write\ncopy_on_write.install()\nopen('coco/train/0.json', 'w').write('new')"
+    subprocess.run([sys.executable, "-c", own], cwd=copy, env=variables, check=True)
+    assert (source / "coco/train/0.json").read_text() == "new"
 
 
 @pytest.mark.slow

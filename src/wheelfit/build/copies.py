@@ -14,6 +14,7 @@ from pathlib import Path
 from wheelfit.build import git
 from wheelfit.build.walk import EntryKind, kind_of_file, walk
 from wheelfit.catalog.model import is_library
+from wheelfit.inside import copy_on_write
 from wheelfit.util.folders import is_data_set
 
 _DATA_BUDGET = 32 << 20
@@ -59,7 +60,9 @@ def full_copy(folder: Path, scratch: Path) -> Copy:
     Most data is linked to. A file that the build's own files name is copied whatever its size, as it may be written.
     """
     named = _words(_text_of_build_files(folder))
-    return _Copier(Copy(folder.resolve(), scratch.resolve()), links_data=True, named=named).run()
+    copy = _Copier(Copy(folder.resolve(), scratch.resolve()), links_data=True, named=named).run()
+    (copy.base / copy_on_write.MARK).touch()
+    return copy
 
 
 @dataclass

@@ -11,6 +11,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Tuple
 
+MARK = ".wheelfit-copy"
+"""The file in a copy's base. A user's own link, such as ``project/data`` to ``/data``, has none above it."""
 _CHANGES = os.O_WRONLY | os.O_RDWR | os.O_TRUNC | os.O_CREAT
 _PATHS_OF_EVENT = {"os.remove": 1, "os.rmdir": 1, "os.mkdir": 1, "os.rename": 2, "shutil.rmtree": 1}
 
@@ -35,7 +37,8 @@ def _detach(name: "Any", with_content: bool) -> None:
     for depth in range(2, len(parts) + with_content):
         place = os.sep.join(parts[:depth])
         original = os.readlink(place) if os.path.islink(place) else ""
-        if os.path.isabs(original) and place.endswith(original) and os.getcwd().startswith(place[: -len(original)]):
+        base = place[: -len(original)]
+        if os.path.isabs(original) and place.endswith(original) and os.path.isfile(os.path.join(base, MARK)):
             _replace(place, original)
 
 
