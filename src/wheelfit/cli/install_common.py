@@ -54,9 +54,10 @@ def _what_it_would_do(report: Report) -> str:
     """Return the lines that sum up a dry run of ``setup``."""
     changes = plural(sum(package.action != "keep" for package in report.packages), "package")
     download = report.extra["download"]
-    amount = tables.size(download["bytes"]) if download["bytes"] else "nothing"
+    amounts = [tables.size(download["bytes"])] if download["bytes"] else []
     if download["unknown"]:
-        amount += f" but {plural(download['unknown'], 'file')} of unknown size"
+        amounts.append(f"{plural(download['unknown'], 'file')} of unknown size")
+    amount = listed(amounts) or "nothing"
     lines = [f"Would change {changes} for {report.target}, and download {amount}."]
     if missing := report.extra.get("not_planned"):
         lines.append(f"That is without {listed(missing, 12)}, and what nothing else requires.")

@@ -13,7 +13,7 @@ from wheelfit.check.devices import require_a_gpu
 from wheelfit.check.settings import CheckSettings
 from wheelfit.check.user_test import UserTest
 from wheelfit.check.verdict import Verdict
-from wheelfit.findings import Finding, bad_input, downgraded
+from wheelfit.findings import Finding, WheelfitError, bad_input, downgraded
 from wheelfit.network.pip_config import PipSettings
 from wheelfit.operation.builds import check_compilers
 from wheelfit.operation.loop import Operation
@@ -102,10 +102,19 @@ class Workspace:
             self.settings.observer.message(f"Would run the test: {self.check.test.command}")
         if not plan.builds:
             return report
-        if plan.target.environment is None and self.settings.command.verb == "setup":  # its Python is still to come
-            return replace(report, extra={**report.extra, "would_compile": listed(tree.label for tree in plan.builds)})
-        report.include(check_compilers(plan, sources, self.settings.command.jobs))
+        report.include(self._what_would_be_compiled(plan, sources))
         return report
+
+    def _what_would_be_compiled(self, plan: Plan, sources: Sources) -> Report:
+        """Report a plan's builds. ``setup`` keeps its plan although the compilers, or its Python, are lacking."""
+        command = self.settings.command
+        if command.verb != "setup":
+            return check_compilers(plan, sources, command.jobs)
+        labels = Report(extra={"would_compile": listed(tree.label for tree in plan.builds)})
+        try:
+            return check_compilers(plan, sources, command.jobs) if plan.target.environment else labels
+        except WheelfitError as error:
+            return replace(labels, findings=list(error.findings))
 
 
 def _download(plan: Plan, session: Session) -> dict[str, int]:
