@@ -150,8 +150,11 @@ def test_check_judges_what_another_tool_installed_and_not_a_checkout(acme):
 
 @pytest.mark.slow
 def test_an_unknown_extension_is_loaded_and_reported_as_that(acme):
-    acme.world.publish("unknown", "1.0", files={"unknown/__init__.py": "", "unknown/ops.so": extension()}, tag=TAG)
+    no_module = extension("return x; } void *PyInit_stub(void) { return 0;")  # as ops are built for Windows
+    files = {"unknown/__init__.py": "", "unknown/ops.so": extension(), "unknown/stub.so": no_module}
+    acme.world.publish("unknown", "1.0", files=files, tag=TAG)
     result = acme.wheelfit("install", "unknown")
+    assert result.statuses("unknown")["load unknown/stub.so", "cpu"] == "passed"
     assert result.statuses("unknown")["load unknown/ops.so", "cpu"] == "passed" and "only loaded" in result.said
 
 

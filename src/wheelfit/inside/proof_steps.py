@@ -28,6 +28,15 @@ _CONV2D = (
     "assert abs(torch.nn.functional.conv2d(x, x, padding=1)[0, 0, 1, 1].item() - 204) < 0.1, 'wrong convolution'"
 )
 
+# On Windows a library of ops has to look like a module. It has been loaded by the time that it turns out to be none.
+_IMPORT_A_LIBRARY = """
+try:
+    __import__({module!a})
+except SystemError as error:
+    if "initialization of " + {name!a} + " failed without raising" not in str(error):
+        raise
+"""
+
 
 class ProofStep(NamedTuple):
     """Python code to run. If it assigns to ``result``, the numbers in that come back."""
@@ -194,7 +203,7 @@ class _PackageSteps:
             path = self._installation.locate(self._package, library.path)
             code = f"torch.ops.load_library({path!a})"
             if library.is_module:
-                code = f"__import__({library.module!a})"
+                code = _IMPORT_A_LIBRARY.format(module=library.module, name=library.module.rpartition(".")[2])
             load = self._step(LOAD, f"load {library.path}", code)._replace(torch=True)
             yield load
             yield from self._gpu_loads(library, path, load.id)

@@ -33,7 +33,8 @@ _NO_CUDA = re.compile(r"(?i)not compiled with CUDA|CUDA_HOME|\b(requires?|needs?
 _ASKS_FOR_A_PACKAGE = re.compile(r"(?i)\b(pip3?|conda|please|to|must) install\b|\b(not|n't|be) installed\b")
 _OBJECTS_TO_A_VERSION = re.compile(r"(?i)\bbut (found|you have|got)\b|incompatible|too (old|new)|\bupgrade\b")
 _NO_SYSTEM_LIBRARY = re.compile(r"\blib(?!torch|c10|cu|nv)[\w.+-]+: cannot open shared object file")
-_NOT_A_MODULE = "does not define module export function"
+# On Windows a library of ops has to export that function, and makes it return nothing.
+_NOT_A_MODULE = re.compile(r"does not define module export function|initialization of \w+ failed without raising")
 _PARSES_ARGUMENTS = re.compile(r"[/\\](argparse|optparse|getopt|docopt|click|typer|fire|absl|hydra)(\.py$|[/\\])")
 # By ``sys.platform``: the words for it, and the modules and names that only it has.
 _PLATFORMS = {
@@ -167,7 +168,7 @@ class Waivers:
             return None
         wants_arguments = outcome.exit is not None and any(map(_PARSES_ARGUMENTS.search, outcome.files))
         shows_usage = (outcome.exit or "").lower().startswith("usage") or "argv" in outcome.statement
-        if outcome.exit == "0" or wants_arguments or shows_usage or _NOT_A_MODULE in outcome.root_error:
+        if outcome.exit == "0" or wants_arguments or shows_usage or _NOT_A_MODULE.search(outcome.root_error):
             return Waiver.NOT_FOR_IMPORT
         return None
 
