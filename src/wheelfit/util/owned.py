@@ -8,9 +8,11 @@ from __future__ import annotations
 import os
 import secrets
 import shutil
-from collections.abc import Iterable
+import stat
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from wheelfit.findings import Cause, WheelfitError, failure
 from wheelfit.options import PathLike
@@ -45,7 +47,7 @@ class Owned:
             if os.path.islink(path) or not os.path.isdir(path):
                 os.unlink(path)
             elif self._is_in_a_folder(path):
-                shutil.rmtree(path)
+                _remove_tree(path, ignore_errors=False)
             else:
                 raise _not_ours(path, "deleted")  # a record names files, and says nothing of what a folder holds
 
@@ -53,7 +55,7 @@ class Owned:
         """Delete as much of a path as the system allows. For leftovers, where a failure costs only space."""
         self._require(path, "deleted")
         if os.path.isdir(path) and not os.path.islink(path) and self._is_in_a_folder(path):
-            shutil.rmtree(path, ignore_errors=True)
+            _remove_tree(path, ignore_errors=True)
         else:
             with suppress(OSError):
                 os.unlink(path)
@@ -119,6 +121,21 @@ class Owned:
         if parent not in self._real_parents:
             self._real_parents[parent] = os.path.realpath(parent)
         return os.path.join(self._real_parents[parent], name)
+
+
+def _remove_tree(folder: PathLike, ignore_errors: bool) -> None:
+    """Delete a folder. Windows refuses to delete a read-only file, as each of git's objects is."""
+
+    def after_error(action: Callable[..., object], path: str, error: Any) -> None:
+        if os.name == "nt" and action is os.unlink:
+            with suppress(OSError):
+                os.chmod(path, stat.S_IWRITE)
+                os.unlink(path)
+                return
+        if not ignore_errors:
+            raise error[1]
+
+    shutil.rmtree(folder, onerror=after_error)
 
 
 def remove_if_empty(folder: PathLike) -> None:
