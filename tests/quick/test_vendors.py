@@ -70,6 +70,14 @@ def test_woct0rdhos_wheels_serve_any_patch_release_and_any_cuda_of_their_major(m
     assert sage(machine, torch).plan == {"sageattention": version}
 
 
+@pytest.mark.parametrize(("ask", "is_told"), [("sageattention", True), ("sageattention<2", False)])
+def test_pypis_old_release_comes_with_word_of_the_later_ones(machine, ask, is_told):
+    target = "--torch", "2.8.0+cu128", "--platform", "windows"
+    result = machine.wheelfit("install", "--dry-run", ask, "--no-deps", *target)
+    assert result.plan == {"sageattention": "1.0.6"} and RELEASES not in machine.indexes.seen
+    assert ("--community" in result.said) is is_told
+
+
 def test_a_source_for_windows_is_not_asked_for_linux(machine):
     assert sage(machine, platform="linux").plan == {"sageattention": "1.0.6"} and RELEASES not in machine.indexes.seen
 

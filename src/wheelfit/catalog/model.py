@@ -122,6 +122,8 @@ class Package:
     """The distribution to take in its place, by torch's CUDA."""
     by_platform: Mapping[str, str] = field(default_factory=dict)
     """The distribution to take in its place, by operating system. That follows the same series of releases."""
+    left_pypi_at: Version | None = None
+    """Its first release that its authors did not put on PyPI."""
     needs_headers: bool = False
     """Whether it compiles C against Python's headers on first use."""
     substitute: str | None = None

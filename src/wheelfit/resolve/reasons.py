@@ -120,6 +120,18 @@ def remarks_on(solution: Solution, candidates: Candidates, variants: Variants) -
             yield from _missing_extras(chosen, solution.requirements[chosen.name], candidates)
         if chosen.file:
             yield from _about_a_file(chosen.file, candidates)
+            yield from _later_elsewhere(chosen.file, solution.requirements[chosen.name], candidates)
+
+
+def _later_elsewhere(file: DistFile, reqs: Sequence[Requirement], candidates: Candidates) -> Iterator[Finding]:
+    """Yield a note on a named package whose later releases would do, and are not on PyPI. No source is asked."""
+    later = candidates.catalog.package(file.name).left_pypi_at
+    if not later or file.version >= later or file.direct or file.name not in candidates.policy.named:
+        return
+    finder = candidates.finder
+    if all(req.allows(later) for req in reqs) and finder.trusting_all().allowed(file.name) != finder.allowed(file.name):
+        message = f"{file.name} {file.version} is old: its releases from {later} on are not on PyPI."
+        yield note(Cause.NO_PREBUILT_WHEEL, message, file.name, "To look for a community's build, add --community.")
 
 
 def _missing_extras(chosen: Candidate, reqs: Sequence[Requirement], candidates: Candidates) -> Iterator[Finding]:
