@@ -22,6 +22,7 @@ from wheelfit.setup.host.problems import HostProblems
 from wheelfit.setup.host.rounds import HostRounds
 from wheelfit.setup.host.start import HostStarts
 from wheelfit.setup.python import OWN_MINOR
+from wheelfit.target.locate import is_embedded
 from wheelfit.text import command, did_you_mean, listed, plural
 
 
@@ -115,6 +116,7 @@ def _workspace(environment: SetupEnvironment, settings: Settings) -> Iterator[Wo
 
 
 def _start_command(folder: HostFolder, python: Path) -> str:
+    flags = ["-s"] if is_embedded(python) else []  # as it was proved
     if python.is_relative_to(os.getcwd()):
         python = python.relative_to(os.getcwd())
-    return command(python, folder.root / folder.host.program.script)
+    return command(python, *flags, folder.root / folder.host.program.script)
