@@ -87,6 +87,8 @@ def test_the_script_that_a_command_runs(tmp_path, command):
             | {"fit.py": "", "b/train.py": ""},
             ["*b/train.py", "fit.py"],
         ),
+        ({"view.py": ""}, ["view.py"]),
+        ({"view.py": "if __name__ == '__main__': pass"}, ["*view.py"]),
         ({"__init__.py": "from . import nodes", "nodes.py": "import folder_paths"}, []),
     ],
 )

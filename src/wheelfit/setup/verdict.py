@@ -76,6 +76,8 @@ def failure_of(judgement: Judgement, subject: str, installation: TargetInstallat
     if cause.is_environmental or cause is Cause.NOT_AN_INSTALL_FAULT:
         cause = Cause(judgement.cause or Cause.PYTHON_DEPENDENCY)
     fix = Fix("To keep the environment as it is, run", again=("--ignore", cause.value))
+    if cause is Cause.SYSTEM_LIB:
+        fix = replace(fix, text=f"Install that library with the system's package manager. {fix.text}")
     if judgement.notice:
         return notice_finding(judgement.notice, installation).with_fix(fix)
     suspects = suspects_of(judgement.step, outcome, installation)

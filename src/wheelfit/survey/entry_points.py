@@ -101,7 +101,7 @@ class _EntryFinder:
         shown = [entry for entry in documented if self._may_be_main(entry)]
         usual = [entry for entry in shown if _has_a_usual_name(entry)]
         guessed = [] if usual else self._usual_scripts(is_the_last_resort=not shown)
-        likely = [] if self._layout.main_package else list(filter(self._may_be_main, guessed))
+        likely = [] if self._layout.main_package else list(filter(self._is_surely_a_script, guessed))
         main = [replace(entry, is_main=True) for entry in [*usual, *likely, *shown][:1]]
         found: dict[object, EntryPoint] = {}
         for entry in (*main, *sorted([*documented, *self._commands(), *guessed], key=lambda entry: entry.is_aside)):
@@ -138,6 +138,10 @@ class _EntryFinder:
     def _may_be_main(self, entry: EntryPoint) -> bool:
         is_a_sample = entry.kind is EntryPointKind.SCRIPT and self._layout.main_package and _SAMPLES.search(entry.name)
         return not (entry.is_aside or is_a_sample)
+
+    def _is_surely_a_script(self, guessed: EntryPoint) -> bool:
+        is_a_script = guessed.name.startswith(_USUAL_SCRIPTS) or guessed.source.has_a_main_block
+        return is_a_script and self._may_be_main(guessed)
 
     def _entry_of(self, run: DocumentedRun) -> EntryPoint | None:
         if run.script:
