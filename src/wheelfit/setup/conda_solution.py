@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from filelock import FileLock
@@ -42,14 +42,15 @@ class CondaSolution:
     """The names that were asked for, and that conda-forge has."""
     records: dict[str, CondaRecord]
     """Those and all that they need, by name."""
+    specs: Sequence[str]
+    """The exact builds to ask for."""
 
-    @property
-    def specs(self) -> list[str]:
-        """The exact builds to ask for."""
-        records = [self.records[name] for name in self.wanted]
-        if any(map(is_pythons, records)) and "python" in self.records:
-            records.append(self.records["python"])
-        return sorted(record.spec for record in records)
+    @classmethod
+    def of(cls, wanted: Sequence[str], records: dict[str, CondaRecord]) -> CondaSolution:
+        pinned = [records[name] for name in wanted]
+        if any(map(is_pythons, pinned)) and "python" in records:
+            pinned.append(records["python"])
+        return cls(wanted, records, sorted(record.spec for record in pinned))
 
     @property
     def prefix(self) -> Path:
@@ -80,7 +81,7 @@ class CondaSolution:
 
     def read_back(self) -> CondaSolution:
         """Return it as it is installed, with each package's files."""
-        return CondaSolution(self.wanted, {record.name: record for record in conda.installed(self.prefix)})
+        return replace(self, records={record.name: record for record in conda.installed(self.prefix)})
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ class CondaForge:
         key = f"{asked} {self.target.python_minor} {self.target.machine} {self.target.glibc}"
         kept = None if again else self.session.cache.get("conda-forge", key)
         if kept:
-            solution = CondaSolution(kept["wanted"], {row["name"]: CondaRecord.of(row) for row in kept["records"]})
+            solution = CondaSolution.of(kept["wanted"], {row["name"]: CondaRecord.of(row) for row in kept["records"]})
             if solution.is_installed:
                 return solution
         if not conda.program():
@@ -132,7 +133,7 @@ class CondaForge:
         by_name = {record.name: record for record in records}
         wanted = list(map(name_there, entries))
         if by_name.keys() >= set(wanted) and by_name.keys().isdisjoint(_CONDAS_TORCH):
-            return CondaSolution(wanted, by_name)
+            return CondaSolution.of(wanted, by_name)
         return None
 
     def install(self, solution: CondaSolution) -> str | None:

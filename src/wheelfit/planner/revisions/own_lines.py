@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import datetime, timezone
 from functools import cache, partial
 
 from packaging.version import Version
@@ -21,6 +22,7 @@ from wheelfit.target.miss import Miss
 from wheelfit.text import listed
 
 _SERIES_AT_A_TIME = 8
+_LONG_AGO = datetime(2000, 1, 1, tzinfo=timezone.utc)
 _MOST_NAMED = 4
 
 
@@ -75,7 +77,7 @@ class OwnLines:
                 return None  # no file may run that the user has not vouched for
             alike = [miss, *(other for other in others if other.dependency == miss.dependency and other.name)]
             releases = EarlierReleases(alike, self.finder, history.planner.sources.wheels, history.session)
-            return releases.last_with(miss.name, miss.written)
+            return releases.last_with(miss.name, miss.written) or releases.last_with(miss.name, _LONG_AGO)
         has = cache(lambda version: self._has(files[version], miss.name))
         series = list({version.release[:2]: version for version in reversed(files)}.values())[::-1]
         return next(filter(None, (last_with(list(files), guess, has) for guess in series[::_SERIES_AT_A_TIME])), None)
