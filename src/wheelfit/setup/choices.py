@@ -130,11 +130,12 @@ def _offer(choice: SetupChoice, problem: Problem, found: TorchFound, given: Comm
     plan = found.plan
     chosen = versions_in(plan)
     planned = [req for req in problem.requirements if req.name in chosen]
-    changes = [f"{req} becomes {chosen[req.name].public}" for req in planned if not req.allows(chosen[req.name], True)]
+    unmet = {req.name: req for req in planned if not req.allows(chosen[req.name], by_release=True)}
+    changes = [f"{req} becomes {chosen[name].public}" for name, req in unmet.items()]
     minor = plan.target.python_minor
     if minor != choice.python:
         changes.append(f"Python {choice.python} becomes {minor}")
-    summary = f"{plan.target.torch}: {listed(dict.fromkeys(changes), 12)}"
+    summary = f"{plan.target.torch}: {listed(changes, 12)}"
     if found.needs.skip:
         summary += f"; without {listed(found.needs.skip)}, of which no version goes with it"
     if found.untrusted:
