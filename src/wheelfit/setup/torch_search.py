@@ -51,7 +51,7 @@ class TorchFound:
     """The titles of the community's sources that it uses, and that the user has not allowed."""
 
     def prepare(self, rest: Rest) -> None:
-        """Tell a dry run's plan what would be compiled. It knows of the tree's own extensions."""
+        """Add what would be compiled to the plan of a dry run. It knows of the tree's own extensions."""
         rest.to_compile += [name for name in self.to_compile if os.sep not in name]
         rest.may_compile = bool(rest.to_compile)
         for name in self.unread:
