@@ -3,6 +3,7 @@ import json
 import os
 import sys
 from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 from packaging.tags import Tag, sys_tags
@@ -116,12 +117,12 @@ def test_a_torch_without_a_build_is_pypis(world, platform, cuda):
 
 
 def test_tags_are_those_that_packaging_finds_here():
-    ours = set(ranked_tags(detect(sys.executable)))
+    ours = set(ranked_tags(detect(Path(sys.executable))))
     assert {tag for tag in sys_tags() if "abi3t" not in tag.abi} <= ours <= set(sys_tags())
 
 
 def test_tags_of_a_described_target():
-    target = with_interpreter(detect(sys.executable), "3.7", "linux", "2.17")
+    target = with_interpreter(detect(Path(sys.executable)), "3.7", "linux", "2.17")
     assert Tag("cp37", "cp37m", "manylinux2014_x86_64") in ranked_tags(target)
     assert Tag("cp37", "cp37m", "manylinux_2_24_x86_64") not in ranked_tags(target)
 
