@@ -12,7 +12,8 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote
 
-_USERINFO = re.compile(r"(?<=://)(?:[^/\s]+|[\w.%+-]+:(?!\d+/)[^\s@]+)@")  # a password may hold a slash
+_USERINFO = re.compile(r"(?<=://)(?!git@[\w.-]+/)(?:[^/\s]+|[\w.%+-]+:(?!\d+/)[^\s@]+)@")
+"""A password may hold a slash. The bare user ``git`` is no secret, and a command needs it."""
 _SECRET_QUERY = re.compile(
     r"(?i)([?&][\w-]{0,40}"
     r"(?:token|key|secret|signature|sig|pass(?:word|wd)?|pwd|credentials?|auth\w{0,9}|jwt)=)"

@@ -53,6 +53,8 @@ def found(folder, files):
         "torchrun --nproc_per_node 8 \\\n  tools/go.py",
         "python -m torch.distributed.launch --nproc_per_node=8 tools/go.py configs/a.py",
         "accelerate launch --config_file a.yaml tools/go.py",
+        "sudo -E $RUN_PYTHON_PATH -m torch.distributed.run --standalone tools/go.py",
+        "/opt/env/bin/python tools/go.py",
         "poetry run python tools/go.py",
         "streamlit run tools/go.py",
         "bash tools/dist.sh configs/a.py 8",

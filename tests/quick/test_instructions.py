@@ -248,3 +248,56 @@ def test_a_readmes_python_that_the_project_no_longer_allows_is_passed_over(machi
     project = '[project]\nname = "a"\nrequires-python = ">=3.10"'
     write({"README.md": "conda create -n a python=3.8", "pyproject.toml": project})
     assert str(Survey(Path("repo"), load_catalog()).python[0]) == ">=3.10"
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"README.md": "## Install\n`pip install .`\n### AMD GPUs\n`pip install -r card.txt`", "card.txt": "on-amd"},
+        {"docs/install_amd.md": "pip install -r card.txt", "card.txt": "on-amd"},
+        {"requirements-rocm.txt": "on-amd"},
+    ],
+)
+def test_instructions_for_another_makers_hardware_hold_only_there(machine, files):
+    write({"pyproject.toml": PROJECT, **files})
+    assert set(plan(machine).plan) == {"base"}
+    assert set(plan(machine, "--gpu", "RTX 3090").plan) == {"base"}
+    assert set(plan(machine, "--gpu", "gfx1100").plan) == {"base", "on-amd"}
+
+
+def test_a_section_for_several_makers_holds_for_each(machine):
+    write({"README.md": "## Install on CUDA or ROCm (amd64)\n`pip install -r a.txt`", "a.txt": "base"})
+    assert set(plan(machine).plan) == {"base"}
+
+
+def test_a_hint_is_not_made_binding_by_an_extra_of_the_same_package(machine):
+    write({"README.md": "pip install base fast", "repo/__init__.py": "import base"})
+    write({"pyproject.toml": PROJECT.replace('"linter"', '"fast"')})
+    machine.indexes.publish("fast", "1.0", ["base>5"])
+    assert plan(machine).plan == {"base": "1.0"}
+    write({"requirements.txt": "fast"})
+    plan(machine, code=1)
+
+
+@pytest.mark.parametrize(
+    ("url", "is_its_own"),
+    [
+        ("git+https://git.test/lab/Repo.git", True),
+        ("git+ssh://git@git.test/lab/old-name.git@feature/x", True),
+        ("git+https://git.test/lab/rep.git", False),
+        ("git+https://git.test/repo/other.git", False),
+    ],
+)
+def test_the_repositorys_own_address_means_the_local_folder(machine, url, is_its_own):
+    write({".git/config": '[remote "origin"]\n\turl = git@git.test:lab/old_name.git\n'})
+    write({"README.md": f"pip install '{url}#subdirectory=v2'", "v2/pyproject.toml": '[project]\nname = "second"'})
+    survey = Survey(Path("repo"), load_catalog())
+    assert [project.name for project in survey.projects] == ["second"] * is_its_own
+    assert bool(survey.hinted.urls) is not is_its_own
+
+
+def test_the_user_git_stays_in_a_command(machine):
+    url = "git+ssh://git@git.test/lab/other.git"
+    write({"README.md": f"pip install base {url} git+https://git@me:secret@git.test/a.git", "main.py": "import base"})
+    said = plan(machine).said
+    assert f"--with {url} --build" in said and "secret" not in said

@@ -69,3 +69,10 @@ def test_a_pin_that_holds_torch_back_moves_to_the_nearest_version_that_does_not(
         machine.indexes.publish("tied", version, requires)
     offer = offered(machine, OLD + "tied==1.0\n")
     assert "tied==1.0 becomes 2.0" in offer["summary"] and followed(machine, offer).plan["tied"] == "2.0"
+
+
+def test_the_advice_against_a_files_build_of_torch_names_another(machine):
+    Path("requirements.txt").write_text("torch==2.7.1+rocm6.3\n")
+    refused = machine.wheelfit("setup", "--python", str(machine.prefix), "--dry-run")
+    assert refused.code == 1, refused.said
+    assert followed(machine, refused.json["alternatives"][0]).plan["torch"].startswith("2.7.1")

@@ -71,6 +71,8 @@ def command_line(change: Change, settings: Settings) -> str | None:
     first: list[str] = []
     if change.proposal.kind == "python":
         first, advised = _on_python(advised, change.proposal.problem.target.python_minor)
+    if advised.argv() == settings.command.argv():
+        return None
     return redact(in_turn(*first, command("wheelfit", *advised.argv())))
 
 
@@ -130,6 +132,8 @@ def _with_torch(advised: Command, change: Change) -> Command:
     advised = replace(advised, torch_backend=change.backend)
     if change.proposal.new_torch is None:
         return advised
+    if advised.verb == "setup" and change.asked.hints.backend:  # only the option goes before a file's label
+        advised = replace(advised, torch_backend=change.proposal.new_torch.torch.device)
     if advised.verb == "lock":
         return advised.with_options(torch=None, cuda=None, cxx11_abi=None)
     replaces_one = change.asked.target.torch is not None and change.proposal.kind != "python"

@@ -108,10 +108,11 @@ class _Fetcher:
         from wheelfit.survey.survey import Survey
 
         settings = self.settings
+        hardware = Hardware(self.target, settings.catalog.torches, settings.torch_backend)
         survey = self.surveyed
         if survey is None or survey.root != folder:
-            survey = Survey(folder, settings.catalog, settings.options, self.chosen_files)
-        return survey.repository(Hardware(self.target, settings.catalog.torches, settings.torch_backend))
+            survey = Survey(folder, settings.catalog, settings.options, self.chosen_files, hardware.kind)
+        return survey.repository(hardware)
 
     def ask_backend(self, folder: Path, pip: PipSettings) -> str:
         if self.metadata is None:

@@ -20,6 +20,7 @@ from wheelfit.session.settings import Settings
 from wheelfit.session.targets import any_target
 from wheelfit.setup.newer_torch import NewerTorch
 from wheelfit.setup.undeclared import with_imported_extensions
+from wheelfit.survey.extras import Hardware
 from wheelfit.survey.survey import Survey
 from wheelfit.target.model import Target
 from wheelfit.text import listed
@@ -41,7 +42,10 @@ class RepositorySetup:
     def of(cls, root: Path, settings: Settings) -> RepositorySetup:
         """Read a repository. If it has long been left alone, prefer the versions of the day of its last commit."""
         options = settings.options
-        survey = Survey(root, settings.catalog, options, [*map(Path, settings.command.requirement_files)])
+        here = any_target(replace(options, python=sys.executable), settings.catalog)[0]
+        hardware = Hardware(here, settings.catalog.torches, settings.torch_backend)
+        given = [*map(Path, settings.command.requirement_files)]
+        survey = Survey(root, settings.catalog, options, given, hardware.kind)
         date = last_commit(root)
         if date is None or options.as_of or options.exclude_newer or datetime.now(date.tzinfo) - date <= _STALE:
             return cls(survey, settings)

@@ -8,6 +8,7 @@ import shlex
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -16,6 +17,7 @@ from packaging.utils import canonicalize_name
 from wheelfit.findings import WheelfitError
 from wheelfit.request.conda import add_spec
 from wheelfit.request.lines import Line, Lines
+from wheelfit.survey.accelerators import is_for_other_hardware
 from wheelfit.survey.documents import Instruction, documents_in
 from wheelfit.survey.tree import FileTree
 
@@ -76,10 +78,10 @@ class Commands:
     """The URL of the last ``git clone``, with the revision that was checked out."""
 
     @classmethod
-    def of(cls, tree: FileTree, name: str = "") -> Commands:
+    def of(cls, tree: FileTree, name: str = "", accelerator: str = "") -> Commands:
         commands = cls(tree.root, name)
         for instructions in documents_in(tree):
-            commands._read_document(instructions)
+            commands._read_document([_as_it_applies(each, accelerator) for each in instructions])
         _add(commands._optional, commands.wanted)
         return commands
 
@@ -151,14 +153,18 @@ class Commands:
 
     def _has_cloned_another(self) -> bool:
         """Return whether the last ``git clone`` was of a repository other than this one."""
-        if not self._clone:
-            return False
-        cloned = self._clone.partition("@")[0].removesuffix(".git").rpartition("/")[2]
-        own_names = self.root.resolve().name
+        return bool(self._clone) and _repository_name(self._clone) not in self._own_names
+
+    @cached_property
+    def _own_names(self) -> set[str]:
+        """What this repository may be called in a URL: as its folder, its project, or one of its remotes."""
+        folder = re.sub(r"-(main|master|v?\d[\d.]*)$", "", self.root.resolve().name)  # as a zip file unpacks
+        names = set(map(_letters_of, (folder, self.root.resolve().name, self.name)))
         config = self.root / ".git/config"
         if config.is_file():
-            own_names += config.read_text(errors="replace")
-        return _letters_of(cloned) not in _letters_of(own_names)
+            remotes = re.findall(r'\[remote "[^\[]*?\burl *= *(\S+)', config.read_text(errors="replace"))
+            names.update(map(_repository_name, remotes))
+        return names - {""}
 
     def _existing_path(self, name: str) -> Path | None:
         """Return the path that a command names, if it exists and is inside the repository."""
@@ -228,11 +234,21 @@ class Commands:
         if self.name and canonicalize_name(name) == self.name:
             self.installs.append(FolderInstall(self.root, True, _extras_in(word), install.instruction))
         elif "://" in word:
-            self.foreign.append(([word], install.instruction.place))
+            self._read_url(install, word)
         elif word.startswith(".") or "/" in word or (install.editable and self._existing_folder(name)):
             self._add_folder(word.partition("[")[0], install.editable, _extras_in(word), install.instruction)
         else:
             install.add_requirement(word)
+
+    def _read_url(self, install: _InstallCommand, word: str) -> None:
+        """Take this repository's own address for the folder that it means. Any other is foreign."""
+        subdirectory = re.search(r"[#&]subdirectory=([^&\s]+)", word)
+        folder = Path(os.path.normpath(self.root / (subdirectory[1] if subdirectory else ".")))
+        is_inside = folder.is_dir() and folder.resolve().is_relative_to(self.root.resolve())
+        if "git+" in word and is_inside and _repository_name(word) in self._own_names:
+            self.installs.append(FolderInstall(folder, True, _extras_in(word), install.instruction))
+        else:
+            self.foreign.append(([word], install.instruction.place))
 
 
 @dataclass
@@ -267,6 +283,13 @@ class _InstallCommand:
                 self.named.lines.append(Line(name[0], self.instruction.place))
             raise
         self.named.lines.append(Line(plain, self.instruction.place))
+
+
+def _as_it_applies(instruction: Instruction, accelerator: str) -> Instruction:
+    """Return a command as optional if it is for hardware that this machine lacks."""
+    if is_for_other_hardware(instruction.section, accelerator):
+        return replace(instruction, is_optional=True)
+    return instruction
 
 
 def _add(more: Lines, lines: Lines) -> None:
@@ -305,6 +328,12 @@ def _with_values(arguments: list[str]) -> Iterator[tuple[str, str]]:
             yield option, value
         else:
             yield word, next(rest, "") if word in _WITH_VALUE else ""
+
+
+def _repository_name(url: str) -> str:
+    """Return the letters of the last part of a git URL, without its revision."""
+    path = re.sub(r"^.*?(://[^/]*|@[\w.-]+:)", "", url.partition("#")[0]).partition("@")[0]
+    return _letters_of(path.rstrip("/").removesuffix(".git").rpartition("/")[2])
 
 
 def _letters_of(name: str) -> str:

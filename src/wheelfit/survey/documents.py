@@ -54,6 +54,8 @@ class Instruction:
     """Whether it is marked so, or lies outside the sections on installing."""
     is_numbered: bool = False
     """Whether it is in one of a list of numbered steps."""
+    section: str = ""
+    """Its file's name and its headings."""
 
 
 def documents_in(tree: FileTree) -> Iterator[list[Instruction]]:
@@ -102,7 +104,7 @@ def _script(file: Path, text: str, is_aside: bool) -> Iterator[Instruction]:
         block += line.startswith("RUN")
         is_optional = is_aside or bool(_OPTIONAL.search(f"{comment} {line.partition(' #')[2]}"))
         for command in _commands_in(line):
-            yield Instruction(command, f"{file}:{number}", block, is_optional)
+            yield Instruction(command, f"{file}:{number}", block, is_optional, section=file.stem)
 
 
 def _prose(file: Path, text: str) -> Iterator[tuple[Instruction, bool]]:
@@ -113,8 +115,10 @@ def _prose(file: Path, text: str) -> Iterator[tuple[Instruction, bool]]:
             continue
         is_optional = outline.is_optional(line)
         is_inside = not is_optional and outline.is_about_installing()
+        place = f"{file}:{number}"
+        section = " / ".join([file.stem, *outline.headings.values()])
         for command in _commands_in(line):
-            yield Instruction(command, f"{file}:{number}", outline.block, is_optional, outline.is_numbered()), is_inside
+            yield Instruction(command, place, outline.block, is_optional, outline.is_numbered(), section), is_inside
 
 
 @dataclass

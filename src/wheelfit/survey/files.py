@@ -11,6 +11,7 @@ from wheelfit.request.conda import is_an_export
 from wheelfit.request.manifest import SETUP_FILES, is_poetrys
 from wheelfit.request.pip_syntax import logical_lines
 from wheelfit.request.pixi import has_pixi
+from wheelfit.survey.accelerators import is_for_other_hardware
 from wheelfit.survey.metadata import certain_project, stated_project
 from wheelfit.survey.tree import FileTree
 from wheelfit.text import command, listed
@@ -27,7 +28,7 @@ _NOT_TO_RUN = re.compile(
 )
 
 
-def requirement_files(tree: FileTree, named: Sequence[Path]) -> tuple[list[Path], list[Path]]:
+def requirement_files(tree: FileTree, named: Sequence[Path], accelerator: str) -> tuple[list[Path], list[Path]]:
     """Return the files to read, and the others. ``named`` are those that the main instructions name.
 
     The order is that of precedence: the named ones, conda's, pip's, and the project's own metadata.
@@ -38,6 +39,10 @@ def requirement_files(tree: FileTree, named: Sequence[Path]) -> tuple[list[Path]
     conda = _choose(all_conda, tree.matching(_USUAL_ENVIRONMENT), named)
     pip = _choose(all_pip, tree.matching(_USUAL_REQUIREMENTS), named)
     metadata = _metadata_files(tree)
+    for_here = [path for path in (*conda, *pip) if not is_for_other_hardware(path.stem, accelerator)]
+    if for_here or metadata:
+        conda = [path for path in conda if path in for_here]
+        pip = [path for path in pip if path in for_here]
     if pip and _is_unnamed_export(conda, named):
         conda = []  # it lists all of somebody's machine, and the authors' own list is there too
     conda, pip = _without_alternatives(tree, conda, pip, metadata, named)

@@ -79,13 +79,12 @@ class Hinted:
     def _sort(self, line: Line, found: _Sorted) -> None:
         name = line.name
         is_needed = name in self.needed or name in self.added.names
-        is_asked_for = is_needed or name in self.declared
         if line.is_optional and not is_needed:
             found.optional.append(line)
-        elif not (is_asked_for or name in self.imported or self._is_well_known(name)):
+        elif not (is_needed or name in self.declared or name in self.imported or self._is_well_known(name)):
             found.unconfirmed.append(line)
         elif not _is_redundant(line, found.taken):
-            softness = Softness.VERSION if is_asked_for or name == TORCH else Softness.NAME
+            softness = Softness.VERSION if is_needed or name == TORCH else Softness.NAME
             found.taken.append(replace(line, softness=softness, is_optional=False))
 
     def _is_well_known(self, name: str) -> bool:

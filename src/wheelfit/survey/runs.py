@@ -16,8 +16,8 @@ from wheelfit.util.files import read_user_file
 _LARGEST_FILE = 1 << 20
 _DEEPEST_SHELL_SCRIPT = 3
 _LAUNCHER = re.compile(
-    r"i?python[\d.]*|\$\{?PYTHON\w*\}?|torchrun|accelerate|deepspeed|colossalai|torchpack|horovodrun|mpirun|srun"
-    r"|streamlit|gradio|uvicorn|gunicorn|fastapi|uv"
+    r"(\S*/)?i?python[\d.]*|\$\{?(?i:\w*python\w*|py)\}?|torch\.distributed\.\w+"
+    r"|torchrun|accelerate|deepspeed|colossalai|torchpack|horovodrun|mpirun|srun|streamlit|gradio|uvicorn|gunicorn|fastapi|uv"
 )
 _NOT_A_RUN = re.compile(r"\b(pip\d?|conda|mamba|mim) +install\b|\b(pytest|unittest|setup\.py|docker|wget|curl)\b")
 _IMPORT = re.compile(r"(?m)^[ \t>]*(from +[\w.]+ +import +(?:\([^()]*\)|[\w *,]+)|import +[\w., ]+?(?= *(#|;|$)))")

@@ -47,6 +47,8 @@ class Survey:
     options: Options = field(default_factory=Options)
     given: Sequence[Path] = ()
     """The user's own choice of files, in place of the survey's."""
+    accelerator: str = ""
+    """This machine's kind of hardware, such as ``rocm``. Instructions for another maker's are optional."""
 
     @cached_property
     def tree(self) -> FileTree:
@@ -54,7 +56,7 @@ class Survey:
 
     @cached_property
     def commands(self) -> Commands:
-        return Commands.of(self.tree, name_of_the_root(self.tree))
+        return Commands.of(self.tree, name_of_the_root(self.tree), self.accelerator)
 
     @cached_property
     def skipped(self) -> Named:
@@ -68,7 +70,7 @@ class Survey:
     def _choice_of_files(self) -> tuple[list[Path], list[Path]]:
         if self.given:
             return list(self.given), []
-        return requirement_files(self.tree, self.commands.files)
+        return requirement_files(self.tree, self.commands.files, self.accelerator)
 
     @cached_property
     def _files(self) -> list[Path]:
@@ -301,6 +303,8 @@ class Survey:
             return
         text = self._text_of_files()
         message = f"The submodule {listed(empty)} was not checked out."
+        if len(empty) > 1:
+            message = f"The submodules {listed(empty)} were not checked out."
         fix = command("git", "-C", self.root, "submodule", "update", "--init", "--recursive")
         for folder in empty:
             if folder in self.commands.folders or folder.relative_to(self.root).as_posix() in text:
