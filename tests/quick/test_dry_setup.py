@@ -7,6 +7,7 @@ import pytest
 
 from tests.quick.test_instructions import advised, extension, machine, plan, write
 from wheelfit.build.copies import sealed_copy
+from wheelfit.cli.folding import folded
 from wheelfit.cli.terminal import Terminal
 from wheelfit.findings import Cause, error_finding, warning
 
@@ -80,6 +81,13 @@ def test_like_warnings_are_folded_and_the_error_comes_last(capsys):
     terminal.verbosity = 1
     terminal.findings(findings)
     assert capsys.readouterr().err.count("warning[") == 36
+
+
+def test_folding_names_the_other_packages():
+    missing = {"one": "django", "two": "flask", "three": "gunicorn"}
+    alike = [warning(Cause.NOT_CHECKED, f"{name} 1.0: no '{module}'.", name) for name, module in missing.items()]
+    (only,) = folded(alike)
+    assert only.message == "one 1.0: no 'django'. There are 2 more like it, for two and three; -v lists them."
 
 
 def test_a_poetry_lock_that_disagrees_with_an_earlier_file_is_passed_over(machine):

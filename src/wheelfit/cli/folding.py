@@ -24,9 +24,9 @@ def folded(findings: Sequence[Finding]) -> list[Finding]:
 
 
 def _shape(finding: Finding) -> Hashable:
-    """Return what like findings share: all but their package, and the versions, paths and libraries that they name."""
+    """Return what like findings share: all but their package, and the versions, paths and modules that they name."""
     message = finding.message.replace(finding.package or "\0", "0")
-    words = ["*" if re.search(r"[\d/\\]|\.so\b|\.dll\b", word) else word for word in message.split()]
+    words = ["*" if re.search(r"[\d/\\]|^'\w+'|\.so\b|\.dll\b", word) else word for word in message.split()]
     return finding.severity, finding.cause, finding.fix, re.sub(r"\*( (and )?\*)+", "*", " ".join(words))
 
 
