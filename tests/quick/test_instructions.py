@@ -301,3 +301,9 @@ def test_the_user_git_stays_in_a_command(machine):
     write({"README.md": f"pip install base {url} git+https://git@me:secret@git.test/a.git", "main.py": "import base"})
     said = plan(machine).said
     assert f"--with {url} --build" in said and "secret" not in said
+
+
+def test_a_package_is_needed_for_the_module_that_the_catalog_knows_it_to_hold(machine):
+    write({"main.py": "import mmcv"})
+    survey = Survey(Path("repo"), load_catalog())
+    assert not survey.may_do_without("mmcv-full") and survey.may_do_without("flash-attn")

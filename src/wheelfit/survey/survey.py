@@ -154,7 +154,8 @@ class Survey:
 
     def _is_needed(self, package: str) -> bool:
         modules = self._uses.needed_modules
-        return package in map(self.package_of, modules) or not modules.isdisjoint(self.catalog.package(package).imports)
+        own = {module.partition(".")[0] for module in self.catalog.package(package).imports}
+        return package in map(self.package_of, modules) or not modules.isdisjoint(own)
 
     @cached_property
     def python(self) -> tuple[SpecifierSet, str] | None:
