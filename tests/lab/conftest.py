@@ -8,7 +8,9 @@ import pytest
 from filelock import FileLock
 
 from tests.lab import lab as store
+from tests.lab import wine
 from tests.lab.images import Images
+from tests.lab.windows import new_windows
 from tests.support.guard import Guard
 from tests.support.server import serving
 from tests.support.world import WHEELFIT, run, snapshot
@@ -66,4 +68,22 @@ def lab():
 @pytest.fixture
 def images(lab):
     with closing(Images(lab)) as made:
+        yield made
+
+
+@pytest.fixture(scope="module")
+def wine_prefix():
+    if not wine.is_installed():
+        assert not os.environ.get("WHEELFIT_TEST_WINE"), "WHEELFIT_TEST_WINE is set, and Wine is not installed"
+        pytest.skip("needs Wine")
+    store.HOME.mkdir(parents=True, exist_ok=True)
+    with FileLock(store.HOME / "windows.lock"):
+        wine.fetch()
+    with wine.own_prefix() as prefix:
+        yield prefix
+
+
+@pytest.fixture
+def windows(wine_prefix):
+    with new_windows(wine_prefix) as made:
         yield made

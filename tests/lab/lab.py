@@ -40,6 +40,7 @@ ENVS = {
 LARGE_ENVS = {
     "torch2.7-cu126": (["python=3.12"], ["torch==2.7.1", "numpy"]),
     "torch2.11-cu130": (["python=3.12"], ["torch==2.11.0", "numpy"]),
+    "powershell": (["powershell"], []),
     "ffmpeg": (["ffmpeg=7.*=lgpl*"], []),
 }
 PLATFORMS = {"linux": ["manylinux_2_28_x86_64", "manylinux2014_x86_64", "manylinux1_x86_64"]}
@@ -211,6 +212,10 @@ def main() -> None:
         build_site()
         for name in ENVS:
             base_env(name)
+        from tests.lab import wine  # it imports this module
+
+        if wine.is_installed():
+            wine.fetch()
     else:
         print(copy_env(options.name, options.destination.absolute()))
 
