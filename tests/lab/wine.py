@@ -54,7 +54,8 @@ def on_z(path):
 
 
 def wine(prefix, *command):
-    subprocess.run(["wine", *map(str, command)], env=variables_for(prefix), stdin=subprocess.DEVNULL, check=True)
+    done = subprocess.run(["wine", *map(str, command)], env=variables_for(prefix), input=b"", capture_output=True)
+    assert done.returncode == 0, done.stderr
 
 
 @contextmanager
@@ -165,7 +166,16 @@ def packages(name, *requirements):
 
 
 def torch():
-    return packages("torch", *TORCH)
+    """With the bytecode of what an import loads. Under Wine, compiling that is half of a check's time."""
+    folder = packages("torch", *TORCH)
+
+    def compile_modules(_):
+        imports = f"import sys; sys.path.append({on_z(folder)!r}); import torchvision"
+        with own_prefix() as copy:
+            wine(copy, full_python() / "python.exe", "-c", imports)
+
+    _kept(f"{folder.name}-compiled", compile_modules)
+    return folder
 
 
 def triton():
