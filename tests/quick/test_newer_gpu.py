@@ -76,3 +76,10 @@ def test_the_advice_against_a_files_build_of_torch_names_another(machine):
     refused = machine.wheelfit("setup", "--python", str(machine.prefix), "--dry-run")
     assert refused.code == 1, refused.said
     assert followed(machine, refused.json["alternatives"][0]).plan["torch"].startswith("2.7.1")
+
+
+def test_an_old_python_gives_way_where_no_pin_holds_torch_back(machine):
+    Path("environment.yml").write_text("dependencies:\n  - python=3.7\n  - torchvision\n")
+    refused = machine.wheelfit("setup", *GPU)
+    assert refused.code == 1 and "asks for Python 3.7, whose last torch is 1.13.1" in refused.said
+    assert "Python 3.7 becomes 3.9" in refused.json["alternatives"][0]["summary"]

@@ -51,6 +51,11 @@ def choose(
     if keeps_torch(problem.target.torch, problem.requirements) and not problem.change_torch:
         return choice
     usable = UsableTorches(problem.target, problem.catalog.torches, problem.needs_nvcc)
+    uses_torch = problem.on_torch or any(
+        problem.catalog.package(req.name).torch_for.rows for req in problem.requirements
+    )
+    if uses_torch and setup.survey.python and not (environment or named_python):
+        usable = replace(usable, python=(choice.python, setup.survey.python[1]))
     torches = list(usable.in_place_of(problem.on_torch))
     if not torches:
         return choice

@@ -14,6 +14,7 @@ from wheelfit.build import nvcc
 from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.requirements import TORCH, Requirement, Softness
 from wheelfit.catalog.torch_builds import Series, TorchBuilds
+from wheelfit.catalog.versions import within
 from wheelfit.findings import Cause, Finding, error_finding, errors
 from wheelfit.fit.torch import judge_published
 from wheelfit.planner.problem import Problem
@@ -41,6 +42,8 @@ class NewerTorch:
         """Return a problem with this torch pinned, what is bound to the old one unpinned, and every other pin soft."""
         catalog = problem.catalog
         reqs = [self._revised(req, catalog) for req in problem.requirements]
+        if not problem.on_torch:
+            reqs.append(Requirement.pin(TORCH, self.version))
         near = nearest_to((req.name, highest_version(req)) for req in reversed(reqs))
         loosened = frozenset(req.name for req in reqs if not req.url)
         # A pin that has won over the project's metadata would come back as an override.
@@ -75,6 +78,8 @@ class UsableTorches:
     target: Target
     table: TorchBuilds
     needs_nvcc: bool
+    python: tuple[str, str] | None = None
+    """The minor release of Python that the repository asks for, and where. An old one rules out the later torches."""
 
     def in_place_of(self, reqs: Sequence[Requirement]) -> Iterator[NewerTorch]:
         """Yield the nearest torches that can be used, if none that the requirements allow can."""
@@ -92,8 +97,7 @@ class UsableTorches:
 
     def refusal(self, reqs: Sequence[Requirement]) -> Finding:
         """Return why the torch that the requirements allow cannot be used."""
-        pin = max((req for req in reqs if req.specifier), key=lambda req: "==" in str(req.specifier))
-        asks = f"{pin.by} asks for {pin}"
+        asks = self._what_is_asked(reqs)
         torches: list[Torch] = []
         for series in self._allowed(reqs):
             torches += self._running(series)
@@ -104,11 +108,19 @@ class UsableTorches:
         message = f"{asks}. Compiling for that takes nvcc {cuda}, which is not here and cannot be fetched."
         return error_finding(Cause.TOOLCHAIN_MISMATCH, message, TORCH, nvcc.how_to_get(cuda))
 
+    def _what_is_asked(self, reqs: Sequence[Requirement]) -> str:
+        if self.python and any(map(self._is_usable, replace(self, python=None)._allowed(reqs))):
+            minor, place = self.python
+            return f"{place} asks for Python {minor}, whose last torch is {self._allowed(reqs)[-1].versions[-1]}"
+        pin = max((req for req in reqs if req.specifier), key=lambda req: "==" in str(req.specifier))
+        return f"{pin.by} asks for {pin}"
+
     def can_compile_for(self, cuda: str | None) -> bool:
         return not self.needs_nvcc or nvcc.can_be_had(cuda, self.target)
 
     def _allowed(self, reqs: Sequence[Requirement]) -> list[Series]:
-        return [row for row in self.table.series if any(all(r.allows(v, True) for r in reqs) for v in row.versions)]
+        rows = [row for row in self.table.series if any(all(r.allows(v, True) for r in reqs) for v in row.versions)]
+        return [row for row in rows if self.python and within(Version(self.python[0]), row.pythons)] or rows
 
     def _is_usable(self, series: Series) -> bool:
         return any(torch.rocm or self.can_compile_for(torch.cuda) for torch in self._running(series))
