@@ -245,6 +245,11 @@ def _ask(folder: Path, *argv: str) -> str:
     return os.fsdecode(done.stdout).rstrip("\r\n")
 
 
+def described(folder: Path) -> str:
+    """Return the commit and its nearest tag, from which build backends derive a version. Nothing, if there is none."""
+    return _ask(folder, "describe", "--tags", "--always", "--long")
+
+
 def last_commit(folder: Path) -> datetime | None:
     """Return when a folder last changed in its repository, if it is in one."""
     with suppress(WheelfitError, OSError):

@@ -18,6 +18,7 @@ from wheelfit.build.editable import for_the_original
 from wheelfit.build.environment import install_into, resolve_build_requirements
 from wheelfit.build.fetch import fetch
 from wheelfit.build.kept import Compiled, kept_build
+from wheelfit.build.kept_editable import keep_editable, kept_editable
 from wheelfit.build.sdist import unpack
 from wheelfit.build.stubs import refuse_a_stub
 from wheelfit.build.tree import has_cuda_sources, patched, patches_for
@@ -65,6 +66,8 @@ class Sources:
     """Whether the installed torch stays, so that an earlier build of a folder may serve."""
     reuses_builds: bool = True
     """False for a lock, which other machines must be able to follow."""
+    reuses_editables: bool = False
+    """Whether an installed editable project in which nothing has changed is spared its build."""
     host: LiveTarget | None = None
     """Where builds are not isolated, the environment that has their tools, if that is not the target."""
     _extensions: set[str] = field(default_factory=set)
@@ -181,12 +184,24 @@ class Sources:
         kind: BuildKind = "editable" if tree.editable else "wheel"
         is_dry = self.clones is None and tree.source.dir_info is not None
         if not is_dry and os.access(tree.folder, os.W_OK):
-            wheel = self._plain(project, tree.url, tree.label, kind)
+            wheel = self._in_place(tree, project, kind)
             return replace(wheel, sha256=archive_hash(tree.source) or wheel.sha256)
         make_copy = sealed_copy if is_dry else full_copy
         copy = make_copy(tree.folder, self.session.scratch())
         wheel = self._plain(replace(project, tree=copy.folder), tree.url, tree.label, kind)
         return for_the_original(wheel, copy, self.session.scratch())
+
+    def _in_place(self, tree: SourceTree, project: SourceProject, kind: BuildKind) -> LocalWheel:
+        target = self.target
+        cache = self.session.cache
+        may_reuse = self.reuses_editables and tree.editable and not project.config_settings
+        if not (may_reuse and isinstance(target, LiveTarget)):
+            return self._plain(project, tree.url, tree.label, kind)
+        if kept := kept_editable(tree.folder, target, cache):
+            return kept
+        wheel = self._plain(project, tree.url, tree.label, kind)
+        keep_editable(tree.folder, wheel, target, cache)
+        return wheel
 
     def _config_settings(self, name_or_url: str) -> dict[str, str]:
         return {key: value for whose, key, value in self.session.settings.config_settings if whose == name_or_url}

@@ -76,6 +76,8 @@ class Workspace:
         """Run the whole loop for a problem. The ``last`` revisers are the command's own."""
         may_compile = self.settings.build
         sources = Sources(self.target, session, self.clones, may_compile=may_compile, keeps_torch=problem.torch_stays)
+        given = self.settings.command
+        sources.reuses_editables = given.verb == "setup" and not given.force_reinstall
         operation = self.operation(Planner(sources), proof)
         report = replace(operation, retries=(*operation.retries, *last)).run(problem)
         self.succeeded = report.ok
