@@ -329,3 +329,15 @@ def test_an_error_that_the_package_swallows_is_found_and_cured(machine):
 def test_a_script_for_another_python_is_not_ready(machine):
     result = set_up(machine, {"demo.py": "import yaml\nprint 'hello'"})
     assert result.code == 1 and "SyntaxError" in lines(result)["demo.py"]
+
+
+@pytest.mark.parametrize("name", ["transformers", "vllm"])
+def test_a_package_of_which_the_catalog_has_only_checks_is_added_for_its_import(machine, name):
+    machine.indexes.publish(name, "1.0")
+    assert set_up(machine, {"main.py": f"import {name}"}, "--dry-run").plan == {"lib": "1.0", name: "1.0"}
+
+
+def test_a_quick_start_guide_gives_the_version(machine):
+    machine.indexes.publish("pyyaml", "7.0", files={"yaml/__init__.py": ""})
+    files = {"docs/getting_started/quickstart.md": fenced("uv pip install pyyaml==6.0"), "main.py": "import yaml"}
+    assert set_up(machine, files, "--dry-run").plan["pyyaml"] == "6.0"

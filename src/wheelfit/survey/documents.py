@@ -15,7 +15,7 @@ from wheelfit.util.files import read_user_file
 MAX_SIZE = 1 << 20
 _DOCUMENTS = (
     r"readme(\.(md|markdown|rst|txt))?",
-    r"(docs?/(en/)?(get_started/)?)?(install\w*|setup|get(ting)?_started)\.(md|rst)",
+    r"(docs?/(en/)?(get(ting)?[_-]started/)?)?(install\w*|setup|get(ting)?[_-]started|quick[_-]?start)\.(md|rst)",
     r"(scripts?/|tools/)?[\w-]*(install|setup|env|init)[\w-]*\.sh",
     r"(docker/)?dockerfile",
 )
