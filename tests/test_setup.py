@@ -162,6 +162,30 @@ def test_a_project_that_does_not_build_is_left_out_unless_the_readme_installs_it
     assert world.wheelfit("setup", "paper", "--python", world.prefix, OWN_TOOLS, code=1).causes() == ["build-failed"]
 
 
+@pytest.mark.slow
+def test_its_project_is_built_again_only_after_a_change(world):
+    publish_setuptools(world)
+    world.publish("one", "1.0")
+    log = world.folder.parent / "builds"
+    code = f"open({str(log)!r}, 'a').write('.')\nfrom setuptools import setup\n"
+    code += "setup(name='paper', py_modules=['paper'], install_requires=open('needs').read().split())"
+    root = clone(world, {"setup.py": code, "needs": "", "paper.py": ""})
+    words = ("setup", "paper", "--python", world.prefix)
+    world.wheelfit(*words)
+    first = log.read_text()
+    assert world.wheelfit(*words).plan == {} and log.read_text() == first
+    (root / "needs").write_text("one")
+    assert "one" in world.wheelfit(*words).plan
+
+
+def test_numba_keeps_no_cache_in_an_environment_that_is_proved(world):
+    code = "import os\nfolder = os.environ.get('NUMBA_CACHE_DIR') or os.path.dirname(__file__)\n"
+    code += "os.makedirs(folder, exist_ok=True)\nopen(folder + '/kernel.nbi', 'w')"
+    world.publish("one", "1.0", files={"one/__init__.py": code})
+    world.wheelfit("install", "one", "--test", "python -c 'import one'")
+    assert not list(world.site.rglob("*.nbi"))
+
+
 def test_a_broken_dependency_reverses_it(world):
     world.publish("one", "1.0", files={"one/__init__.py": ""})
     clone(world, {"requirements.txt": "one", "model/__init__.py": "from one import gone"})

@@ -44,7 +44,7 @@ class Worker:
             self.child = start_group(
                 script_command(python, "run_steps"),
                 cwd=self.folder / "empty",  # a checkout in the user's folder must not stand in for the package
-                env=child_variables(library_path),
+                env=child_variables(str(self.folder), library_path),
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,

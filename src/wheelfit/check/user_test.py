@@ -19,7 +19,7 @@ from wheelfit.check.failed_test import FailedTest
 from wheelfit.check.installation import TargetInstallation
 from wheelfit.check.verdict import Verdict
 from wheelfit.findings import Cause, Finding, Fix, bad_input, error_finding
-from wheelfit.inside.outcomes import CHILD_VARIABLES
+from wheelfit.inside.outcomes import child_variables
 from wheelfit.observer import Observer
 from wheelfit.report import CheckResult, Status, StepKind
 from wheelfit.target.model import Environment, LiveTarget
@@ -135,7 +135,7 @@ def _runs_on_a_python(program: Path) -> bool:
 def _variables(environment: Environment, scratch: Path) -> Mapping[str, str]:
     """Return the variables of a shell in which the environment is active. No bytecode is written into it."""
     folders = [scratch, *_program_folders(environment)]
-    variables = {**os.environ, **CHILD_VARIABLES, "PYTHONFAULTHANDLER": "1", "PYTHONUNBUFFERED": "1"}
+    variables = {**child_variables(str(scratch)), "PYTHONFAULTHANDLER": "1", "PYTHONUNBUFFERED": "1"}
     variables["PATH"] = os.pathsep.join([*map(str, folders), os.environ.get("PATH", os.defpath)])
     variables.pop("VIRTUAL_ENV", None)
     if environment.virtual:

@@ -129,7 +129,7 @@ def _run_one_process(
         child = subprocess.Popen(
             [sys.executable, "-B", os.path.join(program, "start.py"), "run_steps", job_file],
             cwd=folder,
-            env=outcomes.child_variables(steps[0].library_path),
+            env=outcomes.child_variables(folder, steps[0].library_path),
             stdout=output,
             stderr=output,
         )

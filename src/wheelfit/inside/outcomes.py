@@ -138,9 +138,10 @@ def sharing_a_process(steps: Sequence[ProofStep]) -> List[ProofStep]:
     return [step for step in steps if not step.alone]
 
 
-def child_variables(library_path: Sequence[str] = ()) -> Dict[str, str]:
-    """Return the environment variables of a process for steps."""
+def child_variables(scratch: str, library_path: Sequence[str] = ()) -> Dict[str, str]:
+    """Return the environment variables of a process for steps. It writes no cache beside the modules."""
     variables = {**os.environ, **CHILD_VARIABLES}
+    variables.setdefault("NUMBA_CACHE_DIR", os.path.join(scratch, "numba"))
     if library_path:
         folders = [*library_path, variables.get(LIBRARY_PATH, "")]
         variables[LIBRARY_PATH] = os.pathsep.join(filter(None, folders))

@@ -146,7 +146,7 @@ def _run(
             child = start_group(
                 [*script_command(environment.python, "run_host"), work / "job.json"],
                 cwd=folder.root,
-                env=child_variables(),
+                env=child_variables(scratch),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
