@@ -129,7 +129,7 @@ def test_one_command_skips_all_that_stand_in_the_way(machine):
     add_plugin(machine.host, "fine", "import extra", "extra\n")
     add_plugin(machine.host, "unpublished", requires="absent\n")
     add_plugin(machine.host, "unreadable", requires="not a requirement\n")
-    add_plugin(machine.host, "undeclared", "import nowhere", files={"install.py": ""})
+    add_plugin(machine.host, "undeclared", "from .cloned import x", files={"install.py": ""})
     add_plugin(machine.host, "newer-host", "import comfy.newer")
     write(machine.host / "custom_nodes", {"empty.py": "", "lazy.py": "async def comfy_entrypoint():\n    import lost"})
     refused, cured = refusal_and_cure(machine)

@@ -42,7 +42,7 @@ def set_up_host(folder: HostFolder, given: Path, settings: Settings, report: Rep
             report.about(here.target, here.findings)
             here.require_gpu(keeps_torch=False)
             problems = HostProblems(folder, here, packages)
-            report.include(HostRounds(problems, _starts(problems), plugins).run())
+            report.include(HostRounds(problems, _starts(folder, here), plugins).run())
             here.succeeded = report.ok
             if here.access and report.ok:
                 summary["start"] = _start_command(folder, here.live.environment.python)
@@ -89,12 +89,11 @@ def _remarks(folder: HostFolder, given: Path) -> Iterator[Finding]:
         yield warning(Cause.LEFT_OUT, f"Left out {os.path.abspath(given)}, which is disabled.")
 
 
-def _starts(problems: HostProblems) -> HostStarts:
+def _starts(folder: HostFolder, here: Workspace) -> HostStarts:
     """Return what starts the host. Unless nothing is to be run, it has seen what loads before any change."""
-    here = problems.here
-    starts = HostStarts(problems.folder, here.check, here.settings.observer)
+    starts = HostStarts(folder, here.check, here.settings.observer)
     if here.access and here.check.wanted:
-        session = problems.session_for(settings_for(here.target, here.settings.options))
+        session = here.open_session(settings_for(here.target, here.settings.options))
         starts.settings = here.check.caching_in(session.cache)
         starts.begin(here.live.environment)
     return starts

@@ -21,7 +21,6 @@ from wheelfit.request.hints import BuildHints, backend_for
 from wheelfit.request.lines import Lines, Repository
 from wheelfit.request.read import Request
 from wheelfit.resolve.plan import Failure, Plan
-from wheelfit.session.open import Session
 from wheelfit.session.requests import request_for
 from wheelfit.setup.host.folder import HostFolder, Plugin
 from wheelfit.util.files import read_user_file
@@ -34,7 +33,7 @@ class HostProblems:
     folder: HostFolder
     here: Workspace
     skipped_packages: Sequence[str]
-    _sessions: list[tuple[PipSettings, Session]] = field(default_factory=list)
+    _planners: list[tuple[tuple[PipSettings, bool], Planner]] = field(default_factory=list)
     _plans: dict[frozenset[Plugin], Plan | Failure] = field(default_factory=dict)
 
     def of(self, plugins: Sequence[Plugin]) -> tuple[Problem, Request]:
@@ -51,20 +50,18 @@ class HostProblems:
             problem = _keeping_torch(problem, backend_for(settings.torch_backend, BuildHints()))
         return problem, request
 
-    def session_for(self, pip: PipSettings) -> Session:
-        """Return one session for all the problems that have these settings, so that they share what it has read."""
-        for earlier, session in self._sessions:
-            if earlier == pip:
-                return session
-        session = self.here.open_session(pip)
-        self._sessions.append((pip, session))
-        return session
-
     def planner_for(self, problem: Problem, request: Request) -> Planner:
+        """Return one planner for all the problems that are alike, so that nothing is read or built twice."""
+        key = (request.settings, problem.torch_stays)
+        for earlier, planner in self._planners:
+            if earlier == key:
+                return planner
         here = self.here
-        session = self.session_for(request.settings)
+        session = here.open_session(request.settings)
         build = here.settings.build
-        return Planner(Sources(here.target, session, here.clones, may_compile=build, keeps_torch=problem.torch_stays))
+        sources = Sources(here.target, session, here.clones, may_compile=build, keeps_torch=problem.torch_stays)
+        self._planners.append((key, Planner(sources)))
+        return self._planners[-1][1]
 
     def plan(self, plugins: Sequence[Plugin]) -> Plan | Failure:
         """Return the plan for the host with these plug-ins. A file that cannot be read is a failure too."""

@@ -120,8 +120,8 @@ class _Review:
         if self._is_about_the_host(outcome):
             return Fix(f"It was written for another release of {self._title}. Update the one that is older.")
         scripts = [plugin.path / name for name in self._folder.host.plugins.install_scripts]
-        if self._absent_module(outcome) and (script := next(filter(os.path.isfile, scripts), None)):
-            return Fix(f"wheelfit does not run {script}. Read there what it needs, and add that with -r FILE.")
+        if outcome.missing and not self._suspects(outcome) and (script := next(filter(os.path.isfile, scripts), None)):
+            return Fix(f"wheelfit does not run {script}. Read there what else it needs. -r FILE adds packages.")
         return None
 
     def _remarks(self, plugin: Plugin) -> Iterator[Finding]:
