@@ -37,6 +37,7 @@ USES = "import lib\ndef predict():\n    return lib.old"
         ("from . import lib\nlib.old", []),
         ("import lib\nlib.old(", []),
         ("import lib\nlib.eig(), lib.careful()", ["lib.eig"]),
+        ("from lib.shadowed import here", []),
     ],
 )
 def test_only_an_unguarded_use_is_a_miss(tmp_path, monkeypatch, source, missing):
@@ -44,6 +45,9 @@ def test_only_an_unguarded_use_is_a_miss(tmp_path, monkeypatch, source, missing)
     vars(lib).update(__file__="/site-packages/lib/__init__.py", here=1, part=ModuleType("lib.part"))
     exec("def eig(): raise RuntimeError('removed')\ndef careful(old):\n if old: raise TypeError('removed')", vars(lib))
     monkeypatch.setitem(sys.modules, "lib", lib)
+    lib.shadowed = ModuleType("lib.part.shadowed")  # as a star import leaves it
+    monkeypatch.setitem(sys.modules, "lib.shadowed", ModuleType("lib.shadowed"))
+    sys.modules["lib.shadowed"].here = 1
     app = ModuleType("app")
     app.__file__ = str(tmp_path / "app.py")
     (tmp_path / "app.py").write_text(source)

@@ -101,6 +101,8 @@ class _Names:
             if name not in sys.modules and part not in vars(holder):
                 return name if lacks(holder, part) else None
             holder = vars(holder).get(part, sys.modules.get(name))
+            if sys.modules.get(name, holder) is not holder:  # an import finds the one, and an attribute the other
+                return None
             if _is_a_tombstone(holder):
                 return name
         return None
