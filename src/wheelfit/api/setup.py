@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 from wheelfit.command import Command
 from wheelfit.findings import Cause, bad_input
 from wheelfit.observer import Observer
-from wheelfit.operation.workspace import Workspace, check_settings, open_workspace
+from wheelfit.operation.workspace import check_settings
 from wheelfit.options import DEFAULT_TIMEOUT, Options, PathLike
 from wheelfit.report import Report, reporting
 from wheelfit.request.project import Project
@@ -122,7 +121,7 @@ def _set_up(choice: SetupChoice, environment: SetupEnvironment, report: Report) 
     report.extra = {"setup": summary}
     for reason in choice.reasons:
         settings.observer.message(reason)
-    with _workspace(choice, environment) as here:
+    with environment.opened(choice.python, settings) as here:
         report.about(here.target, here.findings)
         problem, request = setup.problem(here.target)
         report.findings += request.remarks
@@ -149,16 +148,3 @@ def _set_up(choice: SetupChoice, environment: SetupEnvironment, report: Report) 
         if here.access and report.ok:
             summary["activate"] = next_steps.activation(here.live.environment)
             summary["lock"] = next_steps.locking(setup, request, report)
-
-
-@contextmanager
-def _workspace(choice: SetupChoice, environment: SetupEnvironment) -> Iterator[Workspace]:
-    """Open the environment. A dry run that would have to get its Python plans for a described one."""
-    settings = choice.setup.settings
-    if python := environment.python(choice.python, settings):
-        with open_workspace(settings.with_options(python=python), environment.venv) as here:
-            yield here
-        return
-    here = Workspace(settings, choice.setup.target(None, choice.python), [], check_settings(settings))
-    with here.stack:
-        yield here

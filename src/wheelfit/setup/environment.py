@@ -5,18 +5,22 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wheelfit.findings import Cause, Finding, Fix, error_finding
+from wheelfit.operation.workspace import Workspace, check_settings, open_workspace
 from wheelfit.options import Options, PathLike
 from wheelfit.session.settings import Settings, settings_for
+from wheelfit.session.targets import any_target
 from wheelfit.setup.python import OWN_MINOR, fetched, installed
 from wheelfit.survey.projects import FolderProject
 from wheelfit.survey.survey import Survey
 from wheelfit.target.detect import detect
 from wheelfit.target.locate import is_embedded, locate, python_in
+from wheelfit.target.model import Target
 from wheelfit.text import listed
 
 
@@ -49,7 +53,18 @@ class SetupEnvironment:
             return self.named
         return detect(locate(self.named)).python_minor
 
-    def python(self, minor: str, settings: Settings) -> Path | None:
+    @contextmanager
+    def opened(self, minor: str, settings: Settings) -> Iterator[Workspace]:
+        """Open it. A dry run that would have to get its Python plans for a described one."""
+        if python := self._python(minor, settings):
+            with open_workspace(settings.with_options(python=python), self.venv) as here:
+                yield here
+            return
+        here = Workspace(settings, new_target(minor, settings), [], check_settings(settings))
+        with here.stack:
+            yield here
+
+    def _python(self, minor: str, settings: Settings) -> Path | None:
         """Return its Python, or the one to make it with. None if a dry run would have to get that."""
         if found := self.existing() or self._at_hand(minor):
             return found
@@ -65,6 +80,12 @@ class SetupEnvironment:
         if minor == OWN_MINOR and not is_embedded(Path(sys.executable)):
             return Path(sys.executable)
         return installed(minor)
+
+
+def new_target(minor: str, settings: Settings) -> Target:
+    """Return the target of a new environment on this machine."""
+    options = replace(settings.options, python=sys.executable, python_version=minor)
+    return replace(any_target(options, settings.catalog)[0].described(), torch=None)
 
 
 def still_to_compile(survey: Survey, environment: SetupEnvironment) -> list[FolderProject]:

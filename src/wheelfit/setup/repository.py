@@ -18,6 +18,7 @@ from wheelfit.request.read import Request
 from wheelfit.session.requests import request_for
 from wheelfit.session.settings import Settings
 from wheelfit.session.targets import any_target
+from wheelfit.setup.environment import new_target
 from wheelfit.setup.newer_torch import NewerTorch
 from wheelfit.setup.undeclared import with_imported_extensions
 from wheelfit.survey.extras import Hardware
@@ -63,8 +64,7 @@ class RepositorySetup:
         options = self.settings.options
         if environment:
             return any_target(replace(options, python=environment), self.settings.catalog)[0]
-        here = any_target(replace(options, python=sys.executable, python_version=minor), self.settings.catalog)[0]
-        return replace(here.described(), torch=None)
+        return new_target(minor, self.settings)
 
     def problem(self, target: Target) -> tuple[Problem, Request]:
         command = self.settings.command

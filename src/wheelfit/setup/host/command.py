@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from wheelfit.findings import Cause, Finding, bad_input, warning
-from wheelfit.operation.workspace import Workspace, check_settings, open_workspace
+from wheelfit.operation.workspace import Workspace
 from wheelfit.report import Report, reporting
 from wheelfit.session.settings import Settings, settings_for
-from wheelfit.session.targets import any_target
 from wheelfit.setup.environment import SetupEnvironment
 from wheelfit.setup.host.folder import HostFolder, Plugin
 from wheelfit.setup.host.problems import HostProblems
@@ -38,7 +35,7 @@ def set_up_host(folder: HostFolder, given: Path, settings: Settings, report: Rep
         for choice in choices:
             settings.observer.message(choice)
         report.findings += _remarks(folder, given)
-        with _workspace(environment, settings) as here:
+        with environment.opened(environment.named_minor() or OWN_MINOR, settings) as here:
             report.about(here.target, here.findings)
             here.require_gpu(keeps_torch=False)
             problems = HostProblems(folder, here, packages)
@@ -97,21 +94,6 @@ def _starts(folder: HostFolder, here: Workspace) -> HostStarts:
         starts.settings = here.check.caching_in(session.cache)
         starts.begin(here.live.environment)
     return starts
-
-
-@contextmanager
-def _workspace(environment: SetupEnvironment, settings: Settings) -> Iterator[Workspace]:
-    """Open the environment. A dry run that would have to get its Python plans for a described one."""
-    minor = environment.named_minor() or OWN_MINOR
-    if python := environment.python(minor, settings):
-        with open_workspace(settings.with_options(python=python), environment.venv) as here:
-            yield here
-        return
-    options = replace(settings.options, python=sys.executable, python_version=minor)
-    target = replace(any_target(options, settings.catalog)[0].described(), torch=None)
-    here = Workspace(settings, target, [], check_settings(settings))
-    with here.stack:
-        yield here
 
 
 def _start_command(folder: HostFolder, python: Path) -> str:
