@@ -15,6 +15,7 @@ from wheelfit.build.backend import BuildError, BuildKind, Compilation, SourcePro
 from wheelfit.build.copies import Copy, full_copy
 from wheelfit.build.editable import for_the_original, outputs_to_place
 from wheelfit.build.kept import Compiled, KeptBuild, Watch, built_from, hash_of, keep_build, kept_build, source_hashes
+from wheelfit.build.needs_cuda import cpu_torch_fault
 from wheelfit.build.repairs import Repairs
 from wheelfit.build.resources import GB_FOR_A_JOB, job_count
 from wheelfit.build.sources import Sources, undeclared_requirement
@@ -225,7 +226,7 @@ class Compiler:
                 if install and undeclared and undeclared not in project.requires:
                     project = replace(project, requires=[*project.requires, undeclared])
                 else:
-                    self._repair(repairs, error, log)
+                    self._repair(project.label, repairs, error, log)
 
     def _compilation(self, recipe: _Recipe, label: str, log: Path) -> Compilation:
         torch = self.target.torch
@@ -241,9 +242,12 @@ class Compiler:
             on_line=_Progress(label, self.session.observer).see,
         )
 
-    def _repair(self, repairs: Repairs, error: BuildError, log: Path) -> None:
+    def _repair(self, label: str, repairs: Repairs, error: BuildError, log: Path) -> None:
         """Edit the source as the compilers' errors call for. Raise the build's error if no edit is known."""
-        if not repairs.after_errors(log.read_text("utf-8", "replace")):
+        text = log.read_text("utf-8", "replace")
+        if fault := cpu_torch_fault(label, text, self.target, self.session.catalog):
+            raise WheelfitError(fault) from None
+        if not repairs.after_errors(text):
             fix = Fix.run("explain", log, text="Read the log, or try")
             raise WheelfitError(error.findings[0].with_fix(fix)) from None
         edit = repairs.edits[-1]

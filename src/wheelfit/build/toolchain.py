@@ -48,7 +48,7 @@ def toolchain_for(target: BuildHost, cuda_sources: bool, session: Session, exact
     if torch.rocm:
         return Toolchain(variables=prompt | _rocm_variables(target))
     if not (torch.cuda and cuda_sources):
-        return Toolchain(variables=prompt | {"FORCE_CUDA": "0"})
+        return Toolchain(variables=prompt | _cpu_variables())
     getter = Getter(target, torch.cuda, session)
     remarks: list[Finding] = []
     kit = replace(_toolkit(target, getter, exact_nvcc, remarks), variables=prompt)
@@ -58,6 +58,11 @@ def toolchain_for(target: BuildHost, cuda_sources: bool, session: Session, exact
     compiler_variables = _compiler_variables(kit, compilers, archs[0], getter)
     variables = _cuda_variables(kit, archs, _header_folders(target, kit, getter))
     return Toolchain(kit, gpus, list(map(str, archs)), prompt | variables | compiler_variables, remarks)
+
+
+def _cpu_variables() -> dict[str, str]:
+    """Return what overrules the user's FORCE_CUDA. Otherwise it stays unset, as many a setup.py takes "0" for yes."""
+    return {"FORCE_CUDA": "0"} if os.environ.get("FORCE_CUDA") else {}
 
 
 def _rocm_variables(target: BuildHost) -> dict[str, str]:
