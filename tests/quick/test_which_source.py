@@ -62,6 +62,15 @@ def test_the_sdist(machine_with, taken, words, version):
     assert {url.rpartition("/")[2] for url in taken} == {f"mmcv-full-{version}.tar.gz"}, said
 
 
+def test_with_no_sdist_it_still_says_why_no_wheel_fits(machine_with):
+    machine = machine_with()
+    have_torch(machine, "1.11.0", "cpu")
+    machine.indexes.publish("mmcv-full", "1.7.2", tag="cp36-cp36m-linux_x86_64")
+    without = machine.wheelfit("install", "mmcv-full").json["findings"][0]["message"]
+    result = machine.wheelfit("install", "mmcv-full", "--build")
+    assert result.causes() == ["not-found"] and without in result.said
+
+
 @pytest.fixture
 def repository(tmp_path, monkeypatch):
     """The commits, by date, of a vendor's repository in a mirror."""

@@ -11,7 +11,7 @@ from wheelfit.build.fetch import fetch
 from wheelfit.build.releases import best_sdist, sdists, source_url, url_of
 from wheelfit.build.tree import compiles_against
 from wheelfit.catalog.requirements import TORCH, Requirement
-from wheelfit.findings import WRONG_BUILD, Cause, errors
+from wheelfit.findings import WRONG_BUILD, Cause, WheelfitError, errors
 from wheelfit.index.files import DistFile
 from wheelfit.index.finder import Finder, Where
 from wheelfit.planner.preflight import Preflight
@@ -75,7 +75,13 @@ def _a_build_cures(failure: Failure) -> bool:
 def _with_source_of_unmet(history: History, failure: Failure) -> Iterator[Revision]:
     problem = history.problem
     name = failure.unmet[0].name
-    url = _source_for(failure.unmet, history)
+    try:
+        url = _source_for(failure.unmet, history)
+    except WheelfitError as error:
+        if error.cause is not Cause.NOT_FOUND:
+            raise
+        why_no_wheel = [fault.softened().with_fix(None) for fault in errors(failure.findings)]
+        raise WheelfitError(*error.findings, *why_no_wheel) from None
     # A compiled wheel is found in the cache. But a hash is its sdist's, and so it is reached through that.
     was_tried = url in history.planner.sources.compiled and not any(req.hashes for req in failure.unmet)
     if not was_tried and name not in problem.from_source:
