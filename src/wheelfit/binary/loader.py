@@ -210,10 +210,18 @@ class Loader:
         roots = [*self._preloaded(), self._python]
         if self._torch:
             roots += [self._torch / "lib/libtorch_global_deps.so", *sorted(self._torch.glob("_C.*.so"))]
+            roots += self._loaded_by_hand(self._torch)
         loaded: dict[str, Path] = {}
         for root in roots:
             self._load(root, loaded)
         return loaded
+
+    def _loaded_by_hand(self, torch: Path) -> list[Path]:
+        """Return the NVRTC of NVIDIA's package, if this torch's ``__init__.py`` loads it although nothing links it."""
+        with suppress(OSError):
+            if b"/proc/self/maps" in (torch / "__init__.py").read_bytes():
+                return [path for folder in self._nvidia_folders for path in sorted(folder.glob("libnvrtc.so.*"))]
+        return []
 
     def _preloaded(self) -> Iterator[Path]:
         for name in os.environ.get("LD_PRELOAD", "").replace(":", " ").split():
