@@ -2,7 +2,10 @@
 
 import json
 import os
+import re
 import shlex
+import subprocess
+import sys
 
 import pytest
 
@@ -136,6 +139,32 @@ def test_a_missing_ffmpeg_is_named(acme):
     library = acme.world.write("libavutil.so.3", compile_c("int av;", "-Wl,-soname,libavutil.so.3"))
     acme.publish("1.0", flags=(str(library),))
     assert "needs FFmpeg" in acme.wheelfit("install", "acme-ops", code=1).said
+
+
+@pytest.mark.slow
+def test_setup_only_warns_of_a_system_library_that_a_mere_dependency_lacks(acme):
+    world = acme.world
+    library = world.write("libavutil.so.3", compile_c("int av;", "-Wl,-soname,libavutil.so.3"))
+    acme.publish("1.0", flags=(str(library),))
+    world.publish("server", "1.0", ["acme-ops"])
+    world.write("paper/requirements.txt", "server")
+    world.write("paper/main.py", "import server, acme_ops")
+    words = ("setup", "paper", "--python", world.prefix)
+    assert "libavutil" in acme.wheelfit(*words, code=1).said
+    world.write("paper/main.py", "import server")
+    assert "system-lib" in acme.wheelfit(*words).causes("warning")
+
+
+@pytest.mark.slow
+def test_the_nvrtc_that_torch_loads_by_hand_is_there(acme):
+    code = "import torch; print(open('/proc/self/maps').read())"
+    maps = subprocess.run([sys.executable, "-B", "-c", code], capture_output=True, text=True, check=True).stdout
+    loaded = re.search(r"/nvidia/\w+/lib/(libnvrtc\.so\.\d+)", maps)
+    if not loaded:
+        pytest.skip("this torch loads no NVRTC")
+    library = acme.world.write(loaded[1], compile_c("int rtc;", f"-Wl,-soname,{loaded[1]}"))
+    acme.publish("1.0", flags=(str(library),))
+    assert "cuda-runtime-mismatch" not in acme.wheelfit("install", "acme-ops").causes("warning")
 
 
 def test_a_release_after_a_packages_last_with_ops_needs_no_gpu_code(world):

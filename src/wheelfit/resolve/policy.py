@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from wheelfit.catalog.requirements import Origin, Requirement
-from wheelfit.findings import Cause
+from wheelfit.findings import Cause, Finding, downgraded
 from wheelfit.resolve.preferences import Preference, Preferences
 
 
@@ -44,6 +44,16 @@ class Policy:
     folders: frozenset[str] = frozenset()
     provided: Mapping[str, Version] = field(default_factory=dict)
     """The packages that a target which is not here is known to have."""
+    is_for_a_repository: bool = False
+    """Whether a repository's own imports are proved too. They show whether it uses a mere dependency."""
+
+    def counted(self, findings: Iterable[Finding]) -> list[Finding]:
+        """Return findings on packages, with those as warnings that are not to stop this request."""
+        return [each.softened() if self._is_spared(each) else each for each in downgraded(findings, self.ignored)]
+
+    def _is_spared(self, finding: Finding) -> bool:
+        is_the_machines = finding.cause is Cause.SYSTEM_LIB and not finding.blames_build
+        return self.is_for_a_repository and is_the_machines and finding.package not in self.named
 
     def preferring(self, preferences: Iterable[Preference]) -> Policy:
         """Return this policy with more preferences, which come before the others of their kind."""

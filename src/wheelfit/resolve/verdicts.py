@@ -10,7 +10,7 @@ from typing import Protocol
 from wheelfit.catalog.requirements import (
     Requirement,
 )
-from wheelfit.findings import Cause, Finding, WheelfitError, about, downgraded, errors, failure
+from wheelfit.findings import Cause, Finding, WheelfitError, about, errors, failure
 from wheelfit.index.files import DistFile
 from wheelfit.network.client import HttpError
 from wheelfit.resolve.dependencies import Dependencies
@@ -108,7 +108,7 @@ class Verdicts:
     def _guarded(self, candidate: Candidate, judge: Callable[[], Iterable[Finding]]) -> list[Finding]:
         """Return what ``judge`` finds. An error that it raises is a finding too, if another candidate may do better."""
         try:
-            return downgraded(judge(), self._policy.ignored)
+            return self._policy.counted(judge())
         except WheelfitError as error:
             if not _is_about_one_candidate(error):
                 raise

@@ -75,6 +75,7 @@ class RepositorySetup:
         if self.settings.torch_backend not in (None, "auto"):  # the user's build, in place of the authors'
             hints = replace(hints, backend=None)
         problem = with_imported_extensions(Problem.of(self.settings, target, request, hints), self.survey)
+        problem = replace(problem, policy=replace(problem.policy, is_for_a_repository=True))
         if target.torch and not command.change_torch:
             hinted = [req for req in request.requirements if self._is_a_hint_on_torch(req)]
             request.remarks += _left_out(hinted, target)

@@ -78,7 +78,8 @@ class Prover:
         self.session.observer.step(f"Checking {listed(subject.dist.name for subject in subjects)}")
         verdict = judge.check(target, subjects, self.session.catalog, self.settings.caching_in(self.session.cache))
         hidden = [finding.softened() for finding in hidden_by_checkouts(subjects, target.environment)]
-        return replace(verdict, findings=(*downgraded(verdict.findings, self._waived(plan)), *hidden))
+        findings = plan.policy.counted(downgraded(verdict.findings, self._waived(plan)))
+        return replace(verdict, findings=(*findings, *hidden))
 
     def _subjects(self, plan: Plan, target: LiveTarget) -> list[Subject]:
         """Return what to check: each package that is new, named or in the catalog."""
