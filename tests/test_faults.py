@@ -16,6 +16,8 @@ from tests.support.verdicts import Meeting, cells
 from tests.support.world import run
 from wheelfit.catalog.load import load_catalog
 
+pytestmark = pytest.mark.slow
+
 
 class Host:
     def __init__(self, world, capsys):
