@@ -63,7 +63,7 @@ class Prover:
             for step in plan.steps:
                 dist = target.packages.get(step.name)
                 if dist and is_bound(dist, self.session.catalog):
-                    found += fitting.judge_installed(dist)[1]
+                    found += plan.policy.counted(fitting.judge_installed(dist)[1])
         return errors(downgraded(found, plan.policy.ignored))
 
     def _missing_headers(self, plan: Plan, target: LiveTarget) -> list[Finding]:
