@@ -35,8 +35,7 @@ def kept_editable(folder: Path, target: LiveTarget, cache: Cache) -> LocalWheel 
 
 
 def _key(folder: Path, target: LiveTarget) -> str:
-    torch = target.torch.build if target.torch else None
-    return f"{folder.resolve()} {target.environment.prefix} {target.python} {torch}"
+    return f"{folder.resolve()} {target.environment.prefix} {target.python}"
 
 
 def _state_of(folder: Path) -> str | None:

@@ -194,7 +194,7 @@ class Sources:
     def _in_place(self, tree: SourceTree, project: SourceProject, kind: BuildKind) -> LocalWheel:
         target = self.target
         cache = self.session.cache
-        may_reuse = self.reuses_editables and tree.editable and not project.config_settings
+        may_reuse = self.reuses_editables and tree.editable and not (project.config_settings or project.imports_torch)
         if not (may_reuse and isinstance(target, LiveTarget)):
             return self._plain(project, tree.url, tree.label, kind)
         if kept := kept_editable(tree.folder, target, cache):

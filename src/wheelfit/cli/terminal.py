@@ -142,8 +142,10 @@ class Terminal(Observer):
 
     def close(self) -> None:
         if self.conclusion and self.chatty:
+            names = [entry.name for entry in self.entry_points]
             for entry in self.entry_points:
-                self.line(f"{entry.name}: ", (entry.words, _READINESS_STYLES.get(entry.status, "yellow")))
+                name = f"{entry.name} ({entry.kind})" if names.count(entry.name) > 1 else entry.name
+                self.line(f"{name}: ", (entry.words, _READINESS_STYLES.get(entry.status, "yellow")))
             self.line(self.conclusion)
             for purpose, line in self.next_steps.items():
                 self.line(f"{purpose}: ", (line, "cyan"))
