@@ -20,6 +20,7 @@ from wheelfit.request.poetry_lock import PoetryLock
 from wheelfit.request.project import Project
 from wheelfit.session.requests import request_for
 from wheelfit.session.settings import Settings
+from wheelfit.survey.extras import Hardware
 from wheelfit.survey.metadata import stated_project
 from wheelfit.survey.survey import Survey
 from wheelfit.target.describe import markers_for
@@ -139,7 +140,7 @@ def stretched(text, seed, count):
 def read(file):
     """Return what was found in a file that is searched. Any other is read whole, or refused."""
     if file.name == "README.md":
-        return Survey(file.parent, CATALOG).repository().hints
+        return Survey(file.parent, CATALOG).repository(Hardware(TARGET, CATALOG.torches)).hints
     if file.name in ("setup.py", "setup.cfg"):
         return stated_project(file)
     if file.name == "poetry.lock":
