@@ -151,6 +151,7 @@ def test_the_projects_table_gives_one_but_a_clones_does_not(drifted):
     drifted.wheelfit("install", "lib", "--no-check")
     drifted.wheelfit("install", "lib", "--test", "")
     drifted.write("requirements.txt", "lib")
+    drifted.write("demo.py", "import lib")
     assert "Left out test of [tool.wheelfit]" in drifted.wheelfit("setup", "--python", "env").said
 
 
