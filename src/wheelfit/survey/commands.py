@@ -19,6 +19,7 @@ from wheelfit.request.conda import add_spec
 from wheelfit.request.lines import Line, Lines
 from wheelfit.survey.accelerators import is_for_other_hardware
 from wheelfit.survey.documents import Instruction, documents_in
+from wheelfit.survey.packages import letters_of
 from wheelfit.survey.tree import FileTree
 
 ALL_EXTRAS = "*"
@@ -159,7 +160,7 @@ class Commands:
     def _own_names(self) -> set[str]:
         """What this repository may be called in a URL: as its folder, its project, or one of its remotes."""
         folder = re.sub(r"-(main|master|v?\d[\d.]*)$", "", self.root.resolve().name)  # as a zip file unpacks
-        names = set(map(_letters_of, (folder, self.root.resolve().name, self.name)))
+        names = set(map(letters_of, (folder, self.root.resolve().name, self.name)))
         config = self.root / ".git/config"
         if config.is_file():
             remotes = re.findall(r'\[remote "[^\[]*?\burl *= *(\S+)', config.read_text(errors="replace"))
@@ -333,9 +334,4 @@ def _with_values(arguments: list[str]) -> Iterator[tuple[str, str]]:
 def _repository_name(url: str) -> str:
     """Return the letters of the last part of a git URL, without its revision."""
     path = re.sub(r"^.*?(://[^/]*|@[\w.-]+:)", "", url.partition("#")[0]).partition("@")[0]
-    return _letters_of(path.rstrip("/").removesuffix(".git").rpartition("/")[2])
-
-
-def _letters_of(name: str) -> str:
-    """Return a name's letters and digits, in lower case."""
-    return re.sub(r"\W|_", "", name).lower()
+    return letters_of(path.rstrip("/").removesuffix(".git").rpartition("/")[2])

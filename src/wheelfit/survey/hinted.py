@@ -87,9 +87,12 @@ class Hinted:
             softness = Softness.VERSION if is_needed or name == TORCH else Softness.NAME
             found.taken.append(replace(line, softness=softness, is_optional=False))
 
+    @cached_property
+    def _holders_of_modules(self) -> set[str]:
+        return {canonicalize_name(requirement.name) for requirement in self.catalog.modules.values()}
+
     def _is_well_known(self, name: str) -> bool:
-        holders = {canonicalize_name(requirement.name) for requirement in self.catalog.modules.values()}
-        return self.catalog.package(name).known or (name not in _BUILD_TOOLS and name in holders)
+        return self.catalog.package(name).known or (name not in _BUILD_TOOLS and name in self._holders_of_modules)
 
     def _notes_on_indexes(self) -> Iterator[Finding]:
         """Yield a note for each command that names an index which is not a known vendor's."""

@@ -115,7 +115,7 @@ class RepositoryLayout:
 
     def _is_named_for_the_project(self, path: Path) -> bool:
         names = (self.root.name, self.own_project.name if self.own_project else "")
-        return _letters(path.stem) in map(_letters, names)
+        return letters_of(path.stem) in map(letters_of, names)
 
 
 def is_program(name: str) -> bool:
@@ -123,5 +123,6 @@ def is_program(name: str) -> bool:
     return name.isidentifier() and not _NOT_THE_PROGRAM.fullmatch(name)
 
 
-def _letters(name: str) -> str:
+def letters_of(name: str) -> str:
+    """Return a name's letters and digits, in lower case."""
     return re.sub(r"[\W_]", "", name).lower()

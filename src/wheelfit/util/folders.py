@@ -88,7 +88,7 @@ def _suffix_of(name: str) -> str:
 
 
 def _shows_a_program(name: str) -> bool:
-    return bool(_CODE.fullmatch(name) or _LIBRARY.fullmatch(name)) or name in ("pyproject.toml", "CMakeLists.txt")
+    return is_code(name) or bool(_LIBRARY.fullmatch(name)) or name in ("pyproject.toml", "CMakeLists.txt")
 
 
 def _size_of(entry: os.DirEntry[str]) -> int:
