@@ -17,7 +17,7 @@ from urllib.parse import unquote, urlsplit
 from wheelfit.findings import Cause, WheelfitError, bad_input, failure
 from wheelfit.network import variables
 from wheelfit.network.client import unreachable
-from wheelfit.network.urls import without_secrets
+from wheelfit.network.urls import repository_name, without_secrets
 from wheelfit.text import command, redact
 from wheelfit.util.owned import Owned
 
@@ -48,8 +48,8 @@ class GitRepository:
     @property
     def name(self) -> str:
         """A safe name for the folder of its clone."""
-        last_part = self.url.rstrip("/").rpartition("/")[2]
-        return re.sub(r"[^\w.-]", "", last_part).removesuffix(".git").strip(".") or "checkout"
+        name = repository_name(f"{self.url}@HEAD")  # with a revision, an @ in the path is not taken for one
+        return re.sub(r"[^\w.-]", "", name).strip(".") or "checkout"
 
 
 class Head(NamedTuple):

@@ -36,6 +36,16 @@ def as_url(location: str, base: Path = Path()) -> str:
     raise bad_input(f"{location} is not a valid URL.", fix)
 
 
+def repository_name(url: str) -> str:
+    """Return the name of the repository or folder that a URL leads to, as ``git clone`` names it.
+
+    The URL may be pip's, with a revision and a fragment, or git's short form ``git@host:owner/name``.
+    """
+    path = re.sub(r"^.*?(://[^/]*|@[\w.-]+:)", "", re.split("[#?]", url)[0])
+    without_revision = path.rsplit("@", 1)[0]
+    return without_revision.rstrip("/").removesuffix(".git").rstrip("/").rpartition("/")[2]
+
+
 def local_path(url: str) -> Path | None:
     """Return the file that a ``file://`` URL names; None for any other URL."""
     parts = urlsplit(url)

@@ -8,12 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from packaging.utils import canonicalize_name
 
 from wheelfit.catalog.requirements import Origin, Requirement, applies, extra_requirements, parse_declared
 from wheelfit.findings import WheelfitError
+from wheelfit.network.urls import repository_name
 from wheelfit.survey.files import all_requirement_files
 from wheelfit.survey.metadata import stated_project
 from wheelfit.survey.source import Import
@@ -23,12 +23,6 @@ from wheelfit.util.files import read_user_file
 
 _EXTRA = re.compile(r"""extra *== *['"]([^'"]+)""")
 _FOR_DEVELOPERS = re.compile(r"dev\w*|tests?|testing|docs?|lint\w*|all|full")
-
-
-def name_in(url: str) -> str:
-    """Return the name of the repository or folder that a URL leads to."""
-    path = re.split(r"\.git\b|[@#?]", urlsplit(url).path)[0]
-    return canonicalize_name(path.rstrip("/").rpartition("/")[2])
 
 
 @dataclass(frozen=True)
@@ -71,7 +65,8 @@ class Holders:
         if any(module in project.modules for project in self.survey.projects):
             return None
         requirement = replace(holder.requirement, parent=None, is_hint=True)
-        return requirement.undeclared(f"it imports {module}", self.place_of(statement.file, statement.line))
+        why = "imported, but not declared" if canonicalize_name(module) == requirement.name else f"it imports {module}"
+        return requirement.undeclared(why, self.place_of(statement.file, statement.line))
 
     def place_of(self, file: Path, line: int) -> str:
         """Return a file and line as the plan shows them."""
@@ -90,7 +85,7 @@ class Holders:
         """Return the URL in the instructions that is named after a module. Only the user can say that it is trusted."""
         words = module.lower().replace("_", "")
         for url in self.survey.hinted.urls:
-            name = name_in(url)
+            name = canonicalize_name(repository_name(url))
             if words in (name.replace("-", ""), *name.split("-")):
                 return Holder(Requirement("", url=url), ("--with", url))
         return None

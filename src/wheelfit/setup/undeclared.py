@@ -15,10 +15,11 @@ from wheelfit.check.modules import owner_of
 from wheelfit.findings import WheelfitError
 from wheelfit.index.files import DistFile
 from wheelfit.index.wheels import Wheels
+from wheelfit.network.urls import repository_name
 from wheelfit.planner.problem import Problem, versions_in
 from wheelfit.planner.revisions.base import Attempt, History, Reviser, Revision
 from wheelfit.resolve.plan import Action, Plan
-from wheelfit.setup.holders import Holders, name_in
+from wheelfit.setup.holders import Holders
 from wheelfit.survey.source import Import
 from wheelfit.survey.survey import Survey
 from wheelfit.target.model import Target
@@ -38,7 +39,7 @@ def with_imported_extensions(problem: Problem, survey: Survey) -> Problem:
     One that has variants waits for the plan, in which another package may have chosen among them.
     """
     catalog = problem.catalog
-    named = {req.name or name_in(req.url or "") for req in problem.requirements}
+    named = {req.name or canonicalize_name(repository_name(req.url or "")) for req in problem.requirements}
     added = []
     for addition in _additions(Holders(survey, problem.target)):
         name = addition.requirement.name

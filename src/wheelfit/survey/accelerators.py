@@ -1,21 +1,33 @@
-"""Telling from a heading or a file's name that it is for hardware which this machine lacks."""
+"""Telling from a heading, a file's name or an extra's name which kind of hardware it is for."""
 
 from __future__ import annotations
 
 import re
 
-_USUAL = ("cuda", "nvidia", "cpu")
-_OTHERS = {
-    "rocm": ("amd", "rocm", "radeon"),
-    "xpu": ("xpu",),
-    "": ("ascend", "npu", "tpu", "gaudi", "hpu", "mlu", "musa"),
+_WORDS = {
+    "cpu": "cpu",
+    "cuda": r"nvidia|cuda|cu\d+",
+    "rocm": "amd(?!64)|rocm|radeon",
+    "xpu": "xpu",
+    "mps": "mps",
+    "other": "ascend|npu|tpu|gaudi|hpu|mlu|musa",
+    "gpu": "gpu",
 }
+"""The words for each kind. A GPU of no named maker comes last, so that ``amd-gpu`` is AMD's."""
+_MAY_APPLY_ANYWHERE = {"cpu", "cuda", "mps"}
+
+
+def kind_of(name: str) -> str | None:
+    """Return the kind of hardware that an extra or a build of torch is named for, or None if it is for any."""
+    kind = next(iter(_kinds_in(name)), None)
+    return "cuda" if kind == "gpu" else kind
 
 
 def is_for_other_hardware(title: str, accelerator: str) -> bool:
     """Return whether a title names only other makers' hardware. ``accelerator`` is this machine's, such as ``rocm``."""
-    words = {word.removesuffix("s") for word in re.findall(r"[a-z]+", title.lower().replace("amd64", ""))}
-    own = _OTHERS.get(accelerator, ()) if accelerator else ()
-    if words.intersection((*_USUAL, *own)):
-        return False
-    return any(words.intersection(names) for names in _OTHERS.values())
+    kinds = set(_kinds_in(title)) - {"gpu"}
+    return bool(kinds) and kinds.isdisjoint({*_MAY_APPLY_ANYWHERE, accelerator})
+
+
+def _kinds_in(text: str) -> list[str]:
+    return [kind for kind, words in _WORDS.items() if re.search(rf"(?<![a-z])({words})s?(?![a-z])", text.lower())]

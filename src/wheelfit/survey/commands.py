@@ -15,6 +15,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from wheelfit.findings import WheelfitError
+from wheelfit.network.urls import repository_name
 from wheelfit.request.conda import add_spec
 from wheelfit.request.lines import Line, Lines
 from wheelfit.survey.accelerators import is_for_other_hardware
@@ -154,7 +155,7 @@ class Commands:
 
     def _has_cloned_another(self) -> bool:
         """Return whether the last ``git clone`` was of a repository other than this one."""
-        return bool(self._clone) and _repository_name(self._clone) not in self._own_names
+        return bool(self._clone) and _repository_letters(self._clone) not in self._own_names
 
     @cached_property
     def _own_names(self) -> set[str]:
@@ -164,7 +165,7 @@ class Commands:
         config = self.root / ".git/config"
         if config.is_file():
             remotes = re.findall(r'\[remote "[^\[]*?\burl *= *(\S+)', config.read_text(errors="replace"))
-            names.update(map(_repository_name, remotes))
+            names.update(map(_repository_letters, remotes))
         return names - {""}
 
     def _existing_path(self, name: str) -> Path | None:
@@ -246,7 +247,7 @@ class Commands:
         subdirectory = re.search(r"[#&]subdirectory=([^&\s]+)", word)
         folder = Path(os.path.normpath(self.root / (subdirectory[1] if subdirectory else ".")))
         is_inside = folder.is_dir() and folder.resolve().is_relative_to(self.root.resolve())
-        if "git+" in word and is_inside and _repository_name(word) in self._own_names:
+        if "git+" in word and is_inside and _repository_letters(word) in self._own_names:
             self.installs.append(FolderInstall(folder, True, _extras_in(word), install.instruction))
         else:
             self.foreign.append(([word], install.instruction.place))
@@ -331,7 +332,5 @@ def _with_values(arguments: list[str]) -> Iterator[tuple[str, str]]:
             yield word, next(rest, "") if word in _WITH_VALUE else ""
 
 
-def _repository_name(url: str) -> str:
-    """Return the letters of the last part of a git URL, without its revision."""
-    path = re.sub(r"^.*?(://[^/]*|@[\w.-]+:)", "", url.partition("#")[0]).partition("@")[0]
-    return letters_of(path.rstrip("/").removesuffix(".git").rpartition("/")[2])
+def _repository_letters(url: str) -> str:
+    return letters_of(repository_name(url))

@@ -16,19 +16,13 @@ from wheelfit.catalog.table import Table
 from wheelfit.catalog.torch_builds import TorchBuilds
 from wheelfit.fit.gpu import runs_on
 from wheelfit.request.lines import Line
+from wheelfit.survey.accelerators import kind_of
 from wheelfit.survey.commands import ALL_EXTRAS, FolderInstall
 from wheelfit.survey.selection import LeftOut
 from wheelfit.target.model import Maker, Target, Torch, numbers
 from wheelfit.util.files import parse_user_toml, read_user_file
 
 _NOT_TO_RUN = re.compile(r"(^|-)(dev\w*|docs?|test(s|ing)?|lint\w*|style|quality|typing|ci)($|-)")
-_HARDWARE = {
-    "cpu": "cpu",
-    "cuda": r"gpu|nvidia|cu(da)?\d+|cuda",
-    "rocm": r"amd|rocm\d*",
-    "xpu": "xpu",
-    "": "mps|npu|tpu",
-}
 _KIND_BY_MAKER = {Maker.NVIDIA: "cuda", Maker.AMD: "rocm", Maker.INTEL: "xpu"}
 
 
@@ -44,7 +38,7 @@ class Hardware:
     @property
     def kind(self) -> str:
         if self.backend and self.backend != "auto":
-            return _kind_of(canonicalize_name(self.backend)) or ""
+            return kind_of(self.backend) or ""
         for gpu in self.target.driver.gpus:
             if not gpu.optional:
                 return _KIND_BY_MAKER.get(gpu.maker, "")
@@ -111,7 +105,7 @@ class Extras:
     def taken(self, hardware: Hardware, asked: Collection[str]) -> list[str]:
         """Return the extras to install beside those that the user has ``asked`` for."""
         instructed = self._instructed()
-        plain = [name for name in instructed if _kind_of(name) is None]
+        plain = [name for name in instructed if kind_of(name) is None]
         families = dict.fromkeys(_family_of(name) for name in (*instructed, *self._with_the_only_torch()))
         settled = {_family_of(name) for name in asked}
         for family in families:
@@ -127,7 +121,7 @@ class Extras:
             named = self._of(install)
             is_a_step = install.instruction.is_numbered and install.instruction.block != main[0].instruction.block
             if install is not main[0] and not is_a_step:
-                named = [name for name in named if _kind_of(name) is not None]
+                named = [name for name in named if kind_of(name) is not None]
             names += [name for name in named if not _NOT_TO_RUN.search(name)]
         return list(dict.fromkeys(names))
 
@@ -141,14 +135,14 @@ class Extras:
         own = self._project[0].values.get("dependencies")
         if not isinstance(own, list) or _has_torch(own):
             return []
-        return [name for name, reqs in self.stated.items() if _kind_of(name) is not None and _has_torch(reqs)]
+        return [name for name, reqs in self.stated.items() if kind_of(name) is not None and _has_torch(reqs)]
 
     def _for_hardware(self, family: str, instructed: Sequence[str], hardware: Hardware) -> list[str]:
         """Return the one of some alternatives that is for this machine, or none."""
         members = [name for name in dict.fromkeys((*instructed, *self.known)) if _family_of(name) == family]
-        fitting = [name for name in members if _kind_of(name) == hardware.kind]
+        fitting = [name for name in members if kind_of(name) == hardware.kind]
         if not fitting and hardware.kind == "cpu":  # such as a login node
-            fitting = [name for name in members if name in instructed and _kind_of(name) == "cuda"]
+            fitting = [name for name in members if name in instructed and kind_of(name) == "cuda"]
         usable = [name for name in fitting if hardware.can_use(" ".join([name, *self.stated.get(name, ())]))]
         return (usable or fitting)[:1]
 
@@ -174,16 +168,8 @@ def _has_torch(requirements: Iterable[object]) -> bool:
     return any(Line(str(text), "").name == TORCH for text in requirements)
 
 
-def _kind_of(extra: str) -> str | None:
-    """Return the kind of hardware that an extra is named for, or None if it is for any."""
-    for kind, pattern in _HARDWARE.items():
-        if any(re.fullmatch(pattern, word) for word in extra.split("-")):
-            return kind
-    return None
-
-
 def _family_of(extra: str) -> str | None:
     """Return what an extra's name has in common with its alternatives for other hardware."""
-    if _kind_of(extra) is None:
+    if kind_of(extra) is None:
         return None
-    return "-".join(word for word in extra.split("-") if _kind_of(word) is None and not word.isdecimal())
+    return "-".join(word for word in extra.split("-") if kind_of(word) is None and not word.isdecimal())

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from wheelfit.util.folders import crowding_suffixes, is_code, is_data_folder, is_data_set, is_one_of_a_crowd
+from wheelfit.util.folders import crowding_suffixes, is_data_folder, is_data_set, is_one_of_a_crowd, is_source_file
 
 MAX_FOLDERS = 10_000
 MAX_DEPTH = 8
@@ -121,6 +121,6 @@ def _is_code_folder(entry: os.DirEntry[str]) -> bool:
 
 def _holds_code(folder: str) -> bool:
     try:
-        return any(map(is_code, os.listdir(folder)))
+        return any(map(is_source_file, os.listdir(folder)))
     except OSError:
         return False

@@ -45,7 +45,8 @@ def is_data_file(name: str, size: int, among_data: bool) -> bool:
     return among_data or size > _LARGE_FILE or bool(_DATA_FILE.fullmatch(name))
 
 
-def is_code(name: str) -> bool:
+def is_source_file(name: str) -> bool:
+    """Return whether a file is source code, in Python or in a language that an extension is written in."""
     return bool(_CODE.fullmatch(name))
 
 
@@ -75,7 +76,7 @@ def crowding_suffixes(names: Collection[str]) -> set[str]:
     if len(names) < _MANY_FILES or "__init__.py" in names:
         return set()
     counts = Counter(map(_suffix_of, names))
-    return {suffix for suffix, count in counts.items() if count >= _MANY_FILES and not is_code(f"a.{suffix}")}
+    return {suffix for suffix, count in counts.items() if count >= _MANY_FILES and not is_source_file(f"a.{suffix}")}
 
 
 def is_one_of_a_crowd(entry: os.DirEntry[str], crowding: Collection[str]) -> bool:
@@ -88,7 +89,7 @@ def _suffix_of(name: str) -> str:
 
 
 def _shows_a_program(name: str) -> bool:
-    return is_code(name) or bool(_LIBRARY.fullmatch(name)) or name in ("pyproject.toml", "CMakeLists.txt")
+    return is_source_file(name) or bool(_LIBRARY.fullmatch(name)) or name in ("pyproject.toml", "CMakeLists.txt")
 
 
 def _size_of(entry: os.DirEntry[str]) -> int:
