@@ -6,8 +6,11 @@ from textwrap import dedent
 
 import pytest
 
+from wheelfit.build.git import GitRepository
 from wheelfit.catalog.load import load_catalog
+from wheelfit.network.urls import repository_name
 from wheelfit.options import Options
+from wheelfit.survey.accelerators import is_for_other_hardware, kind_of
 from wheelfit.survey.survey import Survey
 
 PROJECT = """
@@ -307,3 +310,40 @@ def test_a_package_is_needed_for_the_module_that_the_catalog_knows_it_to_hold(ma
     write({"main.py": "import mmcv"})
     survey = Survey(Path("repo"), load_catalog())
     assert not survey.may_do_without("mmcv-full") and survey.may_do_without("flash-attn")
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "https://host.test/owner/My.Ops/",
+        "git+https://user:secret@host.test/owner/My.Ops.git@feature/x#subdirectory=a/b",
+        "git+ssh://git@host.test/owner/My.Ops@v1.0",
+        "git@host.test:My.Ops.git",
+        "git+file:///home/a@b/My.Ops/.git@main",
+    ],
+)
+def test_a_repository_has_one_name_however_its_url_is_written(url):
+    assert repository_name(url) == "My.Ops"
+    if url.startswith("git+"):
+        assert GitRepository.parse(url).name == "My.Ops"
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "is_for_others"),
+    [
+        ("gpu", "cuda", False),
+        ("cu118", "cuda", False),
+        ("amd-gpu", "rocm", True),
+        ("AMD GPUs", "rocm", True),
+        ("rocm6.2", "rocm", True),
+        ("NVIDIA or AMD", "cuda", False),
+        ("ascend910b", "other", True),
+        ("mps", "mps", False),
+        ("linux-amd64", None, False),
+        ("inputs", None, False),
+    ],
+)
+def test_headings_and_extras_share_their_words_for_hardware(name, kind, is_for_others):
+    assert kind_of(name) == kind
+    assert is_for_other_hardware(name, "cuda") == is_for_others
+    assert not is_for_other_hardware(name, kind or "cpu")

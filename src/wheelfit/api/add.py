@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from wheelfit.catalog.sections import sections_named
 from wheelfit.command import Command, written
-from wheelfit.findings import Cause, bad_input
+from wheelfit.findings import Cause, Fix, bad_input
 from wheelfit.lock.add_edit import with_requirements
 from wheelfit.lock.editing import edit_and_sync
-from wheelfit.lock.project_files import ProjectFiles
+from wheelfit.lock.project_files import ProjectFiles, require_here
 from wheelfit.lock.pyproject import PYPROJECT
 from wheelfit.lock.spec import ProjectEdit
 from wheelfit.observer import Observer
@@ -65,8 +65,11 @@ def add_requirements(
     )
     report = Report()
     with reporting(report, command):
-        if not requirements or (extra and group):
-            raise bad_input("Name a package, and at most one of --extra and --group, as in: wheelfit add mmcv")
+        if not requirements:
+            raise bad_input("Name a package, as in: wheelfit add mmcv")
+        if extra and group:
+            raise bad_input("Give at most one of --extra and --group.")
+        require_here(PYPROJECT, Fix.run("install", *as_list(requirements), text="To install without a project"))
         files = ProjectFiles(report)
         files.note([PYPROJECT])
         text = with_requirements(PYPROJECT, as_list(requirements), extra, group)

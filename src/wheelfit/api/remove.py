@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from wheelfit.catalog.sections import Section, sections_named
 from wheelfit.command import Command, written
-from wheelfit.findings import Cause, bad_input
+from wheelfit.findings import Cause, Fix, bad_input
 from wheelfit.lock.editing import edit_and_sync
-from wheelfit.lock.project_files import ProjectFiles
+from wheelfit.lock.project_files import ProjectFiles, require_here
 from wheelfit.lock.pyproject import PYPROJECT
 from wheelfit.lock.remove_edit import package_names, without_requirements
 from wheelfit.lock.spec import ProjectEdit
@@ -66,10 +66,13 @@ def remove_requirements(
     )
     report = Report()
     with reporting(report, command):
-        if not packages or (extra and group):
-            raise bad_input("Name a package, and at most one of --extra and --group, as in: wheelfit remove mmcv")
+        if not packages:
+            raise bad_input("Name a package, as in: wheelfit remove mmcv")
+        if extra and group:
+            raise bad_input("Give at most one of --extra and --group.")
         names = package_names(as_list(packages))
         section = next(iter(sections_named([extra or None], [group or None])), Section())
+        require_here(PYPROJECT, Fix("To uninstall without a project, use pip or uv."))
         files = ProjectFiles(report)
         files.note([PYPROJECT])
         edit = ProjectEdit(PYPROJECT, without_requirements(PYPROJECT, names, section), removed=frozenset(names))

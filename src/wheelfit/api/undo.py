@@ -26,6 +26,7 @@ def undo_last_change(options: Options | None = None, *, observer: Observer | Non
     report = Report()
     with reporting(report, Command("undo", options)):
         environment = local_target(options)[0].environment
+        observer.opened(str(environment.prefix))
         with locked(environment, observer) as store:
             if recovered := store.recover():
                 report.findings.append(recovered[1])

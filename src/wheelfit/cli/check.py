@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from wheelfit.cli import arguments, tables
 from wheelfit.cli.parser import Argument, Syntax, flag
 from wheelfit.cli.terminal import Terminal
 from wheelfit.findings import Cause, Severity, bad_input
-from wheelfit.report import Report, StepKind
+from wheelfit.report import PackageEntry, Report, StepKind
 from wheelfit.target.model import Target
 from wheelfit.text import listed
 
@@ -63,7 +63,7 @@ SYNTAX = Syntax(
 def run(given: Namespace, terminal: Terminal) -> Report:
     job = _job(given)
     if terminal.chatty:
-        terminal.on_plan = partial(tables.changes, terminal)
+        terminal.on_plan = partial(_show_plan, terminal)
     report = job(
         given.packages,
         arguments.options(given),
@@ -75,7 +75,7 @@ def run(given: Namespace, terminal: Terminal) -> Report:
         observer=terminal,
     )
     if terminal.chatty and report.checks and report.target:
-        terminal.line((f"{report.target}; {_hardware(report.target)}", "dim"))
+        terminal.paragraph((f"{report.target}; {_hardware(report.target)}", "dim"))
         tables.checks(terminal, report.checks)
     node = os.environ.get("SLURMD_NODENAME")
     prefix = f"{node}: " if node else ""
@@ -87,6 +87,11 @@ def run(given: Namespace, terminal: Terminal) -> Report:
     elif not given.fix and _an_install_may_fix(report):
         terminal.conclusion = ("To fix what an install can fix, run this again with --fix.", "bold")
     return report
+
+
+def _show_plan(terminal: Terminal, packages: Sequence[PackageEntry]) -> None:
+    terminal.name_environment()
+    tables.changes(terminal, packages)
 
 
 def _job(given: Namespace) -> Callable[..., Report]:

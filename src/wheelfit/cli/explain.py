@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from argparse import Namespace
 
@@ -14,11 +15,15 @@ from wheelfit.report import Report
 from wheelfit.util.files import read_ends
 
 SYNTAX = Syntax(
-    usage="[options] FILE|-",
+    usage="[options] FILE|TEXT|-",
     groups={
         "what to explain": [
             Argument(
-                "file", nargs="?", default="-", metavar="FILE|-", help="a traceback, pip's log or collect_env's report"
+                "file",
+                nargs="?",
+                default="-",
+                metavar="FILE|TEXT|-",
+                help="a traceback, pip's log or collect_env's report",
             ),
             arguments.CATALOG,
         ],
@@ -41,13 +46,22 @@ def run(given: Namespace, terminal: Terminal) -> Report:
     if given.file == "-" and sys.stdin.isatty():
         keys = "Ctrl-Z and Enter" if os.name == "nt" else "Ctrl-D"
         terminal.message(f"Paste the error, and end with {keys}.")
-    report = explain_log(_read(given.file), arguments.options(given))
+    log = os.fsencode(given.file) if _is_the_error_itself(given.file) else _read(given.file)
+    report = explain_log(log, arguments.options(given))
     terminal.findings_are_results = report.status is not None
     if not report.findings:
         terminal.line(("unknown", "bold"), ": nothing in this text names a cause that wheelfit knows.")
         python = ("--python", given.python) if given.python else ()
-        terminal.message(str(Fix.run("check", *python, text="Where it failed, this judges the install itself")))
+        terminal.message(str(Fix.run("check", *python, text="To check the install itself, run this where it failed")))
     return report
+
+
+def _is_the_error_itself(argument: str) -> bool:
+    """Return whether an argument names no file, and reads like a message and not like a mistyped path."""
+    if os.path.lexists(argument):
+        return False
+    is_a_sentence = len(argument.split()) > 3 and not re.search(r"[/\\]|\.\w+$", argument)
+    return is_a_sentence or ": " in argument or "\n" in argument
 
 
 def _read(name: str) -> bytes:

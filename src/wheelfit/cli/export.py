@@ -56,4 +56,6 @@ def run(given: Namespace, terminal: Terminal) -> Report:
         terminal.conclusion = ("Updated pyproject.toml. uv sync now installs the locked files.", "bold green")
     elif report.ok and not terminal.as_json:
         terminal.plain(report.extra["text"].removesuffix("\n"))
+        if given.form == "dockerfile":
+            terminal.message(f"Wrote the step's files to {given.dir or 'docker'}. Commit that folder.")
     return report

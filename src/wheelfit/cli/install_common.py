@@ -17,8 +17,7 @@ def run(given: Namespace, terminal: Terminal, job: Callable[..., Report]) -> Rep
 
     def show_plan(packages: Sequence[PackageEntry]) -> None:
         if terminal.chatty or given.dry_run:
-            if terminal.environment and not shown:
-                terminal.line((f"Environment: {terminal.environment}", "dim"))
+            terminal.name_environment()
             tables.changes(terminal, packages, shown, whole=given.dry_run)
         shown[:] = packages
 
@@ -44,7 +43,7 @@ def run(given: Namespace, terminal: Terminal, job: Callable[..., Report]) -> Rep
     if report.ok:
         terminal.conclusion = _success(report, given.dry_run, time.monotonic() - started)
     elif "download" in report.extra:
-        terminal.line((_what_it_would_do(report), "bold"))
+        terminal.paragraph((_what_it_would_do(report), "bold"))
     elif report.packages and not given.dry_run:
         terminal.conclusion = ("Nothing was changed.", "bold")
     return report

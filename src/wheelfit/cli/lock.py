@@ -100,7 +100,7 @@ def _show_proof(terminal: Terminal, lock: Mapping[str, Any]) -> None:
     if lock.get("proof") == "passed":
         results = [_result(row) for row in lock["checks"]]
         tables.checks(terminal, results)
-        terminal.line((f"In a scratch environment, {tables.proof(results)}.", "green"))
+        terminal.paragraph((f"In a scratch environment, {tables.proof(results)}.", "green"))
 
 
 def _result(row: dict[str, Any]) -> CheckResult:

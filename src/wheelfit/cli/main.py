@@ -44,6 +44,12 @@ COMMANDS = {
 _PROBE_EARLY = ("install", "sync", "check", "find", "inspect", "env")
 """The commands whose target Python is asked about itself while their own modules load."""
 _MOST_USED = ("install", "setup", "check", "undo")
+_COMMANDS_OF_PIP = {
+    "uninstall": "Use pip's or uv's. `wheelfit undo` reverses the last change, and `wheelfit remove` edits a project.",
+    "list": "`wheelfit env -v` lists the installed packages.",
+    "wheel": "`wheelfit build` compiles a wheel.",
+}
+"""What to do in place of the commands that a user of pip will try."""
 _OVERVIEW = """\
 Install the compiled PyTorch extension that fits, and prove that it runs.
 
@@ -180,6 +186,8 @@ def _command(argv: list[str]) -> str:
         return argv[0]
     if argv[0].startswith("-"):
         raise bad_input(f"Options follow the command, as in: wheelfit install mmcv {argv[0]}")
+    if advice := _COMMANDS_OF_PIP.get(argv[0]):
+        raise bad_input(f"{argv[0]} is not a command. {advice}")
     hint = did_you_mean(argv[0], list(COMMANDS)) or f" There are {listed(COMMANDS, len(COMMANDS))}."
     raise bad_input(f"{argv[0]} is not a command.{hint}")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -120,6 +121,9 @@ class Parser(argparse.ArgumentParser):
         return short.format_help()
 
     def error(self, message: str) -> NoReturn:
+        if message.startswith("the following arguments are required"):
+            required = re.sub(r" ?\[.*?\] ?", "", self.syntax.usage)
+            raise bad_input(f"{self.prog} needs {required}, as in: {self.syntax.examples[0]}")
         raise bad_input(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
 
     def parse(self, argv: Sequence[str]) -> argparse.Namespace:

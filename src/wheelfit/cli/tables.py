@@ -14,6 +14,7 @@ from wheelfit.text import listed, plural
 ABI_NAMES = {True: "C++11 ABI", False: "pre-C++11 ABI"}
 _DEVICE_NAMES = {"cpu": "the CPU"}
 _LONG_PLAN = 20
+_STEPS_IN_A_ROW = 8
 _SIGNS = {"install": ("+", "green"), "replace": ("~", "yellow"), "remove": ("-", "red"), "keep": ("=", "dim")}
 _STATUSES = {
     Status.PASSED: ("passed", "green"),
@@ -70,7 +71,8 @@ def lock(terminal: Terminal, entry: Mapping[str, Any]) -> str:
     packages = [PackageEntry(**package) for package in entry.get("packages", ())]
     changes(terminal, packages)
     if entry.get("requires"):
-        terminal.line((f"To be installed already, as no index has it: {listed(entry['requires'])}.", "dim"))
+        required = listed(entry["requires"])
+        terminal.paragraph((f"No index has this build of {required}, so sync needs that installed already.", "dim"))
     if not entry["written"]:
         return f"{entry['path']} is up to date."
     count = sum(package.action != "remove" for package in packages)
@@ -78,18 +80,37 @@ def lock(terminal: Terminal, entry: Mapping[str, Any]) -> str:
 
 
 def checks(terminal: Terminal, results: Sequence[CheckResult]) -> None:
-    groups: dict[tuple[str, str, Cell], list[str]] = {}
+    """Print a row for each package, device and outcome."""
+    groups: dict[tuple[str, str, Cell], list[CheckResult]] = {}
     for result in results:
         loaded = result.kind is StepKind.GPU_LOAD and result.status is Status.PASSED
         status = ("loaded", "green") if loaded else _STATUSES[result.status]
-        ops = groups.setdefault((result.package or "your test", result.device, status), [])
-        suffix = " (GPU only)" if result.gpu_only else ""
-        if result.is_op and result.status is Status.PASSED and result.detail:
-            suffix = f" ({result.detail})"
-        ops.append(result.op + suffix)
+        groups.setdefault((result.package or "your test", result.device, status), []).append(result)
     order = list(dict.fromkeys(result.package or "your test" for result in results))
     rows = sorted(groups.items(), key=lambda row: order.index(row[0][0]))
-    terminal.table(([package, device, status, listed(ops, 8)] for (package, device, status), ops in rows), " ")
+    terminal.table(([*row, _steps(steps, whole=terminal.verbosity > 0)] for row, steps in rows), " ")
+
+
+def _steps(results: Sequence[CheckResult], whole: bool) -> str:
+    """Return the ops of a row, and then its imports. Unless ``whole``, most imports that passed are only counted."""
+    imports = [result for result in results if result.kind is StepKind.IMPORT and result.op.startswith("import ")]
+    others = [result for result in results if result not in imports]
+    most = len(results) if whole else _STEPS_IN_A_ROW
+    parts = [listed(map(_step_name, others), most)]
+    if imports:
+        modules = [result.op.removeprefix("import ") for result in imports]
+        if not whole and imports[0].status is Status.PASSED and len(modules) > 2:
+            most = 1
+        parts.append(f"import {listed(modules, most)}")
+    return "; ".join(filter(None, parts))
+
+
+def _step_name(result: CheckResult) -> str:
+    if result.is_op and result.status is Status.PASSED and result.detail:
+        return f"{result.op} ({result.detail})"
+    if result.gpu_only:
+        return f"{result.op} (GPU only)"
+    return result.op
 
 
 def libraries(terminal: Terminal, binaries: Sequence[Binary]) -> None:

@@ -52,6 +52,7 @@ class Terminal(Observer):
         self._bars: Bars | None = None
         self._lock = threading.RLock()
         self._stopped = False
+        self._has_named_environment = False
 
     @property
     def chatty(self) -> bool:
@@ -85,6 +86,17 @@ class Terminal(Observer):
                 _console(stream).print(Text.assemble(*pieces), soft_wrap=True)
             else:
                 print("".join(text for text, _ in pieces), file=stream, flush=True)
+
+    def paragraph(self, cell: Cell) -> None:
+        """Print sentences that hold no command. On a terminal they wrap between words."""
+        text, style = _safe(cell)
+        self.line((_wrap(text, _width(sys.stdout), ""), style))
+
+    def name_environment(self) -> None:
+        """Say which environment is worked on, unless that has been said."""
+        if self.environment and not self._has_named_environment:
+            self.line((f"Environment: {self.environment}", "dim"))
+            self._has_named_environment = True
 
     def table(self, rows: Iterable[Sequence[Cell]], indent: str = "") -> None:
         """Print aligned columns. On a terminal the last one wraps; in a pipe each row stays one line."""
@@ -146,7 +158,7 @@ class Terminal(Observer):
             for entry in self.entry_points:
                 name = f"{entry.name} ({entry.kind})" if names.count(entry.name) > 1 else entry.name
                 self.line(f"{name}: ", (entry.words, _READINESS_STYLES.get(entry.status, "yellow")))
-            self.line(self.conclusion)
+            self.paragraph(self.conclusion)
             for purpose, line in self.next_steps.items():
                 self.line(f"{purpose}: ", (line, "cyan"))
 

@@ -23,6 +23,7 @@ def run(given: Namespace, terminal: Terminal) -> Report:
 
     report = undo_last_change(arguments.options(given), observer=terminal)
     if terminal.chatty and report.ok:
+        terminal.name_environment()
         tables.changes(terminal, report.packages)
         terminal.conclusion = (f"Undid the change to {plural(len(report.packages), 'package')}.", "bold green")
     return report

@@ -110,7 +110,7 @@ def _no_vendor_to_ask(name: str, reqs: Sequence[Requirement], req: Requirement, 
 
 
 def _not_found(name: str, req: Requirement, file_list: FileList, finder: Finder) -> Finding:
-    index = listed(page.url.removesuffix(f"{name}/") for page in file_list.pages[:1]) or "any index"
+    index = listed((page.url.removesuffix(f"{name}/") for page in file_list.pages), 3) or "any index"
     suggestion = did_you_mean(name, [*finder.catalog.packages, *finder.target.packages])
     return Finding(Cause.NOT_FOUND, f"There is no {name} on {index}.{_who_requires(req)}{suggestion}", name)
 

@@ -61,7 +61,7 @@ class Waiver(Enum):
     NO_DISPLAY = ("was not checked, as there is no display", "warning")
     KNOWN_LIMITATION = ("failed", "warning", "python-dependency")
     FILE_NOT_SHIPPED = ("was not run", "note")
-    OPTIONAL_FEATURE = ("is an optional feature that is not installed", "note")
+    OPTIONAL_FEATURE = ("was not checked, as it needs an optional package", "note")
     OTHER_PLATFORM = ("is for another platform", "note")
     NOT_FOR_IMPORT = ("was not checked, as it is a program or a plain library", "note")
     OUT_OF_TIME = ("was not checked, for lack of time", "note")

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from wheelfit.catalog.load import load_catalog
 from wheelfit.command import Command
-from wheelfit.findings import Cause, WheelfitError, bad_input, failure
+from wheelfit.findings import Cause, Fix, WheelfitError, failure
 from wheelfit.lock.model import Lock
+from wheelfit.lock.project_files import require_here
 from wheelfit.lock.read import read_lock
 from wheelfit.lock.remembered import paths_from
 from wheelfit.lock.selection import Selection
@@ -24,8 +25,7 @@ _DEFAULTS = Selection()
 
 def open_lock(path: Path, options: Options, selection: Selection | None = _DEFAULTS) -> Lock:
     """Read a lock. If it is another tool's, its files are chosen for the target of ``options``, and the selection."""
-    if not os.path.lexists(path):
-        raise bad_input(f"There is no {path}.", "Make one with wheelfit lock.")
+    require_here(path, Fix("Make one with wheelfit lock."))
     return read_lock(path, lambda: any_target(options, load_catalog())[0], selection)
 
 

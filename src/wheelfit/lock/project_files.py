@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from wheelfit.findings import Cause, failure, warning
+from wheelfit.findings import Cause, Fix, bad_input, failure, warning
 from wheelfit.report import Report
 from wheelfit.util.owned import Owned
 
@@ -56,6 +57,16 @@ class ProjectFiles:
             ours.remove(real)
             return
         ours.write(real, old, durable=True)
+
+
+def require_here(file: Path, otherwise: Fix) -> None:
+    """Refuse if a project's file is absent. The advice is the folder above that has one, or else ``otherwise``."""
+    if os.path.lexists(file):
+        return
+    above = [folder for folder in Path.cwd().parents if os.path.isfile(folder / file)]
+    if above and not file.is_absolute():
+        raise bad_input(f"There is no {file} in this folder.", f"Run this in {above[0]}, which has one.")
+    raise bad_input(f"There is no {file}.", otherwise)
 
 
 def _content(file: Path) -> bytes | None:
