@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
@@ -270,8 +269,8 @@ def shareable(report: Report) -> Report:
         return text and without_home(redact(text))
 
     def clean_fix(finding: Finding) -> str | None:
-        if os.name == "nt" and finding.advice and finding.advice.command:  # cmd does not know ~
-            return finding.fix
+        if finding.advice and finding.advice.command:
+            return finding.fix  # it must still run, and has ~ already where the shell reads that
         return clean(finding.fix)
 
     report.findings = [replace(f, message=without_home(f.message), fix=clean_fix(f)) for f in report.findings]

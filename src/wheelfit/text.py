@@ -21,6 +21,9 @@ _SECRET_QUERY = re.compile(
 )
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
+_HOMES = r"(?:[A-Za-z]:[\\/]Users[\\/]|/home/|/Users/)"
+_USER = r"""[^\\/\s'",;:)]+"""
+
 _PLAIN_ON_WINDOWS = re.compile(r"--?\w[\w-]*|(?![-~])[\w.:\\/=+~-]+")  # PowerShell splits an option at . or :
 _CHANGED_BY_POWERSHELL = re.compile(r'[$`"\u201c-\u201e]|^$|^--$')
 VERBATIM = "--%"
@@ -51,8 +54,9 @@ def without_home(text: str) -> str:
     home = os.path.expanduser("~").rstrip("/\\")
     if len(home) > 3:
         for spelling in {home, quote(home), os.path.realpath(home)}:
-            text = re.sub(rf"{re.escape(spelling)}(?![\w.-])", "~", text)
-    return re.sub(r"(?:\b[A-Za-z]:[\\/]Users[\\/]|/home/|/Users/)[^\\/\s'\"]+", "~", text)
+            text = re.sub(rf"(?<![\w.-]){re.escape(spelling)}(?![\w.-])", "~", text)
+    text = re.sub(rf"(?<![\w.-]){_HOMES}{_USER}", "~", text)
+    return re.sub(rf"({_HOMES}){_USER}", r"\1****", text)  # further down a path, as in /nfs/home/NAME
 
 
 def printable(text: str) -> str:

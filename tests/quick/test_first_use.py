@@ -6,7 +6,9 @@ import pytest
 
 from tests.support.in_process import run_in_process
 from wheelfit.cli import tables, terminal
-from wheelfit.report import CheckResult, Status, StepKind
+from wheelfit.findings import Cause, Fix, error_finding
+from wheelfit.report import CheckResult, Report, Status, StepKind, shareable
+from wheelfit.text import without_home
 
 PROJECT = '[project]\nname = "mine"\nversion = "1"\ndependencies = ["lib"]\n'
 
@@ -94,3 +96,24 @@ def test_a_row_of_the_proof_has_its_ops_first_and_counts_the_imports_that_passed
         f" a  cpu  passed  nms; import {imports}",
         " a  cpu  FAILED  import a.x, a.y and a.z",
     ]
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("in /users/ann/env, not /home/bob, or C:\\Users\\cy\\env", "in ~/env, not ~, or ~\\env"),
+        ("file:///home/bob/a.whl", "file://~/a.whl"),
+        ("in /nfs/home/bob/env, not here", "in /nfs/home/****/env, not here"),
+    ],
+)
+def test_a_home_folder_is_hidden_and_the_rest_of_its_path_stays(monkeypatch, text, shown):
+    monkeypatch.setenv("HOME", "/users/ann")
+    assert without_home(text) == shown
+
+
+@pytest.mark.parametrize(("env", "shown"), [("/home/ann/env", "~/env"), ("/home/team/env", "/home/team/env")])
+def test_advice_names_an_environment_in_another_home_as_it_is(monkeypatch, env, shown):
+    monkeypatch.setenv("HOME", "/home/ann")
+    finding = error_finding(Cause.NUMPY_ABI, "numpy is too new.", fix=Fix.run("check", "--fix", "--python", env))
+    [shared] = shareable(Report(findings=[finding])).findings
+    assert shared.fix == f"wheelfit check --fix --python {shown}"

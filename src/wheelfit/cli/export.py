@@ -57,5 +57,5 @@ def run(given: Namespace, terminal: Terminal) -> Report:
     elif report.ok and not terminal.as_json:
         terminal.plain(report.extra["text"].removesuffix("\n"))
         if given.form == "dockerfile":
-            terminal.message(f"Wrote the step's files to {given.dir or 'docker'}. Commit that folder.")
+            terminal.message(f"Wrote the step's files into the folder {given.dir or 'docker'}. Commit it.")
     return report

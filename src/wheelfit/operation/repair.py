@@ -178,5 +178,7 @@ def _after_success(before: Report, change: Report, after: Report) -> list[Findin
     repeated = [(cause, package) for cause, package in fixed if cause is not Cause.PYTHON_DEPENDENCY]
     findings = [finding for finding in change.findings if (finding.cause, finding.package) not in repeated]
     mended = [(cause, package) for cause, package in fixed if cause is not Cause.TEST_FAILED]  # its row says so
-    notes = [note(cause, f"Fixed in {package or 'the environment'}.", package) for cause, package in mended]
+    notes = [
+        note(cause, f"This fault of {package or 'the environment'} is fixed.", package) for cause, package in mended
+    ]
     return [*findings, *after.findings, *notes]
