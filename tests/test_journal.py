@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import random
+from functools import partial
 
 import pytest
 
@@ -96,6 +97,21 @@ def test_a_swap_cut_off_at_every_step(tmp_path, monkeypatch, seed, across_device
         if not killed:
             break
     assert step > 1
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_keeping_the_stage_for_a_retry_cut_off_at_every_step(tmp_path, monkeypatch, seed):
+    for step in range(1000):
+        store, journal, before, _ = prepare(tmp_path / str(step), random.Random(seed))
+        stage = store.pending / "one"
+        stage.mkdir(exist_ok=True)
+        journal.apply()
+        killed = cut_off(monkeypatch, partial(store.abandon, stage), step)
+        assert killed or (store.spare.is_dir() and not store.pending.exists())
+        store.recover()
+        assert contents(store.site) == before and not store.spare.exists()
+        if not killed:
+            break
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -341,6 +341,10 @@ def _stamp(path: str) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
+def has_stamp(path: str, file: AddedFile) -> bool:
+    return is_file(path) and _stamp(path) == file.stamp
+
+
 def _is_untouched(path: str, file: AddedFile) -> bool:
     """Return whether a file has its recorded size and time. A power cut during the swap can have left it empty."""
     if not is_file(path):

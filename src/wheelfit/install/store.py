@@ -50,6 +50,8 @@ class Store:
         self.waited = waited
         """Whether another wheelfit held the lock first, and may have changed the environment."""
         self.pending = site / FOLDER / PENDING
+        self.spare = site / FOLDER / "spare"
+        """The stage of a change that was reversed, while the command may still try another."""
         self._last = site / FOLDER / "last"
         self._owned = Owned(folders=[site / FOLDER])
 
@@ -59,6 +61,7 @@ class Store:
 
     def recover(self) -> tuple[Journal, Finding] | None:
         """Reverse a change that was cut off."""
+        self.discard(self.spare)
         if not self.is_pending:
             self.discard(self.pending)
             return None
@@ -70,11 +73,15 @@ class Store:
         self.abandon()
         return journal, note(Cause.INTERRUPTED_INSTALL, "An earlier change had been cut off; it was reversed.")
 
-    def abandon(self) -> None:
-        """Reverse the change under way, however far it has got."""
+    def abandon(self, stage: Path | None = None) -> None:
+        """Reverse the change under way, however far it has got. Its ``stage``, if that is given, becomes the spare."""
         with _uninterrupted():
             if self.is_pending:
                 Journal.read(self.site, self.pending).reverse()
+            if stage:
+                self._owned.remove(self.pending / NAME)  # first: without its files, a journal would mislead
+                with suppress(OSError):
+                    self._owned.move(stage, self.spare)
             self.discard(self.pending)
 
     def commit(self, keep_backup: bool) -> None:
@@ -147,11 +154,14 @@ def locked(environment: Environment, observer: Observer) -> Iterator[Store]:
         lock, waited = _acquire(folder, environment, observer)
     except OSError as error:
         raise unwritable(error) from None
+    store = Store(environment.site, waited, observer.committed)
     try:
-        yield Store(environment.site, waited, observer.committed)
+        yield store
     except OSError as error:
         raise unwritable(error) from None
     finally:
+        with _uninterrupted(), suppress(OSError):
+            store.discard(store.spare)
         Owned(folders=[folder]).discard(folder / "lock")  # filelock notices that, and a waiter starts over
         lock.release()
         remove_if_empty(folder)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from wheelfit.findings import Cause, Finding, WheelfitError
@@ -16,6 +16,7 @@ from wheelfit.options import Options
 from wheelfit.session.targets import local_target
 from wheelfit.target.locate import path_file
 from wheelfit.target.model import Environment, LiveTarget
+from wheelfit.transaction.spares import Spares
 from wheelfit.util.files import read_user_file
 
 
@@ -28,6 +29,7 @@ class Access:
     """What was noticed about the target."""
     store: Store | None
     refusal: Sequence[Finding] = ()
+    spares: Spares = field(default_factory=Spares)
 
     def required(self) -> Store:
         if self.store is None:

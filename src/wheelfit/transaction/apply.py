@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial
@@ -18,35 +18,41 @@ from wheelfit.index.files import DistFile
 from wheelfit.index.wheels import Wheels
 from wheelfit.install.journal import Journal
 from wheelfit.install.stage import Layout, Staged, provenance
-from wheelfit.install.store import Store
 from wheelfit.install.swap import Swap, write_journal
 from wheelfit.install.unpacked import Unpacked
 from wheelfit.network.urls import local_path, without_secrets
 from wheelfit.resolve.plan import Action, Plan
 from wheelfit.target.installed import archive_origin
 from wheelfit.target.model import LiveTarget
+from wheelfit.transaction.access import Access
 from wheelfit.transaction.entries import entries
 from wheelfit.util.tasks import in_parallel
 
 
 @contextmanager
 def applied(
-    plan: Plan, target: LiveTarget, store: Store, wheels: Wheels, link_mode: str, compile_bytecode: bool = False
+    plan: Plan, access: Access, wheels: Wheels, link_mode: str, compile_bytecode: bool = False
 ) -> Iterator[tuple[Journal, list[Finding]]]:
     """Put a plan in place for the block. It is reversed on the way out, unless the block has committed it."""
-    stager = _Stager(plan, target, store.pending / "new", wheels, link_mode)
+    store = access.required()
+    stage = store.pending / "new"
+    stager = _Stager(plan, access.target, stage, wheels, link_mode)
+    spare = None
     try:
-        files = stager.stage_all()
+        files = stager.stage_all(access.spares.take(plan, store, stage))
         summary = [asdict(entry) for entry in entries(plan.changes, wheels)]
         outgoing = [step.name for step in plan.changes]
         planned = {step.name for step in plan.steps if step.action is not Action.REMOVE}
         swap = Swap(files, outgoing, planned, Cause.CONFLICT in plan.policy.ignored, summary, compile_bytecode)
-        journal, findings = write_journal(target.environment, store, swap)
+        journal, findings = write_journal(access.target.environment, store, swap)
         journal.apply()
         yield journal, findings
+        if store.is_pending:  # it was not committed, so another attempt may follow
+            access.spares.note(plan, files, journal)
+            spare = stage
     finally:
         stager.stop()
-        store.abandon()
+        store.abandon(spare)
 
 
 class _Stager:
@@ -63,15 +69,15 @@ class _Stager:
         self._writing = {file: threading.Lock() for file in plan.files}
         self._stopped = threading.Event()
 
-    def stage_all(self) -> dict[str, list[Staged]]:
-        """Return each package's staged files."""
+    def stage_all(self, ready: Mapping[str, Sequence[Staged]]) -> dict[str, Sequence[Staged]]:
+        """Return each package's staged files. Those of the ``ready`` packages are in the folder already."""
         files = self._plan.files
-        largest_first = sorted(files, key=_likely_size, reverse=True)
+        largest_first = sorted((file for file in files if file.name not in ready), key=_likely_size, reverse=True)
         threads = 8  # small wheels wait for the network
         if self._plan.new_torch:  # its wheels are bound by the CPU, where more threads only fight for the GIL
             threads = min(6, (os.cpu_count() or 1) + 1)
         staged = dict(zip(largest_first, in_parallel(self._stage, largest_first, threads), strict=True))
-        return {file.name: staged[file] for file in files}
+        return {file.name: ready.get(file.name) or staged[file] for file in files}
 
     def stop(self) -> None:
         """Return once no thread writes into the folder any more, so that it can be cleared."""

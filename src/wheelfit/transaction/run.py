@@ -83,7 +83,7 @@ class Transaction:
         self.session.observer.step(f"Installing {plural(len(plan.changes), 'package')}")
         compile_bytecode = self.session.settings.compile_bytecode
         with (
-            applied(plan, before, store, self.wheels, self.session.link_mode, compile_bytecode) as (journal, findings),
+            applied(plan, self.access, self.wheels, self.session.link_mode, compile_bytecode) as (journal, findings),
             closing(Flush(journal.new_files, journal.changed_folders)) as flush,
         ):
             if worker:
