@@ -77,10 +77,11 @@ def test_missing_headers_stop_only_what_was_asked_for(machine_with, monkeypatch,
     for name in ("sageattention", "user"):
         machine.indexes.publish(name, "1", ["triton"])
 
-    result = machine.wheelfit("install", ask)
+    for options in (["--dry-run"], []):
+        result = machine.wheelfit("install", ask, *options)
+        (finding,) = [finding for finding in result.json["findings"] if finding["cause"] == "toolchain-mismatch"]
+        assert result.code == code and "--python-headers" in finding["command"]
 
-    (finding,) = [finding for finding in result.json["findings"] if finding["cause"] == "toolchain-mismatch"]
-    assert result.code == code and "--python-headers" in finding["command"]
     assert machine.wheelfit("check", "triton").code == 1
     (machine.prefix / "Include").mkdir()
     (machine.prefix / "Include/Python.h").touch()

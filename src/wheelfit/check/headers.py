@@ -6,20 +6,18 @@ from collections.abc import Collection, Iterable
 
 from wheelfit.catalog.model import Catalog
 from wheelfit.findings import Cause, Finding, Fix, error_finding
-from wheelfit.target.model import LiveTarget
+from wheelfit.target.model import Target
 from wheelfit.text import listed
 
 ADD_HEADERS = Fix("Add them", ("install", "--python-headers"), again=("--python-headers",))
 
 
-def missing_headers(
-    names: Iterable[str], named: Collection[str], target: LiveTarget, catalog: Catalog
-) -> list[Finding]:
-    """Return an error if a named package needs the headers, or a warning if another does. This needs no GPU."""
+def missing_headers(names: Iterable[str], named: Collection[str], target: Target, catalog: Catalog) -> list[Finding]:
+    """Return an error if a named package needs the headers, or a warning if another of ``names`` does."""
     environment = target.environment
-    if target.platform != "windows" or environment.has_headers:
+    if target.platform != "windows" or environment is None or environment.has_headers:
         return []
-    needing = [name for name in names if name in target.packages and catalog.package(name).needs_headers]
+    needing = [name for name in names if catalog.package(name).needs_headers]
     if not needing:
         return []
     message = f"{environment.python} has no headers (Python.h), so {listed(needing)} cannot compile any kernel."

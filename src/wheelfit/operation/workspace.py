@@ -10,6 +10,7 @@ from pathlib import Path
 from wheelfit.build.clones import Clones, open_clones
 from wheelfit.build.sources import Sources
 from wheelfit.check.devices import require_a_gpu
+from wheelfit.check.headers import missing_headers
 from wheelfit.check.settings import CheckSettings
 from wheelfit.check.user_test import UserTest
 from wheelfit.check.verdict import Verdict
@@ -22,7 +23,7 @@ from wheelfit.planner.planner import Planner
 from wheelfit.planner.problem import Problem
 from wheelfit.planner.revisions.base import Reviser
 from wheelfit.report import Report
-from wheelfit.resolve.plan import Plan
+from wheelfit.resolve.plan import Action, Plan
 from wheelfit.session.open import Session
 from wheelfit.session.settings import Settings
 from wheelfit.session.targets import any_target, local_target, passed_over
@@ -98,6 +99,8 @@ class Workspace:
 
     def _dry_run(self, plan: Plan, sources: Sources) -> Report:
         report = preview(plan, sources.wheels, self.settings.observer)
+        if self.check.wanted and not self.settings.command.python_headers:
+            report.findings += _missing_headers(plan, sources.session)
         if self.settings.command.verb == "setup":
             report.extra = {"download": _download(plan, sources.session)}
         if self.check.test:
@@ -117,6 +120,13 @@ class Workspace:
             return check_compilers(plan, sources, command.jobs) if plan.target.environment else labels
         except WheelfitError as error:
             return replace(labels, findings=list(error.findings))
+
+
+def _missing_headers(plan: Plan, session: Session) -> list[Finding]:
+    """Return what the proof would say of Python's headers, which takes no install to know."""
+    names = [step.name for step in plan.steps if step.action is not Action.REMOVE]
+    found = missing_headers(names, plan.policy.named | plan.policy.proved, plan.target, session.catalog)
+    return downgraded(found, plan.policy.ignored)
 
 
 def _download(plan: Plan, session: Session) -> dict[str, int]:
