@@ -110,6 +110,8 @@ class Command:
         fix = finding.advice
         if fix is None or fix.is_whole:
             return finding
+        if self.build and fix.if_building:
+            return finding.with_fix(fix.if_building)
         if (finding.is_error or finding.cause is Cause.LEFT_OUT) and self._can_add(fix.again):
             text = "" if fix.command else fix.text
             more = [word for word in fix.again if not (word == "--build" and self.build)]

@@ -113,6 +113,8 @@ class Fix:
     """Options with which to run the failed command again. That replaces the rest, where the command takes them."""
     is_whole: bool = False
     """Whether ``command`` names its environment and sources already."""
+    if_building: str = ""
+    """Where the text advises ``--build``, what takes its place if that was given."""
 
     @classmethod
     def run(cls, *argv: object, text: str = "") -> Fix:

@@ -41,3 +41,5 @@ def test_a_build_without_gpu_code_can_be_taken_with_the_advised_command(machine_
     assert refused.causes() == ["built-without-cuda"]
     advised = shlex.split(refused.json["findings"][0]["command"])[1:]
     assert machine.wheelfit(*advised, "--dry-run").plan == {"torchvision": "0.26.0"}
+    building = machine.wheelfit(*advised, "--dry-run", "--build")
+    assert building.json["findings"][0]["fix"] == "Take another version."

@@ -10,7 +10,7 @@ from wheelfit.binary.contents import Contents
 from wheelfit.binary.model import Code, Library, Linking
 from wheelfit.binary.torch_symbols import cuda_runtime, is_bound_to_torch
 from wheelfit.catalog.model import Package
-from wheelfit.findings import Cause, Finding, about, errors, note, warning
+from wheelfit.findings import Cause, Finding, Fix, about, errors, note, warning
 from wheelfit.fit.gpu import judge_archs, judge_driver, runs_on, torch_cuda
 from wheelfit.fit.linking import judge_linking
 from wheelfit.inside.checklist import may_be_optional
@@ -251,7 +251,7 @@ def _without_cuda(label: str, package: Package, contents: Contents, bound: bool,
     if torch:
         problem += f", although this is {torch}"
     if package.expects_gpu_code and contents.libraries:
-        fix = "Take another version, or compile it with --build."
+        fix = Fix("Take another version, or compile it with --build.", if_building="Take another version.")
         yield about(label, problem, Cause.BUILT_WITHOUT_CUDA, package.name, fix)
     elif bound:
         yield note(Cause.BUILT_WITHOUT_CUDA, f"{label} {problem}.", package.name)

@@ -222,12 +222,13 @@ def _gpus_served(coverages: Mapping[Gpu, Coverage], *ways: Way) -> list[Gpu]:
     return [gpu for gpu, covered in coverages.items() if covered.way in ways]
 
 
-def _advice_for_archs(coverages: Mapping[Gpu, Coverage], target: Target) -> str:
-    advice = "Take another version, or compile it for these GPUs with --build."
+def _advice_for_archs(coverages: Mapping[Gpu, Coverage], target: Target) -> Fix:
     served = _gpus_served(coverages, Way.NATIVE, Way.JIT)
+    fewer = ""
     if served and not target.driver.named:
-        advice += f" To use only {listed(served)}, add --gpu {served[0].compute}."
-    return advice
+        fewer = f" To use only {listed(served)}, add --gpu {served[0].compute}."
+    advice = f"Take another version, or compile it for these GPUs with --build.{fewer}"
+    return Fix(advice, if_building=f"Take another version.{fewer}")
 
 
 def judge_driver(cuda: str, subject: str, package: str, target: Target) -> Iterator[Finding]:

@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 from wheelfit.binary.model import Library, Linking
 from wheelfit.binary.torch_symbols import cuda_runtime, cxx11_abi, is_cuda_library, is_torch_library, string_abi
-from wheelfit.findings import Cause, Finding, about, warning
+from wheelfit.findings import Cause, Finding, Fix, about, warning
 from wheelfit.target.model import Target, Torch, numbers
 from wheelfit.text import listed, plural
 
 ABIS = {True: "C++11 ABI", False: "pre-C++11 ABI"}
-_OTHER_BUILD = "Take a wheel that was built for this torch, or compile one with --build."
+_OTHER_WHEEL = "Take a wheel that was built for this torch"
+_OTHER_BUILD = Fix(f"{_OTHER_WHEEL}, or compile one with --build.", if_building=f"{_OTHER_WHEEL}.")
 _GPU_SIDE = re.compile(r"_(cuda|gpu)")
 # What comes with the driver, which a build machine lacks and a GPU machine has; and Python's own.
 _ELSEWHERE = re.compile(r"libcuda\.so|libnvidia-|libnvcuvid|libpython")
@@ -26,7 +27,7 @@ _ALWAYS_THE_SYSTEMS = re.compile(r"lib(GL|EGL|glib|gthread|X11|xcb|stdc\+\+|c\.|
 class _LoadFault(NamedTuple):
     cause: Cause
     problem: str
-    fix: str = _OTHER_BUILD
+    fix: Fix | str = _OTHER_BUILD
     is_certain: bool = True
     """False if a dependency that is not installed yet may bring what is missing."""
 
