@@ -133,6 +133,8 @@ class Culprits:
             fields["installed"] = package
         if self._names.is_vendored(package):
             fields["vendored"] = package
+        if host := self._names.host_of(module):
+            fields |= {"host": host.title, "plugins": host.plugins.folder}
         if self._compiles_at_run_time(clues):
             fields["jit"] = package or "The program"
         return {key: value for key, value in fields.items() if value}

@@ -9,6 +9,7 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from wheelfit.catalog.hosts import Host
 from wheelfit.catalog.model import Catalog
 from wheelfit.catalog.requirements import TORCH
 from wheelfit.text import parse_toml
@@ -65,6 +66,10 @@ class Names:
         """Return the requirement that the catalog gives for a top-level module."""
         requirement = self._catalog.modules.get(module)
         return str(requirement) if requirement else None
+
+    def host_of(self, module: str) -> Host | None:
+        """Return the host that a top-level module belongs to, if no other program has one of that name."""
+        return next((host for host in self._catalog.hosts if module in host.modules), None)
 
     def is_vendored(self, name: str) -> bool:
         """Return whether a package is an extension that a vendor's index serves."""
