@@ -167,6 +167,42 @@ def test_a_dependency_that_is_too_new_is_held_back_and_a_known_module_is_added(m
     assert setup(machine).plan == {"base": "1.0", "lib": "1.0", "pyyaml": "6.0"}
 
 
+def with_releases(machine, code_of):
+    """Publish tool 1.0 to 1.11, and add a plug-in that notes each start in which it is imported."""
+    for minor in range(12):
+        machine.indexes.publish("tool", f"1.{minor}", files={"tool/__init__.py": code_of(minor)})
+    machine.guard.allow("ComfyUI/starts")
+    add_plugin(machine.host, "witness", "open('starts', 'a').write('.')")
+
+
+def whole_starts(machine):
+    return len((machine.host / "starts").read_text())
+
+
+def test_the_last_release_with_a_name_is_found_with_no_install(machine):
+    with_releases(machine, lambda minor: "pad = 1" if minor <= 4 else "")
+    add_plugin(machine.host, "dated", "from tool import pad", "tool\n")
+    result = setup(machine)
+    assert result.plan["tool"] == "1.4" and whole_starts(machine) == 3  # as it was, as it failed, and as it passed
+    assert "dated failed: ComfyUI/custom_nodes/dated/__init__.py:1 uses tool.pad, which tool 1.11 lacks" in result.said
+
+
+def test_a_search_starts_the_host_with_one_plugin_and_ends_with_all(machine):
+    with_releases(machine, lambda minor: "def run():\n    " + ("pass" if minor == 0 else "raise TypeError('new')"))
+    add_plugin(machine.host, "dated", "import tool\ntool.run()", "tool\n")
+    add_plugin(machine.host, "later", "import extra", "extra\n")
+    result = setup(machine)
+    assert result.plan["tool"] == "1.0" and set(verdicts(result).values()) == {"ready"}
+    assert result.err.count("trying tool") > 3 and whole_starts(machine) == 4
+
+
+def test_a_plugin_that_leans_on_another_is_judged_beside_it(machine):
+    with_releases(machine, lambda minor: "def run():\n    " + ("pass" if minor <= 2 else "raise TypeError('new')"))
+    add_plugin(machine.host, "a-base", "import sys\nsys.prepared = True")
+    add_plugin(machine.host, "dated", "import sys, tool\nsys.prepared\ntool.run()", "tool\n")
+    assert setup(machine).plan["tool"] == "1.2"
+
+
 @pytest.mark.parametrize("line", ["torch==2.1.2", "torch==2.1.2+cu118", "torchvision==0.16.2"])
 def test_torch_stays(machine_with, line):
     machine = with_host(machine_with(stocked=True))
@@ -304,3 +340,10 @@ def test_a_mistake_in_a_hosts_table_is_named(studio, old, new, words):
     Path("wrong.toml").write_text(STUDIO.replace(old, new))
     result = studio.wheelfit("setup", "studio", "--indexes", "wrong.toml")
     assert result.code == 2 and words in result.said
+
+
+@pytest.mark.parametrize("module", ["comfy", "folder_paths"])
+def test_explain_advises_no_package_for_a_module_of_the_host(machine, module):
+    Path("log").write_text(f"ModuleNotFoundError: No module named '{module}'")
+    (finding,) = machine.wheelfit("explain", "log").json["findings"]
+    assert "ComfyUI's custom_nodes folder" in finding["fix"] and "Install" not in finding["fix"]

@@ -121,7 +121,7 @@ class HostWatch:
     def _contained(self, loading: Loading) -> "Iterator[None]":
         """Record the error of a plug-in's code, which the host may swallow. An exit becomes an ordinary error."""
         if loading.id in self._left_out:
-            raise ImportError("it has ended the process before")
+            raise ImportError("it is left out of this start")
         try:
             yield
         except SystemExit as error:

@@ -75,7 +75,8 @@ class OwnMisses:
     def _miss(self, dependency: str, name: str, file: Path, line: int, tests: tuple[VersionTest, ...]) -> Miss:
         target = self.installation.target
         root = self.root.resolve()
-        place = f"{self.root / file.relative_to(root)}:{line}"
+        inner = file.relative_to(root) if file.is_relative_to(root) else file.resolve().relative_to(root)
+        place = f"{self.root / inner}:{line}"
         use = f"{place} uses {name}" if name else place
         version = target.packages[dependency].version
         python = target.environment.python

@@ -43,6 +43,9 @@ class RepositoryProof:
         holders = Holders(self.survey, target, [line for dist in own.values() for line in dist.requires])
         return _Proving(self.survey, installation, holders, settings, self.ignored).verdict()
 
+    def fails_again(self, target: LiveTarget) -> None:
+        """Return None, as it has no part that is shorter than the rest."""
+
     def _is_the_repository(self, dist: Distribution) -> bool:
         return dist.checkout is not None and dist.checkout.resolve() == self.survey.root.resolve()
 

@@ -28,6 +28,9 @@ class OwnProof(Protocol):
 
     def run(self, target: LiveTarget, settings: CheckSettings) -> Verdict: ...
 
+    def fails_again(self, target: LiveTarget) -> Verdict | None:
+        """Return the last failure, if a short part of the proof shows that a retry has not cured it."""
+
 
 @dataclass(frozen=True)
 class Prover:
@@ -45,6 +48,8 @@ class Prover:
         headers = self._missing_headers(plan, target)
         if errors(headers):
             return Verdict(findings=tuple(headers))
+        if self.own and (again := self.own.fails_again(target)):
+            return _joined(Verdict(), again, plan)
         verdict = self._check_packages(plan, target)
         verdict = replace(verdict, findings=(*verdict.findings, *headers))
         if self.own and not errors(verdict.findings):
@@ -67,7 +72,7 @@ class Prover:
         return errors(downgraded(found, plan.policy.ignored))
 
     def _missing_headers(self, plan: Plan, target: LiveTarget) -> list[Finding]:
-        names = [step.name for step in plan.steps]
+        names = [step.name for step in plan.steps if step.name in target.packages]
         found = missing_headers(names, self._named(plan, target), target, self.session.catalog)
         return downgraded(found, plan.policy.ignored)
 

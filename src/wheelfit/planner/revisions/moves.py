@@ -78,7 +78,8 @@ def _warning(moves: Sequence[_Move]) -> Finding:
 
 def _failure(clue: Clue) -> str:
     if clue.miss:
-        return f"the repository's own code failed: {clue.miss}."
+        whose = clue.package if clue.source else "the repository's own code"
+        return f"{whose} failed: {clue.miss}."
     return f"{clue.side_step or clue.package} failed: {clue.evidence}"
 
 

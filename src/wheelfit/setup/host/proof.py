@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
@@ -17,23 +18,28 @@ from wheelfit.check.verdict import Clue, Verdict
 from wheelfit.findings import Cause, Finding, Fix, error_finding, warning
 from wheelfit.inside.no_installs import ChangeRefused
 from wheelfit.inside.outcomes import Outcome
+from wheelfit.planner.revisions.own_lines import goes_with_torch
 from wheelfit.report import EntryVerdict, Readiness
 from wheelfit.setup.host.folder import Plugin
 from wheelfit.setup.host.start import HostStart, HostStarts, ends_the_process
+from wheelfit.setup.own_misses import OwnMisses
 from wheelfit.target.installed import Distribution
+from wheelfit.target.miss import Miss
 from wheelfit.target.model import LiveTarget
 from wheelfit.text import listed
 
 PLUGIN = "plug-in"
 
 
-@dataclass(frozen=True)
+@dataclass
 class HostProof:
     starts: HostStarts
     catalog: Catalog
     skipped: Collection[Plugin]
     """Those whose requirements are left out. The host imports them all the same, and they may fail."""
     ignored: Collection[Cause]
+    _failures: list[Verdict] = field(default_factory=list)
+    """Those that had a clue."""
 
     def uses(self, dist: Distribution) -> bool:
         package = self.catalog.package(dist.name)
@@ -41,7 +47,24 @@ class HostProof:
 
     def run(self, target: LiveTarget, settings: CheckSettings) -> Verdict:
         start = self.starts.after_change(target.environment)
-        return _Review(self, start, TargetInstallation(target, self.catalog)).verdict()
+        verdict = _Review(self, start, TargetInstallation(target, self.catalog)).verdict()
+        if verdict.clues:
+            self._failures.append(verdict)
+        return verdict
+
+    def fails_again(self, target: LiveTarget) -> Verdict | None:
+        """Return the last failure if its plug-in, which a retry has already failed to cure, fails alike on its own.
+
+        Any other outcome proves nothing, as a plug-in may lean on another. The whole host is then started.
+        """
+        clues = [verdict.clues[0] for verdict in self._failures[-2:]]
+        if len(clues) < 2 or (clues[0].source, clues[0].evidence) != (clues[1].source, clues[1].evidence):
+            return None
+        plugin = next((plugin for plugin in self.starts.folder.plugins if plugin.path == clues[1].source), None)
+        outcome = self.starts.with_only(plugin, target.environment) if plugin else None
+        if outcome and outcome.error and outcome.summary == clues[1].evidence:
+            return self._failures[-1]
+        return None
 
 
 class _Review:
@@ -197,7 +220,20 @@ class _Review:
         suspects = self._suspects(outcome)
         if not (missing or suspects) or self._cause(outcome) is Cause.SYSTEM_LIB:
             return None
-        return Clue(name, outcome.summary, suspects, missing, source=plugin.path)
+        miss = self._miss(plugin, outcome)
+        if miss and goes_with_torch(miss.dependency, self._proof.catalog):
+            return None
+        return Clue(name, outcome.summary, suspects, missing, miss=miss, source=plugin.path)
+
+    def _miss(self, plugin: Plugin, outcome: Outcome) -> Miss | None:
+        """Return the name that a line of the plug-in's own lacks. It can be looked for with no install."""
+        own = plugin.path.resolve()
+        prefix = self._installation.target.environment.prefix.resolve()
+        for file, line in reversed(list(zip(map(Path, outcome.files), outcome.lines, strict=False))):
+            real = file.resolve()
+            if real.is_relative_to(own) and prefix not in real.parents:
+                return OwnMisses(plugin.path, self._installation).behind(outcome, file, line)
+        return None
 
     def _provider(self, plugin: Plugin, outcome: Outcome) -> Requirement | None:
         """Return what holds a missing module: by the catalog, or as the plug-in itself asked pip. It is no guess."""

@@ -73,24 +73,36 @@ class HostStarts:
     def after_change(self, environment: Environment) -> HostStart:
         if self._before and _stamps(environment) == self._stamps_before:
             return self._before
-        builds = frozenset((dist.name, hash(repr(dist.record))) for dist in environment.distributions)
+        builds = _builds(environment)
         if builds not in self._seen:
             self._seen[builds] = self._start(environment, f"with {plural(len(self.folder.plugins), 'plug-in')}")
         return self._seen[builds]
 
+    def with_only(self, plugin: Plugin, environment: Environment) -> Outcome | None:
+        """Return how a plug-in fares when the host imports no other, which takes a fraction of the time."""
+        if whole := self._seen.get(_builds(environment)):
+            return whole.of(plugin)
+        others = [other for other in self.folder.plugins if other != plugin]
+        return self._start(environment, f"with only {plugin}", others).of(plugin)
+
     def loaded_before(self, path: Path | str) -> bool:
         return self._before is not None and self._before.has_loaded(path)
 
-    def _start(self, environment: Environment, how: str) -> HostStart:
+    def _start(self, environment: Environment, how: str, left_out: Sequence[Plugin] = ()) -> HostStart:
         title = self.folder.host.title
         self.observer.step(f"Starting {title} {how}")
         stamps = _stamps(environment)
-        start = start_host(self.folder, environment, self.settings)
+        start = start_host(self.folder, environment, self.settings, left_out)
         if changed := sorted({name for name, _ in stamps ^ _stamps(environment)}):
             message = f"A plug-in changed {listed(changed)} while {title} started, in a way that wheelfit cannot undo."
             fix = "Check those packages, and disable the plug-in that installs them."
             raise failure(Cause.ENVIRONMENT_UNWRITABLE, message, fix=fix)
         return start
+
+
+def _builds(environment: Environment) -> frozenset[tuple[str, int]]:
+    """Return each installed package with a digest of its files."""
+    return frozenset((dist.name, hash(repr(dist.record))) for dist in environment.distributions)
 
 
 def _stamps(environment: Environment) -> _Stamps:
@@ -102,12 +114,15 @@ def ends_the_process(outcome: Outcome) -> bool:
     return outcome.crashed or outcome.timed_out or outcome.exit is not None
 
 
-def start_host(folder: HostFolder, environment: Environment, settings: CheckSettings) -> HostStart:
+def start_host(
+    folder: HostFolder, environment: Environment, settings: CheckSettings, left_out: Sequence[Plugin] = ()
+) -> HostStart:
     """Start the host; and again without each plug-in that crashes it or hangs, so that the others are seen."""
     files = _watched_files(folder.plugins)
+    unwanted = [os.path.abspath(plugin.path) for plugin in left_out]
     fatal: dict[str, Outcome] = {}
     while True:
-        loads = _run(folder, environment, settings, files, list(fatal))
+        loads = _run(folder, environment, settings, files, [*unwanted, *fatal])
         host = loads.pop(os.path.abspath(folder.root / folder.host.program.script))
         ended = {path: outcome for path, outcome in loads.items() if outcome.crashed or outcome.timed_out}
         new = ended.keys() & {*files.values()} - fatal.keys()
