@@ -110,6 +110,7 @@ class Getter:
     def _kept(self, name: str, fill: Callable[[Path], None]) -> Path:
         """Return a folder of the cache, filled on first use. It is filled in place, because conda's cannot be moved."""
         folder = self.session.cache.subfolder("toolkits") / f"{self.target.machine}-{name}"
+        self.session.cache.mark_used(folder)
         with FileLock(f"{folder}.lock"):
             if not (folder / ".complete").exists():
                 self.session.observer.long_step(f"Fetching {name} into the cache")

@@ -7,7 +7,6 @@ from argparse import Namespace
 from wheelfit.cli import arguments, tables
 from wheelfit.cli.parser import Argument, Syntax, flag
 from wheelfit.cli.terminal import Terminal
-from wheelfit.findings import bad_input
 from wheelfit.report import Report
 
 SYNTAX = Syntax(
@@ -22,7 +21,7 @@ SYNTAX = Syntax(
             arguments.CACHE_DIR,
         ],
         "only with prune": [
-            Argument("--keep", type=float, default=20, metavar="GB", help="prune: what may stay (default: 20)")
+            Argument("--keep", metavar="GB", help="prune: what may stay (default: WHEELFIT_CACHE_SIZE, or 20)")
         ],
         "only with clean": [flag("--built", help="clean: also remove the wheels that were compiled here")],
     },
@@ -33,10 +32,9 @@ SYNTAX = Syntax(
 
 def run(given: Namespace, terminal: Terminal) -> Report:
     from wheelfit.api.cache import manage_cache
+    from wheelfit.network.prune import size_limit
 
-    if not 0 <= given.keep < 1e9:
-        raise bad_input(f"--keep {given.keep:g} is not a size in GB.")
-    most = int(given.keep * 1e9) if given.action == "prune" else None
+    most = size_limit(given.keep) if given.action == "prune" else None
     report = manage_cache(arguments.options(given), clean=given.action == "clean", built=given.built, prune_to=most)
     cache = report.extra.get("cache")
     if not cache:

@@ -10,7 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,11 @@ from wheelfit.util.files import sha256_of
 from wheelfit.util.owned import Owned
 
 JOB_LOCK = "job.lock"
+NEEDS_ALL = "needs-all"
+"""Beside a job's lock, it says that the job could not fetch again what is pruned."""
+PRUNING_LOCK = "pruning.lock"
+UNPACKED_SHAPE = "-3"
+_PATIENCE = 10
 _BUILT = "wheelfit-built-v1"
 _LAYOUT = "wheelfit-v1"  # all that `cache clean` removes, so that a wrong --cache-dir costs nothing
 
@@ -28,6 +33,8 @@ class Cache:
     """Many processes may share it: every write is a rename, and what is damaged counts as absent."""
 
     folder: Path
+    added: list[int] = field(default_factory=list, compare=False)
+    """The sizes of the files and the unpacked wheels that this command has put in."""
 
     @classmethod
     def at(cls, folder: str | os.PathLike[str] | None) -> Cache:
@@ -48,19 +55,42 @@ class Cache:
         return self.folder / _LAYOUT
 
     @contextmanager
-    def in_use(self) -> Iterator[None]:
-        """Mark a job as running for the block, so that pruning spares what it uses."""
+    def in_use(self, offline: bool = False) -> Iterator[float]:
+        """Mark a job as running for the block, so that pruning spares what it uses. Yield when it began."""
         from filelock import FileLock
 
         with ExitStack() as stack:
-            with suppress(OSError):  # a cache that is read-only, or has no locks
+            began = time.time()
+            with self.pruning_lock(), suppress(OSError):  # a cache that is read-only, or has no locks
                 folder = stack.enter_context(self.scratch())
+                if offline:
+                    (folder / NEEDS_ALL).touch()
                 stack.enter_context(FileLock(folder / JOB_LOCK))
+                began = folder.stat().st_mtime  # by the file system's clock, which dates the entries
+            yield began
+
+    @contextmanager
+    def pruning_lock(self) -> Iterator[None]:
+        """Hold the lock under which entries are removed, so that none goes just as a job begins to use it."""
+        from filelock import FileLock
+
+        with ExitStack() as stack:
+            with suppress(OSError):  # no locks here, or its holder has been stopped
+                stack.enter_context(FileLock(self.entries / PRUNING_LOCK).acquire(_PATIENCE, poll_interval=0.002))
             yield
+
+    def mark_used(self, entry: Path) -> None:
+        """Date an entry before it is used. If it is still there afterwards, it stays for as long as the job runs."""
+        if os.path.exists(entry):
+            with self.pruning_lock(), suppress(OSError):
+                os.utime(entry)
 
     def get(self, kind: str, key: str) -> dict[str, Any] | None:
         """Return the value that ``put`` stored, or None."""
-        return checksummed.read(self._entry(kind, key))
+        entry = self._entry(kind, key)
+        with suppress(OSError):
+            os.utime(entry)
+        return checksummed.read(entry)
 
     def put(self, kind: str, key: str, value: dict[str, Any]) -> None:
         with suppress(OSError):  # only speed is lost
@@ -77,15 +107,14 @@ class Cache:
     def file(self, sha256: str) -> Path | None:
         """Return the path of the cached file with this sha256, or None if it is missing or damaged."""
         path = self._file(sha256)
-        with suppress(OSError):
-            os.utime(path)  # first, so that pruning spares it from now on
+        self.mark_used(path)
         with suppress(OSError):
             if sha256_of(path) == sha256 and path.exists():
                 return path
         return None
 
     def unpacked(self, sha256: str) -> Path:
-        return self.entries / "unpacked" / f"{sha256}-2"
+        return self.entries / "unpacked" / f"{sha256}{UNPACKED_SHAPE}"
 
     def has(self, sha256: str) -> bool:
         return os.path.isfile(self._file(sha256))
@@ -94,7 +123,9 @@ class Cache:
         """Move a file in from a scratch folder."""
         path = self._file(sha256)
         path.parent.mkdir(parents=True, exist_ok=True)
-        Owned(folders=[self.entries / "scratch", path.parent]).move(temporary, path)
+        self.added.append(temporary.stat().st_size)
+        with self.pruning_lock():  # it may take the place of a damaged file, which is about to be pruned
+            Owned(folders=[self.entries / "scratch", path.parent]).move(temporary, path)
         return path
 
     def keep_copy(self, file: Path, sha256: str) -> Path:

@@ -19,6 +19,7 @@ from wheelfit.network.cache import Cache
 from wheelfit.network.client import Client
 from wheelfit.network.downloads import Downloads
 from wheelfit.network.pip_config import PipSettings
+from wheelfit.network.prune import size_limit, using
 from wheelfit.network.urls import host
 from wheelfit.observer import Observer
 from wheelfit.options import LINK_MODES, Options
@@ -63,7 +64,7 @@ def open_session(options: Options, settings: PipSettings, catalog: Catalog, obse
     with ExitStack() as stack:
         cache, built = _open_cache(options, observer, stack)
         tasks = Tasks()
-        stack.enter_context(cache.in_use())
+        stack.enter_context(using(cache, size_limit(), options.offline, observer))
         stack.callback(tasks.close, wait=0.05)  # long enough for a dropped download to clear its scratch folder
         stack.callback(client.close)
         pages = Pages(client, cache, tasks, options.refresh)
