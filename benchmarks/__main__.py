@@ -368,7 +368,7 @@ TRICKS = {
     "isal": Trick(
         "ISA-L",
         "util/archives.py",
-        "member.file_size > 1 << 20",
+        "member.file_size > 1 << 14",
         "False",
         command="install torch==1.13.1 --no-deps --no-check",
         cold=True,

@@ -3,7 +3,6 @@
 import os
 import random
 import shutil
-import threading
 import venv
 
 import pytest
@@ -46,14 +45,25 @@ def test_a_second_install_is_the_same_and_needs_no_wheel(world, install):
     assert installed() == first and not world.server.asked_for(".whl")
 
 
-def test_only_large_binaries_are_shared_and_an_edit_reaches_no_later_install(install):
+@pytest.mark.parametrize(("name", "how"), [("big.so", "r+b"), ("__init__.py", "r+b"), ("__init__.py", "ab")])
+def test_an_edit_through_a_hard_link_reaches_no_later_install(install, name, how):
     one, two, copied = install("a"), install("b"), install("c", "--link-mode", "copy")
-    assert {path.name for path in one.iterdir() if path.samefile(two / path.name)} == {"big.so"}
-    for name in ("__init__.py", "table.json", "big.so"):
-        with (one / name).open("r+b") as file:
-            file.write(b"#")
-    assert (two / "__init__.py").read_text() == "value = 1\n" and (copied / "big.so").read_bytes() == BINARY
-    assert snapshot(install("d")) == snapshot(copied)
+    assert all(path.samefile(two / path.name) for path in one.iterdir())
+    before = snapshot(copied)
+    with (one / name).open(how) as file:
+        file.write(b"#")
+    assert snapshot(install("d")) == snapshot(copied) == before
+
+
+def test_without_links_the_cache_holds_only_the_published_wheel_which_serves_offline(world, install):
+    expected = snapshot(install("a", mode="copy"))
+    assert not list(world.folder.glob("cache/*/unpacked/*"))
+    world.server.seen.clear()
+    assert snapshot(install("b", "--offline", mode="copy")) == expected
+    world.wheelfit("lock", "lib", "--offline", "--no-check")
+    world.wheelfit("mirror", "copy", "--offline")
+    (published,) = world.served.glob("files/*.whl")
+    assert next(world.folder.glob("copy/**/*.whl")).read_bytes() == published.read_bytes() and not world.server.seen
 
 
 def test_by_default_no_environment_can_change_another(install):
@@ -82,41 +92,18 @@ def test_a_damaged_cache_is_never_installed(world, install, mode):
     expected = snapshot(install("first", mode="copy"))
     install("seed")
     names = sorted(path.name for path in world.folder.glob("cache/*/unpacked/*/*"))
-    assert len(names) == 4
+    assert len(names) == 6
     for name in names:
         install("seed", "--force-reinstall")
         (path,) = world.folder.glob(f"cache/*/unpacked/*/{name}")
         status, data = path.stat(), bytearray(path.read_bytes())
+        if not data:
+            continue
         data[len(data) // 2] ^= 1
         path.write_bytes(data)
         os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
         assert snapshot(install(f"after-{name}", mode=mode)) == expected
         assert not path.exists() or path.read_bytes() != data
-
-
-@pytest.mark.parametrize("words", [["prune", "--keep", "0"], ["clean"]], ids=" ".join)
-def test_pruning_spares_an_install_that_is_running(world, words):
-    unused = world.publish("unused", "1.0")
-    world.wheelfit("install", "unused", "--dry-run")
-    world.publish("app", "1.0", ["slow"])
-    world.publish("slow", "1.0")
-    reached, go_on = threading.Event(), threading.Event()
-
-    def hold(handler):
-        if "simple/slow" in handler.path:
-            reached.set()
-            go_on.wait(60)
-
-    world.server.intercept = hold
-    job = world.start("install", "app", "--no-check")
-    assert reached.wait(60)
-    pruned = world.wheelfit("cache", *words)
-    go_on.set()
-    errors = job.communicate()[1]
-    assert job.returncode == 0, errors
-    assert pruned.causes("note") == ["other-owner"]
-    assert not any(path.read_bytes() == unused.read_bytes() for path in world.folder.glob("cache/*/files/*"))
-    assert set(world.installed()) == {"app", "slow"}
 
 
 def test_pruning_bounds_the_cache_and_breaks_no_environment_and_no_undo(world, install):

@@ -105,7 +105,7 @@ NO_CACHE_DIR = flag("--no-cache-dir", help="neither read nor keep anything in th
 OFFLINE = flag("--offline", help="use only the cache and local folders")
 CACHE = (CACHE_DIR, NO_CACHE_DIR, OFFLINE)
 REFRESH = flag("--refresh", help="fetch index pages although the cached ones are fresh")
-LINK_MODE = Argument("--link-mode", choices=LINK_MODES, help="how large binaries come from the cache (default: clone)")
+LINK_MODE = Argument("--link-mode", choices=LINK_MODES, help="how files come from the cache (default: clone)")
 BYTECODE = (
     Argument("--compile-bytecode", action="store_const", const=True, help="write the new packages' .pyc files"),
     Argument(

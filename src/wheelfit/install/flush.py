@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import errno
 import os
+import sys
 import threading
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 _THREADS = 8
+_SYNC_FILE_RANGE_WRITE = 2
 _UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.ENOENT)
 
 
@@ -37,6 +40,16 @@ class Flush:
         for path in paths:
             if not self._cancelled.is_set():
                 flush(path)
+
+
+def begin_flush(descriptor: int) -> None:
+    """Have the disk start on a large file while others are unpacked. ``flush`` waits for it, and reports any fault."""
+    if sys.platform == "linux":
+        with suppress(ImportError, AttributeError, OSError):
+            import ctypes
+
+            whole = ctypes.c_int64(0)
+            ctypes.CDLL(None).sync_file_range(descriptor, whole, whole, _SYNC_FILE_RANGE_WRITE)
 
 
 def flush(path: str | Path) -> None:

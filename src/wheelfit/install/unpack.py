@@ -7,12 +7,14 @@ import csv
 import hashlib
 import io
 import os
+import posixpath
 import re
+import stat
 import warnings
 import zipfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, BinaryIO
 
@@ -27,10 +29,11 @@ from packaging.utils import canonicalize_name
 
 from wheelfit.catalog.patches import RECORD_OF_PATCHES, Patch, patched
 from wheelfit.findings import Cause, failure
+from wheelfit.install.flush import begin_flush
 from wheelfit.install.pending import FOLDER
 from wheelfit.install.stage import TREE, Layout, Staged
-from wheelfit.install.unpacked import PlainMember, Unpacked, create, is_plain
-from wheelfit.util.archives import IN_TREE, LocalWheel, is_safe_name, open_wheel
+from wheelfit.install.unpacked import CHUNK, PlainMember, Unpacked, create, is_plain
+from wheelfit.util.archives import IN_TREE, LocalWheel, dist_info, is_safe_name, open_wheel, read_text
 from wheelfit.util.files import path_from, record_digest
 from wheelfit.util.owned import Owned
 
@@ -52,12 +55,16 @@ def stage_wheel(
     stopped: Callable[[], bool] = lambda: False,
     patches: Sequence[Patch] = (),
 ) -> list[Staged]:
-    """Unpack a wheel into ``folder``. The files get numbers, so nothing in the wheel decides where they are written."""
+    """Unpack a wheel into ``folder``.
+
+    Plain members with ordinary names lie in a tree, whose folders can be renamed in whole. The others get numbers.
+    """
     if patches:
         extra = extra | {RECORD_OF_PATCHES: "".join(f"{patch.name}\n" for patch in patches).encode()}
     _clear(folder, stopped)
     with open_wheel(wheel, filename) as archive:
-        return _install(archive, layout, folder, extra, stopped, patches)
+        placed = [] if patches else _unpack_tree(archive, str(folder / TREE), stopped)
+        return _install(archive, layout, folder, extra, stopped, patches, placed)
 
 
 def stage_unpacked(
@@ -74,8 +81,10 @@ def stage_unpacked(
     return None
 
 
-def keep_unpacked(kept: Unpacked, wheel: LocalWheel, files: Sequence[Staged]) -> None:
-    """Put a wheel that has just been staged into the cache of unpacked wheels."""
+def keep_unpacked(kept: Unpacked, wheel: LocalWheel, files: Sequence[Staged]) -> int:
+    """Cache a wheel that has just been staged, if the cache can share its files. Return the bytes that this adds."""
+    if not kept.can_share(files[-1].source):
+        return 0
     staged = []
     for file in files:
         if file.member:
@@ -84,12 +93,73 @@ def keep_unpacked(kept: Unpacked, wheel: LocalWheel, files: Sequence[Staged]) ->
             staged.append((member, file.source))
     with open_wheel(wheel.path, wheel.filename) as archive:
         kept.keep(archive, staged)
+    return sum(member.size for member, _ in staged) if kept.folder.exists() else 0
 
 
 def _clear(folder: Path, stopped: Callable[[], bool]) -> None:
     _stop_if(stopped)
     Owned(folders=[folder]).discard(folder)  # the stage of an attempt that was given up
     folder.mkdir(parents=True)
+
+
+def _unpack_tree(archive: zipfile.ZipFile, root: str, stopped: Callable[[], bool]) -> list[PlainMember]:
+    """Unpack plain members under ``root``, and take them off the archive's list. ``installer`` does the rest.
+
+    One is left if its name is unusual, or cannot be written there: it is there twice, or too long for Windows.
+    """
+    stated = _stated_digests(archive)
+    make_folder = cache(partial(os.makedirs, exist_ok=True))
+    placed = []
+    rest = []
+    for info in archive.infolist():
+        name = info.filename
+        mode = info.external_attr >> 16
+        is_executable = bool(stat.S_ISREG(mode) and mode & 0o111)
+        file = None
+        if _has_an_ordinary_name(name):
+            with suppress(OSError, UnicodeEncodeError):
+                make_folder(f"{root}/{name.rpartition('/')[0]}")
+                file = create(f"{root}/{name}", is_executable)
+        if file is None:
+            rest.append(info)
+            continue
+        with file, archive.open(info) as stream:
+            digest, size = _copy(stream, file, stopped, stated.get(name))
+        placed.append(PlainMember(name, digest, size, is_executable))
+    archive.filelist = rest
+    return placed
+
+
+def _has_an_ordinary_name(name: str) -> bool:
+    is_special = "__pycache__/" in name or FOLDER in name
+    return is_plain(name) and name == posixpath.normpath(name) and not is_special
+
+
+def _stated_digests(archive: zipfile.ZipFile) -> dict[str, str]:
+    """Return the digest that RECORD states for each huge member, if that row has its true size."""
+    huge = {info.filename: str(info.file_size) for info in archive.infolist() if info.file_size > _HUGE}
+    digests = {}
+    if huge:
+        with suppress(csv.Error):
+            for row in csv.reader(read_text(archive, f"{dist_info(archive)}/RECORD").splitlines()):
+                is_its_row = len(row) == 3 and huge.get(row[0]) == row[2]
+                if is_its_row and (stated := re.fullmatch(r"sha256=([\w-]{43})", row[1])):
+                    digests[row[0]] = stated[1]
+    return digests
+
+
+def _copy(stream: IO[bytes], file: BinaryIO, stopped: Callable[[], bool], stated: str | None = None) -> tuple[str, int]:
+    """Copy a member, and return its digest and size. It is not hashed if its digest is ``stated``."""
+    digest = hashlib.sha256()
+    size = 0
+    while chunk := stream.read(CHUNK):
+        _stop_if(stopped)
+        if not stated:
+            digest.update(chunk)
+        size += file.write(chunk)
+    if size > CHUNK:
+        begin_flush(file.fileno())
+    return stated or record_digest(digest.digest()), size
 
 
 def _install(
@@ -99,11 +169,11 @@ def _install(
     extra: dict[str, bytes],
     stopped: Callable[[], bool],
     patches: Sequence[Patch],
-    placed: Sequence[PlainMember] = (),
+    placed: Sequence[PlainMember],
 ) -> list[Staged]:
     source = _TolerantWheel(archive)
     try:
-        destination = _Stage(layout, source.distribution, folder, stopped, patches, source.plain(), placed)
+        destination = _Stage(layout, source.distribution, folder, stopped, patches, set(archive.namelist()), placed)
         installer.install(source, destination, extra)
     except configparser.Error as error:
         raise ValueError(f"its entry points are malformed: {error.message.splitlines()[0]}") from None
@@ -119,27 +189,12 @@ class _TolerantWheel(WheelFile):
     def __init__(self, archive: zipfile.ZipFile) -> None:
         super().__init__(archive)
         tops = {name.partition("/")[0] for name in archive.namelist() if "/" in name}
-        self._sizes = {info.filename: info.file_size for info in archive.infolist() if is_plain(info.filename)}
         self._data = min((top for top in tops if top.endswith(".data") and "-" in top), default=None)
 
     @property
     def data_dir(self) -> str:
         """Its ``.data`` folder. A vendor that adds a label to the file's name leaves the folder's as it was."""
         return self._data or super().data_dir
-
-    def plain(self) -> dict[str, str | None]:
-        """Return the plain members. A huge one comes with its digest in RECORD, if that row has its true size."""
-        digests: dict[str, str | None] = dict.fromkeys(self._sizes)
-        if huge := {name: str(size) for name, size in self._sizes.items() if size > _HUGE}:
-            for path, digest, size in self._record_rows():
-                stated = re.fullmatch(r"sha256=([\w-]{43})", digest) if huge.get(path) == size else None
-                if stated:
-                    digests[path] = stated[1]
-        return digests
-
-    def _record_rows(self) -> list[list[str]]:
-        rows = csv.reader(super().read_dist_info("RECORD").splitlines())
-        return [row for row in rows if len(row) == 3]
 
     def read_dist_info(self, filename: str) -> str:
         """Read a file. Of an entry point that is listed twice, the last holds, as with pip."""
@@ -169,11 +224,11 @@ class _Stage(WheelDestination):
         folder: Path,
         stopped: Callable[[], bool],
         patches: Sequence[Patch],
-        plain: Mapping[str, str | None],
+        names: Container[str],
         placed: Sequence[PlainMember],
     ) -> None:
-        """``plain`` names the wheel's plain members, and ``placed`` those that come from the cache."""
-        self._plain = plain
+        """``names`` are the members that are still to be written. ``placed`` are those that lie in the tree."""
+        self._names = names
         self._placed = placed
         self._stopped = stopped
         self._patches = patches
@@ -212,18 +267,18 @@ class _Stage(WheelDestination):
         ours = ((where, entry) for where, entry in records if entry.path not in self._in_the_checkout)
         last_written = {(where, entry.path): (where, entry) for where, entry in ours}
         with construct_record_file(list(last_written.values()), prefix) as record:
-            rows = (self._from_the_cache(scheme) + record.read()).splitlines(keepends=True)
+            rows = (self._from_the_tree(scheme) + record.read()).splitlines(keepends=True)
         self._write(scheme, record_file_path, io.BytesIO(b"".join(sorted(rows))), executable=False)
 
-    def _from_the_cache(self, scheme: Scheme) -> bytes:
-        """Add the members from the cache, and return their rows of RECORD. Their names were checked before."""
+    def _from_the_tree(self, scheme: Scheme) -> bytes:
+        """Add the members in the tree, and return their rows of RECORD. Their names were checked before."""
         root = self._roots[scheme]
         tree = os.path.join(self._folder, TREE)
         rows = []
         for member in self._placed:
             path = os.sep + os.path.normpath(member.path)
             if root + path not in self.files:
-                self.files[root + path] = Staged(tree + path, root + path, member.digest)
+                self.files[root + path] = Staged(tree + path, root + path, member.digest, member.path)
                 rows.append((member.path, f"sha256={member.digest}", member.size))
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows(rows)
@@ -242,26 +297,14 @@ class _Stage(WheelDestination):
 
     def _write(self, scheme: Scheme, path: str, stream: BinaryIO, executable: bool) -> RecordEntry:
         destination = self._destination(scheme, path)
-        member = path if path in self._plain and scheme in ("purelib", "platlib") else ""
+        member = path if path in self._names and is_plain(path) and scheme in ("purelib", "platlib") else ""
         in_tree = path.partition(f".dist-info/{IN_TREE}/")[2]
         if self._layout.tree and in_tree:
             destination = os.path.normpath(self._layout.tree / in_tree)
             self._in_the_checkout.add(path)
         self._count += 1
         source = os.path.join(self._folder, str(self._count))
-        stated = None if self._patches else self._plain.get(member)
         with create(source, executable) as file:
-            digest, size = self._copy(stream, file, stated)
+            digest, size = _copy(stream, file, self._stopped)
         self.files[destination] = Staged(source, destination, digest, member)
         return RecordEntry(path, Hash("sha256", digest), size)
-
-    def _copy(self, stream: BinaryIO, file: BinaryIO, stated: str | None) -> tuple[str, int]:
-        """Copy a member, and return its digest and size. It is not hashed if its digest is ``stated``."""
-        digest = hashlib.sha256()
-        size = 0
-        while chunk := stream.read(2 << 20):
-            _stop_if(self._stopped)
-            if not stated:
-                digest.update(chunk)
-            size += file.write(chunk)
-        return stated or record_digest(digest.digest()), size

@@ -1,7 +1,7 @@
-"""Wheels that are kept unpacked in the cache, so that a second install inflates nothing.
+"""Wheels that are also kept unpacked in the cache, where that takes no more room than an environment does.
 
-Large binaries lie in files of their own, and are placed by reflink or by copy; by hard link only if the user asks.
-All other files lie end to end in one file, and are copied out of it. Every byte is verified as it is placed.
+Shared members lie in files of their own: with hard links all, and with reflinks the large binaries. The others lie end
+to end in one file, and are copied out of it. Every byte is verified as it is placed.
 """
 
 from __future__ import annotations
@@ -10,19 +10,25 @@ import os
 import shutil
 import sys
 import zipfile
-import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from wheelfit.install.flush import begin_flush
 from wheelfit.util import checksummed
 from wheelfit.util.files import sha256_of
 from wheelfit.util.owned import Owned
 
+try:
+    from isal.isal_zlib import crc32
+except ImportError:
+    from zlib import crc32
+
+CHUNK = 1 << 18
+"""Larger pieces miss the CPU's cache, and malloc asks the kernel for each anew."""
 _LARGE = 1 << 18
-_CHUNK = 1 << 20
 _FICLONE = 0x40049409
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 _LISTING = "members"
@@ -38,7 +44,7 @@ class PlainMember(NamedTuple):
     is_executable: bool
     crc: int = 0
     """The wheel's own CRC-32 of it."""
-    is_large: bool = False
+    is_shared: bool = False
 
 
 class DamagedCache(OSError):
@@ -63,8 +69,6 @@ class Unpacked:
 
     def members(self) -> list[PlainMember] | None:
         """Return the plain members, or None if the wheel is not kept."""
-        with suppress(OSError):
-            os.utime(self.folder)  # first, so that pruning spares it from now on
         listing = checksummed.read(self.folder / _LISTING)
         with suppress(OSError):
             if listing and listing["rest"] == sha256_of(self.rest):
@@ -76,12 +80,13 @@ class Unpacked:
         """Lay the members out under a new folder, as they lie in the wheel. Raises OSError if one is damaged."""
         for folder in sorted({member.path.rpartition("/")[0] for member in members}):
             os.makedirs(os.path.join(root, folder), exist_ok=True)
+        modes = _modes_of_new_files(os.path.dirname(root))
         try:
-            with open(self.folder / _SMALL_FILES, "rb", buffering=_CHUNK) as small_files:
+            with open(self.folder / _SMALL_FILES, "rb", buffering=CHUNK) as small_files:
                 for number, member in enumerate(members):
                     may_go_on()
-                    if member.is_large:
-                        self._place_large(member, self.folder / str(number), f"{root}/{member.path}")
+                    if member.is_shared:
+                        self._place_shared(member, f"{self.folder}/{number}", f"{root}/{member.path}", modes)
                     else:
                         with create(f"{root}/{member.path}", member.is_executable) as file:
                             _copy(member, small_files, file)
@@ -89,9 +94,20 @@ class Unpacked:
             self._owned.discard(self.folder)
             raise
 
+    def can_share(self, staged: str) -> bool:
+        """Return whether the link mode and the file systems let the cache share a staged file."""
+        trial = self._new_name()
+        try:
+            trial.parent.mkdir(parents=True, exist_ok=True)
+            return self._share(staged, trial, is_executable=False)
+        except OSError:
+            return False
+        finally:
+            self._owned.discard(trial)
+
     def keep(self, wheel: zipfile.ZipFile, staged: Sequence[tuple[PlainMember, str]]) -> None:
-        """Cache a verified wheel from its staged files, unless that would take a second copy of its large binaries."""
-        new = self.folder.with_name(f"{self.folder.name}.{os.urandom(4).hex()}")
+        """Cache a verified wheel from its staged files, unless none of them is shared."""
+        new = self._new_name()
         try:
             new.mkdir(parents=True)
             members = self._keep_members(wheel, staged, new)
@@ -109,46 +125,61 @@ class Unpacked:
     def _owned(self) -> Owned:
         return Owned(folders=[self.folder.parent])
 
+    def _new_name(self) -> Path:
+        return self.folder.with_name(f"{self.folder.name}.{os.urandom(4).hex()}")
+
     def _keep_members(
         self, wheel: zipfile.ZipFile, staged: Sequence[tuple[PlainMember, str]], folder: Path
     ) -> list[PlainMember] | None:
-        """Put the staged members into ``folder``. Return None if a large one cannot be shared with the stage."""
+        """Put the staged members into ``folder``. Return None if that would only make copies of them."""
+        links = self.link_mode == "hardlink"
         members = [
-            member._replace(crc=wheel.getinfo(member.path).CRC, is_large=_is_large_binary(member, path))
+            member._replace(crc=wheel.getinfo(member.path).CRC, is_shared=links or _is_large_binary(member, path))
             for member, path in staged
         ]
+        if not any(member.is_shared for member in members):
+            return None
         paths = [path for _, path in staged]
         for number, member in enumerate(members):
-            if member.is_large and not self._share(paths[number], folder / str(number), member):
+            if member.is_shared and not self._share(paths[number], f"{folder}/{number}", member.is_executable):
                 return None
         with open(folder / _SMALL_FILES, "xb") as small_files:
             for member, path in zip(members, paths, strict=True):
-                if not member.is_large:
+                if not member.is_shared:
                     with open(path, "rb", buffering=0) as file:
                         _copy(member, file, small_files)
         return members
 
-    def _share(self, staged: str, kept: Path, member: PlainMember) -> bool:
+    def _share(self, staged: str, kept: str | Path, is_executable: bool) -> bool:
         """Link or reflink a staged file into the cache, and return whether that worked."""
         if self.link_mode == "hardlink":
             return _link(staged, kept)
-        with open(staged, "rb") as source, create(kept, member.is_executable) as file:
+        with open(staged, "rb") as source, create(kept, is_executable) as file:
             return self.link_mode == "clone" and _clone(source, file)
 
-    def _place_large(self, member: PlainMember, kept: Path, path: str) -> None:
-        with open(kept, "rb") as source:
-            if os.fstat(source.fileno()).st_size != member.size:
+    def _place_shared(self, member: PlainMember, kept: str, path: str, modes: dict[bool, int]) -> None:
+        with open(kept, "rb", buffering=0) as source:
+            status = os.fstat(source.fileno())
+            if status.st_size != member.size:
                 raise DamagedCache(member.path)
+            # A link shares its mode, so one that was made under another umask will not do.
+            if self.link_mode == "hardlink" and status.st_mode == modes[member.is_executable] and _link(kept, path):
+                _copy(member, source, None)
+                return
             with create(path, member.is_executable) as file:
-                # A link shares its mode, so one that was made under another umask will not do.
-                links = self.link_mode == "hardlink" and os.stat(path).st_mode == os.stat(kept).st_mode
-                is_shared = links or (self.link_mode == "clone" and _clone(source, file))
-                destination = None if is_shared else file
-                _copy(member, source, destination)
-        if links:
-            Owned(files=[path]).remove(path)
-            if not _link(kept, path):
-                shutil.copy(kept, path)
+                is_cloned = self.link_mode == "clone" and member.size >= _LARGE and _clone(source, file)
+                _copy(member, source, None if is_cloned else file)
+
+
+def _modes_of_new_files(folder: str) -> dict[bool, int]:
+    """Return the mode that a new file gets in a folder, by whether it is executable."""
+    modes = {}
+    for is_executable in (False, True):
+        path = os.path.join(folder, "mode")
+        with create(path, is_executable):
+            modes[is_executable] = os.stat(path).st_mode
+        Owned(files=[path]).remove(path)
+    return modes
 
 
 def _is_large_binary(member: PlainMember, path: str) -> bool:
@@ -181,15 +212,17 @@ def _copy(member: PlainMember, source: BinaryIO, destination: BinaryIO | None) -
     left = member.size
     crc = 0
     while left:
-        chunk = source.read(min(left, _CHUNK))
+        chunk = source.read(min(left, CHUNK))
         if not chunk:
             break
         left -= len(chunk)
-        crc = zlib.crc32(chunk, crc)
+        crc = crc32(chunk, crc)
         if destination:
             destination.write(chunk)
     if left or crc != member.crc:
         raise DamagedCache(member.path)
+    if destination and member.size > CHUNK:
+        begin_flush(destination.fileno())
 
 
 def _clone(source: BinaryIO, destination: BinaryIO) -> bool:

@@ -98,7 +98,7 @@ class _Stager:
         files = files or self._unpack(file, wheel.path, wheel.filename, wheel.sha256)
         if cached:
             with self._writing[file]:
-                keep_unpacked(cached[0], wheel, files)
+                self._wheels.downloads.cache.added.append(keep_unpacked(cached[0], wheel, files))
         return files
 
     def _cached(self, file: DistFile) -> tuple[Unpacked, str] | None:
@@ -109,7 +109,9 @@ class _Stager:
         sha256 = file.link.sha256
         if not sha256 or local_path(downloads.real_url(file.link)):
             sha256 = self._wheels.local(file).sha256
-        return Unpacked(downloads.cache.unpacked(sha256), self._link_mode), sha256
+        folder = downloads.cache.unpacked(sha256)
+        downloads.cache.mark_used(folder)
+        return Unpacked(folder, self._link_mode), sha256
 
     def _from_the_cache(self, file: DistFile, unpacked: Unpacked, sha256: str) -> list[Staged] | None:
         from wheelfit.install.unpack import stage_unpacked

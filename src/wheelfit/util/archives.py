@@ -61,7 +61,7 @@ class _FastZipFile(zipfile.ZipFile):
     def open(self, name: str | zipfile.ZipInfo, *more: Any, **named: Any) -> IO[bytes]:
         member = name if isinstance(name, zipfile.ZipInfo) else self.getinfo(name)
         stream = super().open(member, *more, **named)
-        if member.compress_type == zipfile.ZIP_DEFLATED and member.file_size > 1 << 20:
+        if member.compress_type == zipfile.ZIP_DEFLATED and member.file_size > 1 << 14:
             with suppress(ImportError):
                 vars(stream).update(_decompressor=_Inflater(member), _expected_crc=None)
         return stream
