@@ -21,6 +21,7 @@ from pathlib import Path
 
 import wheelfit
 from benchmarks.network import Network
+from benchmarks.resolving import planning, refusing
 from tests.lab import lab
 from tests.support.projects import write_files
 from tests.support.wheels import make_wheel, write_wheel
@@ -427,6 +428,8 @@ def main():
             rejecting,
             large,
             resolving,
+            refusing,
+            planning,
             syncing,
             setting_up,
             scaling,
@@ -439,10 +442,14 @@ def main():
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"of {', '.join(jobs)} (default: all but the last)")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--trick", action="append", choices=TRICKS, help="for the job tricks (default: all)")
+    parser.add_argument("--request", action="append", help="for the job refusing, in place of its own ten")
+    parser.add_argument("--file", action="append", type=Path, help="a requirements file for the job planning")
     options = parser.parse_args()
     lab.HOME.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=lab.HOME, prefix="bench-") as folder:
         bench = Bench(Path(folder), options.runs, options.trick or list(TRICKS))
+        bench.requests = options.request
+        bench.files = options.file or []
         for name in options.jobs or list(jobs)[:-1]:
             jobs[name](bench)
 
