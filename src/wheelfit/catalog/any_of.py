@@ -52,6 +52,13 @@ def choices_of(versions: SpecifierSet) -> tuple[SpecifierSet, ...]:
     return versions.choices if isinstance(versions, AnyOf) else (versions,)
 
 
+def enclosing(ranges: Sequence[SpecifierSet]) -> SpecifierSet:
+    """Return one range that holds all of these."""
+    if all(each == ranges[0] for each in ranges):
+        return ranges[0]
+    return SpecifierSet(_enclosing(ranges))
+
+
 def _enclosing(choices: Sequence[SpecifierSet]) -> list[Specifier]:
     """Return the lowest and the highest bound of all choices, where each of them has one."""
     floors = [list(filter(None, map(_floor, choice))) for choice in choices]

@@ -144,7 +144,8 @@ class _TorchSearch:
         if self._index_errors:
             return Failure((self._index_errors[-1],))
         furthest = self._furthest_failure()
-        return Failure(tuple(self._explain_failure(options)), unmet_with_a_torch=furthest.unmet)
+        findings = tuple(self._explain_failure(options))
+        return Failure(findings, unmet_with_a_torch=furthest.unmet, involved=furthest.involved)
 
     def _lacking_libraries(self) -> list[Finding]:
         """Return why the best of the torches that would not load here was passed over."""

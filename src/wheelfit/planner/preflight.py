@@ -13,13 +13,15 @@ from wheelfit.findings import Cause, Finding, WheelfitError
 from wheelfit.fit.variants import sibling_for
 from wheelfit.index.finder import Finder
 from wheelfit.index.wheels import Wheels
+from wheelfit.resolve.budget import Budget
 from wheelfit.resolve.candidates import Candidates, TorchWanted
-from wheelfit.resolve.failures import explain_dead_end
+from wheelfit.resolve.failures import failure_of
 from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.plan import Failure
 from wheelfit.resolve.policy import Policy
-from wheelfit.resolve.provider import DeadEnd, Limits, Provider
+from wheelfit.resolve.provider import Limits
 from wheelfit.resolve.solve import torch_wanted
+from wheelfit.resolve.solver import DeadEnd, Solver
 from wheelfit.resolve.variants import Variants
 from wheelfit.resolve.verdicts import Filter
 from wheelfit.target.model import Target, Torch
@@ -127,6 +129,7 @@ class Preflight:
     """Vendors' packages that the request was found to depend on."""
     rejected: set[str] = field(default_factory=set)
     """The URLs of files that are known not to fit."""
+    budget: Budget | None = None
 
     def learn(self, findings: Iterable[Finding], finder: Finder) -> None:
         """Remember the vendors' packages for which a resolution found no wheel, to look for them first next time."""
@@ -176,11 +179,11 @@ class Preflight:
         policy = replace(policy, metadata_only=True, follows_all=follows_all)
         new_torch = self._new_torch(finder.target.torch)
         candidates = Candidates(finder, self.wheels, policy, judge, new_torch, banned=self.rejected)
-        provider = Provider(candidates, Variants(candidates), Limits(self.request.constraints))
+        solver = Solver(roots, candidates, Variants(candidates), Limits(self.request.constraints), self.budget)
         try:
-            return provider.solve(roots).chosen
+            return solver.solve().chosen
         except DeadEnd as dead_end:
-            failure = Failure(tuple(explain_dead_end(dead_end, candidates)), tuple(dead_end.requirements))
+            failure = failure_of(dead_end, candidates)
         except TorchWanted as wanted:
             return torch_wanted(wanted)
         except WheelfitError as error:

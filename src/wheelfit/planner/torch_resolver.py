@@ -149,12 +149,16 @@ def _torches_that_may_help(failure: Failure, candidates: Candidates) -> tuple[Re
     """Return the requirements on torch that turned releases away, if this torch had no other part in a failure."""
     if not (failure.unmet or failure.is_too_deep):
         return None
-    involved = {req.parent for req in failure.unmet} | {req.name for req in failure.unmet if req.name != TORCH}
-    for candidate in candidates.verdicts.found:
-        for fault in candidates.verdicts.faults(candidate):
-            involved.add(candidate.name if fault.cause in _SAME_WITH_ANY_TORCH else TORCH)
-    for name in filter(None, involved):
+    verdicts = candidates.verdicts
+    reqs = failure.involved
+    names = {req.parent for req in reqs if req.parent} | {req.name for req in reqs if req.name != TORCH}
+    if failure.is_too_deep:  # there is no proof to tell what had a part
+        reqs = tuple(chain.from_iterable(candidates.for_other_torches.values()))
+        names = {candidate.name for candidate in verdicts.found if verdicts.faults(candidate)}
+    faults = (fault for each in verdicts.found if each.name in (*names, TORCH) for fault in verdicts.faults(each))
+    if any(fault.cause not in _SAME_WITH_ANY_TORCH for fault in faults):
+        return None
+    for name in names:
         if name == TORCH or candidates.varies_with_torch(name) or candidates.catalog.package(name).by_cuda.rows:
             return None
-    turned_away = chain.from_iterable(candidates.for_other_torches.values())
-    return (*turned_away, *candidates.on_another_torch(failure.unmet))
+    return tuple(candidates.on_another_torch(reqs))

@@ -9,17 +9,20 @@ from wheelfit.catalog.requirements import TORCH, Requirement, sentences
 from wheelfit.findings import Cause, Finding
 from wheelfit.index.missing import not_for_this_system, nothing_published
 from wheelfit.resolve.candidates import Candidates
+from wheelfit.resolve.chain import Chain, what_to_loosen
 from wheelfit.resolve.model import Candidate
-from wheelfit.resolve.provider import DeadEnd
+from wheelfit.resolve.plan import Failure
+from wheelfit.resolve.solver import DeadEnd
 from wheelfit.resolve.verdicts import NOT_TRIED
 from wheelfit.text import listed
 
 _MOST_VERSIONS = 12
 
 
-def explain_dead_end(dead_end: DeadEnd, candidates: Candidates) -> list[Finding]:
+def failure_of(dead_end: DeadEnd, candidates: Candidates) -> Failure:
     """Return the errors, the best candidate's first. Failed builds lead, as they are why the resolver backtracked."""
-    return list(dict.fromkeys([*_failed_builds(candidates), *explain_conflict(dead_end, candidates)]))
+    findings = dict.fromkeys([*_failed_builds(candidates), *explain_conflict(dead_end, candidates)])
+    return Failure(tuple(findings), tuple(dead_end.requirements), involved=dead_end.involved)
 
 
 def _failed_builds(candidates: Candidates) -> list[Finding]:
@@ -45,13 +48,26 @@ def explain_conflict(dead_end: DeadEnd, candidates: Candidates) -> list[Finding]
         reasons = _every_reason(rejected, candidates)
         if _needs_compiling(reasons) and (elsewhere := not_for_this_system(name, reqs, candidates.finder)):
             return [elsewhere]  # what its makers build for other systems only is unlikely to compile on this one
-        return reasons
+        return [*reasons, *_conflicts_of_the_others(dead_end, candidates)]
     if present := candidates.fixed(name):
         return [_cannot_change(present, _narrowing(reqs), candidates)]
     if unpublished := _first_unpublished(name, reqs, candidates):
         return nothing_published(name, [unpublished], candidates.finder)
+    if dead_end.proof:
+        return [Chain(dead_end.proof, dead_end.asked, candidates).finding(name)]
     message = f"No version of {name} meets all of these: {sentences(_narrowing(reqs))}."
-    return [Finding(Cause.CONFLICT, message, name, "Loosen or drop one of these requirements.")]
+    return [Finding(Cause.CONFLICT, message, name, what_to_loosen(reqs, name))]
+
+
+def _conflicts_of_the_others(dead_end: DeadEnd, candidates: Candidates) -> list[Finding]:
+    """Return the chain of requirements, if a package whose best release has a fault has others that conflict."""
+    proof = dead_end.proof
+    rejections = proof.first_cause().rejections if proof else ()
+    cause = next(filter(None, (rejection.cause for rejection in rejections)), None)
+    if not (proof and cause):
+        return []
+    name = cause.first_cause().edges[0].req.name
+    return [] if name == TORCH else [Chain(proof, dead_end.asked, candidates).finding(name)]
 
 
 def _needs_compiling(reasons: Sequence[Finding]) -> bool:

@@ -12,8 +12,8 @@ from wheelfit.findings import Cause, Finding, Fix, WheelfitError, failure
 from wheelfit.fit.variants import has_lost_its_code, overwritten_files
 from wheelfit.resolve.candidates import Candidates
 from wheelfit.resolve.changes import Destination
-from wheelfit.resolve.provider import DeadEnd, Solution
 from wheelfit.resolve.rivals import pin_to_build
+from wheelfit.resolve.solver import DeadEnd, Solution
 from wheelfit.resolve.variants import Variants
 from wheelfit.target.installed import Distribution
 from wheelfit.text import listed

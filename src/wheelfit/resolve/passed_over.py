@@ -13,7 +13,7 @@ from wheelfit.findings import Cause, Finding, WheelfitError, note, warning
 from wheelfit.resolve.candidates import Candidates
 from wheelfit.resolve.failures import explain_conflict
 from wheelfit.resolve.model import Candidate
-from wheelfit.resolve.provider import Solution
+from wheelfit.resolve.solver import Solution
 from wheelfit.target.model import Torch
 from wheelfit.text import listed
 

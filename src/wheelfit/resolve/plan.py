@@ -104,6 +104,8 @@ class Failure:
     findings: tuple[Finding, ...]
     unmet: tuple[Requirement, ...] = ()
     """The requirements on the package that no candidate met."""
+    involved: tuple[Requirement, ...] = ()
+    """Every requirement that has a part in the proof that there is no plan."""
     rejected: frozenset[str] = frozenset()
     """The URLs of the files that were tried and did not fit."""
     wants_torch: bool = False

@@ -16,7 +16,7 @@ from wheelfit.network.links import SourceKind
 from wheelfit.resolve.candidates import Candidates
 from wheelfit.resolve.changes import Choice
 from wheelfit.resolve.model import Candidate
-from wheelfit.resolve.provider import Solution
+from wheelfit.resolve.solver import Solution
 from wheelfit.resolve.variants import Variants
 from wheelfit.text import listed
 from wheelfit.util.dates import last_day

@@ -10,15 +10,16 @@ from wheelfit.catalog.requirements import TORCH, Origin, Requirement, for_platfo
 from wheelfit.findings import Cause, Finding, errors
 from wheelfit.resolve.candidates import Candidates, TorchWanted
 from wheelfit.resolve.changes import Breakage, Changes, displaced_variants, plan_changes
-from wheelfit.resolve.failures import explain_dead_end
+from wheelfit.resolve.failures import failure_of
 from wheelfit.resolve.follow_torch import Followers
 from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.one_variant import OneVariant
 from wheelfit.resolve.passed_over import PassedOver
 from wheelfit.resolve.plan import Failure, Plan
 from wheelfit.resolve.preferences import Prefer
-from wheelfit.resolve.provider import DeadEnd, Limits, Provider, Solution, TooDeep
+from wheelfit.resolve.provider import Limits
 from wheelfit.resolve.reasons import choices_of, remarks_on
+from wheelfit.resolve.solver import DeadEnd, Solution, Solver, TooDeep
 from wheelfit.resolve.variants import Variants
 from wheelfit.target.model import Torch
 
@@ -36,7 +37,7 @@ def resolve(
     try:
         return _Resolution(reqs, constraints, candidates).plan(failed_torches or {})
     except DeadEnd as dead_end:
-        return Failure(tuple(explain_dead_end(dead_end, candidates)), tuple(dead_end.requirements))
+        return failure_of(dead_end, candidates)
     except TooDeep as error:
         return Failure(error.findings, is_too_deep=True)
     except TorchWanted as wanted:
@@ -122,7 +123,8 @@ class _Resolution:
         return plan_changes(choices, self._one_variant.destination)
 
     def _solve(self, limits: Limits, kept: Sequence[Requirement]) -> Solution:
-        return Provider(self._candidates, self._variants, limits).solve([*self._variants.roots(self._roots), *kept])
+        roots = [*self._variants.roots(self._roots), *kept]
+        return Solver(roots, self._candidates, self._variants, limits).solve()
 
     def _limits(self, guards: list[Requirement]) -> Limits:
         return Limits((*self._constraints, *self._one_variant.reinstalls, *map(self._variants.redirect, guards)))

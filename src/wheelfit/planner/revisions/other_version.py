@@ -30,6 +30,7 @@ def _loosened(reqs: Requirements, search: Search) -> Requirements:
     """Return the requirements, one step nearer to some that can be met."""
     catalog = search.problem.catalog
     at_fault = [fault.package for fault in errors(search.last.findings)] + [req.parent for req in search.last.unmet]
+    at_fault += [req.name for req in search.last.involved]
     first = at_fault[0] or ""
     names = list(dict.fromkeys(req.name for req in reqs))
     rivals = _exclusive_variants(first, names, catalog)

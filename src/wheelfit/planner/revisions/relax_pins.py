@@ -42,7 +42,7 @@ class RelaxPins(Reviser):
         at_fault = [fault.package for fault in faults] + [
             req.parent for req in (*failure.unmet, *failure.unmet_with_a_torch)
         ]
-        for name in at_fault:
+        for name in dict.fromkeys([*at_fault, *(req.name for req in failure.involved)]):
             if relaxed := _without_soft_pins_on(name, problem):
                 yield Revision(relaxed)
         for name in at_fault:

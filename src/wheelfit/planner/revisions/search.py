@@ -18,6 +18,7 @@ from wheelfit.planner.revisions.base import Revision
 from wheelfit.planner.revisions.offer_filter import OfferFilter
 from wheelfit.planner.torch_options import TorchOption, TorchOptions
 from wheelfit.resolve.binary_filter import BinaryFilter
+from wheelfit.resolve.budget import Budget
 from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.plan import Failure
 from wheelfit.resolve.preferences import nearest_to
@@ -59,14 +60,14 @@ def without_pins(reqs: Requirements, names: Collection[str]) -> Requirements:
 class Search:
     """One search for the alternatives to a problem that has failed. Each reviser goes on from what it has learned."""
 
-    def __init__(self, problem: Problem, failure: Failure, sources: Sources) -> None:
+    def __init__(self, problem: Problem, failure: Failure, sources: Sources, budget: Budget) -> None:
         self.problem = problem
         self.session = sources.session
         self.wheels = sources.wheels
         finder = sources.session.finder(problem.target)
         self.finder = replace(finder, vendor_first=problem.backend is not None, compiles=False)
         self.faults = errors(failure.findings)
-        self.preflight = self._first_preflight(failure)
+        self.preflight = self._first_preflight(failure, budget)
         self.preflights_left = MAX_PREFLIGHTS
         self.last = failure
         """Why the latest resolution failed."""
@@ -76,13 +77,13 @@ class Search:
         self._failure = failure
         self._downloaded: set[Candidate] = set()
 
-    def _first_preflight(self, failure: Failure) -> Preflight:
+    def _first_preflight(self, failure: Failure, budget: Budget) -> Preflight:
         problem = self.problem
         failed = {candidate.file.link.url for _, candidate, _ in problem.rejected if candidate.file}
         near = nearest_to((req.name, req.pinned_version) for req in problem.requirements)
         policy = replace(problem.policy.preferring(near), chooses_torch=True)
         request = replace(problem.open_request(), policy=policy)
-        preflight = Preflight(request, self.wheels, rejected=failed | failure.rejected)
+        preflight = Preflight(request, self.wheels, rejected=failed | failure.rejected, budget=budget)
         preflight.learn(self.faults, self.finder)
         return preflight
 
