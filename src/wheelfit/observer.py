@@ -30,6 +30,9 @@ class Observer:
     def planned(self, packages: Sequence[PackageEntry]) -> None:
         """Show the ``packages`` of a plan. Nothing has changed yet."""
 
+    def refused(self, errors: Sequence[Finding]) -> None:
+        """Show why a request cannot be met. The search for alternatives follows, and the report has both."""
+
     def download(self, name: str, done: int, total: int | None) -> None:
         """Show that ``done`` bytes of the file ``name`` have arrived, of ``total`` if that is known."""
 

@@ -38,6 +38,8 @@ class Terminal(Observer):
         self.as_json = as_json
         self.verbosity = 0
         self.findings_are_results = False
+        self._shown_early: dict[str, str | None] = {}
+        """The errors that were shown before the end: by message, the fix."""
         self.on_plan: Callable[[Sequence[PackageEntry]], None] = lambda _: None
         self.to_json: Callable[[Report], dict[str, Any]] = lambda report: report.to_json()
         self.entry_points: Sequence[EntryVerdict] = ()
@@ -115,6 +117,7 @@ class Terminal(Observer):
         stream = sys.stdout if self.findings_are_results and not self.as_json else sys.stderr
         hidden = self._notes_to_hide(findings, stream)
         shown = [finding for finding in findings if finding.is_error or (self.chatty and finding not in hidden)]
+        shown = list(filter(self._is_new, shown))
         if not self.verbosity:
             shown = folded(shown)
         last = [] if self.findings_are_results else errors(shown)
@@ -127,6 +130,13 @@ class Terminal(Observer):
             self.line("", stream=stream)
         for finding in last:
             self._finding(finding, stream)
+
+    def refused(self, errors: Sequence[Finding]) -> None:
+        self.findings(errors)
+        self._shown_early.update((error.message, error.fix) for error in errors)
+
+    def _is_new(self, finding: Finding) -> bool:
+        return (finding.message, finding.fix) not in self._shown_early.items()
 
     def _notes_to_hide(self, findings: Sequence[Finding], stream: TextIO) -> list[Finding]:
         """Return all but the first few notes of a failure on a terminal, so that its error stays in view."""
@@ -141,7 +151,8 @@ class Terminal(Observer):
         label = f"{finding.severity.value}[{finding.cause.value}]:"
         message = " ".join(finding.message.splitlines())
         wrapped = _wrap(f"{label} {message}", _width(stream) - 2, "  ")
-        self.line((label, _STYLES[finding.severity]), wrapped.removeprefix(label), stream=stream)
+        if finding.message not in self._shown_early:
+            self.line((label, _STYLES[finding.severity]), wrapped.removeprefix(label), stream=stream)
         if finding.fix:
             self.line(("  fix: ", "bold"), finding.fix, stream=stream)  # unwrapped, to be copied
 

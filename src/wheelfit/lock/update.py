@@ -97,8 +97,7 @@ def make_lock(locker: Locker, problem: Problem, settings: Settings, advises: boo
         return Report(), Verdict()
 
     operation = locker.operation(settings, record)
-    if not advises:
-        operation = replace(operation, offers=())
+    operation = replace(operation, is_last=True) if advises else replace(operation, offers=())
     report = operation.run(problem)
     if made:
         return replace(made[0], problem=problem)

@@ -10,13 +10,14 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from wheelfit.catalog.requirements import TORCH, Requirement
-from wheelfit.findings import WRONG_BUILD, Cause, WheelfitError, errors
+from wheelfit.findings import WRONG_BUILD, Cause, WheelfitError, errors, note, ranked
 from wheelfit.operation.conda_forge import conda_hints
 from wheelfit.operation.proposal_command import Change, command_line
 from wheelfit.planner.problem import Problem
 from wheelfit.planner.revisions.base import History, Reviser
 from wheelfit.planner.revisions.search import WRONG_TORCH, Proposal, Search
 from wheelfit.report import Alternative, Report
+from wheelfit.resolve.budget import Budget, OutOfTime
 from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.plan import Failure
 from wheelfit.session.settings import Settings
@@ -25,6 +26,7 @@ from wheelfit.text import listed
 MOST = 3
 MAX_PAGES = 48
 TIMEOUT = 5
+CPU_SECONDS = 5
 _ANOTHER_REQUEST_MAY_CURE = (
     Cause.NO_PREBUILT_WHEEL,
     *WRONG_BUILD,
@@ -37,21 +39,33 @@ _ANOTHER_REQUEST_MAY_CURE = (
 )
 
 
-def advise(history: History, failure: Failure, settings: Settings, revisers: Sequence[Reviser]) -> Report:
-    """Report the alternatives, least change first. An index that is slow to answer only means that there are fewer."""
+def advise(
+    history: History, failure: Failure, settings: Settings, revisers: Sequence[Reviser], is_last: bool
+) -> Report:
+    """Report the alternatives, least change first. An index that is slow to answer only means that there are fewer.
+
+    With ``is_last``, the refusal is shown first.
+    """
     session = history.session
     problem = replace(history.asked, rejected=history.problem.rejected)
     report = Report()
+    may_be_cured = _another_request_may_cure(failure)
+    if may_be_cured and is_last:
+        session.observer.refused(errors(ranked(map(settings.command.with_full_advice, failure.findings))))
     if not session.downloads.client.offline:
         report.findings += conda_hints(problem, failure.findings)
-    if not _another_request_may_cure(failure):
+    if not may_be_cured:
         return report
     session.observer.step("Looking for the nearest that fits")
     try:
         with session.pages.budget(MAX_PAGES, TIMEOUT):
-            search = Search(history.planner.with_names(problem), failure, history.planner.sources)
+            planner = history.planner
+            search = Search(planner.with_names(problem), failure, planner.sources, Budget(CPU_SECONDS))
             if not _is_a_clash(search):
-                report.alternatives += islice(_alternatives(search, settings, revisers), MOST)
+                report.alternatives.extend(islice(_alternatives(search, settings, revisers), MOST))
+    except OutOfTime:
+        message = f"The search for alternatives was stopped after {CPU_SECONDS} s of work, so there may be others."
+        report.findings.append(note(Cause.NOT_CHECKED, message))
     except WheelfitError as error:
         session.observer.detail(str(error))
     return report

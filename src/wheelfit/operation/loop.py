@@ -39,13 +39,15 @@ class Operation:
     """Those whose alternatives may be offered."""
     access: Access | None = None
     """The environment that ``apply`` changes."""
+    is_last: bool = False
+    """Whether the command ends if this fails. A refusal is then shown before alternatives are looked for."""
 
     def run(self, problem: Problem) -> Report:
         """Return the report of the attempt that succeeded; or why none did, and what to do about it."""
         return self.report(self.attempt(problem))
 
     def report(self, history: History) -> Report:
-        return report_of(history, self.settings, self.offers)
+        return report_of(history, self.settings, self.offers, self.is_last)
 
     def attempt(self, problem: Problem) -> History:
         """Try the problem, and then revisions of it, until one succeeds or none is left."""

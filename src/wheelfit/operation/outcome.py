@@ -17,7 +17,7 @@ from wheelfit.session.settings import Settings
 _Failed = tuple[Report, Verdict]
 
 
-def report_of(history: History, settings: Settings, offers: Sequence[Reviser]) -> Report:
+def report_of(history: History, settings: Settings, offers: Sequence[Reviser], is_last: bool) -> Report:
     last = history.last
     if last.report and last.report.ok:
         return _success(history, last.report)
@@ -25,13 +25,10 @@ def report_of(history: History, settings: Settings, offers: Sequence[Reviser]) -
         return last.report  # the search that asked for it goes on
     if last.report and not isinstance(last.result, Failure) and last.result.builds:
         return last.report  # it could not be compiled
-    report = _failure(history, settings, offers)
-    if not settings.can_compile_for(history.asked.target):
-        report.findings = [_without_advice_to_build(finding) for finding in report.findings]
-    return report
+    return _failure(history, settings, offers, is_last)
 
 
-def _failure(history: History, settings: Settings, offers: Sequence[Reviser]) -> Report:
+def _failure(history: History, settings: Settings, offers: Sequence[Reviser], is_last: bool) -> Report:
     failed = _carried_out(history)
     report = replace(_most_telling(failed), extra=history.builds.extra)
     result = history.last.result
@@ -43,11 +40,13 @@ def _failure(history: History, settings: Settings, offers: Sequence[Reviser]) ->
     report.findings += what_was_tried(history)
     for reviser in offers:
         report.findings += reviser.diagnosed(history)
+    if not settings.can_compile_for(history.asked.target):
+        report.findings = [_without_advice_to_build(finding) for finding in report.findings]
     # If it installs and then fails, the indexes cannot tell what would work, unless a build was to blame.
     if offers and (not failed or history.problem.rejected):
         from wheelfit.operation.alternatives import advise  # slow to load
 
-        report.include(advise(history, replace(failure, findings=tuple(report.findings)), settings, offers))
+        report.include(advise(history, replace(failure, findings=tuple(report.findings)), settings, offers, is_last))
     if offers and not failed and not report.alternatives:
         report.findings = [_with_the_cpu_as_a_way_out(finding) for finding in report.findings]
     return report

@@ -80,7 +80,7 @@ class Workspace:
         given = self.settings.command
         sources.reuses_editables = given.verb == "setup" and not given.force_reinstall
         operation = self.operation(Planner(sources), proof)
-        report = replace(operation, retries=(*operation.retries, *last)).run(problem)
+        report = replace(operation, retries=(*operation.retries, *last), is_last=True).run(problem)
         self.succeeded = report.ok
         return report
 
