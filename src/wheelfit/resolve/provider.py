@@ -102,6 +102,22 @@ class Provider(AbstractProvider[Edge, Node, str]):
                 self.look_ahead.older_than(node.candidate, self._latest[name])
             yield node
 
+    def rules_out_all(self, edge: Edge) -> bool:
+        """Return whether an edge has candidates, and each requires what the request forbids. No sdist is built."""
+        found = False
+        for node in self.to_try([edge]):
+            if self._is_unbuilt(node.candidate) or not (self.has_good_metadata(node) and self._is_forbidden(node)):
+                return False
+            found = True
+        return found
+
+    def _is_forbidden(self, node: Node) -> bool:
+        for edge in self.get_dependencies(node):
+            is_limited = any(req.specifier for req in self._asked.get(edge.key, ()))
+            if is_limited and not edge.req.url and not any(self._matches([edge], self._candidates.ordered)):
+                return True
+        return False
+
     def meeting(self, edges: Sequence[Edge]) -> Term:
         """Return all the candidates that meet some edges on one package, but for those with a known fault."""
         key = frozenset(edge.demand for edge in edges)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 from resolvelib import ResolutionImpossible, ResolutionTooDeep
 from resolvelib.structs import State
@@ -85,11 +86,22 @@ class Solver:
         self._provider.look_ahead.best_for(edge.req for edge in edges)
         while True:
             try:
-                return self._resolve(edges)
+                return self._resolve(self._hopeless(edges) or edges)
             except StartOver as again:
                 self._constrain_if_fixed(again.key)
             except PredatesAnExtra as early:
                 self._provider.constrain([early.limit])
+
+    def _hopeless(self, edges: Sequence[Edge]) -> list[Edge]:
+        """Return a range of the request whose every release the request itself rules out, if there is one.
+
+        That alone is then refuted, before any other package is searched through or downloaded.
+        """
+        if self._limits.rounds:
+            return []
+        ranges = (edge for edge in edges if edge.req.specifier)
+        ruled_out = (edge for edge in ranges if self._provider.rules_out_all(edge))
+        return list(islice(ruled_out, 1))
 
     def _constrain_if_fixed(self, name: str) -> None:
         """Apply from the start the requirements of a package that cannot change, such as torch.
