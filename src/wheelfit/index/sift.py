@@ -3,7 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
+
+from packaging.tags import Tag
 
 from wheelfit.index.files import Release, parse_files, release_of
 from wheelfit.index.pages import Page
@@ -43,12 +48,20 @@ def _sift(name: str, page: Page, target: Target) -> dict[str, Any]:
     compiled: dict[str, None] = {}
     accepted = ranked_tags(target).keys()
     system = {"windows": "win"}.get(target.platform, target.platform)
-    for file in parse_files(name, page.links):
-        rows = releases.setdefault(release_of(file.version), [])
-        if any(system in tag.platform for tag in file.tags):
-            compiled[str(file.version)] = None
-        if not (file.is_wheel and accepted.isdisjoint(file.tags)):
-            rows.append(_row(file.link))
+
+    @lru_cache(None)
+    def judged(tags: frozenset[Tag]) -> tuple[bool, bool]:
+        """Return whether such a file is compiled for the target's system, and whether the target can use it."""
+        return any(system in tag.platform for tag in tags), not tags or not accepted.isdisjoint(tags)
+
+    for version, files in groupby(parse_files(name, page.links), key=attrgetter("version")):
+        rows = releases.setdefault(release_of(version), [])
+        for file in files:
+            is_compiled, is_usable = judged(file.tags)
+            if is_compiled:
+                compiled[str(file.version)] = None
+            if is_usable:
+                rows.append(_row(file.link))
     return {"releases": sorted(releases.items()), "compiled": list(compiled)}
 
 

@@ -18,6 +18,7 @@ from wheelfit.network.urls import filename
 T = TypeVar("T")
 _NOT_IN_A_NAME = re.compile(r"[/\\\x00-\x1f]")
 _A_FILE = re.compile(r"\.(whl|tar\.gz|zip)\b")
+_SHA256 = re.compile("[0-9a-f]{64}")
 _ABSOLUTE = re.compile(r"https?://[\w.-]+(:\d{1,4})?/")
 
 
@@ -124,11 +125,7 @@ def _link(entry: Mapping[str, Any], base: str) -> Link | None:
     located = _url_and_filename(href, base)
     if located is None:
         return None
-    hashes = entry.get("hashes")
-    if isinstance(hashes, dict):
-        fragment = "&".join([*(f"{algorithm}={digest}" for algorithm, digest in hashes.items()), fragment])
-    sha256 = _fragment_hash(fragment)
-    other_hash = None if sha256 else _other_hash(fragment)
+    sha256, other_hash = _hashes(entry.get("hashes"), fragment)
     return Link(
         *located,
         sha256=sha256,
@@ -139,6 +136,16 @@ def _link(entry: Mapping[str, Any], base: str) -> Link | None:
         has_metadata=entry.get("core-metadata", entry.get("dist-info-metadata")) not in (None, False, "false"),
         uploaded=_if_it_is(str, entry.get("upload-time")),
     )
+
+
+def _hashes(stated: object, fragment: str) -> tuple[str | None, str | None]:
+    """Return a link's sha256, or else another digest. Those that its entry states come before the URL's."""
+    if isinstance(stated, dict):
+        if _SHA256.fullmatch(plain := str(stated.get("sha256"))):
+            return plain, None
+        fragment = "&".join([*(f"{algorithm}={digest}" for algorithm, digest in stated.items()), fragment])
+    sha256 = _fragment_hash(fragment)
+    return sha256, None if sha256 else _other_hash(fragment)
 
 
 def _url_and_filename(href: str, base: str) -> tuple[str, str] | None:

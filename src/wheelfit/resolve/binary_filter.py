@@ -86,7 +86,13 @@ class BinaryFilter:
     def _may_be_an_extension(self, name: str, reqs: list[Requirement]) -> bool:
         if self._fitting.target.torch is None:
             return False
-        return name in self._named or bool(self._catalog.indexes_for(name)) or any(req.name == TORCH for req in reqs)
+        return name in self._named or self._is_likely_an_extension(name, reqs)
+
+    def _is_likely_an_extension(self, name: str, reqs: list[Requirement]) -> bool:
+        """Return whether more speaks for it than that the package is named, as scipy or OpenCV may be."""
+        has_shown_it = any(other.name == name for other in self.binaries)
+        is_known = self._catalog.indexes_for(name) or self._catalog.package(name).compiled
+        return bool(has_shown_it or is_known) or any(req.name == TORCH for req in reqs)
 
     def _judge_file(self, candidate: Candidate, file: DistFile, reqs: list[Requirement]) -> list[Finding]:
         if file.to_compile:
@@ -106,7 +112,8 @@ class BinaryFilter:
         file = candidate.file
         if file is None or file.to_compile or self._is_pure_python(file):
             return []
-        if not (may_use_gpu or self._may_be_an_extension(candidate.name, reqs)):
+        has_torch = self._fitting.target.torch is not None
+        if not (may_use_gpu or (has_torch and self._is_likely_an_extension(candidate.name, reqs))):
             return []
         return self._remote.faults(file, partial(self._judge_heads, candidate, file, reqs))
 

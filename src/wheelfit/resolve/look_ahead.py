@@ -26,19 +26,20 @@ class LookAhead:
     _passed: Counter[str] = field(default_factory=Counter)
     _enough_until: set[Candidate] = field(default_factory=set)
 
-    def best_for(self, reqs: Iterable[Requirement]) -> None:
-        """Fetch the best release for each requirement, and so on for what those require."""
+    def best_for(self, reqs: Iterable[Requirement], deep: bool = True) -> None:
+        """Fetch the best release for each requirement; and if ``deep``, so on for what those require."""
         tasks = self.candidates.finder.tasks
         for req in reqs:
-            tasks.start((self.candidates, req.name, str(req.specifier)), partial(self._fetch_best, req))
+            key = self.candidates, req.name, str(req.specifier), deep
+            tasks.start(key, partial(self._fetch_best, req, deep))
 
-    def _fetch_best(self, req: Requirement) -> None:
+    def _fetch_best(self, req: Requirement, deep: bool) -> None:
         candidates = self.candidates
         best = next(candidates.ordered(req.name, self.with_asked(req.name, [req])), None)
         if not (best and best.file and best.file.is_wheel) or candidates.dependencies.is_opaque(best.file):
             return
         reqs = self.followed(candidates.dependencies.of(best))
-        if not (candidates.on_another_torch(reqs) or any(map(self._is_ruled_out, reqs))):
+        if deep and not (candidates.on_another_torch(reqs) or any(map(self._is_ruled_out, reqs))):
             self.best_for(req for req in reqs if not req.url)  # a URL may have to be built
 
     def _is_ruled_out(self, req: Requirement) -> bool:

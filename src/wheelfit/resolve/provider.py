@@ -102,6 +102,9 @@ class Provider(AbstractProvider[Edge, Node, str]):
                 self.look_ahead.older_than(node.candidate, self._latest[name])
             yield node
 
+    def best(self, edges: Sequence[Edge]) -> Node | None:
+        return next(self._matches(edges, self._candidates.ordered), None)
+
     def rules_out_all(self, edge: Edge) -> bool:
         """Return whether an edge has candidates, and each requires what the request forbids. No sdist is built."""
         found = False
@@ -114,7 +117,7 @@ class Provider(AbstractProvider[Edge, Node, str]):
     def _is_forbidden(self, node: Node) -> bool:
         for edge in self.get_dependencies(node):
             is_limited = any(req.specifier for req in self._asked.get(edge.key, ()))
-            if is_limited and not edge.req.url and not any(self._matches([edge], self._candidates.ordered)):
+            if is_limited and not edge.req.url and not self.best([edge]):
                 return True
         return False
 

@@ -20,7 +20,7 @@ from wheelfit.resolve.incompatibilities import Incompatibility, Learned, Positio
 from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.provider import Provider
 
-_MOST_EVICTIONS = 2
+_MOST_EVICTIONS = 4
 _Criteria = dict[str, Criterion[Edge, Node]]
 
 
@@ -115,13 +115,21 @@ class LearningResolution(Resolution[Edge, Node, str]):
         return True
 
     def _remove_information_from_criteria(self, criteria: _Criteria, parents: Collection[str]) -> None:
-        """Evict the pins that the latest one has ruled out, with all that only they required."""
-        if not parents:
-            return
+        """Evict the pins that the latest one has ruled out, and choose again for what those have held back."""
         pins = self.state.mapping
-        for key in parents:
-            if self._evictions(pins.pop(key)) >= _MOST_EVICTIONS:
-                self._settled.add(key)
+        self._settled.update(key for key in parents if self._evictions(pins[key]) >= _MOST_EVICTIONS)
+        while parents:
+            for key in parents:
+                del pins[key]
+            loosened = self._drop_stale(criteria, pins)
+            parents = [key for key in loosened if key in pins and self._has_a_better(pins[key], criteria[key])]
+
+    def _has_a_better(self, pin: Node, criterion: Criterion[Edge, Node]) -> bool:
+        return self._provider.best(list(criterion.iter_requirement())) != pin
+
+    def _drop_stale(self, criteria: _Criteria, pins: dict[str, Node]) -> list[str]:
+        """Remove what no pin requires any longer. Return the keys that are left with fewer requirements."""
+        loosened = []
         for key in criteria.keys() - self._required(pins):
             del criteria[key]
             pins.pop(key, None)
@@ -129,6 +137,8 @@ class LearningResolution(Resolution[Edge, Node, str]):
             kept = [each for each in criterion.information if each.parent is None or each.parent.key in pins]
             if len(kept) < len(criterion.information):
                 criteria[key] = Criterion(criterion.candidates, kept, ())
+                loosened.append(key)
+        return loosened
 
     def _evictions(self, node: Node) -> int:
         """Return how often a pin has been evicted on the way to the state before this one."""

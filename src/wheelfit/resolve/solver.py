@@ -83,10 +83,13 @@ class Solver:
     def solve(self) -> Solution:
         """Return a solution, or raise ``DeadEnd``. What was learned is kept when the search starts over."""
         edges = _narrowest(edges_of(self._roots))
-        self._provider.look_ahead.best_for(edge.req for edge in edges)
+        self._provider.look_ahead.best_for((edge.req for edge in edges), deep=False)
         while True:
             try:
-                return self._resolve(self._hopeless(edges) or edges)
+                if hopeless := self._hopeless(edges):
+                    self._resolve(hopeless)
+                self._provider.look_ahead.best_for(edge.req for edge in edges)
+                return self._resolve(edges)
             except StartOver as again:
                 self._constrain_if_fixed(again.key)
             except PredatesAnExtra as early:
