@@ -21,7 +21,7 @@ from pathlib import Path
 
 import wheelfit
 from benchmarks.network import Network
-from benchmarks.resolving import planning, refusing
+from benchmarks.resolving import growing, planning, refusing
 from tests.lab import lab
 from tests.support.projects import write_files
 from tests.support.wheels import make_wheel, write_wheel
@@ -430,6 +430,7 @@ def main():
             resolving,
             refusing,
             planning,
+            growing,
             syncing,
             setting_up,
             scaling,

@@ -12,6 +12,7 @@ from functools import partial
 from importlib import metadata
 from pathlib import Path
 
+from tests.support.wheels import make_wheel
 from wheelfit.catalog.load import load_catalog
 from wheelfit.catalog.requirements import required_by
 from wheelfit.target.detect import detect
@@ -90,3 +91,28 @@ def planning(bench):
     ratios = [compare(bench, file.stem, ["-r", file], code=0) for file in bench.files]
     if ratios:
         print(f"the median of {len(ratios)} files: {statistics.median(ratios):.1f} x")
+
+
+def growing(bench):
+    """Ten times the releases to go back through, packages, or lines for one package. The bar is twelve times."""
+
+    def request(kind, count):
+        folder = bench.folder / "site" / f"more-{kind}-{count}"
+        lines = {"releases": ["app", "base<2"], "packages": [f"p{n}" for n in range(count)]}
+        wheels = [("base", "1.0", []), ("base", "2.0", []), ("app", "0.1", [])]
+        if kind == "releases":
+            wheels += [("app", f"1.{n}", [f"base>=1.{n + 1}"]) for n in range(count)]
+        if kind == "packages":
+            wheels += [(f"p{n}", "1.0", ["base"]) for n in range(count)]
+        for name, version, requires in wheels:
+            wheel = make_wheel(folder / name, name, version, requires)
+            with (folder / name / "index.html").open("a") as page:
+                page.write(f'<a href="{wheel.name}">{wheel.name}</a>\n')
+        file = folder / "requirements.txt"
+        file.write_text("\n".join(lines.get(kind) or (f"base>=0.{n}" for n in range(count))))
+        return ["-r", file, "-i", f"{bench.network.url}/{folder.name}"]
+
+    for kind, count in ("releases", 100), ("packages", 100), ("lines", 500):
+        jobs = {size: partial(cpu_time, bench, "wheelfit", request(kind, size), 0) for size in (count, 10 * count)}
+        few, many = bench.medians(jobs).values()
+        print(f"{many:6.2f} s for {10 * count} {kind}, {few:.2f} s for {count}: {many / few:.1f} x", flush=True)
