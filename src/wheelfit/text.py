@@ -148,6 +148,12 @@ def listed(items: Iterable[object], most: int = 6) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
+def in_words(folder: os.PathLike[str]) -> str:
+    """Return a folder as a sentence names it, where a lone dot would read as a full stop."""
+    path = os.fspath(folder)
+    return "this folder" if path == os.curdir else path
+
+
 def plural(count: int, noun: str) -> str:
     if count == 1:
         return f"{count} {noun}"

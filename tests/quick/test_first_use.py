@@ -36,6 +36,7 @@ def typed(machine, capsys):
         ("add", "Name a package, as in: wheelfit add mmcv"),
         ("add lib --extra a --group b", "Give at most one of --extra and --group."),
         ("remove lib", "To uninstall without a project, use pip or uv."),
+        ("setup https://host.test/a/b.git", "Clone a repository first"),
         ("explain 'my logs/the last run.txt'", "my logs/the last run.txt cannot be read"),
     ],
 )
@@ -70,6 +71,17 @@ def test_a_package_that_is_nowhere_is_reported_with_each_index(typed):
     said = typed("install absent --extra-index-url http://other.test/simple").err
     assert "http://index.test/simple/" in said
     assert "http://other.test/simple/" in said
+
+
+def test_an_extension_at_the_top_of_a_repository_is_not_called_a_dot(machine, typed):
+    (machine.folder / "setup.py").write_text(
+        "from setuptools import setup\nfrom torch.utils.cpp_extension import CppExtension\n"
+        "setup(name='ops', ext_modules=[CppExtension('ops._C', ['ops.cpp'])])\n"
+    )
+    (machine.folder / "ops.cpp").write_text("#include <torch/extension.h>\n")
+    said = typed("setup").err
+    assert "The code in this folder must be compiled" in said
+    assert "fix: To compile it: wheelfit setup --build" in said
 
 
 def test_undo_names_its_environment(machine, typed):

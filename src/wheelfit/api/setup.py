@@ -26,6 +26,9 @@ from wheelfit.setup.repository import RepositorySetup
 from wheelfit.setup.rest import Rest
 from wheelfit.setup.undeclared import AddImported, imports_known_packages
 from wheelfit.survey.plugin import not_loaded
+from wheelfit.text import in_words
+
+_NOT_A_FOLDER = "Clone a repository first, and give its folder. For a package, use wheelfit install."
 
 
 def set_up_repository(
@@ -83,7 +86,7 @@ def set_up_repository(
     environment = SetupEnvironment.of(root, command.options, venv)
     with reporting(report, command, environment.venv):
         if not root.is_dir():
-            raise bad_input(f"{folder} is not a folder.", "For a package, use wheelfit install.")
+            raise bad_input(f"{folder} is not a folder.", _NOT_A_FOLDER)
         settings = Settings.of(command, Project.at(root), observer, clones=[root])
         check_settings(settings)  # for its errors, before a Python is fetched
         report.findings += settings.findings
@@ -127,7 +130,7 @@ def _set_up(choice: SetupChoice, environment: SetupEnvironment, report: Report) 
         report.findings += request.remarks
         if not (problem.requirements or request.from_conda or imports_known_packages(setup.survey, here.target)):
             fix = "Name a file with -r, or use wheelfit install."
-            raise bad_input(f"Nothing in {setup.survey.root} says what it needs.", fix)
+            raise bad_input(f"Nothing in {in_words(setup.survey.root)} says which packages it needs.", fix)
         here.require_gpu(keeps_torch=False)
         session = here.open_session(request.settings)
         from_conda = CondaPackages(setup, problem, request.from_conda, session)

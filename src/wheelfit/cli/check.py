@@ -23,7 +23,7 @@ SYNTAX = Syntax(
         "what to check": [
             Argument("packages", nargs="*", metavar="PACKAGE", help="default: torch and all that is bound to it"),
             arguments.PYTHON,
-            flag("--fix", help="fix what an install can fix, in one transaction"),
+            flag("--fix", help="replace or add packages, until the check passes"),
         ],
         "how to check": [
             Argument("--repeat", type=int, default=1, metavar="N", help="run each op N times, to catch a rare fault"),
@@ -85,7 +85,7 @@ def run(given: Namespace, terminal: Terminal) -> Report:
     elif node:
         terminal.conclusion = (f"{prefix}The check failed.", "bold red")
     elif not given.fix and _an_install_may_fix(report):
-        terminal.conclusion = ("To fix what an install can fix, run this again with --fix.", "bold")
+        terminal.conclusion = ("To repair the environment, run this again with --fix.", "bold")
     return report
 
 

@@ -93,7 +93,7 @@ def checks(terminal: Terminal, results: Sequence[CheckResult]) -> None:
 
 def _steps(results: Sequence[CheckResult], whole: bool) -> str:
     """Return the ops of a row, and then its imports. Unless ``whole``, most imports that passed are only counted."""
-    imports = [result for result in results if result.kind is StepKind.IMPORT and result.op.startswith("import ")]
+    imports = [result for result in results if result.kind is StepKind.IMPORT]
     others = [result for result in results if result not in imports]
     most = len(results) if whole else _STEPS_IN_A_ROW
     parts = [listed(map(_step_name, others), most)]

@@ -21,7 +21,7 @@ from wheelfit.survey.survey import Survey
 from wheelfit.target.detect import detect
 from wheelfit.target.locate import is_embedded, locate, python_in
 from wheelfit.target.model import Target
-from wheelfit.text import listed
+from wheelfit.text import in_words, listed
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ def still_to_compile(survey: Survey, environment: SetupEnvironment) -> list[Fold
 
 
 def refusal_to_compile(extensions: Sequence[FolderProject]) -> Finding:
-    folders = listed((project.folder for project in extensions), 12)
-    message = f"{folders} must be compiled against torch, which wheelfit does only if you ask."
-    fix = Fix("Leave one out with --skip, or compile", again=("--build",))
+    folders = listed((in_words(project.folder) for project in extensions), 12)
+    message = f"The code in {folders} must be compiled against torch, which wheelfit does only if you ask."
+    fix = Fix("Leave one out with --skip, or compile" if len(extensions) > 1 else "To compile it", again=("--build",))
     return error_finding(Cause.NO_PREBUILT_WHEEL, message, fix=fix)
