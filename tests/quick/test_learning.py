@@ -67,6 +67,16 @@ def test_a_hopeless_range_is_refused_before_another_package_is_searched(machine)
     assert releases_read(machine, "long") <= {"30.0"}
 
 
+@pytest.mark.parametrize("app", ["app", "app>=1"])
+def test_a_release_that_the_request_rules_out_is_not_downloaded(machine_with, app):
+    machine = machine_with(stocked=True)
+    publish(machine, "base", 2)
+    machine.indexes.publish("app", "1.0", ["torch", "base>=2"], tag="cp310-cp310-linux_x86_64")
+    (machine.folder / "constraints.txt").write_text("base<2\n")
+    refusal(machine, app, "torch", "-c", "constraints.txt")
+    assert not [path for path in machine.indexes.seen if path.startswith("/files/app-") and path.endswith(".whl")]
+
+
 def test_no_sdist_is_built_while_the_wheels_conflict(machine):
     machine.indexes.publish_sdist("source", "1.0")
     publish(machine, "base", 2)
@@ -114,7 +124,7 @@ def test_the_refusal_is_printed_once_and_before_the_search_for_alternatives(mach
 def test_the_search_for_alternatives_has_a_budget(machine, monkeypatch):
     monkeypatch.setattr("wheelfit.operation.alternatives.CPU_SECONDS", 0)
     publish(machine, "base", 2)
-    publish(machine, "app", 1, lambda _: ["base>=2"])
+    publish(machine, "app", 1, lambda _: ["base>=2; python_version >= '3'"])
     result = machine.wheelfit("install", "app", "base<2", "--dry-run")
     assert result.causes() == ["conflict"] and "The search for alternatives was stopped" in result.said
 
@@ -125,3 +135,17 @@ def test_a_long_search_says_what_it_is_working_on(machine):
     result = machine.wheelfit("install", "app", "base<2", "--dry-run")
     assert result.plan == {"app": "1.0", "base": "1.0"}
     assert "Trying older releases of app: 100 so far conflict over base" in result.err
+
+
+@pytest.mark.parametrize("why", ["a later release", "a marker", "neither"])
+def test_another_python_is_searched_only_where_it_can_end_a_conflict(machine, why):
+    publish(machine, "base", 2)
+    publish(machine, "bystander", 1)
+    machine.indexes.publish("bystander", "2.0", python=">=3.11")
+    machine.indexes.publish("app", "1.0", ["base<2" + ("; python_version < '3.11'" if why == "a marker" else "")])
+    if why == "a later release":
+        machine.indexes.publish("app", "2.0", python=">=3.11")
+    result = machine.wheelfit("install", "bystander", "app", "base>=2", "--dry-run")
+    pythons = [alternative["python"] for alternative in result.json["alternatives"]]
+    assert pythons == ([] if why == "neither" else ["3.11"])
+    assert ("2.0" in releases_read(machine, "bystander")) == (why != "neither")

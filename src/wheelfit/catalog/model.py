@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, cached_property
 from itertools import chain
 
 from packaging.requirements import Requirement
@@ -248,7 +248,14 @@ class Catalog:
 
     def sources_of(self, name: str) -> list[Index]:
         """Return the indexes that serve a package, and those that only rebuild what pip's index has."""
-        return [index for index in self.indexes if name in index.packages or index.has_rebuilt(name)]
+        if name not in self._sources:
+            self._sources[name] = [each for each in self.indexes if name in each.packages or each.has_rebuilt(name)]
+        return self._sources[name]
+
+    @cached_property
+    def _sources(self) -> dict[str, list[Index]]:
+        """What ``sources_of`` has found. The resolver asks it for every requirement."""
+        return {}
 
     def community_sources(self, names: Iterable[str] | None = None) -> frozenset[str]:
         """Return the titles of the community's sources: all, or those that ``--allow-source`` names."""

@@ -115,11 +115,12 @@ class Provider(AbstractProvider[Edge, Node, str]):
         return found
 
     def _is_forbidden(self, node: Node) -> bool:
-        for edge in self.get_dependencies(node):
-            is_limited = any(req.specifier for req in self._asked.get(edge.key, ()))
-            if is_limited and not edge.req.url and not self.best([edge]):
-                return True
-        return False
+        edges = self.get_dependencies(node)
+        return any(self.is_limited(edge.key) and not edge.req.url and not self.best([edge]) for edge in edges)
+
+    def is_limited(self, key: str) -> bool:
+        """Return whether the request or a constraint limits a package's versions."""
+        return any(req.specifier for req in self._asked.get(key, ()))
 
     def meeting(self, edges: Sequence[Edge]) -> Term:
         """Return all the candidates that meet some edges on one package, but for those with a known fault."""

@@ -78,7 +78,10 @@ class LearningResolution(Resolution[Edge, Node, str]):
 
         criteria = dict(before.criteria)
         after = before.with_pin(node, criteria)
-        known = [edge for edge in edges if edge.key == TORCH or edge.key in criteria or edge.key in self._learned]
+        known = [edge for edge in edges if edge.key in criteria or self._is_narrowed(edge.key)]
+        if previous and previous.cause:  # what ruled out the release before is likeliest to rule out this one
+            suspects = previous.cause.terms
+            known.sort(key=lambda edge: edge.key != TORCH and edge.key not in suspects)
         cause = self._add(known, node, criteria, after.fixed)
         cause = cause or self._learned.dooming(after, [node.key, *(edge.key for edge in known)])
         if not cause and not self._provider.has_good_binaries(node):
@@ -90,6 +93,10 @@ class LearningResolution(Resolution[Edge, Node, str]):
         self.state.criteria.update(criteria)
         self.state.mapping[node.key] = node
         return None
+
+    def _is_narrowed(self, key: str) -> bool:
+        """Return whether something is known against some of a package's releases, whoever requires it."""
+        return key == TORCH or key in self._learned or self._provider.is_limited(key)
 
     def _add(
         self, edges: Sequence[Edge], parent: Node, criteria: _Criteria, fixed: Mapping[str, Candidate]

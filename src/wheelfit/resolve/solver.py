@@ -100,7 +100,7 @@ class Solver:
 
         That alone is then refuted, before any other package is searched through or downloaded.
         """
-        if self._limits.rounds:
+        if self._limits.rounds or not all(self._provider.best([edge]) for edge in edges):
             return []
         ranges = (edge for edge in edges if edge.req.specifier)
         ruled_out = (edge for edge in ranges if self._provider.rules_out_all(edge))

@@ -5,7 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from itertools import product
 
+from packaging.specifiers import SpecifierSet
+
 from wheelfit.catalog.requirements import TORCH, Requirement
+from wheelfit.catalog.versions import within
 from wheelfit.findings import Cause
 from wheelfit.index.finder import Finder
 from wheelfit.index.missing import not_for_this_system
@@ -52,7 +55,7 @@ class OtherPython(Reviser):
             return None  # it would lack the same library
         if search.would_break_a_dependent:
             return None  # any new environment would do, whatever its Python
-        if _is_for_other_systems(search):
+        if _is_for_other_systems(search) or _conflicts_on_any_python(search):
             return None
         finders = _other_pythons(search.finder)
         proposal = _with_the_same_torch(search, finders) or _with_any_torch(search, finders)
@@ -79,6 +82,30 @@ def _is_for_other_systems(search: Search) -> bool:
     if fault.cause is not Cause.NO_PREBUILT_WHEEL or not name or search.problem.catalog.package(name).compiled:
         return False
     return name != TORCH and not_for_this_system(name, [Requirement(name)], search.finder) is not None
+
+
+def _conflicts_on_any_python(search: Search) -> bool:
+    """Return whether a conflict rests on no marker of Python's, and on no release that only another Python has."""
+    involved = search.last.involved
+    if search.faults[0].cause is not Cause.CONFLICT or not involved:
+        return False
+    if any(req.varies_with_python or req.url or req.name == TORCH or req.parent == TORCH for req in involved):
+        return False
+    names = {req.name for req in involved}
+    if any(search.problem.catalog.package(name).known for name in names):
+        return False
+    return not any(_has_more_elsewhere([req for req in involved if req.name == name], search.finder) for name in names)
+
+
+def _has_more_elsewhere(reqs: list[Requirement], finder: Finder) -> bool:
+    """Return whether a package has a wheel only for other targets, which the request and some dependent allow."""
+    asked = [req for req in reqs if not req.parent]
+    dependents = {req.specifier for req in reqs if req.parent} or {SpecifierSet()}
+    files = finder.file_list(reqs[0].name, asked)
+    wheels = (file for file in files.published if file.is_wheel and file.link.yanked is None)
+    elsewhere = {file.version for file in wheels} - {file.version for file in files.usable if file.is_wheel}
+    allowed = (each for each in elsewhere if not each.is_prerelease and all(req.allows(each) for req in asked))
+    return any(within(version, versions) for version in allowed for versions in dependents)
 
 
 def _other_pythons(finder: Finder) -> list[Finder]:
