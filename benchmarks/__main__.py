@@ -19,13 +19,14 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import wheelfit
+from benchmarks.large import large
 from benchmarks.network import Network
 from benchmarks.resolving import growing, planning, refusing
+from benchmarks.tools import BIN, copy_source, say, switch_off
 from tests.lab import lab
 from tests.support.projects import write_files
 from tests.support.wheels import make_wheel, write_wheel
-from wheelfit.catalog.load import load_catalog, shipped_file
+from wheelfit.catalog.load import load_catalog
 from wheelfit.check.installation import TargetInstallation
 from wheelfit.check.subjects import subjects_among
 from wheelfit.inside.proof_steps import steps_for
@@ -33,15 +34,8 @@ from wheelfit.survey.extras import Hardware
 from wheelfit.survey.survey import Survey
 from wheelfit.target.detect import detect
 
-BIN = Path(sys.executable).parent
 PAGE = f"{lab.MM}/cpu/torch1.13.0"
 PINS = ["mmcv-full==1.7.1", "numpy<2", "yapf<=0.40.1", "setuptools<82"]
-# A child starts with its parent's peak memory, so it is measured from a small process in between.
-PEAK = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[2:], check=True)
-open(sys.argv[1], "w").write(str(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss))
-"""
 
 
 class Bench:
@@ -99,15 +93,6 @@ class Bench:
             self.network.latency = 0
 
 
-def say(job, ours, peer, theirs, bar, unit="s"):
-    ratio = ours / theirs
-    verdict = "ok" if ratio <= bar else "MISSED"
-    print(
-        f"{job:38} {ours:6.2f} {unit}  {peer:16} {theirs:6.2f} {unit}  {ratio:5.2f} x  bar {bar:<4} {verdict}",
-        flush=True,
-    )
-
-
 def proof(bench):
     """Return the steps of wheelfit's check of mmcv-full, as a script for the other tools."""
     python = bench.fresh(cold=True)
@@ -152,8 +137,23 @@ def install(bench):
         times = bench.medians({tool: partial(timed, tool, cold) for tool in commands})
         for peer, bar in ("uv", 1.25), ("pip", 0.5), ("mim", 0.5):
             say(job, times["wheelfit"], f"{peer} + proof", times[peer], bar)
+
+
+def throttled(bench):
+    """The same, cold, over a link like an office's."""
+    script = proof(bench)
+    page = f"{bench.network.url}/{PAGE}/index.html"
+
+    def ours():
+        return bench.run(BIN / "wheelfit", "install", "mmcv-full", "--python", bench.fresh(cold=True))
+
+    def uvs():
+        python = bench.fresh(cold=True)
+        seconds = bench.run(BIN / "uv", "pip", "install", "--python", python, "-f", page, *PINS)
+        return seconds + bench.run(python, "-c", script)
+
     with bench.throttled():
-        times = bench.medians({tool: partial(timed, tool, True) for tool in ("wheelfit", "uv")})
+        times = bench.medians({"wheelfit": ours, "uv": uvs})
     say("install, 100 Mbit and 30 ms, cold", times["wheelfit"], "uv + proof", times["uv"], 0.85)
 
 
@@ -188,35 +188,6 @@ def rejecting(bench):
         0.1,
         "MB",
     )
-
-
-def large(bench):
-    """Neither runs an op: importing torch alone takes more memory than the bar."""
-    commands = {
-        "wheelfit": [BIN / "wheelfit", "install", "--no-check"],
-        "uv": [BIN / "uv", "pip", "install"],
-    }
-
-    def timed(tool, cold):
-        if cold:
-            shutil.rmtree(bench.folder / "cache" / tool.upper(), ignore_errors=True)
-        measured = [sys.executable, "-c", PEAK, bench.folder / f"{tool}.peak", *commands[tool]]
-        return bench.run(*measured, "torch==2.14.1", "--python", bench.fresh(False, None))
-
-    timed("uv", True)  # fills the server's copy
-    times = {tool: timed(tool, True) for tool in commands}
-    say("torch 2.14.1 with CUDA, cold", times["wheelfit"], "uv", times["uv"], 1.25)
-    say("the same, memory", int((bench.folder / "wheelfit.peak").read_text()) / 1024, "the limit", 300, 1, "MB")
-    times = bench.medians({tool: partial(timed, tool, False) for tool in commands})
-    say("the same, warm", times["wheelfit"], "uv", times["uv"], 3)
-    bench.variables["UV_LINK_MODE"] = "copy"
-    copying = bench.medians({"uv": partial(timed, "uv", False)})["uv"]
-    say("the same, warm", times["wheelfit"], "uv, copying", copying, 1.25)
-    del bench.variables["UV_LINK_MODE"]
-    bench.variables["WHEELFIT_LINK_MODE"] = "hardlink"
-    linking = bench.medians({"wheelfit": partial(timed, "wheelfit", False)})["wheelfit"]
-    say("the same, warm, with hard links", linking, "uv", times["uv"], 3)
-    del bench.variables["WHEELFIT_LINK_MODE"]
 
 
 def resolving(bench):
@@ -398,25 +369,10 @@ def tricks(bench):
     for name in bench.tricks:
         trick = TRICKS[name]
         changed = copy_source(bench.folder / f"without-{name}")
-        switch_off(trick, changed)
+        switch_off(changed, trick.file, trick.on, trick.off)
         with bench.throttled() if trick.throttled else nullcontext():
             times = bench.medians({source: partial(timed, trick, source) for source in (unchanged, changed)})
         say(trick.title, times[unchanged], "without it", times[changed], 0.95)
-
-
-def copy_source(folder):
-    """Copy the package into a folder for PYTHONPATH, and return that folder."""
-    shutil.copytree(Path(wheelfit.__file__).parent, folder / "wheelfit", dirs_exist_ok=True)
-    shutil.copy(shipped_file(), folder / "wheelfit/catalog")
-    return folder
-
-
-def switch_off(trick, source):
-    file = source / "wheelfit" / trick.file
-    text = file.read_text()
-    if trick.on not in text:
-        raise SystemExit(f"{trick.file} no longer has the text that switches on {trick.title}: {trick.on}")
-    file.write_text(text.replace(trick.on, trick.off))
 
 
 def main():
@@ -425,6 +381,7 @@ def main():
         for job in (
             looking,
             install,
+            throttled,
             rejecting,
             large,
             resolving,

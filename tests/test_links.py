@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 import venv
+import zipfile
 
 import pytest
 
@@ -132,3 +133,19 @@ def test_wheels_that_share_a_folder_install_from_the_cache_as_they_did_at_first(
         world.wheelfit("undo")
         assert snapshot(world.site) == before
     assert results[0] == results[1] and len(list(world.folder.glob("cache/*/unpacked/*"))) == 2
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+def test_of_two_members_for_one_place_the_later_is_installed_and_recorded(world):
+    files = {"lib/twice.py": "first", "lib/moved.py": "first", "lib-1.0.data/purelib/lib/moved.py": "second"}
+    wheel = world.publish("lib", "1.0", files=files | {"lib/__pycache__/stray.pyc": "", "lib/deep/once.py": "only"})
+    with zipfile.ZipFile(wheel, "a") as archive:
+        archive.writestr("lib/twice.py", "second")
+    world.list_file("lib", wheel)
+    for _ in range(2):
+        world.wheelfit("install", "lib", "--no-check", "--link-mode", "hardlink")
+        found = {path.name: path.read_text() for path in world.site.glob("lib/**/*.*")}
+        assert found == {"twice.py": "second", "moved.py": "second", "once.py": "only"}
+        rows = (world.site / "lib-1.0.dist-info/RECORD").read_text().splitlines()
+        assert [row.rpartition(",")[2] for row in rows if row.startswith("lib/")] == ["4", "6", "6"]
+        world.wheelfit("undo")

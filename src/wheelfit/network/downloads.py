@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     import httpx
 
 _LOCK_AGAIN = "Lock again with -U, or take the file from a mirror that has it."
-_BATCH = 2 << 20  # each write and hash hands over the GIL, which is costly for the 16 kB that TLS gives at a time
+_BATCH = 1 << 19  # each write and hash hands over the GIL, which is costly for the 16 kB that TLS gives at a time
 
 
 @dataclass(frozen=True)
