@@ -17,7 +17,6 @@ from resolvelib.structs import State
 from wheelfit.catalog.requirements import TORCH
 from wheelfit.resolve.graph import Edge, Node
 from wheelfit.resolve.incompatibilities import Incompatibility, Learned, Position, Rejection
-from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.provider import Provider
 
 _MOST_EVICTIONS = 4
@@ -78,38 +77,44 @@ class LearningResolution(Resolution[Edge, Node, str]):
 
         criteria = dict(before.criteria)
         after = before.with_pin(node, criteria)
-        known = [edge for edge in edges if edge.key in criteria or self._is_narrowed(edge.key)]
-        if previous and previous.cause:  # what ruled out the release before is likeliest to rule out this one
-            suspects = previous.cause.terms
-            known.sort(key=lambda edge: edge.key != TORCH and edge.key not in suspects)
-        cause = self._add(known, node, criteria, after.fixed)
-        cause = cause or self._learned.dooming(after, [node.key, *(edge.key for edge in known)])
+        suspects, known, new = self._likeliest_first(edges, before, previous)
+        cause = self._add(suspects, node, criteria, after) or self._add(known, node, criteria, after)
         if not cause and not self._provider.has_good_binaries(node):
             return Rejection(node)
-        done = set(known)
-        cause = cause or self._add([edge for edge in edges if edge not in done], node, criteria, after.fixed)
+        cause = cause or self._add(new, node, criteria, after)
         if cause:
             return Rejection.of(node, cause, edges)
         self.state.criteria.update(criteria)
         self.state.mapping[node.key] = node
         return None
 
-    def _is_narrowed(self, key: str) -> bool:
-        """Return whether something is known against some of a package's releases, whoever requires it."""
-        return key == TORCH or key in self._learned or self._provider.is_limited(key)
+    def _likeliest_first(
+        self, edges: Sequence[Edge], position: Position, previous: Rejection | None
+    ) -> tuple[list[Edge], list[Edge], list[Edge]]:
+        """Split edges: on what ruled out the release before, on other packages that are narrowed, and the rest."""
+        blamed = previous.cause.terms if previous and previous.cause else ()
+        suspects = []
+        known = []
+        new = []
+        for edge in edges:
+            if edge.key == TORCH or edge.key in blamed:
+                suspects.append(edge)
+            elif edge.key in position.criteria or edge.key in self._learned or self._provider.is_limited(edge.key):
+                known.append(edge)
+            else:
+                new.append(edge)
+        return suspects, known, new
 
-    def _add(
-        self, edges: Sequence[Edge], parent: Node, criteria: _Criteria, fixed: Mapping[str, Candidate]
-    ) -> Incompatibility | None:
-        """Add a candidate's edges to the criteria. Return the first clash."""
+    def _add(self, edges: Sequence[Edge], parent: Node, criteria: _Criteria, after: Position) -> Incompatibility | None:
+        """Add a candidate's edges to the criteria of the position after its pin. Return what then dooms that."""
         for edge in edges:
             try:
                 self._add_to_criteria(criteria, edge, parent)
             except RequirementsConflicted as clash:
                 return Incompatibility.of_clash(list(clash.criterion.iter_requirement()))
-            if edge.key in fixed and not self._provider.meets(fixed[edge.key], edge):
-                return Incompatibility.of_clash(list(criteria[edge.key].iter_requirement()))
-        return None
+            if edge.key in after.fixed and not self._provider.meets(after.fixed[edge.key], edge):
+                return Incompatibility.of_clash(after.edges(edge.key))
+        return self._learned.dooming(after, [parent.key, *(edge.key for edge in edges)])
 
     def _backjump(self, causes: object) -> bool:
         """Go back to the latest state that the dead end does not doom. What was pinned since had no part in it."""
