@@ -35,6 +35,9 @@ class Incompatibility:
         """Return that of edges on one package which no candidate meets."""
         return cls({edges[0].key: frozenset()}, edges[0].key, edges)
 
+    def follows_from(self, other: Incompatibility) -> bool:
+        return all(key in self.terms and self.terms[key] <= term for key, term in other.terms.items())
+
     def first_cause(self) -> Incompatibility:
         """Return where the best candidates led in the end: to a clash, or to a package whose best one has a fault."""
         found = self
@@ -67,6 +70,16 @@ class Rejection:
     @classmethod
     def of(cls, node: Node, cause: Incompatibility, edges: Iterable[Edge]) -> Rejection:
         return cls(node, cause, [edge for edge in edges if edge.key in cause.terms])
+
+    def is_unconditional(self, releases: Releases) -> bool:
+        """Return whether the candidate's own edges are enough to bring the cause about."""
+        if self.cause is None:
+            return False
+        terms = ((term, self.edges_on(key)) for key, term in self.cause.terms.items() if key != self.node.key)
+        return all(edges and releases.meeting(edges) <= term for term, edges in terms)
+
+    def edges_on(self, key: str) -> list[Edge]:
+        return [edge for edge in self.edges if edge.key == key]
 
     def repeated_for(self, node: Node, edges: Sequence[Edge]) -> Rejection | None:
         """Return the same rejection of the package's next candidate, if that has the same part in the cause."""
@@ -120,6 +133,8 @@ class Learned:
     """The incompatibilities that a search has found."""
 
     def __init__(self) -> None:
+        self.hopeless: dict[Node, Rejection] = {}
+        """The candidates that fail whatever else is chosen."""
         self._by_key: dict[str, list[Incompatibility]] = {}
 
     def __contains__(self, key: str) -> bool:
@@ -136,7 +151,10 @@ class Learned:
         terms[key] = position.left(key).union(rejection.node.candidate for rejection in rejections)
         found = Incompatibility(terms, key, position.edges(key), rejections)
         for name in terms:
-            self._by_key.setdefault(name, []).append(found)
+            others = (each for each in self._by_key.get(name, ()) if not each.follows_from(found))
+            self._by_key[name] = [*others, found]
+        new = (each for each in rejections if each.node not in self.hopeless)
+        self.hopeless.update({each.node: each for each in new if each.is_unconditional(position.releases)})
         return found
 
 
@@ -159,6 +177,6 @@ def _parts(rejections: Sequence[Rejection]) -> Iterable[tuple[str, Term, list[Ed
     parts = {}
     for rejection in rejections:
         for key, term in rejection.cause.terms.items() if rejection.cause else ():
-            edges = [edge for edge in rejection.edges if edge.key == key]
+            edges = rejection.edges_on(key)
             parts[key, term, tuple(edge.demand for edge in edges)] = key, term, edges
     return parts.values()

@@ -59,6 +59,6 @@ class LookAhead:
         count = min(max(self._passed[candidate.name], _FEWEST_OLDER), _MOST_OLDER)
         files = candidates.finder.best_first(candidate.name, reqs)
         older = list(islice((each for each in files if each.version < candidate.version), count))
-        self._enough_until.update(map(Candidate.of, older[: count // 2]))
+        self._enough_until.update([candidate], map(Candidate.of, older[: count // 2]))
         for each in older:
             candidates.wheels.prefetch(each)

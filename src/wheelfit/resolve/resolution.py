@@ -69,6 +69,8 @@ class LearningResolution(Resolution[Edge, Node, str]):
 
         What is known already is held against it first. Only then are its binaries read, and its other dependencies.
         """
+        if hopeless := self._learned.hopeless.get(node):
+            return hopeless
         if not self._provider.has_good_metadata(node):
             return Rejection(node)
         edges = self._provider.get_dependencies(node)
