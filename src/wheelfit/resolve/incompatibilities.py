@@ -72,7 +72,7 @@ class Rejection:
         return cls(node, cause, [edge for edge in edges if edge.key in cause.terms])
 
     def is_unconditional(self, releases: Releases) -> bool:
-        """Return whether the candidate's own edges are enough to bring the cause about."""
+        """Return whether the candidate's own edges are enough to bring the cause about, whatever else is chosen."""
         if self.cause is None:
             return False
         terms = ((term, self.edges_on(key)) for key, term in self.cause.terms.items() if key != self.node.key)
@@ -133,8 +133,8 @@ class Learned:
     """The incompatibilities that a search has found."""
 
     def __init__(self) -> None:
-        self.hopeless: dict[Node, Rejection] = {}
-        """The candidates that fail whatever else is chosen."""
+        self.rejections: dict[Node, Rejection] = {}
+        """The latest of each candidate."""
         self._by_key: dict[str, list[Incompatibility]] = {}
 
     def __contains__(self, key: str) -> bool:
@@ -153,8 +153,6 @@ class Learned:
         for name in terms:
             others = (each for each in self._by_key.get(name, ()) if not each.follows_from(found))
             self._by_key[name] = [*others, found]
-        new = (each for each in rejections if each.node not in self.hopeless)
-        self.hopeless.update({each.node: each for each in new if each.is_unconditional(position.releases)})
         return found
 
 

@@ -59,6 +59,7 @@ class LearningResolution(Resolution[Edge, Node, str]):
             if rejection is None:
                 return []
             rejections.append(rejection)
+            self._learned.rejections[node] = rejection
             self._watcher.rejected(rejections)
         self._last_learned = self._learned.from_dead_end(position, name, rejections)
         self._watcher.dead_end(self._last_learned)
@@ -69,8 +70,9 @@ class LearningResolution(Resolution[Edge, Node, str]):
 
         What is known already is held against it first. Only then are its binaries read, and its other dependencies.
         """
-        if hopeless := self._learned.hopeless.get(node):
-            return hopeless
+        earlier = self._learned.rejections.get(node)
+        if earlier and earlier.is_unconditional(self._provider):
+            return earlier
         if not self._provider.has_good_metadata(node):
             return Rejection(node)
         edges = self._provider.get_dependencies(node)
