@@ -79,6 +79,7 @@ def test_all_are_solved_together_and_loaded_as_the_host_loads_them(machine):
     )
     add_plugin(host, "off.disabled", "import absent", "absent\n")
     add_plugin(host, ".disabled/off", "import absent", "absent\n")
+    write(host / "custom_nodes", {"early/requirements.txt": "\n"})
     project = '[project]\nname = "new"\ndependencies = ["extra"]\n'
     write(host / "custom_nodes", {"new/pyproject.toml": project, "single.py": "NODE_CLASS_MAPPINGS = {}"})
     write(host / "custom_nodes", {"new/__init__.py": "async def comfy_entrypoint():\n    import extra"})
@@ -86,7 +87,7 @@ def test_all_are_solved_together_and_loaded_as_the_host_loads_them(machine):
     assert result.plan == {"base": "1.0", "lib": "1.0", "extra": "1.0"}
     assert verdicts(result) == dict.fromkeys(("any", "early", "new", "old", "single.py"), "ready")
     assert result.json["setup"]["start"] == "ComfyUI/.venv/bin/python ComfyUI/main.py"
-    assert setup(machine).plan == {}
+    assert setup(machine).plan == {} and "is empty" not in result.said
 
 
 @pytest.mark.parametrize("prefix", ["python_embeded", "ComfyUI/.venv", "ComfyUI/venv"])

@@ -98,11 +98,13 @@ class HostFolder:
 
 
 def _states_requirements(file: Path) -> bool:
-    """Return whether a file exists, and can be read without running a build backend."""
+    """Return whether a file is there, is not empty, and can be read without running a build backend."""
     if not os.path.isfile(file):
         return False
     try:
-        return file.suffix != ".toml" or bool(stated_project(file).get("dependencies"))
+        if file.suffix == ".toml":
+            return bool(stated_project(file).get("dependencies"))
+        return bool(read_user_file(file).strip())
     except WheelfitError:  # it is met again when the file is read, and then put down to its plug-in
         return True
 
