@@ -188,6 +188,24 @@ def test_the_last_release_with_a_name_is_found_with_no_install(machine):
     assert "dated failed: ComfyUI/custom_nodes/dated/__init__.py:1 uses tool.pad, which tool 1.11 lacks" in result.said
 
 
+def test_no_release_is_installed_that_is_seen_to_lack_the_name(machine):
+    with_releases(machine, lambda minor: "")
+    add_plugin(machine.host, "hopeless", "from tool import pad", "tool\n")
+    refused = setup(machine, code=1)
+    assert skipped_by(refused) == ["hopeless"] and "trying tool" not in refused.err
+
+
+@pytest.mark.parametrize(
+    "code", ["pad = 1", "try:\n    from extra import __name__ as pad\nexcept ImportError:\n    pass"]
+)
+def test_a_name_of_a_later_release_is_found_too(machine, code):
+    with_releases(machine, lambda minor: code if minor >= 10 else "")
+    machine.have("tool", "1.0", files={"tool/__init__.py": ""})
+    add_plugin(machine.host, "modern", "from tool import pad", "tool\nextra\n")
+    result = setup(machine)
+    assert result.plan["tool"] == "1.10" and "trying tool 1.1\n" not in result.err
+
+
 def test_a_search_starts_the_host_with_one_plugin_and_ends_with_all(machine):
     with_releases(machine, lambda minor: "def run():\n    " + ("pass" if minor == 0 else "raise TypeError('new')"))
     add_plugin(machine.host, "dated", "import tool\ntool.run()", "tool\n")

@@ -42,22 +42,22 @@ class HoldBack(Reviser):
         tried = list(tried_so_far(history))
         if passed := [each for each in tried if each.error is None and each.holds]:
             hold = passed[-1].holds[-1]
-            finder = history.session.finder(passed[-1].plan.target)
-            yield from ReleaseSearch(hold.packages[0], passed[-1], hold.clue, tried, finder).to_the_end()
+            own_lines = OwnLines(history, history.session.finder(passed[-1].plan.target))
+            yield from ReleaseSearch(hold.packages[0], passed[-1], hold.clue, tried, own_lines).to_the_end()
             return
         if any(fault.cause.is_environmental for fault in history.last.faults) and not history.last.verdict.findings:
             return
         made = [holds[-1] for holds in self._holds_so_far(history)]
         obstacles: list[WheelfitError] = []
         for failure, clue in _to_cure(tried):
-            finder = history.session.finder(failure.plan.target)
-            if clue.miss and goes_with_torch(clue.miss.dependency, finder.catalog):
+            own_lines = OwnLines(history, history.session.finder(failure.plan.target))
+            if clue.miss and goes_with_torch(clue.miss.dependency, own_lines.finder.catalog):
                 continue
-            if clue.miss and (last := OwnLines(history, finder).traced(clue.miss).last):
+            if clue.miss and (last := own_lines.traced(clue.miss).last):
                 name = clue.miss.dependency
                 yield failure.revised(Hold((name,), last, clue), f"{clue.miss}; trying {name} {last}")
                 continue
-            cures = _Cures(failure, clue, tried, made, finder)
+            cures = _Cures(failure, clue, tried, made, own_lines)
             yield from cures.in_order()
             obstacles += cures.obstacles
         if obstacles:
@@ -96,8 +96,9 @@ class _Cures:
     """The revisions that may cure one failure."""
 
     def __init__(
-        self, failure: Tried, clue: Clue, tried: Sequence[Tried], made: Sequence[Hold], finder: Finder
+        self, failure: Tried, clue: Clue, tried: Sequence[Tried], made: Sequence[Hold], own_lines: OwnLines
     ) -> None:
+        finder = own_lines.finder
         self._failure = failure
         self._clue = clue
         candidates = dict.fromkeys([*clue.suspects, *clue.used_with])
@@ -114,7 +115,7 @@ class _Cures:
         searched = [name for name in suspects if name in (*self._dependencies, clue.package)]
         if clue.own_fault and clue.suspects[:1] == (clue.package,):  # the others have only called it
             searched = [name for name in searched if name == clue.package]
-        self._searches = {name: ReleaseSearch(name, failure, clue, tried, finder) for name in searched}
+        self._searches = {name: ReleaseSearch(name, failure, clue, tried, own_lines) for name in searched}
 
     def in_order(self) -> Iterator[Revision]:
         """Yield the good guesses, and then the searches. What the error does not implicate moves last, if it can."""

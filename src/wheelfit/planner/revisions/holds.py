@@ -15,6 +15,7 @@ from wheelfit.check.verdict import Clue
 from wheelfit.planner.problem import Problem, versions_in
 from wheelfit.planner.revisions.absent_module import still_lacks_the_module
 from wheelfit.planner.revisions.base import Attempt, History, Revision
+from wheelfit.planner.revisions.own_lines import OwnLines
 from wheelfit.report import Status
 from wheelfit.resolve.plan import Failure, Plan
 from wheelfit.resolve.preferences import Prefer, Preference
@@ -70,8 +71,15 @@ class Holding(Revision):
     def is_worth_trying(self, result: Plan | Failure, history: History) -> bool:
         if not super().is_worth_trying(result, history):
             return False
-        wheels = history.planner.sources.wheels
-        return not (isinstance(result, Plan) and still_lacks_the_module(result, self.holds[-1].clue, wheels))
+        if isinstance(result, Failure):
+            return True
+        clue = self.holds[-1].clue
+        if clue.miss and self.holds[-1].is_dated:  # a search asks for itself, as it has to know the answer
+            own_lines = OwnLines(history, history.session.finder(result.target))
+            files = [file for file in result.files if file.name == clue.miss.dependency]
+            if files and own_lines.would_fail_with(clue.miss, files[0]):
+                return False
+        return not still_lacks_the_module(result, clue, history.planner.sources.wheels)
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from wheelfit.catalog.requirements import TORCH, Requirement, installed_versions
 from wheelfit.findings import WheelfitError
 from wheelfit.index.files import DistFile
 from wheelfit.index.finder import Finder
+from wheelfit.index.wheel_names import has_name
 from wheelfit.index.wheels import Wheels
 from wheelfit.session.open import Session
 from wheelfit.target.child import ChildError, Question
@@ -78,8 +79,15 @@ class EarlierReleases:
         with suppress(WheelfitError, OSError):
             if releases := sorted(self._files, reverse=True):
                 guess = next((version for version in releases if self._existed(version, worked)), releases[-1])
-                return last_with(releases, guess, lambda version: self._answers(version).get(name))
+                return last_with(releases, guess, lambda version: self._answers(self._files[version]).get(name))
         return None
+
+    def lacks(self, file: DistFile, name: str) -> bool:
+        """Return whether a release of any age is seen to lack a name, both in its source and when it is imported."""
+        with suppress(WheelfitError, OSError, ImportError):
+            if file.is_wheel and (file.link.size or 0) <= LARGEST_WHEEL:
+                return not self.wheels.peek(file, partial(has_name, name)) and self._answers(file).get(name) is False
+        return False
 
     @cached_property
     def _files(self) -> dict[Version, DistFile]:
@@ -97,8 +105,7 @@ class EarlierReleases:
         uploaded = self.finder.dates.uploaded(self._files[version])
         return not (date and uploaded) or uploaded <= date
 
-    def _answers(self, version: Version) -> dict[str, bool | None]:
-        file = self._files[version]
+    def _answers(self, file: DistFile) -> dict[str, bool | None]:
         names = tuple(sorted({miss.name for miss in self.misses}))
         return self.session.tasks.get(("has names", file.link.url, names), partial(self._ask, file, names))
 

@@ -49,6 +49,12 @@ class OwnLines:
                 found.append(self._last_with_the_name(miss, others, earlier))
         return replace(miss, last=max(filter(None, found), default=None))
 
+    def would_fail_with(self, miss: Miss, file: DistFile) -> bool:
+        """Return whether a line would miss its name in this release of the dependency too. Nothing is installed."""
+        if miss.tests or not miss.name or self._wants_hashes or goes_with_torch(file.name, self.finder.catalog):
+            return False
+        return self._releases([miss]).lacks(file, miss.name)
+
     def findings(self, misses: Sequence[Miss]) -> Iterator[Finding]:
         """Yield a warning for each of the first few lines, and one for the rest."""
         for miss in misses[:_MOST_NAMED]:
@@ -70,17 +76,24 @@ class OwnLines:
 
     def _last_with_the_name(self, miss: Miss, others: Sequence[Miss], files: dict[Version, DistFile]) -> Version | None:
         """Ask the releases themselves; or read them, if they are bound to another torch."""
-        history = self.history
-        problem = history.problem
         if not goes_with_torch(miss.dependency, self.finder.catalog):
-            if any(req.has_hash for req in (*problem.requirements, *problem.constraints)):
-                return None  # no file may run that the user has not vouched for
+            if self._wants_hashes:
+                return None
             alike = [miss, *(other for other in others if other.dependency == miss.dependency and other.name)]
-            releases = EarlierReleases(alike, self.finder, history.planner.sources.wheels, history.session)
+            releases = self._releases(alike)
             return releases.last_with(miss.name, miss.written) or releases.last_with(miss.name, _LONG_AGO)
         has = cache(lambda version: self._has(files[version], miss.name))
         series = list({version.release[:2]: version for version in reversed(files)}.values())[::-1]
         return next(filter(None, (last_with(list(files), guess, has) for guess in series[::_SERIES_AT_A_TIME])), None)
+
+    @property
+    def _wants_hashes(self) -> bool:
+        """Whether no file may run that the user has not vouched for."""
+        problem = self.history.problem
+        return any(req.has_hash for req in (*problem.requirements, *problem.constraints))
+
+    def _releases(self, misses: Sequence[Miss]) -> EarlierReleases:
+        return EarlierReleases(misses, self.finder, self.history.planner.sources.wheels, self.history.session)
 
     def _has(self, file: DistFile, name: str) -> bool | None:
         self.history.session.observer.step(f"Looking for {name} in {file.name} {file.version}")

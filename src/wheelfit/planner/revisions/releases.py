@@ -9,10 +9,11 @@ from packaging.version import Version
 
 from wheelfit.catalog.requirements import Requirement, installed_requirements
 from wheelfit.check.verdict import Clue
-from wheelfit.index.finder import Finder
+from wheelfit.index.files import DistFile
 from wheelfit.planner.problem import versions_after, versions_in
 from wheelfit.planner.revisions.halving import Halving
-from wheelfit.planner.revisions.holds import Hold, Holding, Tried
+from wheelfit.planner.revisions.holds import Hold, Holding, Tried, gist
+from wheelfit.planner.revisions.own_lines import OwnLines
 from wheelfit.resolve.model import Candidate
 from wheelfit.resolve.plan import Plan
 
@@ -23,11 +24,12 @@ _FIRST_REAL_RELEASE = Version("0.1")  # one before it often only reserves the na
 
 
 class ReleaseSearch:
-    def __init__(self, name: str, failure: Tried, clue: Clue, tried: Sequence[Tried], finder: Finder) -> None:
+    def __init__(self, name: str, failure: Tried, clue: Clue, tried: Sequence[Tried], own_lines: OwnLines) -> None:
         """``failure`` is the attempt to cure, and ``tried`` are all so far."""
         self._name = name
         self._failure = failure
-        self._finder = finder
+        self._own_lines = own_lines
+        self._finder = own_lines.finder
         self._probes = [each.attempt.revision.probes for each in tried if each.attempt.revision.probes]
         others = self._of_others(failure.cures)
         comparable = [each for each in tried if self._of_others(each.holds) == others and self._version(each)]
@@ -57,12 +59,23 @@ class ReleaseSearch:
             return
         halving = self._halving()
         for _ in range(_MAX_WITHOUT_A_PLAN):
+            halving = self._past_the_futile(halving, choose)
             version = choose(halving)
             if version is None:
                 return
             revision = self._revision(version, self._announcement(version, halving.best))
             yield replace(revision, is_trial=bool(halving.nearer_than(version)))
             halving = halving.without(version)
+
+    def _past_the_futile(self, halving: Halving, choose: Callable[[Halving], Version | None]) -> Halving:
+        """Return the search as if those of its next releases had been tried that are seen to lack the missing name."""
+        miss = self._clue.miss
+        if miss is None or miss.dependency != self._name:
+            return halving
+        files = {file.version: file for file in reversed(self._files())}
+        while (version := choose(halving)) and self._own_lines.would_fail_with(miss, files[version]):
+            halving = replace(halving, outcomes={**halving.outcomes, version: gist(self._clue)})
+        return halving
 
     def _announcement(self, version: Version, passed: Version | None) -> str:
         if passed:
@@ -75,16 +88,16 @@ class ReleaseSearch:
 
     def _halving(self) -> Halving:
         outcomes = {version: each.error for version, each in self._by_version.items()}
-        return Halving(self._releases(), self._start, outcomes)
+        return Halving([file.version for file in self._files()], self._start, outcomes)
 
-    def _releases(self) -> list[Version]:
-        """Return the releases that nothing rules out. One without a wheel counts only if no other has one."""
+    def _files(self) -> list[DistFile]:
+        """Return the files that nothing rules out. A release without a wheel counts only if no other has one."""
         if is_from_a_url(chosen_in(self._first.plan, self._name)):
             return []
         files = self._finder.matching(self._name, [req for req in self._requirements() if req.name == self._name])
         wheels = [file for file in files if file.is_wheel]
         oldest = self._oldest()
-        return [file.version for file in wheels or files if file.version >= oldest]
+        return [file for file in wheels or files if file.version >= oldest]
 
     def _oldest(self) -> Version:
         """Return how far a package may go back. Its own proof is no evidence that an early release is any use."""
