@@ -45,7 +45,9 @@ def environment_with_torch(bench):
         for name in required_by(["torch", "torchvision"], detect(Path(sys.executable)), load_catalog()):
             dist = metadata.distribution(name)
             for top in {file.parts[0] for file in dist.files} - {"..", "__pycache__"}:
-                if not (site / top).exists():
+                if top.endswith(".dist-info"):  # uv passes over a link to one
+                    shutil.copytree(dist.locate_file(top), site / top)
+                elif not (site / top).exists():
                     (site / top).symlink_to(dist.locate_file(top))
     return python
 

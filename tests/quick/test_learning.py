@@ -124,8 +124,9 @@ def test_the_refusal_is_printed_once_and_before_the_search_for_alternatives(mach
 def test_the_search_for_alternatives_has_a_budget(machine, monkeypatch):
     monkeypatch.setattr("wheelfit.operation.alternatives.CPU_SECONDS", 0)
     publish(machine, "base", 2)
-    publish(machine, "app", 1, lambda _: ["base>=2; python_version >= '3'"])
-    result = machine.wheelfit("install", "app", "base<2", "--dry-run")
+    publish(machine, "app", 2, lambda number: [f"base=={number}.0"])
+    result = machine.wheelfit("install", "app==1.0", "base>=2", "--dry-run")
+    assert result.json["alternatives"] == []
     assert result.causes() == ["conflict"] and "The search for alternatives was stopped" in result.said
 
 

@@ -81,24 +81,14 @@ class Requirement:
     """The project's extras and groups that have it. Empty if it is required without them."""
     of_extra: str = ""
     """The extra of ``parent`` that has it."""
-    varies_with_python: bool = field(default=False, compare=False)
-    """Whether its marker names Python's version."""
+    source: Pep508 | None = field(default=None, compare=False, repr=False)
+    """The line that it was read from, with its marker."""
 
     @classmethod
     def of(cls, declared: Pep508, origin: Origin, by: str = "", parent: str | None = None) -> Requirement:
         name = canonicalize_name(declared.name)
         extras = frozenset(map(canonicalize_name, declared.extras))
-        varies = "python_" in str(declared.marker)
-        return cls(
-            name,
-            declared.specifier,
-            extras,
-            declared.url,
-            origin=origin,
-            parent=parent,
-            by=by,
-            varies_with_python=varies,
-        )
+        return cls(name, declared.specifier, extras, declared.url, origin=origin, parent=parent, by=by, source=declared)
 
     @classmethod
     def pin(cls, name: str, version: Version) -> Requirement:

@@ -53,7 +53,7 @@ def explain_conflict(dead_end: DeadEnd, candidates: Candidates) -> list[Finding]
         return [_cannot_change(present, _narrowing(reqs), candidates)]
     if unpublished := _first_unpublished(name, reqs, candidates):
         return nothing_published(name, [unpublished], candidates.finder)
-    if dead_end.proof:
+    if dead_end.proof and not candidates.policy.follows_all:  # the search for alternatives shows no messages
         return [Chain(dead_end.proof, dead_end.asked, candidates).finding(name)]
     message = f"No version of {name} meets all of these: {sentences(_narrowing(reqs))}."
     return [Finding(Cause.CONFLICT, message, name, what_to_loosen(reqs, name))]

@@ -136,7 +136,7 @@ class Solver:
         if last.cause and candidate not in self._rejected:
             self._rejected.add(candidate)
             self._show_progress(candidate, last.cause)
-        if self._budget:
+        if last.cause and self._budget:
             self._budget.require_time_left()
         self._provider.priorities.rejected(rejections)
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import product
 
 from packaging.specifiers import SpecifierSet
 
-from wheelfit.catalog.requirements import TORCH, Requirement
+from wheelfit.catalog.requirements import TORCH, Requirement, applies
 from wheelfit.catalog.versions import within
 from wheelfit.findings import Cause
 from wheelfit.index.finder import Finder
@@ -25,6 +26,7 @@ from wheelfit.planner.revisions.search import (
 )
 from wheelfit.resolve.dependencies import Dependencies
 from wheelfit.target.describe import markers_for
+from wheelfit.target.model import Target
 
 _PYTHONS = range(6, 15)
 
@@ -55,9 +57,11 @@ class OtherPython(Reviser):
             return None  # it would lack the same library
         if search.would_break_a_dependent:
             return None  # any new environment would do, whatever its Python
-        if _is_for_other_systems(search) or _conflicts_on_any_python(search):
+        if _is_for_other_systems(search):
             return None
         finders = _other_pythons(search.finder)
+        if _is_a_conflict_of_common_releases(search):
+            finders = [finder for finder in finders if _is_rid_of_any(search.last.involved, finder.target)]
         proposal = _with_the_same_torch(search, finders) or _with_any_torch(search, finders)
         if proposal and _lacks_a_named_extra(proposal, search):
             return None
@@ -84,12 +88,17 @@ def _is_for_other_systems(search: Search) -> bool:
     return name != TORCH and not_for_this_system(name, [Requirement(name)], search.finder) is not None
 
 
-def _conflicts_on_any_python(search: Search) -> bool:
-    """Return whether a conflict rests on no marker of Python's, and on no release that only another Python has."""
+def _is_rid_of_any(reqs: Iterable[Requirement], target: Target) -> bool:
+    """Return whether a target's markers turn one of these requirements off."""
+    return any(req.source and not applies(req.source, target.markers, req.of_extra) for req in reqs)
+
+
+def _is_a_conflict_of_common_releases(search: Search) -> bool:
+    """Return whether plain packages conflict, and another Python has no release of them that this one lacks."""
     involved = search.last.involved
     if search.faults[0].cause is not Cause.CONFLICT or not involved:
         return False
-    if any(req.varies_with_python or req.url or req.name == TORCH or req.parent == TORCH for req in involved):
+    if any(req.url or req.name == TORCH or req.parent == TORCH for req in involved):
         return False
     names = {req.name for req in involved}
     if any(search.problem.catalog.package(name).known for name in names):
