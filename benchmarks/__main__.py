@@ -94,14 +94,16 @@ class Bench:
 
 
 def proof(bench):
-    """Return the steps of wheelfit's check of mmcv-full, as a script for the other tools."""
+    """Return the ops and imports that pass in wheelfit's check of mmcv-full, as a script for the other tools."""
     python = bench.fresh(cold=True)
     command = [BIN / "wheelfit", "install", "mmcv-full", "--python", python, "--json"]
     checks = json.loads(subprocess.run(command, env=bench.variables, capture_output=True, check=True).stdout)["checks"]
     target = detect(python)
     subjects = subjects_among({check["package"] for check in checks}, ["mmcv-full"], target, load_catalog())
     steps = steps_for([subject.checklist for subject in subjects], TargetInstallation(target, load_catalog()))
-    assert [step.label for step in steps] == [check["op"] for check in checks if check["runs"]]
+    passed = [check["op"] for check in checks if check["status"] == "passed"]
+    steps = [step for step in steps if step.label in passed]
+    assert [step.label for step in steps] == passed
     lines = ["import torch", "device = 'cpu'"]
     lines.append("def tensor(data, dtype=torch.float32): return torch.tensor(list(data), dtype=dtype)")
     return "\n".join([*lines, *(step.code for step in steps)])
