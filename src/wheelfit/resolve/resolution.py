@@ -1,6 +1,6 @@
 """resolvelib's search, made to learn from each dead end and to jump back to its cause.
 
-resolvelib has no hook for that, so three private methods of its ``Resolution`` are replaced. pyproject.toml therefore
+resolvelib has no hook for that, so four private methods of its ``Resolution`` are replaced. pyproject.toml therefore
 allows one minor release of it.
 """
 
@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from resolvelib import BaseReporter
 from resolvelib.resolvers import Criterion, RequirementsConflicted, Resolution
@@ -18,6 +18,9 @@ from wheelfit.catalog.requirements import TORCH
 from wheelfit.resolve.graph import Edge, Node
 from wheelfit.resolve.incompatibilities import Incompatibility, Learned, Position, Rejection
 from wheelfit.resolve.provider import Provider
+
+if TYPE_CHECKING:
+    from resolvelib.providers import Preference
 
 _MOST_EVICTIONS = 4
 _Criteria = dict[str, Criterion[Edge, Node]]
@@ -49,6 +52,14 @@ class LearningResolution(Resolution[Edge, Node, str]):
         self._last_learned: Incompatibility
         self._settled: set[str] = set()
         """The packages that went round in a circle. A requirement can no longer evict their pins."""
+        self._ranks: dict[str, tuple[Criterion[Edge, Node], Preference]] = {}
+
+    def _get_preference(self, name: str) -> Preference:
+        """Return a package's rank. resolvelib asks for each in every round, so it is kept while its criterion is."""
+        criterion = self.state.criteria[name]
+        if name not in self._ranks or self._ranks[name][0] is not criterion:
+            self._ranks[name] = criterion, super()._get_preference(name)
+        return self._ranks[name][1]
 
     def _attempt_to_pin_criterion(self, name: str) -> list[Criterion[Edge, Node]]:
         """Pin a package's best candidate that is not doomed. If there is none, learn why, and return its criterion."""
@@ -123,6 +134,7 @@ class LearningResolution(Resolution[Edge, Node, str]):
     def _backjump(self, causes: object) -> bool:
         """Go back to the latest state that the dead end does not doom. What was pinned since had no part in it."""
         found = self._last_learned
+        self._ranks.clear()
         while self._states and self._position(self.state).is_doomed_by(found):
             self._states.pop()
         if not self._states:
