@@ -268,13 +268,16 @@ def shareable(report: Report) -> Report:
     def clean(text: str | None) -> str | None:
         return text and without_home(redact(text))
 
-    def clean_fix(finding: Finding) -> str | None:
-        if finding.advice and finding.advice.command:
-            return finding.fix  # it must still run, and has ~ already where the shell reads that
-        return clean(finding.fix)
-
-    report.findings = [replace(f, message=without_home(f.message), fix=clean_fix(f)) for f in report.findings]
+    report.findings = [_without_home(finding) for finding in report.findings]
     report.checks = [replace(result, detail=clean(result.detail)) for result in report.checks]
     report.packages = [replace(package, url=clean(package.url)) for package in report.packages]
     report.shareable = True
     return report
+
+
+def _without_home(finding: Finding) -> Finding:
+    """Hide the home folders in a finding's words. Its command must still run, so ``text.command`` sees to that."""
+    finding = replace(finding, message=without_home(finding.message))
+    if finding.advice:
+        return finding.with_fix(replace(finding.advice, text=without_home(finding.advice.text)))
+    return replace(finding, fix=finding.fix and without_home(finding.fix))

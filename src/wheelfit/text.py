@@ -134,9 +134,15 @@ def _quoted_for_windows(word: str) -> str:
 
 
 def _quoted_for_posix(word: str) -> str:
-    home = os.path.join(os.path.expanduser("~"), "")
-    if home != "/" and word.startswith(home):
-        return f"~/{shlex.quote(word.removeprefix(home))}"
+    """Quote a word. The user's home folder and name are left for the shell to fill in."""
+    home = os.path.expanduser("~").rstrip("/")
+    if home:
+        for spelling in home, os.path.realpath(home):
+            if word.startswith(f"{spelling}/"):
+                return f"~/{shlex.quote(word.removeprefix(f'{spelling}/'))}"
+    user = os.environ.get("USER")
+    if user and (own := re.fullmatch(rf"(.*{_HOMES}){re.escape(user)}(/.*)", word)):
+        return f'{shlex.quote(own[1])}"$USER"{shlex.quote(own[2])}'
     return shlex.quote(word)
 
 

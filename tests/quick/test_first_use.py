@@ -1,6 +1,9 @@
 """What a newcomer types by mistake, and how the answers read in a terminal of 80 columns."""
 
+import json
+import os
 import shlex
+import subprocess
 
 import pytest
 
@@ -129,3 +132,20 @@ def test_advice_names_an_environment_in_another_home_as_it_is(monkeypatch, env, 
     finding = error_finding(Cause.NUMPY_ABI, "numpy is too new.", fix=Fix.run("check", "--fix", "--python", env))
     [shared] = shareable(Report(findings=[finding])).findings
     assert shared.fix == f"wheelfit check --fix --python {shown}"
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs a POSIX shell")
+@pytest.mark.parametrize("env", ["{disk}/annika/my env", "/nfs/home/annika/it's", "/home/annika/env"])
+def test_advice_runs_without_the_users_name_however_the_home_is_spelled(monkeypatch, tmp_path, env):
+    (tmp_path / "annika").mkdir()
+    (tmp_path / "link").symlink_to("annika")
+    monkeypatch.setenv("HOME", str(tmp_path / "link"))
+    monkeypatch.setenv("USER", "annika")
+    env = env.format(disk=tmp_path)
+    fix = Fix.run("check", "--python", env, text=f"Look at {env}")
+    report = shareable(Report(findings=[error_finding(Cause.NUMPY_ABI, f"{env} is broken.", fix=fix)]))
+    assert "annika" not in json.dumps(report.to_json())
+    line = report.findings[0].to_json()["command"]
+    script = f'wheelfit() {{ printf %s "$3"; }}; {line}'
+    received = subprocess.run(["sh", "-c", script], capture_output=True, text=True, check=True).stdout
+    assert os.path.realpath(received) == os.path.realpath(env)
