@@ -21,6 +21,7 @@ from wheelfit.util.archives import LocalWheel
 Release = tuple[int, ...]
 """The epoch and the numbers of a version. Its pre-releases, post-releases and local builds have the same."""
 
+_NameParts = tuple[Version, frozenset[Tag], BuildTag]
 _SDIST = re.compile(r"(.+)\.(?:tar\.gz|tgz|tar\.bz2|tar\.xz|zip)")
 
 
@@ -101,9 +102,18 @@ def is_wheel_url(url: str) -> bool:
 
 def parse_file(name: str, link: Link) -> DistFile | None:
     """Parse a link's file name. Return None if it is not a file of that package."""
-    if link.filename.endswith(".whl"):
-        return _parse_wheel(name, link)
-    return _parse_sdist(name, link)
+    parsed = parse_filename(name, link.filename)
+    if parsed is None:
+        return None
+    version, tags, build = parsed
+    return DistFile(name, version, link, tags, build)
+
+
+def parse_filename(name: str, filename: str) -> _NameParts | None:
+    """Return a file's version, tags and build tag, or None if it is not a file of that package."""
+    if filename.endswith(".whl"):
+        return _parse_wheel(name, filename)
+    return _parse_sdist(name, filename)
 
 
 def parse_files(name: str, links: Iterable[Link]) -> Iterator[DistFile]:
@@ -113,8 +123,8 @@ def parse_files(name: str, links: Iterable[Link]) -> Iterator[DistFile]:
             yield file
 
 
-def _parse_wheel(name: str, link: Link) -> DistFile | None:
-    head, *tag = without_variant_label(link.filename).rsplit("-", 3)
+def _parse_wheel(name: str, filename: str) -> _NameParts | None:
+    head, *tag = without_variant_label(filename).rsplit("-", 3)
     try:
         project, version, build = _head(head)
         tags = _tags("-".join(tag))
@@ -122,18 +132,18 @@ def _parse_wheel(name: str, link: Link) -> DistFile | None:
         return None
     if project != name:
         return None
-    return DistFile(name, version, link, tags, build)
+    return version, tags, build
 
 
-def _parse_sdist(name: str, link: Link) -> DistFile | None:
-    archive = _SDIST.fullmatch(link.filename)
+def _parse_sdist(name: str, filename: str) -> _NameParts | None:
+    archive = _SDIST.fullmatch(filename)
     if not archive:
         return None
     stem = archive[1]
     for dash in re.finditer("-", stem):
         if canonicalize_name(stem[: dash.start()]) == name:
             try:
-                return DistFile(name, Version(stem[dash.end() :]), link)
+                return Version(stem[dash.end() :]), frozenset(), ()
             except InvalidVersion:
                 return None
     return None

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -19,7 +19,7 @@ from wheelfit.findings import Cause, WheelfitError
 from wheelfit.network import variables
 from wheelfit.network.cache import Cache
 from wheelfit.network.client import Client, HttpError, unreachable, url_of
-from wheelfit.network.links import Link, Source, parse_list, parse_page
+from wheelfit.network.links import Link, Source, Wanted, every_file, json_entries, parse_list, parse_page
 from wheelfit.network.urls import cache_key, host, local_path
 from wheelfit.util.files import decode
 from wheelfit.util.tasks import Tasks
@@ -43,10 +43,17 @@ class Page:
     status: int = 200
     digest: str | None = None
     """Identifies the text of a page from a server, so that results can be cached and it need not be parsed again."""
+    read_some: Callable[[Wanted], Sequence[Link]] | None = None
+    """Makes only the wanted links, where that is quicker than ``read``."""
 
     @cached_property
     def links(self) -> Sequence[Link]:
         return self.read()
+
+    def some_links(self, wanted: Wanted) -> Sequence[Link]:
+        if self.read_some:
+            return self.read_some(wanted)
+        return [link for link in self.links if wanted(link.filename)]
 
     @property
     def missing(self) -> bool:
@@ -140,7 +147,7 @@ class Pages:
         return Page(url, lambda: [replace(Link.to(url), source=source)])
 
     def _page_of_answer(self, url: str, real_url: str, source: Source | None, answer: dict[str, Any]) -> Page:
-        """Return the page for an answer. Text that has just arrived is parsed now, and cached text on demand."""
+        """Return the page for an answer. Text that has just arrived is checked now, and cached text on demand."""
         if answer["status"] in _MISSING:
             return Page(url, status=answer["status"])
         digest = f"{answer['digest']} {source}" if "digest" in answer else None
@@ -148,6 +155,11 @@ class Pages:
             return Page(
                 url, lambda: self._links(url, real_url, source, self._with_text(real_url, answer)), digest=digest
             )
+        if digest and answer["json"] and not source:
+            with _as_unreachable(real_url):
+                json_entries(answer["text"])
+            read = partial(self._links, url, real_url, source, answer)
+            return Page(url, read, digest=digest, read_some=read)
         links = self._links(url, real_url, source, answer)
         return Page(url, lambda: links, digest=digest)
 
@@ -172,11 +184,13 @@ class Pages:
         self._keep(real_url, answer)
         return answer
 
-    def _links(self, url: str, real_url: str, source: Source | None, answer: dict[str, Any]) -> list[Link]:
+    def _links(
+        self, url: str, real_url: str, source: Source | None, answer: dict[str, Any], wanted: Wanted = every_file
+    ) -> list[Link]:
         """Parse a page. The links have no credentials, and those of a mirror are written as the vendor's URLs."""
         mirror = self._client.mirror_for(url, source is not None) if real_url != url else None
         base = mirror.vendor_url(answer["url"]) if mirror else answer["url"]
-        links = _parse(answer, base, real_url, source)
+        links = _parse(answer, base, real_url, source, wanted)
         if not (mirror or source or "@" in answer["text"]):
             return links
         if source:  # SGLang lists a file again, with its new hash, each time that it replaces it
@@ -231,15 +245,22 @@ class Pages:
         return self._client.get(real_url, read, lambda: headers)
 
 
-def _parse(answer: dict[str, Any], base: str, real_url: str, source: Source | None) -> list[Link]:
+def _parse(answer: dict[str, Any], base: str, real_url: str, source: Source | None, wanted: Wanted) -> list[Link]:
     text = answer["text"]
-    try:
+    with _as_unreachable(real_url):
         variables.pass_on(real_url, answer["url"])
         variables.pass_on(answer["url"], text)
         if source and source.is_list:
             return parse_list(text, base)
         is_json = answer["json"] or text.startswith("{")  # a file server does not say that it is JSON
-        return parse_page(text, base, is_json)
+        return parse_page(text, base, is_json, wanted)
+
+
+@contextmanager
+def _as_unreachable(real_url: str) -> Iterator[None]:
+    """Report a text that is no index page as a page that cannot be read."""
+    try:
+        yield
     except ValueError as error:
         raise unreachable(real_url, str(error)) from None
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import groupby
-from operator import attrgetter
 from typing import Any
 
 from packaging.tags import Tag
+from packaging.version import Version
 
-from wheelfit.index.files import Release, parse_files, release_of
+from wheelfit.index.files import Release, parse_filename, release_of
 from wheelfit.index.pages import Page
 from wheelfit.network.cache import Cache
 from wheelfit.network.links import Link, Source
@@ -44,25 +43,43 @@ def sifted(name: str, page: Page, source: Source | None, target: Target, cache: 
 
 
 def _sift(name: str, page: Page, target: Target) -> dict[str, Any]:
-    releases: dict[Release, list[dict[str, Any]]] = {}
-    compiled: dict[str, None] = {}
-    accepted = ranked_tags(target).keys()
-    system = {"windows": "win"}.get(target.platform, target.platform)
+    sieve = _Sieve(name, target)
+    links = page.some_links(sieve.keeps)
+    releases: dict[Release, list[dict[str, Any]]] = {release_of(version): [] for version in sieve.compiled}
+    for link in links:
+        releases[sieve.kept[link.filename]].append(_row(link))
+    compiled = [str(version) for version, is_compiled in sieve.compiled.items() if is_compiled]
+    return {"releases": sorted(releases.items()), "compiled": compiled}
 
-    @lru_cache(None)
-    def judged(tags: frozenset[Tag]) -> tuple[bool, bool]:
+
+class _Sieve:
+    """Judges the files of one page by their names, and notes the versions that it sees."""
+
+    def __init__(self, name: str, target: Target) -> None:
+        self._name = name
+        self._accepted = ranked_tags(target).keys()
+        self._system = {"windows": "win"}.get(target.platform, target.platform)
+        self._judged = lru_cache(None)(self._judge)
+        self.compiled: dict[Version, bool] = {}
+        """For each version, whether it has a wheel that is compiled for the target's system."""
+        self.kept: dict[str, Release] = {}
+
+    def keeps(self, filename: str) -> bool:
+        parsed = parse_filename(self._name, filename)
+        if parsed is None:
+            return False
+        version, tags, _ = parsed
+        is_compiled, is_usable = self._judged(tags)
+        if is_compiled or version not in self.compiled:
+            self.compiled[version] = is_compiled
+        if is_usable:
+            self.kept[filename] = release_of(version)
+        return is_usable
+
+    def _judge(self, tags: frozenset[Tag]) -> tuple[bool, bool]:
         """Return whether such a file is compiled for the target's system, and whether the target can use it."""
-        return any(system in tag.platform for tag in tags), not tags or not accepted.isdisjoint(tags)
-
-    for version, files in groupby(parse_files(name, page.links), key=attrgetter("version")):
-        rows = releases.setdefault(release_of(version), [])
-        for file in files:
-            is_compiled, is_usable = judged(file.tags)
-            if is_compiled:
-                compiled[str(file.version)] = None
-            if is_usable:
-                rows.append(_row(file.link))
-    return {"releases": sorted(releases.items()), "compiled": list(compiled)}
+        is_compiled = any(self._system in tag.platform for tag in tags)
+        return is_compiled, not tags or not self._accepted.isdisjoint(tags)
 
 
 def _row(link: Link) -> dict[str, Any]:

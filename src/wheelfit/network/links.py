@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -16,6 +16,9 @@ from urllib.parse import unquote, urljoin, urlsplit
 from wheelfit.network.urls import filename
 
 T = TypeVar("T")
+Wanted = Callable[[str], bool]
+"""Says of a file's name whether a link is made for it. Making all of a large page's links is slow."""
+
 _NOT_IN_A_NAME = re.compile(r"[/\\\x00-\x1f]")
 _A_FILE = re.compile(r"\.(whl|tar\.gz|zip)\b")
 _SHA256 = re.compile("[0-9a-f]{64}")
@@ -70,10 +73,14 @@ class Link:
         return self.source is not None and self.source.kind is SourceKind.COMMUNITY
 
 
-def parse_page(text: str, base: str, is_json: bool) -> list[Link]:
+def every_file(name: str) -> bool:
+    return True
+
+
+def parse_page(text: str, base: str, is_json: bool, wanted: Wanted = every_file) -> list[Link]:
     """Parse a page's links, skipping broken ones. Raises ValueError for a page that is not an index at all."""
     if is_json:
-        return _links(_json_entries(text), base)
+        return _links(json_entries(text), base, wanted)
     page = _Anchors()
     with suppress(AssertionError):  # how html.parser gives up on some broken declarations
         page.feed(text)
@@ -81,12 +88,13 @@ def parse_page(text: str, base: str, is_json: bool) -> list[Link]:
         raise ValueError("the server sent a login page in its place")
     with suppress(ValueError):
         base = urljoin(base, page.base)
-    return _links(page.entries, base)
+    return _links(page.entries, base, wanted)
 
 
-def _json_entries(text: str) -> list[dict[str, Any]]:
+def json_entries(text: str) -> list[dict[str, Any]]:
+    """Return the file entries of a project page. Raises ValueError for any other text."""
     try:
-        return [dict(entry) for entry in json.loads(text)["files"]]
+        return list(map(dict, json.loads(text)["files"]))
     except (KeyError, TypeError, ValueError, RecursionError):
         raise ValueError("its JSON is not a project page") from None
 
@@ -112,22 +120,26 @@ def parse_list(text: str, base: str) -> list[Link]:
     return _links(entries.values(), base) or parse_page(text, base, False)
 
 
-def _links(entries: Iterable[Mapping[str, Any]], base: str) -> list[Link]:
-    return list(filter(None, (_link(entry, base) for entry in entries)))
+def _links(entries: Iterable[Mapping[str, Any]], base: str, wanted: Wanted = every_file) -> list[Link]:
+    links = []
+    for entry in entries:
+        href = entry.get("url")
+        if not isinstance(href, str):
+            continue
+        href, _, fragment = href.strip().partition("#")
+        last = href.partition("?")[0].rpartition("/")[2]
+        name = unquote(last)  # not the link's text, where OpenMMLab puts a path
+        if wanted(name) and (url := _file_url(href, name, base)):
+            links.append(_link(url, name, fragment, entry))
+    return links
 
 
-def _link(entry: Mapping[str, Any], base: str) -> Link | None:
-    """Return the link for one file entry of the JSON API, or None if the entry is broken."""
-    href = entry.get("url")
-    if not isinstance(href, str):
-        return None
-    href, _, fragment = href.strip().partition("#")
-    located = _url_and_filename(href, base)
-    if located is None:
-        return None
+def _link(url: str, name: str, fragment: str, entry: Mapping[str, Any]) -> Link:
+    """Return the link for one file entry of the JSON API."""
     sha256, other_hash = _hashes(entry.get("hashes"), fragment)
     return Link(
-        *located,
+        url,
+        name,
         sha256=sha256,
         other_hash=other_hash,
         size=_if_it_is(int, entry.get("size")),
@@ -148,18 +160,17 @@ def _hashes(stated: object, fragment: str) -> tuple[str | None, str | None]:
     return sha256, None if sha256 else _other_hash(fragment)
 
 
-def _url_and_filename(href: str, base: str) -> tuple[str, str] | None:
-    """Return the absolute URL and the name of the file that a link leads to, or None if it is not a file's."""
+def _file_url(href: str, name: str, base: str) -> str | None:
+    """Return the absolute URL of a link, or None if it does not lead to a file."""
     path, mark, query = href.partition("?")
     folder, slash, last = path.rpartition("/")
-    name = unquote(last)  # not the link's text, where OpenMMLab puts a path
     if name in ("", ".", "..") or _NOT_IN_A_NAME.search(name) or (not slash and ":" in last):
         return None
     folder += slash
     start = folder if _ABSOLUTE.match(folder) else _folder(base, folder)
     if start is None:
         return None
-    return start + last + mark + query, name
+    return start + last + mark + query
 
 
 def _if_it_is(kind: type[T], value: object) -> T | None:

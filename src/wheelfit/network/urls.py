@@ -65,6 +65,8 @@ def filename(url: str) -> str:
 
 def without_variant_label(name: str) -> str:
     """Take PEP 817's label off the end of a wheel's name. A build tag, unlike a Python tag, begins with a digit."""
+    if name.count("-") < 5:
+        return name
     parts = name.removesuffix(".whl").split("-")
     labelled = name.endswith(".whl") and (len(parts) == 7 or (len(parts) == 6 and not parts[2][:1].isdigit()))
     if not labelled:
