@@ -12,12 +12,12 @@ from functools import partial
 from importlib import metadata
 from pathlib import Path
 
+from benchmarks.tools import BIN
 from tests.support.wheels import make_wheel
 from wheelfit.catalog.load import load_catalog
 from wheelfit.catalog.requirements import required_by
 from wheelfit.target.detect import detect
 
-BIN = Path(sys.executable).parent
 PATIENCE = 90
 """The CPU seconds after which a tool is stopped."""
 REFUSED = [

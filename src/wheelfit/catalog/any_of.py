@@ -52,6 +52,10 @@ def choices_of(versions: SpecifierSet) -> tuple[SpecifierSet, ...]:
     return versions.choices if isinstance(versions, AnyOf) else (versions,)
 
 
+def exclude_each_other(one: SpecifierSet, other: SpecifierSet) -> bool:
+    return (one & other).is_unsatisfiable()
+
+
 def enclosing(ranges: Sequence[SpecifierSet]) -> SpecifierSet:
     """Return one range that holds all of these."""
     if all(each == ranges[0] for each in ranges):

@@ -6,10 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from wheelfit.catalog.any_of import enclosing
+from wheelfit.catalog.any_of import enclosing, exclude_each_other
 from wheelfit.catalog.requirements import Origin, Requirement
 from wheelfit.findings import Cause, Finding
 from wheelfit.resolve.candidates import Candidates
@@ -176,10 +175,7 @@ def _can_join(run: _Run, older: _Run, rivals: Sequence[Requirement]) -> bool:
             return False
         both = enclosing([req.specifier, other.specifier])
         for rival in (each.specifier for each in rivals if each.name == name):
-            if _excludes(req.specifier, rival) and _excludes(other.specifier, rival) and not _excludes(both, rival):
+            each_conflicts = exclude_each_other(req.specifier, rival) and exclude_each_other(other.specifier, rival)
+            if each_conflicts and not exclude_each_other(both, rival):
                 return False
     return True
-
-
-def _excludes(one: SpecifierSet, other: SpecifierSet) -> bool:
-    return (one & other).is_unsatisfiable()

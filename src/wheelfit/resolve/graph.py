@@ -45,6 +45,11 @@ class Node:
         return rest[:-1] if bracket else None
 
 
+def distinct(edges: Iterable[Edge]) -> list[Edge]:
+    """Return one edge for each demand. Hundreds of packages can ask the same of numpy."""
+    return list({edge.demand: edge for edge in edges}.values())
+
+
 def edges_of(reqs: Iterable[Requirement]) -> list[Edge]:
     """Return an edge for each requirement, and one more for each of its extras."""
     edges = []

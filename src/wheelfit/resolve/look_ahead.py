@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 
+from wheelfit.catalog.any_of import exclude_each_other
 from wheelfit.catalog.requirements import Requirement
 from wheelfit.resolve.candidates import Candidates
 from wheelfit.resolve.model import Candidate
@@ -45,7 +46,7 @@ class LookAhead:
     def _is_ruled_out(self, req: Requirement) -> bool:
         """Return whether a requirement plainly contradicts the request. Its release will then not be taken."""
         asked = self.with_asked(req.name, ())
-        return bool(req.specifier) and any((req.specifier & each.specifier).is_unsatisfiable() for each in asked)
+        return bool(req.specifier) and any(exclude_each_other(req.specifier, each.specifier) for each in asked)
 
     def older_than(self, candidate: Candidate, reqs: Sequence[Requirement]) -> None:
         """Fetch the metadata of older releases. The more of a package's were dropped, the more will be."""

@@ -15,7 +15,7 @@ from wheelfit.catalog.requirements import TORCH, Requirement
 from wheelfit.findings import Cause, errors
 from wheelfit.resolve.candidates import Candidates
 from wheelfit.resolve.extras import require_named_extras
-from wheelfit.resolve.graph import FAMILY, Edge, Node, edges_of
+from wheelfit.resolve.graph import FAMILY, Edge, Node, distinct, edges_of
 from wheelfit.resolve.incompatibilities import Term
 from wheelfit.resolve.look_ahead import LookAhead
 from wheelfit.resolve.model import Candidate
@@ -51,7 +51,6 @@ class Provider(AbstractProvider[Edge, Node, str]):
         self._latest: dict[str, list[Requirement]] = {}
         """By package, the requirements that it was last looked up with."""
         self._edges: dict[Node, list[Edge]] = {}
-        self._met_by: dict[Edge, Node] = {}
         self._meeting: dict[frozenset[Hashable], Term] = {}
         self._interned: dict[Candidate, Candidate] = {}
         self.constrain([*roots, *limits.constraints])
@@ -89,7 +88,7 @@ class Provider(AbstractProvider[Edge, Node, str]):
         requirements: Mapping[str, Iterator[Edge]],
         incompatibilities: Mapping[str, Iterator[Node]],
     ) -> Callable[[], Iterator[Node]]:
-        return partial(self._matches, list(requirements[identifier]), self._candidates.ordered)
+        return partial(self._matches, distinct(requirements[identifier]), self._candidates.ordered)
 
     def to_try(self, edges: Sequence[Edge]) -> Iterator[Node]:
         """Yield the candidates for some edges on one package, in the order in which they are to be judged."""
@@ -159,12 +158,7 @@ class Provider(AbstractProvider[Edge, Node, str]):
         return file is not None and not file.is_wheel and candidate not in self._candidates.verdicts.found
 
     def is_satisfied_by(self, requirement: Edge, candidate: Node) -> bool:
-        """Return whether a pin still holds. resolvelib asks of every pin in every round, so a yes is remembered."""
-        if self._met_by.get(requirement) is not candidate:
-            if not self.meets(candidate.candidate, requirement):
-                return False
-            self._met_by[requirement] = candidate
-        return True
+        return self.meets(candidate.candidate, requirement)
 
     def meets(self, candidate: Candidate, edge: Edge) -> bool:
         if edge.key.startswith(FAMILY):

@@ -1,6 +1,6 @@
 """resolvelib's search, made to learn from each dead end and to jump back to its cause.
 
-resolvelib has no hook for that, so four private methods of its ``Resolution`` are replaced. pyproject.toml therefore
+resolvelib has no hook for that, so five private methods of its ``Resolution`` are replaced. pyproject.toml therefore
 allows one minor release of it.
 """
 
@@ -15,7 +15,7 @@ from resolvelib.resolvers import Criterion, RequirementsConflicted, Resolution
 from resolvelib.structs import State
 
 from wheelfit.catalog.requirements import TORCH
-from wheelfit.resolve.graph import Edge, Node
+from wheelfit.resolve.graph import Edge, Node, distinct
 from wheelfit.resolve.incompatibilities import Incompatibility, Learned, Position, Rejection
 from wheelfit.resolve.provider import Provider
 
@@ -53,6 +53,18 @@ class LearningResolution(Resolution[Edge, Node, str]):
         self._settled: set[str] = set()
         """The packages that went round in a circle. A requirement can no longer evict their pins."""
         self._ranks: dict[str, tuple[Criterion[Edge, Node], Preference]] = {}
+        self._satisfied: dict[str, tuple[Criterion[Edge, Node], Node]] = {}
+
+    def _is_current_pin_satisfying(self, name: str, criterion: Criterion[Edge, Node]) -> bool:
+        """Return whether a package has a pin that holds. resolvelib asks in every round, so a yes is remembered."""
+        pin = self._states[-1].mapping.get(name)
+        if pin is None:
+            return False
+        if self._satisfied.get(name) != (criterion, pin):
+            if not all(self._provider.is_satisfied_by(edge, pin) for edge in distinct(criterion.iter_requirement())):
+                return False
+            self._satisfied[name] = criterion, pin
+        return True
 
     def _get_preference(self, name: str) -> Preference:
         """Return a package's rank. resolvelib asks for each in every round, so it is kept while its criterion is."""

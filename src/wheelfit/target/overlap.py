@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import cache
 
 Files = Mapping[str, str]
 """A RECORD, as path → hash."""
@@ -84,6 +85,7 @@ def _modules(files: Files) -> set[str]:
     return {path for path in importable if top_level(path) not in _STRAY}
 
 
+@cache
 def _stem(name: str) -> str:
     first, *rest = name.split("-")
     return "-".join([first, *(part for part in rest if not _BUILD_LABEL.fullmatch(part))])
