@@ -98,6 +98,23 @@ def test_the_last_line_wraps_between_words(typed, monkeypatch):
     assert (first, second) == ("Locked 1 package in pylock.toml for", "Python 3.10, linux x86_64.")
 
 
+@pytest.mark.parametrize(
+    ("fix", "lines"),
+    [
+        ("Name a file with -r, or give the names of the packages.", 2),
+        ("wheelfit install --python /some/where/bin/python -e .", 1),
+        ("To put it aside: git -C /some/where/else stash --all", 1),
+        ("Use `pip install --no-deps --no-build-isolation it` there.", 1),
+    ],
+)
+def test_advice_wraps_between_words_unless_it_has_a_command(capsys, monkeypatch, fix, lines):
+    monkeypatch.setattr(terminal, "_width", lambda _: 40)
+    terminal.Terminal(as_json=False).findings([error_finding(Cause.BAD_INPUT, "No.", fix=fix)])
+    _, *shown = capsys.readouterr().err.splitlines()
+    assert len(shown) == lines
+    assert " ".join(line.strip() for line in shown) == f"fix: {fix}"
+
+
 @pytest.mark.parametrize(("verbosity", "imports"), [(0, "a and 2 more"), (1, "a, a.b and a.c")])
 def test_a_row_of_the_proof_has_its_ops_first_and_counts_the_imports_that_passed(capsys, verbosity, imports):
     def imported(status, *modules):

@@ -6,6 +6,7 @@ Every piece of text goes through ``_safe`` and never through rich's markup. rich
 from __future__ import annotations
 
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -28,6 +29,9 @@ if TYPE_CHECKING:
 Cell = str | tuple[str, str]
 """Text, or text and its style."""
 
+_FIX = "  fix: "
+_SENTENCES = re.compile(r"[A-Z](?:(?!: )[^`\n])*\w\.")
+"""Advice with no command to copy, which may be wrapped. A command stands alone, after a colon or in backticks."""
 _NOTES_OF_A_FAILURE = 2
 _STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "bold yellow", Severity.NOTE: "cyan"}
 _READINESS_STYLES = {Readiness.READY: "green", Readiness.FAILS: "red"}
@@ -154,7 +158,8 @@ class Terminal(Observer):
         if finding.message not in self._shown_early:
             self.line((label, _STYLES[finding.severity]), wrapped.removeprefix(label), stream=stream)
         if finding.fix:
-            self.line(("  fix: ", "bold"), finding.fix, stream=stream)  # unwrapped, to be copied
+            room = _width(stream) - len(_FIX) if _SENTENCES.fullmatch(finding.fix) else 0
+            self.line((_FIX, "bold"), _wrap(finding.fix, room, " " * len(_FIX)), stream=stream)
 
     def alternatives(self, alternatives: Sequence[Alternative]) -> None:
         if alternatives and not self.as_json:
