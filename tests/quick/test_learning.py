@@ -3,6 +3,7 @@
 import pytest
 
 from wheelfit.cli.terminal import Terminal
+from wheelfit.resolve.provider import Provider
 
 
 @pytest.fixture
@@ -43,6 +44,22 @@ def test_the_chain_is_told_in_ranges_and_without_bystanders(machine):
     ]
     assert fix == "Loosen base<2."
     assert [releases_read(machine, name) for name in ("one", "two", "three")] == [{"12.0"}] * 3
+
+
+def test_a_shared_dependency_is_not_judged_again_for_each_pair_of_its_users(machine, monkeypatch):
+    judged = []
+    meets = Provider.meets
+    monkeypatch.setattr(Provider, "meets", lambda *arguments: judged.append(1) or meets(*arguments))
+    publish(machine, "base", 1)
+    counts = []
+    for users in 10, 100:
+        names = [f"user{number}of{users}" for number in range(users)]
+        for name in names:
+            publish(machine, name, 1, lambda _: ["base>=1"])
+        judged.clear()
+        assert len(machine.wheelfit("install", "base", *names, "--dry-run").plan) == users + 1
+        counts.append(len(judged))
+    assert 0 < counts[1] <= 12 * counts[0]
 
 
 def test_ranges_on_both_sides_of_a_pin_are_not_joined(machine):
