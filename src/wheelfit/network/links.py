@@ -91,6 +91,7 @@ def parse_page(text: str, base: str, is_json: bool, wanted: Wanted = every_file)
     return _links(page.entries, base, wanted)
 
 
+@lru_cache(8)  # a page is checked as it arrives, and its links are made soon after
 def json_entries(text: str) -> list[dict[str, Any]]:
     """Return the file entries of a project page. Raises ValueError for any other text."""
     try:
