@@ -53,7 +53,7 @@ class TorchRounds:
         for specifier, run in groupby(self._releases(name), key=self._on_torch):
             versions += [candidate.version for candidate in run]
             at_least = SpecifierSet(f">={min(versions).public}") if not min(versions).is_prerelease else SpecifierSet()
-            floor = Requirement(name, at_least, origin=Origin.ENVIRONMENT, by="this torch")
+            floor = Requirement(name, at_least, origin=Origin.ENVIRONMENT, by="this attempt")
             yield Round([o for o in options if keeps_torch(o.torch, [Requirement(TORCH, specifier)])], floor)
         yield Round(options[:1])  # for its sdists, and to find out why there is no plan
 

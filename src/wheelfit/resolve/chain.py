@@ -127,9 +127,9 @@ class Chain:
                 over = dict.fromkeys(chain.from_iterable(run.requires for run in rest))
                 yield f"it is the same with {count}, over {listed(over, 3)}"
         name = _name_of(runs[0].label)
-        verdicts = self.candidates.verdicts
-        if unusable := sorted({each.version for each in verdicts.found if each.name == name and verdicts.faults(each)}):
-            yield f"{name} {listed(unusable, 3)} cannot be installed here"
+        if faulty := self.candidates.verdicts.faulty(name):
+            why = faulty[max(faulty)].message.removesuffix(".")
+            yield f"{name} {listed(faulty, 3)} cannot be installed here ({why})"
 
 
 def what_to_loosen(reqs: Sequence[Requirement], name: str) -> str:

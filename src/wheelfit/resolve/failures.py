@@ -98,10 +98,18 @@ def _cannot_change(present: Candidate, reqs: Sequence[Requirement], candidates: 
     if name != TORCH:
         message = f"{unmet}, but {present} is an editable install."
         return Finding(Cause.CONFLICT, message, name, f"To have it replaced, add {name} to the command.")
-    message = f"{unmet}, but this is {candidates.target.torch}."
+    message = f"{unmet}, but this is {candidates.target.torch}.{_faults_of_other_releases(reqs, candidates)}"
     if candidates.policy.chooses_torch:
         return Finding(Cause.CONFLICT, message, name)
     return Finding(Cause.CONFLICT, message, name, "Let torch move with --change-torch, or ask for another version.")
+
+
+def _faults_of_other_releases(reqs: Sequence[Requirement], candidates: Candidates) -> str:
+    """Return why the package that wants another torch could not go back to a release for this one, if that is known."""
+    parent = next((req.parent for req in candidates.on_another_torch(reqs) if req.parent), None)
+    faults = candidates.verdicts.faulty(parent).values() if parent else ()
+    telling = [fault for fault in faults if fault.cause not in (Cause.NO_PREBUILT_WHEEL, Cause.BUILD_FAILED)]
+    return f" Of its other releases, {telling[-1].message}" if telling else ""
 
 
 def _first_unpublished(name: str, reqs: Sequence[Requirement], candidates: Candidates) -> Requirement | None:

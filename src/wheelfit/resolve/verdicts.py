@@ -7,6 +7,8 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
+from packaging.version import Version
+
 from wheelfit.catalog.requirements import (
     Requirement,
 )
@@ -60,6 +62,11 @@ class Verdicts:
     def faults(self, candidate: Candidate) -> list[Finding]:
         """Return the errors that have been found in a candidate so far."""
         return errors(self.found.get(candidate, ()))
+
+    def faulty(self, name: str) -> dict[Version, Finding]:
+        """Return the releases of a package that have a fault, oldest first, each with its first."""
+        found = {each.version: faults[0] for each in self.found if each.name == name and (faults := self.faults(each))}
+        return dict(sorted(found.items()))
 
     def reject(self, candidate: Candidate, findings: Sequence[Finding]) -> None:
         self.found[candidate] = list(findings)
