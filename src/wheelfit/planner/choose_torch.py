@@ -256,7 +256,11 @@ class _TorchSearch:
 
     def _no_torch(self, predicate: str, package: str) -> Finding:
         target = self._problem.target
-        subject = f"No torch for {replace(target, torch=None)}"
+        limits = ",".join(dict.fromkeys(str(req.specifier) for req in self._wanted if req.specifier))
+        torch = f"torch{limits}"
+        if build := _required_build(self._problem):
+            torch = f"{build} build of {torch}"
+        subject = f"No {torch} for {replace(target, torch=None)}"
         if target.driver.required:
             subject += f" that runs on {listed(target.driver.required)}"
         fix = None
