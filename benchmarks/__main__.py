@@ -402,7 +402,7 @@ def main():
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"of {', '.join(jobs)} (default: all but the last)")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--trick", action="append", choices=TRICKS, help="for the job tricks (default: all)")
-    parser.add_argument("--request", action="append", help="for the job refusing, in place of its own ten")
+    parser.add_argument("--request", action="append", help="for the job refusing, in place of its own")
     parser.add_argument("--file", action="append", type=Path, help="a requirements file for the job planning")
     options = parser.parse_args()
     lab.HOME.mkdir(parents=True, exist_ok=True)

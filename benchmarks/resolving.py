@@ -32,6 +32,13 @@ REFUSED = [
     "llama-index>=0.11 pydantic<2 openai",
     "lightning>=2.2 fsspec<2022 wandb torchmetrics",
 ]
+REFUSED_AND_NOT_TUNED_FOR = [
+    "gradio>=5 pydantic<2 numpy scipy",
+    "jupyterlab>=4 traitlets<5 pandas seaborn",
+    "datasets>=3 pyarrow<12 evaluate transformers",
+    "sentence-transformers>=3 transformers<4.30 nltk faiss-cpu",
+    "apache-airflow>=2.8 jinja2<3 requests",
+]
 TOOLS = {"wheelfit": [BIN / "wheelfit", "install"], "uv": [BIN / "uv", "pip", "install"]}
 
 
@@ -84,7 +91,7 @@ def compare(bench, label, words, code):
 
 def refusing(bench):
     """The bar for each request is five times uv, or ten seconds."""
-    for request in bench.requests or REFUSED:
+    for request in bench.requests or [*REFUSED, *REFUSED_AND_NOT_TUNED_FOR]:
         compare(bench, request, request.split(), code=1)
 
 
