@@ -100,7 +100,12 @@ def test_no_cache_dir_and_only_binary(world):
     world.publish("lib", "1.0")
     world.list_file("old", make_buildable(world.served / "files", "old", "1.0"))
     assert world.wheelfit("install", "lib", "--no-cache-dir").plan and not (world.folder / "cache/wheelfit-v1").exists()
-    assert world.wheelfit("install", "old", "--only-binary", ":all:", code=1).causes() == ["no-prebuilt-wheel"]
+    for refused in (
+        world.wheelfit("install", "old", "--only-binary", ":all:", code=1),
+        world.wheelfit("install", "old", PIP_ONLY_BINARY="lib,Old", code=1),
+    ):
+        assert refused.causes() == ["no-prebuilt-wheel"]
+        assert "only source code, which --only-binary" in refused.said
 
 
 def test_no_build_isolation_sees_the_environment(world):

@@ -11,7 +11,6 @@ from functools import cached_property, partial
 from itertools import chain
 
 from packaging.tags import Tag
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelfit.catalog.indexes import Index, placeholders
@@ -193,7 +192,7 @@ class Finder:
             yield from self._in_order(self._last_resorts(allowed, file_list, bool(pre)), package)
 
     def _allows_sdists(self, name: str, pinned: bool) -> bool:
-        if {":all:", name} & set(map(canonicalize_name, self.settings.only_binary)):
+        if self.settings.is_only_binary(name):
             return False
         package = self.catalog.package(name)
         return pinned or not (package.version_asserts or package.pypi)

@@ -174,9 +174,11 @@ def _why_skipped(usable: list[DistFile], req: Requirement, finder: Finder) -> st
         return f"the first is from {first:%Y-%m-%d}, which {_age_limit_origin(req.name, finder.settings)} rules out"
     if all(file.link.yanked is not None for file in usable):
         return "every match is yanked, and is taken only when pinned with =="
-    if not any(file.is_wheel for file in usable):
-        return "there is only source code to compile"
-    return None
+    if any(file.is_wheel for file in usable):
+        return None
+    if finder.settings.is_only_binary(req.name):
+        return "there is only source code, which --only-binary or a setting like it rules out"
+    return "there is only source code to compile"
 
 
 def _age_limit_origin(name: str, settings: PipSettings) -> str:

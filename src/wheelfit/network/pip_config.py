@@ -12,6 +12,8 @@ from datetime import datetime
 from pathlib import Path
 from urllib.parse import urljoin
 
+from packaging.utils import canonicalize_name
+
 from wheelfit.findings import bad_input
 from wheelfit.network.index_rules import IndexLocation, IndexRules
 from wheelfit.network.urls import without_secrets
@@ -95,6 +97,10 @@ class PipSettings:
     def age_limit(self, name: str) -> datetime | None:
         """Return the time before which a package's files must have been uploaded, on an index with no own limit."""
         return self.exclude_newer_packages.get(name, self.exclude_newer)
+
+    def is_only_binary(self, name: str) -> bool:
+        """Return whether a package's sdists are ruled out."""
+        return any(canonicalize_name(each) in (":all:", name) for each in self.only_binary)
 
 
 def with_age_limit(settings: PipSettings, limit: datetime | None, origin: str) -> PipSettings:
